@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PROTOS := $(wildcard proto/meshnode/wire/v1/*.proto)
+PROTOC = $(BIN)/python -m grpc_tools.protoc -I proto --python_out=$(1) --pyi_out=$(1) $(PROTOS)
+
+.PHONY: demo install test lint proto clean
+
+demo: install
+	$(BIN)/meshnode demo
+
+install: .venv/installed
+
+test: lint
+	$(BIN)/pytest -n 2
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/buf lint proto
+	rm -rf build/proto && mkdir -p build/proto
+	$(call PROTOC,build/proto)
+	@diff -r -x __init__.py -x __pycache__ build/proto/meshnode/wire/v1 meshnode/wire/v1 \
+		|| { echo "The generated code is out of date. Run: make proto"; exit 1; }
+
+proto: .venv/installed-dev
+	$(call PROTOC,.)
+
+clean:
+	rm -rf .venv build
+
+.venv/installed: pyproject.toml requirements-dev.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' \
+		|| { echo "meshnode needs Python 3.11 or later. Try: make PYTHON=python3.11"; exit 1; }
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint requirements-dev.txt --editable .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/pip install --quiet --requirement requirements-dev.txt
+	touch $@

@@ -1,0 +1,52 @@
+"""Durable mail and wakes for AI agents across hosts.
+
+The names in `__all__` are the SDK. Every other module is internal and may change.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from meshnode.client.aio import AsyncClient
+    from meshnode.client.bundle import Bundle
+    from meshnode.client.listener import AsyncWakeListener, WakeListener
+    from meshnode.client.results import Agent, Inbox, Message, Receipt, Refusal, Wake
+    from meshnode.client.sync import Client
+    from meshnode.model.errors import MeshnodeError, OutcomeUnknownError, UnavailableError
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Agent",
+    "AsyncClient",
+    "AsyncWakeListener",
+    "Bundle",
+    "Client",
+    "Inbox",
+    "MeshnodeError",
+    "Message",
+    "OutcomeUnknownError",
+    "Receipt",
+    "Refusal",
+    "UnavailableError",
+    "Wake",
+    "WakeListener",
+]
+
+_MODULES = {
+    "client.aio": ("AsyncClient",),
+    "client.bundle": ("Bundle",),
+    "client.listener": ("AsyncWakeListener", "WakeListener"),
+    "client.results": ("Agent", "Inbox", "Message", "Receipt", "Refusal", "Wake"),
+    "client.sync": ("Client",),
+    "model.errors": ("MeshnodeError", "OutcomeUnknownError", "UnavailableError"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Load on first use: a short-lived command should not pay for asyncio."""
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(import_module(f"meshnode.{module}"), name)
+        raise AttributeError(f"module 'meshnode' has no attribute {name!r}")

@@ -1,0 +1,3 @@
+from meshnode.cli.main import main
+
+main()

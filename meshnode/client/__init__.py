@@ -1,0 +1,1 @@
+"""The Python SDK. Import its public names from `meshnode` itself."""

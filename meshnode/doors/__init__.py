@@ -1,0 +1,1 @@
+"""Ways into a node: each translates, authenticates and calls a service."""

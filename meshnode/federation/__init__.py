@@ -1,0 +1,1 @@
+"""Runs the replication core over gRPC."""

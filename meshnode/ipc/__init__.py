@@ -1,0 +1,1 @@
+"""Framed protobuf over the home's Unix sockets."""

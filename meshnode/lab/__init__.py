@@ -1,0 +1,1 @@
+"""Throwaway meshes of real nodes on loopback, for the demo and the benchmark."""

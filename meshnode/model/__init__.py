@@ -1,0 +1,1 @@
+"""Names, entries, messages, limits and errors: the vocabulary of every other package."""

@@ -1,0 +1,118 @@
+"""Entries: making a body, and checking that an entry is well formed for its kind."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import TypeVar
+
+from google.protobuf.message import DecodeError, Message
+
+from meshnode.model import limits
+from meshnode.model.clock import LATEST_US
+from meshnode.model.errors import InvalidError
+from meshnode.model.mail import ID_BYTES, check_mail, message_id
+from meshnode.model.names import (
+    AGENTS_NAMESPACE,
+    INBOX_PREFIX,
+    MESH_NAMESPACE,
+    inbox_of,
+    is_agent_id,
+    owner_of,
+)
+from meshnode.wire.v1 import log_pb2
+from meshnode.wire.v1.log_pb2 import (
+    KIND_ACK,
+    KIND_AGENT,
+    KIND_GRANT,
+    KIND_MESSAGE,
+    KIND_REVOCATION,
+    Header,
+    Mail,
+)
+
+SALT_BYTES = 16
+MEMBERSHIP_KINDS = (KIND_GRANT, KIND_REVOCATION)
+PUBLIC_NAMESPACES = (AGENTS_NAMESPACE, MESH_NAMESPACE)
+
+M = TypeVar("M", bound=Message)
+
+
+def make_body(content: Message) -> bytes:
+    """The salt keeps a header's hash from confirming a guess at a withheld or erased body."""
+    return os.urandom(SALT_BYTES) + content.SerializeToString(deterministic=True)
+
+
+def hash_body(body: bytes) -> bytes:
+    return hashlib.sha256(body).digest()
+
+
+def content_digest(body: bytes) -> bytes:
+    """Equal for two bodies that differ only in their salt."""
+    return hashlib.sha256(body[SALT_BYTES:]).digest()[:16]
+
+
+def decode(kind: type[M], data: bytes) -> M:
+    try:
+        return kind.FromString(data)
+    except DecodeError:
+        raise InvalidError(f"the bytes are not a well-formed {kind.__name__}") from None
+
+
+def decode_header(data: bytes) -> Header:
+    """Bytes that are no header read as an entry of no kind, which every node holds."""
+    try:
+        return Header.FromString(data)
+    except DecodeError:
+        return Header()
+
+
+def decode_mail(header: Header, body: bytes) -> Mail:
+    mail = decode(Mail, body[SALT_BYTES:])
+    check_mail(mail)
+    recipient = header.namespace[len(INBOX_PREFIX) :]
+    if header.object_id != message_id(header.sender, recipient, mail.dedupe_key):
+        raise InvalidError("its id does not match its sender, recipient and dedupe key")
+    return mail
+
+
+def header_fault(header: Header) -> str | None:
+    """Why no policy could admit this header, if so."""
+    kind = header.kind
+    if fault := _address_fault(kind, header.namespace, header.sender):
+        return fault
+    if header.clock > LATEST_US or header.expires_at_ms > LATEST_US // 1000:
+        return "malformed: a time past the year 9999"
+    if kind == KIND_ACK:
+        return _ack_fault(header.ack_status, header.acked_ids, header.body_hash)
+    if len(header.body_hash) != 32:
+        return "malformed: no body hash"
+    if kind == KIND_MESSAGE and len(header.object_id) != ID_BYTES:
+        return "malformed: no message id"
+    return None
+
+
+@lru_cache(maxsize=1024)
+def _address_fault(kind: int, namespace: str, sender: str) -> str | None:
+    """Each kind has its own namespaces."""
+    if kind in MEMBERSHIP_KINDS:
+        return None if namespace == MESH_NAMESPACE else "malformed: membership outside _mesh"
+    if kind not in (KIND_MESSAGE, KIND_ACK, KIND_AGENT):
+        return f"unknown kind {kind}: a newer meshnode may know it"
+    if not is_agent_id(sender):
+        return "malformed: the sender is not an agent id"
+    if kind == KIND_MESSAGE and not is_agent_id(owner_of(namespace) or ""):
+        return "malformed: a message outside any inbox"
+    if kind == KIND_ACK and namespace != inbox_of(sender):
+        return f"only an inbox's owner may ack in it, and {sender} is not its owner"
+    if kind == KIND_AGENT and namespace != AGENTS_NAMESPACE:
+        return "malformed: an agent record outside _agents"
+    return None
+
+
+def _ack_fault(status: int, ids: Sequence[bytes], body_hash: bytes) -> str | None:
+    if not log_pb2.ACK_STATUS_SHOWN <= status <= log_pb2.ACK_STATUS_REPLIED:
+        return f"unknown ack status {status}: a newer meshnode may know it"
+    if body_hash or not 0 < len(ids) <= limits.ACK_IDS or any(len(i) != ID_BYTES for i in ids):
+        return f"malformed: an ack names 1 to {limits.ACK_IDS} ids and has no body"
+    return None

@@ -1,0 +1,94 @@
+"""The folder that holds one node, and how files in it are written."""
+
+import hashlib
+import os
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True, slots=True)
+class Home:
+    path: Path
+
+    @classmethod
+    def locate(cls, given: str | os.PathLike[str] | None = None) -> "Home":
+        """The given folder, else `MESHNODE_HOME`, else the platform's state folder."""
+        chosen = given or os.environ.get("MESHNODE_HOME")
+        if not chosen:
+            import platformdirs
+
+            chosen = platformdirs.user_state_dir("meshnode")
+        return cls(Path(chosen).expanduser().absolute())
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.toml"
+
+    @property
+    def node_key(self) -> Path:
+        return self.path / "node.key"
+
+    @property
+    def trust(self) -> Path:
+        return self.path / "trust.json"
+
+    @property
+    def store(self) -> Path:
+        return self.path / "store.db"
+
+    @property
+    def lock(self) -> Path:
+        return self.path / "node.lock"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "node.log"
+
+    @property
+    def api_socket(self) -> Path:
+        return self.path / "api.sock"
+
+    @property
+    def hub_socket(self) -> Path:
+        return self.path / "hub.sock"
+
+    @property
+    def agent_keys(self) -> Path:
+        return self.path / "agents"
+
+    def agent_key(self, agent_id: str) -> Path:
+        """Named by a hash: ids may hold slashes, and may differ only in case."""
+        return self.agent_keys / f"{hashlib.sha256(agent_id.encode()).hexdigest()[:32]}.key"
+
+    def command(self, words: str) -> str:
+        """A command for this home, ready to paste."""
+        if self == Home.locate():
+            return f"meshnode {words}"
+        return f"meshnode --home {shlex.quote(str(self.path))} {words}"
+
+
+def write_private(path: Path, content: bytes, *, replace: bool) -> None:
+    """Write a 0600 file, whole or not at all, and sync it.
+
+    Without `replace`, anything already at the path, a symlink included, raises FileExistsError.
+    """
+    draft = path.with_name(f".{os.urandom(8).hex()}.tmp")
+    try:
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        (os.replace if replace else os.link)(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+    sync_to_disk(path.parent)
+
+
+def sync_to_disk(path: Path) -> None:
+    """Sync a file, or the list of names in a folder."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,37 @@
+"""The limits that users and peers can meet. `docs/limits.md` lists them."""
+
+KIB = 1024
+MIB = 1024 * KIB
+
+PAYLOAD_BYTES = MIB
+TITLE_CHARS = 512
+LABEL_CHARS = 256  # dedupe key, conversation id, correlation id, agent type
+CONTEXT_REFS = 64
+CONTEXT_REF_CHARS = 2048
+TTL_S = 100 * 365 * 86_400
+QUORUM = 1000
+QUORUM_TIMEOUT_S = 300
+
+PAGE_ROWS = 1000
+PAGE_BYTES = 8 * MIB
+WAIT_S = 60  # one long poll; a longer wait is a series of them
+
+SCOPE_GLOBS = 1000
+ADDRESSES = 16
+
+ACK_IDS = 256  # in one entry
+HEADER_BYTES = 16 * KIB
+BODY_BYTES = 2 * MIB
+BATCH_ENTRIES = 1024
+BATCH_HEADER_BYTES = 512 * KIB
+BATCH_BODY_BYTES = 2 * MIB
+POSITION = 2**40 - 1  # in one log
+HELD_BODY_BYTES = 64 * MIB  # for each origin
+
+REQUEST_BYTES = 2 * MIB
+RESPONSE_BYTES = 16 * MIB
+SESSIONS = 2048  # on each local socket
+LOGIN_S = 5.0
+
+DELEGATION_S = 24 * 3600
+POLL_S = 60

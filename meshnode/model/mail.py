@@ -1,0 +1,97 @@
+"""Messages: their ids, their limits, and the names of their options."""
+
+import hashlib
+import os
+import re
+import time
+
+from meshnode.model import limits
+from meshnode.model.errors import InvalidError, TooLargeError, excerpt
+from meshnode.wire.v1 import log_pb2
+from meshnode.wire.v1.log_pb2 import Mail
+
+ID_BYTES = 20
+
+PRIORITIES = {
+    "normal": log_pb2.PRIORITY_UNSPECIFIED,
+    "high": log_pb2.PRIORITY_HIGH,
+    "urgent": log_pb2.PRIORITY_URGENT,
+}
+POLICIES = {
+    "inject_next_turn": log_pb2.INTERRUPT_POLICY_UNSPECIFIED,
+    "wake": log_pb2.INTERRUPT_POLICY_WAKE,
+    "queue": log_pb2.INTERRUPT_POLICY_QUEUE,
+    "notify": log_pb2.INTERRUPT_POLICY_NOTIFY,
+}
+ACK_STATUSES = {
+    "deferred": log_pb2.ACK_STATUS_DEFERRED,
+    "read": log_pb2.ACK_STATUS_READ,
+    "replied": log_pb2.ACK_STATUS_REPLIED,
+}
+PRIORITY_NAMES: dict[int, str] = {value: name for name, value in PRIORITIES.items()}
+POLICY_NAMES: dict[int, str] = {value: name for name, value in POLICIES.items()}
+ACK_NAMES: dict[int, str] = {value: name for name, value in ACK_STATUSES.items()}
+
+_MINTED_KEY = re.compile(r"[0-9a-f]{12}-[0-9a-f]{24}")
+_ID = re.compile(f"[0-9a-fA-F]{{{2 * ID_BYTES}}}")
+
+
+def mint_dedupe_key() -> str:
+    """A key for a sender that brings none: the time in milliseconds, then 96 random bits."""
+    return f"{time.time_ns() // 1_000_000:012x}-{os.urandom(12).hex()}"
+
+
+def message_id(sender: str, recipient: str, dedupe_key: str) -> bytes:
+    """A function of its three arguments alone, so that a retry is the same message.
+
+    The id of a minted key begins with that key's time. Ids written together then lie together
+    in the index, and a commit touches a few pages instead of one for each message.
+    """
+    named = f"meshnode/v1/message\0{sender}\0{recipient}\0{dedupe_key}"
+    digest = hashlib.sha256(named.encode()).digest()
+    if _MINTED_KEY.fullmatch(dedupe_key):
+        return bytes.fromhex(dedupe_key[:12]) + digest[: ID_BYTES - 6]
+    return digest[:ID_BYTES]
+
+
+def parse_message_id(text: str) -> bytes:
+    if not _ID.fullmatch(text.strip()):
+        raise InvalidError(
+            f"{excerpt(text)} is not a message id. Copy all {2 * ID_BYTES} hex digits of one"
+            " from a receipt or from `meshnode inbox`."
+        )
+    return bytes.fromhex(text.strip())
+
+
+def check_payload_size(size: int) -> None:
+    if size > limits.PAYLOAD_BYTES:
+        raise TooLargeError(
+            f"The payload is larger than the limit of 1 MiB ({limits.PAYLOAD_BYTES} bytes)."
+            " Put the text in a file or a repository and send a reference to it."
+        )
+
+
+def check_mail(mail: Mail) -> None:
+    """The same limits bind a client, its node, and every node that receives the message."""
+    check_payload_size(len(mail.payload.encode()))
+    if not mail.dedupe_key:
+        raise InvalidError("The dedupe key is empty. Give some text, or leave the key out.")
+    check_length("title", mail.title, limits.TITLE_CHARS)
+    check_length("dedupe key", mail.dedupe_key, limits.LABEL_CHARS)
+    check_length("conversation id", mail.conversation_id, limits.LABEL_CHARS)
+    check_length("correlation id", mail.correlation_id, limits.LABEL_CHARS)
+    if references := mail.context_refs:
+        if len(references) > limits.CONTEXT_REFS:
+            raise TooLargeError(
+                f"A message can have {limits.CONTEXT_REFS} context references, and this one has"
+                f" {len(references)}. Move the rest into the payload."
+            )
+        for reference in references:
+            check_length("context reference", reference, limits.CONTEXT_REF_CHARS)
+
+
+def check_length(what: str, text: str, limit: int) -> None:
+    if len(text) > limit:
+        raise TooLargeError(
+            f"The {what} has {len(text)} characters, and the limit is {limit}. Shorten it."
+        )

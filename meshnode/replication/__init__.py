@@ -1,0 +1,1 @@
+"""The protocol between nodes, with no I/O and no clock: events in, effects out."""

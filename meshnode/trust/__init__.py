@@ -1,0 +1,1 @@
+"""Keys, certificates, scopes, membership and delegations."""

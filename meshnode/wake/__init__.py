@@ -1,0 +1,1 @@
+"""The wake hub: hints without content. It has no access to the store."""

@@ -1,0 +1,1 @@
+"""Messages generated from `proto/`. Run `make proto` after a change there."""
