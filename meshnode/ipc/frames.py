@@ -1,0 +1,41 @@
+"""Frames: a 4-byte big-endian length, then that many bytes of one protobuf message."""
+
+from collections.abc import Iterator
+
+from google.protobuf.message import Message
+
+from meshnode.model.errors import TooLargeError
+
+VERSION = 1
+
+
+def frame(message: Message) -> bytes:
+    data = message.SerializeToString()
+    return len(data).to_bytes(4) + data
+
+
+class FrameReader:
+    """Cuts a byte stream into frames. An oversized one is refused from its length alone."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> None:
+        self._buffer += data
+
+    def __iter__(self) -> Iterator[bytes]:
+        """The frames that are whole. Those not taken stay for the next time."""
+        buffer = self._buffer
+        while len(buffer) >= 4:
+            end = 4 + int.from_bytes(buffer[:4])
+            if end - 4 > self.limit:
+                raise TooLargeError(
+                    f"A frame of {end - 4} bytes is past the limit of {self.limit}. This socket"
+                    " speaks length-prefixed protobuf: use the meshnode command or its SDK."
+                )
+            if len(buffer) < end:
+                return
+            data = bytes(buffer[4:end])
+            del buffer[:end]
+            yield data

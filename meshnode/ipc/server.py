@@ -1,0 +1,135 @@
+"""The node's side of a local socket: admission, framing and limits, for the API and the hub."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Generic, TypeVar, cast
+
+from google.protobuf.message import Message
+
+from meshnode.ipc import unix
+from meshnode.ipc.frames import VERSION, FrameReader, frame
+from meshnode.model import limits
+from meshnode.model.errors import DeniedError, MeshnodeError, UnavailableError
+from meshnode.wire.v1.api_pb2 import Challenge, Failure
+
+log = logging.getLogger(__name__)
+
+_LOGIN_BYTES = 4 * limits.KIB
+_STRANGERS = 256
+
+
+def to_failure(error: MeshnodeError) -> Failure:
+    return Failure(code=error.code, message=str(error))
+
+
+class Session(asyncio.Protocol):
+    """One connection. It is a stranger, with small limits, until `admit` is called."""
+
+    def __init__(self, server: "SocketServer[Session]") -> None:
+        self.nonce = os.urandom(32)
+        self.frames = FrameReader(_LOGIN_BYTES)
+        self._server = server
+
+    def on_frames(self) -> None:
+        """Take what is wanted from `frames`. A MeshnodeError ends the session."""
+        raise NotImplementedError
+
+    def farewell(self, failure: Failure) -> Message:
+        """The last frame of a session that is refused."""
+        raise NotImplementedError
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        too_slow = DeniedError(f"No login came within {limits.LOGIN_S:g} s.")
+        self._deadline = asyncio.get_running_loop().call_later(
+            limits.LOGIN_S, self.refuse, too_slow
+        )
+        self.transport.write(
+            frame(Challenge(version=VERSION, node_id=self._server.node_id, nonce=self.nonce))
+        )
+        if unix.peer_uid(transport.get_extra_info("socket")) != os.getuid():
+            self.refuse(DeniedError("This node belongs to another user. Run as that user."))
+        else:
+            self._server.meet(self)
+
+    def admit(self) -> None:
+        self._server.admit(self)
+        self._deadline.cancel()
+
+    def data_received(self, data: bytes) -> None:
+        self.frames.feed(data)
+        self.read_frames()
+
+    def read_frames(self) -> None:
+        try:
+            if not self.transport.is_closing():
+                self.on_frames()
+        except MeshnodeError as error:
+            self.refuse(error)
+
+    def refuse(self, error: MeshnodeError) -> None:
+        if self.transport.is_closing():
+            return
+        self._server.refusals += 1
+        log.debug("refused a local session: %s", error)
+        self.transport.write(frame(self.farewell(to_failure(error))))
+        # A client that does not read must not keep its descriptor by leaving bytes unsent.
+        if self.transport.get_write_buffer_size():
+            self.transport.abort()
+        else:
+            self.transport.close()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._deadline.cancel()
+        self._server.forget(self)
+
+
+S = TypeVar("S", bound=Session, covariant=True)
+
+
+class SocketServer(Generic[S]):
+    def __init__(self, path: Path, node_id: str, new_session: Callable[[], S]) -> None:
+        self.path = path
+        self.node_id = node_id
+        self.refusals = 0
+        self._new_session = new_session
+        self._strangers: dict[Session, None] = {}
+        self._admitted: set[Session] = set()
+
+    @property
+    def sessions(self) -> list[S]:
+        return cast(list[S], list(self._admitted))
+
+    async def __aenter__(self) -> None:
+        self._server = await asyncio.get_running_loop().create_unix_server(
+            self._new_session, sock=unix.bind(self.path), backlog=limits.SESSIONS
+        )
+
+    async def __aexit__(self, *_: object) -> None:
+        self._server.close()
+        self.path.unlink(missing_ok=True)
+        for session in (*self._strangers, *self._admitted):
+            session.transport.abort()
+
+    def meet(self, session: Session) -> None:
+        """The oldest stranger makes room, so that idle sockets cannot lock anyone out."""
+        if len(self._strangers) >= _STRANGERS:
+            oldest = next(iter(self._strangers))
+            del self._strangers[oldest]
+            oldest.refuse(UnavailableError("Too many connections are waiting to log in."))
+        self._strangers[session] = None
+
+    def admit(self, session: Session) -> None:
+        if len(self._admitted) >= limits.SESSIONS:
+            raise UnavailableError(
+                f"This socket already has {limits.SESSIONS} sessions. Close some and try again."
+            )
+        self._strangers.pop(session, None)
+        self._admitted.add(session)
+
+    def forget(self, session: Session) -> None:
+        self._strangers.pop(session, None)
+        self._admitted.discard(session)

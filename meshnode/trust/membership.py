@@ -1,0 +1,150 @@
+"""Derives the policy from local trust and the logged grants, whatever their order of arrival.
+
+Authority flows one way, so three passes settle it: the operator names roots, roots name admins,
+and admins name members.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from meshnode.model.names import LogName, NodeKey
+from meshnode.trust.admission import Chains, reaches
+from meshnode.trust.cards import Card
+from meshnode.trust.local import Enrolment, LocalTrust
+from meshnode.trust.policy import Member, Policy
+from meshnode.trust.records import Grant, Revocation
+from meshnode.trust.scope import EVERYTHING, NOTHING
+from meshnode.trust.terms import Role, Term, current_term, earliest
+
+
+@dataclass(frozen=True, slots=True)
+class Logged:
+    """A stored membership entry, admitted or not."""
+
+    log: LogName
+    position: int
+    clock: int
+    record: Grant | Revocation
+    admitted: bool
+
+
+class MembershipLogs(Chains, Protocol):
+    def membership_of(self, origin: NodeKey) -> Iterable[Logged]: ...
+
+
+def derive_policy(me: Card, local: LocalTrust, logs: MembershipLogs) -> Policy:
+    enrolments = dict(local.enrolments)
+    if not local.guest:
+        enrolments[me.key] = Enrolment(me, (Term(EVERYTHING, Role.ROOT),))
+    cards = {**local.contacts, me.key: me}
+
+    members = _members(enrolments, cards, [], [])
+    by_roots = [entry for entry, role in _authorised(members, logs) if role is Role.ROOT]
+    members = _members(enrolments, cards, by_roots, [])
+    by_admins = [
+        entry
+        for entry, role in _authorised(members, logs)
+        if role is Role.ADMIN and not _is_protected(members, entry)
+    ]
+    members = _members(enrolments, cards, by_roots, by_admins)
+    members[me.key] = replace(members[me.key], card=me)
+    return Policy(me.key, members)
+
+
+def _authorised(
+    members: dict[NodeKey, Member], logs: MembershipLogs
+) -> Iterator[tuple[Logged, Role]]:
+    """Each entry whose origin had the role that it needs at that position, with that role."""
+    for key, member in members.items():
+        terms = [term for term in member.terms if term.role > Role.MEMBER]
+        if not terms:
+            continue
+        by_log: dict[LogName, list[Logged]] = defaultdict(list)
+        for entry in logs.membership_of(key):
+            by_log[entry.log].append(entry)
+        for log, entries in by_log.items():
+            reach = reaches(terms, log, logs)
+            for entry in entries:
+                roles = [
+                    each.role
+                    for each in reach
+                    if entry.position <= each.through and (each.proven or entry.admitted)
+                ]
+                if roles and max(roles) >= entry.record.needs:
+                    yield entry, max(roles)
+
+
+def _subject(entry: Logged) -> NodeKey:
+    return entry.record.card.key if isinstance(entry.record, Grant) else entry.record.node
+
+
+def _is_protected(members: dict[NodeKey, Member], entry: Logged) -> bool:
+    """An admin has no say over a node that is, or ever was, an admin or a root."""
+    member = members.get(_subject(entry))
+    return member is not None and member.ever_admin
+
+
+def _members(
+    enrolments: dict[NodeKey, Enrolment],
+    cards: dict[NodeKey, Card],
+    by_roots: list[Logged],
+    by_admins: list[Logged],
+) -> dict[NodeKey, Member]:
+    grants: dict[NodeKey, list[Grant]] = defaultdict(list)
+    revocations: dict[NodeKey, list[Revocation]] = defaultdict(list)
+    # Among grants of one generation the last wins: a root's over an admin's, then by clock.
+    for entries in (by_admins, by_roots):
+        for entry in sorted(entries, key=lambda e: (e.clock, e.log, e.position)):
+            if isinstance(entry.record, Grant):
+                grants[_subject(entry)].append(entry.record)
+            else:
+                revocations[_subject(entry)].append(entry.record)
+
+    members = {key: Member(card, (Term(NOTHING),)) for key, card in cards.items()}
+    members |= {key: _granted(each) for key, each in grants.items()}
+    for key, enrolment in enrolments.items():
+        members[key] = _overridden(members[key] if key in grants else None, enrolment)
+    for key, each in revocations.items():
+        member = members.get(key)
+        if member and not any(term.role is Role.ROOT and term.cut is None for term in member.terms):
+            cut = earliest(revocation.cut for revocation in each)
+            terms = tuple(term.ended_at(cut) for term in member.terms)
+            members[key] = replace(member, terms=terms, revoked=True)
+    return members
+
+
+def _granted(grants: list[Grant]) -> Member:
+    by_generation: dict[int, list[Grant]] = defaultdict(list)
+    for grant in grants:
+        by_generation[grant.generation].append(grant)
+    terms = []
+    for _, concurrent in sorted(by_generation.items()):
+        if ended := [grant.ended for grant in concurrent if grant.ended]:
+            terms.append(ended[-1].ended_at(earliest(term.cut or {} for term in ended)))
+    latest = by_generation[max(by_generation)][-1]
+    return Member(
+        latest.card,
+        (*terms, latest.term) if latest.term else tuple(terms),
+        generation=latest.generation,
+        ephemeral_s=latest.ephemeral_s,
+        ever_admin=any(grant.needs is Role.ROOT for grant in grants),
+    )
+
+
+def _overridden(granted: Member | None, enrolment: Enrolment) -> Member:
+    """The operator's scopes replace the granted ones. A granted role stays, unless removed here."""
+    terms = enrolment.terms
+    if granted and (current := current_term(terms)):
+        past = (term for term in terms if term.cut is not None)
+        roles = (replace(t, scope=NOTHING) for t in granted.terms if t.role and t.cut is not None)
+        terms = (*past, *roles, replace(current, role=max(current.role, granted.role)))
+    return Member(
+        enrolment.card,
+        terms,
+        enrolment.addresses,
+        enrolled=True,
+        generation=granted.generation if granted else 0,
+        ever_admin=any(term.role for term in terms) or bool(granted and granted.ever_admin),
+    )

@@ -1,0 +1,98 @@
+"""Whom this node trusts: the outcome of local enrolments and logged grants."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from meshnode.model.addresses import Address
+from meshnode.model.errors import InvalidError, NotFoundError, excerpt
+from meshnode.model.names import NodeKey, fingerprint
+from meshnode.trust.cards import Card
+from meshnode.trust.terms import Role, Term, current_term
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """A node that has rights, or once had. The entries of a past member are still judged."""
+
+    card: Card
+    terms: tuple[Term, ...]
+    addresses: tuple[Address, ...] = ()
+    """Set by the local operator."""
+    enrolled: bool = False
+    """The local operator's word is in force, not a grant."""
+    generation: int = 0
+    """Of the latest grant; 0 if none names it."""
+    ephemeral_s: int = 0
+    revoked: bool = False
+    ever_admin: bool = False
+
+    @property
+    def current(self) -> Term | None:
+        return current_term(self.terms)
+
+    @property
+    def role(self) -> Role:
+        return self.current.role if self.current else Role.MEMBER
+
+    @property
+    def standing(self) -> str:
+        """Its role, or why it has none."""
+        if self.current:
+            return str(self.role)
+        return "revoked" if self.revoked else "removed"
+
+
+@dataclass(frozen=True)
+class Policy:
+    me: NodeKey
+    members: Mapping[NodeKey, Member] = field(default_factory=dict)
+    """This node is among them, with its rights as the mesh sees them."""
+
+    @cached_property
+    def peers(self) -> Mapping[NodeKey, Term]:
+        """The other nodes that may link now."""
+        current = ((key, member.current) for key, member in self.members.items())
+        return {key: term for key, term in current if term and key != self.me}
+
+    @cached_property
+    def shared_names(self) -> list[str]:
+        """Names that several present members go by."""
+        names = Counter(self.members[key].card.name.lower() for key in (self.me, *self.peers))
+        return sorted(name for name, count in names.items() if count > 1)
+
+    @cached_property
+    def _names(self) -> dict[NodeKey, str]:
+        present = {self.me, *self.peers}
+        everyone = Counter(member.card.name.lower() for member in self.members.values())
+        names = {}
+        for key, member in self.members.items():
+            name = member.card.name
+            shared = (
+                name.lower() in self.shared_names if key in present else everyone[name.lower()] > 1
+            )
+            names[key] = f"{name}~{fingerprint(key)[:8]}" if shared else name
+        return names
+
+    def name_of(self, key: NodeKey) -> str:
+        """Unique: a shared name is followed by the start of the node's fingerprint."""
+        return self._names.get(key) or fingerprint(key)
+
+    def find(self, text: str) -> NodeKey:
+        """The member with this name, or whose fingerprint starts with these 8 or more digits."""
+        wanted = text.strip().lower()
+        digits = wanted.rpartition("~")[2]
+        found = [key for key, name in self._names.items() if name.lower() == wanted] or [
+            key
+            for key, member in self.members.items()
+            if member.card.name.lower() == wanted
+            or (len(digits) >= 8 and fingerprint(key).startswith(digits))
+        ]
+        if len(found) == 1:
+            return found[0]
+        if found:
+            choices = ", ".join(f"{self.members[k].card.name}~{fingerprint(k)}" for k in found)
+            raise InvalidError(f"Several nodes match {excerpt(text)}. Name one of: {choices}.")
+        known = ", ".join(sorted(map(self.name_of, self.peers))) or "none"
+        raise NotFoundError(f"No peer is called {excerpt(text)}. This node's peers: {known}.")

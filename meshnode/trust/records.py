@@ -1,0 +1,86 @@
+"""The bodies of agent and membership entries, decoded and checked."""
+
+from dataclasses import dataclass
+
+from meshnode.model import limits
+from meshnode.model.entries import SALT_BYTES, decode
+from meshnode.model.errors import InvalidError
+from meshnode.model.mail import check_length
+from meshnode.model.names import KEY_BYTES, NodeKey
+from meshnode.trust.cards import Card
+from meshnode.trust.keys import Purpose, SigningKey, is_signed
+from meshnode.trust.terms import Cut, Role, Term, cut_from_wire, cut_to_wire
+from meshnode.wire.v1 import log_pb2, trust_pb2
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    card: Card
+    generation: int
+    term: Term | None
+    """None for a removal."""
+    ended: Term | None = None
+    ephemeral_s: int = 0
+
+    @property
+    def needs(self) -> Role:
+        """Only roots make and unmake admins."""
+        about_admin = any(term and term.role > Role.MEMBER for term in (self.term, self.ended))
+        return Role.ROOT if about_admin else Role.ADMIN
+
+    def to_wire(self) -> trust_pb2.Grant:
+        return trust_pb2.Grant(
+            card=self.card.to_wire(),
+            generation=self.generation,
+            term=self.term.to_wire() if self.term else None,
+            ended=self.ended.to_wire() if self.ended else None,
+            ephemeral_s=self.ephemeral_s,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Revocation:
+    node: NodeKey
+    cut: Cut
+
+    @property
+    def needs(self) -> Role:
+        return Role.ADMIN
+
+    def to_wire(self) -> trust_pb2.Revocation:
+        return trust_pb2.Revocation(node=self.node, cut=cut_to_wire(self.cut))
+
+
+def decode_membership(kind: int, body: bytes) -> Grant | Revocation:
+    if kind == log_pb2.KIND_REVOCATION:
+        revocation = decode(trust_pb2.Revocation, body[SALT_BYTES:])
+        if len(revocation.node) != KEY_BYTES:
+            raise InvalidError("it names no node")
+        return Revocation(NodeKey(revocation.node), cut_from_wire(revocation.cut))
+    grant = decode(trust_pb2.Grant, body[SALT_BYTES:])
+    term = Term.from_wire(grant.term) if grant.HasField("term") else None
+    ended = Term.from_wire(grant.ended) if grant.HasField("ended") else None
+    if (term and term.cut is not None) or (ended and ended.cut is None):
+        raise InvalidError("only the term that a grant ends has a cut")
+    if any(each and each.role is Role.ROOT for each in (term, ended)):
+        raise InvalidError("a root is made locally, never by a grant")
+    if not 0 < grant.generation < 2**63:
+        raise InvalidError("its generation is out of range")
+    return Grant(Card.from_wire(grant.card), grant.generation, term, ended, grant.ephemeral_s)
+
+
+def prove_possession(key: SigningKey, node: NodeKey, agent_id: str) -> bytes:
+    """Names the node, so that a record cannot be lifted to another."""
+    return key.sign(Purpose.AGENT, node + agent_id.encode())
+
+
+def decode_agent(origin: NodeKey, agent_id: str, body: bytes) -> log_pb2.AgentRecord:
+    record = decode(log_pb2.AgentRecord, body[SALT_BYTES:])
+    check_length("agent type", record.agent_type, limits.LABEL_CHARS)
+    if record.generation >= 2**63:
+        raise InvalidError("its generation is out of range")
+    claim = origin + agent_id.encode()
+    # A key can be revoked after it is lost, so a revocation needs no proof.
+    if not record.revoked and not is_signed(record.public_key, Purpose.AGENT, claim, record.proof):
+        raise InvalidError("the agent's key did not sign it")
+    return record
