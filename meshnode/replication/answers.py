@@ -1,0 +1,44 @@
+"""Answers a peer's questions about stored entries, one at a time for each link."""
+
+from collections.abc import Sequence
+
+from meshnode.model.names import LogName, origin_of
+from meshnode.replication.chain import Batch
+from meshnode.replication.effects import ReadBatch, ReadBodies
+from meshnode.replication.state import Link, State
+from meshnode.wire.v1 import log_pb2
+from meshnode.wire.v1.link_pb2 import Body, BodyList, Frame
+
+MAX_QUESTIONS = 64
+"""Past this many waiting, a question is dropped, and the peer asks again later."""
+
+
+class Answers:
+    def __init__(self, state: State) -> None:
+        self._state = state
+
+    def ask(self, link: Link, question: ReadBatch | ReadBodies) -> None:
+        if len(link.questions) < MAX_QUESTIONS:
+            link.questions.append(question)
+            if len(link.questions) == 1:
+                self._state.effects.append(question)
+
+    def on_batch_read(self, link: Link, log: LogName, batch: Batch | None) -> None:
+        wire = batch.without_bodies().to_wire() if batch else log_pb2.Batch(log=log)
+        self._answer(link, Frame(replayed=wire))
+
+    def on_bodies_read(self, link: Link, found: Sequence[tuple[Body, str]]) -> None:
+        """`found` pairs each body with its namespace."""
+        bodies = [
+            body
+            if self._state.may_read(link.peer, origin_of(LogName(body.log)), namespace)
+            else Body(log=body.log, position=body.position)
+            for body, namespace in found
+        ]
+        self._answer(link, Frame(bodies=BodyList(bodies=bodies)))
+
+    def _answer(self, link: Link, frame: Frame) -> None:
+        self._state.send(link, frame)
+        link.questions.popleft()
+        if link.questions:
+            self._state.effects.append(link.questions[0])

@@ -1,0 +1,192 @@
+"""Hash chains and the signed batches that carry them."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+
+from meshnode.model import limits
+from meshnode.model.entries import decode_header, hash_body
+from meshnode.model.names import LOG_NAME_BYTES, LogName, origin_of
+from meshnode.trust.keys import Purpose, SigningKey, is_signed
+from meshnode.trust.terms import Head
+from meshnode.wire.v1 import log_pb2
+from meshnode.wire.v1.log_pb2 import Header
+
+
+class ProtocolError(Exception):
+    """The peer's fault. It ends the link."""
+
+
+def genesis(log: LogName) -> Head:
+    return Head(0, hashlib.sha256(b"meshnode/v1/log\0" + log).digest())
+
+
+def extend(previous: bytes, headers: Iterable[bytes]) -> bytes:
+    for header in headers:
+        previous = hashlib.sha256(previous + header).digest()
+    return previous
+
+
+def signs_head(log: LogName, head: Head, signature: bytes) -> bool:
+    return is_signed(origin_of(log), Purpose.BATCH, _signed_text(log, head), signature)
+
+
+def _signed_text(log: LogName, head: Head) -> bytes:
+    return log + head.position.to_bytes(8) + head.hash
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """Authentic entries. `headers` are the signed bytes, and `fields` the same, decoded."""
+
+    log: LogName
+    first: int
+    previous: bytes
+    headers: Sequence[bytes]
+    fields: Sequence[Header]
+    bodies: Sequence[bytes]
+    """Empty where absent."""
+    head: Head
+    signature: bytes
+
+    @classmethod
+    def seal(
+        cls, key: SigningKey, log: LogName, tip: Head, fields: list[Header], bodies: list[bytes]
+    ) -> "Batch":
+        headers = [header.SerializeToString() for header in fields]
+        head = Head(tip.position + len(headers), extend(tip.hash, headers))
+        signature = key.sign(Purpose.BATCH, _signed_text(log, head))
+        return cls(log, tip.position + 1, tip.hash, headers, fields, bodies, head, signature)
+
+    @classmethod
+    def verify(cls, batch: log_pb2.Batch) -> "Batch":
+        """The only way from a peer's bytes to a Batch."""
+        log, headers, bodies = LogName(batch.log), batch.headers[:], batch.bodies[:]
+        last = batch.first + len(headers) - 1
+        if len(log) != LOG_NAME_BYTES or len(batch.previous) != 32 or len(bodies) != len(headers):
+            raise ProtocolError("it sent a malformed batch")
+        if not (1 <= batch.first <= last <= limits.POSITION and fits(headers, bodies)):
+            raise ProtocolError("it sent a batch that is empty or past the limits")
+        if max(map(len, headers)) > limits.HEADER_BYTES:
+            raise ProtocolError("it sent a header that is past the limit")
+        head = Head(last, extend(batch.previous, headers))
+        if not signs_head(log, head, batch.signature):
+            raise ProtocolError("it sent a batch that its origin did not sign")
+        fields = list(map(decode_header, headers))
+        for header, body in zip(fields, bodies, strict=True):
+            if body and hash_body(body) != header.body_hash:
+                raise ProtocolError("it sent a body that does not match its header")
+        return cls(log, batch.first, batch.previous, headers, fields, bodies, head, batch.signature)
+
+    @property
+    def last(self) -> int:
+        return self.head.position
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.headers)) + sum(map(len, self.bodies))
+
+    @property
+    def is_authentic(self) -> bool:
+        """For headers that were read back from the disk."""
+        chained = extend(self.previous, self.headers) == self.head.hash
+        return chained and signs_head(self.log, self.head, self.signature)
+
+    def after(self, position: int) -> "Batch":
+        """The entries past a position. The signature covers the head, so it still holds."""
+        skip = position + 1 - self.first
+        if skip <= 0:
+            return self
+        return replace(
+            self,
+            first=position + 1,
+            previous=extend(self.previous, self.headers[:skip]),
+            headers=self.headers[skip:],
+            fields=self.fields[skip:],
+            bodies=self.bodies[skip:],
+        )
+
+    def with_bodies(self, keep: Callable[[str], bool]) -> "Batch":
+        """Only the bodies in namespaces that `keep` accepts."""
+        namespaces = [header.namespace for header in self.fields]
+        kept = set(filter(keep, set(namespaces)))
+        pairs = zip(namespaces, self.bodies, strict=True)
+        return replace(self, bodies=[body if name in kept else b"" for name, body in pairs])
+
+    def without_bodies(self) -> "Batch":
+        return replace(self, bodies=[b""] * len(self.headers))
+
+    def to_wire(self) -> log_pb2.Batch:
+        return log_pb2.Batch(
+            log=self.log,
+            first=self.first,
+            previous=self.previous,
+            headers=self.headers,
+            bodies=self.bodies,
+            signature=self.signature,
+        )
+
+
+def fits(headers: Sequence[bytes], bodies: Sequence[bytes]) -> bool:
+    return (
+        len(headers) <= limits.BATCH_ENTRIES
+        and sum(map(len, headers)) <= limits.BATCH_HEADER_BYTES
+        and sum(map(len, bodies)) <= limits.BATCH_BODY_BYTES
+    )
+
+
+def merge(batches: Sequence[Batch]) -> Batch:
+    """As many of these consecutive batches as fit into one, which needs only the last signature."""
+    taken, entries, size = 1, len(batches[0].headers), batches[0].size
+    for batch in batches[1:]:
+        entries, size = entries + len(batch.headers), size + batch.size
+        if entries > limits.BATCH_ENTRIES or size > limits.BATCH_HEADER_BYTES:
+            break
+        taken += 1
+    if taken == 1:
+        return batches[0]
+    parts = batches[:taken]
+    return replace(
+        parts[-1],
+        first=parts[0].first,
+        previous=parts[0].previous,
+        headers=list(chain.from_iterable(part.headers for part in parts)),
+        fields=list(chain.from_iterable(part.fields for part in parts)),
+        bodies=list(chain.from_iterable(part.bodies for part in parts)),
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Fork:
+    """Proof that an origin signed two different entries for one position."""
+
+    log: LogName
+    position: int
+    proof: bytes
+
+    @classmethod
+    def between(cls, one: Batch, other: Batch) -> "Fork | None":
+        """None unless both show the point where they part."""
+        start, end = max(one.first, other.first), min(one.last, other.last)
+        if one.log != other.log or start > end:
+            return None
+        ours, theirs = one.after(start - 1), other.after(start - 1)
+        if ours.previous != theirs.previous:
+            return None
+        for position, a, b in zip(
+            range(start, end + 1), ours.headers, theirs.headers, strict=False
+        ):
+            if a != b:
+                proof = log_pb2.ForkProof(
+                    one=one.after(position - 1).without_bodies().to_wire(),
+                    other=other.after(position - 1).without_bodies().to_wire(),
+                )
+                return cls(one.log, position, proof.SerializeToString())
+        return None
+
+    @classmethod
+    def verify(cls, proof: log_pb2.ForkProof) -> "Fork":
+        if fork := cls.between(Batch.verify(proof.one), Batch.verify(proof.other)):
+            return fork
+        raise ProtocolError("it sent a fork proof that proves nothing")

@@ -1,0 +1,189 @@
+"""What the core asks its caller to do, and the results that the caller brings back."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, NewType
+
+from meshnode.model.errors import MeshnodeError
+from meshnode.model.names import LogName, NodeKey
+from meshnode.replication.chain import Batch, Fork
+from meshnode.trust.scope import Scope
+from meshnode.trust.terms import Head
+from meshnode.wire.v1.link_pb2 import Body, Frame, Sighting, Span, TraceQuery
+from meshnode.wire.v1.log_pb2 import Header
+
+LinkId = NewType("LinkId", int)
+
+
+class Outcome(NamedTuple):
+    """How a write that is stored here fared with its quorum."""
+
+    acks: int
+    needed: int
+    reason: str = ""
+    refusals: Mapping[NodeKey, str] = {}
+
+    @property
+    def met(self) -> bool:
+        return self.acks >= self.needed
+
+
+@dataclass(slots=True)
+class Write:
+    """An entry for this node's log."""
+
+    header: Header
+    body: bytes
+    done: Callable[[Outcome | MeshnodeError], None]
+    """The core never calls this: it hands the write back in `Settled`."""
+    needed: int = 1
+    timeout_s: float = 2.0
+    hosts: Collection[NodeKey] = ()
+    """Nodes that should have it at once."""
+
+
+@dataclass(frozen=True, slots=True)
+class Applied:
+    """What the store made of a batch, once committed."""
+
+    head: Head
+    """Of the whole log."""
+    chained: bool
+    """False if the batch does not continue, or agree with, the stored chain. Nothing changed."""
+    admitted: Sequence[Span] = ()
+    refused: Sequence[Span] = ()
+    servable: Batch | None = None
+    """Its new entries, without the bodies that are held."""
+    missing: Sequence[tuple[int, str]] = ()
+    """Position and namespace of new entries that came without their body."""
+
+
+class Missing(NamedTuple):
+    """An entry that lacks its body. `cursor` orders these, and means nothing to the core."""
+
+    cursor: tuple[str, int]
+    log: LogName
+    position: int
+
+
+@dataclass(frozen=True, slots=True)
+class Send:
+    link: LinkId
+    frame: Frame
+
+
+@dataclass(frozen=True, slots=True)
+class Close:
+    """Deliver what was sent, then end the stream."""
+
+    link: LinkId
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class LinkChanged:
+    peer: NodeKey
+    down_because: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Store:
+    """Answer with `on_stored` or `on_store_failed`, in the order asked."""
+
+    batch: Batch
+    source: LinkId | None
+    """None for this node's own writes."""
+    replayed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class StoreBodies:
+    """Answer with `on_bodies_stored`."""
+
+    link: LinkId
+    peer: NodeKey
+    bodies: Sequence[Body]
+
+
+@dataclass(frozen=True, slots=True)
+class StoreFork:
+    fork: Fork
+
+
+@dataclass(frozen=True, slots=True)
+class ReadBatch:
+    """Answer with `on_batch_read`."""
+
+    link: LinkId
+    peer: NodeKey
+    log: LogName
+    after: int
+    replay: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ReadBodies:
+    """Answer with `on_bodies_read`."""
+
+    link: LinkId
+    peer: NodeKey
+    wanted: Sequence[Body]
+
+
+@dataclass(frozen=True, slots=True)
+class FindMissing:
+    """Answer with `on_missing_found`: a page of what the peer would let this node read."""
+
+    link: LinkId
+    peer: NodeKey
+    access: Scope
+    after: tuple[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Settled:
+    write: Write
+    outcome: Outcome | MeshnodeError
+
+
+@dataclass(frozen=True, slots=True)
+class StatusHeard:
+    node: NodeKey
+
+
+@dataclass(frozen=True, slots=True)
+class Look:
+    """Answer with `on_looked`: what this node knows of the message."""
+
+    query: TraceQuery
+
+
+@dataclass(frozen=True, slots=True)
+class Sighted:
+    node: NodeKey
+    sighting: Sighting
+
+
+@dataclass(frozen=True, slots=True)
+class Twin:
+    """Two live processes use this node's key."""
+
+    node: NodeKey
+
+
+Effect = (
+    Send
+    | Close
+    | LinkChanged
+    | Store
+    | StoreBodies
+    | StoreFork
+    | ReadBatch
+    | ReadBodies
+    | FindMissing
+    | Settled
+    | StatusHeard
+    | Look
+    | Sighted
+    | Twin
+)

@@ -1,0 +1,159 @@
+"""Streams logs to the peers that want them, within a window for each link.
+
+The log is the only queue. A peer that falls behind costs one cursor, and is served from the store.
+"""
+
+from collections.abc import Collection, Sequence
+
+from meshnode.model import limits
+from meshnode.model.names import LOG_NAME_BYTES, LogName, origin_of
+from meshnode.replication.chain import Batch, ProtocolError, merge
+from meshnode.replication.effects import ReadBatch
+from meshnode.replication.positions import MAX_DIFFERENCES
+from meshnode.replication.state import NEVER, Link, State
+from meshnode.wire.v1.link_pb2 import Frame
+
+WINDOW_BYTES = 4 * limits.MIB
+WINDOW_BATCHES = 256
+BACKLOG_BYTES = limits.MIB
+"""A backlog may fill only this much of the window, so that live writes do not queue behind it."""
+BACKLOG_BATCHES = 64
+
+LAZY_S = 0.015
+"""How long peers that are not needed for a quorum wait, so that they verify and sync less often."""
+
+
+class Feed:
+    def __init__(self, state: State, writing: LogName) -> None:
+        self._state = state
+        self._writing = writing
+        self._recent: list[Batch] = []
+        """Consecutive batches of `_writing` that some peer has yet to get, or are not committed."""
+        self._flush_at = NEVER
+
+    def start_log(self, log: LogName, now: float) -> None:
+        self.flush(now)
+        self._writing, self._recent = log, []
+        for link in self._state.links.values():
+            link.unacked.clear()
+
+    def on_want(self, link: Link, log: LogName, after: int, now: float) -> None:
+        if len(log) != LOG_NAME_BYTES or len(link.cursors) > MAX_DIFFERENCES:
+            raise ProtocolError("it asked for a malformed log, or for too many")
+        link.cursors[log] = after
+        self._pump(link, log, now)
+
+    def on_unwant(self, link: Link, log: LogName) -> None:
+        link.cursors.pop(log, None)
+        link.backlog.pop(log, None)
+
+    def on_credit(self, link: Link, batches: int, now: float) -> None:
+        if batches > len(link.in_flight):
+            raise ProtocolError("it gave credit for batches that were never sent")
+        for _ in range(batches):
+            link.in_flight_bytes -= link.in_flight.popleft()
+        if self._writing in link.backlog:
+            self._pump(link, self._writing, now)
+        self._read_next(link)
+
+    def on_acked(self, link: Link, position: int, now: float) -> None:
+        while link.unacked and link.unacked[0][0] <= position:
+            link.ack_s += (now - link.unacked.popleft()[1] - link.ack_s) / 4
+
+    def publish(self, batch: Batch, eager: Collection[Link], now: float) -> None:
+        """Send a batch of this node's own, committed or not: to some now, to the rest soon."""
+        self._recent.append(batch)
+        for link in eager:
+            self._pump(link, batch.log, now)
+        if self._flush_at == NEVER:
+            self._flush_at = now + LAZY_S
+            self._state.wake_by(self._flush_at)
+
+    def flush(self, now: float) -> None:
+        for link in self._state.links.values():
+            self._pump(link, self._writing, now)
+
+    def on_committed(self, batch: Batch, now: float) -> None:
+        """Pass on new entries to the peers that take this log from here."""
+        for link in self._state.links.values():
+            cursor = link.cursors.get(batch.log)
+            if cursor is None or cursor >= batch.last:
+                continue
+            if batch.log == self._writing:
+                if batch.log in link.backlog:
+                    self._read_next(link)
+            elif cursor + 1 >= batch.first and self._has_room(link):
+                self._send(link, batch.after(cursor), now)
+            else:
+                self._pump(link, batch.log, now)
+
+    def on_read(self, link: Link, read: ReadBatch, batch: Batch | None, now: float) -> None:
+        link.reading = False
+        if link.cursors.get(read.log) == read.after:
+            # An unreadable log is dropped here, and the peer turns to another source.
+            link.backlog.pop(read.log, None)
+            if batch:
+                self._send(link, batch, now)
+                self._pump(link, read.log, now)
+        self._read_next(link)
+
+    def tick(self, now: float) -> None:
+        if self._flush_at <= now:
+            self.flush(now)
+            committed = self._state.head(self._writing).position
+            self._recent = [batch for batch in self._recent if batch.last > committed]
+            self._flush_at = now + LAZY_S if self._recent else NEVER
+        self._state.wake_by(self._flush_at)
+
+    def readable(self, link: Link, batch: Batch) -> Batch:
+        """Without the bodies that this peer may not read."""
+        term, origin = self._state.policy.peers[link.peer], origin_of(batch.log)
+        if term.scope.reads_everything or origin == link.peer:
+            return batch
+        return batch.with_bodies(term.scope.may_read)
+
+    def _pump(self, link: Link, log: LogName, now: float) -> None:
+        if log not in link.cursors:
+            return
+        top = self._state.head(log).position
+        if log == self._writing and self._recent:
+            top = self._recent[-1].last
+            while self._has_room(link) and (unsent := self._recent_after(link.cursors[log])):
+                self._send(link, merge(unsent).after(link.cursors[log]), now)
+        if link.cursors[log] < top:
+            link.backlog[log] = None
+            self._read_next(link)
+        else:
+            link.backlog.pop(log, None)
+
+    def _recent_after(self, cursor: int) -> Sequence[Batch]:
+        if cursor + 1 < self._recent[0].first:
+            return ()
+        start = len(self._recent)
+        while start and self._recent[start - 1].last > cursor:
+            start -= 1
+        return self._recent[start:]
+
+    def _read_next(self, link: Link) -> None:
+        if link.reading or not self._has_room(link, BACKLOG_BYTES, BACKLOG_BATCHES):
+            return
+        for log in link.backlog:
+            if link.cursors[log] < self._state.head(log).position:
+                link.reading = True
+                self._state.effects.append(ReadBatch(link.id, link.peer, log, link.cursors[log]))
+                return
+
+    def _has_room(
+        self, link: Link, size: int = WINDOW_BYTES, batches: int = WINDOW_BATCHES
+    ) -> bool:
+        return link.in_flight_bytes < size and len(link.in_flight) < batches
+
+    def _send(self, link: Link, batch: Batch, now: float) -> None:
+        batch = self.readable(link, batch)
+        size = batch.size
+        link.cursors[batch.log] = batch.last
+        link.in_flight.append(size)
+        link.in_flight_bytes += size
+        if batch.log == self._writing and len(link.unacked) < WINDOW_BATCHES:
+            link.unacked.append((batch.last, now))
+        self._state.send(link, Frame(batch=batch.to_wire()))

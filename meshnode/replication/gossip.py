@@ -1,0 +1,152 @@
+"""Signed, expiring status: where a node can be dialled, whom it has links with, its agents' states.
+
+A status is passed on only to nodes that have no link with its author, so a full mesh passes on
+nothing. It never grants trust: only a member's own key can speak for it.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from meshnode.model import limits
+from meshnode.model.entries import decode
+from meshnode.model.names import NodeKey
+from meshnode.replication.chain import ProtocolError
+from meshnode.replication.effects import StatusHeard, Twin
+from meshnode.replication.state import Link, State
+from meshnode.trust.keys import Purpose, is_signed
+from meshnode.wire.v1 import link_pb2
+from meshnode.wire.v1.link_pb2 import Frame, Status
+from meshnode.wire.v1.trust_pb2 import Signed
+
+REFRESH_S = 30.0
+LIFETIME_S = 100.0
+COALESCE_S = 0.05
+STATUS_BYTES = 512 * limits.KIB
+
+
+def short(key: bytes) -> bytes:
+    """Enough of a key for hints that carry no authority."""
+    return key[:8]
+
+
+@dataclass(frozen=True, slots=True)
+class Heard:
+    status: Status
+    signed: Signed
+    made_at: float
+    links: frozenset[bytes]
+
+
+class Gossip:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self.heard: dict[NodeKey, Heard] = {}
+        """Kept past expiry, so that an old status cannot be played again as news."""
+        self._addresses: Sequence[str] = ()
+        self._agent_states: Mapping[str, str] = {}
+        self._serial = 0
+        self._publish_at = 0.0
+        self._rivals: dict[bytes, int] = {}
+
+    def describe(
+        self, addresses: Sequence[str], agent_states: Mapping[str, str], now: float
+    ) -> None:
+        if (addresses, agent_states) != (self._addresses, self._agent_states):
+            self._addresses, self._agent_states = addresses, agent_states
+            self.publish_soon(now)
+
+    def publish_soon(self, now: float) -> None:
+        self._publish_at = min(self._publish_at, now + COALESCE_S)
+        self._state.wake_by(self._publish_at)
+
+    def on_follow(self, link: Link, origins: Iterable[NodeKey], now: float) -> None:
+        """The peer's own status goes back too: it may have restarted with a slower clock."""
+        for origin in origins:
+            if self.fresh(origin, now):
+                self._pass_on(link, origin, now)
+
+    def on_gossip(self, link: Link, gossip: link_pb2.Gossip, now: float) -> None:
+        state, node, signed = self._state, NodeKey(gossip.node), gossip.status
+        if node != state.me and node not in state.policy.peers:
+            return
+        if len(signed.content) > STATUS_BYTES:
+            raise ProtocolError("it sent a status that is past the limit")
+        if not is_signed(node, Purpose.STATUS, signed.content, signed.signature):
+            raise ProtocolError("it sent a status that its author did not sign")
+        status = decode(Status, signed.content)
+        if node == state.me:
+            self._on_own(status, now)
+            return
+        known = self.heard.get(node)
+        if known and status.serial <= known.status.serial:
+            if status.instance != known.status.instance and link.peer == node:
+                self._pass_on(link, node, now)
+            return
+        # A copy, so that the whole envelope does not stay in memory.
+        kept = Signed(content=signed.content, signature=signed.signature)
+        self.heard[node] = Heard(status, kept, now - gossip.age_ms / 1000, frozenset(status.links))
+        state.effects.append(StatusHeard(node))
+        for other in state.links.values():
+            interested = other is not link and other.peer != node and node in other.follows
+            if interested and not self.are_linked(node, other.peer):
+                self._pass_on(other, node, now)
+
+    def tick(self, now: float) -> None:
+        if self._publish_at <= now:
+            self._publish(now)
+        self._state.wake_by(self._publish_at)
+
+    def fresh(self, node: NodeKey, now: float) -> Heard | None:
+        heard = self.heard.get(node)
+        return heard if heard and now < heard.made_at + LIFETIME_S else None
+
+    def are_linked(self, node: NodeKey, other: NodeKey) -> bool:
+        """By the first one's word."""
+        return node in self.heard and short(other) in self.heard[node].links
+
+    def routes(self, now: float) -> dict[NodeKey, NodeKey]:
+        """Each peer that can be reached, with the linked peer that leads to it."""
+        peers = {short(peer): peer for peer in self._state.policy.peers}
+        routes = {peer: peer for peer in self._state.links}
+        frontier = list(routes)
+        for node in frontier:
+            if heard := self.fresh(node, now):
+                for link in sorted(heard.links):
+                    peer = peers.get(link)
+                    if peer and peer not in routes and self.fresh(peer, now):
+                        routes[peer] = routes[node]
+                        frontier.append(peer)
+        return routes
+
+    def _on_own(self, status: Status, now: float) -> None:
+        """Outbid a status of an earlier process. One that bids again is not earlier, but alive."""
+        if status.instance == self._state.instance or status.serial < self._serial:
+            return
+        if self._rivals.setdefault(status.instance, status.serial) < status.serial:
+            self._state.effects.append(Twin(self._state.me))
+        else:
+            self.publish_soon(now)
+        self._serial = min(status.serial, 2**63)
+
+    def _publish(self, now: float) -> None:
+        state = self._state
+        self._serial = max(self._serial + 1, state.wall_us(now))
+        status = Status(
+            serial=self._serial,
+            instance=state.instance,
+            addresses=self._addresses,
+            links=sorted(map(short, state.links)),
+            agent_states=self._agent_states,
+        )
+        content = status.SerializeToString(deterministic=True)
+        signed = Signed(content=content, signature=state.key.sign(Purpose.STATUS, content))
+        self.heard[state.me] = Heard(status, signed, now, frozenset(status.links))
+        self._publish_at = now + REFRESH_S
+        for link in state.links.values():
+            self._pass_on(link, state.me, now)
+
+    def _pass_on(self, link: Link, node: NodeKey, now: float) -> None:
+        heard = self.heard[node]
+        age_ms = int(min(now - heard.made_at, LIFETIME_S) * 1000)
+        gossip = link_pb2.Gossip(node=node, status=heard.signed, age_ms=age_ms)
+        self._state.send(link, Frame(gossip=gossip))

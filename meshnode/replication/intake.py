@@ -1,0 +1,217 @@
+"""Chooses where to take each log from, and takes its batches in.
+
+A log comes from its origin's own link if there is one. Otherwise, or while that link stalls, it
+comes from one other peer that has announced more of it: that is the relay.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from meshnode.model import limits
+from meshnode.model.names import LogName, origin_of
+from meshnode.replication.chain import Batch, ProtocolError
+from meshnode.replication.effects import Applied, Store
+from meshnode.replication.feed import WINDOW_BATCHES, WINDOW_BYTES
+from meshnode.replication.probes import Probes
+from meshnode.replication.state import Link, State
+from meshnode.replication.writer import Writer
+from meshnode.trust.terms import to_mark
+from meshnode.wire.v1 import log_pb2
+from meshnode.wire.v1.link_pb2 import Cursor, Frame, Stored
+
+PATIENCE_S = 0.25
+"""How long a source may deliver nothing while another peer has more. It doubles for a slow link."""
+MAX_PATIENCE_S = 8.0
+RETRY_S = 1.0
+
+_QUEUED_BYTES = WINDOW_BYTES + limits.BATCH_BODY_BYTES + limits.BATCH_HEADER_BYTES
+
+
+@dataclass(slots=True)
+class _Storing:
+    """Batches of one log that are on their way to the disk."""
+
+    position: int
+    batches: int = 0
+
+
+class Intake:
+    def __init__(self, state: State, writer: Writer, probes: Probes) -> None:
+        self._state = state
+        self._writer = writer
+        self._probes = probes
+        self._storing: dict[LogName, _Storing] = {}
+        self._behind_since: dict[LogName, float] = {}
+        self._retry_at: dict[LogName, float] = {}
+
+    def review(self, logs: Iterable[LogName], now: float) -> None:
+        """Make sure that each of these logs has a source if any peer has more of it."""
+        for log in logs:
+            if self._is_ours_alone(log, now):
+                continue
+            self._probes.compare(log)
+            ahead = self._ahead(log)
+            direct = self._state.links.get(origin_of(log))
+            if direct and log not in direct.wanted and (direct in ahead or direct.writing == log):
+                self._want(direct, log)
+            if not ahead:
+                self._behind_since.pop(log, None)
+                continue
+            if not self._sources(log):
+                self._want(ahead[0], log)
+            if log not in self._behind_since:
+                self._behind_since[log] = now
+                self._state.wake_by(now + PATIENCE_S)
+
+    def on_batch(self, link: Link, wire: log_pb2.Batch, now: float) -> None:
+        """Queue a peer's batch for storage. The ack follows the commit, in `on_stored`."""
+        batch = Batch.verify(wire)
+        log, link.delivered_at = batch.log, now
+        if log == self._writer.log and batch.last > self._writer.tip.position:
+            self._writer.start_log(now)
+        if log == self._writer.log or batch.first > self._state.limit(log):
+            self._state.send(link, Frame(credit=1))
+            return
+        have = self._position(log)
+        if batch.first > have + 1:
+            self._state.send(link, Frame(credit=1))
+            self._retry(log, now)
+            return
+        link.queued_bytes += batch.size
+        link.queued_batches += 1
+        if link.queued_bytes > _QUEUED_BYTES or link.queued_batches > WINDOW_BATCHES:
+            raise ProtocolError("it sent more than its window allows")
+        if batch.last > have:
+            self._behind_since.pop(log, None)
+            if link.peer == origin_of(log):
+                self._drop_relays(log)
+        storing = self._storing.setdefault(log, _Storing(have))
+        storing.position = max(have, batch.last)
+        storing.batches += 1
+        self._state.effects.append(Store(batch, link.id))
+
+    def on_stored(
+        self, link: Link | None, batch: Batch, applied: Applied | None, now: float
+    ) -> None:
+        """`applied` is None if the commit failed."""
+        state, log = self._state, batch.log
+        storing = self._storing[log]
+        storing.batches -= 1
+        if not storing.batches:
+            del self._storing[log]
+        if applied and applied.chained:
+            if direct := state.links.get(origin_of(log)):
+                mark = to_mark(log, batch.head)
+                ack = Stored(mark=mark, admitted=applied.admitted, refused=applied.refused)
+                state.send(direct, Frame(stored=ack))
+        elif applied and link and batch.first <= applied.head.position + 1:
+            self._unwant(link, log)
+            self._probes.start(link, log)
+        else:
+            self._retry(log, now)
+        if link:
+            link.queued_bytes -= batch.size
+            link.queued_batches -= 1
+            state.send(link, Frame(credit=1))
+        self.review([log], now)
+
+    def review_all(self, now: float) -> None:
+        links = self._state.links.values()
+        for link in links:
+            for log in sorted(link.wanted):
+                if self._state.limit(log) <= self._position(log):
+                    self._unwant(link, log)
+        logs = {log for link in links for log in (*link.differs, link.writing) if log}
+        self.review(sorted(logs), now)
+
+    def tick(self, now: float) -> None:
+        for log, retry_at in list(self._retry_at.items()):
+            if retry_at <= now:
+                del self._retry_at[log]
+                for link in self._sources(log):
+                    self._want(link, log)
+            else:
+                self._state.wake_by(retry_at)
+        for log, since in list(self._behind_since.items()):
+            self._state.wake_by(self._watch(log, since, now))
+        if not self._behind_since:
+            for link in self._state.links.values():
+                link.patience_s = 0.0
+
+    def _watch(self, log: LogName, since: float, now: float) -> float:
+        """Turn to another source if this log has stalled. Returns when to look again."""
+        ahead, sources = self._ahead(log), self._sources(log)
+        if not ahead:
+            del self._behind_since[log]
+            return now + MAX_PATIENCE_S
+        # A source busy with other logs is not stalled, unless it neglects this one for long.
+        waits = (max(since, link.delivered_at) + self._patience(link) for link in sources)
+        due = min(max(waits, default=now), since + MAX_PATIENCE_S)
+        if due > now or log in self._storing or log in self._retry_at:
+            return due if due > now else now + PATIENCE_S
+        others = [link for link in ahead if link not in sources]
+        if others:
+            for link in sources:
+                link.patience_s = min(2 * self._patience(link), MAX_PATIENCE_S)
+            self._drop_relays(log)
+            self._want(others[0], log)
+        elif now >= since + MAX_PATIENCE_S:
+            for link in sources:
+                self._want(link, log)
+        else:
+            return now + PATIENCE_S
+        self._behind_since[log] = now
+        return now + PATIENCE_S
+
+    def _is_ours_alone(self, log: LogName, now: float) -> bool:
+        """The log being written is never pulled, unless a peer has more of it than we wrote.
+
+        Then a copy of this process has been writing it, and this one moves to a new log.
+        """
+        if log != self._writer.log:
+            return False
+        links = self._state.links.values()
+        if any(self._state.peer_position(link, log) > self._writer.tip.position for link in links):
+            self._writer.start_log(now)
+            return False
+        return True
+
+    def _patience(self, link: Link) -> float:
+        return max(link.patience_s, PATIENCE_S + 2 * (link.round_trip_s or 0.0))
+
+    def _position(self, log: LogName) -> int:
+        storing = self._storing.get(log)
+        return storing.position if storing else self._state.head(log).position
+
+    def _ahead(self, log: LogName) -> list[Link]:
+        """The links with more of a log, the most promising first."""
+        state, have = self._state, self._position(log)
+        ahead = [
+            link
+            for link in state.links.values()
+            if (head := link.differs.get(log)) and head.position > have and log not in link.diverged
+        ]
+        if not ahead or have >= state.limit(log):
+            return []
+        return sorted(ahead, key=lambda link: (link.patience_s, -link.differs[log].position))
+
+    def _sources(self, log: LogName) -> list[Link]:
+        return [link for link in self._state.links.values() if log in link.wanted]
+
+    def _want(self, link: Link, log: LogName) -> None:
+        if log not in link.diverged and self._position(log) < self._state.limit(log):
+            link.wanted.add(log)
+            self._state.send(link, Frame(want=Cursor(log=log, after=self._position(log))))
+
+    def _unwant(self, link: Link, log: LogName) -> None:
+        link.wanted.discard(log)
+        self._state.send(link, Frame(unwant=log))
+
+    def _drop_relays(self, log: LogName) -> None:
+        for link in self._sources(log):
+            if link.peer != origin_of(log):
+                self._unwant(link, log)
+
+    def _retry(self, log: LogName, now: float) -> None:
+        """Ask again from the stored position, after a pause in case the disk is full."""
+        self._state.wake_by(self._retry_at.setdefault(log, now + RETRY_S))

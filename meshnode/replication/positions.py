@@ -1,0 +1,151 @@
+"""Tells each peer where this node's logs stand, and keeps track of where the peer's do.
+
+A link opens with one digest for each origin, and lists only the origins that differ. After that
+only changes travel, so a link remembers only the differences.
+"""
+
+import hashlib
+from collections.abc import Iterable
+
+from meshnode.model.names import LOG_NAME_BYTES, LogName, NodeKey, origin_of
+from meshnode.replication.chain import ProtocolError, genesis
+from meshnode.replication.gossip import Gossip
+from meshnode.replication.state import NEVER, Link, State
+from meshnode.trust.terms import Head, to_mark
+from meshnode.wire.v1.link_pb2 import Follow, Frame, Heads, OriginDigest
+from meshnode.wire.v1.log_pb2 import Mark
+
+ANNOUNCE_S = 0.2
+"""For a peer that gets the log elsewhere, an announcement is only a safety net."""
+
+PAGE_MARKS = 2000
+MAX_DIFFERENCES = 200_000
+MAX_FOLLOWED = 20_000
+
+
+class Positions:
+    def __init__(self, state: State, gossip: Gossip) -> None:
+        self._state = state
+        self._gossip = gossip
+        self._announce_at = NEVER
+
+    def follow(
+        self, link: Link, origins: Iterable[NodeKey], dropped: Iterable[NodeKey] = ()
+    ) -> None:
+        digests = [OriginDigest(origin=origin, digest=self._digest(origin)) for origin in origins]
+        link.unanswered_follows += 1
+        self._state.send(link, Frame(follow=Follow(origins=digests, dropped=dropped)))
+
+    def on_follow(self, link: Link, follow: Follow) -> None:
+        asked = {NodeKey(each.origin): each.digest for each in follow.origins}
+        link.follows.difference_update(follow.dropped)
+        link.follows.update(asked)
+        if len(link.follows) > MAX_FOLLOWED:
+            raise ProtocolError(f"it follows more than {MAX_FOLLOWED} origins")
+        relisted = [origin for origin, digest in asked.items() if digest != self._digest(origin)]
+        logs = [log for origin in relisted for log in self._state.logs.get(origin, ())]
+        # Pending changes go first: a matching digest says only that the peer has what we have.
+        self._announce(link)
+        self._state.send(link, Frame(heads=Heads(relisted=relisted)))
+        self._send_marks(link, logs)
+        self._state.send(link, Frame(heads=Heads(complete=True)))
+
+    def on_heads(self, link: Link, heads: Heads) -> list[LogName]:
+        """Returns the logs whose sources need another look."""
+        for origin in set(heads.relisted):
+            link.differs.update(
+                (log, genesis(log)) for log in self._state.logs.get(NodeKey(origin), ())
+            )
+        changed = [log for mark in heads.marks if (log := self.on_mark(link, mark))]
+        if len(heads.writing) == LOG_NAME_BYTES and heads.writing.startswith(link.peer):
+            link.writing = LogName(heads.writing)
+            changed.append(link.writing)
+        if heads.complete and link.unanswered_follows:
+            link.unanswered_follows -= 1
+        return changed
+
+    def on_mark(self, link: Link, mark: Mark) -> LogName | None:
+        state, log, head = self._state, LogName(mark.log), Head(mark.position, mark.head)
+        if len(log) != LOG_NAME_BYTES or len(head.hash) != 32:
+            raise ProtocolError("it announced a malformed position")
+        if origin_of(log) not in state.policy.members:
+            return None
+        ours = state.head(log)
+        if head == ours:
+            link.differs.pop(log, None)
+            return None
+        link.differs[log] = head
+        if len(link.differs) > MAX_DIFFERENCES:
+            raise ProtocolError(f"it announced more than {MAX_DIFFERENCES} logs that differ")
+        if link.unanswered_follows and head.position > ours.position:
+            link.opening[log] = head.position
+        return log
+
+    def advance(self, log: LogName, head: Head, now: float) -> None:
+        """Record a commit."""
+        state, origin = self._state, origin_of(log)
+        before = state.head(log)
+        if head == before:
+            return
+        state.logs[origin][log] = head
+        for link in state.links.values():
+            if link.differs.setdefault(log, before) == head:
+                del link.differs[log]
+            if link.opening.get(log, NEVER) <= head.position:
+                del link.opening[log]
+            if origin not in link.follows:
+                continue
+            link.unannounced.add(log)
+            if self._depends_on_us(link, log):
+                self._announce(link)
+            elif self._announce_at == NEVER:
+                self._announce_at = now + ANNOUNCE_S
+                state.wake_by(self._announce_at)
+
+    def tick(self, now: float) -> None:
+        if self._announce_at <= now:
+            self._announce_at = NEVER
+            for link in self._state.links.values():
+                self._announce(link)
+        self._state.wake_by(self._announce_at)
+
+    def lag(self, link: Link) -> int:
+        """Entries that this node has and the peer wants but lacks."""
+        state = self._state
+        return sum(
+            max(0, min(state.head(log).position, state.limit(log)) - head.position)
+            for log, head in link.differs.items()
+            if origin_of(log) in link.follows
+        )
+
+    def to_catch_up(self) -> int:
+        """Entries that peers had when their links opened, and that this node still lacks."""
+        state = self._state
+        goals: dict[LogName, int] = {}
+        for link in state.links.values():
+            for log, position in link.opening.items():
+                if log not in link.diverged:
+                    goals[log] = max(goals.get(log, 0), min(position, state.limit(log)))
+        return sum(max(0, goal - state.head(log).position) for log, goal in goals.items())
+
+    def _depends_on_us(self, link: Link, log: LogName) -> bool:
+        """The peer has no link with the origin, and does not know yet that it could ask us."""
+        origin = origin_of(log)
+        return (
+            log not in link.cursors
+            and origin not in (link.peer, self._state.me)
+            and not self._gossip.are_linked(link.peer, origin)
+        )
+
+    def _announce(self, link: Link) -> None:
+        self._send_marks(link, sorted(link.unannounced))
+        link.unannounced.clear()
+
+    def _send_marks(self, link: Link, logs: list[LogName]) -> None:
+        for start in range(0, len(logs), PAGE_MARKS):
+            page = [to_mark(log, self._state.head(log)) for log in logs[start : start + PAGE_MARKS]]
+            self._state.send(link, Frame(heads=Heads(marks=page)))
+
+    def _digest(self, origin: NodeKey) -> bytes:
+        logs = sorted(self._state.logs.get(origin, {}).items())
+        return hashlib.sha256(b"".join(log + head.hash for log, head in logs)).digest()

@@ -1,0 +1,309 @@
+"""One node's side of replication. Call a method for each event, then perform `take_effects()`.
+
+`now` is always the caller's monotonic clock, in seconds. Call `tick` no later than `deadline`.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from meshnode.model import limits
+from meshnode.model.errors import InvalidError
+from meshnode.model.names import LogName, NodeKey, origin_of
+from meshnode.replication.answers import Answers
+from meshnode.replication.bodies import Bodies
+from meshnode.replication.chain import Batch, Fork, ProtocolError
+from meshnode.replication.effects import (
+    Applied,
+    Effect,
+    LinkId,
+    Missing,
+    ReadBatch,
+    ReadBodies,
+    Store,
+    StoreBodies,
+)
+from meshnode.replication.gossip import Gossip
+from meshnode.replication.intake import Intake
+from meshnode.replication.positions import Positions
+from meshnode.replication.probes import Probes
+from meshnode.replication.quorum import REASON_CHARS, Quorum
+from meshnode.replication.state import NEVER, Link, State
+from meshnode.replication.streams import Streams
+from meshnode.replication.tracing import Tracing
+from meshnode.replication.writer import Writer
+from meshnode.trust.policy import Policy
+from meshnode.trust.terms import Term
+from meshnode.wire.v1 import trust_pb2
+from meshnode.wire.v1.link_pb2 import Access, Body, Cursor, Follow, Frame, Stored
+
+
+class Replica:
+    def __init__(self, state: State, new_log_id: Callable[[], bytes]) -> None:
+        self.state = state
+        self.gossip = Gossip(state)
+        self.positions = Positions(state, self.gossip)
+        self.tracing = Tracing(state)
+        self._streams = Streams(state)
+        self._quorum = Quorum(state)
+        self.writer = Writer(state, self._quorum, new_log_id)
+        self._feed = self.writer.feed
+        self._probes = Probes(state)
+        self._intake = Intake(state, self.writer, self._probes)
+        self._answers = Answers(state)
+        self._bodies = Bodies(state)
+        state.wake_by(0.0)
+
+    def take_effects(self) -> list[Effect]:
+        effects, self.state.effects = self.state.effects, []
+        return effects
+
+    @property
+    def deadline(self) -> float:
+        return self.state.deadline
+
+    def tick(self, now: float) -> None:
+        self.state.deadline = NEVER
+        links = len(self.state.links)
+        self._streams.tick(now)
+        if len(self.state.links) < links:
+            self._on_links_changed(now)
+        self.writer.tick(now)
+        self._feed.tick(now)
+        self._quorum.tick(now)
+        self._intake.tick(now)
+        self.positions.tick(now)
+        self._bodies.tick(now)
+        self.gossip.tick(now)
+
+    # Catching up
+
+    def is_backlog(self, log: LogName, position: int) -> bool:
+        """Whether a peer already had this entry when its link opened."""
+        return any(position <= link.opening.get(log, 0) for link in self.state.links.values())
+
+    @property
+    def caught_up(self) -> bool:
+        """This node has all that its peers had when their links opened, or at the last `resync`."""
+        asking = any(link.unanswered_follows for link in self.state.links.values())
+        return not asking and not self.positions.to_catch_up()
+
+    def resync(self) -> None:
+        for link in self.state.links.values():
+            self.positions.follow(link, self.state.policy.members)
+
+    # Events from the network
+
+    def on_dialling(self, peer: NodeKey) -> None:
+        """The first attempt has begun, so writes wait for this peer instead of missing at once."""
+        if peer not in self.state.links:
+            self.state.first_dials.add(peer)
+
+    def on_dial_failed(self, peer: NodeKey, now: float) -> None:
+        if not any(link.peer == peer for link in self._streams.by_id.values()):
+            self.state.first_dials.discard(peer)
+            self._quorum.tick(now)
+
+    def on_connect(self, link_id: LinkId, peer: NodeKey, dialled: bool, now: float) -> None:
+        """The transport has proven that the stream is with `peer`."""
+        self._streams.on_connect(Link(link_id, peer, dialled, heard_at=now))
+
+    def on_disconnect(self, link_id: LinkId, reason: str, now: float) -> None:
+        if link := self._streams.by_id.get(link_id):
+            self._streams.drop(link, reason)
+            self._on_links_changed(now)
+
+    def on_frames(self, link_id: LinkId, frames: Iterable[Frame], now: float) -> None:
+        for frame in frames:
+            link = self._streams.by_id.get(link_id)
+            if link is None:
+                return
+            link.heard_at = now
+            try:
+                self._on_frame(link, frame, now)
+            except (ProtocolError, InvalidError) as fault:
+                self._streams.close(link, f"protocol error: {fault}")
+                self._on_links_changed(now)
+
+    def close(self, reason: str, now: float) -> None:
+        """Send what is still waiting, and end every stream."""
+        self._feed.flush(now)
+        for link in list(self._streams.by_id.values()):
+            self._streams.close(link, reason)
+
+    # Events from the store
+
+    def on_stored(self, store: Store, applied: Applied, now: float) -> None:
+        batch, link = store.batch, self._link(store.source)
+        if store.source is None and not applied.chained:
+            self.on_store_failed(store, "an earlier write to its log failed", now)
+            return
+        self.positions.advance(batch.log, applied.head, now)
+        if applied.servable:
+            self._feed.on_committed(applied.servable, now)
+        if store.source is None:
+            self.writer.on_committed(batch, now)
+            self._probes.compare(batch.log)
+        elif not store.replayed:
+            self._intake.on_stored(link, batch, applied, now)
+        elif link:
+            self._probes.on_stored(link, batch, applied)
+        if applied.missing:
+            self._bodies.on_missing(batch.log, applied.missing, now)
+
+    def on_store_failed(self, store: Store, cause: str, now: float) -> None:
+        link = self._link(store.source)
+        if store.source is None:
+            self.writer.on_failed(store.batch, cause, now)
+            self._intake.review([store.batch.log], now)
+        elif not store.replayed:
+            self._intake.on_stored(link, store.batch, None, now)
+        elif link:
+            self._probes.on_stored(link, store.batch, None)
+
+    def on_bodies_stored(self, stored: StoreBodies, all_taken: bool, now: float) -> None:
+        if link := self._link(stored.link):
+            self._bodies.on_stored(link, all_taken, now)
+
+    def on_batch_read(self, read: ReadBatch, batch: Batch | None, now: float) -> None:
+        if link := self._link(read.link):
+            if read.replay:
+                self._answers.on_batch_read(link, read.log, batch)
+            else:
+                self._feed.on_read(link, read, batch, now)
+
+    def on_bodies_read(
+        self, read: ReadBodies, found: Sequence[tuple[Body, str]], now: float
+    ) -> None:
+        if link := self._link(read.link):
+            self._answers.on_bodies_read(link, found)
+
+    def on_missing_found(self, link_id: LinkId, page: Sequence[Missing], now: float) -> None:
+        if link := self._link(link_id):
+            self._bodies.on_missing_found(link, page, now)
+
+    def on_bodies_wanted(self, now: float) -> None:
+        """Stored entries have come to lack their bodies."""
+        self._bodies.sweep_soon(self.state.links.values(), now)
+
+    def on_fork(self, fork: Fork, now: float) -> None:
+        self.state.forks[fork.log] = fork
+        if fork.log == self.writer.log:
+            self.writer.start_log(now)
+        for link in self.state.links.values():
+            self._probes.tell(link, fork)
+        self._intake.review_all(now)
+
+    def on_policy(self, policy: Policy, now: float) -> None:
+        state = self.state
+        before, state.policy = state.policy, policy
+        state.first_dials &= policy.peers.keys()
+        for link in list(self._streams.by_id.values()):
+            if link.peer not in policy.peers:
+                member = policy.members.get(link.peer)
+                self._streams.close(link, f"it was {member.standing if member else 'removed'}")
+        added = [origin for origin in policy.members if origin not in before.members]
+        dropped = [origin for origin in before.members if origin not in policy.members]
+        # A status that came while its author was not a peer was ignored, so ask for it again.
+        added += (peer for peer in policy.peers if peer not in before.peers and peer not in added)
+        for link in state.links.values():
+            if policy.peers[link.peer] != before.peers[link.peer]:
+                self._send_access(link)
+            if added or dropped:
+                self.positions.follow(link, added, dropped)
+        self._on_links_changed(now)
+
+    # Frames
+
+    def _on_frame(self, link: Link, frame: Frame, now: float) -> None:
+        kind = frame.WhichOneof("type")
+        if link.instance is None and kind not in ("hello", "bye"):
+            raise ProtocolError("it spoke before its greeting")
+        match kind:
+            case "batch":
+                self._intake.on_batch(link, frame.batch, now)
+            case "stored":
+                self._on_ack(link, frame.stored, now)
+            case "credit":
+                self._feed.on_credit(link, frame.credit, now)
+            case "heads":
+                self._intake.review(self.positions.on_heads(link, frame.heads), now)
+            case "want":
+                self._on_want(link, frame.want, now)
+            case "unwant":
+                self._feed.on_unwant(link, LogName(frame.unwant))
+            case "ping":
+                self._streams.on_ping(link, frame.ping, now)
+            case "gossip":
+                self.gossip.on_gossip(link, frame.gossip, now)
+            case "hello":
+                if self._streams.on_hello(link, frame.hello, now):
+                    self._open(link, now)
+            case "bye":
+                reason = f"the peer closed it: {frame.bye.reason[:REASON_CHARS]}"
+                self.on_disconnect(link.id, reason, now)
+            case "access":
+                term = trust_pb2.Term(scope=frame.access.scope, role=frame.access.role)
+                link.access = Term.from_wire(term)
+                self._bodies.sweep_soon([link], now)
+            case "follow":
+                self._on_follow(link, frame.follow, now)
+            case "replay":
+                log, after = LogName(frame.replay.log), frame.replay.after
+                self._answers.ask(link, ReadBatch(link.id, link.peer, log, after, replay=True))
+            case "replayed":
+                self._probes.on_replayed(link, frame.replayed)
+            case "fork":
+                self._probes.on_proof(frame.fork)
+            case "ask_bodies":
+                wanted = frame.ask_bodies.bodies[: limits.BATCH_ENTRIES]
+                self._answers.ask(link, ReadBodies(link.id, link.peer, wanted))
+            case "bodies":
+                self._bodies.on_bodies(link, frame.bodies, now)
+            case "trace_query":
+                self.tracing.on_query(link.peer, frame.trace_query, now)
+            case "trace_reply":
+                self.tracing.on_reply(link, frame.trace_reply)
+
+    def _open(self, link: Link, now: float) -> None:
+        self._send_access(link)
+        self.writer.introduce(link)
+        self.positions.follow(link, self.state.policy.members)
+        self._on_links_changed(now)
+
+    def _on_follow(self, link: Link, follow: Follow, now: float) -> None:
+        origins = dict.fromkeys(NodeKey(each.origin) for each in follow.origins)
+        self.positions.on_follow(link, follow)
+        self.gossip.on_follow(link, origins, now)
+        for fork in self.state.forks.values():
+            if origin_of(fork.log) in origins:
+                self._probes.tell(link, fork)
+
+    def _on_want(self, link: Link, want: Cursor, now: float) -> None:
+        """Writes that wait for a quorum are sent even if the peer has them, to draw its ack."""
+        log = LogName(want.log)
+        oldest = self._quorum.oldest_position(log)
+        self._feed.on_want(
+            link, log, want.after if oldest is None else min(want.after, oldest - 1), now
+        )
+
+    def _on_ack(self, link: Link, ack: Stored, now: float) -> None:
+        if len(ack.admitted) + len(ack.refused) > limits.BATCH_ENTRIES:
+            raise ProtocolError("it sent an ack with too many ranges")
+        log = LogName(ack.mark.log)
+        if ack.mark.position > self.state.peer_position(link, log):
+            self.positions.on_mark(link, ack.mark)
+        if log == self.writer.log:
+            self._feed.on_acked(link, ack.mark.position, now)
+        self._quorum.on_ack(link, ack, now)
+
+    def _on_links_changed(self, now: float) -> None:
+        self.gossip.publish_soon(now)
+        self._quorum.tick(now)
+        self._intake.review_all(now)
+        self.state.wake_by(now)
+
+    def _send_access(self, link: Link) -> None:
+        term = self.state.policy.peers[link.peer].to_wire()
+        self.state.send(link, Frame(access=Access(scope=term.scope, role=term.role)))
+
+    def _link(self, link_id: LinkId | None) -> Link | None:
+        return None if link_id is None else self._streams.by_id.get(link_id)

@@ -1,0 +1,127 @@
+"""The state that the parts of the core share. Times are seconds on the caller's monotonic clock."""
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from meshnode.model import limits
+from meshnode.model.names import LogName, NodeKey, origin_of
+from meshnode.replication.chain import Fork, genesis
+from meshnode.replication.effects import Effect, LinkId, ReadBatch, ReadBodies, Send
+from meshnode.trust.keys import SigningKey
+from meshnode.trust.policy import Policy
+from meshnode.trust.terms import Head, Term
+from meshnode.wire.v1.link_pb2 import Frame
+
+NEVER = math.inf
+
+
+@dataclass(eq=False, slots=True)
+class Link:
+    id: LinkId
+    peer: NodeKey
+    dialled: bool
+    heard_at: float
+    instance: bytes | None = None
+    """None until the peer's Hello."""
+    access: Term | None = None
+    """What the peer allows this node."""
+    round_trip_s: float | None = None
+    clock_offset_s: float | None = None
+
+    # Positions
+    follows: set[NodeKey] = field(default_factory=set)
+    differs: dict[LogName, Head] = field(default_factory=dict)
+    """The peer's head for each log where it is not this node's."""
+    unannounced: set[LogName] = field(default_factory=set)
+    writing: LogName | None = None
+    unanswered_follows: int = 0
+    opening: dict[LogName, int] = field(default_factory=dict)
+    """Positions that the peer had when asked, and that this node has yet to reach."""
+
+    # Sending
+    cursors: dict[LogName, int] = field(default_factory=dict)
+    """For each log that the peer wants, the last position sent."""
+    backlog: dict[LogName, None] = field(default_factory=dict)
+    """Logs to read from the store, in turn."""
+    reading: bool = False
+    in_flight: deque[int] = field(default_factory=deque)
+    in_flight_bytes: int = 0
+    unacked: deque[tuple[int, float]] = field(default_factory=deque)
+    """Last position and sending time of batches of the log being written."""
+    ack_s: float = 0.0
+    questions: deque[ReadBatch | ReadBodies] = field(default_factory=deque)
+
+    # Receiving
+    wanted: set[LogName] = field(default_factory=set)
+    delivered_at: float = 0.0
+    patience_s: float = 0.0
+    queued_bytes: int = 0
+    queued_batches: int = 0
+    diverged: set[LogName] = field(default_factory=set)
+    probes: dict[LogName, int] = field(default_factory=dict)
+    """Logs to compare, each from after a position. The first is under way."""
+    queued_answers: int = 0
+    sweep_at: float = NEVER
+    sweep_backoff_s: float = 0.0
+
+
+class State:
+    def __init__(
+        self,
+        key: SigningKey,
+        instance: bytes,
+        policy: Policy,
+        heads: Mapping[LogName, Head],
+        forks: Mapping[LogName, Fork],
+    ) -> None:
+        self.key = key
+        self.me = NodeKey(key.public)
+        self.instance = instance
+        self.policy = policy
+        self.forks = dict(forks)
+        self.logs: dict[NodeKey, dict[LogName, Head]] = defaultdict(dict)
+        """Committed heads, by origin."""
+        for log, head in heads.items():
+            self.logs[origin_of(log)][log] = head
+        self.links: dict[NodeKey, Link] = {}
+        """Open links, one for each peer."""
+        self.first_dials: set[NodeKey] = set()
+        """Peers that this process has yet to succeed or fail in reaching."""
+        self.wall_offset_s = 0.0
+        self.effects: list[Effect] = []
+        self.deadline = NEVER
+
+    def head(self, log: LogName) -> Head:
+        return self.logs.get(origin_of(log), {}).get(log) or genesis(log)
+
+    def peer_position(self, link: Link, log: LogName) -> int:
+        return (link.differs.get(log) or self.head(log)).position
+
+    def limit(self, log: LogName) -> int:
+        """The position past which this node has no use for a log."""
+        member = self.policy.members.get(origin_of(log))
+        if member is None:
+            return 0
+        cuts = (term.cut.get(log) for term in member.terms if term.cut)
+        limit = max((head.position for head in cuts if head), default=0)
+        if member.current or member.card.key == self.me:
+            fork = self.forks.get(log)
+            return max(limit, fork.position - 1) if fork else limits.POSITION
+        return limit
+
+    def may_read(self, peer: NodeKey, origin: NodeKey, namespace: str) -> bool:
+        term = self.policy.peers.get(peer)
+        return term is not None and (peer == origin or term.scope.may_read(namespace))
+
+    def wall_us(self, now: float) -> int:
+        return max(0, int((now + self.wall_offset_s) * 1e6))
+
+    def send(self, link: Link, frame: Frame) -> None:
+        self.effects.append(Send(link.id, frame))
+
+    def wake_by(self, time: float) -> None:
+        """Ask for a tick no later than this. A tick forgets all such requests."""
+        if time < self.deadline:
+            self.deadline = time

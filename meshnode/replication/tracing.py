@@ -1,0 +1,68 @@
+"""Asks every reachable node what it knows of a message. Answers are signed and retrace the path."""
+
+from meshnode.model.entries import decode
+from meshnode.model.names import NodeKey
+from meshnode.replication.chain import ProtocolError
+from meshnode.replication.effects import Look, Sighted
+from meshnode.replication.gossip import short
+from meshnode.replication.state import Link, State
+from meshnode.trust.keys import Purpose, is_signed
+from meshnode.wire.v1.link_pb2 import Frame, Sighting, TraceQuery, TraceReply
+from meshnode.wire.v1.trust_pb2 import Signed
+
+REMEMBER_S = 5.0
+MAX_QUERIES = 64
+"""Within that time, from each peer."""
+QUERY_BYTES = 64 * 1024
+
+
+class Tracing:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._askers: dict[bytes, tuple[NodeKey, float]] = {}
+
+    def on_query(self, asker: NodeKey, query: TraceQuery, now: float) -> None:
+        """The asker is a linked peer, or this node."""
+        state = self._state
+        self._askers = {id_: each for id_, each in self._askers.items() if each[1] > now}
+        recent = sum(peer == asker for peer, _ in self._askers.values())
+        if query.query_id in self._askers or (recent >= MAX_QUERIES and asker != state.me):
+            return
+        if query.ByteSize() > QUERY_BYTES:
+            raise ProtocolError("it sent a trace query that is past the limit")
+        self._askers[query.query_id] = (asker, now + REMEMBER_S)
+        state.effects.append(Look(query))
+        asked = {*query.asked, short(state.me)}
+        unasked = [link for link in state.links.values() if short(link.peer) not in asked]
+        onward = TraceQuery(
+            query_id=query.query_id,
+            message_id=query.message_id,
+            entry=query.entry,
+            asked=sorted(asked.union(short(link.peer) for link in unasked)),
+        )
+        if onward.ByteSize() <= QUERY_BYTES:
+            for link in unasked:
+                state.send(link, Frame(trace_query=onward))
+
+    def on_looked(self, sighting: Sighting) -> None:
+        content = sighting.SerializeToString()
+        signed = Signed(content=content, signature=self._state.key.sign(Purpose.SIGHTING, content))
+        self._route(TraceReply(query_id=sighting.query_id, node=self._state.me, sighting=signed))
+
+    def on_reply(self, link: Link, reply: TraceReply) -> None:
+        signed = reply.sighting
+        if not is_signed(reply.node, Purpose.SIGHTING, signed.content, signed.signature):
+            raise ProtocolError("it sent a trace reply that its author did not sign")
+        if decode(Sighting, signed.content).query_id != reply.query_id:
+            raise ProtocolError("it sent a trace reply that belongs to another query")
+        if self._askers.get(reply.query_id, (link.peer,))[0] != link.peer:
+            self._route(reply)
+
+    def _route(self, reply: TraceReply) -> None:
+        state = self._state
+        asker, _ = self._askers.get(reply.query_id, (None, None))
+        if asker == state.me:
+            sighting = decode(Sighting, reply.sighting.content)
+            state.effects.append(Sighted(NodeKey(reply.node), sighting))
+        elif asker in state.links:
+            state.send(state.links[asker], Frame(trace_reply=reply))

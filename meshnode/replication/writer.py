@@ -1,0 +1,125 @@
+"""Appends this node's own writes to its log, and chooses which peers get them at once.
+
+A batch is sent while the local commit runs. That is safe because a log never outlives its process,
+or a failed commit: no position is ever signed twice, and peers return what only they have.
+"""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from meshnode.model.errors import OutcomeUnknownError, StorageError
+from meshnode.model.names import LogName, NodeKey
+from meshnode.replication.chain import Batch, genesis
+from meshnode.replication.effects import Store, Write
+from meshnode.replication.feed import Feed
+from meshnode.replication.quorum import Quorum
+from meshnode.replication.state import NEVER, Link, State
+from meshnode.wire.v1.link_pb2 import Frame, Heads
+
+HEDGE_S = 0.003
+"""The least time that the chosen peers get to meet a quorum before all others are sent to."""
+
+
+class Writer:
+    def __init__(self, state: State, quorum: Quorum, new_log_id: Callable[[], bytes]) -> None:
+        self._state = state
+        self._quorum = quorum
+        self._new_log_id = new_log_id
+        self.log = LogName(state.me + new_log_id())
+        self.tip = genesis(self.log)
+        self.feed = Feed(state, self.log)
+        self._hedges: deque[tuple[float, Batch]] = deque()
+        self._wary = False
+        """After a failed commit, nothing is sent before its commit until one succeeds."""
+        self._unsent: set[tuple[LogName, int]] = set()
+
+    def start_log(self, now: float) -> None:
+        self.log = LogName(self._state.me + self._new_log_id())
+        self.tip = genesis(self.log)
+        self.feed.start_log(self.log, now)
+        for link in self._state.links.values():
+            self.introduce(link)
+
+    def introduce(self, link: Link) -> None:
+        """Name the log before it has entries, so that its first write needs no extra round trip."""
+        self._state.send(link, Frame(heads=Heads(writing=self.log)))
+
+    def append(self, writes: Sequence[Write], now: float) -> None:
+        """The writes must fit one batch."""
+        fields, bodies = [write.header for write in writes], [write.body for write in writes]
+        batch = Batch.seal(self._state.key, self.log, self.tip, fields, bodies)
+        self.tip = batch.head
+        self._quorum.track(batch, writes, now)
+        if self._wary:
+            self._unsent.add((batch.log, batch.last))
+        else:
+            eager = self._choose(writes, now)
+            self.feed.publish(batch, eager, now)
+            if eager and len(eager) < len(self._state.links):
+                hedge_at = now + max(HEDGE_S, 3 * min(link.ack_s for link in eager))
+                self._hedges.append((hedge_at, batch))
+                self._state.wake_by(hedge_at)
+        self._state.effects.append(Store(batch, None))
+
+    def on_committed(self, batch: Batch, now: float) -> None:
+        if (batch.log, batch.last) in self._unsent:
+            self._unsent.remove((batch.log, batch.last))
+            if batch.log == self.log:
+                self._wary = bool(self._unsent)
+                self.feed.publish(batch, self._state.links.values(), now)
+        self._quorum.on_committed(batch, now)
+
+    def on_failed(self, batch: Batch, cause: str, now: float) -> None:
+        if (batch.log, batch.last) in self._unsent:
+            self._unsent.remove((batch.log, batch.last))
+            self._quorum.on_failed(batch, StorageError(f"Nothing was stored or sent: {cause}"))
+        else:
+            unknown = f"This node could not store it, but a peer may have: {cause}"
+            self._quorum.on_failed(batch, OutcomeUnknownError(unknown))
+        self._wary = True
+        if batch.log == self.log:
+            self.start_log(now)
+
+    def tick(self, now: float) -> None:
+        while self._hedges:
+            hedge_at, batch = self._hedges[0]
+            if self._quorum.is_pending(batch):
+                if hedge_at > now:
+                    break
+                self.feed.flush(now)
+            self._hedges.popleft()
+        self._state.wake_by(self._hedges[0][0] if self._hedges else NEVER)
+
+    def _choose(self, writes: Sequence[Write], now: float) -> list[Link]:
+        """The recipients' hosts, and enough of the quickest eligible peers for each quorum."""
+        state = self._state
+        hosts: set[NodeKey] = set()
+        needs: dict[str, int] = {}
+        for write in writes:
+            hosts.update(write.hosts)
+            if write.needed > 1:
+                namespace = write.header.namespace
+                needs[namespace] = max(needs.get(namespace, 0), write.needed - 1)
+        hosts &= state.policy.peers.keys()
+        if not hosts <= state.links.keys():
+            return list(state.links.values())  # any of them may be the relay
+
+        slowness = {link: self._slowness(link, now) for link in state.links.values()}
+        fair_s = 2 * min(slowness.values(), default=0.0) + HEDGE_S
+        # A host gets the batch anyway, so it stands first unless it is clearly slow.
+        ranked = sorted(
+            slowness,
+            key=lambda link: (link.peer not in hosts or slowness[link] > fair_s, slowness[link]),
+        )
+        chosen = set(hosts)
+        for namespace, count in needs.items():
+            eligible = [
+                link.peer for link in ranked if state.may_read(link.peer, state.me, namespace)
+            ]
+            chosen.update(eligible[:count])
+        return [link for link in ranked if link.peer in chosen]
+
+    def _slowness(self, link: Link, now: float) -> float:
+        if self.log not in link.cursors or self.log in link.backlog:
+            return NEVER
+        return max(link.ack_s, now - link.unacked[0][1]) if link.unacked else link.ack_s
