@@ -1,0 +1,234 @@
+"""Performs the core's effects. Streams, storage and time are handed in, so all can be simulated."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import count
+from typing import Protocol
+
+from google.protobuf.message import DecodeError
+
+from meshnode.model.errors import MeshnodeError
+from meshnode.model.names import LogName, NodeKey
+from meshnode.replication import effects
+from meshnode.replication.chain import Batch, Fork
+from meshnode.replication.effects import Applied, LinkId, Missing, Write
+from meshnode.replication.replica import Replica
+from meshnode.replication.state import NEVER
+from meshnode.trust.policy import Policy
+from meshnode.trust.scope import Scope
+from meshnode.wire.v1.link_pb2 import Body, Envelope, Frame, Sighting, TraceQuery
+
+ENVELOPE_BYTES = 1024 * 1024
+"""Frames share an envelope up to this size. One larger frame travels alone."""
+
+Notice = effects.LinkChanged | effects.StatusHeard | effects.Sighted | effects.Twin
+
+
+class Stream(Protocol):
+    def send(self, envelope: bytes) -> None: ...
+
+    def close(self, reason: str) -> None:
+        """Deliver what was sent, then end."""
+
+
+class Timer(Protocol):
+    def cancel(self) -> None: ...
+
+
+class Clock(Protocol):
+    def monotonic(self) -> float: ...
+
+    def wall(self) -> float: ...
+
+    def call_later(self, delay_s: float, callback: Callable[[], None]) -> Timer: ...
+
+
+class Storage(Protocol):
+    """Every `done` is called later, and those of writes in the order asked."""
+
+    def append(self, batch: Batch, done: Callable[[Applied | MeshnodeError], None]) -> None: ...
+
+    def add_bodies(
+        self, peer: NodeKey, bodies: Sequence[Body], done: Callable[[bool], None]
+    ) -> None: ...
+
+    def add_fork(self, fork: Fork) -> None: ...
+
+    def read_batch(
+        self, peer: NodeKey, name: LogName, after: int, done: Callable[[Batch | None], None]
+    ) -> None: ...
+
+    def read_bodies(
+        self, peer: NodeKey, wanted: Sequence[Body], done: Callable[[list[tuple[Body, str]]], None]
+    ) -> None: ...
+
+    def find_missing(
+        self,
+        peer: NodeKey,
+        access: Scope,
+        after: tuple[str, int],
+        done: Callable[[list[Missing]], None],
+    ) -> None: ...
+
+    def look(self, query: TraceQuery, done: Callable[[Sighting | None], None]) -> None: ...
+
+
+class Commit(Protocol):
+    """What the core needs to know of a commit, beyond the results of its own jobs."""
+
+    policy: Policy | None
+    forks: list[Fork]
+    bodies_wanted: bool
+
+
+class Driver:
+    def __init__(self, replica: Replica, storage: Storage, clock: Clock) -> None:
+        self.replica = replica
+        self.state = replica.state
+        self.clock = clock
+        self.watchers: list[Callable[[Notice], None]] = []
+        self.traffic: Counter[str] = Counter()
+        """Bytes of envelopes `sent` and `received`."""
+        self._storage = storage
+        self._streams: dict[LinkId, Stream] = {}
+        self._ids = count(1)
+        self._own_commits: deque[Callable[[], None]] = deque()
+        self._timer: Timer | None = None
+        self._timer_at = NEVER
+        self._performing = False
+        self._closed = False
+        self._tick()
+
+    def act(self, event: Callable[[float], object]) -> None:
+        """Tell the core of an event, given the time, and perform what follows."""
+        event(self.clock.monotonic())
+        if self._performing:
+            return
+        self._performing = True
+        try:
+            while todo := self.replica.take_effects():
+                self._perform_all(todo)
+        finally:
+            self._performing = False
+            self._set_timer()
+
+    def append(self, writes: Sequence[Write], committed: Callable[[], None]) -> None:
+        """`committed` is called once the local commit is over, well or badly."""
+        self._own_commits.append(committed)
+        self.act(partial(self.replica.writer.append, writes))
+
+    def connect(self, stream: Stream, peer: NodeKey, *, dialled: bool) -> LinkId:
+        link = LinkId(next(self._ids))
+        if self._closed:
+            stream.close("this node is stopping")
+        else:
+            self._streams[link] = stream
+            self.act(partial(self.replica.on_connect, link, peer, dialled))
+        return link
+
+    def receive(self, link: LinkId, envelope: bytes) -> None:
+        self.traffic["received"] += len(envelope)
+        try:
+            frames = Envelope.FromString(envelope).frames
+        except DecodeError:
+            self.disconnect(link, "protocol error: it sent bytes that are not an envelope")
+        else:
+            self.act(partial(self.replica.on_frames, link, frames))
+
+    def disconnect(self, link: LinkId, reason: str) -> None:
+        self.act(partial(self.replica.on_disconnect, link, reason))
+
+    def on_commit(self, commit: Commit) -> None:
+        if commit.policy:
+            self.act(partial(self.replica.on_policy, commit.policy))
+        for fork in commit.forks:
+            self.act(partial(self.replica.on_fork, fork))
+        if commit.bodies_wanted:
+            self.act(self.replica.on_bodies_wanted)
+
+    def close(self, reason: str) -> None:
+        self._closed = True
+        self.act(partial(self.replica.close, reason))
+        if self._timer:
+            self._timer.cancel()
+
+    def _perform_all(self, todo: list[effects.Effect]) -> None:
+        outgoing: dict[LinkId, list[Frame]] = {}
+        rest = []
+        for effect in todo:
+            if isinstance(effect, effects.Send):
+                outgoing.setdefault(effect.link, []).append(effect.frame)
+            else:
+                rest.append(effect)
+        for link, frames in outgoing.items():
+            if stream := self._streams.get(link):
+                self._send(stream, frames)
+        for effect in rest:
+            self._perform(effect)
+
+    def _send(self, stream: Stream, frames: list[Frame]) -> None:
+        # Encoded envelopes, put end to end, are one envelope with all their frames.
+        envelope = b""
+        for frame in frames:
+            part = Envelope(frames=[frame]).SerializeToString()
+            self.traffic["sent"] += len(part)
+            if envelope and len(envelope) + len(part) > ENVELOPE_BYTES:
+                stream.send(envelope)
+                envelope = b""
+            envelope += part
+        stream.send(envelope)
+
+    def _perform(self, effect: effects.Effect) -> None:
+        replica, storage = self.replica, self._storage
+        match effect:
+            case effects.Settled(write, outcome):
+                write.done(outcome)
+            case effects.Store(batch):
+                storage.append(batch, partial(self._on_stored, effect))
+            case effects.Close(link, reason):
+                self._streams.pop(link).close(reason)
+            case effects.ReadBatch(_, peer, log, after):
+                storage.read_batch(peer, log, after, self._then(replica.on_batch_read, effect))
+            case effects.ReadBodies(_, peer, wanted):
+                storage.read_bodies(peer, wanted, self._then(replica.on_bodies_read, effect))
+            case effects.StoreBodies(_, peer, bodies):
+                storage.add_bodies(peer, bodies, self._then(replica.on_bodies_stored, effect))
+            case effects.FindMissing(link, peer, access, cursor):
+                found = self._then(replica.on_missing_found, link)
+                storage.find_missing(peer, access, cursor, found)
+            case effects.StoreFork(fork):
+                storage.add_fork(fork)
+            case effects.Look(query):
+                storage.look(query, self._on_looked)
+            case effects.LinkChanged() | effects.StatusHeard() | effects.Sighted() | effects.Twin():
+                for watcher in self.watchers:
+                    watcher(effect)
+
+    def _then(self, event: Callable[..., None], question: object) -> Callable[[object], None]:
+        return lambda answer: self.act(partial(event, question, answer))
+
+    def _on_stored(self, store: effects.Store, result: Applied | MeshnodeError) -> None:
+        if isinstance(result, MeshnodeError):
+            self.act(partial(self.replica.on_store_failed, store, str(result)))
+        else:
+            self.act(partial(self.replica.on_stored, store, result))
+        if store.source is None:
+            self._own_commits.popleft()()
+
+    def _on_looked(self, sighting: Sighting | None) -> None:
+        if sighting:
+            self.act(lambda _: self.replica.tracing.on_looked(sighting))
+
+    def _set_timer(self) -> None:
+        deadline = self.replica.deadline
+        if deadline < self._timer_at and not self._closed:
+            if self._timer:
+                self._timer.cancel()
+            self._timer_at = deadline
+            self._timer = self.clock.call_later(deadline - self.clock.monotonic(), self._tick)
+
+    def _tick(self) -> None:
+        self._timer, self._timer_at = None, NEVER
+        self.state.wall_offset_s = self.clock.wall() - self.clock.monotonic()
+        self.act(self.replica.tick)

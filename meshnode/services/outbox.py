@@ -1,0 +1,129 @@
+"""The one way into this node's log: gathers writes into batches, and screens repeated messages."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from meshnode.federation.driver import Driver
+from meshnode.model import limits
+from meshnode.model.clock import HybridClock
+from meshnode.model.errors import ConflictError, MeshnodeError, UnavailableError
+from meshnode.replication.effects import Write
+
+Contents = Callable[[Sequence[bytes]], dict[bytes, set[bytes]]]
+"""The content digests that are stored under each message id; a defaultdict."""
+
+_HEADER_SLACK = 16  # for the clock, which is set last
+
+
+@dataclass(slots=True)
+class Draft:
+    """Writes that enter one batch together, or not at all."""
+
+    writes: Sequence[Write]
+    content: bytes | None = None
+    """If the first is a message, its content digest."""
+    duplicate: bool = False
+    """Set before the writes are settled."""
+
+
+class Outbox:
+    """One batch is on its way to the disk at a time, and the next gathers meanwhile.
+
+    So every earlier message is committed, and can be looked up, when a batch is screened.
+    """
+
+    def __init__(self, driver: Driver, contents: Contents) -> None:
+        self._driver = driver
+        self._contents = contents
+        self._clock = HybridClock()
+        self._drafts: deque[Draft] = deque()
+        self._closed = False
+        self.busy = False
+
+    def submit(self, draft: Draft) -> None:
+        if self._closed:
+            _fail([draft], UnavailableError("The node is stopping. Nothing was stored."))
+            return
+        self._drafts.append(draft)
+        if not self.busy:
+            self.busy = True
+            self._driver.clock.call_later(0, self._seal)
+
+    def observe(self, clocks: Iterable[int]) -> None:
+        for clock in clocks:
+            self._clock.observe(clock, self._wall_us())
+
+    def close(self) -> None:
+        """Refuse new writes. Those already taken are done when `busy` is false."""
+        self._closed = True
+
+    def _seal(self) -> None:
+        writes: list[Write] = []
+        while self._drafts and not writes:
+            writes = [write for draft in self._screen(self._take()) for write in draft.writes]
+        if not writes:
+            self.busy = False
+            return
+        wall_us = self._wall_us()
+        for write in writes:
+            write.header.clock = self._clock.next(wall_us)
+        self._driver.append(writes, self._seal)
+
+    def _take(self) -> list[Draft]:
+        """As many drafts as fit one batch."""
+        taken: list[Draft] = []
+        entries = header_bytes = body_bytes = 0
+        for draft in self._drafts:
+            for write in draft.writes:
+                entries += 1
+                header_bytes += write.header.ByteSize() + _HEADER_SLACK
+                body_bytes += len(write.body)
+            if taken and (
+                entries > limits.BATCH_ENTRIES
+                or header_bytes > limits.BATCH_HEADER_BYTES
+                or body_bytes > limits.BATCH_BODY_BYTES
+            ):
+                break
+            taken.append(draft)
+        for _ in taken:
+            self._drafts.popleft()
+        return taken
+
+    def _screen(self, drafts: list[Draft]) -> list[Draft]:
+        messages = [(draft.writes[0].header.object_id, draft) for draft in drafts if draft.content]
+        try:
+            known = self._contents([id_ for id_, _ in messages])
+        except MeshnodeError as fault:
+            _fail(drafts, fault)
+            return []
+        refused = []
+        for id_, draft in messages:
+            assert draft.content is not None
+            contents = known[id_]
+            if contents and draft.content not in contents:
+                refused.append(draft)
+                _fail([draft], _conflict(id_))
+            else:
+                draft.duplicate = bool(contents)
+                contents.add(draft.content)
+        if not refused:
+            return drafts
+        refused_ids = set(map(id, refused))
+        return [draft for draft in drafts if id(draft) not in refused_ids]
+
+    def _wall_us(self) -> int:
+        return int(self._driver.clock.wall() * 1e6)
+
+
+def _conflict(id_: bytes) -> ConflictError:
+    return ConflictError(
+        f"This dedupe key already names message {id_.hex()}, which has other content. Nothing was"
+        " sent. To retry, send the same content; for a new message, use a new key."
+    )
+
+
+def _fail(drafts: Iterable[Draft], error: MeshnodeError) -> None:
+    for draft in drafts:
+        for write in draft.writes:
+            write.done(error)

@@ -1,0 +1,40 @@
+"""What one commit changed. The rest of the node learns of it only after the sync."""
+
+from dataclasses import dataclass, field
+
+from meshnode.model.arrivals import Arrival, InboxCounts
+from meshnode.model.names import NodeKey
+from meshnode.replication.chain import Fork
+from meshnode.trust.local import LocalTrust
+from meshnode.trust.policy import Policy
+
+
+@dataclass(frozen=True, slots=True)
+class Registration:
+    """An agent's record in force on one node."""
+
+    node: NodeKey
+    generation: int
+    public_key: bytes
+    agent_type: str
+    revoked: bool
+
+
+@dataclass(slots=True)
+class Changes:
+    failure: str | None = None
+    """Why the commit failed. Then nothing else is set."""
+    wrote: bool = False
+    arrivals: list[Arrival] = field(default_factory=list)
+    withdrawn: list[tuple[str, bytes]] = field(default_factory=list)
+    """Recipient and id of messages for this node's agents that are no longer unread."""
+    inboxes: dict[str, InboxCounts] = field(default_factory=dict)
+    agents: dict[str, dict[NodeKey, Registration]] = field(default_factory=dict)
+    policy: Policy | None = None
+    local: LocalTrust | None = None
+    forks: list[Fork] = field(default_factory=list)
+    bodies_wanted: bool = False
+    clocks: list[int] = field(default_factory=list)
+    """The last clock of each batch."""
+    expiry_ms: int | None = None
+    """The earliest expiry among the messages added."""

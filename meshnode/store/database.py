@@ -1,0 +1,125 @@
+"""Opening the SQLite file, and the few ways of talking to it that the store needs."""
+
+import os
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import lru_cache
+from itertools import chain
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from meshnode.model.errors import StorageError
+from meshnode.store.migrations import APPLICATION_ID, MIGRATIONS
+
+T = TypeVar("T")
+Row = tuple[Any, ...]
+
+LOW_BITS = 40
+LOW_MASK = (1 << LOW_BITS) - 1
+"""A key is a log's or an inbox's id, then a position in it. Its rows are then one range."""
+
+_CHUNK_ROWS = 128
+
+
+class Fetch(Protocol):
+    """A read-only query."""
+
+    async def __call__(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]: ...
+
+
+def open_for_writing(path: Path) -> sqlite3.Connection:
+    os.close(os.open(path, os.O_RDONLY | os.O_CREAT, 0o600))
+    with explained(path):
+        with closing(sqlite3.connect(read_only_uri(path), uri=True)) as probe:
+            _check_version(probe, path)
+        return connect(str(path))
+
+
+def connect(target: str) -> sqlite3.Connection:
+    db = sqlite3.connect(
+        target, isolation_level=None, check_same_thread=False, cached_statements=256
+    )
+    db.executescript("""
+        PRAGMA journal_mode = WAL;
+        PRAGMA synchronous = FULL;
+        PRAGMA fullfsync = ON;
+        PRAGMA checkpoint_fullfsync = ON;
+        PRAGMA secure_delete = ON;
+        PRAGMA temp_store = MEMORY;
+        PRAGMA journal_size_limit = 16777216;
+    """)
+    (version,) = db.execute("PRAGMA user_version").fetchone()
+    for number, script in enumerate(MIGRATIONS[version:], version + 1):
+        db.executescript(
+            f"BEGIN IMMEDIATE; {script}; PRAGMA application_id = {APPLICATION_ID};"
+            f" PRAGMA user_version = {number}; COMMIT;"
+        )
+    return db
+
+
+def read_only_uri(path: Path) -> str:
+    return f"{path.as_uri()}?mode=ro"
+
+
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as fault:
+        raise StorageError(f"{path} cannot be used: {explain(fault)}") from None
+
+
+def explain(fault: sqlite3.Error) -> str:
+    match getattr(fault, "sqlite_errorcode", 0) & 0xFF:
+        case sqlite3.SQLITE_FULL:
+            return "the disk is full. Free some space; the node then recovers by itself."
+        case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
+            return (
+                f"the store is damaged ({fault}). Stop the node and move store.db and store.db-wal"
+                " away; at its next start it fetches everything that its peers hold."
+            )
+    return f"SQLite reports: {fault}. Check the disk's space, health and permissions."
+
+
+def _check_version(db: sqlite3.Connection, path: Path) -> None:
+    (version,) = db.execute("PRAGMA user_version").fetchone()
+    (application,) = db.execute("PRAGMA application_id").fetchone()
+    if application != APPLICATION_ID and db.execute("SELECT 1 FROM sqlite_master").fetchone():
+        raise StorageError(f"{path} belongs to another program. Move it away, or use another home.")
+    if version > len(MIGRATIONS):
+        raise StorageError(
+            f"{path} has format {version}, and this meshnode reads up to {len(MIGRATIONS)}."
+            " Upgrade meshnode. The store was not changed."
+        )
+
+
+def insert(db: sqlite3.Connection, into: str, rows: Sequence[Row]) -> None:
+    """Many rows in few statements. `executemany` would give up and retake the GIL for each."""
+    start = 0
+    while start < len(rows):
+        count = min(_CHUNK_ROWS, 1 << (len(rows) - start).bit_length() - 1)
+        values = list(chain.from_iterable(rows[start : start + count]))
+        db.execute(_insert_sql(into, len(rows[0]), count), values)
+        start += count
+
+
+@lru_cache(maxsize=256)
+def _insert_sql(into: str, columns: int, rows: int) -> str:
+    return f"INSERT INTO {into} VALUES " + ",".join([f"({_marks(columns)})"] * rows)
+
+
+def in_lists(values: Sequence[T]) -> Iterator[tuple[str, list[T]]]:
+    """Placeholders and values for `IN (...)`, padded so that few distinct statements arise."""
+    for start in range(0, len(values), 4 * _CHUNK_ROWS):
+        chunk = list(values[start : start + 4 * _CHUNK_ROWS])
+        size = 1 << (len(chunk) - 1).bit_length()
+        yield _marks(size), chunk + chunk[-1:] * (size - len(chunk))
+
+
+def _marks(count: int) -> str:
+    return ",".join("?" * count)
+
+
+def key_range(id_: int) -> tuple[int, int]:
+    return id_ << LOW_BITS, id_ << LOW_BITS | LOW_MASK

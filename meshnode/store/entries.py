@@ -1,0 +1,222 @@
+"""Writes entries: new ones, late bodies, and new verdicts on old ones."""
+
+import sqlite3
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from meshnode.model import limits
+from meshnode.model.entries import MEMBERSHIP_KINDS, PUBLIC_NAMESPACES, decode_header, hash_body
+from meshnode.model.names import MESH_NAMESPACE, LogName, NodeKey, origin_of
+from meshnode.replication.chain import Batch, Fork
+from meshnode.replication.effects import Applied
+from meshnode.store.changes import Changes
+from meshnode.store.database import Row, insert
+from meshnode.store.logs import Log, Logs
+from meshnode.store.standing import Standing
+from meshnode.store.views import Admitted, Views, admit
+from meshnode.trust.admission import UNPROVEN
+from meshnode.wire.v1.link_pb2 import Body, Span
+from meshnode.wire.v1.log_pb2 import Header
+
+NO_BODY = "its body did not come with it"
+
+_PAGE_ROWS = 64  # with bodies, so this bounds memory
+
+
+def is_servable(header: Header, held: bool) -> bool:
+    """A held body is not passed on, but the mesh's own records go to everyone."""
+    return not held or header.namespace in PUBLIC_NAMESPACES
+
+
+class Entries:
+    """Runs inside the ledger's transaction, which sets `now_ms` and `changes`."""
+
+    def __init__(
+        self, db: sqlite3.Connection, logs: Logs, standing: Standing, views: Views
+    ) -> None:
+        self._db = db
+        self._logs = logs
+        self._standing = standing
+        self._views = views
+        self._held_bytes: dict[NodeKey, int] = {}
+        self.now_ms = 0
+        self.changes = Changes()
+
+    def append(self, batch: Batch) -> Applied:
+        """Store what is new in a batch. What is not new is compared, and may fill in bodies."""
+        head = self._logs.head(batch.log)
+        if batch.first > head.position + 1 or not self._agrees(batch):
+            return Applied(head, chained=False)
+        log = self._logs.ensure(batch.log)
+        verdicts = self._revisit(log, batch) if batch.first <= head.position else []
+        servable, missing = None, []
+        if batch.last > head.position:
+            new = batch.after(head.position)
+            reasons = self._insert(log, new)
+            verdicts += reasons
+            servable = new
+            if any(reasons):
+                rows = list(zip(range(new.first, new.last + 1), new.fields, reasons, strict=True))
+                missing = [(position, h.namespace) for position, h, why in rows if why is NO_BODY]
+                pairs = zip(rows, new.bodies, strict=True)
+                servable = replace(
+                    new,
+                    bodies=[
+                        body if is_servable(h, bool(why)) else b"" for (_, h, why), body in pairs
+                    ],
+                )
+        spans = _spans(batch.first, verdicts)
+        admitted, refused = [s for s in spans if not s.reason], [s for s in spans if s.reason]
+        return Applied(log.head, True, admitted, refused, servable, missing)
+
+    def add_bodies(self, peer: NodeKey, bodies: Iterable[Body]) -> bool:
+        """Whether every body matched its header. A peer's "erased" deletes nothing here."""
+        all_taken = True
+        for body in bodies:
+            log = self._logs.by_name.get(LogName(body.log))
+            if log is None or not 0 < body.position <= log.head.position:
+                continue
+            key = log.base + body.position
+            sql = "SELECT header FROM entries WHERE key = ? AND body IS NULL AND erased IS NULL"
+            for (raw,) in self._db.execute(sql + " AND held IS NULL", (key,)).fetchall():
+                header = decode_header(raw)
+                if not body.content:
+                    self._db.execute("INSERT OR IGNORE INTO erased_at VALUES (?, ?)", (key, peer))
+                elif hash_body(body.content) == header.body_hash:
+                    self._fill(log, key, header, body.content)
+                else:
+                    all_taken = False
+        return all_taken
+
+    def add_fork(self, fork: Fork) -> None:
+        if self._logs.add_fork(fork):
+            self._standing.doubt(self._logs.by_name[fork.log], fork.position)
+            self.changes.forks.append(fork)
+
+    def judge_again(self, log: Log, everything_from: int) -> None:
+        """Judge a log's held entries again, and all from a position on."""
+        columns = "SELECT key, header, held, erased, body FROM entries"
+        boundary = log.base + min(everything_from, log.head.position + 1)
+        for source, after, end in (
+            (f"{columns} INDEXED BY entries_held WHERE held IS NOT NULL AND", log.base, boundary),
+            (f"{columns} WHERE", boundary - 1, log.base + log.head.position + 1),
+        ):
+            sql = f"{source} key > ? AND key < ? ORDER BY key LIMIT {_PAGE_ROWS}"
+            while rows := self._db.execute(sql, (after, end)).fetchall():
+                self._judge_page(log, rows)
+                after = rows[-1][0]
+        self._held_bytes.pop(origin_of(log.name), None)
+
+    def _agrees(self, batch: Batch) -> bool:
+        """Whether the batch and the stored chain are one. If both show where they part, a fork."""
+        if self._logs.hash_at(batch.log, batch.first - 1) != batch.previous:
+            return False
+        log = self._logs.by_name.get(batch.log)
+        if log is None or batch.first > log.head.position:
+            return True
+        stored = self._logs.headers(log, batch.first, batch.last)
+        for position, (ours, theirs) in enumerate(
+            zip(stored, batch.headers, strict=False), batch.first
+        ):
+            if ours != theirs:
+                mine = self._logs.batch_from(log, position)
+                if mine.is_authentic and (fork := Fork.between(mine, batch)):
+                    self.add_fork(fork)
+                return False
+        return True
+
+    def _insert(self, log: Log, batch: Batch) -> list[str | None]:
+        """Returns, for each entry, why it does not count for a quorum."""
+        judge = self._standing.judge(log)
+        rows: list[Row] = []
+        admitted: list[Admitted] = []
+        reasons: list[str | None] = []
+        key = log.base + batch.first
+        for raw, header, body in zip(batch.headers, batch.fields, batch.bodies, strict=True):
+            verdict = admit(judge, log, key, header, body)
+            if isinstance(verdict, str):
+                rows.append((key, raw, verdict, self._within_budget(log, body)))
+                reasons.append(verdict)
+            else:
+                rows.append((key, raw, None, body or None))
+                admitted.append(verdict)
+                reasons.append(None if body or not header.body_hash else NO_BODY)
+            if header.kind in MEMBERSHIP_KINDS and header.namespace == MESH_NAMESPACE:
+                self._db.execute("INSERT INTO membership VALUES (?)", (key,))
+                self._standing.on_membership(log)
+            key += 1
+        insert(self._db, "entries (key, header, held, body)", rows)
+        self._logs.seal(log, batch)
+        self._standing.on_grown(log, batch.first - 1)
+        self._views.add(log, admitted, self.now_ms, self.changes)
+        if admitted:
+            self.changes.clocks.append(admitted[-1].header.clock)
+        return reasons
+
+    def _revisit(self, log: Log, batch: Batch) -> list[str | None]:
+        sql = "SELECT key, held, erased, body IS NULL FROM entries WHERE key BETWEEN ? AND ?"
+        rows = self._db.execute(sql, (log.base + batch.first, log.base + batch.last)).fetchall()
+        reasons = []
+        for (key, held, erased, absent), header, body in zip(
+            rows, batch.fields, batch.bodies, strict=False
+        ):
+            if held is None and absent and header.body_hash:
+                held = self._fill(log, key, header, body) if body and not erased else NO_BODY
+            reasons.append(held)
+        return reasons
+
+    def _fill(self, log: Log, key: int, header: Header, body: bytes) -> str | None:
+        """Give an admitted header its body. Returns why the entry is now held, if it is."""
+        self._views.retract(log, key, header, b"", self.now_ms, self.changes)
+        verdict = admit(self._standing.judge(log), log, key, header, body)
+        held = verdict if isinstance(verdict, str) else None
+        kept = self._within_budget(log, body) if held else body
+        self._db.execute("UPDATE entries SET held = ?, body = ? WHERE key = ?", (held, kept, key))
+        if isinstance(verdict, Admitted):
+            self._views.add(log, [verdict], self.now_ms, self.changes)
+        if header.kind in MEMBERSHIP_KINDS:
+            self._standing.on_membership(log)
+        return held
+
+    def _judge_page(self, log: Log, rows: Sequence[Row]) -> None:
+        judge = self._standing.judge(log)
+        released = []
+        for key, raw, was, erased, body in rows:
+            header, body = decode_header(raw), body or b""
+            verdict = admit(judge, log, key, header, body)
+            held = verdict if isinstance(verdict, str) else None
+            if held == was or (was is None and held == UNPROVEN):
+                continue
+            self._db.execute("UPDATE entries SET held = ? WHERE key = ?", (held, key))
+            if was is None:
+                self._views.retract(log, key, header, body, self.now_ms, self.changes)
+            elif isinstance(verdict, Admitted) and not erased:
+                released.append(verdict)
+                self.changes.bodies_wanted |= bool(header.body_hash and not body)
+        self._views.add(log, released, self.now_ms, self.changes)
+
+    def _within_budget(self, log: Log, body: bytes) -> bytes | None:
+        """A held body, or None past its origin's budget. It is fetched again if released."""
+        origin = origin_of(log.name)
+        if origin not in self._held_bytes:
+            sql = """SELECT total(length(body)) FROM entries INDEXED BY entries_held
+                     WHERE held IS NOT NULL AND key BETWEEN ? AND ?"""
+            sizes = (
+                self._db.execute(sql, each.keys).fetchone()[0]
+                for each in self._logs.by_origin[origin]
+            )
+            self._held_bytes[origin] = int(sum(sizes))
+        if not body or self._held_bytes[origin] + len(body) > limits.HELD_BODY_BYTES:
+            return None
+        self._held_bytes[origin] += len(body)
+        return body
+
+
+def _spans(first: int, reasons: Iterable[str | None]) -> list[Span]:
+    spans = []
+    for reason, run in groupby(reasons):
+        last = first + len(list(run)) - 1
+        spans.append(Span(first=first, last=last, reason=reason))
+        first = last + 1
+    return spans

@@ -1,0 +1,206 @@
+"""The view of mail: one numbered row for each message, with the highest ack that it has."""
+
+import hashlib
+import sqlite3
+from collections import defaultdict
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from meshnode.model.arrivals import Arrival, InboxCounts
+from meshnode.model.entries import content_digest, decode_header
+from meshnode.model.names import INBOX_PREFIX
+from meshnode.store.changes import Changes
+from meshnode.store.database import LOW_BITS, Row, in_lists, insert
+from meshnode.store.logs import Log, Logs
+from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, ACK_STATUS_SHOWN, Header, Mail
+
+NEW, SHOWN, ACKED, EXPIRED = range(4)
+
+
+class Letter(NamedTuple):
+    """An admitted message entry."""
+
+    entry: int
+    header: Header
+    body: bytes
+    mail: Mail
+
+
+@dataclass(eq=False, slots=True)
+class _Inbox:
+    id: int
+    agent: str
+    high_watermark: int = 0
+    unread: int = 0
+
+
+def _stage(status: int, expires_at_ms: int | None, now_ms: int, shown: bool = False) -> int:
+    if status >= ACK_STATUS_READ:
+        return ACKED
+    if expires_at_ms and expires_at_ms <= now_ms:
+        return EXPIRED
+    return SHOWN if shown else NEW
+
+
+class InboxView:
+    def __init__(self, db: sqlite3.Connection, logs: Logs, local_agents: Container[str]) -> None:
+        self._db = db
+        self._logs = logs
+        self._local_agents = local_agents
+        self._by_id = {row[0]: _Inbox(*row) for row in db.execute("SELECT * FROM inboxes")}
+        self._by_agent = {inbox.agent: inbox for inbox in self._by_id.values()}
+        self._touched: set[_Inbox] = set()
+
+    def counts(self) -> dict[str, InboxCounts]:
+        return {i.agent: InboxCounts(i.high_watermark, i.unread) for i in self._by_id.values()}
+
+    def add_letters(
+        self, log: Log, letters: Sequence[Letter], now_ms: int, changes: Changes
+    ) -> None:
+        listed, acked = self._history([letter.header.object_id for letter in letters])
+        rows: list[Row] = []
+        repeats: list[Row] = []
+        for entry, header, body, mail in letters:
+            id_, content = header.object_id, content_digest(body)
+            if (id_, content) in listed:
+                repeats.append((id_, entry, content))
+                continue
+            listed.add((id_, content))
+            inbox = self._inbox(header.namespace[len(INBOX_PREFIX) :])
+            number = inbox.high_watermark = inbox.high_watermark + 1
+            status, expires_at_ms = acked.get((id_, inbox.id), 0), header.expires_at_ms or None
+            stage = _stage(status, expires_at_ms, now_ms)
+            key, conversation = inbox.id << LOW_BITS | number, mail.conversation_id or None
+            rows.append((key, id_, content, entry, stage, status, expires_at_ms, conversation))
+            if stage != NEW:
+                continue
+            inbox.unread += 1
+            if expires_at_ms:
+                changes.expiry_ms = min(changes.expiry_ms or expires_at_ms, expires_at_ms)
+            if inbox.agent in self._local_agents:
+                digest = hashlib.sha256(mail.payload.encode()).digest()
+                hint = (id_, header.sender, digest, mail.interrupt_policy)
+                changes.arrivals.append(
+                    Arrival(inbox.agent, number, *hint, log.name, entry - log.base)
+                )
+        insert(self._db, "messages", rows)
+        insert(self._db, "repeats", repeats)
+        for id_, content in dict.fromkeys((id_, content) for id_, _, content in repeats):
+            self._elect(id_, content, None, now_ms, changes)
+
+    def retract_letter(
+        self, entry: int, header: Header, body: bytes, now_ms: int, changes: Changes
+    ) -> None:
+        self._elect(header.object_id, content_digest(body), entry, now_ms, changes)
+
+    def add_ack(self, entry: int, header: Header, own: bool, now_ms: int, changes: Changes) -> None:
+        inbox, ids = self._inbox(header.sender), sorted(set(header.acked_ids))
+        insert(self._db, "acks", [(id_, entry, inbox.id, header.ack_status) for id_ in ids])
+        shown_here = own and header.ack_status == ACK_STATUS_SHOWN
+        self._restage(inbox, ids, now_ms, changes, shown_here)
+
+    def retract_ack(self, entry: int, header: Header, now_ms: int, changes: Changes) -> None:
+        ids = sorted(set(header.acked_ids))
+        self._db.executemany(
+            "DELETE FROM acks WHERE id = ? AND entry = ?", [(i, entry) for i in ids]
+        )
+        self._restage(self._inbox(header.sender), ids, now_ms, changes)
+
+    def expire(self, now_ms: int, changes: Changes) -> int | None:
+        """Follow the clock, backwards too. Returns the next expiry."""
+        due = """SELECT key, id FROM messages INDEXED BY messages_by_expiry
+                 WHERE stage IN (0, 1) AND expires_at_ms <= ?1
+                 UNION ALL SELECT key, id FROM messages INDEXED BY messages_by_expiry
+                 WHERE stage = 3 AND expires_at_ms > ?1"""
+        by_inbox: dict[int, list[bytes]] = defaultdict(list)
+        for key, id_ in self._db.execute(due, (now_ms,)).fetchall():
+            by_inbox[key >> LOW_BITS].append(id_)
+        for inbox_id, ids in by_inbox.items():
+            self._restage(self._by_id[inbox_id], ids, now_ms, changes)
+        soonest = """SELECT min(expires_at_ms) FROM messages INDEXED BY messages_by_expiry
+                     WHERE stage = ? AND expires_at_ms IS NOT NULL"""
+        times = (self._db.execute(soonest, (stage,)).fetchone()[0] for stage in (NEW, SHOWN))
+        return min(filter(None, times), default=None)
+
+    def flush(self, changes: Changes) -> None:
+        for inbox in self._touched:
+            sql = "UPDATE inboxes SET high_watermark = ?, unread = ? WHERE id = ?"
+            self._db.execute(sql, (inbox.high_watermark, inbox.unread, inbox.id))
+            changes.inboxes[inbox.agent] = InboxCounts(inbox.high_watermark, inbox.unread)
+        self._touched.clear()
+
+    def _inbox(self, agent: str) -> _Inbox:
+        inbox = self._by_agent.get(agent)
+        if inbox is None:
+            id_ = self._db.execute("INSERT INTO inboxes VALUES (NULL, ?, 0, 0)", (agent,)).lastrowid
+            assert id_ is not None
+            inbox = self._by_agent[agent] = self._by_id[id_] = _Inbox(id_, agent)
+        self._touched.add(inbox)
+        return inbox
+
+    def _history(self, ids: list[bytes]) -> tuple[set[Row], dict[Row, int]]:
+        """The (id, content) pairs that are listed, and the highest ack for each (id, inbox)."""
+        listed: set[Row] = set()
+        acked: dict[Row, int] = {}
+        for marks, chunk in in_lists(ids):
+            sql = f"SELECT id, content FROM messages WHERE id IN ({marks})"
+            listed.update(self._db.execute(sql, chunk))
+            sql = f"SELECT id, inbox, status FROM acks WHERE id IN ({marks})"
+            for id_, inbox, status in self._db.execute(sql, chunk):
+                acked[id_, inbox] = max(status, acked.get((id_, inbox), 0))
+        return listed, acked
+
+    def _elect(
+        self, id_: bytes, content: bytes, without: int | None, now_ms: int, changes: Changes
+    ) -> None:
+        """Of the entries that carry a message, the earliest speaks for it on every node."""
+        db, message = self._db, (id_, content)
+        sql = "SELECT key, entry, stage FROM messages WHERE id = ? AND content = ?"
+        key, listed, stage = db.execute(sql, message).fetchone()
+        inbox = self._inbox(self._by_id[key >> LOW_BITS].agent)
+        db.execute("INSERT INTO repeats VALUES (?, ?, ?)", (id_, listed, content))
+        db.execute("DELETE FROM repeats WHERE id = ? AND entry = ?", (id_, without))
+        sql = """SELECT key, header FROM repeats JOIN entries ON key = entry
+                 WHERE id = ? AND content = ?"""
+        headers = {entry: decode_header(raw) for entry, raw in db.execute(sql, message)}
+        if not headers:
+            db.execute("DELETE FROM messages WHERE key = ?", (key,))
+            self._count(inbox, id_, stage, ACKED, changes)
+            return
+        first = min(headers, key=lambda e: (headers[e].clock, self._logs.of_entry(e).name, e))
+        db.execute("DELETE FROM repeats WHERE id = ? AND entry = ?", (id_, first))
+        if first != listed:
+            sql = "UPDATE messages SET entry = ?, expires_at_ms = ? WHERE key = ?"
+            db.execute(sql, (first, headers[first].expires_at_ms or None, key))
+            self._restage(inbox, [id_], now_ms, changes)
+
+    def _restage(
+        self, inbox: _Inbox, ids: Sequence[bytes], now_ms: int, changes: Changes, show: bool = False
+    ) -> None:
+        updates: dict[tuple[int, int], list[int]] = defaultdict(list)
+        for key, id_, stage, status, expires_at_ms, highest in self._rows(inbox, ids):
+            new_stage = _stage(highest, expires_at_ms, now_ms, show or stage == SHOWN)
+            if (new_stage, highest) != (stage, status):
+                updates[new_stage, highest].append(key)
+                self._count(inbox, id_, stage, new_stage, changes)
+            if expires_at_ms and new_stage < ACKED:
+                changes.expiry_ms = min(changes.expiry_ms or expires_at_ms, expires_at_ms)
+        for change, keys in updates.items():
+            for marks, chunk in in_lists(keys):
+                sql = f"UPDATE messages SET stage = ?, status = ? WHERE key IN ({marks})"
+                self._db.execute(sql, (*change, *chunk))
+
+    def _rows(self, inbox: _Inbox, ids: Sequence[bytes]) -> Iterable[Row]:
+        for marks, chunk in in_lists(sorted(set(ids))):
+            sql = f"""SELECT key, id, stage, status, expires_at_ms,
+                        (SELECT coalesce(max(status), 0) FROM acks WHERE id = m.id AND inbox = ?1)
+                      FROM messages m WHERE key >> {LOW_BITS} = ?1 AND id IN ({marks})"""
+            yield from self._db.execute(sql, (inbox.id, *chunk)).fetchall()
+
+    def _count(self, inbox: _Inbox, id_: bytes, before: int, after: int, changes: Changes) -> None:
+        change = (after < ACKED) - (before < ACKED)
+        inbox.unread += change
+        self._touched.add(inbox)
+        if change < 0 and inbox.agent in self._local_agents:
+            changes.withdrawn.append((inbox.agent, id_))

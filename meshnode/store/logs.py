@@ -1,0 +1,125 @@
+"""The stored logs: their ids, heads and forks."""
+
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from meshnode.model.entries import decode_header
+from meshnode.model.errors import InvalidError
+from meshnode.model.names import LogName, NodeKey, origin_of
+from meshnode.replication.chain import Batch, Fork, extend, genesis
+from meshnode.store.database import LOW_BITS, LOW_MASK
+from meshnode.trust.membership import Logged
+from meshnode.trust.records import decode_membership
+from meshnode.trust.terms import Cut, Head
+
+_LOAD = f"""
+SELECT id, name, fork_position, fork_proof, entry & {LOW_MASK}, hash FROM logs LEFT JOIN seals
+ON entry = (SELECT max(entry) FROM seals WHERE entry BETWEEN id << {LOW_BITS}
+            AND id << {LOW_BITS} | {LOW_MASK})
+"""
+
+
+@dataclass(slots=True)
+class Log:
+    name: LogName
+    base: int
+    """Add a position to get an entry's key."""
+    head: Head
+    fork: Fork | None = None
+
+    @property
+    def keys(self) -> tuple[int, int]:
+        return self.base, self.base | LOW_MASK
+
+
+class Logs:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        self.by_name: dict[LogName, Log] = {}
+        self.by_origin: dict[NodeKey, list[Log]] = defaultdict(list)
+        self._by_base: dict[int, Log] = {}
+        for id_, name, fork_position, proof, position, hash_ in db.execute(_LOAD).fetchall():
+            head = Head(position, hash_) if position else genesis(name)
+            fork = Fork(name, fork_position, proof) if proof else None
+            self._remember(Log(name, id_ << LOW_BITS, head, fork))
+
+    def of_entry(self, key: int) -> Log:
+        return self._by_base[key & ~LOW_MASK]
+
+    def head(self, name: LogName) -> Head:
+        return self.by_name[name].head if name in self.by_name else genesis(name)
+
+    def cut(self, origin: NodeKey) -> Cut:
+        return {log.name: log.head for log in self.by_origin[origin] if log.head.position}
+
+    def ensure(self, name: LogName) -> Log:
+        if name not in self.by_name:
+            id_ = self._db.execute("INSERT INTO logs (name) VALUES (?)", (name,)).lastrowid
+            assert id_ is not None
+            self._remember(Log(name, id_ << LOW_BITS, genesis(name)))
+        return self.by_name[name]
+
+    def seal(self, log: Log, batch: Batch) -> None:
+        row = (log.base + batch.last, batch.head.hash, batch.signature)
+        self._db.execute("INSERT INTO seals VALUES (?, ?, ?)", row)
+        log.head = batch.head
+
+    def add_fork(self, fork: Fork) -> bool:
+        """Only the earliest fork of a log is kept."""
+        log = self.ensure(fork.log)
+        if log.fork and log.fork.position <= fork.position:
+            return False
+        log.fork = fork
+        row = (fork.position, fork.proof, fork.log)
+        self._db.execute("UPDATE logs SET fork_position = ?, fork_proof = ? WHERE name = ?", row)
+        return True
+
+    def headers(self, log: Log, first: int, last: int) -> list[bytes]:
+        sql = "SELECT header FROM entries WHERE key BETWEEN ? AND ?"
+        return [header for (header,) in self._db.execute(sql, (log.base + first, log.base + last))]
+
+    def batch_from(self, log: Log, position: int) -> Batch:
+        """The stored headers from a position to the next seal."""
+        sql = "SELECT entry, hash, signature FROM seals WHERE entry >= ? LIMIT 1"
+        key, hash_, signature = self._db.execute(sql, (log.base + position,)).fetchone()
+        head = Head(key - log.base, hash_)
+        headers = self.headers(log, position, head.position)
+        previous = self.hash_at(log.name, position - 1) or b""
+        fields, bodies = list(map(decode_header, headers)), [b""] * len(headers)
+        return Batch(log.name, position, previous, headers, fields, bodies, head, signature)
+
+    # What admission and membership ask
+
+    def hash_at(self, log: LogName, position: int) -> bytes | None:
+        head = self.head(log)
+        if position >= head.position:
+            return head.hash if position == head.position else None
+        stored = self.by_name[log]
+        sql = (
+            "SELECT entry, hash FROM seals WHERE entry BETWEEN ? AND ? ORDER BY entry DESC LIMIT 1"
+        )
+        seal = self._db.execute(sql, (stored.base, stored.base + position)).fetchone()
+        start = Head(seal[0] - stored.base, seal[1]) if seal else genesis(log)
+        return extend(start.hash, self.headers(stored, start.position + 1, position))
+
+    def fork_of(self, log: LogName) -> int | None:
+        stored = self.by_name.get(log)
+        return stored.fork.position if stored and stored.fork else None
+
+    def membership_of(self, origin: NodeKey) -> Iterator[Logged]:
+        sql = """SELECT key, header, body, held FROM membership JOIN entries ON key = entry
+                 WHERE entry BETWEEN ? AND ? AND body IS NOT NULL"""
+        for log in self.by_origin[origin]:
+            for key, raw, body, held in self._db.execute(sql, log.keys).fetchall():
+                header = decode_header(raw)
+                try:
+                    record = decode_membership(header.kind, body)
+                except InvalidError:
+                    continue  # held, with this as its reason
+                yield Logged(log.name, key - log.base, header.clock, record, held is None)
+
+    def _remember(self, log: Log) -> None:
+        self.by_name[log.name] = self._by_base[log.base] = log
+        self.by_origin[origin_of(log.name)].append(log)

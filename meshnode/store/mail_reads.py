@@ -1,0 +1,174 @@
+"""Reads of inboxes."""
+
+import sqlite3
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import NamedTuple
+
+from meshnode.model import limits
+from meshnode.model.entries import SALT_BYTES, decode_header, hash_body
+from meshnode.model.errors import StorageError
+from meshnode.model.names import NodeKey, origin_of
+from meshnode.store.database import LOW_BITS, LOW_MASK, Fetch, Row, explain, in_lists, key_range
+from meshnode.store.inboxes import NEW, SHOWN
+from meshnode.wire.v1.log_pb2 import Header
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    agent: str
+    limit: int
+    after: int | None = None
+    """A message's number. The page continues from there, in its direction."""
+    newest_first: bool = False
+    unread_only: bool = True
+    id: bytes = b""
+    conversation: str = ""
+
+
+class Listed(NamedTuple):
+    number: int
+    header: Header
+    origin: NodeKey
+    mail: bytes
+    stage: int
+    status: int
+    conflict: bool
+
+
+async def _keys(fetch: Fetch, agent: str) -> tuple[int, int]:
+    rows = await fetch("SELECT id FROM inboxes WHERE agent = ?", (agent,))
+    return key_range(rows[0][0] if rows else 0)
+
+
+async def read_page(fetch: Fetch, select: Selection) -> tuple[list[Listed], bool]:
+    """The messages, and whether more follow. A page also ends at a size in bytes."""
+    low, high = await _keys(fetch, select.agent)
+    if select.after is not None and select.newest_first:
+        high = low + select.after - 1
+    elif select.after is not None:
+        low += select.after + 1
+    order = "DESC" if select.newest_first else "ASC"
+    picked = " UNION ALL ".join(_sources(select))
+    sizes = await fetch(
+        f"""SELECT m.key, length(body) FROM ({picked} ORDER BY key {order} LIMIT ?5) m
+            JOIN entries e ON e.key = m.entry ORDER BY m.key {order}""",
+        (
+            low,
+            high,
+            select.id or _as_id(select.conversation),
+            select.conversation,
+            select.limit + 1,
+        ),
+    )
+    totals = accumulate(size or 0 for _, size in sizes[: select.limit])
+    keys = [
+        key for (key, _), total in zip(sizes, totals, strict=False) if total <= limits.PAGE_BYTES
+    ]
+    page = []
+    for marks, chunk in in_lists(keys):
+        rows = await fetch(
+            f"""SELECT m.key, CAST(header AS BLOB), name, CAST(body AS BLOB), stage, status,
+                    EXISTS (SELECT 1 FROM messages WHERE id = m.id AND key != m.key)
+                FROM messages m JOIN entries e ON e.key = m.entry
+                JOIN logs ON logs.id = m.entry >> {LOW_BITS}
+                WHERE m.key IN ({marks}) ORDER BY m.key {order}""",
+            chunk,
+        )
+        for key, raw, log, body, stage, status, conflict in rows:
+            header = decode_header(raw)
+            if body and hash_body(body) == header.body_hash:
+                mail = body[SALT_BYTES:]
+                page.append(
+                    Listed(key & LOW_MASK, header, origin_of(log), mail, stage, status, conflict)
+                )
+    return page, len(keys) < len(sizes)
+
+
+def _sources(select: Selection) -> list[str]:
+    """Index ranges that together hold the selection, each in key order."""
+    source = "SELECT key, entry FROM messages {} key BETWEEN ?1 AND ?2"
+    unread = " AND stage < 2" if select.unread_only else ""
+    by_id = source.format("INDEXED BY messages_by_id WHERE id = ?3 AND") + unread
+    if select.id:
+        return [by_id]
+    if select.conversation:
+        index = "INDEXED BY messages_by_conversation WHERE conversation = ?4 AND"
+        return [source.format(index) + unread, f"{by_id} AND conversation IS NULL"]
+    if select.unread_only:
+        index = "INDEXED BY messages_unread WHERE stage = {} AND"
+        return [source.format(index.format(stage)) + unread for stage in (NEW, SHOWN)]
+    return [source.format("WHERE")]
+
+
+def _as_id(conversation: str) -> bytes:
+    """A conversation is named by the id of its first message, unless that gave a name."""
+    try:
+        return bytes.fromhex(conversation)
+    except ValueError:
+        return b""
+
+
+async def first_unshown(fetch: Fetch, agent: str, conversation: str) -> int | None:
+    low, high = await _keys(fetch, agent)
+    rows = await fetch(
+        """SELECT key FROM messages INDEXED BY messages_unread
+           WHERE stage = 0 AND stage < 2 AND key BETWEEN ?1 AND ?2
+           AND (?3 = '' OR conversation = ?3 OR (conversation IS NULL AND id = ?4))
+           ORDER BY key LIMIT 1""",
+        (low, high, conversation, _as_id(conversation)),
+    )
+    return rows[0][0] & LOW_MASK if rows else None
+
+
+async def unread_ids(fetch: Fetch, agent: str, after: int, through: int) -> list[tuple[int, bytes]]:
+    """A page of numbers and ids."""
+    low, _ = await _keys(fetch, agent)
+    source = """SELECT key, id FROM messages INDEXED BY messages_unread
+                WHERE stage = {} AND stage < 2 AND key BETWEEN ?1 AND ?2"""
+    sql = f"{source.format(NEW)} UNION ALL {source.format(SHOWN)} ORDER BY key LIMIT 8192"
+    return [(key - low, id_) for key, id_ in await fetch(sql, (low + after + 1, low + through))]
+
+
+async def statuses(fetch: Fetch, agent: str, ids: Sequence[bytes]) -> dict[bytes, int]:
+    """The ack status of each of these messages that is in the agent's inbox."""
+    found: dict[bytes, int] = {}
+    keys = await _keys(fetch, agent)
+    for marks, chunk in in_lists(ids):
+        sql = f"""SELECT id, status FROM messages INDEXED BY messages_by_id
+                  WHERE key BETWEEN ? AND ? AND id IN ({marks})"""
+        found.update(await fetch(sql, (*keys, *chunk)))
+    return found
+
+
+class Lookups:
+    """Index lookups on the send path. They take microseconds, far less than a hop to a thread."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def contents(self, ids: Sequence[bytes]) -> dict[bytes, set[bytes]]:
+        """The content digests that are known under each id."""
+        found: dict[bytes, set[bytes]] = defaultdict(set)
+        for marks, chunk in in_lists(ids):
+            for id_, content in self._all(
+                f"SELECT id, content FROM messages WHERE id IN ({marks})", chunk
+            ):
+                found[id_].add(content)
+        return found
+
+    def thread_of(self, agent: str, id_: bytes) -> tuple[str, str] | None:
+        """The sender and the conversation of a message in the agent's inbox."""
+        sql = f"""SELECT header, conversation FROM messages m JOIN entries e ON e.key = m.entry
+                  JOIN inboxes i ON i.id = m.key >> {LOW_BITS} WHERE m.id = ? AND agent = ?"""
+        for raw, conversation in self._all(sql, (id_, agent)):
+            return decode_header(raw).sender, conversation or id_.hex()
+        return None
+
+    def _all(self, sql: str, parameters: Sequence[object]) -> list[Row]:
+        try:
+            return self._db.execute(sql, parameters).fetchall()
+        except sqlite3.Error as fault:
+            raise StorageError(f"A read failed: {explain(fault)}") from None

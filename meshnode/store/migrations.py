@@ -1,0 +1,116 @@
+"""The store's format, as numbered steps. A released step never changes, and none writes entries."""
+
+APPLICATION_ID = 0x6D657368  # "mesh"
+
+_V1 = """
+CREATE TABLE meta (name TEXT PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
+
+-- The record.
+
+CREATE TABLE logs (
+    id INTEGER PRIMARY KEY,
+    name BLOB NOT NULL UNIQUE,
+    fork_position INTEGER,
+    fork_proof BLOB
+);
+
+-- Each position at which the origin's signature is known. A log's last seal is its head.
+CREATE TABLE seals (
+    entry INTEGER PRIMARY KEY,
+    hash BLOB NOT NULL,
+    signature BLOB NOT NULL
+);
+
+CREATE TABLE entries (
+    key INTEGER PRIMARY KEY,  -- log id << 40 | position
+    header BLOB NOT NULL,
+    held TEXT,                -- the reason; NULL if admitted
+    erased INTEGER,           -- 1 if the body is gone for good
+    body BLOB
+);
+CREATE INDEX entries_held ON entries (key) WHERE held IS NOT NULL;
+
+-- Everything below can be derived from the record and the policy.
+
+-- For each origin, a digest of the rules that its entries were last judged by.
+CREATE TABLE judged (origin BLOB PRIMARY KEY, rules BLOB NOT NULL) WITHOUT ROWID;
+
+CREATE TABLE membership (entry INTEGER PRIMARY KEY);
+
+-- Admitted entries that lack their bodies. This node's own have the namespace ''.
+CREATE TABLE missing (
+    namespace TEXT NOT NULL,
+    entry INTEGER NOT NULL,
+    PRIMARY KEY (namespace, entry)
+) WITHOUT ROWID;
+
+CREATE TABLE erased_at (
+    entry INTEGER NOT NULL,
+    peer BLOB NOT NULL,
+    PRIMARY KEY (entry, peer)
+) WITHOUT ROWID;
+
+CREATE TABLE agents (
+    entry INTEGER PRIMARY KEY,
+    agent TEXT NOT NULL,
+    origin BLOB NOT NULL,
+    generation INTEGER NOT NULL,
+    public_key BLOB NOT NULL,
+    agent_type TEXT NOT NULL,
+    revoked INTEGER NOT NULL
+);
+CREATE INDEX agents_by_id ON agents (agent);
+
+CREATE TABLE inboxes (
+    id INTEGER PRIMARY KEY,
+    agent TEXT NOT NULL UNIQUE,
+    high_watermark INTEGER NOT NULL,
+    unread INTEGER NOT NULL
+);
+
+CREATE TABLE messages (
+    key INTEGER PRIMARY KEY,  -- inbox id << 40 | number
+    id BLOB NOT NULL,
+    content BLOB NOT NULL,    -- a digest of the body without its salt
+    entry INTEGER NOT NULL,
+    stage INTEGER NOT NULL,   -- 0 new, 1 shown, 2 acked, 3 expired
+    status INTEGER NOT NULL,  -- the highest ack
+    expires_at_ms INTEGER,
+    conversation TEXT
+);
+CREATE INDEX messages_by_id ON messages (id);
+CREATE INDEX messages_unread ON messages (stage, key) WHERE stage < 2;
+CREATE INDEX messages_by_conversation ON messages (conversation, key)
+    WHERE conversation IS NOT NULL;
+CREATE INDEX messages_by_expiry ON messages (stage, expires_at_ms)
+    WHERE expires_at_ms IS NOT NULL;
+
+-- Further entries that carry a message which is already listed.
+CREATE TABLE repeats (
+    id BLOB NOT NULL,
+    entry INTEGER NOT NULL,
+    content BLOB NOT NULL,
+    PRIMARY KEY (id, entry)
+) WITHOUT ROWID;
+
+CREATE TABLE acks (
+    id BLOB NOT NULL,
+    entry INTEGER NOT NULL,
+    inbox INTEGER NOT NULL,
+    status INTEGER NOT NULL,
+    PRIMARY KEY (id, entry)
+) WITHOUT ROWID;
+
+-- Local notes, which no peer could supply again.
+
+CREATE TABLE sightings (
+    node BLOB PRIMARY KEY,
+    seen_at_ms INTEGER NOT NULL,
+    addresses TEXT NOT NULL   -- separated by spaces
+) WITHOUT ROWID;
+
+-- How far each of this node's own logs is known to be on enough peers for the default quorum.
+CREATE TABLE replicated (log BLOB PRIMARY KEY, position INTEGER NOT NULL) WITHOUT ROWID;
+"""
+
+MIGRATIONS = (_V1,)

@@ -1,0 +1,172 @@
+"""The store as the rest of the node sees it, from the event loop."""
+
+import asyncio
+import logging
+import sqlite3
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from typing import TypeVar
+
+from meshnode.model.errors import MeshnodeError, StorageError
+from meshnode.model.home import Home
+from meshnode.model.names import LogName, NodeKey
+from meshnode.model.tasks import Spawn
+from meshnode.replication.chain import Batch, Fork
+from meshnode.replication.effects import Applied, Missing
+from meshnode.store import audit_reads, log_reads
+from meshnode.store.changes import Changes
+from meshnode.store.database import Fetch, explained, open_for_writing, read_only_uri
+from meshnode.store.ledger import Job, Ledger, Snapshot
+from meshnode.store.mail_reads import Lookups
+from meshnode.store.threads import Done, WriterThread, reader
+from meshnode.trust.cards import Card
+from meshnode.trust.local import LocalTrust
+from meshnode.trust.scope import Scope
+from meshnode.wire.v1.link_pb2 import Body, Sighting, TraceQuery
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+class Store:
+    """Writes are jobs for the one writer. Their callbacks run after the sync, in order."""
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        submit: Callable[[Job, Done], None],
+        spawn: Spawn,
+        lookups: Lookups,
+        fetch: Fetch,
+        fetch_for_peers: Fetch,
+    ) -> None:
+        self.opened = snapshot
+        self.policy = snapshot.policy
+        self.local = snapshot.local
+        self.inboxes = snapshot.inboxes
+        self.agents = snapshot.agents
+        self.failure: str | None = None
+        """Why the last commit failed, if it did."""
+        self.lookups = lookups
+        self.fetch = fetch
+        self.submit = submit
+        self.watchers: list[Callable[[Changes], None]] = []
+        """Told of each commit before its jobs are."""
+        self._spawn = spawn
+        self._fetch_for_peers = fetch_for_peers
+
+    def on_committed(
+        self, changes: Changes, dones: Sequence[Done], results: Sequence[object]
+    ) -> None:
+        if changes.failure != self.failure and (changes.failure or changes.wrote):
+            self.failure = changes.failure
+            if self.failure:
+                log.error("the store cannot be written: %s", self.failure)
+            else:
+                log.info("the store can be written again")
+        self.inboxes.update(changes.inboxes)
+        self.agents.update(changes.agents)
+        self.policy = changes.policy or self.policy
+        self.local = changes.local or self.local
+        for watcher in self.watchers:
+            watcher(changes)
+        for done, result in zip(dones, results, strict=True):
+            done(result)
+
+    async def run(self, job: Callable[[Ledger], T]) -> T:
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self.submit(job, resolving(future))
+        return await future
+
+    # For the federation
+
+    def append(self, batch: Batch, done: Callable[[Applied | MeshnodeError], None]) -> None:
+        self.submit(lambda ledger: ledger.entries.append(batch), done)
+
+    def add_bodies(
+        self, peer: NodeKey, bodies: Sequence[Body], done: Callable[[bool], None]
+    ) -> None:
+        self.submit(
+            lambda ledger: ledger.entries.add_bodies(peer, bodies), lambda r: done(r is True)
+        )
+
+    def add_fork(self, fork: Fork) -> None:
+        self.submit(lambda ledger: ledger.entries.add_fork(fork), lambda _: None)
+
+    def read_batch(
+        self, peer: NodeKey, name: LogName, after: int, done: Callable[[Batch | None], None]
+    ) -> None:
+        self._read(lambda fetch: log_reads.read_batch(fetch, peer, name, after), done, None)
+
+    def read_bodies(
+        self, peer: NodeKey, wanted: Sequence[Body], done: Callable[[list[tuple[Body, str]]], None]
+    ) -> None:
+        nothing: list[tuple[Body, str]] = []
+        self._read(lambda fetch: log_reads.read_bodies(fetch, peer, wanted), done, nothing)
+
+    def find_missing(
+        self,
+        peer: NodeKey,
+        access: Scope,
+        after: tuple[str, int],
+        done: Callable[[list[Missing]], None],
+    ) -> None:
+        nothing: list[Missing] = []
+        self._read(lambda fetch: log_reads.find_missing(fetch, peer, access, after), done, nothing)
+
+    def look(self, query: TraceQuery, done: Callable[[Sighting | None], None]) -> None:
+        self._read(lambda fetch: audit_reads.look(fetch, query), done, None)
+
+    def _read(
+        self, read: Callable[[Fetch], Awaitable[T]], done: Callable[[T], None], nothing: T
+    ) -> None:
+        async def run() -> None:
+            try:
+                result = await read(self._fetch_for_peers)
+            except StorageError as fault:
+                log.error("a peer could not be served: %s", fault)
+                result = nothing
+            done(result)
+
+        self._spawn(run())
+
+
+def resolving(future: "asyncio.Future[T]") -> Callable[[T | MeshnodeError], None]:
+    """A callback that completes the future, unless its waiter has gone."""
+
+    def done(result: T | MeshnodeError) -> None:
+        if future.done():
+            return
+        if isinstance(result, MeshnodeError):
+            future.set_exception(result)
+        else:
+            future.set_result(result)
+
+    return done
+
+
+@asynccontextmanager
+async def open_store(home: Home, card: Card, spawn: Spawn) -> AsyncIterator[Store]:
+    """The caller holds the home's lock."""
+    async with AsyncExitStack() as stack:
+        local = LocalTrust.load(home.trust)
+        # The writer closes last, so it is the one connection that ever checkpoints.
+        db = stack.enter_context(closing(open_for_writing(home.store)))
+        with explained(home.store):
+            ledger = Ledger(db, card, local, lambda new: new.save(home.trust), _wall_ms)
+            snapshot = ledger.open()
+            lookups = sqlite3.connect(read_only_uri(home.store), uri=True)
+        stack.callback(lookups.close)
+        # Two readers, so that a peer's catch-up does not delay an agent's inbox.
+        fetch = await stack.enter_async_context(reader(home.store))
+        fetch_for_peers = await stack.enter_async_context(reader(home.store))
+        writer = WriterThread(ledger, lambda *commit: store.on_committed(*commit))
+        store = Store(snapshot, writer.submit, spawn, Lookups(lookups), fetch, fetch_for_peers)
+        await stack.enter_async_context(writer)
+        yield store
+
+
+def _wall_ms() -> int:
+    return time.time_ns() // 1_000_000
