@@ -9,7 +9,7 @@ from meshnode.model.text import counted
 from meshnode.replication.chain import Batch
 from meshnode.replication.effects import Outcome, Settled, Write
 from meshnode.replication.state import Link, State
-from meshnode.wire.v1.link_pb2 import Stored
+from meshnode.wire.v1.link_pb2 import Span, Stored
 
 GRACE_S = 0.1
 """Once a miss is certain, how long linked peers get to answer, so that the receipt names them."""
@@ -53,9 +53,15 @@ class Quorum:
     def is_pending(self, batch: Batch) -> bool:
         return (batch.log, batch.last) in self._pending
 
-    def on_committed(self, batch: Batch, now: float) -> None:
+    def on_committed(self, batch: Batch, held: Sequence[Span], now: float) -> None:
+        """A quorum includes the origin, so an entry that is held here has missed it."""
         pending = self._pending[batch.log, batch.last]
         pending.committed = True
+        for span in held:
+            for position in range(span.first, span.last + 1):
+                write = pending.tallies.pop(position).write
+                outcome = Outcome(0, write.needed, f"this node holds it: {span.reason}")
+                self._state.effects.append(Settled(write, outcome))
         self._settle(pending, now)
 
     def on_failed(self, batch: Batch, error: MeshnodeError) -> None:

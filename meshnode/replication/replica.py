@@ -140,7 +140,7 @@ class Replica:
         if applied.servable:
             self._feed.on_committed(applied.servable, now)
         if store.source is None:
-            self.writer.on_committed(batch, now)
+            self.writer.on_committed(batch, applied.refused, now)
             self._probes.compare(batch.log)
         elif not store.replayed:
             self._intake.on_stored(link, batch, applied, now)

@@ -14,7 +14,7 @@ from meshnode.replication.effects import Store, Write
 from meshnode.replication.feed import Feed
 from meshnode.replication.quorum import Quorum
 from meshnode.replication.state import NEVER, Link, State
-from meshnode.wire.v1.link_pb2 import Frame, Heads
+from meshnode.wire.v1.link_pb2 import Frame, Heads, Span
 
 HEDGE_S = 0.003
 """The least time that the chosen peers get to meet a quorum before all others are sent to."""
@@ -61,13 +61,13 @@ class Writer:
                 self._state.wake_by(hedge_at)
         self._state.effects.append(Store(batch, None))
 
-    def on_committed(self, batch: Batch, now: float) -> None:
+    def on_committed(self, batch: Batch, held: Sequence[Span], now: float) -> None:
         if (batch.log, batch.last) in self._unsent:
             self._unsent.remove((batch.log, batch.last))
             if batch.log == self.log:
                 self._wary = bool(self._unsent)
                 self.feed.publish(batch, self._state.links.values(), now)
-        self._quorum.on_committed(batch, now)
+        self._quorum.on_committed(batch, held, now)
 
     def on_failed(self, batch: Batch, cause: str, now: float) -> None:
         if (batch.log, batch.last) in self._unsent:
