@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from meshnode.model.arrivals import Arrival, InboxCounts
-from meshnode.model.entries import content_digest, decode_header
+from meshnode.model.entries import content_digest, decode_header, decode_mail, hash_body
 from meshnode.model.names import INBOX_PREFIX
 from meshnode.store.changes import Changes
-from meshnode.store.database import LOW_BITS, Row, in_lists, insert
+from meshnode.store.database import LOW_BITS, LOW_MASK, Row, in_lists, insert, key_range
 from meshnode.store.logs import Log, Logs
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, ACK_STATUS_SHOWN, Header, Mail
 
@@ -41,6 +41,12 @@ def _stage(status: int, expires_at_ms: int | None, now_ms: int, shown: bool = Fa
     if expires_at_ms and expires_at_ms <= now_ms:
         return EXPIRED
     return SHOWN if shown else NEW
+
+
+def _arrival(agent: str, key: int, header: Header, mail: Mail, log: Log, entry: int) -> Arrival:
+    digest = hashlib.sha256(mail.payload.encode()).digest()
+    hint = (header.object_id, header.sender, digest, mail.interrupt_policy)
+    return Arrival(agent, key & LOW_MASK, *hint, log.name, entry - log.base)
 
 
 class InboxView:
@@ -79,15 +85,19 @@ class InboxView:
             if expires_at_ms:
                 changes.expiry_ms = min(changes.expiry_ms or expires_at_ms, expires_at_ms)
             if inbox.agent in self._local_agents:
-                digest = hashlib.sha256(mail.payload.encode()).digest()
-                hint = (id_, header.sender, digest, mail.interrupt_policy)
-                changes.arrivals.append(
-                    Arrival(inbox.agent, number, *hint, log.name, entry - log.base)
-                )
+                changes.arrivals.append(_arrival(inbox.agent, key, header, mail, log, entry))
         insert(self._db, "messages", rows)
         insert(self._db, "repeats", repeats)
         for id_, content in dict.fromkeys((id_, content) for id_, _, content in repeats):
             self._elect(id_, content, None, now_ms, changes)
+
+    def announce(self, agent: str, record: int, changes: Changes) -> None:
+        """The entry `record` has made the agent local, so its waiting mail arrives now."""
+        if inbox := self._by_agent.get(agent):
+            sql = """SELECT key FROM messages INDEXED BY messages_unread
+                     WHERE stage = 0 AND stage < 2 AND key BETWEEN ? AND ? ORDER BY key"""
+            for (key,) in self._db.execute(sql, key_range(inbox.id)).fetchall():
+                self._arrive_late(agent, key, record, changes)
 
     def retract_letter(
         self, entry: int, header: Header, body: bytes, now_ms: int, changes: Changes
@@ -105,7 +115,10 @@ class InboxView:
         self._db.executemany(
             "DELETE FROM acks WHERE id = ? AND entry = ?", [(i, entry) for i in ids]
         )
-        self._restage(self._inbox(header.sender), ids, now_ms, changes)
+        inbox = self._inbox(header.sender)
+        for key in self._restage(inbox, ids, now_ms, changes):
+            if inbox.agent in self._local_agents:
+                self._arrive_late(inbox.agent, key, entry, changes)
 
     def expire(self, now_ms: int, changes: Changes) -> int | None:
         """Follow the clock, backwards too. Returns the next expiry."""
@@ -177,19 +190,33 @@ class InboxView:
 
     def _restage(
         self, inbox: _Inbox, ids: Sequence[bytes], now_ms: int, changes: Changes, show: bool = False
-    ) -> None:
+    ) -> list[int]:
+        """Returns the keys of the messages that are unread again."""
+        revived = []
         updates: dict[tuple[int, int], list[int]] = defaultdict(list)
         for key, id_, stage, status, expires_at_ms, highest in self._rows(inbox, ids):
             new_stage = _stage(highest, expires_at_ms, now_ms, show or stage == SHOWN)
             if (new_stage, highest) != (stage, status):
                 updates[new_stage, highest].append(key)
                 self._count(inbox, id_, stage, new_stage, changes)
+                if new_stage < ACKED <= stage:
+                    revived.append(key)
             if expires_at_ms and new_stage < ACKED:
                 changes.expiry_ms = min(changes.expiry_ms or expires_at_ms, expires_at_ms)
         for change, keys in updates.items():
             for marks, chunk in in_lists(keys):
                 sql = f"UPDATE messages SET stage = ?, status = ? WHERE key IN ({marks})"
                 self._db.execute(sql, (*change, *chunk))
+        return sorted(revived)
+
+    def _arrive_late(self, agent: str, key: int, cause: int, changes: Changes) -> None:
+        """For a message that was listed earlier. It is backlog if the entry `cause` is."""
+        sql = "SELECT header, body FROM messages m JOIN entries e ON e.key = entry WHERE m.key = ?"
+        raw, body = self._db.execute(sql, (key,)).fetchone()
+        header = decode_header(raw)
+        if body and hash_body(body) == header.body_hash:
+            mail, log = decode_mail(header, body), self._logs.of_entry(cause)
+            changes.arrivals.append(_arrival(agent, key, header, mail, log, cause))
 
     def _rows(self, inbox: _Inbox, ids: Sequence[bytes]) -> Iterable[Row]:
         for marks, chunk in in_lists(sorted(set(ids))):
