@@ -40,6 +40,15 @@ def connect(target: str) -> sqlite3.Connection:
     db = sqlite3.connect(
         target, isolation_level=None, check_same_thread=False, cached_statements=256
     )
+    try:
+        _prepare(db)
+    except sqlite3.Error:
+        db.close()  # which rolls back a failed migration, and frees its lock
+        raise
+    return db
+
+
+def _prepare(db: sqlite3.Connection) -> None:
     db.executescript("""
         PRAGMA journal_mode = WAL;
         PRAGMA synchronous = FULL;
@@ -55,7 +64,6 @@ def connect(target: str) -> sqlite3.Connection:
             f"BEGIN IMMEDIATE; {script}; PRAGMA application_id = {APPLICATION_ID};"
             f" PRAGMA user_version = {number}; COMMIT;"
         )
-    return db
 
 
 def read_only_uri(path: Path) -> str:
