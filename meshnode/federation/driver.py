@@ -18,6 +18,7 @@ from meshnode.replication.state import NEVER
 from meshnode.trust.policy import Policy
 from meshnode.trust.scope import Scope
 from meshnode.wire.v1.link_pb2 import Body, Envelope, Frame, Sighting, TraceQuery
+from meshnode.wire.v1.log_pb2 import Header
 
 ENVELOPE_BYTES = 1024 * 1024
 """Frames share an envelope up to this size. One larger frame travels alone."""
@@ -79,6 +80,7 @@ class Commit(Protocol):
 
     policy: Policy | None
     forks: list[Fork]
+    reissues: list[tuple[Header, bytes]]
     bodies_wanted: bool
 
 
@@ -144,6 +146,10 @@ class Driver:
             self.act(partial(self.replica.on_policy, commit.policy))
         for fork in commit.forks:
             self.act(partial(self.replica.on_fork, fork))
+        if commit.reissues and not self._closed:
+            # Nobody waits for these. If their commit fails, the store hands them out again.
+            writes = [Write(header, body, lambda _: None) for header, body in commit.reissues]
+            self.append(writes, lambda: None)
         if commit.bodies_wanted:
             self.act(self.replica.on_bodies_wanted)
 

@@ -7,6 +7,7 @@ from meshnode.model.names import NodeKey
 from meshnode.replication.chain import Fork
 from meshnode.trust.local import LocalTrust
 from meshnode.trust.policy import Policy
+from meshnode.wire.v1.log_pb2 import Header
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +34,8 @@ class Changes:
     policy: Policy | None = None
     local: LocalTrust | None = None
     forks: list[Fork] = field(default_factory=list)
+    reissues: list[tuple[Header, bytes]] = field(default_factory=list)
+    """This node's own entries that a fork holds, to be appended again. They fit one batch."""
     bodies_wanted: bool = False
     clocks: list[int] = field(default_factory=list)
     """The last clock of each batch."""

@@ -15,6 +15,7 @@ from meshnode.store.changes import Changes, Registration
 from meshnode.store.database import explain
 from meshnode.store.entries import Entries
 from meshnode.store.logs import Logs
+from meshnode.store.reissues import Reissues
 from meshnode.store.standing import Standing
 from meshnode.store.views import Views
 from meshnode.trust.cards import Card
@@ -59,6 +60,7 @@ class Ledger:
         self._load(local)
         self._told_policy, self._told_local = self.standing.policy, local
         self._loaded = True
+        self._opened = False
 
     def open(self) -> Snapshot:
         """Judge again whatever changed while the node was down, and describe the result."""
@@ -66,6 +68,7 @@ class Ledger:
         (result,), _ = self.commit([lambda _: None])
         if isinstance(result, MeshnodeError):
             raise StorageError(f"The store cannot be opened: {result}")
+        self._opened = True
         logs = self.logs.by_name.values()
         sightings = self.db.execute("SELECT node, seen_at_ms, addresses FROM sightings")
         return Snapshot(
@@ -93,6 +96,8 @@ class Ledger:
             self._settle()
             results = [self._run(job) for job in jobs]
             self.views.flush(changes)
+            if self._opened:
+                changes.reissues = self._reissues.take()
             self.db.execute("COMMIT")
             changes.wrote = self.db.total_changes != written
         except sqlite3.Error as fault:
@@ -151,4 +156,5 @@ class Ledger:
         self.logs = Logs(self.db)
         self.standing = Standing(self.db, self.logs, self._card, local)
         self.views = Views(self.db, self.logs, self._card.key)
+        self._reissues = Reissues(self.db, self.logs, self._card.key)
         self.entries = Entries(self.db, self.logs, self.standing, self.views)
