@@ -1,0 +1,113 @@
+"""Grants and revocations as they spread through a running mesh."""
+
+import pytest
+
+from meshnode.trust.local import Enrolment, LocalTrust
+from meshnode.trust.records import Grant, Revocation
+from meshnode.trust.scope import EVERYTHING
+from meshnode.trust.terms import Role, Term
+from tests.sim.disk import Disk
+from tests.sim.mesh import Mesh
+from tests.sim.node import Node
+
+
+def guest_of(root):
+    enrolment = Enrolment(root.card, (Term(EVERYTHING, Role.ROOT),))
+    return Disk(LocalTrust(guest=True).with_enrolment(enrolment))
+
+
+def newcomer(mesh, name):
+    node = mesh.nodes[name] = Node(mesh, name)
+    node.disk = guest_of(mesh["a"])
+    node.start()
+    return node
+
+
+@pytest.fixture
+def mesh():
+    """Founded by a, which made c an admin, and b and d members."""
+    mesh = Mesh("a", enrolled=False)
+    for name, role in zip("bcd", (Role.MEMBER, Role.ADMIN, Role.MEMBER), strict=True):
+        mesh["a"].log(Grant(newcomer(mesh, name).card, 1, Term(EVERYTHING, role)))
+    mesh["b"].register("bob")
+    mesh.run()
+    return mesh
+
+
+def test_an_admins_grant_links_a_newcomer_with_everyone(mesh):
+    e = newcomer(mesh, "e")
+    mesh["c"].log(Grant(e.card, 1, Term(EVERYTHING)))
+    mesh.run()
+    assert e.send("erin", "bob", "hello", w=5).wait().met
+
+
+def test_a_member_cannot_admit_anyone(mesh):
+    e = newcomer(mesh, "e")
+    receipt = mesh["d"].log(Grant(e.card, 1, Term(EVERYTHING)))
+    mesh.run()
+    assert not receipt.met
+    assert receipt.outcome.reason == "this node holds it: d is not an admin here"
+    assert not any(e.key in mesh[name].policy.members for name in "abcd")
+    assert mesh["b"].held() == ["d is not an admin here"]
+
+
+def test_a_revoked_node_cannot_come_back(mesh):
+    a, b, c, d = mesh
+    c.send("carol", "bob", "before", w=4).wait()
+    mesh.part(a, c, d)
+    mesh.part(b, c, d)
+    a.log(Revocation(c.key, a.cut_of(c))).wait()
+    c.skew_s = -365 * 86_400
+    c.send("carol", "bob", "backdated").wait()
+    c.restart()
+    c.send("carol", "bob", "new log")
+    e = newcomer(mesh, "e")
+    c.log(Grant(e.card, 1, Term(EVERYTHING)))
+    c.log(Grant(c.card, 9, Term(EVERYTHING)))
+    mesh.run()
+    e.send("erin", "bob", "by a late grant")
+    assert len(d.unread("bob")) == 3 and e.key in d.policy.peers
+    mesh.heal()
+    mesh.run(3)
+    for node in (a, b, d):
+        assert node.unread("bob") == ["before"]
+        assert node.process.replica.state.links.keys() == {a.key, b.key, d.key} - {node.key}
+    assert len(b.wakes) == 1
+
+
+def test_a_node_that_joins_after_a_revocation_sees_what_came_before_the_cut(mesh):
+    a, b, c, d = mesh
+    c.send("carol", "bob", "before", w=4).wait()
+    cut = a.cut_of(c)
+    c.send("carol", "bob", "after", w=4).wait()
+    a.log(Revocation(c.key, cut))
+    e = newcomer(mesh, "e")
+    a.log(Grant(e.card, 1, Term(EVERYTHING)))
+    mesh.run(3)
+    assert [node.unread("bob") for node in (a, b, d, e)] == [["before"]] * 4
+
+
+def test_a_member_admitted_before_its_admin_was_revoked_stays(mesh):
+    a, b, c, _ = mesh
+    e = newcomer(mesh, "e")
+    c.log(Grant(e.card, 1, Term(EVERYTHING)))
+    mesh.run()
+    a.log(Revocation(c.key, a.cut_of(c)))
+    mesh.run()
+    b.restart(guest_of(a))
+    mesh.run()
+    assert e.key in b.policy.peers and c.key not in b.policy.peers
+
+
+def test_mail_is_woken_when_a_revocation_takes_back_its_only_ack(mesh):
+    a, b, _, d = mesh
+    cut = a.cut_of(d)
+    b.crash()
+    receipt = a.send("alice", "bob", "never handled").wait()
+    d.ack("bob", receipt.id, w=2).wait()
+    b.start()
+    mesh.run()
+    assert not b.wakes
+    a.log(Revocation(d.key, cut))
+    mesh.run()
+    assert (b.unread("bob"), b.wakes) == (["never handled"], [receipt.id])

@@ -1,0 +1,105 @@
+"""The nodes, the paths between them, and a dialler that keeps them linked."""
+
+from collections import defaultdict
+from itertools import combinations
+
+from meshnode.trust.local import Enrolment
+from meshnode.trust.scope import EVERYTHING
+from meshnode.trust.terms import Term
+from meshnode.wire.v1.link_pb2 import Envelope
+from tests.sim.checker import Checker
+from tests.sim.network import Connection, Path
+from tests.sim.node import Node
+from tests.sim.world import World
+
+REDIAL_S = 0.1
+
+
+class Mesh:
+    def __init__(self, names="abcd", *, seed=0, enrolled=True):
+        """Each node enrols each other with full rights, unless `enrolled` is false."""
+        self.world = World(seed)
+        self.checker = Checker(self)
+        self.nodes = {name: Node(self, name) for name in names}
+        self.paths = defaultdict(Path)
+        """By (sender, receiver)."""
+        self._connections = defaultdict(list)
+        self._parted = set()
+        for node in self:
+            for peer in self:
+                if enrolled and peer is not node:
+                    enrolment = Enrolment(peer.card, (Term(EVERYTHING),))
+                    node.disk.local = node.disk.local.with_enrolment(enrolment)
+                    self.checker.on_scope(node, peer, EVERYTHING)
+            node.start()
+        self._dial()
+
+    def __iter__(self):
+        return iter(self.nodes.values())
+
+    def __getitem__(self, name):
+        return self.nodes[name]
+
+    def run(self, duration_s=1.0):
+        self.world.run(duration_s)
+
+    def until(self, condition, within_s=30.0):
+        """Returns the simulated time that it took."""
+        start = self.world.now
+        assert self.world.run(within_s, condition), f"it never came true:\n{self.story()}"
+        return self.world.now - start
+
+    def story(self, lines=60):
+        return "\n".join(self.world.trace[-lines:])
+
+    def snap(self, one, other):
+        """Break their streams. They dial again."""
+        for connection in self._connections.pop(frozenset((one, other)), ()):
+            self.world.note("net", f"breaks {one.name}-{other.name}")
+            connection.snap()
+
+    def part(self, one, *others):
+        for other in others:
+            self._parted.add(frozenset((one, other)))
+            self.snap(one, other)
+
+    def isolate(self, node):
+        self.part(node, *self)
+
+    def join(self, one, other):
+        self._parted.discard(frozenset((one, other)))
+
+    def heal(self):
+        self.world.note("net", "heals")
+        self._parted.clear()
+        for path in self.paths.values():
+            path.delay_s, path.stalled = Path.delay_s, False
+        for node in self:
+            node.disk.full = False
+            if not node.process:
+                node.start()
+
+    def inject(self, sender, receiver, *frames):
+        """Put frames on a stream behind its sender's back. False if there is no stream."""
+        for connection in self._connections[frozenset((sender, receiver))]:
+            for end in connection.ends:
+                if connection.open and end.process is sender.process:
+                    end.send(Envelope(frames=frames).SerializeToString())
+                    return True
+        return False
+
+    def _dial(self):
+        self.world.later(REDIAL_S, self._dial)
+        for one, other in combinations([node for node in self if node.process], 2):
+            pair = frozenset((one, other))
+            trusted = one.key in other.policy.peers and other.key in one.policy.peers
+            if not trusted or pair in self._parted:
+                continue
+            if any(connection.open for connection in self._connections[pair]):
+                continue
+            ways = [(one, other), (other, one)]
+            for near, far in self.world.random.choice([ways[:1], ways[1:], ways]):
+                paths = self.paths[near, far], self.paths[far, near]
+                self._connections[pair].append(
+                    Connection(self.world, near.process, far.process, *paths)
+                )

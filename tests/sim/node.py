@@ -1,0 +1,177 @@
+"""A host: its key and disk, what its agents and operator can do, and what they can see."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from meshnode.model.entries import content_digest
+from meshnode.replication.effects import Outcome, Write
+from meshnode.services.outbox import Draft
+from meshnode.store.mail_reads import Selection, read_page
+from meshnode.trust.cards import Card
+from meshnode.trust.keys import SigningKey
+from meshnode.trust.local import Enrolment
+from meshnode.trust.terms import Role, Term
+from meshnode.wire.v1.log_pb2 import Header, Mail
+from tests.sim import entries
+from tests.sim.disk import Disk, finish
+from tests.sim.process import Process
+
+
+@dataclass
+class Receipt:
+    node: "Node"
+    header: Header
+    body: bytes
+    draft: Draft | None = None
+    outcome: object = None
+    """An Outcome or an error; None while it waits, and for ever after a crash."""
+
+    @property
+    def id(self):
+        return self.header.object_id
+
+    @property
+    def met(self):
+        return isinstance(self.outcome, Outcome) and self.outcome.met
+
+    def wait(self):
+        self.node.mesh.until(lambda: self.outcome is not None)
+        return self
+
+
+class Shown(NamedTuple):
+    id: bytes
+    text: str
+    sender: str
+    origin: bytes
+    clock: int
+    status: int
+
+
+class Node:
+    def __init__(self, mesh, name, signing_key=None):
+        self.mesh, self.name = mesh, name
+        self._world, self._random = mesh.world, mesh.world.random
+        self.signing_key = signing_key or SigningKey(self._random.randbytes(32))
+        self.card = Card.issue(self.signing_key, name, [])
+        self.key = self.card.key
+        self.disk = Disk()
+        self.skew_s = 0.0
+        self.process = None
+        self.agents = []
+        self.wakes = []
+        """Message ids, across restarts."""
+        self.notices = []
+
+    # Faults
+
+    def start(self):
+        self._world.note(self.name, "starts")
+        self.process = Process(self._world, self)
+        self.process.gate.watchers.append(self._on_wake)
+        self.process.driver.watchers.append(self.notices.append)
+
+    def crash(self):
+        self._world.note(self.name, "crashes")
+        self.process.kill()
+        self.process = None
+        self.mesh.checker.on_crash(self)
+        for other in self.mesh:
+            self.mesh.snap(self, other)
+
+    def restart(self, disk=None):
+        self.crash()
+        self.disk = disk or self.disk
+        self.start()
+
+    # Agents
+
+    def register(self, agent):
+        self.agents.append(agent)
+        return self.write(*entries.agent_record(self._random, self.key, agent))
+
+    def send(self, sender, recipient, text, *, key=None, w=2):
+        header, body = entries.message(self._random, sender, recipient, text, key or text)
+        hosts = list(self.process.store.agents.get(recipient, ()))
+        return self.write(header, body, w=w, hosts=hosts, content=content_digest(body))
+
+    def ack(self, agent, *ids, inbox=None, w=1):
+        return self.write(*entries.ack(agent, ids, inbox), w=w)
+
+    def write(self, header, body=b"", *, w=1, hosts=(), content=None):
+        receipt = Receipt(self, header, body)
+
+        def done(outcome):
+            receipt.outcome = outcome
+            self._world.note(self.name, f"settles {receipt.id.hex()[:6]}: {outcome!r}")
+            self.mesh.checker.on_settled(receipt)
+
+        self._world.note(self.name, f"writes {receipt.id.hex()[:6]} in {header.namespace}")
+        receipt.draft = Draft([Write(header, body, done, needed=w, hosts=hosts)], content)
+        self.mesh.checker.on_write(receipt)
+        self.process.outbox.submit(receipt.draft)
+        return receipt
+
+    # The operator
+
+    def allow(self, peer, scope, role=Role.MEMBER):
+        """Enrol a peer, or change its scope from here on. A scope of None removes it."""
+
+        def change(ledger):
+            local, cut = ledger.standing.local, ledger.logs.cut(peer.key)
+            before = local.enrolments[peer.key].terms if peer.key in local.enrolments else ()
+            terms = [term if term.cut is not None else term.ended_at(cut) for term in before]
+            terms += [Term(scope, role)] if scope else []
+            ledger.set_local(local.with_enrolment(Enrolment(peer.card, tuple(terms))))
+            self.mesh.checker.on_scope(self, peer, scope)
+
+        self._world.note(self.name, f"allows {peer.name} {scope}")
+        results = []
+        self.process.store.submit(change, results.append)
+        self.mesh.until(lambda: results)
+        assert results == [None]
+
+    def log(self, record):
+        """Write a grant or a revocation."""
+        return self.write(*entries.membership(self._random, record))
+
+    def cut_of(self, peer):
+        return dict(self.process.replica.state.logs[peer.key])
+
+    # What can be seen
+
+    @property
+    def policy(self):
+        return self.process.store.policy
+
+    def inbox(self, agent, *, unread_only=False):
+        shown, after, more = [], None, True
+        while more:
+            selection = Selection(agent, 1000, after, unread_only=unread_only)
+            page, more = finish(read_page(self.disk.fetch, selection))
+            for row in page:
+                header, text, after = row.header, Mail.FromString(row.mail).payload, row.number
+                shown.append(
+                    Shown(
+                        header.object_id, text, header.sender, row.origin, header.clock, row.status
+                    )
+                )
+        return shown
+
+    def unread(self, agent):
+        return [shown.text for shown in self.inbox(agent, unread_only=True)]
+
+    def held(self):
+        sql = "SELECT held FROM entries WHERE held IS NOT NULL ORDER BY key"
+        return [reason for (reason,) in self.disk.rows(sql)]
+
+    def has_admitted(self, receipt):
+        """On disk, with its body."""
+        sql = "SELECT 1 FROM entries WHERE header = ? AND held IS NULL AND body IS ?"
+        return bool(self.disk.rows(sql, (receipt.header.SerializeToString(), receipt.body or None)))
+
+    def _on_wake(self, agent, arrivals):
+        for arrival in arrivals:
+            self._world.note(self.name, f"wakes {agent} for {arrival.message_id.hex()[:6]}")
+            self.mesh.checker.on_wake(self, arrival)
+            self.wakes.append(arrival.message_id)
