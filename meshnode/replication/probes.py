@@ -1,16 +1,26 @@
 """Finds where two copies of a log part, by replaying the peer's copy against the stored one."""
 
+from collections.abc import Mapping
+
 from meshnode.model.names import LogName, origin_of
 from meshnode.replication.chain import Batch, Fork
 from meshnode.replication.effects import Applied, Store, StoreFork
-from meshnode.replication.state import Link, State
+from meshnode.replication.state import NEVER, Link, State
 from meshnode.wire.v1 import log_pb2
 from meshnode.wire.v1.link_pb2 import Cursor, Frame
+
+RETRY_S = 1.0
+"""A fork is told, and a log compared, only once on a link. So a failed commit is tried again."""
+
+_STORING = -1
+_FAILED = -2
 
 
 class Probes:
     def __init__(self, state: State) -> None:
         self._state = state
+        self._unstored: dict[LogName, Fork] = {}
+        self._retry_at = NEVER
 
     def compare(self, log: LogName) -> None:
         """Equal positions with different hashes. Unequal ones show when batches do not chain."""
@@ -33,28 +43,52 @@ class Probes:
         if log is None or after is None or wire.log != log or after < 0:
             return
         if wire.headers and wire.first == after + 1:
-            link.probes[log] = -1  # being stored
+            link.probes[log] = _STORING
             self._state.effects.append(Store(Batch.verify(wire), link.id, replayed=True))
         else:
             self._finish(link, log)
 
-    def on_stored(self, link: Link, batch: Batch, applied: Applied | None) -> None:
-        if applied and applied.chained and batch.last < applied.head.position:
+    def on_stored(self, link: Link, batch: Batch, applied: Applied | None, now: float) -> None:
+        """`applied` is None if the commit failed."""
+        if applied is None:
+            link.probes[batch.log] = _FAILED
+            self._retry_soon(now)
+        elif applied.chained and batch.last < applied.head.position:
             link.probes[batch.log] = batch.last
             self._ask(link)
         else:
             self._finish(link, batch.log)
 
-    def on_proof(self, proof: log_pb2.ForkProof) -> None:
+    def on_proof(self, proof: log_pb2.ForkProof, now: float) -> None:
         fork = Fork.verify(proof)
-        known = self._state.forks.get(fork.log)
         trusted = origin_of(fork.log) in self._state.policy.members
-        if trusted and (known is None or fork.position < known.position):
+        if trusted and _is_news(fork, self._state.forks) and _is_news(fork, self._unstored):
+            self._unstored[fork.log] = fork
             self._state.effects.append(StoreFork(fork))
+            self._retry_soon(now)
+
+    def tick(self, now: float) -> None:
+        state = self._state
+        if self._retry_at <= now:
+            self._unstored = {
+                log: fork for log, fork in self._unstored.items() if _is_news(fork, state.forks)
+            }
+            state.effects += map(StoreFork, self._unstored.values())
+            self._retry_at = now + RETRY_S if self._unstored else NEVER
+            for link in state.links.values():
+                log = next(iter(link.probes), None)
+                if log and link.probes[log] == _FAILED:
+                    link.probes[log] = 0
+                    self._ask(link)
+        state.wake_by(self._retry_at)
 
     def tell(self, link: Link, fork: Fork) -> None:
         if origin_of(fork.log) in link.follows:
             self._state.send(link, Frame(fork=log_pb2.ForkProof.FromString(fork.proof)))
+
+    def _retry_soon(self, now: float) -> None:
+        self._retry_at = min(self._retry_at, now + RETRY_S)
+        self._state.wake_by(self._retry_at)
 
     def _finish(self, link: Link, log: LogName) -> None:
         del link.probes[log]
@@ -64,3 +98,7 @@ class Probes:
     def _ask(self, link: Link) -> None:
         log, after = next(iter(link.probes.items()))
         self._state.send(link, Frame(replay=Cursor(log=log, after=after)))
+
+
+def _is_news(fork: Fork, known: Mapping[LogName, Fork]) -> bool:
+    return fork.log not in known or fork.position < known[fork.log].position

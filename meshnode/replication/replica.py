@@ -70,6 +70,7 @@ class Replica:
         self._feed.tick(now)
         self._quorum.tick(now)
         self._intake.tick(now)
+        self._probes.tick(now)
         self.positions.tick(now)
         self._bodies.tick(now)
         self.gossip.tick(now)
@@ -145,7 +146,7 @@ class Replica:
         elif not store.replayed:
             self._intake.on_stored(link, batch, applied, now)
         elif link:
-            self._probes.on_stored(link, batch, applied)
+            self._probes.on_stored(link, batch, applied, now)
         if applied.missing:
             self._bodies.on_missing(batch.log, applied.missing, now)
 
@@ -157,7 +158,7 @@ class Replica:
         elif not store.replayed:
             self._intake.on_stored(link, store.batch, None, now)
         elif link:
-            self._probes.on_stored(link, store.batch, None)
+            self._probes.on_stored(link, store.batch, None, now)
 
     def on_bodies_stored(self, stored: StoreBodies, all_taken: bool, now: float) -> None:
         if link := self._link(stored.link):
@@ -252,7 +253,7 @@ class Replica:
             case "replayed":
                 self._probes.on_replayed(link, frame.replayed)
             case "fork":
-                self._probes.on_proof(frame.fork)
+                self._probes.on_proof(frame.fork, now)
             case "ask_bodies":
                 wanted = frame.ask_bodies.bodies[: limits.BATCH_ENTRIES]
                 self._answers.ask(link, ReadBodies(link.id, link.peer, wanted))

@@ -126,3 +126,22 @@ def test_a_fork_is_found_and_held_everywhere_from_where_it_starts(mesh, longer):
         assert node.process.replica.state.forks[one.log].position == 2
         assert node.unread("bob") == ["shared"]
         assert set(node.held()) <= {FORKED}
+
+
+@pytest.mark.parametrize("full", ["b", "bc", "d"])
+def test_a_fork_is_not_missed_by_a_node_whose_disk_was_full(mesh, full):
+    a, b, c, d = mesh
+    mesh.part(a, b, d)
+    mesh.part(c, b, d)
+    mesh.run()
+    one = Liar(d)
+    other = one.twin()
+    assert mesh.inject(d, b, one.says("left")) and mesh.inject(a, c, other.says("right"))
+    mesh.run()
+    for name in full:
+        mesh[name].disk.full = True
+    mesh.join(b, c)
+    mesh.run()
+    for name in full:
+        mesh[name].disk.full = False
+    mesh.until(lambda: all(one.log in node.process.replica.state.forks for node in mesh))
