@@ -33,13 +33,8 @@ class WakeGate:
         """Called before the core hears of the commit, while it still knows what is backlog."""
         for agent, id_ in changes.withdrawn:
             self._held.get(agent, {}).pop(id_, None)
-        if not changes.arrivals:
-            return
-        withdrawn = set(changes.withdrawn)
         live: dict[str, list[Arrival]] = {}
         for arrival in changes.arrivals:
-            if withdrawn and (arrival.recipient, arrival.message_id) in withdrawn:
-                continue
             if self._driver.replica.is_backlog(arrival.log, arrival.position):
                 self._hold(arrival)
             else:

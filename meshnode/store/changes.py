@@ -28,7 +28,10 @@ class Changes:
     wrote: bool = False
     arrivals: list[Arrival] = field(default_factory=list)
     withdrawn: list[tuple[str, bytes]] = field(default_factory=list)
-    """Recipient and id of messages for this node's agents that are no longer unread."""
+    """Recipient and id of messages for this node's agents that ceased to be unread.
+
+    Apply these before `arrivals`, which are all unread at the end of the commit.
+    """
     inboxes: dict[str, InboxCounts] = field(default_factory=dict)
     agents: dict[str, dict[NodeKey, Registration]] = field(default_factory=dict)
     policy: Policy | None = None

@@ -57,6 +57,8 @@ class InboxView:
         self._by_id = {row[0]: _Inbox(*row) for row in db.execute("SELECT * FROM inboxes")}
         self._by_agent = {inbox.agent: inbox for inbox in self._by_id.values()}
         self._touched: set[_Inbox] = set()
+        self._arrived: dict[int, Arrival] = {}
+        """By message key: those of this commit that are still unread."""
 
     def counts(self) -> dict[str, InboxCounts]:
         return {i.agent: InboxCounts(i.high_watermark, i.unread) for i in self._by_id.values()}
@@ -85,19 +87,19 @@ class InboxView:
             if expires_at_ms:
                 changes.expiry_ms = min(changes.expiry_ms or expires_at_ms, expires_at_ms)
             if inbox.agent in self._local_agents:
-                changes.arrivals.append(_arrival(inbox.agent, key, header, mail, log, entry))
+                self._arrived[key] = _arrival(inbox.agent, key, header, mail, log, entry)
         insert(self._db, "messages", rows)
         insert(self._db, "repeats", repeats)
         for id_, content in dict.fromkeys((id_, content) for id_, _, content in repeats):
             self._elect(id_, content, None, now_ms, changes)
 
-    def announce(self, agent: str, record: int, changes: Changes) -> None:
+    def announce(self, agent: str, record: int) -> None:
         """The entry `record` has made the agent local, so its waiting mail arrives now."""
         if inbox := self._by_agent.get(agent):
             sql = """SELECT key FROM messages INDEXED BY messages_unread
                      WHERE stage = 0 AND stage < 2 AND key BETWEEN ? AND ? ORDER BY key"""
             for (key,) in self._db.execute(sql, key_range(inbox.id)).fetchall():
-                self._arrive_late(agent, key, record, changes)
+                self._arrive_late(agent, key, record)
 
     def retract_letter(
         self, entry: int, header: Header, body: bytes, now_ms: int, changes: Changes
@@ -118,7 +120,7 @@ class InboxView:
         inbox = self._inbox(header.sender)
         for key in self._restage(inbox, ids, now_ms, changes):
             if inbox.agent in self._local_agents:
-                self._arrive_late(inbox.agent, key, entry, changes)
+                self._arrive_late(inbox.agent, key, entry)
 
     def expire(self, now_ms: int, changes: Changes) -> int | None:
         """Follow the clock, backwards too. Returns the next expiry."""
@@ -142,6 +144,7 @@ class InboxView:
             self._db.execute(sql, (inbox.high_watermark, inbox.unread, inbox.id))
             changes.inboxes[inbox.agent] = InboxCounts(inbox.high_watermark, inbox.unread)
         self._touched.clear()
+        changes.arrivals, self._arrived = list(self._arrived.values()), {}
 
     def _inbox(self, agent: str) -> _Inbox:
         inbox = self._by_agent.get(agent)
@@ -179,7 +182,7 @@ class InboxView:
         headers = {entry: decode_header(raw) for entry, raw in db.execute(sql, message)}
         if not headers:
             db.execute("DELETE FROM messages WHERE key = ?", (key,))
-            self._count(inbox, id_, stage, ACKED, changes)
+            self._count(inbox, key, id_, stage, ACKED, changes)
             return
         first = min(headers, key=lambda e: (headers[e].clock, self._logs.of_entry(e).name, e))
         db.execute("DELETE FROM repeats WHERE id = ? AND entry = ?", (id_, first))
@@ -198,7 +201,7 @@ class InboxView:
             new_stage = _stage(highest, expires_at_ms, now_ms, show or stage == SHOWN)
             if (new_stage, highest) != (stage, status):
                 updates[new_stage, highest].append(key)
-                self._count(inbox, id_, stage, new_stage, changes)
+                self._count(inbox, key, id_, stage, new_stage, changes)
                 if new_stage < ACKED <= stage:
                     revived.append(key)
             if expires_at_ms and new_stage < ACKED:
@@ -209,14 +212,14 @@ class InboxView:
                 self._db.execute(sql, (*change, *chunk))
         return sorted(revived)
 
-    def _arrive_late(self, agent: str, key: int, cause: int, changes: Changes) -> None:
+    def _arrive_late(self, agent: str, key: int, cause: int) -> None:
         """For a message that was listed earlier. It is backlog if the entry `cause` is."""
         sql = "SELECT header, body FROM messages m JOIN entries e ON e.key = entry WHERE m.key = ?"
         raw, body = self._db.execute(sql, (key,)).fetchone()
         header = decode_header(raw)
         if body and hash_body(body) == header.body_hash:
             mail, log = decode_mail(header, body), self._logs.of_entry(cause)
-            changes.arrivals.append(_arrival(agent, key, header, mail, log, cause))
+            self._arrived[key] = _arrival(agent, key, header, mail, log, cause)
 
     def _rows(self, inbox: _Inbox, ids: Sequence[bytes]) -> Iterable[Row]:
         for marks, chunk in in_lists(sorted(set(ids))):
@@ -225,9 +228,12 @@ class InboxView:
                       FROM messages m WHERE key >> {LOW_BITS} = ?1 AND id IN ({marks})"""
             yield from self._db.execute(sql, (inbox.id, *chunk)).fetchall()
 
-    def _count(self, inbox: _Inbox, id_: bytes, before: int, after: int, changes: Changes) -> None:
+    def _count(
+        self, inbox: _Inbox, key: int, id_: bytes, before: int, after: int, changes: Changes
+    ) -> None:
         change = (after < ACKED) - (before < ACKED)
         inbox.unread += change
         self._touched.add(inbox)
         if change < 0 and inbox.agent in self._local_agents:
+            self._arrived.pop(key, None)
             changes.withdrawn.append((inbox.agent, id_))

@@ -63,7 +63,7 @@ class Views:
                 self.inboxes.add_ack(entry, header, origin == self._me, now_ms, changes)
             elif isinstance(content, AgentRecord):
                 if origin == self._me and header.sender not in self.agents.local:
-                    self.inboxes.announce(header.sender, entry, changes)
+                    self.inboxes.announce(header.sender, entry)
                 self.agents.add(entry, header.sender, origin, content)
             elif not body:
                 missing.append((self._missing_under(log, header), entry))

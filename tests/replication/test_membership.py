@@ -111,3 +111,17 @@ def test_mail_is_woken_when_a_revocation_takes_back_its_only_ack(mesh):
     a.log(Revocation(d.key, cut))
     mesh.run()
     assert (b.unread("bob"), b.wakes) == (["never handled"], [receipt.id])
+
+
+def test_an_ack_that_comes_and_goes_in_one_commit_swallows_no_wake(mesh):
+    a, b, _, d = mesh
+    cut = a.cut_of(d)
+    b.disk.commit_s = 0.2
+    a.send("alice", "carol", "keeps the disk busy")
+    mesh.run(0.05)
+    receipt = a.send("alice", "bob", "never handled").wait()
+    d.ack("bob", receipt.id)
+    mesh.run(0.05)
+    a.log(Revocation(d.key, cut))
+    mesh.run(2)
+    assert (b.unread("bob"), b.wakes) == (["never handled"], [receipt.id])
