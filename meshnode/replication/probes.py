@@ -23,11 +23,17 @@ class Probes:
         self._retry_at = NEVER
 
     def compare(self, log: LogName) -> None:
-        """Equal positions with different hashes. Unequal ones show when batches do not chain."""
-        ours = self._state.head(log)
+        """Equal positions with different hashes. Unequal ones show when batches do not chain.
+
+        But a log is not pulled past a known fork, which could then hide an earlier one.
+        """
+        ours, fork = self._state.head(log), self._state.forks.get(log)
+        stopped = fork is not None and ours.position >= fork.position - 1
         for link in self._state.links.values():
             theirs = link.differs.get(log)
-            if theirs and theirs.position == ours.position > 0:
+            if theirs is None or not 0 < ours.position <= theirs.position:
+                continue
+            if stopped or theirs.position == ours.position:
                 self.start(link, log)
 
     def start(self, link: Link, log: LogName) -> None:

@@ -3,6 +3,7 @@
 import pytest
 
 from meshnode.model.entries import hash_body
+from meshnode.replication.chain import Batch
 from meshnode.replication.effects import LinkChanged
 from meshnode.trust.admission import FORKED
 from meshnode.trust.scope import NOTHING
@@ -145,3 +146,22 @@ def test_a_fork_is_not_missed_by_a_node_whose_disk_was_full(mesh, full):
     for name in full:
         mesh[name].disk.full = False
     mesh.until(lambda: all(one.log in node.process.replica.state.forks for node in mesh))
+
+
+def test_a_known_fork_does_not_hide_an_earlier_one(mesh):
+    a, b, c, d = mesh
+    a.crash()
+    mesh.part(d, b, c)
+    one = Liar(a)
+    early, trunk = one.twin(), one.says("trunk")
+    late = one.twin()
+    assert mesh.inject(c, b, trunk, one.says("left"))
+    assert mesh.inject(b, c, trunk, late.says("right"))
+    mesh.until(lambda: one.log in b.process.replica.state.forks)
+    d.process.store.append(Batch.verify(early.says("early").batch), lambda _: None)
+    d.process.store.add_fork(b.process.replica.state.forks[one.log])
+    mesh.run()
+    d.restart()
+    mesh.join(d, b)
+    mesh.run(10)
+    assert [node.unread("bob") for node in (b, c, d)] == [[], [], []]
