@@ -34,4 +34,9 @@ SESSIONS = 2048  # on each local socket
 LOGIN_S = 5.0
 
 DELEGATION_S = 24 * 3600
+LEASE_S = 24 * 3600  # of an agent's state
 POLL_S = 60
+
+INVITE_S = 366 * 86_400
+INVITE_USES = 10_000
+OPEN_INVITES = 100

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, NewType
+from typing import TYPE_CHECKING, NamedTuple, NewType
 
 from meshnode.model.errors import MeshnodeError
 from meshnode.model.names import LogName, NodeKey
@@ -11,6 +11,9 @@ from meshnode.trust.scope import Scope
 from meshnode.trust.terms import Head
 from meshnode.wire.v1.link_pb2 import Body, Frame, Sighting, Span, TraceQuery
 from meshnode.wire.v1.log_pb2 import Header
+
+if TYPE_CHECKING:
+    from meshnode.replication.state import Link
 
 LinkId = NewType("LinkId", int)
 
@@ -84,6 +87,7 @@ class Close:
 class LinkChanged:
     peer: NodeKey
     down_because: str | None
+    link: "Link"
 
 
 @dataclass(frozen=True, slots=True)

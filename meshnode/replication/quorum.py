@@ -50,6 +50,10 @@ class Quorum:
     def oldest_position(self, log: LogName) -> int | None:
         return next((p.batch.first for p in self._pending.values() if p.batch.log == log), None)
 
+    @property
+    def is_idle(self) -> bool:
+        return not self._pending
+
     def is_pending(self, batch: Batch) -> bool:
         return (batch.log, batch.last) in self._pending
 

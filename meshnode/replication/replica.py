@@ -75,6 +75,11 @@ class Replica:
         self._bodies.tick(now)
         self.gossip.tick(now)
 
+    @property
+    def is_settled(self) -> bool:
+        """Every write has been told its outcome."""
+        return self._quorum.is_idle
+
     # Catching up
 
     def is_backlog(self, log: LogName, position: int) -> bool:

@@ -61,7 +61,7 @@ class Streams:
         if other:
             self.close(other, DUPLICATE)
         else:
-            state.effects.append(LinkChanged(link.peer, None))
+            state.effects.append(LinkChanged(link.peer, None, link))
         state.first_dials.discard(link.peer)
         self._ping(link, now)
         return True
@@ -85,7 +85,7 @@ class Streams:
             del state.links[link.peer]
             if any(each.peer == link.peer for each in self.by_id.values()):
                 state.first_dials.add(link.peer)  # its replacement is being greeted
-            state.effects.append(LinkChanged(link.peer, reason))
+            state.effects.append(LinkChanged(link.peer, reason, link))
         if not any(each.peer == link.peer for each in self.by_id.values()):
             state.first_dials.discard(link.peer)
 

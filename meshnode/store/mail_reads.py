@@ -13,7 +13,7 @@ from meshnode.model.errors import StorageError
 from meshnode.model.names import NodeKey, origin_of
 from meshnode.store.database import LOW_BITS, LOW_MASK, Fetch, Row, explain, in_lists, key_range
 from meshnode.store.inboxes import NEW, SHOWN
-from meshnode.wire.v1.log_pb2 import Header
+from meshnode.wire.v1.log_pb2 import AckStatus, Header
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +34,7 @@ class Listed(NamedTuple):
     origin: NodeKey
     mail: bytes
     stage: int
-    status: int
+    status: AckStatus
     conflict: bool
 
 

@@ -32,9 +32,11 @@ def check_delegation(
             f" {_RENEW}"
         )
     if delegation.expires_at_ms <= now_ms:
-        raise DeniedError(
-            f"This delegation expired at {iso_ms(delegation.expires_at_ms)}. {_RENEW}"
-        )
+        raise expired(delegation.expires_at_ms)
     if delegation.expires_at_ms > now_ms + (limits.DELEGATION_S + 60) * 1000:
         raise DeniedError(f"This delegation lasts longer than the limit of 24 hours. {_RENEW}")
     return delegation
+
+
+def expired(expires_at_ms: int) -> DeniedError:
+    return DeniedError(f"This delegation expired at {iso_ms(expires_at_ms)}. {_RENEW}")

@@ -209,7 +209,6 @@ class Report(_message.Message):
         TOPIC_HELD: _ClassVar[Report.Topic]
         TOPIC_HUB: _ClassVar[Report.Topic]
         TOPIC_DISCOVERED: _ClassVar[Report.Topic]
-        TOPIC_CARD: _ClassVar[Report.Topic]
     TOPIC_UNSPECIFIED: Report.Topic
     TOPIC_STATUS: Report.Topic
     TOPIC_AGENTS: Report.Topic
@@ -217,7 +216,6 @@ class Report(_message.Message):
     TOPIC_HELD: Report.Topic
     TOPIC_HUB: Report.Topic
     TOPIC_DISCOVERED: Report.Topic
-    TOPIC_CARD: Report.Topic
     TOPIC_FIELD_NUMBER: _ClassVar[int]
     topic: Report.Topic
     def __init__(self, topic: _Optional[_Union[Report.Topic, str]] = ...) -> None: ...

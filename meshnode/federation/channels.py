@@ -1,0 +1,93 @@
+"""How nodes speak gRPC: the two calls, the options, and mutual TLS from one key."""
+
+from collections.abc import Callable, Sequence
+
+import grpc
+
+from meshnode.model import limits
+from meshnode.model.addresses import Address
+from meshnode.trust.certificates import TLS_NAME, Leaf, to_pem
+
+SERVICE = "meshnode.wire.v1.FederationService"
+LINK = f"/{SERVICE}/Link"
+JOIN = f"/{SERVICE}/Join"
+
+HANDSHAKE_S = 6.0
+
+_OPTIONS = (
+    ("grpc.max_receive_message_length", 8 * limits.MIB),
+    ("grpc.max_send_message_length", 8 * limits.MIB),
+    # A black hole is noticed within the sum of these two. Keepalive alone does not notice one.
+    ("grpc.keepalive_time_ms", 3000),
+    ("grpc.http2.ping_timeout_ms", 4000),
+    ("grpc.keepalive_timeout_ms", 4000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.max_pings_without_data", 0),
+)
+
+SERVER_OPTIONS = (
+    *_OPTIONS,
+    ("grpc.so_reuseport", 0),  # or a second node binds the same port in silence
+    ("grpc.http2.min_ping_interval_without_data_ms", 1000),
+    ("grpc.server_handshake_timeout_ms", int(HANDSHAKE_S * 1000)),
+    ("grpc.max_concurrent_streams", 4),
+)
+
+_CLIENT_OPTIONS = (
+    *_OPTIONS,
+    ("grpc.ssl_target_name_override", TLS_NAME),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.enable_retries", 0),
+    ("grpc.service_config_disable_resolution", 1),
+    ("grpc.use_local_subchannel_pool", 1),  # so that no attempt inherits another's backoff
+)
+
+
+def open_channel(address: Address, root: bytes, leaf: Leaf) -> grpc.aio.Channel:
+    """It trusts one root, so whoever answers is the node that was meant."""
+    credentials = grpc.ssl_channel_credentials(to_pem([root]), leaf.key_pem, leaf.certificate_pem)
+    scheme = f"ipv{address.ip.version}:" if address.ip else "dns:///"
+    return grpc.aio.secure_channel(f"{scheme}{address}", credentials, _CLIENT_OPTIONS)
+
+
+def server_credentials(leaf: Leaf, roots: Callable[[], Sequence[bytes]]) -> grpc.ServerCredentials:
+    """`roots` is asked before each handshake, from one of gRPC's threads."""
+    served = roots()
+
+    def configuration() -> grpc.ServerCertificateConfiguration:
+        pair = (leaf.key_pem, leaf.certificate_pem)
+        return grpc.ssl_server_certificate_configuration([pair], to_pem(served))
+
+    def if_changed() -> grpc.ServerCertificateConfiguration | None:
+        nonlocal served
+        before, served = served, roots()
+        return None if served == before else configuration()
+
+    return grpc.dynamic_ssl_server_credentials(
+        configuration(),
+        if_changed,  # type: ignore[arg-type]  # the stubs forget that None means "unchanged"
+        require_client_authentication=True,
+    )
+
+
+def explain(error: grpc.aio.AioRpcError) -> str:
+    """Why a call failed, in an operator's words where gRPC's can be recognised."""
+    details = error.details() or error.code().name
+    lowered = details.lower()
+    for signs, cause in _CAUSES:
+        if any(sign in lowered for sign in signs):
+            return cause
+    return details[:300]
+
+
+REFUSES_US = "it refused this node's certificate"
+ANOTHER_NODE = "another node, or another program, answers there"
+
+_CAUSES = (
+    (("connection refused",), "nothing listens there"),
+    (("certificate_verify_failed", "wrong_version_number"), ANOTHER_NODE),
+    (("unknown_ca", "alert", "decrypt_error"), REFUSES_US),
+    (("unreachable", "no route"), "there is no route to it"),
+    (("resolv", "lookup", "getaddrinfo"), "its host name does not resolve"),
+    (("ping timeout", "keepalive", "timed out"), "it stopped answering"),
+)

@@ -1,0 +1,143 @@
+"""Keeps dialling every peer that has an address and no link."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+
+import grpc
+
+from meshnode.federation import channels
+from meshnode.federation.driver import Driver, Notice
+from meshnode.federation.streams import GrpcStream
+from meshnode.model.addresses import Address
+from meshnode.model.names import NodeKey
+from meshnode.model.tasks import Tasks
+from meshnode.model.text import safe_line
+from meshnode.replication.effects import LinkChanged, StatusHeard
+from meshnode.trust.certificates import Leaf
+
+log = logging.getLogger(__name__)
+
+FIRST_PAUSE_S = 0.05
+LONGEST_PAUSE_S = 1.0
+"""So a peer that returns is found within about a second, however long it was away."""
+STAGGER_S = 0.1
+"""Between a peer's addresses, so that the first one that works is usually the only one tried."""
+STEADY_S = 2.0
+"""A link that lasted this long is redialled at once."""
+
+
+class Dialler:
+    def __init__(
+        self, driver: Driver, leaf: Leaf, addresses_of: Callable[[NodeKey], Sequence[Address]]
+    ) -> None:
+        self._driver = driver
+        self._leaf = leaf
+        self._addresses_of = addresses_of
+        self._tasks = Tasks()
+        self._alarms: dict[NodeKey, asyncio.Event] = {}
+        self._failures: dict[NodeKey, dict[Address, str]] = {}
+        self._running = False
+        driver.watchers.append(self._on_notice)
+
+    async def __aenter__(self) -> None:
+        self._running = True
+        self.on_policy()
+
+    async def __aexit__(self, *details: object) -> None:
+        self.stop()
+        await self._tasks.__aexit__(*details)
+
+    def stop(self) -> None:
+        """Dial no more. Open links go on until the exit."""
+        self._running = False
+
+    def on_policy(self) -> None:
+        for peer in self._driver.state.policy.peers:
+            if self._running and peer not in self._alarms:
+                self._alarms[peer] = asyncio.Event()
+                if self._addresses_of(peer):
+                    self._driver.replica.on_dialling(peer)
+                self._tasks.spawn(self._keep_linked(peer))
+
+    def poke(self, peer: NodeKey) -> None:
+        """Something has changed, so try now."""
+        self._failures.pop(peer, None)
+        if alarm := self._alarms.get(peer):
+            alarm.set()
+
+    def failures(self, peer: NodeKey) -> dict[Address, str]:
+        """Why the last attempt at each address failed."""
+        known = self._failures.get(peer, {})
+        return {address: known[address] for address in self._addresses_of(peer) if address in known}
+
+    def _on_notice(self, notice: Notice) -> None:
+        if isinstance(notice, LinkChanged):
+            self.poke(notice.peer)
+        elif isinstance(notice, StatusHeard) and notice.node in self._alarms:
+            tried = self._failures.get(notice.node, {}).keys()
+            if set(self._addresses_of(notice.node)) - tried:
+                self._alarms[notice.node].set()
+
+    async def _keep_linked(self, peer: NodeKey) -> None:
+        """Attempts overlap: one that hangs in a black hole must not delay the next."""
+        state, alarm, pause_s = self._driver.state, self._alarms[peer], FIRST_PAUSE_S
+        while peer in state.policy.peers:
+            alarm.clear()
+            began = time.monotonic()
+            if peer in state.links:
+                await alarm.wait()
+                if time.monotonic() > began + STEADY_S:
+                    pause_s = FIRST_PAUSE_S
+                await asyncio.sleep(pause_s * random.random())
+            else:
+                self._tasks.spawn(self._try_all(peer))
+                await asyncio.sleep(FIRST_PAUSE_S)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(pause_s * random.uniform(0.8, 1.0)):
+                        await alarm.wait()
+            pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
+        del self._alarms[peer]
+        self._failures.pop(peer, None)
+
+    async def _try_all(self, peer: NodeKey) -> None:
+        async with asyncio.TaskGroup() as attempts:
+            for rank, address in enumerate(self._addresses_of(peer)):
+                attempts.create_task(self._try(peer, address, rank * STAGGER_S))
+        self._driver.act(partial(self._driver.replica.on_dial_failed, peer))
+
+    async def _try(self, peer: NodeKey, address: Address, delay_s: float) -> None:
+        await asyncio.sleep(delay_s)
+        if not self._is_wanted(peer):
+            return
+        root = self._driver.state.policy.members[peer].card.root
+        async with channels.open_channel(address, root, self._leaf) as channel:
+            call: grpc.aio.StreamStreamCall[bytes, bytes] = channel.stream_stream(channels.LINK)()
+            try:
+                async with asyncio.timeout(channels.HANDSHAKE_S):
+                    first = await call.read()
+            except grpc.aio.AioRpcError as error:
+                self._failed(peer, address, channels.explain(error))
+            except TimeoutError:
+                self._failed(peer, address, "it does not answer")
+            else:
+                if isinstance(first, bytes) and self._is_wanted(peer):
+                    reason = await GrpcStream(call.read, call.write).run(self._driver, peer, first)
+                    self._failed(peer, address, reason, quietly=True)
+
+    def _is_wanted(self, peer: NodeKey) -> bool:
+        state = self._driver.state
+        return self._running and peer in state.policy.peers and peer not in state.links
+
+    def _failed(self, peer: NodeKey, address: Address, cause: str, quietly: bool = False) -> None:
+        if not self._is_wanted(peer):
+            return
+        known = self._failures[peer] = self.failures(peer)
+        if known.get(address) != cause and not quietly:
+            name = self._driver.state.policy.name_of(peer)
+            log.info("cannot reach %s at %s: %s", name, address, safe_line(cause))
+        known[address] = cause

@@ -1,0 +1,102 @@
+"""The one port: always mTLS. Peers may link, and an invite's key may only join."""
+
+import logging
+import socket
+from collections.abc import Awaitable, Callable, Iterable
+
+import grpc
+
+from meshnode.federation import channels
+from meshnode.federation.driver import Driver
+from meshnode.federation.streams import LINGER_S, GrpcStream
+from meshnode.model.addresses import Address
+from meshnode.model.entries import decode
+from meshnode.model.errors import MeshnodeError, UnavailableError
+from meshnode.model.names import NodeKey
+from meshnode.model.text import safe_line
+from meshnode.trust.certificates import Leaf, signer_of
+from meshnode.trust.local import LocalTrust
+from meshnode.trust.policy import Policy
+from meshnode.wire.v1.link_pb2 import JoinRequest, JoinResponse
+
+log = logging.getLogger(__name__)
+
+Context = grpc.aio.ServicerContext[bytes, bytes]
+Admit = Callable[[NodeKey, JoinRequest], Awaitable[JoinResponse]]
+"""Given the invite's key, which TLS has proven."""
+
+
+class FederationServer:
+    def __init__(self, listen: Address, leaf: Leaf, driver: Driver, admit: Admit) -> None:
+        self._listen = listen
+        self._leaf = leaf
+        self._driver = driver
+        self._admit = admit
+        self._roots: tuple[bytes, ...] = ()
+        self._invites: tuple[NodeKey, ...] = ()
+
+    def trust(self, policy: Policy, local: LocalTrust) -> None:
+        """Connections outlive their roots, so each call is also checked when it is made."""
+        self._invites = tuple(local.invites)
+        self._roots = (
+            *(policy.members[key].card.root for key in (policy.me, *policy.peers)),
+            *(invite.root for invite in local.invites.values()),
+        )
+
+    async def __aenter__(self) -> None:
+        handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
+            "Link": grpc.stream_stream_rpc_method_handler(self._link),
+            "Join": grpc.unary_unary_rpc_method_handler(self._join),
+        }
+        self._server = grpc.aio.server(
+            handlers=[grpc.method_handlers_generic_handler(channels.SERVICE, handlers)],
+            options=channels.SERVER_OPTIONS,
+        )
+        credentials = channels.server_credentials(self._leaf, lambda: self._roots)
+        try:
+            _check_free(self._listen)
+            self._server.add_secure_port(str(self._listen), credentials)
+        except (OSError, RuntimeError) as fault:
+            raise UnavailableError(
+                f"Cannot listen on {self._listen}: {getattr(fault, 'strerror', fault)}. Stop"
+                " whatever uses that address, or change `listen` in config.toml."
+            ) from None
+        await self._server.start()
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._server.stop(LINGER_S)
+
+    async def _link(self, _requests: object, context: Context) -> None:
+        policy = self._driver.state.policy
+        peer = _caller(context, (*policy.members, policy.me))
+        if peer is None:
+            log.warning("refused a link from %s: its key is not a member's", context.peer())
+            await context.abort(grpc.StatusCode.PERMISSION_DENIED, "this key is not a member's")
+        await GrpcStream(context.read, context.write).run(self._driver, peer)
+
+    async def _join(self, request: bytes, context: Context) -> bytes:
+        invite = _caller(context, self._invites)
+        if invite is None:
+            log.warning("refused a join from %s: its key is not an invite's", context.peer())
+            await context.abort(grpc.StatusCode.PERMISSION_DENIED, "this key is not an invite's")
+        try:
+            response = await self._admit(invite, decode(JoinRequest, request))
+        except MeshnodeError as refusal:
+            log.warning("refused a join from %s: %s", context.peer(), safe_line(str(refusal)))
+            response = JoinResponse(refusal=str(refusal))
+        return response.SerializeToString()
+
+
+def _caller(context: Context, candidates: Iterable[bytes]) -> NodeKey | None:
+    leaves = list(context.auth_context().get("x509_pem_cert", ()))
+    return signer_of(leaves[0], candidates) if leaves else None
+
+
+def _check_free(address: Address) -> None:
+    """gRPC does not say why it cannot bind, and is content with one of a name's addresses."""
+    for family, kind, _, _, where in socket.getaddrinfo(
+        address.host, address.port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE
+    )[:1]:
+        with socket.socket(family, kind) as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind(where)

@@ -1,0 +1,100 @@
+"""One gRPC stream, from either end, as the driver's Stream."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import grpc
+
+from meshnode.federation.channels import explain
+from meshnode.federation.driver import ENVELOPE_BYTES, Driver
+from meshnode.model import limits
+from meshnode.model.names import NodeKey
+
+QUEUED_BYTES = 32 * limits.MIB
+"""Batches have their own, smaller window. This bounds all else, for a peer that does not read."""
+LINGER_S = 0.5
+
+_BROKEN = (grpc.aio.BaseError, asyncio.InvalidStateError)
+
+
+class GrpcStream:
+    def __init__(
+        self,
+        read: Callable[[], Awaitable[object]],
+        write: Callable[[bytes], Awaitable[None]],
+    ) -> None:
+        self._read = read
+        self._write = write
+        self._queue: deque[bytes] = deque()
+        self._queued_bytes = 0
+        self._sendable = asyncio.Event()
+        self._ended: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+
+    def send(self, envelope: bytes) -> None:
+        if self._queued_bytes > QUEUED_BYTES:
+            self.close("it does not read what it is sent")
+            return
+        self._queue.append(envelope)
+        self._queued_bytes += len(envelope)
+        self._sendable.set()
+
+    def close(self, reason: str) -> None:
+        if not self._ended.done():
+            self._ended.set_result(reason)
+            self._sendable.set()
+
+    async def run(self, driver: Driver, peer: NodeKey, first: bytes | None = None) -> str:
+        """Carry a link until it ends, and say why it did. A dialler brings the first envelope."""
+        link = driver.connect(self, peer, dialled=first is not None)
+        if first is not None:
+            driver.receive(link, first)
+        reading = asyncio.create_task(self._read_all(lambda data: driver.receive(link, data)))
+        writing = asyncio.create_task(self._write_all())
+        try:
+            await asyncio.wait([self._ended])
+            driver.disconnect(link, self._ended.result())
+            await asyncio.wait([writing], timeout=LINGER_S)
+            if first is not None:
+                # A dialler's end cancels the call, so it lets the peer read the last words first.
+                await asyncio.wait([reading], timeout=LINGER_S)
+        finally:
+            self.close("the connection was lost")
+            driver.disconnect(link, self._ended.result())
+            reading.cancel()
+            writing.cancel()
+        return self._ended.result()
+
+    async def _read_all(self, receive: Callable[[bytes], None]) -> None:
+        try:
+            while isinstance(data := await self._read(), bytes):
+                receive(data)
+        except grpc.aio.AioRpcError as error:
+            self.close(f"the connection was lost: {explain(error)}")
+        except Exception as fault:
+            self.close(f"an internal error: {fault!r}")
+            asyncio.get_running_loop().call_exception_handler(
+                {"message": "a link failed", "exception": fault}
+            )
+        finally:
+            self.close("the connection was lost")
+
+    async def _write_all(self) -> None:
+        # If a write fails, the reader learns why and ends the stream.
+        with suppress(*_BROKEN):
+            while self._queue or not self._ended.done():
+                if self._queue:
+                    await self._write(self._take())
+                else:
+                    self._sendable.clear()
+                    await self._sendable.wait()
+
+    def _take(self) -> bytes:
+        parts = [self._queue.popleft()]
+        size = len(parts[0])
+        while self._queue and size + len(self._queue[0]) <= ENVELOPE_BYTES:
+            parts.append(self._queue.popleft())
+            size += len(parts[-1])
+        self._queued_bytes -= size
+        return b"".join(parts)
