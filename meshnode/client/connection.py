@@ -1,0 +1,83 @@
+"""A blocking session on the API socket, one request at a time. It does not import asyncio."""
+
+import select
+
+from meshnode.client import responses
+from meshnode.client.identity import Identity, unreachable
+from meshnode.ipc import unix
+from meshnode.ipc.frames import FrameReader, frame
+from meshnode.model import limits
+from meshnode.model.entries import decode
+from meshnode.model.errors import UnavailableError, error_for
+from meshnode.model.home import Home
+from meshnode.wire.v1.api_pb2 import Request, Response
+
+
+class Connection:
+    def __init__(self, identity: Identity) -> None:
+        self._home = identity.home
+        self._frames = FrameReader(limits.RESPONSE_BYTES)
+        key = identity.key()
+        try:
+            self._socket = unix.connect(self._home.api_socket, limits.LOGIN_S)
+        except OSError as fault:
+            raise unreachable(self._home, fault) from None
+        try:
+            self._socket.sendall(identity.login(key, self._read_frame()))
+            responses.checked(Request(), decode(Response, self._read_frame()))
+        except BaseException as fault:
+            self.close()
+            raise unreachable(self._home, fault) if isinstance(fault, OSError) else fault from None
+
+    @property
+    def is_usable(self) -> bool:
+        """Between requests the node says nothing, unless it has ended the session."""
+        if self._socket.fileno() < 0:
+            return False
+        poll = select.poll()
+        poll.register(self._socket, select.POLLIN)
+        return not poll.poll(0)
+
+    def call(self, request: Request) -> Response:
+        request.id = 1
+        try:
+            self._socket.settimeout(responses.patience_s(request))
+            self._socket.sendall(frame(request))
+            response = decode(Response, self._read_frame())
+        except BaseException as fault:
+            self.close()
+            if isinstance(fault, OSError):
+                raise responses.after_loss(request, unreachable(self._home, fault)) from None
+            raise
+        if not response.id:
+            self.close()
+            farewell = error_for(response.failure.code, response.failure.message)
+            raise responses.after_loss(request, farewell)
+        return responses.checked(request, response)
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def _read_frame(self) -> bytes:
+        while (data := next(iter(self._frames), None)) is None:
+            received = self._socket.recv(256 * limits.KIB)
+            if not received:
+                raise ConnectionResetError
+            self._frames.feed(received)
+        return data
+
+
+def call_once(identity: Identity, request: Request) -> Response:
+    connection = Connection(identity)
+    try:
+        return connection.call(request)
+    finally:
+        connection.close()
+
+
+def answers(home: Home) -> bool:
+    try:
+        Connection(Identity(home)).close()
+    except UnavailableError:
+        return False
+    return True

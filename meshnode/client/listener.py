@@ -1,0 +1,223 @@
+"""Listens for wakes, and never relies on them alone: a poll stands behind the hub."""
+
+import asyncio
+import math
+import os
+import time
+from contextlib import suppress
+from typing import Self
+
+from meshnode.client import responses
+from meshnode.client.bundle import Bundle
+from meshnode.client.hub_link import HubLink
+from meshnode.client.identity import HomePath, Identity
+from meshnode.client.pipeline import Pipeline
+from meshnode.client.results import Wake
+from meshnode.model import limits
+from meshnode.model.errors import DeniedError, InvalidError, UnavailableError
+from meshnode.model.home import Home
+from meshnode.model.mail import POLICY_NAMES
+from meshnode.model.routing import IDLE, OFFLINE, decide
+from meshnode.trust.delegation import expired
+from meshnode.wire.v1.api_pb2 import AgentState, ReadInbox, Request
+from meshnode.wire.v1.hub_pb2 import Hint
+
+DELEGATION_S = 3600.0
+RECONNECT_S = 0.1
+SHORTEST_POLL_S = 0.05
+
+
+class AsyncWakeListener:
+    """An endless iterator of wakes. The first is a "welcome", which `async with` waits for.
+
+    With an agent's key it reconnects, renews its delegation and polls by itself. With a `bundle` it
+    reconnects, and raises once the bundle is expired or revoked. While unread mail remains, a
+    "backstop" wake comes every `poll_s`.
+    """
+
+    def __init__(
+        self,
+        agent_id: str | None = None,
+        *,
+        home: HomePath = None,
+        bundle: Bundle | None = None,
+        poll_s: float = 30.0,
+    ) -> None:
+        if not SHORTEST_POLL_S <= poll_s <= limits.POLL_S:
+            raise InvalidError(
+                f"The poll should be every {SHORTEST_POLL_S} to {limits.POLL_S} s, not {poll_s:g}:"
+                " it bounds how long mail can go unnoticed."
+            )
+        if bundle is None:
+            self._identity = Identity.of_agent(agent_id, home)
+        elif agent_id in (None, bundle.agent_id):
+            folder = home or os.environ.get("MESHNODE_HOME") or bundle._stored.home
+            self._identity = Identity(Home.locate(folder), bundle.agent_id)
+        else:
+            raise InvalidError(f"This bundle is for {bundle.agent_id}, not for {agent_id}.")
+        self.agent_id = self._identity.agent_id
+        self._bundle = bundle
+        self._poll_s = poll_s
+        self._poll_at = 0.0
+        self._hub = HubLink(self._identity.home)
+        self._hub_id = bundle.hub_id if bundle else ""
+        self._renew_at = math.inf
+        self._welcome: Hint | None = None
+        self._started = False
+        self._closed = False
+
+    async def __aenter__(self) -> Self:
+        await self._start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Wake:
+        """Safe to cancel, so `asyncio.wait_for` can bound it."""
+        while not self._closed:
+            await self._start()
+            hint, self._welcome = self._welcome, None
+            if hint := hint or await self._step():
+                return responses.wake(self.agent_id, self._hub_id, hint)
+        raise StopAsyncIteration
+
+    async def close(self) -> None:
+        self._closed = True
+        self._hub.close()
+
+    async def _start(self) -> None:
+        """A node that is stopped at the start is an error. Later it is waited for."""
+        if self._started:
+            return
+        try:
+            self._welcome = await self._connect()
+        except UnavailableError:
+            if not self._bundle:
+                self._welcome = await self._poll("welcome")
+            elif (
+                self._identity.home.api_socket.exists()
+                and not self._identity.home.hub_socket.exists()
+            ):
+                raise UnavailableError(
+                    "This node's hub is switched off, and a bundle is good only for the hub. Set"
+                    " `enabled = true` under [hub] in config.toml, or listen with the agent's key."
+                ) from None
+            else:
+                raise
+        self._started = True
+        self._poll_at = math.inf if self._bundle else time.monotonic() + self._poll_s
+
+    async def _step(self) -> Hint | None:
+        """One wait, for whatever comes first. None if that gave nothing to report."""
+        if time.monotonic() >= self._poll_at:
+            hint = None
+            with suppress(UnavailableError):
+                hint = await self._poll("backstop")
+            self._poll_at = time.monotonic() + self._poll_s
+            return hint if hint and hint.unread_count else None
+        if not self._hub.is_open:
+            return await self._reconnect()
+        try:
+            async with asyncio.timeout(min(self._poll_at - time.monotonic(), limits.POLL_S)):
+                return await self._hub.read()
+        except DeniedError:
+            if self._bundle:
+                raise
+        except (TimeoutError, UnavailableError):
+            pass
+        return None
+
+    async def _reconnect(self) -> Hint | None:
+        renewal = time.time() >= self._renew_at
+        try:
+            welcome = await self._connect()
+        except UnavailableError:
+            self._renew_at = math.inf
+            await asyncio.sleep(min(RECONNECT_S, self._poll_at - time.monotonic()))
+            return None
+        return None if renewal else welcome
+
+    async def _connect(self) -> Hint:
+        if self._bundle:
+            if self._bundle.expires_at.timestamp() <= time.time():
+                raise expired(int(self._bundle.expires_at.timestamp() * 1000))
+            return await self._hub.open(self._bundle, self._poll_s)
+        bundle = Bundle._mint(self._identity, DELEGATION_S)
+        self._hub_id = bundle.hub_id
+        welcome = await self._hub.open(bundle)
+        self._renew_at = bundle.expires_at.timestamp()
+        return welcome
+
+    async def _poll(self, reason: str) -> Hint:
+        pipeline = await Pipeline.open(self._identity)
+        try:
+            peek = Request(inbox=ReadInbox(limit=1, peek=True, id=b"\0"))  # counts, and no message
+            page = (await pipeline.call(peek)).page
+            asked = await pipeline.call(Request(agent_state=AgentState()))
+        finally:
+            await pipeline.close()
+        # The node knows a listener by its hub connection, which this one may not have.
+        state = responses.document(asked)["state"].replace(OFFLINE, IDLE)
+        return Hint(
+            reason=reason,
+            high_watermark=page.high_watermark,
+            unread_count=page.unread_count,
+            recipient_state=state,
+            decision=decide(state, POLICY_NAMES[0]) if page.unread_count else "",
+        )
+
+
+class WakeListener:
+    """`AsyncWakeListener` for a thread without an event loop."""
+
+    def __init__(
+        self,
+        agent_id: str | None = None,
+        *,
+        home: HomePath = None,
+        bundle: Bundle | None = None,
+        poll_s: float = 30.0,
+    ) -> None:
+        self._listener = AsyncWakeListener(agent_id, home=home, bundle=bundle, poll_s=poll_s)
+        self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        self.agent_id = self._listener.agent_id
+
+    def __enter__(self) -> Self:
+        try:
+            self._runner.run(self._listener.__aenter__())
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Wake:
+        wake = self.wait()
+        if wake is None:
+            raise StopIteration
+        return wake
+
+    def wait(self, timeout_s: float | None = None) -> Wake | None:
+        """The next wake, or None at the timeout or once closed."""
+
+        async def wait() -> Wake | None:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout_s):
+                    return await anext(self._listener, None)
+            return None
+
+        return None if self._listener._closed else self._runner.run(wait())
+
+    def close(self) -> None:
+        if not self._listener._closed:
+            self._runner.run(self._listener.close())
+            self._runner.close()

@@ -1,0 +1,179 @@
+"""From the SDK's arguments to requests, checked before anything is sent."""
+
+import math
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+from meshnode.client.results import Message
+from meshnode.model import limits, mail
+from meshnode.model.errors import InvalidError, TooLargeError, excerpt
+from meshnode.model.names import check_agent_id
+from meshnode.model.routing import STATES
+from meshnode.wire.v1.api_pb2 import Ack, AgentState, ChangeAgent, Report, Request
+
+T = TypeVar("T")
+
+ACK_IDS = 50_000  # in one call
+RETRY_S = 0.05  # between attempts to reach a node that is restarting
+
+Acked = str | Message | Iterable[str | Message] | None
+
+
+def notify(
+    to: str | None,
+    payload: str,
+    title: str,
+    dedupe_key: str | None,
+    quorum: int | None,
+    timeout_s: float,
+    priority: str,
+    interrupt_policy: str,
+    reply_to: str | None,
+    conversation_id: str | None,
+    correlation_id: str | None,
+    context_refs: Iterable[str],
+    requires_reply: bool,
+    ttl_s: float | None,
+    allow_unknown: bool,
+) -> Request:
+    request = Request()
+    call = request.notify
+    if reply_to is not None:
+        call.reply_to = mail.parse_message_id(reply_to)
+    if to is not None:
+        call.to = check_agent_id(to)
+    elif reply_to is None:
+        raise InvalidError("Name a recipient, or a message to reply to.")
+    if quorum is not None:
+        call.quorum = _within("quorum", quorum, 1, limits.QUORUM)
+    call.timeout_ms = _milliseconds("timeout", timeout_s, limits.QUORUM_TIMEOUT_S)
+    if ttl_s is not None:
+        call.ttl_ms = _milliseconds("ttl", ttl_s, limits.TTL_S)
+    call.allow_unknown = allow_unknown
+
+    letter = call.mail
+    letter.priority = _choice("priority", priority, mail.PRIORITIES)
+    letter.interrupt_policy = _choice("interrupt policy", interrupt_policy, mail.POLICIES)
+    letter.requires_reply = requires_reply
+    try:
+        letter.dedupe_key = mail.mint_dedupe_key() if dedupe_key is None else dedupe_key
+        letter.payload, letter.title = payload, title
+        letter.conversation_id, letter.correlation_id = conversation_id or "", correlation_id or ""
+        if context_refs:
+            letter.context_refs[:] = (
+                [context_refs] if isinstance(context_refs, str) else context_refs
+            )
+    except ValueError:
+        raise not_text("message") from None
+    mail.check_mail(letter)
+    return request
+
+
+def inbox(
+    include_acked: bool,
+    limit: int,
+    after: str | None,
+    id: str | None,
+    conversation_id: str | None,
+    newest: bool,
+    peek: bool,
+) -> Request:
+    request = Request()
+    call = request.inbox
+    call.limit = _within("limit", limit, 1, limits.PAGE_ROWS)
+    call.all, call.newest, call.peek = include_acked, newest, peek
+    call.after = _label("cursor", after)
+    call.conversation_id = _label("conversation id", conversation_id)
+    if id is not None:
+        call.id = mail.parse_message_id(id)
+    return request
+
+
+def ack(ids: Acked, through: str | None, all: bool, status: str) -> Request | None:
+    """None for an empty list, which is no error: a page can be empty."""
+    if (ids is not None) + (through is not None) + all != 1:
+        raise InvalidError("Say what to ack in one way: by ids, through a cursor, or all.")
+    call = Ack(status=_choice("ack status", status, mail.ACK_STATUSES), all=all)
+    call.through = _label("cursor", through)
+    if ids is not None:
+        listed = [ids] if isinstance(ids, str | Message) else list(ids)
+        if len(listed) > ACK_IDS:
+            raise TooLargeError(f"One ack can name {ACK_IDS:,} ids. Ack through a cursor instead.")
+        call.ids[:] = [mail.parse_message_id(m.id if isinstance(m, Message) else m) for m in listed]
+        if not listed:
+            return None
+    return Request(ack=call)
+
+
+def register(agent_id: str, agent_type: str | None) -> Request:
+    call = ChangeAgent(action=ChangeAgent.ACTION_REGISTER, agent_id=agent_id)
+    if agent_type is not None:
+        call.agent_type = _label("agent type", agent_type)
+    return Request(change_agent=call)
+
+
+def set_state(state: str, lease_s: float) -> Request:
+    chosen = _choice("state", state, dict(zip(STATES, STATES, strict=True)))
+    lease_ms = _milliseconds("lease", lease_s, limits.LEASE_S)
+    return Request(agent_state=AgentState(state=chosen, lease_ms=lease_ms))
+
+
+def report(topic: Report.Topic) -> Request:
+    return Request(report=Report(topic=topic))
+
+
+def check_wait(wait_s: float) -> float:
+    if not wait_s >= 0:
+        raise InvalidError(f"A wait is 0 seconds or more, not {wait_s}.")
+    return wait_s
+
+
+def wait_ms(left_s: float) -> int:
+    """For the next of a series of long polls."""
+    return math.ceil(min(max(left_s, 0.001), limits.WAIT_S) * 1000)
+
+
+def not_text(what: str) -> InvalidError:
+    return InvalidError(
+        f"The {what} is not valid UTF-8 text. Convert it to UTF-8, or encode binary data as base64."
+    )
+
+
+def _label(what: str, text: str | None) -> str:
+    mail.check_length(what, text or "", limits.LABEL_CHARS)
+    try:
+        return (text or "").encode().decode()
+    except UnicodeError:
+        raise not_text(what) from None
+
+
+def _choice(what: str, name: str, choices: Mapping[str, T]) -> T:
+    try:
+        return choices[name.strip().lower()]
+    except KeyError:
+        listed = ", ".join(choices)
+        raise InvalidError(f"{excerpt(name)} is no {what}. Use one of: {listed}.") from None
+
+
+def _within(what: str, number: int, least: int, most: int) -> int:
+    if not least <= number <= most:
+        raise InvalidError(f"The {what} should be from {least} to {most}, not {number}.")
+    return number
+
+
+def _milliseconds(what: str, seconds: float, most_s: float) -> int:
+    if not 0 < seconds <= most_s:
+        raise InvalidError(f"The {what} should be above 0 and at most {most_s} s, not {seconds:g}.")
+    return math.ceil(seconds * 1000)
+
+
+def quorum_from_environment() -> int | None:
+    text = os.environ.get("MESHNODE_QUORUM", "").strip()
+    if text and not (re.fullmatch("[0-9]{1,4}", text) and 1 <= int(text) <= limits.QUORUM):
+        raise InvalidError(
+            f"MESHNODE_QUORUM is {excerpt(text)}. Set it to a number of nodes, from 1 to"
+            f" {limits.QUORUM}, or unset it."
+        )
+    return int(text) if text else None

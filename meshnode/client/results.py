@@ -1,0 +1,123 @@
+"""What the SDK returns. `to_dict` gives the fields as `--json` prints them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from datetime import datetime
+from typing import Any
+
+from meshnode.model.clock import to_iso
+
+_JSON_NAMES = {"sender": "from"}
+
+
+def _plain(value: object) -> Any:
+    if isinstance(value, Result):
+        return value.to_dict()
+    if isinstance(value, tuple):
+        return [_plain(each) for each in value]
+    return to_iso(value) if isinstance(value, datetime) else value
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    def to_dict(self) -> dict[str, Any]:
+        renames = {} if isinstance(self, Wake) else _JSON_NAMES
+        return {
+            renames.get(each.name, each.name): _plain(getattr(self, each.name))
+            for each in fields(self)
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal(Result):
+    """A peer that holds the message instead of admitting it."""
+
+    node: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt(Result):
+    """The message is stored on this node and keeps replicating, whether or not quorum was met."""
+
+    id: str
+    sender: str
+    to: str
+    quorum_met: bool
+    acks: int
+    needed: int
+    duplicate: bool
+    dedupe_key: str
+    reason: str | None
+    """Why quorum was missed."""
+    refused_by: tuple[Refusal, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Message(Result):
+    id: str
+    sender: str
+    to: str
+    origin: str
+    """The node that signed it."""
+    title: str
+    payload: str
+    created_at: datetime
+    expires_at: datetime | None
+    read: bool
+    ack_status: str | None
+    priority: str
+    interrupt_policy: str
+    conversation_id: str
+    correlation_id: str | None
+    context_refs: tuple[str, ...]
+    requires_reply: bool
+    dedupe_key: str
+    conflict: bool
+    """Another message has this id and other content. One ack covers both."""
+
+
+@dataclass(frozen=True, slots=True)
+class Inbox(Result):
+    """One page. Iterating over it gives its messages."""
+
+    messages: tuple[Message, ...]
+    count: int
+    unread_count: int
+    next_cursor: str
+    has_more: bool
+    warning: str | None
+
+    def __iter__(self) -> Iterator[Message]:
+        return iter(self.messages)
+
+    def __len__(self) -> int:
+        return self.count
+
+
+@dataclass(frozen=True, slots=True)
+class Agent(Result):
+    agent_id: str
+    agent_type: str
+    nodes: tuple[str, ...]
+    state: str
+
+
+@dataclass(frozen=True, slots=True)
+class Wake(Result):
+    """A hint to read the inbox. Fields about one message are None unless `reason` is "wake"."""
+
+    reason: str
+    agent_id: str
+    hub_id: str
+    inbox_row_id: str | None
+    """The message's id."""
+    namespace: str
+    sender: str | None
+    digest: str | None
+    """SHA-256 of the payload, in hex."""
+    seq_high_watermark: int
+    inbox_count: int
+    wake_id: str | None
+    recipient_state: str
+    decision: str | None

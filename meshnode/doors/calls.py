@@ -1,0 +1,80 @@
+"""Which service answers each request, and who may ask."""
+
+import json
+from collections.abc import Callable, Mapping
+
+from meshnode.model.errors import DeniedError, InvalidError
+from meshnode.services.mesh import Services
+from meshnode.services.parts import Document
+from meshnode.wire.v1.api_pb2 import Report, Request, Response
+
+OPERATOR = ""
+"""The caller's name when it signed with the node's key."""
+
+_FOR_AGENTS = ("notify", "inbox", "ack", "agent_state")
+_FOR_OPERATOR = ("change_agent", "change_peer", "invite", "join")
+
+
+class Calls:
+    def __init__(self, services: Services, reports: Mapping[int, Callable[[], Document]]) -> None:
+        """`reports` holds the topics that only the whole node can speak on."""
+        self.services = services
+        self._reports = reports
+
+    def check(self, caller: str, kind: str | None) -> None:
+        if caller == OPERATOR and kind in _FOR_AGENTS:
+            raise DeniedError("Only an agent can do that. Say which, with --agent-id.")
+        if caller != OPERATOR and kind in _FOR_OPERATOR:
+            raise DeniedError("Only the node's operator can do that, with the node's key.")
+
+    async def answer(self, caller: str, request: Request) -> Response:
+        """Every call but `notify`, which needs no task."""
+        kind = request.WhichOneof("call")
+        self.check(caller, kind)
+        if kind == "inbox":
+            return Response(page=await self.services.reading.read(caller, request.inbox))
+        return Response(document=json.dumps(await self._document(caller, kind, request)))
+
+    async def _document(self, caller: str, kind: str | None, request: Request) -> Document:
+        services = self.services
+        match kind:
+            case "ack":
+                return await services.acking.ack(caller, request.ack)
+            case "agent_state":
+                if state := request.agent_state.state:
+                    services.directory.set_state(caller, state, request.agent_state.lease_ms / 1000)
+                return {"agent_id": caller, "state": services.directory.state_of(caller)}
+            case "report":
+                return await self._report(request.report.topic)
+            case "trace":
+                return await services.tracing.trace(request.trace.id)
+            case "change_agent":
+                return await services.agents.change(request.change_agent)
+            case "change_peer":
+                return await services.peers.change(request.change_peer)
+            case "invite":
+                return await services.invites.make(request.invite)
+            case "join":
+                return await services.joining.join(request.join.token)
+        raise _unknown()
+
+    async def _report(self, topic: int) -> Document:
+        services = self.services
+        match topic:
+            case Report.TOPIC_STATUS:
+                return {**await services.reports.status(), **self._reports[topic]()}
+            case Report.TOPIC_AGENTS:
+                return services.directory.report()
+            case Report.TOPIC_PEERS:
+                return services.reports.peers()
+            case Report.TOPIC_HELD:
+                return await services.reports.held()
+        if topic not in self._reports:
+            raise _unknown()
+        return self._reports[topic]()
+
+
+def _unknown() -> InvalidError:
+    return InvalidError(
+        "This node does not know that call. If it is older than its client, restart it."
+    )

@@ -1,0 +1,64 @@
+"""Starting and stopping a node that outlives the command."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+from meshnode.client.connection import answers
+from meshnode.model.errors import MeshnodeError
+from meshnode.model.home import Home
+from meshnode.node.config import Config
+from meshnode.node.homes import holder_of
+
+START_S = 120.0
+STOP_S = 30.0
+_POLL_S = 0.02
+
+
+def start(home: Home) -> bool:
+    """Returns once a node answers: True if it is a new one."""
+    if answers(home):
+        return False
+    Config.load(home.config)
+    command = [sys.executable, "-P", "-m", "meshnode", "--home", str(home.path), "serve", "--quiet"]
+    with os.fdopen(
+        os.open(home.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab"
+    ) as output:
+        written = home.log.stat().st_size
+        child = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+        )
+    deadline = time.monotonic() + START_S
+    while not answers(home):
+        if child.poll() is not None:
+            said = home.log.read_bytes()[written:][-2000:].decode(errors="replace").strip()
+            cause = said.rpartition("error: ")[2] or f"it ended with status {child.returncode}."
+            raise MeshnodeError(f"The node did not start. {cause}")
+        if time.monotonic() > deadline:
+            raise MeshnodeError(
+                f"The node (pid {child.pid}) has not answered in {START_S:g} s. See {home.log}."
+            )
+        time.sleep(_POLL_S)
+    return True
+
+
+def stop(home: Home) -> bool:
+    """Returns once the home is free: True if a node had it."""
+    deadline, signalled = time.monotonic() + STOP_S, 0
+    while (pid := holder_of(home)) is not None:
+        if pid and not signalled:
+            signalled = pid
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGTERM)
+        elif pid and pid != signalled:
+            break  # a supervisor has started the next one
+        if time.monotonic() > deadline:
+            remedy = (
+                f"To end it at once, which loses nothing: kill -9 {pid}" if pid else "Try again."
+            )
+            raise MeshnodeError(f"{home.path} is still in use after {STOP_S:g} s. {remedy}")
+        time.sleep(_POLL_S)
+    return bool(signalled)

@@ -1,0 +1,168 @@
+"""`config.toml`: reading it strictly, and writing it with comments."""
+
+import difflib
+import json
+import re
+import socket
+import tomllib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from meshnode.model import limits
+from meshnode.model.addresses import FEDERATION_PORT, Address, dialable
+from meshnode.model.errors import InvalidError, excerpt
+from meshnode.model.globs import split_list
+from meshnode.model.names import check_node_name
+
+HTTP_PORT = 9078
+LOG_LEVELS = ("debug", "info", "warning", "error")
+_FILE_BYTES = 256 * limits.KIB
+
+
+def host_name() -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]", "-", socket.gethostname()).strip("_.-")[:63] or "node"
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    name: str = field(default_factory=host_name)
+    listen: Address | None = field(default=Address("0.0.0.0", FEDERATION_PORT))
+    advertise: tuple[Address, ...] = ()
+    quorum: int | None = None
+    discovery: bool = False
+    log_level: str = "info"
+    http_listen: Address | None = field(default=Address("127.0.0.1", HTTP_PORT))
+    hub_enabled: bool = True
+
+    @classmethod
+    def load(cls, path: Path) -> "Config":
+        try:
+            if path.stat().st_size > _FILE_BYTES:
+                raise InvalidError("it is larger than 256 KiB, so it cannot be a configuration.")
+            return cls(**_settings(tomllib.loads(path.read_text("utf-8-sig"))))
+        except (tomllib.TOMLDecodeError, RecursionError) as fault:
+            raise InvalidError(f"{path} is not valid TOML: {fault}. Text needs quotes.") from None
+        except UnicodeDecodeError:
+            raise InvalidError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        except InvalidError as fault:
+            raise InvalidError(f"{path}: {fault}") from None
+
+    def to_text(self) -> str:
+        return _TEMPLATE.format(
+            name=json.dumps(self.name),
+            listen=json.dumps(str(self.listen or "off")),
+            advertise=json.dumps(list(map(str, self.advertise))),
+            quorum=f"quorum = {self.quorum}" if self.quorum else "# quorum = 2",
+            discovery=json.dumps(self.discovery),
+            log_level=json.dumps(self.log_level),
+            http=json.dumps(str(self.http_listen or "off")),
+            hub=json.dumps(self.hub_enabled),
+        )
+
+
+def parse_listen(text: str, default_port: int = FEDERATION_PORT) -> Address | None:
+    return None if text.strip().lower() == "off" else Address.parse(text, default_port)
+
+
+def check_quorum(quorum: int) -> int:
+    if not 1 <= quorum <= limits.QUORUM:
+        raise InvalidError(f"A quorum is a number of nodes, from 1 to {limits.QUORUM}.")
+    return quorum
+
+
+def _advertise(value: str | list[object]) -> tuple[Address, ...]:
+    return dialable(split_list([value] if isinstance(value, str) else map(str, value)))
+
+
+def _log_level(text: str) -> str:
+    if text.strip().lower() not in LOG_LEVELS:
+        raise InvalidError(f"Use one of: {', '.join(LOG_LEVELS)}.")
+    return text.strip().lower()
+
+
+_KEYS: dict[str, tuple[tuple[type, ...], Callable[[Any], object]]] = {
+    "name": ((str,), lambda text: check_node_name(text.strip())),
+    "listen": ((str,), parse_listen),
+    "advertise": ((list, str), _advertise),
+    "quorum": ((int,), check_quorum),
+    "discovery": ((bool,), bool),
+    "log_level": ((str,), _log_level),
+    "http.listen": ((str,), lambda text: parse_listen(text, HTTP_PORT)),
+    "hub.enabled": ((bool,), bool),
+}
+_TABLES = {key.partition(".")[0] for key in _KEYS if "." in key}
+_TYPE_NAMES = {
+    str: "text in quotes",
+    list: "a list of addresses in quotes",
+    int: "a whole number without quotes",
+    bool: "true or false without quotes",
+}
+
+
+def _settings(document: dict[str, Any]) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for key, value in _flattened(document):
+        if key not in _KEYS:
+            raise InvalidError(f"unknown key {excerpt(key)}. {_hint(key)}")
+        types, parse = _KEYS[key]
+        if type(value) not in types:
+            raise InvalidError(
+                f"{key} should be {_TYPE_NAMES[types[0]]}, not {excerpt(str(value))}."
+            )
+        if key.replace(".", "_") in settings:
+            raise InvalidError(f"{key} is set twice, in different letter case. Remove one.")
+        try:
+            settings[key.replace(".", "_")] = parse(value)
+        except InvalidError as fault:
+            raise InvalidError(f"{key}: {fault}") from None
+    return settings
+
+
+def _flattened(document: dict[str, Any]) -> Iterator[tuple[str, object]]:
+    for key, value in document.items():
+        if isinstance(value, dict) and (value or key.lower() in _TABLES):
+            yield from ((f"{key}.{inner}".lower(), each) for inner, each in value.items())
+        else:
+            yield key.lower(), value
+
+
+def _hint(key: str) -> str:
+    table, _, last = key.rpartition(".")
+    if table and last in _KEYS:
+        return f"{last} belongs at the top of the file, above the first [table]."
+    near = difflib.get_close_matches(key, _KEYS, 1) or difflib.get_close_matches(last, _KEYS, 1)
+    return f"Did you mean {near[0]}?" if near else f"The keys are: {', '.join(_KEYS)}."
+
+
+_TEMPLATE = """\
+# The settings of this meshnode. They are read when it starts.
+
+# What people call this node. Its identity is its key, in node.key.
+name = {name}
+
+# Where peers connect, always over mutual TLS. With "off" this node only dials out.
+listen = {listen}
+
+# Where peers should dial, if not there: a host name, or a port that a router forwards.
+advertise = {advertise}
+
+# How many nodes, this one included, must have a message on disk before it counts as sent.
+# Unless set, 2, or 1 while this node has no peer.
+{quorum}
+
+# Announce this node on the LAN by mDNS, and look there for peers that have moved.
+discovery = {discovery}
+
+# debug, info, warning or error. The log is node.log, in this folder.
+log_level = {log_level}
+
+[http]
+# Kept for the HTTP door, which this version does not have. Nothing listens there.
+listen = {http}
+
+[hub]
+# Without the hub, listeners get no wakes and find their mail by polling.
+enabled = {hub}
+"""

@@ -1,0 +1,95 @@
+"""Making a home, and holding it so that no second node can."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from meshnode.client.identity import Identity
+from meshnode.federation.interfaces import own_addresses
+from meshnode.model.errors import ConflictError, InvalidError
+from meshnode.model.home import Home, sync_to_disk, write_private
+from meshnode.node.config import Config
+from meshnode.trust.cards import Card
+from meshnode.trust.keys import SigningKey
+
+_RETRY_S = 0.02
+
+
+def is_made(home: Home) -> bool:
+    return home.node_key.exists() and home.config.exists()
+
+
+def make_home(home: Home, config: Config) -> None:
+    """Adds what is missing. Never overwrites a key or a configuration."""
+    home.path.mkdir(0o700, parents=True, exist_ok=True)
+    home.path.chmod(0o700)
+    sync_to_disk(home.path.parent)
+    if home.store.exists() and not home.node_key.exists():
+        raise InvalidError(
+            f"{home.path} has a store but no node.key, and a new key would be a new node. Put the"
+            " key back from a backup, or use another home."
+        )
+    with suppress(FileExistsError):
+        write_private(home.config, config.to_text().encode(), replace=False)
+    with suppress(FileExistsError):
+        SigningKey.generate().save(home.node_key)
+
+
+def card_of(home: Home) -> Card:
+    key, config = Identity(home).key(), Config.load(home.config)
+    return Card.issue(key, config.name, own_addresses(config.listen, config.advertise))
+
+
+class HomeBusyError(ConflictError):
+    pass
+
+
+@contextmanager
+def holding(home: Home, patience_s: float, *, serving: bool) -> Iterator[None]:
+    """The kernel drops the lock when its process ends. A node writes its pid there."""
+    descriptor = os.open(home.lock, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        deadline = time.monotonic() + patience_s
+        while not _lock(descriptor, fcntl.LOCK_EX):
+            if time.monotonic() >= deadline:
+                raise HomeBusyError(_busy(home))
+            time.sleep(_RETRY_S)
+        os.ftruncate(descriptor, 0)
+        if serving:
+            with suppress(OSError):  # a full disk must not keep the node from serving reads
+                os.write(descriptor, f"{os.getpid()}\n".encode())
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def holder_of(home: Home) -> int | None:
+    """The pid of the node that holds the home, 0 if its holder gave none, None if it is free."""
+    try:
+        lock = home.lock.open("rb")
+    except FileNotFoundError:
+        return None
+    with lock:
+        if _lock(lock.fileno(), fcntl.LOCK_SH):
+            return None
+        pid = lock.read(20).strip()
+        return int(pid) if pid.isdigit() else 0
+
+
+def _lock(descriptor: int, mode: int) -> bool:
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _busy(home: Home) -> str:
+    if pid := holder_of(home):
+        return (
+            f"A node is already running in {home.path} (pid {pid}), and a home holds only one."
+            f" Stop it with `{home.command('down')}`, or use another home."
+        )
+    return f"Another meshnode command is using {home.path}. Try again when it is done."

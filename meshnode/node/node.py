@@ -1,0 +1,219 @@
+"""Wires a node together, starts its parts in order and stops them in reverse."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from meshnode.doors.api import ApiDoor
+from meshnode.doors.calls import Calls
+from meshnode.federation.clock import LoopClock
+from meshnode.federation.driver import Driver
+from meshnode.federation.interfaces import own_addresses
+from meshnode.federation.server import FederationServer
+from meshnode.model.addresses import Address
+from meshnode.model.errors import InvalidError, StorageError
+from meshnode.model.home import Home
+from meshnode.model.names import LOG_ID_BYTES, fingerprint
+from meshnode.model.tasks import Tasks, until
+from meshnode.node.config import Config
+from meshnode.replication.replica import Replica
+from meshnode.replication.state import State
+from meshnode.services.gate import WakeGate
+from meshnode.services.mesh import Services
+from meshnode.services.outbox import Outbox
+from meshnode.services.parts import Document, Parts
+from meshnode.store.changes import Changes
+from meshnode.store.store import Store, open_store
+from meshnode.trust.cards import Card
+from meshnode.trust.certificates import make_leaf
+from meshnode.trust.keys import SigningKey
+from meshnode.wake.hub import Hub
+from meshnode.wire.v1.api_pb2 import Report
+
+if TYPE_CHECKING:
+    from meshnode.federation.discovery import Discovery, Neighbour
+
+log = logging.getLogger(__name__)
+
+CHORES_S = 1.0
+ADDRESS_CHECK_S = 2.0
+NOTES_S = 5.0
+DRAIN_S = 3.0
+"""At a stop, how long writes that were taken get to reach the disk and their quorums."""
+
+
+@asynccontextmanager
+async def open_node(home: Home, config: Config, *, online: bool) -> AsyncIterator["Node"]:
+    """The caller holds the home. Offline, a node opens no socket and answers only `calls`."""
+    key = SigningKey.load(home.node_key)
+    card = Card.issue(key, config.name, own_addresses(config.listen, config.advertise))
+    async with AsyncExitStack() as stack:
+        tasks = Tasks()
+        store = await stack.enter_async_context(open_store(home, card, tasks.spawn))
+        await stack.enter_async_context(tasks)
+        node = Node(home, config, key, store, tasks, online)
+        if online:
+            await node.go_online(stack)
+        stack.push_async_callback(node.drain)
+        yield node
+
+
+class Node:
+    def __init__(
+        self, home: Home, config: Config, key: SigningKey, store: Store, tasks: Tasks, online: bool
+    ) -> None:
+        self.config = config
+        self.addresses = store.policy.members[store.policy.me].card.addresses
+        self._leaf = make_leaf(key)
+        self._server: FederationServer | None = None
+        self._hub: Hub | None = None
+        self._discovery: Discovery | None = None
+
+        state = State(key, os.urandom(16), store.policy, store.opened.heads, store.opened.forks)
+        driver = Driver(Replica(state, partial(os.urandom, LOG_ID_BYTES)), store, LoopClock())
+        outbox = Outbox(driver, store.lookups.contents)
+        self._gate = WakeGate(driver)
+        self._parts = Parts(home, key, store, driver, outbox, tasks, config.quorum, online)
+        store.watchers += [
+            self._on_withdrawn,
+            self._gate.on_commit,
+            driver.on_commit,
+            self._on_commit,
+        ]
+        self._services = Services(self._parts, self._gate, self._leaf, self._card, self._describe)
+        self.calls = Calls(
+            self._services,
+            {
+                Report.TOPIC_STATUS: self._listening,
+                Report.TOPIC_HUB: lambda: self._hub.posture() if self._hub else {"enabled": False},
+                Report.TOPIC_DISCOVERED: self._discovered,
+            },
+        )
+
+    async def go_online(self, stack: AsyncExitStack) -> None:
+        parts, services, config = self._parts, self._services, self.config
+        if config.hub_enabled:
+            watermarks = {agent: each.high_watermark for agent, each in parts.store.inboxes.items()}
+            epoch = parts.store.opened.epoch
+            self._hub = Hub(parts.home.hub_socket, parts.me, epoch, watermarks, services.directory)
+            self._gate.watchers.append(self._hub.wake)
+            await stack.enter_async_context(self._hub.socket)
+        else:
+            parts.home.hub_socket.unlink(missing_ok=True)
+        self._describe()
+        if config.listen:
+            admit = services.invites.admit
+            self._server = FederationServer(config.listen, self._leaf, parts.driver, admit)
+            self._server.trust(parts.policy, parts.store.local)
+            await stack.enter_async_context(self._server)
+        await stack.enter_async_context(services.dialler)
+        if config.discovery:
+            await self._start_discovery(stack)
+        await stack.enter_async_context(ApiDoor(self.calls).socket)
+        chores = await stack.enter_async_context(Tasks())
+        chores.spawn(services.expiry.run())
+        chores.spawn(self._do_chores())
+
+    async def drain(self) -> None:
+        parts, services = self._parts, self._services
+        parts.outbox.close()
+        await until(lambda: not parts.outbox.busy and parts.driver.replica.is_settled, DRAIN_S)
+        services.whereabouts.save(even_if_same=parts.online)
+        services.links.save()
+        services.dialler.stop()
+        parts.driver.close("it is stopping")
+        if parts.online:
+            await asyncio.sleep(0.02)  # for the last frames and answers to leave
+
+    def _on_withdrawn(self, changes: Changes) -> None:
+        if self._hub:
+            self._hub.withdraw(changes.withdrawn)
+
+    def _on_commit(self, changes: Changes) -> None:
+        parts = self._parts
+        parts.outbox.observe(changes.clocks)
+        if self._hub:
+            for agent in changes.agents:
+                self._hub.on_key_changed(agent)
+        if changes.policy or changes.local:
+            if self._server:
+                self._server.trust(parts.policy, parts.store.local)
+            self._services.dialler.on_policy()
+
+    def _card(self, addresses: Sequence[Address]) -> Card:
+        dialable = (addresses or self.addresses) if self.config.listen else ()
+        return Card.issue(self._parts.key, self.config.name, dialable)
+
+    def _describe(self) -> None:
+        driver, states = self._parts.driver, self._services.directory.local_states()
+        driver.act(partial(driver.replica.gossip.describe, list(map(str, self.addresses)), states))
+
+    def _listening(self) -> Document:
+        return {
+            "listen": str(self.config.listen or "off"),
+            "addresses": list(map(str, self.addresses)),
+            "hub": self._hub is not None,
+        }
+
+    async def _do_chores(self) -> None:
+        services = self._services
+        check_at = save_at = 0.0
+        while True:
+            await asyncio.sleep(CHORES_S)
+            with suppress(StorageError):
+                await services.upkeep.run_once()
+            now = time.monotonic()
+            if now >= check_at:
+                check_at = now + ADDRESS_CHECK_S
+                await self._follow_addresses()
+            if now >= save_at:
+                save_at = now + NOTES_S
+                services.whereabouts.save()
+                services.links.save()
+
+    async def _follow_addresses(self) -> None:
+        addresses = own_addresses(self.config.listen, self.config.advertise)
+        if addresses != self.addresses:
+            log.info("this node's addresses are now %s", ", ".join(map(str, addresses)))
+            self.addresses = addresses
+            self._describe()
+        if self._discovery:
+            await self._discovery.follow(addresses)
+
+    async def _start_discovery(self, stack: AsyncExitStack) -> None:
+        from meshnode.federation.discovery import Discovery
+
+        self._discovery = Discovery(self.config.name, fingerprint(self._parts.me), self._on_found)
+        stack.push_async_callback(self._discovery.close)
+        await self._discovery.follow(self.addresses)
+
+    def _on_found(self, neighbour: "Neighbour") -> None:
+        for peer in self._parts.policy.peers:
+            if fingerprint(peer) == neighbour.fingerprint:
+                self._services.whereabouts.on_lan[neighbour.fingerprint] = neighbour.addresses
+                self._services.dialler.poke(peer)
+
+    def _discovered(self) -> Document:
+        if self._discovery is None:
+            raise InvalidError(
+                f"Discovery is off. Set `discovery = true` in {self._parts.home.config}, on each"
+                " node that should be seen too, and restart them."
+            )
+        peers = set(map(fingerprint, self._parts.policy.peers))
+        found = sorted(self._discovery.neighbours.values(), key=lambda each: each.name)
+        return {
+            "nodes": [
+                {
+                    "name": each.name,
+                    "fingerprint": each.fingerprint,
+                    "addresses": list(map(str, each.addresses)),
+                    "enrolled": each.fingerprint in peers,
+                }
+                for each in found
+            ]
+        }

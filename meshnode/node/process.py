@@ -1,0 +1,92 @@
+"""A node as a process: in the foreground, or just long enough to answer one request."""
+
+import asyncio
+import gc
+import logging
+import os
+import resource
+import signal
+import sys
+import time
+from collections.abc import Callable
+from logging.handlers import RotatingFileHandler
+
+import uvloop
+
+from meshnode import __version__
+from meshnode.model import limits
+from meshnode.model.home import Home
+from meshnode.node.config import Config
+from meshnode.node.homes import holding
+from meshnode.wire.v1.api_pb2 import Request, Response
+
+# gRPC reads these when it is first imported. The system's resolver knows .local names and VPNs.
+os.environ.setdefault("GRPC_DNS_RESOLVER", "native")
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+
+from meshnode.doors.calls import OPERATOR
+from meshnode.node.node import open_node
+
+log = logging.getLogger(__name__)
+
+PREDECESSOR_S = 1.5
+"""How long a start waits for a node that is on its way out."""
+LOG_BYTES = 8 * limits.MIB
+DESCRIPTORS = 4 * limits.SESSIONS
+
+
+def serve(home: Home, on_ready: Callable[[], None], *, to_stderr: bool) -> None:
+    """Returns after SIGTERM or SIGINT."""
+    config = Config.load(home.config)
+    os.umask(0o077)
+    with holding(home, PREDECESSOR_S, serving=True):
+        _start_logging(home, config, to_stderr)
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = DESCRIPTORS if hard == resource.RLIM_INFINITY else min(DESCRIPTORS, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+        uvloop.run(_serve(home, config, on_ready))
+
+
+def answer_offline(home: Home, request: Request) -> Response:
+    """Answer for a stopped node. Raises HomeBusyError if something else has the home."""
+    config = Config.load(home.config)
+    os.umask(0o077)
+
+    async def answer() -> Response:
+        async with open_node(home, config, online=False) as node:
+            return await node.calls.answer(OPERATOR, request)
+
+    with holding(home, 0.0, serving=False):
+        return uvloop.run(answer())
+
+
+async def _serve(home: Home, config: Config, on_ready: Callable[[], None]) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN or number == signal.SIGTERM:
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with open_node(home, config, online=True):
+        log.info("%s has started: meshnode %s, pid %d", config.name, __version__, os.getpid())
+        # Nearly all garbage here is freed by its count, and batches would set the collector off.
+        gc.freeze()
+        gc.set_threshold(50_000, 20, 20)
+        on_ready()
+        await stop.wait()
+    log.info("%s has stopped", config.name)
+
+
+def _start_logging(home: Home, config: Config, to_stderr: bool) -> None:
+    handlers: list[logging.Handler] = [
+        RotatingFileHandler(home.log, maxBytes=LOG_BYTES, backupCount=1, encoding="utf-8")
+    ]
+    if to_stderr:
+        handlers.append(logging.StreamHandler(sys.stderr))
+    logging.Formatter.converter = time.gmtime
+    logging.raiseExceptions = False  # a full disk is reported by the store, once
+    logging.basicConfig(
+        format="%(asctime)s.%(msecs)03dZ %(levelname)s %(message)s",
+        datefmt="%Y-%m-%dT%H:%M:%S",
+        handlers=handlers,
+    )
+    logging.getLogger("meshnode").setLevel(config.log_level.upper())

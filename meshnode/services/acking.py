@@ -1,0 +1,106 @@
+"""Acks, and the receipts that say that mail was shown. Both are entries, and both replicate."""
+
+import asyncio
+from collections.abc import Sequence
+
+from meshnode.model import limits
+from meshnode.model.errors import InvalidError, NotFoundError
+from meshnode.model.mail import ACK_NAMES
+from meshnode.model.names import inbox_of
+from meshnode.replication.effects import Outcome
+from meshnode.services.cursors import Cursor, inbox_tag
+from meshnode.services.directory import Directory
+from meshnode.services.parts import Document, Parts
+from meshnode.store.mail_reads import statuses, unread_ids
+from meshnode.wire.v1.api_pb2 import Ack
+from meshnode.wire.v1.log_pb2 import ACK_STATUS_SHOWN, KIND_ACK, AckStatus, Header
+
+
+class Acking:
+    def __init__(self, parts: Parts, directory: Directory) -> None:
+        self._parts = parts
+        self._directory = directory
+        self._showing: dict[str, asyncio.Future[list[Outcome | BaseException]]] = {}
+
+    async def ack(self, agent: str, call: Ack) -> Document:
+        """`count` is the number of messages whose status rose."""
+        if call.status not in ACK_NAMES:
+            raise InvalidError("An ack's status is read, deferred or replied.")
+        if sum(map(bool, (call.ids, call.through, call.all))) != 1:
+            raise InvalidError("Say what to ack in one way: by ids, through a cursor, or all.")
+        if call.ids:
+            count = await self._ack_ids(agent, list(dict.fromkeys(call.ids)), call.status)
+        else:
+            count = await self._ack_through(agent, self._last_number(agent, call), call.status)
+        unread = self._directory.counts_of(agent).unread
+        return {"count": count, "status": ACK_NAMES[call.status], "unread_count": unread}
+
+    def mark_shown(self, agent: str, ids: Sequence[bytes]) -> None:
+        """The reader does not wait for this, and reads go on even if the disk is full."""
+        writes = self._write(agent, ids, ACK_STATUS_SHOWN)
+        self._showing[agent] = asyncio.gather(*writes, return_exceptions=True)
+
+    async def settled(self, agent: str) -> None:
+        """Wait until what the agent was last shown is recorded."""
+        showing = self._showing.get(agent)
+        if showing and not showing.done():
+            await asyncio.shield(showing)
+
+    def is_current(self, agent: str, cursor: Cursor) -> bool:
+        """A number past the inbox's end shows that the store was replaced by an older copy."""
+        end = self._directory.counts_of(agent).high_watermark + cursor.newest_first
+        tag = inbox_tag(self._parts.store.opened.epoch, agent)
+        return cursor.inbox == tag and cursor.number <= end
+
+    def _last_number(self, agent: str, call: Ack) -> int:
+        if call.all:
+            return self._directory.counts_of(agent).high_watermark
+        cursor = Cursor.parse(call.through)
+        if cursor.newest_first:
+            raise InvalidError(
+                "This cursor comes from a --newest page, and would ack older mail that the page"
+                " did not show. Ack by id instead."
+            )
+        if not self.is_current(agent, cursor):
+            raise InvalidError(
+                "This cursor belongs to another node or agent, or to this store before a restore,"
+                " so nothing was acked. Read the inbox again and use its cursor."
+            )
+        return cursor.number
+
+    async def _ack_through(self, agent: str, last: int, status: AckStatus) -> int:
+        count = after = 0
+        while page := await unread_ids(self._parts.store.fetch, agent, after, last):
+            count += await self._ack_ids(agent, [id_ for _, id_ in page], status, strict=False)
+            after = page[-1][0]
+        return count
+
+    async def _ack_ids(
+        self, agent: str, ids: list[bytes], status: AckStatus, strict: bool = True
+    ) -> int:
+        known = await statuses(self._parts.store.fetch, agent, ids)
+        unknown = next((id_ for id_ in ids if id_ not in known), None)
+        if strict and unknown is not None:
+            raise NotFoundError(
+                f"There is no message {unknown[:32].hex()} in the inbox of {agent} on this node, so"
+                " nothing was acked. Take the ids from `meshnode inbox`."
+            )
+        rising = [id_ for id_ in ids if known.get(id_, status) < status]
+        await asyncio.gather(*self._write(agent, rising, status))
+        return len(rising)
+
+    def _write(
+        self, agent: str, ids: Sequence[bytes], status: AckStatus
+    ) -> list[asyncio.Future[Outcome]]:
+        hosts = self._directory.hosts_of(agent)
+        headers = (
+            Header(
+                kind=KIND_ACK,
+                namespace=inbox_of(agent),
+                sender=agent,
+                ack_status=status,
+                acked_ids=ids[start : start + limits.ACK_IDS],
+            )
+            for start in range(0, len(ids), limits.ACK_IDS)
+        )
+        return [self._parts.write(header, hosts=hosts) for header in headers]

@@ -1,0 +1,116 @@
+"""Agents' keys on this node: registering, replacing and revoking them."""
+
+import asyncio
+from collections import defaultdict
+
+from meshnode.model import limits
+from meshnode.model.errors import InvalidError, NotFoundError, StorageError
+from meshnode.model.mail import check_length
+from meshnode.model.names import AGENTS_NAMESPACE, check_agent_id, fingerprint
+from meshnode.replication.effects import Outcome
+from meshnode.services.directory import Directory
+from meshnode.services.parts import Document, Parts
+from meshnode.store.audit_reads import has_had_key
+from meshnode.store.changes import Registration
+from meshnode.trust.keys import SigningKey
+from meshnode.trust.records import prove_possession
+from meshnode.wire.v1.api_pb2 import ChangeAgent
+from meshnode.wire.v1.log_pb2 import KIND_AGENT, AgentRecord, Header
+
+
+class Agents:
+    """A key file changes before its record does, so a session that is closed finds the new file."""
+
+    def __init__(self, parts: Parts, directory: Directory) -> None:
+        self._parts = parts
+        self._directory = directory
+        self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def change(self, call: ChangeAgent) -> Document:
+        agent = check_agent_id(call.agent_id)
+        check_length("agent type", call.agent_type, limits.LABEL_CHARS)
+        async with self._locks[agent]:
+            was = self._directory.local(agent)
+            agent_type = (
+                call.agent_type if call.HasField("agent_type") or not was else was.agent_type
+            )
+            try:
+                outcome = await self._change(call.action, agent, agent_type, was)
+            except OSError as fault:
+                raise StorageError(
+                    f"The key of {agent} could not be changed: {fault}. Check the disk's space"
+                    " and permissions."
+                ) from None
+        key = self._directory.key_of(agent)
+        return {
+            "agent_id": agent,
+            "agent_type": agent_type,
+            "node": self._parts.policy.name_of(self._parts.me),
+            "key": fingerprint(key) if key else None,
+            "changed": outcome is not None,
+            "warnings": self._warnings(agent, outcome),
+        }
+
+    async def _change(
+        self, action: int, agent: str, agent_type: str, was: Registration | None
+    ) -> Outcome | None:
+        path = self._parts.home.agent_key(agent)
+        if action == ChangeAgent.ACTION_REGISTER:
+            key = await self._usable_key(agent) or await self._new_key(agent)
+            if was and (self._directory.key_of(agent), was.agent_type) == (key.public, agent_type):
+                return None
+            return await self._log(agent, self._record(agent, key, agent_type))
+        if was is None:
+            command = self._parts.home.command(f"agents register --agent-id {agent}")
+            raise NotFoundError(f"{agent} is not registered on this node. Run: {command}")
+        if action == ChangeAgent.ACTION_SUCCEED:
+            return await self._log(
+                agent, self._record(agent, await self._new_key(agent), agent_type)
+            )
+        if action != ChangeAgent.ACTION_REVOKE_KEY:
+            raise InvalidError("This node does not know that change. Upgrade it.")
+        path.unlink(missing_ok=True)
+        if was.revoked:
+            return None
+        record = AgentRecord(public_key=was.public_key, agent_type=agent_type, revoked=True)
+        return await self._log(agent, record)
+
+    async def _usable_key(self, agent: str) -> SigningKey | None:
+        """The key on disk, unless it is damaged or was ever revoked or replaced."""
+        parts = self._parts
+        try:
+            key = SigningKey.load(parts.home.agent_key(agent))
+        except (FileNotFoundError, InvalidError):
+            return None
+        if key.public == self._directory.key_of(agent):
+            return key
+        return None if await has_had_key(parts.store.fetch, parts.me, agent, key.public) else key
+
+    async def _new_key(self, agent: str) -> SigningKey:
+        home, key = self._parts.home, SigningKey.generate()
+        home.agent_keys.mkdir(0o700, exist_ok=True)
+        await asyncio.to_thread(key.save, home.agent_key(agent), replace=True)
+        return key
+
+    def _record(self, agent: str, key: SigningKey, agent_type: str) -> AgentRecord:
+        proof = prove_possession(key, self._parts.me, agent)
+        return AgentRecord(public_key=key.public, proof=proof, agent_type=agent_type)
+
+    async def _log(self, agent: str, record: AgentRecord) -> Outcome:
+        # The clock lets a node that lost its store outbid the records that its peers still hold.
+        was = self._directory.local(agent)
+        record.generation = max(was.generation + 1 if was else 1, self._parts.now_ms())
+        header = Header(kind=KIND_AGENT, namespace=AGENTS_NAMESPACE, sender=agent)
+        return await self._parts.announce(header, record)
+
+    def _warnings(self, agent: str, outcome: Outcome | None) -> list[str]:
+        name_of = self._parts.policy.name_of
+        refusals = outcome.refusals.items() if outcome else ()
+        warnings = [f"{name_of(peer)} holds this record: {reason}" for peer, reason in refusals]
+        hosts = self._directory.on_several_hosts().get(agent, ())
+        if others := sorted(name_of(node) for node in hosts if node != self._parts.me):
+            warnings.append(
+                f"{agent} is also registered on {', '.join(others)}. Every one of its hosts gets"
+                " its mail and can ack it. If these are different agents, give each its own id."
+            )
+        return warnings

@@ -1,0 +1,95 @@
+"""What an admin logs for the whole mesh: grants, removals and revocations."""
+
+import asyncio
+
+from meshnode.model.errors import DeniedError
+from meshnode.model.names import MESH_NAMESPACE, NodeKey, fingerprint
+from meshnode.services.parts import Parts
+from meshnode.services.terms import ended_term
+from meshnode.trust.cards import Card
+from meshnode.trust.policy import Member
+from meshnode.trust.records import Grant, Revocation
+from meshnode.trust.terms import Cut, Role, Term
+from meshnode.wire.v1.log_pb2 import KIND_GRANT, KIND_REVOCATION, Header, Kind
+
+
+class Grants:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self.lock = asyncio.Lock()
+        """Held by whoever is changing membership."""
+
+    @property
+    def role(self) -> Role:
+        return self._parts.policy.members[self._parts.me].role
+
+    def require(self, role: Role, deed: str) -> None:
+        policy = self._parts.policy
+        if self.role < role:
+            able = sorted(policy.name_of(key) for key, t in policy.peers.items() if t.role >= role)
+            standing = policy.members[policy.me].standing
+            raise DeniedError(
+                f"Only {'a root' if role is Role.ROOT else 'an admin'} can {deed}, and"
+                f" {policy.name_of(policy.me)} is not one (it is: {standing})."
+                + (f" Run this on {' or '.join(able[:5])}." if able else "")
+            )
+
+    def may_change(self, member: Member, term: Term | None) -> bool:
+        """Whether a grant by this node would count."""
+        roles = (member.role, term.role if term else Role.MEMBER)
+        if Role.ROOT in roles:
+            return False
+        return self.role >= (Role.ROOT if member.ever_admin or any(roles) else Role.ADMIN)
+
+    async def grant(self, card: Card, term: Term | None, ephemeral_s: int = 0) -> None:
+        """Without a term, a removal."""
+        known = self._parts.policy.members.get(card.key)
+        current = known.current if known and known.generation else None
+        ended = ended_term(current, term, self._cut(card.key))
+        grant = Grant(card, (known.generation if known else 0) + 1, term, ended, ephemeral_s)
+        await self._log(KIND_GRANT, grant)
+
+    async def revoke(self, member: Member) -> None:
+        key, name = member.card.key, member.card.name
+        if member.role is Role.ROOT:
+            raise DeniedError(
+                f"{name} is a root, and nobody can revoke a root for the whole mesh. On each host,"
+                f" this one too, run: meshnode peer remove {fingerprint(key)}"
+            )
+        if member.ever_admin:
+            self.require(Role.ROOT, f"revoke {name}, which is or was an admin")
+        self.require(Role.ADMIN, "revoke a member")
+        if not member.revoked:
+            await self._parts.sync_with_peers()
+            await self._log(KIND_REVOCATION, Revocation(key, self._cut(key)))
+
+    def warnings(self, member: Member | None = None, *, removal: bool = False) -> list[str]:
+        """Who will not follow what this node has just logged, or not yet."""
+        parts = self._parts
+        if not parts.online:
+            return ["This node is stopped, so its peers learn of this once it is started."]
+        deaf = sorted(
+            parts.policy.name_of(peer)
+            for peer, link in parts.driver.state.links.items()
+            if link.access and link.access.role < Role.ADMIN
+        )
+        if not deaf:
+            return []
+        me = parts.policy.name_of(parts.me)
+        remedy = f"meshnode peer allow {me} --admin"
+        if removal and member:
+            remedy = f"meshnode peer remove {fingerprint(member.card.key)}"
+        return [
+            f"{', '.join(deaf)} will not follow, as {me} is no admin there. On each, run: {remedy}"
+        ]
+
+    async def _log(self, kind: Kind, record: Grant | Revocation) -> None:
+        header = Header(kind=kind, namespace=MESH_NAMESPACE)
+        outcome = await self._parts.announce(header, record.to_wire())
+        if not outcome.acks:
+            raise DeniedError(
+                f"The change does not count: {outcome.reason}. Ask a root to make it."
+            )
+
+    def _cut(self, origin: NodeKey) -> Cut:
+        return dict(self._parts.driver.state.logs.get(origin, {}))

@@ -1,0 +1,56 @@
+"""All the services of one node, built in order, for its doors to call."""
+
+from collections.abc import Callable, Sequence
+
+from meshnode.federation.dialler import Dialler
+from meshnode.model.addresses import Address
+from meshnode.services.acking import Acking
+from meshnode.services.agents import Agents
+from meshnode.services.directory import Directory
+from meshnode.services.expiry import Expiry
+from meshnode.services.gate import WakeGate
+from meshnode.services.grants import Grants
+from meshnode.services.invites import Invites
+from meshnode.services.joining import Joining
+from meshnode.services.links import Links
+from meshnode.services.parts import Parts
+from meshnode.services.peers import Peers
+from meshnode.services.reading import Reading
+from meshnode.services.reports import Reports
+from meshnode.services.sending import Sending
+from meshnode.services.tracing import Tracing
+from meshnode.services.upkeep import Upkeep
+from meshnode.services.whereabouts import Whereabouts
+from meshnode.trust.cards import Card
+from meshnode.trust.certificates import Leaf
+
+
+class Services:
+    def __init__(
+        self,
+        parts: Parts,
+        gate: WakeGate,
+        leaf: Leaf,
+        own_card: Callable[[Sequence[Address]], Card],
+        on_states_changed: Callable[[], None],
+    ) -> None:
+        self.parts = parts
+        self.own_card = own_card
+        self.whereabouts = Whereabouts(parts)
+        self.links = Links(parts)
+        self.dialler = Dialler(parts.driver, leaf, self.whereabouts.addresses_of)
+
+        self.directory = directory = Directory(parts, on_states_changed)
+        self.agents = Agents(parts, directory)
+        self.sending = Sending(parts, directory)
+        self.acking = Acking(parts, directory)
+        self.reading = Reading(parts, directory, self.acking, gate)
+        self.expiry = Expiry(parts)
+        self.tracing = Tracing(parts, directory)
+
+        grants = Grants(parts)
+        self.peers = Peers(parts, grants, self.whereabouts, self.dialler)
+        self.invites = Invites(parts, grants, own_card)
+        self.joining = Joining(parts, grants, own_card)
+        self.upkeep = Upkeep(parts, grants)
+        self.reports = Reports(parts, directory, self.links, self.whereabouts, self.dialler)

@@ -1,0 +1,166 @@
+"""The operator's commands about peers: enrol, allow, remove and revoke."""
+
+import logging
+from dataclasses import replace
+
+from meshnode.federation.channels import REFUSES_US
+from meshnode.federation.dialler import Dialler
+from meshnode.model.addresses import Address, dialable
+from meshnode.model.errors import DeniedError, InvalidError
+from meshnode.model.names import NodeKey, fingerprint
+from meshnode.model.tasks import until
+from meshnode.services.grants import Grants
+from meshnode.services.parts import Document, Parts
+from meshnode.services.terms import changed_scope, new_scope, succeeded
+from meshnode.services.whereabouts import Whereabouts
+from meshnode.store.ledger import Ledger
+from meshnode.trust.cards import Card
+from meshnode.trust.local import Enrolment
+from meshnode.trust.policy import Member
+from meshnode.trust.scope import Scope
+from meshnode.trust.terms import Role, Term
+from meshnode.wire.v1.api_pb2 import ChangePeer
+
+log = logging.getLogger(__name__)
+
+FIRST_DIAL_S = 1.0
+
+_ANY_INBOX = Scope(mail_to=("*",))
+
+
+class Peers:
+    def __init__(
+        self, parts: Parts, grants: Grants, whereabouts: Whereabouts, dialler: Dialler
+    ) -> None:
+        self._parts = parts
+        self._grants = grants
+        self._whereabouts = whereabouts
+        self._dialler = dialler
+
+    async def change(self, call: ChangePeer) -> Document:
+        async with self._grants.lock:
+            if call.action == ChangePeer.ACTION_ENROLL:
+                card = Card.from_text(call.peer)
+                key, result = card.key, await self._enroll(card, call)
+            else:
+                key = self._parts.policy.find(call.peer)
+                result = await self._change(self._parts.policy.members[key], call)
+        policy = self._parts.policy
+        member = policy.members[key]
+        scope = member.current.scope.lists() if member.current else {}
+        log.info("%s is now: %s %s", policy.name_of(key), member.standing, scope or "")
+        described = {"name": policy.name_of(key), "fingerprint": fingerprint(key)}
+        return {**described, "role": member.standing, **scope, "warnings": [], **result}
+
+    async def _change(self, member: Member, call: ChangePeer) -> Document:
+        if member.card.key == self._parts.me:
+            return await self._change_self(call)
+        match call.action:
+            case ChangePeer.ACTION_ALLOW:
+                return await self._allow(member, call)
+            case ChangePeer.ACTION_REMOVE if member.current:
+                return await self._set(member, None, call.local)
+            case ChangePeer.ACTION_REMOVE:
+                return {"mesh_wide": False}
+            case ChangePeer.ACTION_REVOKE:
+                await self._grants.revoke(member)
+                return {"mesh_wide": True, "warnings": self._grants.warnings(member, removal=True)}
+        raise InvalidError("This node does not know that change. Upgrade it.")
+
+    async def _enroll(self, card: Card, call: ChangePeer) -> Document:
+        parts, key = self._parts, card.key
+        if key == parts.me:
+            raise InvalidError(
+                "This is this node's own card. Run `meshnode peer card` on the other node. If you"
+                " did, its home is a copy of this one: give it a home of its own with `init`."
+            )
+        known = parts.policy.members.get(key)
+        self._check_not_revoked(known)
+        term = Term(new_scope(_ANY_INBOX, call.scope), Role.ROOT if call.admin else Role.MEMBER)
+        await self._set_locally(card, term, dialable(call.addresses))
+        self._whereabouts.on_new_card(key)
+        warnings = []
+        if card.name.lower() in parts.policy.shared_names:
+            warnings.append(
+                f"Another node is also called {card.name}, so this one is shown as"
+                f" {parts.policy.name_of(key)}. If it replaces the other, remove that one."
+            )
+        problem = await self._first_dial(key)
+        if problem and REFUSES_US not in problem:
+            warnings.append(f"{card.name} cannot be reached yet ({problem}). It is tried again.")
+        linked = key in parts.driver.state.links
+        return {"mesh_wide": False, "connected": linked, "warnings": warnings}
+
+    async def _first_dial(self, peer: NodeKey) -> str:
+        """Why the peer cannot be reached, if that shows within a moment."""
+        dialler, links = self._dialler, self._parts.driver.state.links
+        addresses = self._whereabouts.addresses_of(peer)
+        dialler.poke(peer)
+        if self._parts.online:
+            await until(
+                lambda: peer in links or len(dialler.failures(peer)) >= len(addresses), FIRST_DIAL_S
+            )
+        failures = {} if peer in links else dialler.failures(peer)
+        return "; ".join(f"{address}: {cause}" for address, cause in failures.items())
+
+    async def _allow(self, member: Member, call: ChangePeer) -> Document:
+        self._check_not_revoked(member)
+        if member.current is None:
+            raise InvalidError(
+                f"{member.card.name} was removed. To have it back, enrol or invite it again."
+            )
+        role = member.role
+        if call.HasField("admin") and not call.admin:
+            role = Role.MEMBER
+        elif call.admin and role is Role.MEMBER:
+            role = Role.ADMIN if member.generation and not call.local else Role.ROOT
+        term = Term(changed_scope(member.current.scope, call.scope), role)
+        if Role.ADMIN in (role, member.role) and role != member.role:
+            self._grants.require(Role.ROOT, "make or unmake an admin")
+            if call.local:
+                raise InvalidError("An admin's role comes from a grant. Leave out --local.")
+        return await self._set(member, term, call.local)
+
+    async def _set(self, member: Member, term: Term | None, local: bool) -> Document:
+        """Change the grant, if there is one and this node may; otherwise this node's own view."""
+        if term is None or not (member.current and term.includes(member.current)):
+            await self._parts.sync_with_peers()
+        mesh_wide = not local and member.generation > 0 and self._grants.may_change(member, term)
+        if mesh_wide:
+            await self._grants.grant(member.card, term, member.ephemeral_s)
+        if member.enrolled or not mesh_wide:
+            await self._set_locally(member.card, term, member.addresses)
+        warnings = self._grants.warnings(member, removal=term is None) if mesh_wide else []
+        return {"mesh_wide": mesh_wide, "warnings": warnings}
+
+    async def _set_locally(
+        self, card: Card, term: Term | None, addresses: tuple[Address, ...]
+    ) -> None:
+        # The role of admin belongs to the grant, so that a root can still take it away.
+        local_term = replace(term, role=Role.MEMBER) if term and term.role is Role.ADMIN else term
+
+        def job(ledger: Ledger) -> None:
+            known = ledger.standing.policy.members.get(card.key)
+            terms = succeeded(known.terms if known else (), local_term, ledger.logs.cut(card.key))
+            enrolment = Enrolment(card, terms, addresses)
+            ledger.set_local(ledger.standing.local.with_enrolment(enrolment))
+
+        await self._parts.store.run(job)
+
+    async def _change_self(self, call: ChangePeer) -> Document:
+        """The way back for a mesh that has lost its root: every node then names the new one."""
+        if call.action != ChangePeer.ACTION_ALLOW or not call.admin or call.scope.ListFields():
+            raise InvalidError(f"{call.peer.strip()} is this node. Name one of its peers.")
+
+        def job(ledger: Ledger) -> None:
+            ledger.set_local(replace(ledger.standing.local, guest=False))
+
+        await self._parts.store.run(job)
+        return {"mesh_wide": False}
+
+    def _check_not_revoked(self, member: Member | None) -> None:
+        if member and member.revoked:
+            raise DeniedError(
+                f"{member.card.name} was revoked, and that is permanent. To bring the host back,"
+                " give it a new home, and so a new key, with `meshnode init`."
+            )

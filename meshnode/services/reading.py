@@ -1,0 +1,135 @@
+"""Reads an inbox, at once or when there is something new."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import replace
+
+from meshnode.model import limits
+from meshnode.model.arrivals import Arrival
+from meshnode.model.errors import InvalidError
+from meshnode.services.acking import Acking
+from meshnode.services.cursors import Cursor, inbox_tag
+from meshnode.services.directory import Directory
+from meshnode.services.gate import WakeGate
+from meshnode.services.parts import Parts
+from meshnode.store.inboxes import NEW
+from meshnode.store.mail_reads import Listed, Selection, first_unshown, read_page
+from meshnode.wire.v1.api_pb2 import InboxMessage, InboxPage, ReadInbox
+
+DEFAULT_LIMIT = 50
+
+_FOREIGN = (
+    "The cursor belongs to another node or agent, or to this store before a restore. The page"
+    " starts from the beginning."
+)
+
+
+class Reading:
+    def __init__(self, parts: Parts, directory: Directory, acking: Acking, gate: WakeGate) -> None:
+        self._parts = parts
+        self._directory = directory
+        self._acking = acking
+        self._gate = gate
+        self._bells: dict[str, asyncio.Event] = {}
+        gate.watchers.append(self._ring)
+
+    async def read(self, agent: str, call: ReadInbox) -> InboxPage:
+        select, warning = self._selection(agent, call)
+        news = None
+        if call.wait_ms:
+            news = await self._wait(select, min(call.wait_ms / 1000, limits.WAIT_S))
+        await self._acking.settled(agent)
+        listed, has_more = await read_page(self._parts.store.fetch, news or select)
+        unshown = [each.header.object_id for each in listed if each.stage == NEW]
+        if unshown and not call.peek:
+            self._acking.mark_shown(agent, unshown)
+
+        counts, tag = self._directory.counts_of(agent), inbox_tag(self._epoch, agent)
+        start = counts.high_watermark + 1 if select.newest_first else 0
+        last = listed[-1].number if listed else start if select.after is None else select.after
+        found = listed if _waits_for_any(select) else unshown
+        return InboxPage(
+            messages=map(self._message, listed),
+            unread_count=counts.unread,
+            next_cursor=str(Cursor(tag, last, select.newest_first)),
+            has_more=has_more,
+            warning=warning,
+            high_watermark=counts.high_watermark,
+            timed_out=bool(call.wait_ms and not news and not found),
+        )
+
+    @property
+    def _epoch(self) -> bytes:
+        return self._parts.store.opened.epoch
+
+    def _selection(self, agent: str, call: ReadInbox) -> tuple[Selection, str]:
+        if call.limit > limits.PAGE_ROWS:
+            raise InvalidError(
+                f"A page can hold {limits.PAGE_ROWS} messages. Read the rest with its cursor."
+            )
+        select = Selection(
+            agent,
+            call.limit or DEFAULT_LIMIT,
+            newest_first=call.newest,
+            unread_only=not (call.all or call.id),
+            id=call.id,
+            conversation=call.conversation_id,
+        )
+        if not call.after:
+            return select, ""
+        cursor = Cursor.parse(call.after)
+        if not self._acking.is_current(agent, cursor):
+            return select, _FOREIGN
+        if cursor.newest_first == call.newest:
+            return replace(select, after=cursor.number), ""
+        raise InvalidError(
+            "This cursor comes from a page in the other order. Use --newest with both, or neither."
+        )
+
+    async def _wait(self, select: Selection, timeout_s: float) -> Selection | None:
+        """The page that starts with the news, or None at the timeout."""
+        agent = select.agent
+        held_back = self._gate.holds(agent)
+        try:
+            async with asyncio.timeout(timeout_s):
+                while True:
+                    bell = self._bells.setdefault(agent, asyncio.Event())
+                    if not held_back and (news := await self._news(select)):
+                        return news
+                    await bell.wait()
+                    held_back = False
+        except TimeoutError:
+            return None
+
+    async def _news(self, select: Selection) -> Selection | None:
+        fetch = self._parts.store.fetch
+        if _waits_for_any(select):
+            listed, _ = await read_page(fetch, replace(select, limit=1))
+            return select if listed else None
+        await self._acking.settled(select.agent)
+        number = await first_unshown(fetch, select.agent, select.conversation)
+        if number is None:
+            return None
+        return select if select.newest_first else replace(select, after=number - 1)
+
+    def _ring(self, agent: str, _arrivals: Sequence[Arrival]) -> None:
+        if bell := self._bells.pop(agent, None):
+            bell.set()
+
+    def _message(self, listed: Listed) -> InboxMessage:
+        header = listed.header
+        return InboxMessage(
+            id=header.object_id,
+            sender=header.sender,
+            origin=self._parts.policy.name_of(listed.origin),
+            clock=header.clock,
+            expires_at_ms=header.expires_at_ms,
+            mail=listed.mail,
+            status=listed.status,
+            conflict=listed.conflict,
+        )
+
+
+def _waits_for_any(select: Selection) -> bool:
+    """A reader that names a place, or a message, has its own idea of what is new."""
+    return select.after is not None or bool(select.id)

@@ -1,0 +1,172 @@
+"""What `status`, `peer list` and `peer held` show."""
+
+import os
+import time
+from collections.abc import Iterator
+
+from meshnode import __version__
+from meshnode.federation.channels import REFUSES_US
+from meshnode.federation.dialler import Dialler
+from meshnode.model.clock import iso_ms
+from meshnode.model.durations import rough
+from meshnode.model.names import NodeKey, fingerprint, origin_of
+from meshnode.model.text import counted
+from meshnode.services.directory import Directory
+from meshnode.services.links import Links
+from meshnode.services.parts import Document, Parts
+from meshnode.services.whereabouts import Whereabouts
+from meshnode.store.audit_reads import Stored, count_held, list_held
+from meshnode.wire.v1.log_pb2 import Kind
+
+SKEW_ALERT_S = 30.0
+
+
+class Reports:
+    def __init__(
+        self,
+        parts: Parts,
+        directory: Directory,
+        links: Links,
+        whereabouts: Whereabouts,
+        dialler: Dialler,
+    ) -> None:
+        self._parts = parts
+        self._directory = directory
+        self._links = links
+        self._whereabouts = whereabouts
+        self._dialler = dialler
+
+    async def status(self) -> Document:
+        parts = self._parts
+        held = await count_held(parts.store.fetch)
+        me = parts.policy.members[parts.me]
+        return {
+            "name": me.card.name,
+            "fingerprint": fingerprint(parts.me),
+            "role": me.standing,
+            "version": __version__,
+            "pid": os.getpid(),
+            "cpu_s": round(time.process_time(), 4),
+            "quorum": parts.default_quorum,
+            "peers": self.peers()["peers"],
+            "held": held,
+            "unreplicated": self._links.unreplicated(),
+            "to_catch_up": parts.driver.replica.positions.to_catch_up(),
+            "bytes_sent": parts.driver.traffic["sent"],
+            "bytes_received": parts.driver.traffic["received"],
+            "alerts": list(self._alerts()),
+        }
+
+    def peers(self) -> Document:
+        policy, driver = self._parts.policy, self._parts.driver
+        routes = driver.replica.gossip.routes(driver.clock.monotonic())
+        everyone = sorted(policy.members.keys() - {policy.me}, key=policy.name_of)
+        return {
+            "peers": [self._peer(key, routes.get(key)) for key in everyone if key in policy.peers],
+            "former": [self._identity(key) for key in everyone if key not in policy.peers],
+        }
+
+    async def held(self) -> Document:
+        fetch = self._parts.store.fetch
+        return {
+            "held": list(map(self._held, await list_held(fetch))),
+            "count": await count_held(fetch),
+        }
+
+    def _identity(self, key: NodeKey) -> Document:
+        policy = self._parts.policy
+        role = policy.members[key].standing
+        return {"name": policy.name_of(key), "fingerprint": fingerprint(key), "role": role}
+
+    def _peer(self, key: NodeKey, next_hop: NodeKey | None) -> Document:
+        policy, link = self._parts.policy, self._parts.driver.state.links.get(key)
+        member, seen_ms = policy.members[key], self._whereabouts.last_seen_ms(key)
+        return {
+            **self._identity(key),
+            "connected": link is not None,
+            "via": policy.name_of(next_hop) if next_hop and not link else None,
+            "problem": None if link else self._problem(key),
+            "lag": self._links.lag(key),
+            "round_trip_ms": _milliseconds(link.round_trip_s if link else None),
+            "clock_offset_ms": _milliseconds(link.clock_offset_s if link else None),
+            "last_seen": iso_ms(seen_ms) if seen_ms else None,
+            "addresses": list(map(str, self._whereabouts.addresses_of(key))),
+            "trusted_by": "enrolment" if member.enrolled else "grant",
+            "ephemeral_s": member.ephemeral_s,
+            **policy.peers[key].scope.lists(),
+        }
+
+    def _problem(self, peer: NodeKey) -> str:
+        if not self._parts.online:
+            return "this node is stopped"
+        failures = self._dialler.failures(peer)
+        if REFUSES_US in failures.values():
+            return f"{REFUSES_US}: it has not enrolled this node, or has removed or revoked it"
+        if failures:
+            return "; ".join(f"{address}: {cause}" for address, cause in failures.items())
+        if not self._whereabouts.addresses_of(peer):
+            return self._links.down_because(peer) or "it does not listen, and has not dialled in"
+        return self._links.down_because(peer) or "dialling"
+
+    def _held(self, entry: Stored) -> Document:
+        header = entry.header
+        known = header.kind in Kind.values()
+        return {
+            "id": header.object_id.hex() or f"{entry.log[-8:].hex()}-{entry.position}",
+            "kind": Kind.Name(header.kind).removeprefix("KIND_").lower() if known else "unknown",
+            "origin": self._parts.policy.name_of(origin_of(entry.log)),
+            "sender": header.sender[:200],
+            "namespace": header.namespace[:600],
+            "reason": entry.held,
+        }
+
+    def _alerts(self) -> Iterator[str]:
+        parts = self._parts
+        policy, state = parts.policy, parts.driver.state
+        name_of, me = policy.name_of, policy.members[policy.me]
+        if parts.store.failure:
+            yield f"The store cannot be written: {parts.store.failure}"
+        if me.current is None:
+            remedy = "a new home and a new invite" if me.revoked else "a new invite"
+            yield f"This node was {me.standing}, so the mesh ignores it. It needs {remedy}."
+        if parts.default_quorum > 1 + len(policy.peers):
+            yield (
+                f"The default quorum is {parts.default_quorum}, but this node has"
+                f" {counted(len(policy.peers), 'peer')}, so every write misses it."
+            )
+        for node in self._links.twins():
+            yield (
+                f"Two live processes use the key of {name_of(node)}: its home was copied. Stop one,"
+                " and give it a home of its own with `meshnode init`."
+            )
+        for fork in state.forks.values():
+            yield (
+                f"A log of {name_of(origin_of(fork.log))} is forked at position {fork.position},"
+                " and is held from there. A resumed memory snapshot does that; if there was none,"
+                " revoke that node."
+            )
+        for name in policy.shared_names:
+            keys = (
+                k for k in (policy.me, *policy.peers) if policy.members[k].card.name.lower() == name
+            )
+            yield (
+                f"Several nodes have the name {name}: {', '.join(sorted(map(name_of, keys)))}. They"
+                " are kept apart. Remove one, or give it a new home with another name."
+            )
+        for agent, nodes in self._directory.on_several_hosts().items():
+            yield (
+                f"Agent {agent} is registered on {', '.join(sorted(map(name_of, nodes)))}, and each"
+                " gets its mail. If that is a mistake, run on the wrong host:"
+                f" meshnode agents revoke-key --agent-id {agent}"
+            )
+        for peer, link in state.links.items():
+            if abs(offset_s := link.clock_offset_s or 0.0) > SKEW_ALERT_S:
+                yield (
+                    f"The clock of {name_of(peer)} is {rough(abs(offset_s))}"
+                    f" {'ahead of' if offset_s > 0 else 'behind'} this node's. Delivery is not"
+                    " affected, but times shown and ttls are."
+                )
+
+
+def _milliseconds(seconds: float | None) -> float | None:
+    return None if seconds is None else round(seconds * 1000, 2)

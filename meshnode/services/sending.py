@@ -1,0 +1,143 @@
+"""Sends a message. Callbacks, not tasks, because this is the hot path."""
+
+from collections.abc import Callable
+
+from meshnode.model import limits
+from meshnode.model.entries import content_digest, hash_body, make_body
+from meshnode.model.errors import InvalidError, MeshnodeError, NotFoundError
+from meshnode.model.mail import check_mail, message_id
+from meshnode.model.names import check_agent_id, inbox_of, origin_of
+from meshnode.model.tasks import until
+from meshnode.replication.effects import Outcome, Write
+from meshnode.services.directory import Directory
+from meshnode.services.outbox import Draft
+from meshnode.services.parts import Parts
+from meshnode.store.audit_reads import held_agent
+from meshnode.wire.v1.api_pb2 import Notify, Receipt, Refusal
+from meshnode.wire.v1.log_pb2 import ACK_STATUS_REPLIED, KIND_ACK, KIND_MESSAGE, Header
+
+DEFAULT_TIMEOUT_S = 2.0
+RECORD_IN_FLIGHT_S = 0.25
+"""An unknown recipient may have registered elsewhere a moment ago."""
+CATCH_UP_S = 2.0
+
+Done = Callable[[Receipt | MeshnodeError], None]
+
+
+class Sending:
+    def __init__(self, parts: Parts, directory: Directory) -> None:
+        self._parts = parts
+        self._directory = directory
+
+    def notify(self, sender: str, call: Notify, done: Done) -> None:
+        """Raises if the request is bad. Otherwise `done` gets the receipt, or an error, later."""
+        if call.reply_to:
+            self._address_reply(sender, call)
+        check_agent_id(call.to)
+        check_mail(call.mail)
+        _check_options(call)
+        if call.allow_unknown or call.reply_to or self._directory.hosts_of(call.to):
+            self._send(sender, call, done)
+        else:
+            self._parts.tasks.spawn(self._send_once_known(sender, call, done))
+
+    def _address_reply(self, sender: str, call: Notify) -> None:
+        thread = self._parts.store.lookups.thread_of(sender, call.reply_to)
+        if thread is None:
+            raise NotFoundError(
+                f"There is no message {call.reply_to[:32].hex()} in the inbox of {sender} on this"
+                " node. Take the id from `meshnode inbox --all`."
+            )
+        call.to = call.to or thread[0]
+        call.mail.conversation_id = call.mail.conversation_id or thread[1]
+        call.mail.correlation_id = call.mail.correlation_id or call.reply_to.hex()
+
+    def _send(self, sender: str, call: Notify, done: Done) -> None:
+        parts, to, body = self._parts, call.to, make_body(call.mail)
+        id_ = message_id(sender, to, call.mail.dedupe_key)
+        header = Header(
+            kind=KIND_MESSAGE,
+            namespace=inbox_of(to),
+            sender=sender,
+            object_id=id_,
+            body_hash=hash_body(body),
+        )
+        if call.ttl_ms:
+            header.expires_at_ms = parts.now_ms() + call.ttl_ms
+
+        def settled(outcome: Outcome | MeshnodeError) -> None:
+            draft.writes = ()  # ends the cycle through this closure, so no collector is needed
+            if isinstance(outcome, MeshnodeError):
+                done(outcome)
+            else:
+                done(self._receipt(id_, to, draft.duplicate, outcome))
+
+        needed = call.quorum or parts.default_quorum
+        timeout_s = call.timeout_ms / 1000 or DEFAULT_TIMEOUT_S
+        writes = [Write(header, body, settled, needed, timeout_s, self._directory.hosts_of(to))]
+        if call.reply_to:
+            ack = Header(
+                kind=KIND_ACK,
+                namespace=inbox_of(sender),
+                sender=sender,
+                ack_status=ACK_STATUS_REPLIED,
+                acked_ids=[call.reply_to],
+            )
+            writes.append(Write(ack, b"", lambda _: None))
+        draft = Draft(writes, content_digest(body))
+        parts.outbox.submit(draft)
+
+    def _receipt(self, id_: bytes, to: str, duplicate: bool, outcome: Outcome) -> Receipt:
+        receipt = Receipt(
+            id=id_,
+            to=to,
+            quorum_met=outcome.met,
+            acks=outcome.acks,
+            needed=outcome.needed,
+            duplicate=duplicate,
+            reason=outcome.reason,
+        )
+        for peer, reason in outcome.refusals.items():
+            receipt.refused_by.append(Refusal(node=self._parts.policy.name_of(peer), reason=reason))
+        return receipt
+
+    async def _send_once_known(self, sender: str, call: Notify, done: Done) -> None:
+        driver = self._parts.driver
+
+        def known() -> bool:
+            return bool(self._directory.hosts_of(call.to))
+
+        def nothing_to_learn() -> bool:
+            return driver.replica.caught_up and not driver.state.first_dials
+
+        if self._parts.policy.peers:
+            await until(known, RECORD_IN_FLIGHT_S)
+            await until(lambda: known() or nothing_to_learn(), CATCH_UP_S)
+        try:
+            if not known():
+                raise await self._unknown(call.to)
+            self._send(sender, call, done)
+        except MeshnodeError as refusal:
+            done(refusal)
+
+    async def _unknown(self, agent: str) -> NotFoundError:
+        if held := await held_agent(self._parts.store.fetch, agent):
+            origin = self._parts.policy.name_of(origin_of(held.log))
+            hint = f"{origin} has registered it, but this node holds that record: {held.held}\n"
+        elif nearest := self._directory.nearest(agent):
+            hint = f"Did you mean {' or '.join(nearest)}? "
+        else:
+            hint = "`meshnode agents list` shows who is. "
+        return NotFoundError(
+            f"No agent {agent} is known on this node, so nothing was sent. {hint}To write to an"
+            " agent that will register later, add --allow-unknown."
+        )
+
+
+def _check_options(call: Notify) -> None:
+    if call.quorum > limits.QUORUM:
+        raise InvalidError(f"A quorum is a number of nodes, from 1 to {limits.QUORUM}.")
+    if call.timeout_ms > limits.QUORUM_TIMEOUT_S * 1000:
+        raise InvalidError(f"A send can wait {limits.QUORUM_TIMEOUT_S} s for its quorum, at most.")
+    if call.ttl_ms > limits.TTL_S * 1000:
+        raise InvalidError("A ttl can be 100 years at most. Without one, mail never expires.")

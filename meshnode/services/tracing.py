@@ -1,0 +1,150 @@
+"""Where a message is, who has seen it, and what to do if it is stuck."""
+
+import os
+
+from meshnode.federation.driver import Notice
+from meshnode.model.clock import iso_ms
+from meshnode.model.errors import NotFoundError
+from meshnode.model.mail import ACK_NAMES
+from meshnode.model.names import NodeKey, origin_of, owner_of
+from meshnode.model.tasks import until
+from meshnode.replication.effects import Sighted
+from meshnode.services.directory import Directory
+from meshnode.services.parts import Document, Parts
+from meshnode.store.audit_reads import Stored, acks_of, find_message
+from meshnode.wire.v1 import link_pb2
+from meshnode.wire.v1.link_pb2 import Cursor, Sighting, TraceQuery
+from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ
+
+ANSWER_S = 1.5
+
+_CUSTODY: dict[int, str] = {
+    link_pb2.CUSTODY_HEADER: "header_only",
+    link_pb2.CUSTODY_HELD: "held",
+    link_pb2.CUSTODY_STORED: "stored",
+    link_pb2.CUSTODY_ERASED: "erased",
+}
+
+
+class Tracing:
+    def __init__(self, parts: Parts, directory: Directory) -> None:
+        self._parts = parts
+        self._directory = directory
+        self._answers: dict[bytes, dict[NodeKey, Sighting]] = {}
+        parts.driver.watchers.append(self._on_notice)
+
+    async def trace(self, id_: bytes) -> Document:
+        await self._parts.sync_with_peers(0.25)  # for receipts that are on their way
+        entry, sightings = await self._find(id_)
+        policy, header = self._parts.policy, entry.header
+        to = owner_of(header.namespace) or ""
+        hosts = self._directory.hosts_of(to)
+        acks = await acks_of(self._parts.store.fetch, to, id_)
+        status = max((ack.ack_status for _, ack in acks), default=0)
+        nodes = [
+            {
+                "name": policy.name_of(key),
+                "custody": _CUSTODY.get(seen.custody, "absent") if seen else "unreachable",
+                "reason": (seen.reason[:1000] or None) if seen else None,
+                "recipient_host": key in hosts,
+                "shown": any(node == key for node, _ in acks),
+            }
+            for key in sorted((policy.me, *policy.peers), key=policy.name_of)
+            for seen in [sightings.get(key)]
+        ]
+        due = 0 < header.expires_at_ms <= self._parts.now_ms()
+        at_hosts = [node for node in nodes if node["recipient_host"]]
+        facts = {
+            "acked": status >= ACK_STATUS_READ,
+            "expired": due and status < ACK_STATUS_READ,
+            "shown": bool(acks),
+            "delivered": bool(acks) or any(node["custody"] == "stored" for node in at_hosts),
+            "held": any(node["custody"] == "held" for node in at_hosts or nodes),
+        }
+        trace = {
+            "id": id_.hex(),
+            "from": header.sender,
+            "to": to,
+            "origin": policy.name_of(origin_of(entry.log)),
+            "created_at": iso_ms(header.clock // 1000),
+            "expires_at": iso_ms(header.expires_at_ms) if header.expires_at_ms else None,
+            "state": next((fact for fact, true in facts.items() if true), "in_transit"),
+            **facts,
+            "ack_status": ACK_NAMES.get(status),
+            "stored_on": [node["name"] for node in nodes if node["custody"] == "stored"],
+            "nodes": nodes,
+        }
+        return {**trace, "advice": _advice(trace, at_hosts)}
+
+    async def _find(self, id_: bytes) -> tuple[Stored, dict[NodeKey, Sighting]]:
+        """A node that has only the header cannot find it by id, until it is told where it is."""
+        fetch = self._parts.store.fetch
+        if entry := await find_message(fetch, id_):
+            return entry, await self._ask(id_, entry)
+        sightings = await self._ask(id_, None)
+        for seen in sightings.values():
+            if seen.custody and (entry := await find_message(fetch, id_, seen.entry)):
+                return entry, await self._ask(id_, entry)
+        policy = self._parts.policy
+        holders = [policy.name_of(node) for node, seen in sightings.items() if seen.custody]
+        silent = sorted(map(policy.name_of, policy.peers.keys() - sightings.keys()))
+        if holders:
+            cause = f"This node has no entry of it, but {', '.join(holders)} has. Trace it there."
+        elif silent:
+            cause = f"Check the id. These nodes did not answer: {', '.join(silent)}."
+        else:
+            cause = "Every node answered. Check the id."
+        raise NotFoundError(f"No message {id_[:32].hex()} was found. {cause}")
+
+    async def _ask(self, id_: bytes, entry: Stored | None) -> dict[NodeKey, Sighting]:
+        driver, me = self._parts.driver, self._parts.me
+        place = Cursor(log=entry.log, after=entry.position - 1) if entry else None
+        query = TraceQuery(query_id=os.urandom(16), message_id=id_, entry=place)
+        expected = {me, *driver.replica.gossip.routes(driver.clock.monotonic())}
+        answers = self._answers[query.query_id] = {}
+        try:
+            driver.act(lambda now: driver.replica.tracing.on_query(me, query, now))
+            await until(lambda: expected <= answers.keys(), ANSWER_S)
+        finally:
+            del self._answers[query.query_id]
+        return answers
+
+    def _on_notice(self, notice: Notice) -> None:
+        if isinstance(notice, Sighted) and notice.sighting.query_id in self._answers:
+            policy = self._parts.policy
+            if notice.node in policy.peers or notice.node == policy.me:
+                self._answers[notice.sighting.query_id][notice.node] = notice.sighting
+
+
+def _advice(trace: Document, hosts: list[Document]) -> list[str]:
+    to, origin = trace["to"], trace["origin"]
+    if trace["acked"]:
+        return []
+    if trace["expired"]:
+        return ["Its ttl ran out before it was acked. If it still matters, send it again."]
+    if trace["shown"]:
+        return [f"{to} has seen it but not acked it, so it stays on the unread list."]
+    advice = []
+    if not hosts:
+        advice.append(
+            f"No node is known to host {to}. The message waits until one runs:"
+            f" meshnode agents register --agent-id {to}"
+        )
+    for node in hosts or [node for node in trace["nodes"] if node["custody"] == "held"]:
+        name = node["name"]
+        advice.append(
+            {
+                "stored": f"It waits in the inbox on {name}. Check that {to} is running there.",
+                "held": f"{name} holds it: {node['reason']}",
+                "header_only": f"{name} has its header but not its body. If that lasts, {name} may"
+                f" not read this inbox: on {origin}, add {to} to the senders of {name}, with"
+                " `meshnode peer allow`.",
+                "unreachable": f"{name}, the host of {to}, cannot be reached. The message arrives"
+                " by itself when that node is back; do not resend.",
+            }.get(
+                node["custody"],
+                f"{name} does not have it yet. If that lasts, check with `meshnode status` there"
+                f" that it trusts {origin} and is not behind.",
+            )
+        )
+    return advice

@@ -1,0 +1,84 @@
+"""Membership's chores: contacts follow the grants, invites expire, ephemeral members leave."""
+
+import logging
+from dataclasses import replace
+
+from meshnode.model.durations import rough
+from meshnode.model.names import NodeKey
+from meshnode.services.grants import Grants
+from meshnode.services.parts import Parts
+from meshnode.store.changes import Changes
+from meshnode.store.ledger import Ledger
+from meshnode.trust.cards import Card
+from meshnode.trust.local import LocalTrust
+from meshnode.trust.policy import Policy
+
+log = logging.getLogger(__name__)
+
+
+class Upkeep:
+    def __init__(self, parts: Parts, grants: Grants) -> None:
+        self._parts = parts
+        self._grants = grants
+        self._absent_since: dict[NodeKey, float] = {}
+        self._ever_granted: set[NodeKey] = set()
+        parts.store.watchers.append(self._on_commit)
+        self._tidy()
+
+    async def run_once(self) -> None:
+        now_ms = self._parts.now_ms()
+        if any(each.expires_at_ms <= now_ms for each in self._parts.store.local.invites.values()):
+            self._tidy()
+        for key in self._overdue():
+            async with self._grants.lock:
+                member = self._parts.policy.members[key]
+                if member.current and self._grants.may_change(member, None):
+                    await self._grants.grant(member.card, None)
+                    log.info(
+                        "%s has left: absent for %s", member.card.name, rough(member.ephemeral_s)
+                    )
+
+    def _overdue(self) -> list[NodeKey]:
+        """Absence counts only while this node reaches half the rest, so is not itself away."""
+        policy, driver = self._parts.policy, self._parts.driver
+        ephemeral = {key for key in policy.peers if policy.members[key].ephemeral_s}
+        if not ephemeral:
+            return []
+        now = driver.clock.monotonic()
+        reached, lasting = driver.replica.gossip.routes(now).keys(), policy.peers.keys() - ephemeral
+        absent = ephemeral - reached if 2 * len(lasting & reached) >= len(lasting) else set()
+        self._absent_since = {key: self._absent_since.get(key, now) for key in absent}
+        waits = self._absent_since.items()
+        return [key for key, since in waits if now >= since + policy.members[key].ephemeral_s]
+
+    def _on_commit(self, changes: Changes) -> None:
+        if changes.policy:
+            self._tidy()
+
+    def _tidy(self) -> None:
+        store, now_ms = self._parts.store, self._parts.now_ms()
+        self._ever_granted.update(k for k, each in store.policy.members.items() if each.generation)
+        granted = frozenset(self._ever_granted)
+
+        def job(ledger: Ledger) -> None:
+            standing = ledger.standing
+            tidied = _tidied(standing.local, standing.policy, granted, now_ms)
+            if tidied != standing.local:
+                ledger.set_local(tidied)
+
+        if _tidied(store.local, store.policy, granted, now_ms) != store.local:
+            store.submit(job, lambda _: None)
+
+
+def _tidied(
+    local: LocalTrust, policy: Policy, ever_granted: frozenset[NodeKey], now_ms: int
+) -> LocalTrust:
+    """Contacts are whom a node that loses its store may ask for it. They end with their grants."""
+    contacts: dict[NodeKey, Card] = {
+        key: card for key, card in local.contacts.items() if key not in ever_granted
+    }
+    for key in policy.peers:
+        if policy.members[key].generation:
+            contacts[key] = policy.members[key].card
+    invites = {key: each for key, each in local.invites.items() if each.expires_at_ms > now_ms}
+    return replace(local, contacts=contacts, invites=invites)

@@ -1,0 +1,159 @@
+"""Tells listeners that mail has become readable. It knows counts and digests, never content."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from meshnode.ipc.server import SocketServer
+from meshnode.model import limits
+from meshnode.model.arrivals import Arrival, InboxCounts
+from meshnode.model.errors import DeniedError
+from meshnode.model.mail import ID_BYTES, POLICY_NAMES
+from meshnode.model.names import LogName, NodeKey, fingerprint
+from meshnode.model.routing import PROBE_AGENT, decide, wake_id
+from meshnode.wake.history import REMEMBERED, History
+from meshnode.wake.session import QUEUED_BYTES, HubSession
+from meshnode.wire.v1.hub_pb2 import Hint
+
+_DEFAULT_POLICY = POLICY_NAMES[0]
+
+
+class Directory(Protocol):
+    """All that the hub may ask of the rest of the node."""
+
+    def key_of(self, agent: str) -> bytes | None:
+        """The agent's key in force on this node."""
+
+    def counts_of(self, agent: str) -> InboxCounts: ...
+
+    def state_of(self, agent: str) -> str: ...
+
+    def set_listening(self, agent: str, listening: bool) -> None: ...
+
+
+class Hub:
+    def __init__(
+        self,
+        path: Path,
+        node: NodeKey,
+        epoch: bytes,
+        watermarks: dict[str, int],
+        directory: Directory,
+    ) -> None:
+        self.id = fingerprint(node)
+        self.socket = SocketServer(path, self.id, self._new_session)
+        self.counters: Counter[str] = Counter()
+        self._node = node
+        self._epoch = epoch
+        self._directory = directory
+        self._listeners: dict[str, list[HubSession]] = {}
+        self._watermarks_at_start = watermarks
+        self._histories: dict[str, History] = {}
+
+    # From the node
+
+    def wake(self, agent: str, arrivals: Sequence[Arrival]) -> None:
+        self._history(agent).add(arrivals)
+        for listener in self._listeners.get(agent, ()):
+            listener.wake(arrivals)
+
+    def withdraw(self, messages: Iterable[tuple[str, bytes]]) -> None:
+        for agent, message_id in messages:
+            self._history(agent).withdraw(message_id)
+
+    def on_key_changed(self, agent: str) -> None:
+        for listener in self._listeners.get(agent, ()):
+            if listener.agent_key != self.key_of(agent):
+                listener.refuse(
+                    DeniedError(
+                        f"The key of {agent} was revoked or replaced, which ends its delegations."
+                    )
+                )
+
+    def posture(self) -> dict[str, Any]:
+        hints = ("welcome", "wake", "gap", "lagged", "backstop", "dropped")
+        return {
+            "enabled": True,
+            "hub_id": self.id,
+            "socket": str(self.socket.path),
+            "modes": {
+                "socket": f"{self.socket.path.stat().st_mode & 0o777:04o}",
+                "folder": f"{self.socket.path.parent.stat().st_mode & 0o777:04o}",
+                "peer_uid": os.getuid(),
+            },
+            "limits": {
+                "listeners": limits.SESSIONS,
+                "queued_bytes": QUEUED_BYTES,
+                "replayed_hints": REMEMBERED,
+                "delegation_s": limits.DELEGATION_S,
+                "login_s": limits.LOGIN_S,
+            },
+            "counters": {
+                "listeners": len(self.socket.sessions),
+                "agents": len(self._listeners),
+                "refused": self.socket.refusals,
+                **{reason: self.counters[reason] for reason in hints},
+            },
+        }
+
+    # From sessions
+
+    def key_of(self, agent: str) -> bytes | None:
+        return self._node if agent == PROBE_AGENT else self._directory.key_of(agent)
+
+    def on_admitted(self, session: HubSession) -> None:
+        self._listeners.setdefault(session.agent, []).append(session)
+        if session.agent != PROBE_AGENT:
+            self._directory.set_listening(session.agent, True)
+
+    def on_left(self, session: HubSession) -> None:
+        listeners = self._listeners.get(session.agent, [])
+        if session in listeners:
+            listeners.remove(session)
+            if not listeners:
+                del self._listeners[session.agent]
+                self._directory.set_listening(session.agent, False)
+
+    def missed(self, agent: str, epoch: bytes, after: int) -> list[Arrival] | None:
+        """What a listener is owed on admission; None if that is not known."""
+        if agent == PROBE_AGENT:
+            return [Arrival(agent, 1, os.urandom(ID_BYTES), agent, b"", 0, LogName(b""), 0)]
+        if not epoch:
+            return []
+        return self._history(agent).since(after) if epoch == self._epoch else None
+
+    def hint_of(self, arrival: Arrival) -> Hint:
+        state = self._directory.state_of(arrival.recipient)
+        return Hint(
+            reason="wake",
+            message_id=arrival.message_id,
+            sender=arrival.sender,
+            digest=arrival.digest,
+            high_watermark=arrival.number,
+            unread_count=self._directory.counts_of(arrival.recipient).unread,
+            wake_id=wake_id(self.id, arrival.message_id),
+            recipient_state=state,
+            decision=decide(state, POLICY_NAMES.get(arrival.policy, _DEFAULT_POLICY)),
+        )
+
+    def summary(self, reason: str, agent: str) -> Hint:
+        """A hint about a whole inbox."""
+        counts, state = self._directory.counts_of(agent), self._directory.state_of(agent)
+        return Hint(
+            reason=reason,
+            high_watermark=counts.high_watermark,
+            unread_count=counts.unread,
+            recipient_state=state,
+            decision=decide(state, _DEFAULT_POLICY) if counts.unread else "",
+            epoch=self._epoch,
+        )
+
+    def _history(self, agent: str) -> History:
+        if agent not in self._histories:
+            self._histories[agent] = History(self._watermarks_at_start.pop(agent, 0))
+        return self._histories[agent]
+
+    def _new_session(self) -> HubSession:
+        return HubSession(self)
