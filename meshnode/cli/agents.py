@@ -1,0 +1,130 @@
+"""`agents` and `identity`."""
+
+import os
+from pathlib import Path
+
+import click
+
+from meshnode.cli.arguments import duration
+from meshnode.cli.invocation import Document, Invocation, command, common_options, say, tell
+from meshnode.model.clock import to_iso
+from meshnode.model.routing import STATES
+
+
+@click.group()
+@common_options
+def agents() -> None:
+    """Register agents, and see who is where."""
+
+
+@click.group()
+@common_options
+def identity() -> None:
+    """Replace an agent's key, or lend out its wakes."""
+
+
+@command(agents)
+@click.option("--agent-type", metavar="TYPE", help="A label, such as claude or ci.")
+def register(invocation: Invocation, agent_type: str | None) -> None:
+    """Give an agent a key on this node, and tell the mesh. Safe to repeat."""
+    from meshnode.client import requests
+
+    result = invocation.call_running_or_not(
+        requests.register(invocation.agent().agent_id, agent_type)
+    )
+    state = "is registered" if result["changed"] else "was already registered"
+    invocation.show(result, f"{result['agent_id']} {state} on {result['node']}.")
+
+
+@command(agents, "list")
+def list_agents(invocation: Invocation) -> None:
+    """List the agents of the whole mesh."""
+    from meshnode.cli.tables import print_table
+    from meshnode.client.requests import report
+    from meshnode.wire.v1.api_pb2 import Report
+
+    result = invocation.call_running_or_not(report(Report.TOPIC_AGENTS))
+
+    def text() -> None:
+        if not result["agents"]:
+            register = invocation.home.command("agents register --agent-id ID")
+            say(f"No agents yet. Add one: {register}")
+            return
+        print_table(
+            ("agent", "type", "nodes", "state"),
+            (
+                (
+                    a["agent_id"],
+                    a["agent_type"],
+                    ",".join(a["nodes"]),
+                    "key revoked" if a["key_revoked"] else a["state"],
+                )
+                for a in result["agents"]
+            ),
+        )
+
+    invocation.show(result, text)
+
+
+@command(agents)
+@click.option("--set", "new_state", type=click.Choice(STATES, case_sensitive=False))
+@click.option(
+    "--lease",
+    type=duration,
+    default="5m",
+    show_default=True,
+    metavar="TIME",
+    help="The state lapses after this long.",
+)
+def state(invocation: Invocation, new_state: str | None, lease: float) -> None:
+    """Show or set what an agent is doing."""
+    from meshnode.client.requests import set_state
+    from meshnode.wire.v1.api_pb2 import AgentState, Request
+
+    request = set_state(new_state, lease) if new_state else Request(agent_state=AgentState())
+    result = invocation.call(request, invocation.agent())
+    invocation.show(result, result["state"])
+
+
+@command(agents)
+def revoke_key(invocation: Invocation) -> None:
+    """End an agent's key, with its sessions and delegations. Its mail stays."""
+    result = _change(invocation, "ACTION_REVOKE_KEY")
+    again = invocation.home.command(f"agents register --agent-id {result['agent_id']}")
+    invocation.show(result, f"The key of {result['agent_id']} is revoked. For a new one: {again}")
+
+
+@command(identity)
+def succeed(invocation: Invocation) -> None:
+    """Replace an agent's key. The old one's sessions and delegations end."""
+    result = _change(invocation, "ACTION_SUCCEED")
+    invocation.show(result, f"{result['agent_id']} has a new key, fingerprint {result['key']}.")
+
+
+@command(identity)
+@click.option("--ttl", type=duration, default="1h", show_default=True, metavar="TIME")
+@click.option("--out", metavar="FILE", help="[default: a new file in the home's bundles folder]")
+def delegate(invocation: Invocation, ttl: float, out: str | None) -> None:
+    """Write a bundle that can hear an agent's wakes on this node, and do nothing else."""
+    bundle = invocation.client().delegate(ttl)
+    if out is None:
+        folder = invocation.home.path / "bundles"
+        folder.mkdir(0o700, exist_ok=True)
+        out = str(folder / f"{os.urandom(8).hex()}.json")
+    bundle.save(out)
+    path, expires_at = str(Path(out).absolute()), to_iso(bundle.expires_at)
+    result = {
+        "path": path,
+        "agent_id": bundle.agent_id,
+        "hub_id": bundle.hub_id,
+        "expires_at": expires_at,
+    }
+    invocation.show(result, path)
+    tell(f"It is good until {expires_at}, with: meshnode wake-listen --bundle FILE")
+
+
+def _change(invocation: Invocation, action: str) -> Document:
+    from meshnode.wire.v1.api_pb2 import ChangeAgent, Request
+
+    call = ChangeAgent(action=action, agent_id=invocation.agent().agent_id)
+    return invocation.call_running_or_not(Request(change_agent=call))

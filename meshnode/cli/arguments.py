@@ -1,0 +1,86 @@
+"""Values as people type, paste and pipe them."""
+
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from meshnode.model.durations import parse_duration
+from meshnode.model.errors import InvalidError
+from meshnode.model.globs import split_list
+
+if TYPE_CHECKING:
+    from meshnode.wire.v1.api_pb2 import ScopeChange
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_PASTED_BYTES = 128 * 1024
+_SCOPE_HELP = {
+    "senders": "Agents that it may speak for: ai:alice,ci:*",
+    "namespaces": "Namespaces that it may write: ** or team/**",
+    "mail_to": "Agents that it may send mail to.",
+    "read": "Namespaces that it may store and read; ** includes all inboxes.",
+}
+
+
+def duration(value: str | float) -> float:
+    """A click type: seconds."""
+    try:
+        return parse_duration(str(value))
+    except InvalidError as fault:
+        raise click.BadParameter(str(fault)) from None
+
+
+def scope_options(required: Sequence[str] = ()) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for name, text in reversed(_SCOPE_HELP.items()):
+            flag = "--" + name.replace("_", "-")
+            option = click.option(
+                flag, multiple=True, metavar="GLOBS", required=name in required, help=text
+            )
+            function = option(function)
+        return function
+
+    return decorate
+
+
+def scope_change(lists: dict[str, Sequence[str]]) -> "ScopeChange":
+    """A flag that is given replaces its list, even with an empty one."""
+    from meshnode.wire.v1.api_pb2 import Globs, ScopeChange
+
+    given = {name: split_list(map(text_of, items)) for name, items in lists.items() if items}
+    return ScopeChange(**{name: Globs(globs=globs) for name, globs in given.items()})
+
+
+def text_of(argument: str) -> str:
+    """Bytes that were not UTF-8 become marks that no name or pattern accepts."""
+    return argument.encode(errors="backslashreplace").decode().replace("\\udc", " \\x")
+
+
+def pasted(kind: str, words: Sequence[str]) -> str:
+    """A card or a token: the text itself, even if the shell split it, or a file, or `-`."""
+    from meshnode.trust.armor import prefix, tidy
+
+    text = " ".join(words)
+    if text == "-":
+        source, data = "Standard input", sys.stdin.buffer.read(_PASTED_BYTES)
+    elif not tidy(text).startswith(prefix(kind)) and _is_file(text):
+        with Path(text).expanduser().open("rb") as file:
+            source, data = text, file.read(_PASTED_BYTES)
+    else:
+        return text_of(text)
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InvalidError(
+            f"{source} is not UTF-8 text, so it holds no {kind}. Save it as UTF-8."
+        ) from None
+
+
+def _is_file(text: str) -> bool:
+    try:
+        return Path(text).expanduser().exists()
+    except (OSError, RuntimeError):
+        return False

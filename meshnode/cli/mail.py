@@ -1,0 +1,164 @@
+"""`notify`, `inbox` and `ack`."""
+
+import sys
+import textwrap
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from meshnode.cli.arguments import duration
+from meshnode.cli.invocation import Invocation, command, say, tell, warn
+from meshnode.model import limits
+from meshnode.model.clock import to_iso
+from meshnode.model.globs import split_list
+from meshnode.model.mail import ACK_STATUSES, POLICIES, PRIORITIES, check_payload_size
+from meshnode.model.text import counted, safe_line
+
+if TYPE_CHECKING:
+    from meshnode.client.results import Inbox, Message
+
+QUORUM_MISSED = 3
+
+
+def _choice(names: Sequence[str] | dict[str, Any]) -> click.Choice[str]:
+    return click.Choice(list(names), case_sensitive=False)
+
+
+@command()
+@click.option("--to", "--target-agent-id", "to", metavar="ID", help="The recipient.")
+@click.option("--title", default="")
+@click.option("--payload", required=True, metavar="TEXT|-", help="UTF-8, up to 1 MiB.")
+@click.option("--dedupe-key", metavar="KEY", help="Sends with one key are one message.")
+@click.option("--quorum", type=int, metavar="W", help="[default: MESHNODE_QUORUM, or the node's]")
+@click.option(
+    "--timeout",
+    "timeout_s",
+    type=duration,
+    default="2s",
+    show_default=True,
+    metavar="TIME",
+    help="How long to wait for the quorum.",
+)
+@click.option("--priority", type=_choice(PRIORITIES), default="normal")
+@click.option("--policy", "interrupt_policy", type=_choice(POLICIES), default="inject_next_turn")
+@click.option("--reply-to", metavar="ID", help="Supplies recipient, conversation and correlation.")
+@click.option("--conversation", "conversation_id", metavar="ID")
+@click.option("--correlation", "correlation_id", metavar="ID")
+@click.option("--context", metavar="REFS", multiple=True, help="References, such as paths or URLs.")
+@click.option("--requires-reply", is_flag=True)
+@click.option(
+    "--ttl", "ttl_s", type=duration, metavar="TIME", help="Expire it, if unacked by then."
+)
+@click.option("--allow-unknown", is_flag=True, help="Send even if the recipient is not registered.")
+def notify(
+    invocation: Invocation, to: str | None, payload: str, context: Sequence[str], **options: Any
+) -> None:
+    """Send a message, and wait until a quorum of nodes has it on disk."""
+    if to is None and options["reply_to"] is None:
+        raise click.UsageError("Name a recipient with --to, or a message with --reply-to.")
+    with invocation.client() as client:
+        text = _read_payload() if payload == "-" else payload
+        receipt = client.notify(to, text, context_refs=split_list(context), **options)
+    nodes = f"{receipt.acks} of the {receipt.needed} nodes needed"
+    if receipt.quorum_met:
+        nodes = counted(receipt.acks, "node")
+    again = ", not for the first time" if receipt.duplicate else ""
+    invocation.show(receipt.to_dict(), f"{receipt.id} to {receipt.to} is stored on {nodes}{again}.")
+    if not receipt.quorum_met:
+        tell(
+            f"Quorum was not met: {safe_line(receipt.reason or '')}\n"
+            "The message is stored here and goes on replicating. Do not resend it."
+        )
+        sys.exit(QUORUM_MISSED)
+    for refusal in receipt.refused_by:
+        warn(f"{refusal.node} holds it: {safe_line(refusal.reason)}")
+
+
+@command()
+@click.option("--all", "include_acked", is_flag=True, help="Acked and expired mail too.")
+@click.option("--unread-only", is_flag=True, help="The default.")
+@click.option("--limit", type=int, default=50, show_default=True)
+@click.option("--after", metavar="CURSOR", help="Go on from an earlier page.")
+@click.option("--id", metavar="ID", help="One message, acked or not.")
+@click.option("--conversation", "conversation_id", metavar="ID")
+@click.option("--newest", is_flag=True, help="Newest first.")
+@click.option("--peek", is_flag=True, help="Do not mark the page as shown.")
+@click.option("--wait", is_flag=True, help="Wait for mail not yet shown, or past the cursor.")
+@click.option("--timeout", type=duration, metavar="TIME", help="How long to wait.  [default: 60s]")
+def inbox(
+    invocation: Invocation, unread_only: bool, wait: bool, timeout: float | None, **options: Any
+) -> None:
+    """Read unacked mail, oldest first. Reading acks nothing."""
+    if unread_only and options["include_acked"]:
+        raise click.UsageError("--all and --unread-only contradict each other. Give one.")
+    if timeout is not None and not wait:
+        raise click.UsageError("--timeout says how long to --wait. Give both, or neither.")
+    wait_s = (limits.WAIT_S if timeout is None else timeout) if wait else 0.0
+    with invocation.client() as client:
+        page = client.inbox(wait_s=wait_s, **options)
+    invocation.show(page.to_dict(), lambda: _print_page(page))
+    if page.warning:
+        warn(page.warning)
+
+
+@command()
+@click.argument("ids", nargs=-1, metavar="[ID]...")
+@click.option("--through", metavar="CURSOR", help="All unread mail up to a page's cursor.")
+@click.option("--all", "everything", is_flag=True, help="All unread mail.")
+@click.option("--status", type=_choice(ACK_STATUSES), default="read", help="Deferred stays unread.")
+def ack(
+    invocation: Invocation, ids: Sequence[str], through: str | None, everything: bool, status: str
+) -> None:
+    """Take mail off the unread list, on every host."""
+    from meshnode.client import requests
+
+    listed = [word for each in split_list(ids) for word in each.split()]
+    if bool(listed) + (through is not None) + everything != 1:
+        raise click.UsageError("Say what to ack in one way: ids, --through CURSOR, or --all.")
+    request = requests.ack(listed or None, through, everything, status)
+    assert request is not None
+    result = invocation.call(request, invocation.agent())
+    marked = f"Marked {counted(result['count'], 'message')} as {status}"
+    invocation.show(result, f"{marked}; {result['unread_count']:,} unread.")
+
+
+def _read_payload() -> str:
+    from meshnode.client.requests import not_text
+
+    data = sys.stdin.buffer.read(limits.PAYLOAD_BYTES + 1)
+    check_payload_size(len(data))
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        raise not_text("payload") from None
+
+
+def _print_page(page: "Inbox") -> None:
+    for message in page:
+        # Indented, so that no payload can pass for the head of another message.
+        payload = textwrap.indent(message.payload.replace("\r\n", "\n").rstrip("\n"), "    ")
+        say("\n".join((*map(safe_line, _head(message)), payload, "")))
+    more = " There is more." if page.has_more else ""
+    cursor = f" Cursor: {page.next_cursor}" if page.count else ""
+    say(f"{counted(page.count, 'message')}; {page.unread_count:,} unread.{more}{cursor}")
+
+
+def _head(message: "Message") -> list[str]:
+    marks = [
+        message.priority != "normal" and message.priority,
+        message.requires_reply and "reply wanted",
+        message.ack_status,
+        message.conflict and "conflict: another message has this id",
+    ]
+    fields = {
+        "title": message.title,
+        "conversation": message.conversation_id != message.id and message.conversation_id,
+        "context": ", ".join(message.context_refs),
+        "expires": message.expires_at and to_iso(message.expires_at),
+    }
+    first = f"{message.id}  from {message.sender} on {message.origin}  {to_iso(message.created_at)}"
+    return [
+        first + "".join(f"  [{mark}]" for mark in marks if mark),
+        *(f"  {name}: {value}" for name, value in fields.items() if value),
+    ]

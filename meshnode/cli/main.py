@@ -1,0 +1,78 @@
+"""The entry point: finds the command, and turns every failure into a message and a status."""
+
+import io
+import os
+import signal
+import sys
+from importlib import import_module
+
+import click
+
+from meshnode import __version__
+from meshnode.cli.invocation import Invocation, common_options, tell
+from meshnode.model.errors import MeshnodeError
+
+_COMMANDS = {
+    "demo": "lab",
+    "init": "node",
+    "serve": "node",
+    "up": "node",
+    "down": "node",
+    "status": "status",
+    "peer": "peers",
+    "join": "fleet",
+    "agents": "agents",
+    "identity": "agents",
+    "notify": "mail",
+    "inbox": "mail",
+    "ack": "mail",
+    "trace": "trace",
+    "wake-listen": "wakes",
+    "wake-hub": "wakes",
+    "bench": "lab",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module = import_module(f"meshnode.cli.{_COMMANDS[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
+        return command
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="meshnode")
+@common_options
+def meshnode() -> None:
+    """Durable mail and wakes for AI agents across hosts. To see it work: meshnode demo
+
+    Exit status: 0 done; 1 refused or failed; 2 usage; 3 stored and replicating, but quorum was not
+    met, so do not resend.
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    invocation = Invocation()
+    try:
+        sys.exit(meshnode.main(prog_name="meshnode", obj=invocation, standalone_mode=False))
+    except click.ClickException as mistake:
+        usage = io.StringIO()
+        mistake.show(usage)
+        tell(usage.getvalue().rstrip())
+        sys.exit(mistake.exit_code)
+    except click.Abort:
+        sys.exit(128 + signal.SIGINT)
+    except OSError as fault:
+        where = f"{os.fsdecode(fault.filename)}: " if fault.filename else ""
+        remedy = "Check the path, its permissions and the disk's space."
+        invocation.fail(MeshnodeError(f"{where}{fault.strerror or fault}. {remedy}"))
+    except MeshnodeError as error:
+        invocation.fail(error)

@@ -1,0 +1,136 @@
+"""`init`, `serve`, `up` and `down`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from meshnode.cli.invocation import Document, Invocation, command
+from meshnode.model.errors import ConflictError
+from meshnode.model.home import Home
+
+
+@command()
+@click.option("--name", help="What people call this node.  [default: the host's name]")
+@click.option("--listen", metavar="H:P|off", help="Where peers connect.  [default: 0.0.0.0:9077]")
+@click.option("--advertise", metavar="H:P", multiple=True, help="Where peers dial, if elsewhere.")
+@click.option(
+    "--http", metavar="H:P|off", help="Kept for the HTTP door.  [default: 127.0.0.1:9078]"
+)
+@click.option("--quorum", metavar="W", type=int, help="[default: 2, or 1 until there is a peer]")
+def init(
+    invocation: Invocation,
+    name: str | None,
+    listen: str | None,
+    advertise: Sequence[str],
+    http: str | None,
+    quorum: int | None,
+) -> None:
+    """Make a node's home: its key and its config.toml."""
+    from meshnode.model.addresses import dialable
+    from meshnode.model.globs import split_list
+    from meshnode.model.names import check_node_name
+    from meshnode.node.config import HTTP_PORT, Config, check_quorum, parse_listen
+    from meshnode.node.homes import make_home
+
+    settings: dict[str, Any] = {}
+    if name is not None:
+        settings["name"] = check_node_name(name.strip())
+    if listen is not None:
+        settings["listen"] = parse_listen(listen)
+    if advertise:
+        settings["advertise"] = dialable(split_list(advertise))
+    if http is not None:
+        settings["http_listen"] = parse_listen(http, HTTP_PORT)
+    if quorum is not None:
+        settings["quorum"] = check_quorum(quorum)
+
+    home = invocation.home
+    existed = home.node_key.exists()
+    if home.config.exists():
+        config = Config.load(home.config)
+        if differing := [key for key, value in settings.items() if getattr(config, key) != value]:
+            raise ConflictError(
+                f"{home.path} already has a node, {config.name}, with another"
+                f" {' and '.join(differing).replace('_', '.')}. Nothing was changed. Edit"
+                f" {home.config}, or use another --home."
+            )
+    make_home(home, Config(**settings))
+    result = {**_described(home), "created": not existed}
+    invocation.show(
+        result,
+        f"{result['name']} {'already exists, unchanged,' if existed else 'was made'}"
+        f" in {home.path}\n"
+        f"Fingerprint: {result['fingerprint']}\nStart it with: {home.command('up')}",
+    )
+
+
+@command()
+@click.option("--quiet", is_flag=True, help="Write only to node.log.")
+def serve(invocation: Invocation, quiet: bool) -> None:
+    """Run the node in the foreground, until SIGTERM or Ctrl-C."""
+    from meshnode.node import process
+
+    def on_ready() -> None:
+        if not quiet:
+            result = _described(invocation.home)
+            invocation.show(result, _running(result))
+
+    process.serve(made_home(invocation), on_ready, to_stderr=not quiet)
+
+
+@command()
+def up(invocation: Invocation) -> None:
+    """Start the node in the background, and return when it answers."""
+    from meshnode.client.requests import report
+    from meshnode.node.background import start
+    from meshnode.wire.v1.api_pb2 import Report
+
+    home = made_home(invocation)
+    started = start(home)
+    status = invocation.call(report(Report.TOPIC_STATUS))
+    live = {key: status[key] for key in ("name", "fingerprint", "listen", "addresses", "pid")}
+    result = {**live, "home": str(home.path), "started": started}
+    invocation.show(result, _running(result, "running" if started else "already running"))
+
+
+@command()
+def down(invocation: Invocation) -> None:
+    """Stop the node, and return when it has stopped."""
+    from meshnode.node.background import stop
+
+    stopped = stop(invocation.home)
+    text = "The node has stopped." if stopped else f"No node was running in {invocation.home.path}."
+    invocation.show({"stopped": stopped}, text)
+
+
+def made_home(invocation: Invocation) -> Home:
+    """With the defaults of `init`, if it is new."""
+    from meshnode.node.config import Config
+    from meshnode.node.homes import is_made, make_home
+
+    if not is_made(invocation.home):
+        make_home(invocation.home, Config())
+    return invocation.home
+
+
+def _described(home: Home) -> Document:
+    from meshnode.model.names import fingerprint
+    from meshnode.node.config import Config
+    from meshnode.node.homes import card_of
+
+    card = card_of(home)
+    return {
+        "name": card.name,
+        "fingerprint": fingerprint(card.key),
+        "home": str(home.path),
+        "listen": str(Config.load(home.config).listen or "off"),
+        "addresses": list(map(str, card.addresses)),
+    }
+
+
+def _running(result: Document, state: str = "running") -> str:
+    reach = "It does not listen, and only dials out."
+    if result["addresses"]:
+        reach = f"It listens on {result['listen']}. Peers dial {', '.join(result['addresses'])}."
+    return f"{result['name']} is {state} in {result['home']}\n{reach}"

@@ -1,0 +1,39 @@
+"""`trace`."""
+
+import click
+
+from meshnode.cli.invocation import Document, Invocation, command, say
+from meshnode.model.text import safe_line
+
+
+@command()
+@click.argument("id")
+def trace(invocation: Invocation, id: str) -> None:
+    """Show where a message is, who has seen it, and what to do if it is stuck."""
+    from meshnode.model.mail import parse_message_id
+    from meshnode.wire.v1.api_pb2 import Request, Trace
+
+    result = invocation.call(Request(trace=Trace(id=parse_message_id(id))))
+    invocation.show(result, lambda: _print_trace(result))
+
+
+def _print_trace(trace: Document) -> None:
+    from meshnode.cli.tables import print_table
+
+    state = trace["state"].replace("_", " ")
+    status = f" ({trace['ack_status']})" if trace["ack_status"] else ""
+    route = f"from {trace['from']} on {trace['origin']} to {trace['to']}, {trace['created_at']}"
+    say(f"{trace['id']} is {state}{status}\n{safe_line(route)}\n")
+    print_table(
+        ("node", "copy", "recipient's host", "shown there"),
+        (
+            (n["name"], n["custody"].replace("_", " "), _yes(n["recipient_host"]), _yes(n["shown"]))
+            for n in trace["nodes"]
+        ),
+    )
+    for advice in trace["advice"]:
+        say(f"\n{safe_line(advice)}")
+
+
+def _yes(fact: bool) -> str:
+    return "yes" if fact else ""

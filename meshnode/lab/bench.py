@@ -1,0 +1,151 @@
+"""Measurements through the public SDK, on nodes with their default settings."""
+
+import asyncio
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import uvloop
+
+from meshnode.client.aio import AsyncClient
+from meshnode.client.listener import AsyncWakeListener
+from meshnode.client.results import Receipt
+from meshnode.lab.mesh import PATIENCE_S, LabMesh, LabNode
+from meshnode.model.errors import MeshnodeError
+
+PAYLOAD_BYTES = 256
+IN_FLIGHT = (64, 512)
+WARM_UP = 100
+
+TRAFFIC_PAYLOAD_BYTES = 4096
+TRAFFIC_WRITES = 500
+IDLE_S = 10.0
+"""As long as the interval between pings."""
+
+
+def measure_speed(seconds: float) -> dict[str, Any]:
+    with LabMesh() as mesh:
+        sender, recipient = _prepare(mesh, 4, mesh.enroll_all)
+        wakes, receipts = uvloop.run(_latencies(sender, recipient, seconds))
+        throughput = []
+        for in_flight in IN_FLIGHT:
+            began = time.perf_counter()
+            written = uvloop.run(_load(sender, PAYLOAD_BYTES, in_flight, seconds=seconds))
+            ended = time.perf_counter()
+            mesh.converge()
+            throughput.append(
+                {
+                    "in_flight": in_flight,
+                    "writes_per_s": round(written / (ended - began)),
+                    "catch_up_s": round(time.perf_counter() - ended, 2),
+                }
+            )
+    return {
+        "payload_bytes": PAYLOAD_BYTES,
+        **_percentiles("wake", wakes),
+        **_percentiles("receipt", receipts),
+        "throughput": throughput,
+    }
+
+
+def measure_scale(size: int, seconds: float) -> dict[str, Any]:
+    """Traffic counts every frame that any node sends, before gRPC and TLS wrap it."""
+    with LabMesh() as mesh:
+        sender, _ = _prepare(mesh, size, mesh.join_all)
+        before = _bytes_sent(mesh)
+        written = uvloop.run(_load(sender, TRAFFIC_PAYLOAD_BYTES, 8, writes=TRAFFIC_WRITES))
+        mesh.converge()
+        per_write = (_bytes_sent(mesh) - before) / written
+
+        began, cpu_before = time.perf_counter(), _cpu_s(mesh)
+        time.sleep(min(IDLE_S, 4 * seconds))
+        idle = (_cpu_s(mesh) - cpu_before) / (time.perf_counter() - began) / size
+    return {
+        "nodes": size,
+        "payload_bytes": TRAFFIC_PAYLOAD_BYTES,
+        "bytes_per_write": round(per_write),
+        "copies_per_node": round(per_write / TRAFFIC_PAYLOAD_BYTES / (size - 1), 2),
+        "idle_cpu_percent": round(100 * idle, 2),
+    }
+
+
+def _prepare(mesh: LabMesh, size: int, connect: Callable[[], None]) -> tuple[LabNode, LabNode]:
+    nodes = [mesh.add(f"node-{number}") for number in range(size)]
+    mesh.start(nodes)
+    connect()
+    mesh.converge()
+    nodes[0].agent("sender").close()
+    nodes[-1].agent("recipient").close()
+    mesh.converge()
+    return nodes[0], nodes[-1]
+
+
+async def _latencies(
+    sender: LabNode, recipient: LabNode, seconds: float
+) -> tuple[list[float], list[float]]:
+    """From before the send call until the wake, and until the receipt."""
+    wakes: list[float] = []
+    receipts: list[float] = []
+    payload = "x" * PAYLOAD_BYTES
+    async with (
+        AsyncClient("sender", home=sender.home.path) as client,
+        AsyncWakeListener("recipient", home=recipient.home.path) as listener,
+        asyncio.timeout(seconds + PATIENCE_S),
+    ):
+
+        async def woken() -> tuple[str | None, float]:
+            while (wake := await anext(listener)).reason != "wake":
+                pass
+            return wake.inbox_row_id, time.perf_counter()
+
+        end = time.perf_counter() + seconds
+        while time.perf_counter() < end or len(wakes) < 2 * WARM_UP:
+            waking = asyncio.create_task(woken())
+            began = time.perf_counter()
+            receipt = _met(await client.notify("recipient", payload, quorum=2))
+            receipts.append(time.perf_counter() - began)
+            woken_for, woken_at = await waking
+            if woken_for != receipt.id:
+                raise MeshnodeError("The benchmark failed: a wake named another message.")
+            wakes.append(woken_at - began)
+    return wakes[WARM_UP:], receipts[WARM_UP:]
+
+
+async def _load(
+    sender: LabNode, size: int, in_flight: int, seconds: float = PATIENCE_S, writes: int = 2**63
+) -> int:
+    """Keeps so many writes in flight from one client. Returns how many met their quorum."""
+    payload, end, begun = "x" * size, time.perf_counter() + seconds, 0
+
+    async def write(client: AsyncClient) -> None:
+        nonlocal begun
+        while begun < writes and time.perf_counter() < end:
+            begun += 1
+            _met(await client.notify("recipient", payload, quorum=2, timeout_s=PATIENCE_S))
+
+    async with AsyncClient("sender", home=sender.home.path) as client:
+        await asyncio.gather(*(write(client) for _ in range(in_flight)))
+    return begun
+
+
+def _met(receipt: Receipt) -> Receipt:
+    if not receipt.quorum_met:
+        raise MeshnodeError(f"The benchmark failed: a write missed its quorum: {receipt.reason}")
+    return receipt
+
+
+def _percentiles(name: str, seconds: list[float]) -> dict[str, float]:
+    cuts = statistics.quantiles(seconds, n=100)
+    return {
+        f"{name}_p50_ms": round(cuts[49] * 1000, 2),
+        f"{name}_p99_ms": round(cuts[98] * 1000, 2),
+    }
+
+
+def _bytes_sent(mesh: LabMesh) -> int:
+    return sum(node.status()["bytes_sent"] for node in mesh.nodes)
+
+
+def _cpu_s(mesh: LabMesh) -> float:
+    return sum(float(node.status()["cpu_s"]) for node in mesh.nodes)

@@ -1,0 +1,113 @@
+"""Real node processes on loopback, and the command line as a user types it."""
+
+import json
+import queue
+import subprocess
+import threading
+from dataclasses import dataclass
+
+from meshnode.lab.mesh import PATIENCE_S, LabMesh
+
+
+@dataclass
+class Ran:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+def run(command, *, status=0, stdin=b"", env=None):
+    """Runs to the end. `status=None` accepts any. No command may ever print a traceback."""
+    done = subprocess.run(command, input=stdin, capture_output=True, timeout=PATIENCE_S, env=env)
+    ran = Ran(done.returncode, done.stdout.decode(), done.stderr.decode())
+    assert "Traceback" not in ran.err, ran.err
+    assert status in (None, ran.status), ran
+    return ran
+
+
+def cli(node, *words, **options):
+    return run(node.command(*words), **options)
+
+
+def ask(node, *words, **options):
+    """The JSON that a command prints."""
+    return cli(node, *words, "--json", **options).json
+
+
+class Stream:
+    """A command that goes on printing lines of JSON."""
+
+    def __init__(self, command):
+        self.process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        )
+        self._lines = queue.SimpleQueue()
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    def next(self):
+        line = self._lines.get(timeout=PATIENCE_S)
+        assert line is not None, f"it has ended: {self.ended()}"
+        return json.loads(line)
+
+    def ended(self):
+        """Waits for the end. `out` holds the lines that were not taken."""
+        status = self.process.wait(PATIENCE_S)
+        self._reader.join()
+        rest = [self._lines.get() for _ in range(self._lines.qsize())]
+        return Ran(status, "".join(filter(None, rest)), self.process.stderr.read().decode())
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+        self._reader.join()
+        self.process.stdout.close()
+        self.process.stderr.close()
+
+    def _read(self):
+        for line in self.process.stdout:
+            self._lines.put(line.decode())
+        self._lines.put(None)
+
+
+class Rig(LabMesh):
+    def __init__(self):
+        super().__init__()
+        self._streams = []
+
+    def __exit__(self, *details):
+        for stream in self._streams:
+            stream.close()
+        logs = {n.name: n.home.log.read_text() for n in self.nodes if n.home.log.exists()}
+        super().__exit__(*details)
+        for name, log in logs.items():
+            print(f"--- log of {name}\n{log[-4000:]}")
+            assert "Traceback" not in log
+
+    def running(self, names, **settings):
+        """Started, and strangers to each other."""
+        nodes = [self.add(name, **settings) for name in names]
+        self.start(nodes)
+        return nodes
+
+    def enrolled(self, names, **settings):
+        """Full replicas of each other, linked."""
+        nodes = self.running(names, **settings)
+        self.enroll_all()
+        self.converge()
+        return nodes
+
+    def joined(self, names, **settings):
+        """The first is the founder, and has invited the others."""
+        nodes = self.running(names, **settings)
+        self.join_all()
+        self.converge()
+        return nodes
+
+    def stream(self, node, *words):
+        self._streams.append(Stream(node.command(*words, "--json")))
+        return self._streams[-1]
