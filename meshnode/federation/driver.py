@@ -23,6 +23,7 @@ from meshnode.wire.v1.log_pb2 import Header
 ENVELOPE_BYTES = 1024 * 1024
 """Frames share an envelope up to this size. One larger frame travels alone."""
 
+Entries = list[tuple[Header, bytes]]
 Notice = effects.LinkChanged | effects.StatusHeard | effects.Sighted | effects.Twin
 
 
@@ -56,6 +57,14 @@ class Storage(Protocol):
 
     def add_fork(self, fork: Fork) -> None: ...
 
+    def mend(self, batch: Batch) -> None: ...
+
+    def adopt(self, batch: Batch, done: Callable[[Entries | MeshnodeError], None]) -> None: ...
+
+    def graft(
+        self, batch: Batch, done: Callable[[Applied | MeshnodeError | None], None]
+    ) -> None: ...
+
     def read_batch(
         self, peer: NodeKey, name: LogName, after: int, done: Callable[[Batch | None], None]
     ) -> None: ...
@@ -80,8 +89,9 @@ class Commit(Protocol):
 
     policy: Policy | None
     forks: list[Fork]
-    reissues: list[tuple[Header, bytes]]
+    reissues: Entries
     bodies_wanted: bool
+    damaged_logs: dict[LogName, int] | None
 
 
 class Driver:
@@ -150,6 +160,8 @@ class Driver:
             # Nobody waits for these. If their commit fails, the store hands them out again.
             writes = [Write(header, body, lambda _: None) for header, body in commit.reissues]
             self.append(writes, lambda: None)
+        if commit.damaged_logs is not None:
+            self.act(partial(self.replica.on_damage, commit.damaged_logs))
         if commit.bodies_wanted:
             self.act(self.replica.on_bodies_wanted)
 
@@ -205,6 +217,12 @@ class Driver:
                 storage.find_missing(peer, access, cursor, found)
             case effects.StoreFork(fork):
                 storage.add_fork(fork)
+            case effects.Mend(batch):
+                storage.mend(batch)
+            case effects.Adopt(batch):
+                storage.adopt(batch, partial(self._on_adopted, batch))
+            case effects.Graft(batch):
+                storage.graft(batch, partial(self._on_branch_stored, batch))
             case effects.Look(query):
                 storage.look(query, self._on_looked)
             case effects.LinkChanged() | effects.StatusHeard() | effects.Sighted() | effects.Twin():
@@ -221,6 +239,20 @@ class Driver:
             self.act(partial(self.replica.on_stored, store, result))
         if store.source is None:
             self._own_commits.popleft()()
+
+    def _on_adopted(self, batch: Batch, due: Entries | MeshnodeError) -> None:
+        def done(outcome: object) -> None:
+            if isinstance(outcome, MeshnodeError):
+                self._on_branch_stored(batch, outcome)
+
+        done(due)
+        if isinstance(due, list) and due and not self._closed:
+            self.append([Write(header, body, done) for header, body in due], lambda: None)
+
+    def _on_branch_stored(self, batch: Batch, result: Applied | MeshnodeError | None) -> None:
+        if result is not None:
+            applied = result if isinstance(result, Applied) else None
+            self.act(partial(self.replica.on_branch_stored, batch, applied))
 
     def _on_looked(self, sighting: Sighting | None) -> None:
         if sighting:

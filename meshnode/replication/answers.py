@@ -24,7 +24,9 @@ class Answers:
                 self._state.effects.append(question)
 
     def on_batch_read(self, link: Link, log: LogName, batch: Batch | None) -> None:
-        wire = batch.without_bodies().to_wire() if batch else log_pb2.Batch(log=log)
+        if batch and link.peer != origin_of(log):
+            batch = batch.without_bodies()
+        wire = batch.to_wire() if batch else log_pb2.Batch(log=log)
         self._answer(link, Frame(replayed=wire))
 
     def on_bodies_read(self, link: Link, found: Sequence[tuple[Body, str]]) -> None:

@@ -16,6 +16,7 @@ from meshnode.wire.v1.link_pb2 import Body, BodyList, Frame
 FIRST_BACKOFF_S = 0.25
 MAX_BACKOFF_S = 60.0
 ANSWER_S = 10.0
+TURN_S = 2.0
 QUEUED_ANSWERS = 8
 """Past this many on their way to the disk, an answer is dropped and asked for again."""
 
@@ -26,6 +27,7 @@ _START = ("", 0)
 class _Sweep:
     link: Link
     give_up_at: float
+    yield_at: float
     asked: Sequence[Missing] = ()
     incomplete: bool = False
 
@@ -38,7 +40,7 @@ class Bodies:
     def sweep_soon(self, links: Iterable[Link], now: float) -> None:
         """Something changed that makes an old "no" worth asking about again."""
         for link in links:
-            link.sweep_at, link.sweep_backoff_s = now, 0.0
+            link.sweep_at, link.sweep_backoff_s, link.sweep_from = now, 0.0, _START
         self._state.wake_by(now)
 
     def on_missing(self, log: LogName, missing: Sequence[tuple[int, str]], now: float) -> None:
@@ -82,7 +84,11 @@ class Bodies:
         answered = [(body.log, body.position) for body in bodies]
         if answered == [(each.log, each.position) for each in sweep.asked[: len(bodies)]]:
             sweep.incomplete |= len(useful) < len(bodies)
-            self._find(sweep, sweep.asked[len(bodies) - 1].cursor)
+            cursor = sweep.asked[len(bodies) - 1].cursor
+            if now < sweep.yield_at:
+                self._find(sweep, cursor)
+            else:
+                self._yield(sweep, cursor, now)
 
     def on_stored(self, link: Link, all_taken: bool, now: float) -> None:
         link.queued_answers -= 1
@@ -101,8 +107,9 @@ class Bodies:
             link = min(waiting, key=lambda link: link.sweep_at, default=None)
             if link and link.sweep_at <= now:
                 link.sweep_at = NEVER
-                self._sweep = _Sweep(link, now + ANSWER_S)
-                self._find(self._sweep, _START)
+                start, link.sweep_from = link.sweep_from, _START
+                self._sweep = _Sweep(link, now + ANSWER_S, now + TURN_S, incomplete=start != _START)
+                self._find(self._sweep, start)
             elif link:
                 state.wake_by(link.sweep_at)
         if self._sweep:
@@ -116,6 +123,12 @@ class Bodies:
     def _ask(self, link: Link, entries: list[tuple[LogName, int]]) -> None:
         wanted = [Body(log=log, position=position) for log, position in entries]
         self._state.send(link, Frame(ask_bodies=BodyList(bodies=wanted)))
+
+    def _yield(self, sweep: _Sweep, cursor: tuple[str, int], now: float) -> None:
+        """To the back of the queue, so that a slow peer cannot keep the others from being asked."""
+        self._sweep, link = None, sweep.link
+        link.sweep_at, link.sweep_from = now, cursor
+        self._state.wake_by(now)
 
     def _finish(self, sweep: _Sweep, now: float) -> None:
         self._sweep, link = None, sweep.link

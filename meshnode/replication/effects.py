@@ -115,6 +115,27 @@ class StoreFork:
 
 
 @dataclass(frozen=True, slots=True)
+class Mend:
+    """A peer's copy of entries that are damaged here."""
+
+    batch: Batch
+
+
+@dataclass(frozen=True, slots=True)
+class Adopt:
+    """This node's own entries, from another branch of a fork. Answered like a Graft."""
+
+    batch: Batch
+
+
+@dataclass(frozen=True, slots=True)
+class Graft:
+    """The start of the branch that a cut names. Answer with `on_branch_stored`."""
+
+    batch: Batch
+
+
+@dataclass(frozen=True, slots=True)
 class ReadBatch:
     """Answer with `on_batch_read`."""
 
@@ -182,6 +203,9 @@ Effect = (
     | Store
     | StoreBodies
     | StoreFork
+    | Mend
+    | Adopt
+    | Graft
     | ReadBatch
     | ReadBodies
     | FindMissing

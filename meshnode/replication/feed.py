@@ -7,11 +7,11 @@ from collections.abc import Collection, Sequence
 
 from meshnode.model import limits
 from meshnode.model.names import LOG_NAME_BYTES, LogName, origin_of
-from meshnode.replication.chain import Batch, ProtocolError, merge
+from meshnode.replication.chain import Batch, Fork, ProtocolError, merge
 from meshnode.replication.effects import ReadBatch
-from meshnode.replication.positions import MAX_DIFFERENCES
 from meshnode.replication.state import NEVER, Link, State
 from meshnode.wire.v1.link_pb2 import Frame
+from meshnode.wire.v1.log_pb2 import ForkProof
 
 WINDOW_BYTES = 4 * limits.MIB
 WINDOW_BATCHES = 256
@@ -38,8 +38,10 @@ class Feed:
             link.unacked.clear()
 
     def on_want(self, link: Link, log: LogName, after: int, now: float) -> None:
-        if len(log) != LOG_NAME_BYTES or len(link.cursors) > MAX_DIFFERENCES:
-            raise ProtocolError("it asked for a malformed log, or for too many")
+        if len(log) != LOG_NAME_BYTES:
+            raise ProtocolError("it asked for a malformed log")
+        if log != self._writing and not self._state.head(log).position:
+            return  # never announced from here, and a cursor for it would only take memory
         link.cursors[log] = after
         self._pump(link, log, now)
 
@@ -54,7 +56,14 @@ class Feed:
             link.in_flight_bytes -= link.in_flight.popleft()
         if self._writing in link.backlog:
             self._pump(link, self._writing, now)
+        self._tell_forks(link)
         self._read_next(link)
+
+    def tell(self, link: Link, fork: Fork) -> None:
+        """Proofs can be large and many, so they share the window with batches."""
+        if origin_of(fork.log) in link.follows:
+            link.untold_forks[fork.log] = None
+            self._tell_forks(link)
 
     def on_acked(self, link: Link, position: int, now: float) -> None:
         while link.unacked and link.unacked[0][0] <= position:
@@ -111,6 +120,13 @@ class Feed:
         if term.scope.reads_everything or origin == link.peer:
             return batch
         return batch.with_bodies(term.scope.may_read)
+
+    def _tell_forks(self, link: Link) -> None:
+        while link.untold_forks and self._has_room(link, BACKLOG_BYTES // 2, BACKLOG_BATCHES // 2):
+            proof = self._state.forks[link.untold_forks.popitem()[0]].proof
+            link.in_flight.append(len(proof))
+            link.in_flight_bytes += len(proof)
+            self._state.send(link, Frame(fork=ForkProof.FromString(proof)))
 
     def _pump(self, link: Link, log: LogName, now: float) -> None:
         if log not in link.cursors:

@@ -47,7 +47,8 @@ class Intake:
     def review(self, logs: Iterable[LogName], now: float) -> None:
         """Make sure that each of these logs has a source if any peer has more of it."""
         for log in logs:
-            if self._is_ours_alone(log, now):
+            if log == self._writer.log:
+                self._test_claims(log)
                 continue
             self._probes.compare(log)
             ahead = self._ahead(log)
@@ -70,11 +71,11 @@ class Intake:
         if log == self._writer.log and batch.last > self._writer.tip.position:
             self._writer.start_log(now)
         if log == self._writer.log or batch.first > self._state.limit(log):
-            self._state.send(link, Frame(credit=1))
+            self.credit(link)
             return
         have = self._position(log)
         if batch.first > have + 1:
-            self._state.send(link, Frame(credit=1))
+            self.credit(link)
             self._retry(log, now)
             return
         link.queued_bytes += batch.size
@@ -113,7 +114,18 @@ class Intake:
             link.queued_bytes -= batch.size
             link.queued_batches -= 1
             state.send(link, Frame(credit=1))
+            self._pay(link)
         self.review([log], now)
+
+    def credit(self, link: Link) -> None:
+        """For what needs no commit. A credit frees the oldest batch, so it waits for the queue."""
+        link.owed_credits += 1
+        self._pay(link)
+
+    def _pay(self, link: Link) -> None:
+        if link.owed_credits and not link.queued_batches:
+            self._state.send(link, Frame(credit=link.owed_credits))
+            link.owed_credits = 0
 
     def review_all(self, now: float) -> None:
         links = self._state.links.values()
@@ -163,18 +175,15 @@ class Intake:
         self._behind_since[log] = now
         return now + PATIENCE_S
 
-    def _is_ours_alone(self, log: LogName, now: float) -> bool:
-        """The log being written is never pulled, unless a peer has more of it than we wrote.
+    def _test_claims(self, log: LogName) -> None:
+        """A peer may have more of the log being written, if a copy of this process wrote it too.
 
-        Then a copy of this process has been writing it, and this one moves to a new log.
+        A claim proves nothing, so ask for the entries. If they come, this node moves to a new log.
         """
-        if log != self._writer.log:
-            return False
-        links = self._state.links.values()
-        if any(self._state.peer_position(link, log) > self._writer.tip.position for link in links):
-            self._writer.start_log(now)
-            return False
-        return True
+        for link in self._state.links.values():
+            claimed = self._state.peer_position(link, log)
+            if claimed > self._writer.tip.position and log not in link.wanted:
+                self._want(link, log)
 
     def _patience(self, link: Link) -> float:
         return max(link.patience_s, PATIENCE_S + 2 * (link.round_trip_s or 0.0))

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from meshnode.model.names import LOG_NAME_BYTES, LogName, NodeKey, origin_of
 from meshnode.replication.chain import ProtocolError, genesis
 from meshnode.replication.gossip import Gossip
-from meshnode.replication.state import NEVER, Link, State
+from meshnode.replication.state import LOGS_PER_ORIGIN, NEVER, Link, State
 from meshnode.trust.terms import Head, to_mark
 from meshnode.wire.v1.link_pb2 import Follow, Frame, Heads, OriginDigest
 from meshnode.wire.v1.log_pb2 import Mark
@@ -19,7 +19,6 @@ ANNOUNCE_S = 0.2
 """For a peer that gets the log elsewhere, an announcement is only a safety net."""
 
 PAGE_MARKS = 2000
-MAX_DIFFERENCES = 200_000
 MAX_FOLLOWED = 20_000
 
 
@@ -74,9 +73,13 @@ class Positions:
         if head == ours:
             link.differs.pop(log, None)
             return None
+        if not ours.position:
+            # An honest peer may pass on a flood of another's logs, so that is no protocol error.
+            unknown = link.unknown.setdefault(origin_of(log), set())
+            if len(unknown) >= LOGS_PER_ORIGIN:
+                return None
+            unknown.add(log)
         link.differs[log] = head
-        if len(link.differs) > MAX_DIFFERENCES:
-            raise ProtocolError(f"it announced more than {MAX_DIFFERENCES} logs that differ")
         if link.unanswered_follows and head.position > ours.position:
             link.opening[log] = head.position
         return log
@@ -91,6 +94,8 @@ class Positions:
         for link in state.links.values():
             if link.differs.setdefault(log, before) == head:
                 del link.differs[log]
+            if not before.position and origin in link.unknown:
+                link.unknown[origin].discard(log)
             if link.opening.get(log, NEVER) <= head.position:
                 del link.opening[log]
             if origin not in link.follows:

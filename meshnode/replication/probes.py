@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from meshnode.model.names import LogName, origin_of
+from meshnode.model.names import LogName
 from meshnode.replication.chain import Batch, Fork
 from meshnode.replication.effects import Applied, Store, StoreFork
 from meshnode.replication.state import NEVER, Link, State
@@ -44,15 +44,14 @@ class Probes:
             if len(link.probes) == 1:
                 self._ask(link)
 
-    def on_replayed(self, link: Link, wire: log_pb2.Batch) -> None:
-        log, after = next(iter(link.probes.items()), (None, None))
-        if log is None or after is None or wire.log != log or after < 0:
+    def on_replayed(self, link: Link, log: LogName, batch: Batch | None) -> None:
+        if log != next(iter(link.probes), None) or link.probes[log] < 0:
             return
-        if wire.headers and wire.first == after + 1:
-            link.probes[log] = _STORING
-            self._state.effects.append(Store(Batch.verify(wire), link.id, replayed=True))
-        else:
+        if batch is None:
             self._finish(link, log)
+        elif batch.first == link.probes[log] + 1:
+            link.probes[log] = _STORING
+            self._state.effects.append(Store(batch, link.id, replayed=True))
 
     def on_stored(self, link: Link, batch: Batch, applied: Applied | None, now: float) -> None:
         """`applied` is None if the commit failed."""
@@ -67,7 +66,7 @@ class Probes:
 
     def on_proof(self, proof: log_pb2.ForkProof, now: float) -> None:
         fork = Fork.verify(proof)
-        trusted = origin_of(fork.log) in self._state.policy.members
+        trusted = self._state.limit(fork.log) > 0 or self._state.head(fork.log).position > 0
         if trusted and _is_news(fork, self._state.forks) and _is_news(fork, self._unstored):
             self._unstored[fork.log] = fork
             self._state.effects.append(StoreFork(fork))
@@ -87,10 +86,6 @@ class Probes:
                     link.probes[log] = 0
                     self._ask(link)
         state.wake_by(self._retry_at)
-
-    def tell(self, link: Link, fork: Fork) -> None:
-        if origin_of(fork.log) in link.follows:
-            self._state.send(link, Frame(fork=log_pb2.ForkProof.FromString(fork.proof)))
 
     def _retry_soon(self, now: float) -> None:
         self._retry_at = min(self._retry_at, now + RETRY_S)

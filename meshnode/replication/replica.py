@@ -3,13 +3,14 @@
 `now` is always the caller's monotonic clock, in seconds. Call `tick` no later than `deadline`.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from meshnode.model import limits
 from meshnode.model.errors import InvalidError
 from meshnode.model.names import LogName, NodeKey, origin_of
 from meshnode.replication.answers import Answers
 from meshnode.replication.bodies import Bodies
+from meshnode.replication.branches import Branches
 from meshnode.replication.chain import Batch, Fork, ProtocolError
 from meshnode.replication.effects import (
     Applied,
@@ -26,13 +27,14 @@ from meshnode.replication.intake import Intake
 from meshnode.replication.positions import Positions
 from meshnode.replication.probes import Probes
 from meshnode.replication.quorum import REASON_CHARS, Quorum
+from meshnode.replication.repairs import Repairs
 from meshnode.replication.state import NEVER, Link, State
 from meshnode.replication.streams import Streams
 from meshnode.replication.tracing import Tracing
 from meshnode.replication.writer import Writer
 from meshnode.trust.policy import Policy
 from meshnode.trust.terms import Term
-from meshnode.wire.v1 import trust_pb2
+from meshnode.wire.v1 import log_pb2, trust_pb2
 from meshnode.wire.v1.link_pb2 import Access, Body, Cursor, Follow, Frame, Stored
 
 
@@ -50,6 +52,8 @@ class Replica:
         self._intake = Intake(state, self.writer, self._probes)
         self._answers = Answers(state)
         self._bodies = Bodies(state)
+        self._repairs = Repairs(state)
+        self._branches = Branches(state)
         state.wake_by(0.0)
 
     def take_effects(self) -> list[Effect]:
@@ -71,6 +75,8 @@ class Replica:
         self._quorum.tick(now)
         self._intake.tick(now)
         self._probes.tick(now)
+        self._repairs.tick(now)
+        self._branches.tick(now)
         self.positions.tick(now)
         self._bodies.tick(now)
         self.gossip.tick(now)
@@ -190,13 +196,32 @@ class Replica:
         """Stored entries have come to lack their bodies."""
         self._bodies.sweep_soon(self.state.links.values(), now)
 
+    def on_damage(self, wanted: Mapping[LogName, int], now: float) -> None:
+        """These logs are damaged past these positions, and no others are."""
+        self._repairs.on_damage(wanted, now)
+        self._intake.review_all(now)
+
     def on_fork(self, fork: Fork, now: float) -> None:
         self.state.forks[fork.log] = fork
         if fork.log == self.writer.log:
             self.writer.start_log(now)
         for link in self.state.links.values():
-            self._probes.tell(link, fork)
+            self._feed.tell(link, fork)
         self._intake.review_all(now)
+        self._branches.review()
+
+    def on_branch_stored(self, batch: Batch, applied: Applied | None, now: float) -> None:
+        """The outcome of a Graft that changed the log; or None, if a Graft or Adopt failed."""
+        if applied is None:
+            self._branches.on_failed(batch.log, now)
+            return
+        self.positions.advance(batch.log, applied.head, now)
+        for link in self.state.links.values():
+            if batch.log not in link.probes:
+                link.diverged.discard(batch.log)
+            link.wanted.discard(batch.log)
+        self._intake.review([batch.log], now)
+        self._bodies.sweep_soon(self.state.links.values(), now)
 
     def on_policy(self, policy: Policy, now: float) -> None:
         state = self.state
@@ -232,6 +257,7 @@ class Replica:
                 self._feed.on_credit(link, frame.credit, now)
             case "heads":
                 self._intake.review(self.positions.on_heads(link, frame.heads), now)
+                self._branches.review()
             case "want":
                 self._on_want(link, frame.want, now)
             case "unwant":
@@ -256,9 +282,10 @@ class Replica:
                 log, after = LogName(frame.replay.log), frame.replay.after
                 self._answers.ask(link, ReadBatch(link.id, link.peer, log, after, replay=True))
             case "replayed":
-                self._probes.on_replayed(link, frame.replayed)
+                self._on_replayed(link, frame.replayed)
             case "fork":
                 self._probes.on_proof(frame.fork, now)
+                self._intake.credit(link)
             case "ask_bodies":
                 wanted = frame.ask_bodies.bodies[: limits.BATCH_ENTRIES]
                 self._answers.ask(link, ReadBodies(link.id, link.peer, wanted))
@@ -273,6 +300,7 @@ class Replica:
         self._send_access(link)
         self.writer.introduce(link)
         self.positions.follow(link, self.state.policy.members)
+        self._repairs.ask_soon(now)
         self._on_links_changed(now)
 
     def _on_follow(self, link: Link, follow: Follow, now: float) -> None:
@@ -281,7 +309,13 @@ class Replica:
         self.gossip.on_follow(link, origins, now)
         for fork in self.state.forks.values():
             if origin_of(fork.log) in origins:
-                self._probes.tell(link, fork)
+                self._feed.tell(link, fork)
+
+    def _on_replayed(self, link: Link, wire: log_pb2.Batch) -> None:
+        """Each part that asks for replays knows its own answer by log and position."""
+        batch = Batch.verify(wire) if wire.headers else None
+        for asker in (self._repairs, self._branches, self._probes):
+            asker.on_replayed(link, LogName(wire.log), batch)
 
     def _on_want(self, link: Link, want: Cursor, now: float) -> None:
         """Writes that wait for a quorum are sent even if the peer has them, to draw its ack."""
@@ -305,6 +339,7 @@ class Replica:
         self.gossip.publish_soon(now)
         self._quorum.tick(now)
         self._intake.review_all(now)
+        self._branches.review()
         self.state.wake_by(now)
 
     def _send_access(self, link: Link) -> None:

@@ -16,6 +16,9 @@ from meshnode.wire.v1.link_pb2 import Frame
 
 NEVER = math.inf
 
+LOGS_PER_ORIGIN = 100_000
+"""Each start that writes adds one. Past this, a node's new logs are not taken."""
+
 
 @dataclass(eq=False, slots=True)
 class Link:
@@ -34,6 +37,8 @@ class Link:
     follows: set[NodeKey] = field(default_factory=set)
     differs: dict[LogName, Head] = field(default_factory=dict)
     """The peer's head for each log where it is not this node's."""
+    unknown: dict[NodeKey, set[LogName]] = field(default_factory=dict)
+    """Of those logs, the ones that this node has nothing of, by origin."""
     unannounced: set[LogName] = field(default_factory=set)
     writing: LogName | None = None
     unanswered_follows: int = 0
@@ -45,6 +50,7 @@ class Link:
     """For each log that the peer wants, the last position sent."""
     backlog: dict[LogName, None] = field(default_factory=dict)
     """Logs to read from the store, in turn."""
+    untold_forks: dict[LogName, None] = field(default_factory=dict)
     reading: bool = False
     in_flight: deque[int] = field(default_factory=deque)
     in_flight_bytes: int = 0
@@ -59,10 +65,13 @@ class Link:
     patience_s: float = 0.0
     queued_bytes: int = 0
     queued_batches: int = 0
+    owed_credits: int = 0
     diverged: set[LogName] = field(default_factory=set)
     probes: dict[LogName, int] = field(default_factory=dict)
     """Logs to compare, each from after a position. The first is under way."""
+    walked: set[tuple[LogName, int, Head]] = field(default_factory=set)
     queued_answers: int = 0
+    sweep_from: tuple[str, int] = ("", 0)
     sweep_at: float = NEVER
     sweep_backoff_s: float = 0.0
 
@@ -107,6 +116,9 @@ class State:
         cuts = (term.cut.get(log) for term in member.terms if term.cut)
         limit = max((head.position for head in cuts if head), default=0)
         if member.current or member.card.key == self.me:
+            known = self.logs.get(member.card.key, {})
+            if log not in known and len(known) >= LOGS_PER_ORIGIN:
+                return limit
             fork = self.forks.get(log)
             return max(limit, fork.position - 1) if fork else limits.POSITION
         return limit

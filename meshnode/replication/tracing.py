@@ -1,10 +1,13 @@
 """Asks every reachable node what it knows of a message. Answers are signed and retrace the path."""
 
+from typing import NamedTuple
+
 from meshnode.model.entries import decode
 from meshnode.model.names import NodeKey
 from meshnode.replication.chain import ProtocolError
 from meshnode.replication.effects import Look, Sighted
 from meshnode.replication.gossip import short
+from meshnode.replication.quorum import REASON_CHARS
 from meshnode.replication.state import Link, State
 from meshnode.trust.keys import Purpose, is_signed
 from meshnode.wire.v1.link_pb2 import Frame, Sighting, TraceQuery, TraceReply
@@ -14,23 +17,30 @@ REMEMBER_S = 5.0
 MAX_QUERIES = 64
 """Within that time, from each peer."""
 QUERY_BYTES = 64 * 1024
+REPLY_BYTES = 8 * 1024
+
+
+class _Query(NamedTuple):
+    asker: NodeKey
+    until: float
+    answered: set[bytes]
 
 
 class Tracing:
     def __init__(self, state: State) -> None:
         self._state = state
-        self._askers: dict[bytes, tuple[NodeKey, float]] = {}
+        self._queries: dict[bytes, _Query] = {}
 
     def on_query(self, asker: NodeKey, query: TraceQuery, now: float) -> None:
         """The asker is a linked peer, or this node."""
         state = self._state
-        self._askers = {id_: each for id_, each in self._askers.items() if each[1] > now}
-        recent = sum(peer == asker for peer, _ in self._askers.values())
-        if query.query_id in self._askers or (recent >= MAX_QUERIES and asker != state.me):
+        self._queries = {id_: each for id_, each in self._queries.items() if each.until > now}
+        recent = sum(each.asker == asker for each in self._queries.values())
+        if query.query_id in self._queries or (recent >= MAX_QUERIES and asker != state.me):
             return
-        if query.ByteSize() > QUERY_BYTES:
+        if query.ByteSize() > QUERY_BYTES or len(query.query_id) > 32:
             raise ProtocolError("it sent a trace query that is past the limit")
-        self._askers[query.query_id] = (asker, now + REMEMBER_S)
+        self._queries[query.query_id] = _Query(asker, now + REMEMBER_S, set())
         state.effects.append(Look(query))
         asked = {*query.asked, short(state.me)}
         unasked = [link for link in state.links.values() if short(link.peer) not in asked]
@@ -45,22 +55,28 @@ class Tracing:
                 state.send(link, Frame(trace_query=onward))
 
     def on_looked(self, sighting: Sighting) -> None:
+        sighting.reason = sighting.reason[:REASON_CHARS]
         content = sighting.SerializeToString()
         signed = Signed(content=content, signature=self._state.key.sign(Purpose.SIGHTING, content))
         self._route(TraceReply(query_id=sighting.query_id, node=self._state.me, sighting=signed))
 
     def on_reply(self, link: Link, reply: TraceReply) -> None:
         signed = reply.sighting
+        if reply.ByteSize() > REPLY_BYTES:
+            raise ProtocolError("it sent a trace reply that is past the limit")
         if not is_signed(reply.node, Purpose.SIGHTING, signed.content, signed.signature):
             raise ProtocolError("it sent a trace reply that its author did not sign")
         if decode(Sighting, signed.content).query_id != reply.query_id:
             raise ProtocolError("it sent a trace reply that belongs to another query")
-        if self._askers.get(reply.query_id, (link.peer,))[0] != link.peer:
+        query = self._queries.get(reply.query_id)
+        fresh = query and query.asker != link.peer and reply.node not in query.answered
+        if query and fresh and reply.node in self._state.policy.peers:
+            query.answered.add(reply.node)
             self._route(reply)
 
     def _route(self, reply: TraceReply) -> None:
         state = self._state
-        asker, _ = self._askers.get(reply.query_id, (None, None))
+        asker = self._queries[reply.query_id].asker if reply.query_id in self._queries else None
         if asker == state.me:
             sighting = decode(Sighting, reply.sighting.content)
             state.effects.append(Sighted(NodeKey(reply.node), sighting))

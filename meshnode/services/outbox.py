@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from meshnode.federation.driver import Driver
 from meshnode.model import limits
 from meshnode.model.clock import HybridClock
-from meshnode.model.errors import ConflictError, MeshnodeError, UnavailableError
+from meshnode.model.errors import ConflictError, MeshnodeError, TooLargeError, UnavailableError
+from meshnode.model.names import owner_of
 from meshnode.replication.effects import Write
 
-Contents = Callable[[Sequence[bytes]], dict[bytes, set[bytes]]]
-"""The content digests that are stored under each message id; a defaultdict."""
+Contents = Callable[[Sequence[bytes]], dict[bytes, set[bytes | str]]]
+"""For each message id, its known content digests and the agents that acked it; a defaultdict."""
 
 _HEADER_SLACK = 16  # for the clock, which is set last
 
@@ -44,6 +45,11 @@ class Outbox:
     def submit(self, draft: Draft) -> None:
         if self._closed:
             _fail([draft], UnavailableError("The node is stopping. Nothing was stored."))
+            return
+        if len(draft.writes[0].body) > limits.BODY_BYTES:
+            _fail(
+                [draft], TooLargeError("The entry is past the limit of 2 MiB. Nothing was stored.")
+            )
             return
         self._drafts.append(draft)
         if not self.busy:
@@ -100,13 +106,13 @@ class Outbox:
         refused = []
         for id_, draft in messages:
             assert draft.content is not None
-            contents = known[id_]
-            if contents and draft.content not in contents:
+            facts = known[id_]
+            draft.duplicate = draft.content in facts
+            if facts and not draft.duplicate and (error := _clash(draft, facts)):
                 refused.append(draft)
-                _fail([draft], _conflict(id_))
+                _fail([draft], error)
             else:
-                draft.duplicate = bool(contents)
-                contents.add(draft.content)
+                facts.add(draft.content)
         if not refused:
             return drafts
         refused_ids = set(map(id, refused))
@@ -116,11 +122,21 @@ class Outbox:
         return int(self._driver.clock.wall() * 1e6)
 
 
-def _conflict(id_: bytes) -> ConflictError:
-    return ConflictError(
-        f"This dedupe key already names message {id_.hex()}, which has other content. Nothing was"
-        " sent. To retry, send the same content; for a new message, use a new key."
-    )
+def _clash(draft: Draft, facts: set[bytes | str]) -> ConflictError | None:
+    """Acks name ids, so new content under an id that is acked would never be unread."""
+    header = draft.writes[0].header
+    known = f"This dedupe key already names message {header.object_id.hex()}"
+    if any(isinstance(fact, bytes) for fact in facts):
+        return ConflictError(
+            f"{known}, which has other content. Nothing was sent. To retry, send the same content;"
+            " for a new message, use a new key."
+        )
+    if owner_of(header.namespace) in facts:
+        return ConflictError(
+            f"{known}, which its recipient has acked. This node has no copy to compare, so nothing"
+            " was sent. A retry is not needed; for a new message, use a new key."
+        )
+    return None
 
 
 def _fail(drafts: Iterable[Draft], error: MeshnodeError) -> None:

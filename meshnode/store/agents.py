@@ -18,7 +18,7 @@ class AgentView:
     def add(self, entry: int, agent: str, origin: NodeKey, record: AgentRecord) -> None:
         fields = (record.generation, record.public_key, record.agent_type, record.revoked)
         row = (entry, agent, origin, *fields)
-        self._db.execute("INSERT INTO agents VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        self._db.execute("REPLACE INTO agents VALUES (?, ?, ?, ?, ?, ?, ?)", row)
         self._touched.add(agent)
         if origin == self._me:
             self.local.add(agent)

@@ -11,7 +11,7 @@ from meshnode.wire.v1 import link_pb2
 from meshnode.wire.v1.link_pb2 import Cursor, Sighting, TraceQuery
 from meshnode.wire.v1.log_pb2 import KIND_AGENT, KIND_MESSAGE, Header
 
-_ENTRY = f"""SELECT name, key & {LOW_MASK}, header, held, erased, body IS NOT NULL
+_ENTRY = f"""SELECT name, key & {LOW_MASK}, CAST(header AS BLOB), held, erased, body IS NOT NULL
              FROM entries JOIN logs ON logs.id = key >> {LOW_BITS}"""
 
 
@@ -39,6 +39,10 @@ async def count_held(fetch: Fetch) -> int:
     return int(rows[0][0])
 
 
+async def count_damaged(fetch: Fetch) -> int:
+    return int((await fetch("SELECT count(DISTINCT entry) FROM damaged"))[0][0])
+
+
 async def list_held(fetch: Fetch) -> list[Stored]:
     return await _entries(fetch, "held IS NOT NULL ORDER BY key LIMIT ?", limits.PAGE_ROWS)
 
@@ -54,7 +58,10 @@ async def held_agent(fetch: Fetch, agent: str) -> Stored | None:
 
 async def find_message(fetch: Fetch, id_: bytes, hint: Cursor | None = None) -> Stored | None:
     """An entry that carries the message: an admitted one with its body, if there is one."""
-    places: list[tuple[object, ...]] = [("key IN (SELECT entry FROM messages WHERE id = ?)", id_)]
+    places: list[tuple[object, ...]] = [
+        (f"key IN (SELECT entry FROM {view} WHERE id = ?)", id_)
+        for view in ("messages", "erasures")
+    ]
     if hint and (base := await base_of(fetch, hint.log)) and hint.after < limits.POSITION:
         places.append(("key = ?", base + hint.after + 1))
     places.append(("held IS NOT NULL AND instr(header, ?) LIMIT 100", id_))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from meshnode.model.arrivals import Arrival, InboxCounts
-from meshnode.model.names import NodeKey
+from meshnode.model.names import LogName, NodeKey
 from meshnode.replication.chain import Fork
 from meshnode.trust.local import LocalTrust
 from meshnode.trust.policy import Policy
@@ -40,6 +40,9 @@ class Changes:
     reissues: list[tuple[Header, bytes]] = field(default_factory=list)
     """This node's own entries that a fork holds, to be appended again. They fit one batch."""
     bodies_wanted: bool = False
+    damage_changed: bool = False
+    damaged_logs: dict[LogName, int] | None = None
+    """If damage changed: each log that needs a peer's headers, and the position to replay from."""
     clocks: list[int] = field(default_factory=list)
     """The last clock of each batch."""
     expiry_ms: int | None = None

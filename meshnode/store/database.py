@@ -32,7 +32,7 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
     os.close(os.open(path, os.O_RDONLY | os.O_CREAT, 0o600))
     with explained(path):
         with closing(sqlite3.connect(read_only_uri(path), uri=True)) as probe:
-            _check_version(probe, path)
+            check_version(probe, path)
         return connect(str(path))
 
 
@@ -56,6 +56,7 @@ def _prepare(db: sqlite3.Connection) -> None:
         PRAGMA checkpoint_fullfsync = ON;
         PRAGMA secure_delete = ON;
         PRAGMA temp_store = MEMORY;
+        PRAGMA busy_timeout = 100;
         PRAGMA journal_size_limit = 16777216;
     """)
     (version,) = db.execute("PRAGMA user_version").fetchone()
@@ -64,6 +65,19 @@ def _prepare(db: sqlite3.Connection) -> None:
             f"BEGIN IMMEDIATE; {script}; PRAGMA application_id = {APPLICATION_ID};"
             f" PRAGMA user_version = {number}; COMMIT;"
         )
+
+
+def truncate_wal(db: sqlite3.Connection) -> bool:
+    """Old pages, with erased text in them, stay in the WAL until this. A reader can prevent it."""
+    try:
+        return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+    except sqlite3.Error:
+        return False
+
+
+def renew_epoch(db: sqlite3.Connection) -> None:
+    """Ends every cursor, for when an inbox's numbers may come to mean other messages."""
+    db.execute("REPLACE INTO meta VALUES ('epoch', ?)", (os.urandom(8),))
 
 
 def read_only_uri(path: Path) -> str:
@@ -90,7 +104,7 @@ def explain(fault: sqlite3.Error) -> str:
     return f"SQLite reports: {fault}. Check the disk's space, health and permissions."
 
 
-def _check_version(db: sqlite3.Connection, path: Path) -> None:
+def check_version(db: sqlite3.Connection, path: Path) -> None:
     (version,) = db.execute("PRAGMA user_version").fetchone()
     (application,) = db.execute("PRAGMA application_id").fetchone()
     if application != APPLICATION_ID and db.execute("SELECT 1 FROM sqlite_master").fetchone():

@@ -6,16 +6,19 @@ from dataclasses import replace
 from itertools import groupby
 
 from meshnode.model import limits
-from meshnode.model.entries import MEMBERSHIP_KINDS, PUBLIC_NAMESPACES, decode_header, hash_body
+from meshnode.model.entries import MEMBERSHIP_KINDS, PUBLIC_NAMESPACES
 from meshnode.model.names import MESH_NAMESPACE, LogName, NodeKey, origin_of
 from meshnode.replication.chain import Batch, Fork
 from meshnode.replication.effects import Applied
 from meshnode.store.changes import Changes
+from meshnode.store.damage import Damage
 from meshnode.store.database import Row, insert
+from meshnode.store.integrity import BODY, HEADER, Flaw, Part, checksum, is_sound_body, sound_header
 from meshnode.store.logs import Log, Logs
 from meshnode.store.standing import Standing
 from meshnode.store.views import Admitted, Views, admit
 from meshnode.trust.admission import UNPROVEN
+from meshnode.trust.terms import Head
 from meshnode.wire.v1.link_pb2 import Body, Span
 from meshnode.wire.v1.log_pb2 import Header
 
@@ -33,12 +36,13 @@ class Entries:
     """Runs inside the ledger's transaction, which sets `now_ms` and `changes`."""
 
     def __init__(
-        self, db: sqlite3.Connection, logs: Logs, standing: Standing, views: Views
+        self, db: sqlite3.Connection, logs: Logs, standing: Standing, views: Views, damage: Damage
     ) -> None:
         self._db = db
         self._logs = logs
         self._standing = standing
         self._views = views
+        self._damage = damage
         self._held_bytes: dict[NodeKey, int] = {}
         self.now_ms = 0
         self.changes = Changes()
@@ -78,12 +82,13 @@ class Entries:
             if log is None or not 0 < body.position <= log.head.position:
                 continue
             key = log.base + body.position
-            sql = "SELECT header FROM entries WHERE key = ? AND body IS NULL AND erased IS NULL"
-            for (raw,) in self._db.execute(sql + " AND held IS NULL", (key,)).fetchall():
-                header = decode_header(raw)
-                if not body.content:
+            sql = f"SELECT {HEADER} FROM entries WHERE key = ? AND body IS NULL AND erased IS NULL"
+            for stored in self._db.execute(sql + " AND held IS NULL", (key,)).fetchall():
+                if (header := sound_header(key, *stored)) is None:
+                    self._set_aside(log, key, Part.HEADER)
+                elif not body.content:
                     self._db.execute("INSERT OR IGNORE INTO erased_at VALUES (?, ?)", (key, peer))
-                elif hash_body(body.content) == header.body_hash:
+                elif len(body.content) <= limits.BODY_BYTES and is_sound_body(header, body.content):
                     self._fill(log, key, header, body.content)
                 else:
                     all_taken = False
@@ -94,9 +99,32 @@ class Entries:
             self._standing.doubt(self._logs.by_name[fork.log], fork.position)
             self.changes.forks.append(fork)
 
+    def graft(self, batch: Batch) -> Applied | None:
+        """Put the start of a cut's branch in place of the stored one, unless a cut names that."""
+        log = self._logs.by_name.get(batch.log)
+        if log is None or log.fork is None or log.fork.position != batch.first:
+            return None
+        if self._logs.hash_at(log.name, batch.first - 1) != batch.previous:
+            return None
+        span = (log.base + batch.first, log.keys[1])
+        sql = "SELECT 1 FROM entries WHERE key BETWEEN ? AND ? AND held IS NULL LIMIT 1"
+        if (
+            self._standing.is_proven_past(log, batch.first)
+            or self._db.execute(sql, span).fetchone()
+        ):
+            return None
+        sql = "INSERT INTO orphans SELECT key, header, body FROM entries WHERE key BETWEEN ? AND ?"
+        self._db.execute(sql, span)
+        self._db.execute("DELETE FROM entries WHERE key BETWEEN ? AND ?", span)
+        for table in ("seals", "membership", "damaged"):
+            self._db.execute(f"DELETE FROM {table} WHERE entry BETWEEN ? AND ?", span)
+        log.head = Head(batch.first - 1, batch.previous)
+        self._standing.doubt(log)
+        return self.append(batch)
+
     def judge_again(self, log: Log, everything_from: int) -> None:
         """Judge a log's held entries again, and all from a position on."""
-        columns = "SELECT key, header, held, erased, body FROM entries"
+        columns = f"SELECT key, {HEADER}, held, erased, {BODY} FROM entries"
         boundary = log.base + min(everything_from, log.head.position + 1)
         for source, after, end in (
             (f"{columns} INDEXED BY entries_held WHERE held IS NOT NULL AND", log.base, boundary),
@@ -110,9 +138,13 @@ class Entries:
 
     def _agrees(self, batch: Batch) -> bool:
         """Whether the batch and the stored chain are one. If both show where they part, a fork."""
-        if self._logs.hash_at(batch.log, batch.first - 1) != batch.previous:
-            return False
         log = self._logs.by_name.get(batch.log)
+        if self._logs.hash_at(batch.log, batch.first - 1) != batch.previous:
+            if log:
+                self._damage.inspect(
+                    log, batch.first - 1, batch.first - 1, self.now_ms, self.changes
+                )
+            return False
         if log is None or batch.first > log.head.position:
             return True
         stored = self._logs.headers(log, batch.first, batch.last)
@@ -121,7 +153,9 @@ class Entries:
         ):
             if ours != theirs:
                 mine = self._logs.batch_from(log, position)
-                if mine.is_authentic and (fork := Fork.between(mine, batch)):
+                if not mine.is_authentic:
+                    self._damage.inspect(log, position, position, self.now_ms, self.changes)
+                elif fork := Fork.between(mine, batch):
                     self.add_fork(fork)
                 return False
         return True
@@ -136,17 +170,17 @@ class Entries:
         for raw, header, body in zip(batch.headers, batch.fields, batch.bodies, strict=True):
             verdict = admit(judge, log, key, header, body)
             if isinstance(verdict, str):
-                rows.append((key, raw, verdict, self._within_budget(log, body)))
+                rows.append((key, raw, checksum(key, raw), verdict, self._within_budget(log, body)))
                 reasons.append(verdict)
             else:
-                rows.append((key, raw, None, body or None))
+                rows.append((key, raw, checksum(key, raw), None, body or None))
                 admitted.append(verdict)
                 reasons.append(None if body or not header.body_hash else NO_BODY)
             if header.kind in MEMBERSHIP_KINDS and header.namespace == MESH_NAMESPACE:
                 self._db.execute("INSERT INTO membership VALUES (?)", (key,))
                 self._standing.on_membership(log)
             key += 1
-        insert(self._db, "entries (key, header, held, body)", rows)
+        insert(self._db, "entries (key, header, checksum, held, body)", rows)
         self._logs.seal(log, batch)
         self._standing.on_grown(log, batch.first - 1)
         self._views.add(log, admitted, self.now_ms, self.changes)
@@ -173,6 +207,7 @@ class Entries:
         held = verdict if isinstance(verdict, str) else None
         kept = self._within_budget(log, body) if held else body
         self._db.execute("UPDATE entries SET held = ?, body = ? WHERE key = ?", (held, kept, key))
+        self._damage.on_body(key, self.changes)
         if isinstance(verdict, Admitted):
             self._views.add(log, [verdict], self.now_ms, self.changes)
         if header.kind in MEMBERSHIP_KINDS:
@@ -182,8 +217,14 @@ class Entries:
     def _judge_page(self, log: Log, rows: Sequence[Row]) -> None:
         judge = self._standing.judge(log)
         released = []
-        for key, raw, was, erased, body in rows:
-            header, body = decode_header(raw), body or b""
+        for key, raw, stored_checksum, was, erased, body in rows:
+            if (header := sound_header(key, raw, stored_checksum)) is None:
+                self._set_aside(log, key, Part.HEADER)
+                continue
+            if not is_sound_body(header, body):
+                self._set_aside(log, key, Part.BODY)
+                body = None
+            body = body or b""
             verdict = admit(judge, log, key, header, body)
             held = verdict if isinstance(verdict, str) else None
             if held == was or (was is None and held == UNPROVEN):
@@ -195,6 +236,9 @@ class Entries:
                 released.append(verdict)
                 self.changes.bodies_wanted |= bool(header.body_hash and not body)
         self._views.add(log, released, self.now_ms, self.changes)
+
+    def _set_aside(self, log: Log, key: int, part: Part) -> None:
+        self._damage.set_aside(log, Flaw(key - log.base, part), self.now_ms, self.changes)
 
     def _within_budget(self, log: Log, body: bytes) -> bytes | None:
         """A held body, or None past its origin's budget. It is fetched again if released."""

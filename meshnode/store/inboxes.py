@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from meshnode.model.arrivals import Arrival, InboxCounts
-from meshnode.model.entries import content_digest, decode_header, decode_mail, hash_body
+from meshnode.model.entries import content_digest, decode_header, decode_mail
 from meshnode.model.names import INBOX_PREFIX
 from meshnode.store.changes import Changes
 from meshnode.store.database import LOW_BITS, LOW_MASK, Row, in_lists, insert, key_range
+from meshnode.store.integrity import BODY, HEADER, is_sound_body, sound_header
 from meshnode.store.logs import Log, Logs
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, ACK_STATUS_SHOWN, Header, Mail
 
@@ -80,7 +81,8 @@ class InboxView:
             status, expires_at_ms = acked.get((id_, inbox.id), 0), header.expires_at_ms or None
             stage = _stage(status, expires_at_ms, now_ms)
             key, conversation = inbox.id << LOW_BITS | number, mail.conversation_id or None
-            rows.append((key, id_, content, entry, stage, status, expires_at_ms, conversation))
+            rest = (expires_at_ms, conversation, None if stage == NEW else now_ms)
+            rows.append((key, id_, content, entry, stage, status, *rest))
             if stage != NEW:
                 continue
             inbox.unread += 1
@@ -106,6 +108,13 @@ class InboxView:
     ) -> None:
         self._elect(header.object_id, content_digest(body), entry, now_ms, changes)
 
+    def forget_entry(self, entry: int, now_ms: int, changes: Changes) -> None:
+        """`retract_letter` for an entry that cannot be read, so it searches the whole view."""
+        sql = """SELECT id, content FROM messages WHERE entry = ?1
+                 UNION SELECT id, content FROM repeats WHERE entry = ?1"""
+        for id_, content in self._db.execute(sql, (entry,)).fetchall():
+            self._elect(id_, content, entry, now_ms, changes)
+
     def add_ack(self, entry: int, header: Header, own: bool, now_ms: int, changes: Changes) -> None:
         inbox, ids = self._inbox(header.sender), sorted(set(header.acked_ids))
         insert(self._db, "acks", [(id_, entry, inbox.id, header.ack_status) for id_ in ids])
@@ -118,9 +127,7 @@ class InboxView:
             "DELETE FROM acks WHERE id = ? AND entry = ?", [(i, entry) for i in ids]
         )
         inbox = self._inbox(header.sender)
-        for key in self._restage(inbox, ids, now_ms, changes):
-            if inbox.agent in self._local_agents:
-                self._arrive_late(inbox.agent, key, entry)
+        self._announce_again(inbox, self._restage(inbox, ids, now_ms, changes), entry)
 
     def expire(self, now_ms: int, changes: Changes) -> int | None:
         """Follow the clock, backwards too. Returns the next expiry."""
@@ -132,7 +139,8 @@ class InboxView:
         for key, id_ in self._db.execute(due, (now_ms,)).fetchall():
             by_inbox[key >> LOW_BITS].append(id_)
         for inbox_id, ids in by_inbox.items():
-            self._restage(self._by_id[inbox_id], ids, now_ms, changes)
+            inbox = self._by_id[inbox_id]
+            self._announce_again(inbox, self._restage(inbox, ids, now_ms, changes), None)
         soonest = """SELECT min(expires_at_ms) FROM messages INDEXED BY messages_by_expiry
                      WHERE stage = ? AND expires_at_ms IS NOT NULL"""
         times = (self._db.execute(soonest, (stage,)).fetchone()[0] for stage in (NEW, SHOWN))
@@ -177,7 +185,7 @@ class InboxView:
         inbox = self._inbox(self._by_id[key >> LOW_BITS].agent)
         db.execute("INSERT INTO repeats VALUES (?, ?, ?)", (id_, listed, content))
         db.execute("DELETE FROM repeats WHERE id = ? AND entry = ?", (id_, without))
-        sql = """SELECT key, header FROM repeats JOIN entries ON key = entry
+        sql = """SELECT key, CAST(header AS BLOB) FROM repeats JOIN entries ON key = entry
                  WHERE id = ? AND content = ?"""
         headers = {entry: decode_header(raw) for entry, raw in db.execute(sql, message)}
         if not headers:
@@ -189,7 +197,7 @@ class InboxView:
         if first != listed:
             sql = "UPDATE messages SET entry = ?, expires_at_ms = ? WHERE key = ?"
             db.execute(sql, (first, headers[first].expires_at_ms or None, key))
-            self._restage(inbox, [id_], now_ms, changes)
+            self._announce_again(inbox, self._restage(inbox, [id_], now_ms, changes), first)
 
     def _restage(
         self, inbox: _Inbox, ids: Sequence[bytes], now_ms: int, changes: Changes, show: bool = False
@@ -208,16 +216,24 @@ class InboxView:
                 changes.expiry_ms = min(changes.expiry_ms or expires_at_ms, expires_at_ms)
         for change, keys in updates.items():
             for marks, chunk in in_lists(keys):
-                sql = f"UPDATE messages SET stage = ?, status = ? WHERE key IN ({marks})"
-                self._db.execute(sql, (*change, *chunk))
+                sql = f"""UPDATE messages SET stage = ?1, status = ?2, settled_at_ms =
+                          CASE WHEN ?1 >= {ACKED} THEN coalesce(settled_at_ms, ?3) END
+                          WHERE key IN ({marks})"""
+                self._db.execute(sql, (*change, now_ms, *chunk))
         return sorted(revived)
 
-    def _arrive_late(self, agent: str, key: int, cause: int) -> None:
+    def _announce_again(self, inbox: _Inbox, keys: list[int], cause: int | None) -> None:
+        if inbox.agent in self._local_agents:
+            for key in keys:
+                self._arrive_late(inbox.agent, key, cause)
+
+    def _arrive_late(self, agent: str, key: int, cause: int | None) -> None:
         """For a message that was listed earlier. It is backlog if the entry `cause` is."""
-        sql = "SELECT header, body FROM messages m JOIN entries e ON e.key = entry WHERE m.key = ?"
-        raw, body = self._db.execute(sql, (key,)).fetchone()
-        header = decode_header(raw)
-        if body and hash_body(body) == header.body_hash:
+        sql = f"""SELECT {BODY}, entry, {HEADER} FROM messages m
+                  JOIN entries e ON e.key = entry WHERE m.key = ?"""
+        body, *stored = self._db.execute(sql, (key,)).fetchone()
+        header, cause = sound_header(*stored), cause or stored[0]
+        if header and body and is_sound_body(header, body):
             mail, log = decode_mail(header, body), self._logs.of_entry(cause)
             self._arrived[key] = _arrival(agent, key, header, mail, log, cause)
 

@@ -10,12 +10,15 @@ from dataclasses import dataclass
 from meshnode.model.arrivals import InboxCounts
 from meshnode.model.errors import MeshnodeError, StorageError
 from meshnode.model.names import LogName, NodeKey
-from meshnode.replication.chain import Fork
+from meshnode.replication.chain import Batch, Fork
 from meshnode.store.changes import Changes, Registration
-from meshnode.store.database import explain
+from meshnode.store.damage import Damage
+from meshnode.store.database import explain, renew_epoch, truncate_wal
 from meshnode.store.entries import Entries
 from meshnode.store.logs import Logs
+from meshnode.store.rebuilding import DERIVED_TABLES, refill
 from meshnode.store.reissues import Reissues
+from meshnode.store.retention import erase_settled
 from meshnode.store.standing import Standing
 from meshnode.store.views import Views
 from meshnode.trust.cards import Card
@@ -61,11 +64,14 @@ class Ledger:
         self._told_policy, self._told_local = self.standing.policy, local
         self._loaded = True
         self._opened = False
+        self._damage_told = False
+        self._erased_in_wal = False
+        self._scrub_wal = False
 
     def open(self) -> Snapshot:
         """Judge again whatever changed while the node was down, and describe the result."""
         self.db.execute("INSERT OR IGNORE INTO meta VALUES ('epoch', ?)", (os.urandom(8),))
-        (result,), _ = self.commit([lambda _: None])
+        (result,), _ = self.commit([Ledger._inspect_vitals])
         if isinstance(result, MeshnodeError):
             raise StorageError(f"The store cannot be opened: {result}")
         self._opened = True
@@ -97,14 +103,19 @@ class Ledger:
             results = [self._run(job) for job in jobs]
             self.views.flush(changes)
             if self._opened:
-                changes.reissues = self._reissues.take()
+                changes.reissues = self.reissues.take()
+                if changes.damage_changed or not self._damage_told:
+                    changes.damaged_logs = self._damage.wanted()
             self.db.execute("COMMIT")
+            self._damage_told = self._opened
             changes.wrote = self.db.total_changes != written
         except sqlite3.Error as fault:
             return self._abandon(len(jobs), explain(fault))
         except Exception as fault:
             log.exception("a commit failed")
             return self._abandon(len(jobs), f"an internal error, {fault!r}. See the node's log.")
+        if self._scrub_wal:
+            self._scrub_wal, self._erased_in_wal = False, not truncate_wal(self.db)
         if self.standing.policy is not self._told_policy:
             if self.standing.policy != self._told_policy:
                 changes.policy = self.standing.policy
@@ -126,12 +137,51 @@ class Ledger:
     def expire(self) -> int | None:
         return self.views.inboxes.expire(self.entries.now_ms, self.entries.changes)
 
+    def inspect(self, name: LogName, first: int, last: int) -> None:
+        """A reader has found fault with these positions."""
+        if stored := self.logs.by_name.get(name):
+            self._damage.inspect(stored, first, last, self.entries.now_ms, self.entries.changes)
+
+    def mend(self, batch: Batch) -> None:
+        self._damage.mend(batch, self.entries.now_ms, self.entries.changes)
+
+    def erase(self, retention_ms: int) -> int:
+        """One step of retention. Repeat it until it returns 0."""
+        count = erase_settled(self.db, self.entries.now_ms - retention_ms)
+        self._erased_in_wal |= bool(count)
+        self._scrub_wal = self._erased_in_wal and not count
+        return count
+
+    def touch(self) -> None:
+        """A small write, to learn whether the disk takes writes again."""
+        self.db.execute("REPLACE INTO meta VALUES ('touched_at_ms', ?)", (self.entries.now_ms,))
+
+    def rebuild(self, advance: Callable[[int], None] = lambda _: None) -> None:
+        """A job for a store that nobody is reading. `advance` counts each entry twice."""
+        changes, now_ms = self.entries.changes, self.entries.now_ms
+        for table in DERIVED_TABLES:
+            self.db.execute(f"DELETE FROM {table}")
+        self._load(self.standing.local)
+        for stored in self.logs.by_name.values():
+            self._damage.inspect(stored, 1, stored.head.position, now_ms, changes)
+            advance(stored.head.position)
+        self.db.execute("DELETE FROM missing")
+        refill(self.db, self.logs, self.views, now_ms, advance)
+        self._load(self.standing.local)
+        self.entries.changes, self.entries.now_ms = changes, now_ms
+        for stored in self.logs.by_name.values():
+            self.standing.doubt(stored, 1)
+        renew_epoch(self.db)
+
     def note_sightings(self, sightings: Iterable[tuple[NodeKey, int, Iterable[str]]]) -> None:
         rows = [(node, seen_ms, " ".join(addresses)) for node, seen_ms, addresses in sightings]
         self.db.executemany("REPLACE INTO sightings VALUES (?, ?, ?)", rows)
 
     def note_replicated(self, positions: Iterable[tuple[LogName, int]]) -> None:
         self.db.executemany("REPLACE INTO replicated VALUES (?, ?)", positions)
+
+    def _inspect_vitals(self) -> None:
+        self._damage.inspect_vitals(self.entries.now_ms, self.entries.changes)
 
     def _run(self, job: Job) -> object:
         try:
@@ -156,5 +206,6 @@ class Ledger:
         self.logs = Logs(self.db)
         self.standing = Standing(self.db, self.logs, self._card, local)
         self.views = Views(self.db, self.logs, self._card.key)
-        self._reissues = Reissues(self.db, self.logs, self._card.key)
-        self.entries = Entries(self.db, self.logs, self.standing, self.views)
+        self.reissues = Reissues(self.db, self.logs, self._card.key)
+        self._damage = Damage(self.db, self.logs, self.standing, self.views)
+        self.entries = Entries(self.db, self.logs, self.standing, self.views, self._damage)

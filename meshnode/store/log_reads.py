@@ -10,6 +10,7 @@ from meshnode.replication.chain import Batch, genesis
 from meshnode.replication.effects import Missing
 from meshnode.store.database import LOW_BITS, LOW_MASK, Fetch
 from meshnode.store.entries import is_servable
+from meshnode.store.integrity import BODY, HEADER, Suspect, is_sound_body, sound_header
 from meshnode.trust.scope import Scope
 from meshnode.trust.terms import Head
 from meshnode.wire.v1.link_pb2 import Body
@@ -32,7 +33,9 @@ async def base_of(fetch: Fetch, log: bytes) -> int | None:
     return rows[0][0] << LOW_BITS if rows else None
 
 
-async def read_batch(fetch: Fetch, peer: NodeKey, log: LogName, after: int) -> Batch | None:
+async def read_batch(
+    fetch: Fetch, suspect: Suspect, peer: NodeKey, log: LogName, after: int
+) -> Batch | None:
     """The entries past a position, up to the furthest seal that fits a batch."""
     base = await base_of(fetch, log)
     if base is None or after >= limits.POSITION:
@@ -56,7 +59,7 @@ async def read_batch(fetch: Fetch, peer: NodeKey, log: LogName, after: int) -> B
     )
 
     *before, (_, hash_, signature) = await fetch(
-        """SELECT * FROM seals WHERE entry IN
+        """SELECT entry, CAST(hash AS BLOB), CAST(signature AS BLOB) FROM seals WHERE entry IN
            ((SELECT max(entry) FROM seals WHERE entry BETWEEN ? AND ?), ?) ORDER BY entry""",
         (base, first - 1, last),
     )
@@ -73,11 +76,16 @@ async def read_batch(fetch: Fetch, peer: NodeKey, log: LogName, after: int) -> B
     bodies = [_served(h, held, body, own) for h, (_, held, body) in zip(fields, rows, strict=True)]
     head = Head(last - base, hash_)
     batch = Batch(log, start.position + 1, start.hash, headers, fields, bodies, head, signature)
-    return batch.after(after) if batch.is_authentic else None
+    authentic = batch.is_authentic
+    if not authentic or any(
+        row[2] and not row[1] and not body for row, body in zip(rows, bodies, strict=True)
+    ):
+        suspect(log, batch.first, batch.last)
+    return batch.after(after) if authentic else None
 
 
 async def read_bodies(
-    fetch: Fetch, peer: NodeKey, wanted: Sequence[Body]
+    fetch: Fetch, suspect: Suspect, peer: NodeKey, wanted: Sequence[Body]
 ) -> list[tuple[Body, str]]:
     """An answer for each, with its namespace, for as many as fit a frame."""
     found: list[tuple[Body, str]] = []
@@ -91,18 +99,22 @@ async def read_bodies(
         sql = f"SELECT key, length(body) FROM entries WHERE key IN ({marks})"
         lengths: dict[int, int | None] = dict(await fetch(sql, keys))
         totals = list(accumulate(((lengths.get(key) or 0) for key in keys), initial=size))
-        count = sum(total < limits.BATCH_BODY_BYTES for total in totals[:-1])
-        sql = f"""SELECT key, CAST(header AS BLOB), held IS NOT NULL, erased, CAST(body AS BLOB)
+        count = sum(total <= limits.BATCH_BODY_BYTES for total in totals[1:])
+        if not count:
+            break
+        sql = f"""SELECT key, {HEADER}, held IS NOT NULL, erased, {BODY}
                   FROM entries WHERE key IN ({marks[: 2 * count - 1]})"""
         rows = {key: rest for key, *rest in await fetch(sql, keys[:count])}
         for asked, key in zip(run[:count], keys, strict=False):
-            raw, held, erased, body = rows.get(key, (b"", False, None, None))
-            header = decode_header(raw)
+            raw, checksum, held, erased, body = rows.get(key, (None, None, False, None, None))
+            header = sound_header(key, raw, checksum) or Header()
+            if body and not is_sound_body(header, body):
+                suspect(log, asked.position, asked.position)
             content = _served(header, held, body, origin_of(log) == peer)
             answer = Body(log=log, position=asked.position, content=content, erased=bool(erased))
             found.append((answer, header.namespace))
         size = totals[count]
-        if size >= limits.BATCH_BODY_BYTES:
+        if count < len(run):
             break
     return found
 

@@ -10,12 +10,21 @@ from meshnode.model.errors import InvalidError
 from meshnode.model.names import LogName, NodeKey, origin_of
 from meshnode.replication.chain import Batch, Fork, extend, genesis
 from meshnode.store.database import LOW_BITS, LOW_MASK
+from meshnode.store.integrity import (
+    BODY,
+    HEADER,
+    is_sound_body,
+    seal_before,
+    seal_from,
+    sound_header,
+)
 from meshnode.trust.membership import Logged
 from meshnode.trust.records import decode_membership
 from meshnode.trust.terms import Cut, Head
 
 _LOAD = f"""
-SELECT id, name, fork_position, fork_proof, entry & {LOW_MASK}, hash FROM logs LEFT JOIN seals
+SELECT id, name, fork_position, fork_proof, entry & {LOW_MASK}, CAST(hash AS BLOB)
+FROM logs LEFT JOIN seals
 ON entry = (SELECT max(entry) FROM seals WHERE entry BETWEEN id << {LOW_BITS}
             AND id << {LOW_BITS} | {LOW_MASK})
 """
@@ -77,14 +86,14 @@ class Logs:
         return True
 
     def headers(self, log: Log, first: int, last: int) -> list[bytes]:
-        sql = "SELECT header FROM entries WHERE key BETWEEN ? AND ?"
+        sql = "SELECT CAST(header AS BLOB) FROM entries WHERE key BETWEEN ? AND ?"
         return [header for (header,) in self._db.execute(sql, (log.base + first, log.base + last))]
 
     def batch_from(self, log: Log, position: int) -> Batch:
         """The stored headers from a position to the next seal."""
-        sql = "SELECT entry, hash, signature FROM seals WHERE entry >= ? LIMIT 1"
-        key, hash_, signature = self._db.execute(sql, (log.base + position,)).fetchone()
-        head = Head(key - log.base, hash_)
+        seal = seal_from(self._db, log.base, position)
+        assert seal is not None
+        head, signature = seal
         headers = self.headers(log, position, head.position)
         previous = self.hash_at(log.name, position - 1) or b""
         fields, bodies = list(map(decode_header, headers)), [b""] * len(headers)
@@ -97,11 +106,7 @@ class Logs:
         if position >= head.position:
             return head.hash if position == head.position else None
         stored = self.by_name[log]
-        sql = (
-            "SELECT entry, hash FROM seals WHERE entry BETWEEN ? AND ? ORDER BY entry DESC LIMIT 1"
-        )
-        seal = self._db.execute(sql, (stored.base, stored.base + position)).fetchone()
-        start = Head(seal[0] - stored.base, seal[1]) if seal else genesis(log)
+        start = seal_before(self._db, log, stored.base, position + 1)
         return extend(start.hash, self.headers(stored, start.position + 1, position))
 
     def fork_of(self, log: LogName) -> int | None:
@@ -109,11 +114,13 @@ class Logs:
         return stored.fork.position if stored and stored.fork else None
 
     def membership_of(self, origin: NodeKey) -> Iterator[Logged]:
-        sql = """SELECT key, header, body, held FROM membership JOIN entries ON key = entry
+        sql = f"""SELECT key, {HEADER}, {BODY}, held FROM membership JOIN entries ON key = entry
                  WHERE entry BETWEEN ? AND ? AND body IS NOT NULL"""
         for log in self.by_origin[origin]:
-            for key, raw, body, held in self._db.execute(sql, log.keys).fetchall():
-                header = decode_header(raw)
+            for key, raw, checksum, body, held in self._db.execute(sql, log.keys).fetchall():
+                header = sound_header(key, raw, checksum)
+                if header is None or not is_sound_body(header, body):
+                    continue  # the next start sets it aside and fetches it again
                 try:
                     record = decode_membership(header.kind, body)
                 except InvalidError:

@@ -8,12 +8,13 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from meshnode.model import limits
-from meshnode.model.entries import SALT_BYTES, decode_header, hash_body
+from meshnode.model.entries import SALT_BYTES
 from meshnode.model.errors import StorageError
-from meshnode.model.names import NodeKey, origin_of
+from meshnode.model.names import NodeKey, inbox_of, origin_of
 from meshnode.store.database import LOW_BITS, LOW_MASK, Fetch, Row, explain, in_lists, key_range
 from meshnode.store.inboxes import NEW, SHOWN
-from meshnode.wire.v1.log_pb2 import AckStatus, Header
+from meshnode.store.integrity import BODY, HEADER, Suspect, is_sound_body, sound_header
+from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, AckStatus, Header
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +44,9 @@ async def _keys(fetch: Fetch, agent: str) -> tuple[int, int]:
     return key_range(rows[0][0] if rows else 0)
 
 
-async def read_page(fetch: Fetch, select: Selection) -> tuple[list[Listed], bool]:
+async def read_page(
+    fetch: Fetch, select: Selection, suspect: Suspect = lambda *_: None
+) -> tuple[list[Listed], bool]:
     """The messages, and whether more follow. A page also ends at a size in bytes."""
     low, high = await _keys(fetch, select.agent)
     if select.after is not None and select.newest_first:
@@ -70,16 +73,18 @@ async def read_page(fetch: Fetch, select: Selection) -> tuple[list[Listed], bool
     page = []
     for marks, chunk in in_lists(keys):
         rows = await fetch(
-            f"""SELECT m.key, CAST(header AS BLOB), name, CAST(body AS BLOB), stage, status,
+            f"""SELECT m.key, entry, {HEADER}, name, {BODY}, stage, status,
                     EXISTS (SELECT 1 FROM messages WHERE id = m.id AND key != m.key)
                 FROM messages m JOIN entries e ON e.key = m.entry
                 JOIN logs ON logs.id = m.entry >> {LOW_BITS}
                 WHERE m.key IN ({marks}) ORDER BY m.key {order}""",
             chunk,
         )
-        for key, raw, log, body, stage, status, conflict in rows:
-            header = decode_header(raw)
-            if body and hash_body(body) == header.body_hash:
+        for key, entry, raw, checksum, log, body, stage, status, conflict in rows:
+            header = sound_header(entry, raw, checksum)
+            if header is None or not is_sound_body(header, body):
+                suspect(log, entry & LOW_MASK, entry & LOW_MASK)
+            elif body and header.namespace == inbox_of(select.agent):
                 mail = body[SALT_BYTES:]
                 page.append(
                     Listed(key & LOW_MASK, header, origin_of(log), mail, stage, status, conflict)
@@ -149,22 +154,27 @@ class Lookups:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
-    def contents(self, ids: Sequence[bytes]) -> dict[bytes, set[bytes]]:
-        """The content digests that are known under each id."""
-        found: dict[bytes, set[bytes]] = defaultdict(set)
+    def contents(self, ids: Sequence[bytes]) -> dict[bytes, set[bytes | str]]:
+        """Under each id: the known content digests, as bytes, and who has acked it, as text."""
+        found: dict[bytes, set[bytes | str]] = defaultdict(set)
         for marks, chunk in in_lists(ids):
-            for id_, content in self._all(
-                f"SELECT id, content FROM messages WHERE id IN ({marks})", chunk
-            ):
+            sql = f"""WITH asked(id) AS (VALUES {marks.replace("?", "(?)")})
+                SELECT id, content FROM asked CROSS JOIN messages USING (id)
+                UNION ALL SELECT id, content FROM asked CROSS JOIN erasures USING (id)
+                UNION ALL SELECT asked.id, agent FROM asked CROSS JOIN acks USING (id)
+                    JOIN inboxes ON inboxes.id = inbox WHERE status >= {ACK_STATUS_READ}"""
+            for id_, content in self._all(sql, chunk):
                 found[id_].add(content)
         return found
 
     def thread_of(self, agent: str, id_: bytes) -> tuple[str, str] | None:
         """The sender and the conversation of a message in the agent's inbox."""
-        sql = f"""SELECT header, conversation FROM messages m JOIN entries e ON e.key = m.entry
-                  JOIN inboxes i ON i.id = m.key >> {LOW_BITS} WHERE m.id = ? AND agent = ?"""
-        for raw, conversation in self._all(sql, (id_, agent)):
-            return decode_header(raw).sender, conversation or id_.hex()
+        sql = f"""SELECT conversation, entry, {HEADER} FROM messages m
+                  JOIN entries e ON e.key = entry JOIN inboxes i ON i.id = m.key >> {LOW_BITS}
+                  WHERE m.id = ? AND agent = ?"""
+        for conversation, *stored in self._all(sql, (id_, agent)):
+            if header := sound_header(*stored):
+                return header.sender, conversation or id_.hex()
         return None
 
     def _all(self, sql: str, parameters: Sequence[object]) -> list[Row]:

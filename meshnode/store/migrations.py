@@ -24,11 +24,31 @@ CREATE TABLE seals (
 CREATE TABLE entries (
     key INTEGER PRIMARY KEY,  -- log id << 40 | position
     header BLOB NOT NULL,
+    checksum INTEGER NOT NULL,  -- CRC-32 of the header, seeded with the key
     held TEXT,                -- the reason; NULL if admitted
     erased INTEGER,           -- 1 if the body is gone for good
     body BLOB
 );
 CREATE INDEX entries_held ON entries (key) WHERE held IS NOT NULL;
+
+-- Messages whose bodies retention has erased, so that a late retry is still known as one.
+CREATE TABLE erasures (
+    id BLOB NOT NULL,
+    entry INTEGER NOT NULL,
+    content BLOB NOT NULL,
+    PRIMARY KEY (id, entry)
+) WITHOUT ROWID;
+
+-- The other branch of a fork, once a cut has named the one in `entries`. Never read.
+CREATE TABLE orphans (entry INTEGER NOT NULL, header BLOB NOT NULL, body BLOB);
+
+-- What failed its check, until a peer has supplied it again.
+CREATE TABLE damaged (
+    entry INTEGER NOT NULL,
+    part TEXT NOT NULL,       -- header, body or signature
+    bytes BLOB,
+    UNIQUE (entry, part)
+);
 
 -- Everything below can be derived from the record and the policy.
 
@@ -42,12 +62,6 @@ CREATE TABLE missing (
     namespace TEXT NOT NULL,
     entry INTEGER NOT NULL,
     PRIMARY KEY (namespace, entry)
-) WITHOUT ROWID;
-
-CREATE TABLE erased_at (
-    entry INTEGER NOT NULL,
-    peer BLOB NOT NULL,
-    PRIMARY KEY (entry, peer)
 ) WITHOUT ROWID;
 
 CREATE TABLE agents (
@@ -76,8 +90,10 @@ CREATE TABLE messages (
     stage INTEGER NOT NULL,   -- 0 new, 1 shown, 2 acked, 3 expired
     status INTEGER NOT NULL,  -- the highest ack
     expires_at_ms INTEGER,
-    conversation TEXT
+    conversation TEXT,
+    settled_at_ms INTEGER     -- when it became acked or expired here
 );
+CREATE INDEX messages_by_settling ON messages (settled_at_ms) WHERE settled_at_ms IS NOT NULL;
 CREATE INDEX messages_by_id ON messages (id);
 CREATE INDEX messages_unread ON messages (stage, key) WHERE stage < 2;
 CREATE INDEX messages_by_conversation ON messages (conversation, key)
@@ -98,10 +114,17 @@ CREATE TABLE acks (
     entry INTEGER NOT NULL,
     inbox INTEGER NOT NULL,
     status INTEGER NOT NULL,
-    PRIMARY KEY (id, entry)
+    PRIMARY KEY (id, entry) ON CONFLICT REPLACE
 ) WITHOUT ROWID;
 
 -- Local notes, which no peer could supply again.
+
+-- Peers that have called a missing body erased.
+CREATE TABLE erased_at (
+    entry INTEGER NOT NULL,
+    peer BLOB NOT NULL,
+    PRIMARY KEY (entry, peer)
+) WITHOUT ROWID;
 
 CREATE TABLE sightings (
     node BLOB PRIMARY KEY,

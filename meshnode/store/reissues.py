@@ -1,11 +1,14 @@
 """Finds this node's own entries that a fork holds, so that it can append them to a new log."""
 
+import hashlib
 import sqlite3
 from collections import deque
+from collections.abc import Iterable
 
 from meshnode.model import limits
-from meshnode.model.entries import decode_header
 from meshnode.model.names import NodeKey
+from meshnode.replication.chain import Batch
+from meshnode.store.integrity import BODY, HEADER, is_sound_body, sound_header
 from meshnode.store.logs import Logs
 from meshnode.trust.admission import FORKED
 from meshnode.wire.v1.log_pb2 import Header
@@ -19,8 +22,8 @@ class Reissues:
         self._logs = logs
         self._me = me
         self._searched: dict[int, tuple[int, int]] = {}
-        self._seen: set[int] = set()
         self._due: deque[int] = deque()
+        self._handed_out: set[bytes] = set()
 
     def take(self) -> list[tuple[Header, bytes]]:
         """As many as fit a batch. Each is handed out once, unless a commit fails."""
@@ -29,32 +32,44 @@ class Reissues:
         taken: list[tuple[Header, bytes]] = []
         size = 0
         while self._due and len(taken) < limits.BATCH_ENTRIES:
-            sql = "SELECT header, coalesce(body, x'') FROM entries WHERE key = ?"
-            raw, body = self._db.execute(sql, (self._due[0],)).fetchone()
-            size += len(raw) + len(body)
+            sql = f"SELECT {HEADER}, {BODY} FROM entries WHERE key = ?"
+            raw, checksum, body = self._db.execute(sql, (self._due[0],)).fetchone()
+            size += len(raw) + len(body or b"")
             if taken and size > limits.BATCH_HEADER_BYTES:
                 break
-            self._due.popleft()
-            header = decode_header(raw)
-            if body or not header.body_hash:
-                taken.append((header, body))
+            header = sound_header(self._due.popleft(), raw, checksum)
+            if header and is_sound_body(header, body) and self._claim(raw, header, body):
+                taken.append((header, body or b""))
         return taken
 
+    def adopt(self, batch: Batch) -> list[tuple[Header, bytes]]:
+        """What is due among entries that a peer holds of another branch."""
+        due = self._not_admitted(batch.headers)
+        entries = zip(batch.headers, batch.fields, batch.bodies, strict=True)
+        return [(h, body) for raw, h, body in entries if raw in due and self._claim(raw, h, body)]
+
+    def _claim(self, raw: bytes, header: Header, body: bytes | None) -> bool:
+        digest = hashlib.sha256(raw).digest()
+        if digest in self._handed_out or (header.body_hash and not body):
+            return False
+        self._handed_out.add(digest)
+        return True
+
     def _find(self) -> None:
-        own = self._logs.by_origin[self._me]
-        fresh: dict[bytes, int] = {}
-        for log in own:
+        held: dict[bytes, int] = {}
+        for log in self._logs.by_origin[self._me]:
             if log.fork and self._searched.get(log.base) != (log.fork.position, log.head.position):
                 self._searched[log.base] = (log.fork.position, log.head.position)
-                sql = "SELECT key, header FROM entries WHERE key BETWEEN ? AND ? AND held = ?"
+                sql = "SELECT header, key FROM entries WHERE key BETWEEN ? AND ? AND held = ?"
                 span = (log.base + log.fork.position, log.keys[1])
-                for key, raw in self._db.execute(sql, (*span, FORKED)):
-                    if key not in self._seen:
-                        self._seen.add(key)
-                        fresh[raw] = key
-        if fresh:
-            for log in own:
-                sql = "SELECT header FROM entries WHERE key BETWEEN ? AND ? AND held IS NULL"
-                for (raw,) in self._db.execute(sql, log.keys):
-                    fresh.pop(raw, None)
-            self._due.extend(fresh.values())
+                held.update(self._db.execute(sql, (*span, FORKED)))
+        if held:
+            due = self._not_admitted(held)
+            self._due.extend(key for raw, key in held.items() if raw in due)
+
+    def _not_admitted(self, headers: Iterable[bytes]) -> set[bytes]:
+        left = set(headers)
+        for log in self._logs.by_origin[self._me]:
+            sql = "SELECT header FROM entries WHERE key BETWEEN ? AND ? AND held IS NULL"
+            left.difference_update(raw for (raw,) in self._db.execute(sql, log.keys))
+        return left

@@ -58,6 +58,11 @@ class Standing:
             if head and before < head.position <= log.head.position:
                 self.doubt(log)
 
+    def is_proven_past(self, log: Log, position: int) -> bool:
+        """Whether a cut names the stored chain, at this position or later."""
+        cuts = (term for term in _terms(self.policy, origin_of(log.name)) if term.cut)
+        return any(r.proven and r.through >= position for r in reaches(cuts, log.name, self._logs))
+
     def on_membership(self, log: Log) -> None:
         if any(term.role for term in _terms(self.policy, origin_of(log.name))):
             self.stale = True

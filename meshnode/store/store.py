@@ -24,6 +24,7 @@ from meshnode.trust.cards import Card
 from meshnode.trust.local import LocalTrust
 from meshnode.trust.scope import Scope
 from meshnode.wire.v1.link_pb2 import Body, Sighting, TraceQuery
+from meshnode.wire.v1.log_pb2 import Header
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +81,22 @@ class Store:
         self.submit(job, resolving(future))
         return await future
 
+    def suspect(self, name: LogName, first: int, last: int) -> None:
+        """Have the writer inspect these positions, and fetch what is damaged from a peer."""
+        self.submit(lambda ledger: ledger.inspect(name, first, last), lambda _: None)
+
     # For the federation
+
+    def adopt(
+        self, batch: Batch, done: Callable[[list[tuple[Header, bytes]] | MeshnodeError], None]
+    ) -> None:
+        self.submit(lambda ledger: ledger.reissues.adopt(batch), done)
+
+    def graft(self, batch: Batch, done: Callable[[Applied | MeshnodeError | None], None]) -> None:
+        self.submit(lambda ledger: ledger.entries.graft(batch), done)
+
+    def mend(self, batch: Batch) -> None:
+        self.submit(lambda ledger: ledger.mend(batch), lambda _: None)
 
     def append(self, batch: Batch, done: Callable[[Applied | MeshnodeError], None]) -> None:
         self.submit(lambda ledger: ledger.entries.append(batch), done)
@@ -98,13 +114,17 @@ class Store:
     def read_batch(
         self, peer: NodeKey, name: LogName, after: int, done: Callable[[Batch | None], None]
     ) -> None:
-        self._read(lambda fetch: log_reads.read_batch(fetch, peer, name, after), done, None)
+        self._read(
+            lambda fetch: log_reads.read_batch(fetch, self.suspect, peer, name, after), done, None
+        )
 
     def read_bodies(
         self, peer: NodeKey, wanted: Sequence[Body], done: Callable[[list[tuple[Body, str]]], None]
     ) -> None:
         nothing: list[tuple[Body, str]] = []
-        self._read(lambda fetch: log_reads.read_bodies(fetch, peer, wanted), done, nothing)
+        self._read(
+            lambda fetch: log_reads.read_bodies(fetch, self.suspect, peer, wanted), done, nothing
+        )
 
     def find_missing(
         self,

@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from meshnode.model.entries import decode_mail
+from meshnode.model.entries import MEMBERSHIP_KINDS, decode_mail
 from meshnode.model.errors import InvalidError
 from meshnode.model.names import NodeKey, origin_of
 from meshnode.store.agents import AgentView
@@ -28,20 +28,27 @@ def admit(judge: Judge, log: Log, entry: int, header: Header, body: bytes) -> Ad
     """The entry ready for the views, or the reason why it is held."""
     if reason := judge.refusal(header, entry - log.base):
         return reason
-    if not body:
-        return Admitted(entry, header, body, None)
-    try:
-        if header.kind == KIND_MESSAGE:
-            return Admitted(entry, header, body, decode_mail(header, body))
-        if header.kind == KIND_AGENT:
-            return Admitted(
-                entry, header, body, decode_agent(origin_of(log.name), header.sender, body)
-            )
-        if decode_membership(header.kind, body).needs > judge.role_at(entry - log.base):
+    admitted = decoded(log, entry, header, body)
+    if header.kind in MEMBERSHIP_KINDS and body and not isinstance(admitted, str):
+        needs = decode_membership(header.kind, body).needs
+        if needs > judge.role_at(entry - log.base):
             return "only a root can make or unmake an admin"
+    return admitted
+
+
+def decoded(log: Log, entry: int, header: Header, body: bytes) -> Admitted | str:
+    """The part of admission that no policy changes."""
+    content: Mail | AgentRecord | None = None
+    try:
+        if body and header.kind == KIND_MESSAGE:
+            content = decode_mail(header, body)
+        elif body and header.kind == KIND_AGENT:
+            content = decode_agent(origin_of(log.name), header.sender, body)
+        elif body:
+            decode_membership(header.kind, body)
     except InvalidError as fault:
         return f"malformed: {fault}"
-    return Admitted(entry, header, body, None)
+    return Admitted(entry, header, body, content)
 
 
 class Views:
@@ -75,6 +82,8 @@ class Views:
         self, log: Log, entry: int, header: Header, body: bytes, now_ms: int, changes: Changes
     ) -> None:
         """Undo `add`, for an entry as it was then."""
+        if header.kind == KIND_AGENT:
+            self.agents.retract(entry, header.sender)  # its record outlasts damage to its body
         if header.kind == KIND_ACK:
             self.inboxes.retract_ack(entry, header, now_ms, changes)
         elif not body:
@@ -83,8 +92,6 @@ class Views:
             self._db.execute("DELETE FROM erased_at WHERE entry = ?", (entry,))
         elif header.kind == KIND_MESSAGE:
             self.inboxes.retract_letter(entry, header, body, now_ms, changes)
-        elif header.kind == KIND_AGENT:
-            self.agents.retract(entry, header.sender)
 
     def flush(self, changes: Changes) -> None:
         self.inboxes.flush(changes)

@@ -89,7 +89,8 @@ def test_an_honest_origin_appends_its_forked_entries_again(mesh):
     mesh.heal()
     mesh.run(10)
     assert all(snapshot.log in node.process.replica.state.forks for node in mesh)
-    assert [node.unread("bob") for node in mesh] == [["shared", "honest"]] * 4
+    both_branches = ["from the snapshot", "honest", "shared"]
+    assert [sorted(node.unread("bob")) for node in mesh] == [both_branches] * 4
     entries = a.disk.rows("SELECT count(*) FROM entries")
     a.restart()
     a.send("alice", "bob", "later")

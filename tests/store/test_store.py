@@ -29,10 +29,10 @@ def test_a_commit_is_read_back_after_a_restart_and_damage_is_not_served(tmp_path
         async with Tasks() as tasks, open_store(Home(tmp_path), CARD, tasks.spawn) as store:
             assert (store.opened.epoch, store.opened.heads) == (epoch, {LOG: batch.head})
             assert store.inboxes["bob"].unread == 1
-            assert await read_batch(store.fetch, CARD.key, LOG, 0) == batch
+            assert await read_batch(store.fetch, store.suspect, CARD.key, LOG, 0) == batch
             await store.run(lambda ledger: ledger.db.execute("UPDATE entries SET body = x'00'"))
-            assert await read_batch(store.fetch, CARD.key, LOG, 0) == batch.without_bodies()
+            assert await read_batch(store.fetch, store.suspect, CARD.key, LOG, 0) == batch.without_bodies()
             await store.run(lambda ledger: ledger.db.execute("UPDATE entries SET header = x''"))
-            assert await read_batch(store.fetch, CARD.key, LOG, 0) is None
+            assert await read_batch(store.fetch, store.suspect, CARD.key, LOG, 0) is None
 
     asyncio.run(scenario())

@@ -60,7 +60,7 @@ INTERRUPT_POLICY_QUEUE: InterruptPolicy
 INTERRUPT_POLICY_NOTIFY: InterruptPolicy
 
 class Header(_message.Message):
-    __slots__ = ("clock", "kind", "namespace", "sender", "object_id", "body_hash", "expires_at_ms", "ack_status", "acked_ids", "parents", "creator", "nonce")
+    __slots__ = ("clock", "kind", "namespace", "sender", "object_id", "body_hash", "expires_at_ms", "ack_status", "acked_ids", "parents", "creator", "nonce", "revision")
     CLOCK_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
@@ -73,6 +73,7 @@ class Header(_message.Message):
     PARENTS_FIELD_NUMBER: _ClassVar[int]
     CREATOR_FIELD_NUMBER: _ClassVar[int]
     NONCE_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
     clock: int
     kind: Kind
     namespace: str
@@ -85,7 +86,8 @@ class Header(_message.Message):
     parents: _containers.RepeatedScalarFieldContainer[bytes]
     creator: str
     nonce: bytes
-    def __init__(self, clock: _Optional[int] = ..., kind: _Optional[_Union[Kind, str]] = ..., namespace: _Optional[str] = ..., sender: _Optional[str] = ..., object_id: _Optional[bytes] = ..., body_hash: _Optional[bytes] = ..., expires_at_ms: _Optional[int] = ..., ack_status: _Optional[_Union[AckStatus, str]] = ..., acked_ids: _Optional[_Iterable[bytes]] = ..., parents: _Optional[_Iterable[bytes]] = ..., creator: _Optional[str] = ..., nonce: _Optional[bytes] = ...) -> None: ...
+    revision: int
+    def __init__(self, clock: _Optional[int] = ..., kind: _Optional[_Union[Kind, str]] = ..., namespace: _Optional[str] = ..., sender: _Optional[str] = ..., object_id: _Optional[bytes] = ..., body_hash: _Optional[bytes] = ..., expires_at_ms: _Optional[int] = ..., ack_status: _Optional[_Union[AckStatus, str]] = ..., acked_ids: _Optional[_Iterable[bytes]] = ..., parents: _Optional[_Iterable[bytes]] = ..., creator: _Optional[str] = ..., nonce: _Optional[bytes] = ..., revision: _Optional[int] = ...) -> None: ...
 
 class Batch(_message.Message):
     __slots__ = ("log", "first", "previous", "headers", "bodies", "signature")

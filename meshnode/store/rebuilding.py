@@ -1,0 +1,67 @@
+"""Fills empty views from the record, with the logs interleaved by their clocks."""
+
+import heapq
+import sqlite3
+from collections.abc import Callable, Iterator
+from itertools import groupby, islice
+
+from meshnode.model.entries import MEMBERSHIP_KINDS, decode_header
+from meshnode.model.names import MESH_NAMESPACE
+from meshnode.store.changes import Changes
+from meshnode.store.logs import Log, Logs
+from meshnode.store.views import Views, decoded
+
+DERIVED_TABLES = (
+    "judged",
+    "membership",
+    "missing",
+    "inboxes",
+    "messages",
+    "repeats",
+    "agents",
+    "acks",
+)
+
+_PAGE_ROWS = 64
+
+
+def refill(
+    db: sqlite3.Connection, logs: Logs, views: Views, now_ms: int, advance: Callable[[int], None]
+) -> None:
+    """Entries keep their verdicts here. The caller has them judged again afterwards."""
+    ordered = heapq.merge(*(_clocked_keys(db, log) for log in logs.by_name.values()))
+    for log, run in groupby(ordered, key=lambda each: logs.of_entry(each[1])):
+        keys = (key for _, key in run)
+        while page := list(islice(keys, _PAGE_ROWS)):
+            _refill_page(db, log, views, page[0], page[-1], now_ms)
+            advance(len(page))
+
+
+def _clocked_keys(db: sqlite3.Connection, log: Log) -> Iterator[tuple[int, int]]:
+    after, end = log.keys
+    sql = f"""SELECT key, CAST(header AS BLOB) FROM entries WHERE key > ? AND key <= ?
+              ORDER BY key LIMIT {_PAGE_ROWS}"""
+    while rows := db.execute(sql, (after, end)).fetchall():
+        after = rows[-1][0]
+        yield from [(decode_header(raw).clock, key) for key, raw in rows]
+
+
+def _refill_page(
+    db: sqlite3.Connection, log: Log, views: Views, first: int, last: int, now_ms: int
+) -> None:
+    sql = """SELECT key, CAST(header AS BLOB), CAST(body AS BLOB), held IS NULL AND erased IS NULL
+             FROM entries WHERE key BETWEEN ? AND ? ORDER BY key"""
+    admitted = []
+    for key, raw, body, shown in db.execute(sql, (first, last)).fetchall():
+        header = decode_header(raw)
+        if header.kind in MEMBERSHIP_KINDS and header.namespace == MESH_NAMESPACE:
+            db.execute("INSERT INTO membership VALUES (?)", (key,))
+        if shown:
+            entry = decoded(log, key, header, body or b"")
+            if isinstance(entry, str):
+                db.execute("UPDATE entries SET held = ? WHERE key = ?", (entry, key))
+            else:
+                admitted.append(entry)
+    unheard = Changes()  # a rebuild wakes nobody
+    views.add(log, admitted, now_ms, unheard)
+    views.flush(unheard)
