@@ -79,7 +79,8 @@ class Reading:
             return select, ""
         cursor = Cursor.parse(call.after)
         if not self._acking.is_current(agent, cursor):
-            return select, _FOREIGN
+            # From 0, so that a wait does not pass over mail that was shown but never acked.
+            return (select if call.newest else replace(select, after=0)), _FOREIGN
         if cursor.newest_first == call.newest:
             return replace(select, after=cursor.number), ""
         raise InvalidError(
