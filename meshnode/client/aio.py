@@ -9,7 +9,7 @@ from typing import Self
 from meshnode.client import requests, responses
 from meshnode.client.bundle import Bundle
 from meshnode.client.identity import HomePath, Identity
-from meshnode.client.pipeline import Pipeline
+from meshnode.client.pipeline import Pipeline, closed
 from meshnode.client.results import Agent, Inbox, Message, Receipt
 from meshnode.model.errors import UnavailableError
 from meshnode.wire.v1.api_pb2 import Report, Request, Response
@@ -23,6 +23,8 @@ class AsyncClient:
         self._quorum = requests.quorum_from_environment()
         self._pipeline: Pipeline | None = None
         self._for_waits: list[Pipeline] = []
+        self._in_waits: set[Pipeline] = set()
+        self._closings = 0
         self._connecting = asyncio.Lock()
         self.agent_id = self._identity.agent_id
 
@@ -33,7 +35,10 @@ class AsyncClient:
         await self.close()
 
     async def close(self) -> None:
-        pipelines, self._pipeline, self._for_waits = [self._pipeline, *self._for_waits], None, []
+        """Calls that are under way fail, waits included. A later call connects again."""
+        pipelines = [self._pipeline, *self._for_waits, *self._in_waits]
+        self._pipeline, self._for_waits = None, []
+        self._closings += 1
         for pipeline in filter(None, pipelines):
             await pipeline.close()
 
@@ -98,13 +103,13 @@ class AsyncClient:
         if not requests.check_wait(wait_s):
             return responses.inbox(self.agent_id, await self._call(request))
         now = asyncio.get_running_loop().time
-        deadline = now() + wait_s
+        deadline, closings = now() + wait_s, self._closings
         while True:
             request.inbox.wait_ms = requests.wait_ms(deadline - now())
             try:
-                response = await self._wait(request)
+                response = await self._wait(request, closings)
             except UnavailableError:
-                if now() >= deadline:
+                if now() >= deadline or closings != self._closings:
                     raise
                 await asyncio.sleep(requests.RETRY_S)
             else:
@@ -145,15 +150,20 @@ class AsyncClient:
                     self._pipeline = await Pipeline.open(self._identity)
         return await self._pipeline.call(request)
 
-    async def _wait(self, request: Request) -> Response:
+    async def _wait(self, request: Request, closings: int) -> Response:
         """On its own connection: if the wait is cancelled, the node must mark nothing shown."""
         self._for_waits = [each for each in self._for_waits if each.is_usable]
         pipeline = self._for_waits.pop() if self._for_waits else await Pipeline.open(self._identity)
+        self._in_waits.add(pipeline)
         try:
+            if closings != self._closings:
+                raise closed()
             response = await pipeline.call(request)
         except BaseException:
             with suppress(asyncio.CancelledError):
                 await pipeline.close()
             raise
+        finally:
+            self._in_waits.discard(pipeline)
         self._for_waits.append(pipeline)
         return response

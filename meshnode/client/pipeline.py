@@ -16,6 +16,10 @@ from meshnode.wire.v1.api_pb2 import Request, Response
 _WATCH_S = 1.0
 
 
+def closed() -> UnavailableError:
+    return UnavailableError("The client was closed.")
+
+
 class Pipeline:
     def __init__(self, home: Home, node_id: str, stream: FramedStream) -> None:
         self.node_id = node_id
@@ -60,7 +64,7 @@ class Pipeline:
         return responses.checked(request, result)
 
     async def close(self) -> None:
-        self._end(UnavailableError("The client was closed."))
+        self._end(closed())
         await asyncio.wait([self._reading])
 
     def _flush(self) -> None:
@@ -90,7 +94,7 @@ class Pipeline:
         except MeshnodeError as farewell:
             self._end(farewell)
         finally:
-            self._end(UnavailableError("The client was closed."))
+            self._end(closed())
 
     def _on_response(self, response: Response) -> None:
         if not response.id:
