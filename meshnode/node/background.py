@@ -33,16 +33,22 @@ def start(home: Home) -> bool:
         )
     deadline = time.monotonic() + START_S
     while not answers(home):
-        if child.poll() is not None:
+        if child.poll() is not None and not holder_of(home):
             said = home.log.read_bytes()[written:][-2000:].decode(errors="replace").strip()
             cause = said.rpartition("error: ")[2] or f"it ended with status {child.returncode}."
             raise MeshnodeError(f"The node did not start. {cause}")
         if time.monotonic() > deadline:
+            pid = holder_of(home) or child.pid
             raise MeshnodeError(
-                f"The node (pid {child.pid}) has not answered in {START_S:g} s. See {home.log}."
+                f"The node (pid {pid}) has not answered in {START_S:g} s. See {home.log}."
             )
         time.sleep(_POLL_S)
-    return True
+    if holder_of(home) == child.pid:
+        return True
+    # Another start won. Left alone, this one would take the home after the next `down`.
+    child.terminate()
+    child.wait()
+    return False
 
 
 def stop(home: Home) -> bool:
