@@ -41,9 +41,20 @@ class Config:
         try:
             if path.stat().st_size > _FILE_BYTES:
                 raise InvalidError("it is larger than 256 KiB, so it cannot be a configuration.")
-            return cls(**_settings(tomllib.loads(path.read_text("utf-8-sig"))))
+            text = path.read_text("utf-8-sig")
+            if not text.strip():
+                # A failed save must not rename the node and open its port on every interface.
+                raise InvalidError("it is empty. Restore it, or delete it and run `meshnode init`.")
+            return cls(**_settings(tomllib.loads(text)))
+        except FileNotFoundError:
+            raise InvalidError(
+                f"{path} is missing. Restore it, or run `meshnode init`, which keeps the key."
+            ) from None
         except (tomllib.TOMLDecodeError, RecursionError) as fault:
-            raise InvalidError(f"{path} is not valid TOML: {fault}. Text needs quotes.") from None
+            raise InvalidError(
+                f"{path} is not valid TOML: {fault}. Write each key once, as key = value, with"
+                " text in straight quotes."
+            ) from None
         except UnicodeDecodeError:
             raise InvalidError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
         except InvalidError as fault:
@@ -78,7 +89,7 @@ def _advertise(value: str | list[object]) -> tuple[Address, ...]:
 
 def _log_level(text: str) -> str:
     if text.strip().lower() not in LOG_LEVELS:
-        raise InvalidError(f"Use one of: {', '.join(LOG_LEVELS)}.")
+        raise InvalidError(f"{excerpt(text)} is no level. Use one of: {', '.join(LOG_LEVELS)}.")
     return text.strip().lower()
 
 

@@ -24,6 +24,7 @@ def is_made(home: Home) -> bool:
 def make_home(home: Home, config: Config) -> None:
     """Adds what is missing. Never overwrites a key or a configuration."""
     home.path.mkdir(0o700, parents=True, exist_ok=True)
+    _check_not_shared(home)
     home.path.chmod(0o700)
     sync_to_disk(home.path.parent)
     if home.store.exists() and not home.node_key.exists():
@@ -35,6 +36,17 @@ def make_home(home: Home, config: Config) -> None:
         write_private(home.config, config.to_text().encode(), replace=False)
     with suppress(FileExistsError):
         SigningKey.generate().save(home.node_key)
+
+
+def _check_not_shared(home: Home) -> None:
+    """Making a folder such as /tmp private would lock its other users out."""
+    if home.config.exists() or home.node_key.exists() or not home.path.stat().st_mode & 0o077:
+        return
+    if any(path.name != "lost+found" for path in home.path.iterdir()):
+        raise InvalidError(
+            f"{home.path} holds other files and is open to other users, but a home is private."
+            f" Nothing was changed. Use a folder of its own, such as {home.path / 'meshnode'}."
+        )
 
 
 def card_of(home: Home) -> Card:
