@@ -59,13 +59,19 @@ def text_of(argument: str) -> str:
     return argument.encode(errors="backslashreplace").decode().replace("\\udc", " \\x")
 
 
+def read_stdin(most_bytes: int) -> bytes:
+    if sys.stdin is None:
+        raise InvalidError("Standard input is closed. Pipe the text in, or give it in place of -.")
+    return sys.stdin.buffer.read(most_bytes)
+
+
 def pasted(kind: str, words: Sequence[str]) -> str:
     """A card or a token: the text itself, even if the shell split it, or a file, or `-`."""
     from meshnode.trust.armor import prefix, tidy
 
     text = " ".join(words)
     if text == "-":
-        source, data = "Standard input", sys.stdin.buffer.read(_PASTED_BYTES)
+        source, data = "Standard input", read_stdin(_PASTED_BYTES)
     elif not tidy(text).startswith(prefix(kind)) and _is_file(text):
         with Path(text).expanduser().open("rb") as file:
             source, data = text, file.read(_PASTED_BYTES)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from meshnode.cli.arguments import duration
+from meshnode.cli.arguments import duration, read_stdin
 from meshnode.cli.invocation import Invocation, command, say, tell, warn
 from meshnode.model import limits
 from meshnode.model.clock import to_iso
@@ -126,7 +126,7 @@ def ack(
 def _read_payload() -> str:
     from meshnode.client.requests import not_text
 
-    data = sys.stdin.buffer.read(limits.PAYLOAD_BYTES + 1)
+    data = read_stdin(limits.PAYLOAD_BYTES + 1)
     check_payload_size(len(data))
     try:
         return data.decode()

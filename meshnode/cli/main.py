@@ -10,7 +10,7 @@ import click
 
 from meshnode import __version__
 from meshnode.cli.invocation import Invocation, common_options, tell
-from meshnode.model.errors import MeshnodeError
+from meshnode.model.errors import MeshnodeError, excerpt
 
 _COMMANDS = {
     "demo": "lab",
@@ -43,6 +43,17 @@ class _LazyGroup(click.Group):
         module = import_module(f"meshnode.cli.{_COMMANDS[cmd_name]}")
         command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        """Click suggests only among the commands that are loaded."""
+        if args[0] not in _COMMANDS and not ctx.resilient_parsing:
+            import difflib
+
+            if near := difflib.get_close_matches(args[0], _COMMANDS, 1):
+                ctx.fail(f"No such command {excerpt(args[0])}. Did you mean {near[0]!r}?")
+        return super().resolve_command(ctx, args)
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

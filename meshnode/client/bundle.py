@@ -56,11 +56,12 @@ class Bundle:
         from google.protobuf import json_format
 
         text = json_format.MessageToJson(self._stored, preserving_proto_field_name=True)
+        target = Path(path).absolute()
         try:
-            write_private(Path(path).absolute(), text.encode() + b"\n", replace=False)
-        except FileExistsError:
-            raise ConflictError(f"{path} already exists. Remove it, or use another name.") from None
+            write_private(target, text.encode() + b"\n", replace=False)
         except OSError as fault:
+            if os.path.lexists(target):
+                raise ConflictError(f"{target} already exists. Use another name.") from None
             raise InvalidError(
                 f"{path} cannot be written: {fault.strerror}. Use a folder that you can write to."
             ) from None

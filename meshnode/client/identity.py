@@ -35,12 +35,14 @@ class Identity:
         except (FileNotFoundError, NotADirectoryError):
             if not home.node_key.exists():
                 raise no_home(home) from None
-            raise DeniedError(
-                f"{agent} is not registered on this node, or its key was revoked. Run:"
-                f" {home.command(f'agents register --agent-id {agent}')}"
-            ) from None
+            cause = f"{agent} is not registered on this node, or its key was revoked"
+        except InvalidError:
+            if not agent:
+                raise
+            cause = f"The key file of {agent} is damaged. A new key keeps its mail"
         except PermissionError:
             raise another_users(home) from None
+        raise DeniedError(f"{cause}. Run: {home.command(f'agents register --agent-id {agent}')}")
 
     def login(self, key: SigningKey, challenge: bytes) -> bytes:
         claim = read_challenge(challenge).nonce + self.agent_id.encode()

@@ -22,7 +22,8 @@ _STRANGERS = 256
 
 
 def to_failure(error: MeshnodeError) -> Failure:
-    return Failure(code=error.code, message=str(error))
+    """The text may name a path that is not UTF-8."""
+    return Failure(code=error.code, message=str(error).encode(errors="backslashreplace").decode())
 
 
 class Session(asyncio.Protocol):

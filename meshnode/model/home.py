@@ -19,7 +19,8 @@ class Home:
             import platformdirs
 
             chosen = platformdirs.user_state_dir("meshnode")
-        return cls(Path(chosen).expanduser().absolute())
+        # As in a shell, and unlike in pathlib, ~name stays as it is if there is no such user.
+        return cls(Path(os.path.expanduser(chosen)).absolute())  # noqa: PTH111
 
     @property
     def config(self) -> Path:
@@ -73,7 +74,7 @@ def write_private(path: Path, content: bytes, *, replace: bool) -> None:
 
     Without `replace`, anything already at the path, a symlink included, raises FileExistsError.
     """
-    draft = path.with_name(f".{os.urandom(8).hex()}.tmp")
+    draft = path.parent / f".{os.urandom(8).hex()}.tmp"
     try:
         with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.write(content)

@@ -1,0 +1,21 @@
+import click
+import pytest
+from click.testing import CliRunner
+
+from meshnode.cli.invocation import Invocation
+from meshnode.cli.main import meshnode
+
+
+def commands(group=meshnode, words=()):
+    context = click.Context(group)
+    for name in group.list_commands(context):
+        yield (*words, name)
+        if isinstance(command := group.get_command(context, name), click.Group):
+            yield from commands(command, (*words, name))
+
+
+@pytest.mark.parametrize("words", list(commands()), ids=" ".join)
+def test_every_command_has_help_and_the_common_options(words):
+    result = CliRunner().invoke(meshnode, [*words, "--help"], obj=Invocation())
+    assert result.exit_code == 0
+    assert all(option in result.output for option in ("--home", "--agent-id", "--json"))
