@@ -1,11 +1,13 @@
 """Real node processes on loopback, and the command line as a user types it."""
 
+import asyncio
 import json
 import queue
 import subprocess
 import threading
 from dataclasses import dataclass
 
+from meshnode import AsyncClient
 from meshnode.lab.mesh import PATIENCE_S, LabMesh
 
 
@@ -36,6 +38,57 @@ def cli(node, *words, **options):
 def ask(node, *words, **options):
     """The JSON that a command prints."""
     return cli(node, *words, "--json", **options).json
+
+
+def refused(node, *words, **options):
+    """What a command says when it fails. It must say nothing on stdout."""
+    ran = cli(node, *words, status=1, **options)
+    assert not ran.out
+    return ran.err
+
+
+def acting(agent):
+    return ("--agent-id", agent.agent_id)
+
+
+def next_wake(listener, *, skipping=("welcome",)):
+    while (wake := listener.wait(PATIENCE_S)) and wake.reason in skipping:
+        pass
+    assert wake, "no wake came"
+    return wake
+
+
+def woken_until(listener, receipt):
+    """The ids of the wakes up to this message's."""
+    ids = []
+    while receipt.id not in ids:
+        ids.append(next_wake(listener).inbox_row_id)
+    return ids
+
+
+def arrived(agent, receipt):
+    """The message, once it is on the agent's node. It is not marked as shown."""
+    [message] = agent.inbox(id=receipt.id, peek=True, wait_s=PATIENCE_S)
+    return message
+
+
+def payloads(page):
+    return [message.payload for message in page]
+
+
+def send_many(node, sender, recipient, count):
+    """Pipelined. The payloads count from 0, in order."""
+
+    async def send():
+        async with AsyncClient(sender.agent_id, home=node.home.path) as client:
+            await client.agents()  # connects
+            sends = (
+                client.notify(recipient.agent_id, str(number), timeout_s=PATIENCE_S)
+                for number in range(count)
+            )
+            return await asyncio.gather(*sends)
+
+    return asyncio.run(send())
 
 
 class Stream:
