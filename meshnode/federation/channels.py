@@ -1,5 +1,6 @@
 """How nodes speak gRPC: the two calls, the options, and mutual TLS from one key."""
 
+import re
 from collections.abc import Callable, Sequence
 
 import grpc
@@ -50,9 +51,10 @@ def open_channel(address: Address, root: bytes, leaf: Leaf) -> grpc.aio.Channel:
     return grpc.aio.secure_channel(f"{scheme}{address}", credentials, _CLIENT_OPTIONS)
 
 
-def server_credentials(leaf: Leaf, roots: Callable[[], Sequence[bytes]]) -> grpc.ServerCredentials:
-    """`roots` is asked before each handshake, from one of gRPC's threads."""
-    served = roots()
+def server_credentials(
+    leaf: Leaf, served: Sequence[bytes], roots: Callable[[], Sequence[bytes]]
+) -> grpc.ServerCredentials:
+    """It trusts `served` at first. `roots` is asked before each handshake, from gRPC's threads."""
 
     def configuration() -> grpc.ServerCertificateConfiguration:
         pair = (leaf.key_pem, leaf.certificate_pem)
@@ -73,21 +75,29 @@ def server_credentials(leaf: Leaf, roots: Callable[[], Sequence[bytes]]) -> grpc
 def explain(error: grpc.aio.AioRpcError) -> str:
     """Why a call failed, in an operator's words where gRPC's can be recognised."""
     details = error.details() or error.code().name
-    lowered = details.lower()
-    for signs, cause in _CAUSES:
-        if any(sign in lowered for sign in signs):
-            return cause
-    return details[:300]
+    causes = (cause for sign, cause in _CAUSES if re.search(sign, details, re.IGNORECASE))
+    return next(causes, details[:300])
 
 
 REFUSES_US = "it refused this node's certificate"
-ANOTHER_NODE = "another node, or another program, answers there"
+REFUSAL_ADVICE = (
+    f"{REFUSES_US}: it has not enrolled this node, or has removed or revoked it. Give this node's"
+    " `meshnode peer card` to `meshnode peer enroll` there, or join with an invite."
+)
 
+_HUNG_UP = "socket closed|connection reset|broken pipe|end of tcp stream"
 _CAUSES = (
-    (("connection refused",), "nothing listens there"),
-    (("certificate_verify_failed", "wrong_version_number"), ANOTHER_NODE),
-    (("unknown_ca", "alert", "decrypt_error"), REFUSES_US),
-    (("unreachable", "no route"), "there is no route to it"),
-    (("resolv", "lookup", "getaddrinfo"), "its host name does not resolve"),
-    (("ping timeout", "keepalive", "timed out"), "it stopped answering"),
+    ("resolv|lookup|getaddrinfo", "its host name does not resolve"),
+    ("connection refused", "nothing listens there"),
+    (
+        "certificate_verify_failed|wrong_version_number",
+        "another node, or another program, answers there",
+    ),
+    ("unreachable|no route", "there is no route to it"),
+    ("timeout|keepalive|timed out|deadline", "it stopped answering"),
+    (f"(handshake|remote host).*({_HUNG_UP})", "it hung up before it said who it is"),
+    # In TLS 1.3 the dialler's handshake is over before its certificate is judged, and gRPC sends
+    # no alert. So a refusal looks like a hang-up between the handshake and the first frame.
+    (f"unknown_ca|alert|failed to connect.*({_HUNG_UP})", REFUSES_US),
+    (_HUNG_UP, "the other end hung up"),
 )

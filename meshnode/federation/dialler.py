@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -29,6 +30,8 @@ STAGGER_S = 0.1
 """Between a peer's addresses, so that the first one that works is usually the only one tried."""
 STEADY_S = 2.0
 """A link that lasted this long is redialled at once."""
+REFUSALS_TO_LOG = 5
+"""At a join each side is refused for a moment, until the other has stored the grant."""
 
 
 class Dialler:
@@ -41,6 +44,7 @@ class Dialler:
         self._tasks = Tasks()
         self._alarms: dict[NodeKey, asyncio.Event] = {}
         self._failures: dict[NodeKey, dict[Address, str]] = {}
+        self._refusals: Counter[NodeKey] = Counter()
         self._running = False
         driver.watchers.append(self._on_notice)
 
@@ -77,6 +81,7 @@ class Dialler:
 
     def _on_notice(self, notice: Notice) -> None:
         if isinstance(notice, LinkChanged):
+            del self._refusals[notice.peer]
             self.poke(notice.peer)
         elif isinstance(notice, StatusHeard) and notice.node in self._alarms:
             tried = self._failures.get(notice.node, {}).keys()
@@ -101,7 +106,7 @@ class Dialler:
                     async with asyncio.timeout(pause_s * random.uniform(0.8, 1.0)):
                         await alarm.wait()
             pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
-        del self._alarms[peer]
+        del self._alarms[peer], self._refusals[peer]
         self._failures.pop(peer, None)
 
     async def _try_all(self, peer: NodeKey) -> None:
@@ -126,18 +131,24 @@ class Dialler:
                 self._failed(peer, address, "it does not answer")
             else:
                 if isinstance(first, bytes) and self._is_wanted(peer):
-                    reason = await GrpcStream(call.read, call.write).run(self._driver, peer, first)
-                    self._failed(peer, address, reason, quietly=True)
+                    stream = GrpcStream(call.read, call.write)
+                    reason = await stream.run(self._driver, peer, first)
+                    if stream.was_refused:
+                        self._failed(peer, address, reason)
 
     def _is_wanted(self, peer: NodeKey) -> bool:
         state = self._driver.state
         return self._running and peer in state.policy.peers and peer not in state.links
 
-    def _failed(self, peer: NodeKey, address: Address, cause: str, quietly: bool = False) -> None:
+    def _failed(self, peer: NodeKey, address: Address, cause: str) -> None:
         if not self._is_wanted(peer):
             return
         known = self._failures[peer] = self.failures(peer)
-        if known.get(address) != cause and not quietly:
-            name = self._driver.state.policy.name_of(peer)
+        name = self._driver.state.policy.name_of(peer)
+        if cause == channels.REFUSES_US:
+            self._refusals[peer] += 1
+            if self._refusals[peer] == REFUSALS_TO_LOG:
+                log.warning("no link with %s at %s: %s", name, address, channels.REFUSAL_ADVICE)
+        elif known.get(address) != cause:
             log.info("cannot reach %s at %s: %s", name, address, safe_line(cause))
         known[address] = cause

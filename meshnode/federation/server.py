@@ -8,6 +8,7 @@ import grpc
 
 from meshnode.federation import channels
 from meshnode.federation.driver import Driver
+from meshnode.federation.refusals import Refusals
 from meshnode.federation.streams import LINGER_S, GrpcStream
 from meshnode.model.addresses import Address
 from meshnode.model.entries import decode
@@ -34,6 +35,7 @@ class FederationServer:
         self._admit = admit
         self._roots: tuple[bytes, ...] = ()
         self._invites: tuple[NodeKey, ...] = ()
+        self.refusals = Refusals()
 
     def trust(self, policy: Policy, local: LocalTrust) -> None:
         """Connections outlive their roots, so each call is also checked when it is made."""
@@ -52,7 +54,7 @@ class FederationServer:
             handlers=[grpc.method_handlers_generic_handler(channels.SERVICE, handlers)],
             options=channels.SERVER_OPTIONS,
         )
-        credentials = channels.server_credentials(self._leaf, lambda: self._roots)
+        credentials = channels.server_credentials(self._leaf, self._roots, self._on_handshake)
         try:
             _check_free(self._listen)
             self._server.add_secure_port(str(self._listen), credentials)
@@ -66,15 +68,23 @@ class FederationServer:
     async def __aexit__(self, *_: object) -> None:
         await self._server.stop(LINGER_S)
 
+    def _on_handshake(self) -> tuple[bytes, ...]:
+        self.refusals.handshakes += 1
+        return self._roots
+
     async def _link(self, _requests: object, context: Context) -> None:
+        self.refusals.calls += 1
         policy = self._driver.state.policy
         peer = _caller(context, (*policy.members, policy.me))
         if peer is None:
             log.warning("refused a link from %s: its key is not a member's", context.peer())
             await context.abort(grpc.StatusCode.PERMISSION_DENIED, "this key is not a member's")
-        await GrpcStream(context.read, context.write).run(self._driver, peer)
+        stream = GrpcStream(context.read, context.write)
+        reason = await stream.run(self._driver, peer)
+        self.refusals.on_stream_ended(policy.name_of(peer), reason if stream.was_refused else None)
 
     async def _join(self, request: bytes, context: Context) -> bytes:
+        self.refusals.calls += 1
         invite = _caller(context, self._invites)
         if invite is None:
             log.warning("refused a join from %s: its key is not an invite's", context.peer())

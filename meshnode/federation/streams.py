@@ -11,11 +11,14 @@ from meshnode.federation.channels import explain
 from meshnode.federation.driver import ENVELOPE_BYTES, Driver
 from meshnode.model import limits
 from meshnode.model.names import NodeKey
+from meshnode.replication.streams import DUPLICATE
 
 QUEUED_BYTES = 32 * limits.MIB
 """Batches have their own, smaller window. This bounds all else, for a peer that does not read."""
 LINGER_S = 0.5
 
+_LOST = "the connection was lost"
+_HARMLESS = (_LOST, DUPLICATE, "is stopping")
 _BROKEN = (grpc.aio.BaseError, asyncio.InvalidStateError)
 
 
@@ -31,6 +34,13 @@ class GrpcStream:
         self._queued_bytes = 0
         self._sendable = asyncio.Event()
         self._ended: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self._linked = False
+
+    @property
+    def was_refused(self) -> bool:
+        """One side would not make it a link. Streams that are merely not needed end unsaid."""
+        reason = self._ended.result()
+        return not self._linked and not any(each in reason for each in _HARMLESS)
 
     def send(self, envelope: bytes) -> None:
         if self._queued_bytes > QUEUED_BYTES:
@@ -48,9 +58,15 @@ class GrpcStream:
     async def run(self, driver: Driver, peer: NodeKey, first: bytes | None = None) -> str:
         """Carry a link until it ends, and say why it did. A dialler brings the first envelope."""
         link = driver.connect(self, peer, dialled=first is not None)
+
+        def receive(envelope: bytes) -> None:
+            driver.receive(link, envelope)
+            if not self._linked and peer in driver.state.links:
+                self._linked = driver.state.links[peer].id == link
+
         if first is not None:
-            driver.receive(link, first)
-        reading = asyncio.create_task(self._read_all(lambda data: driver.receive(link, data)))
+            receive(first)
+        reading = asyncio.create_task(self._read_all(receive))
         writing = asyncio.create_task(self._write_all())
         try:
             await asyncio.wait([self._ended])
@@ -60,7 +76,7 @@ class GrpcStream:
                 # A dialler's end cancels the call, so it lets the peer read the last words first.
                 await asyncio.wait([reading], timeout=LINGER_S)
         finally:
-            self.close("the connection was lost")
+            self.close(_LOST)
             driver.disconnect(link, self._ended.result())
             reading.cancel()
             writing.cancel()
@@ -71,14 +87,14 @@ class GrpcStream:
             while isinstance(data := await self._read(), bytes):
                 receive(data)
         except grpc.aio.AioRpcError as error:
-            self.close(f"the connection was lost: {explain(error)}")
+            self.close(f"{_LOST}: {explain(error)}")
         except Exception as fault:
             self.close(f"an internal error: {fault!r}")
             asyncio.get_running_loop().call_exception_handler(
                 {"message": "a link failed", "exception": fault}
             )
         finally:
-            self.close("the connection was lost")
+            self.close(_LOST)
 
     async def _write_all(self) -> None:
         # If a write fails, the reader learns why and ends the stream.

@@ -24,6 +24,7 @@ from meshnode.node.config import Config
 from meshnode.replication.replica import Replica
 from meshnode.replication.state import State
 from meshnode.services.gate import WakeGate
+from meshnode.services.links import STOPPING
 from meshnode.services.mesh import Services
 from meshnode.services.outbox import Outbox
 from meshnode.services.parts import Document, Parts
@@ -126,7 +127,7 @@ class Node:
         services.whereabouts.save(even_if_same=parts.online)
         services.links.save()
         services.dialler.stop()
-        parts.driver.close("it is stopping")
+        parts.driver.close(STOPPING)
         if parts.online:
             await asyncio.sleep(0.02)  # for the last frames and answers to leave
 
@@ -168,6 +169,8 @@ class Node:
             with suppress(StorageError):
                 await services.upkeep.run_once()
             now = time.monotonic()
+            if self._server:
+                self._server.refusals.review(now)
             if now >= check_at:
                 check_at = now + ADDRESS_CHECK_S
                 await self._follow_addresses()

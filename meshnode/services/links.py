@@ -15,6 +15,15 @@ log = logging.getLogger(__name__)
 
 TWIN_ALERT_S = 600.0
 
+STOPPING = "it is stopping"
+
+_FROM_HERE = {
+    STOPPING: "this node is stopping",
+    "the peer closed it: it was revoked": "the peer closed it: this node was revoked",
+    "the peer closed it: it was removed": "the peer closed it: this node was removed",
+}
+"""Both ends get the same words, and at one of them "it" is this node."""
+
 
 @dataclass(frozen=True, slots=True)
 class _Parted:
@@ -95,10 +104,15 @@ class Links:
                 log.error("two live processes use the key of %s", name_of(notice.node))
             self._twins[notice.node] = self._parts.driver.clock.monotonic()
         elif isinstance(notice, LinkChanged) and notice.down_because is None:
-            log.info("link with %s is up", name_of(notice.peer))
+            # Two processes with one key take the link from each other without end.
+            replaced = DUPLICATE in (self.down_because(notice.peer) or "")
+            level = logging.DEBUG if replaced else logging.INFO
+            log.log(level, "link with %s is up", name_of(notice.peer))
         elif isinstance(notice, LinkChanged) and notice.down_because:
-            reason = notice.down_because
-            level = logging.DEBUG if DUPLICATE in reason else logging.WARNING
+            reason = _FROM_HERE.get(notice.down_because, notice.down_because)
+            level = logging.INFO if notice.down_because == STOPPING else logging.WARNING
+            if DUPLICATE in reason:
+                level = logging.DEBUG
             log.log(level, "link with %s is down: %s", name_of(notice.peer), safe_line(reason))
             link = notice.link
             names = (name for logs in self._state.logs.values() for name in logs)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 
 from meshnode import __version__
-from meshnode.federation.channels import REFUSES_US
+from meshnode.federation.channels import REFUSAL_ADVICE, REFUSES_US
 from meshnode.federation.dialler import Dialler
 from meshnode.model.clock import iso_ms
 from meshnode.model.durations import rough
@@ -101,7 +101,7 @@ class Reports:
             return "this node is stopped"
         failures = self._dialler.failures(peer)
         if REFUSES_US in failures.values():
-            return f"{REFUSES_US}: it has not enrolled this node, or has removed or revoked it"
+            return REFUSAL_ADVICE
         if failures:
             return "; ".join(f"{address}: {cause}" for address, cause in failures.items())
         if not self._whereabouts.addresses_of(peer):

@@ -1,0 +1,54 @@
+"""Logs whom the port turns away, without a line for each of their attempts."""
+
+import logging
+import math
+
+from meshnode.model.text import counted, safe_line
+
+log = logging.getLogger(__name__)
+
+REPEAT_S = 600.0
+LASTING_S = 3.0
+"""At a join nodes refuse each other for a moment, until the grant has spread. That is no news."""
+
+
+class Refusals:
+    """gRPC turns a stranger away in its C core, and tells neither who it was nor that it did.
+
+    But it asks for the roots before each handshake, and every node that passes makes one call.
+    """
+
+    def __init__(self) -> None:
+        self.handshakes = 0
+        """Counted from gRPC's threads."""
+        self.calls = 0
+        self._settled = 0
+        self._failed = 0
+        self._reported = 0
+        self._first_at = self._last_at = -math.inf
+        self._quiet_until = 0.0
+        self._causes: dict[str, str] = {}
+
+    def review(self, now: float) -> None:
+        """Call every second or so. Handshakes since the last call may still be under way."""
+        failed, self._settled = self._settled - self.calls, self.handshakes
+        if failed <= self._failed:
+            return
+        if now > self._last_at + LASTING_S:
+            self._first_at, self._reported = now, self._failed
+        self._failed, self._last_at = failed, now
+        if now >= max(self._first_at + LASTING_S, self._quiet_until):
+            count, self._reported = failed - self._reported, failed
+            self._quiet_until = now + REPEAT_S
+            log.warning(
+                "refused %s in the TLS handshake: a node that is not trusted here, or another"
+                " program, is dialling this port. `meshnode status` on such a node says so.",
+                counted(count, "connection"),
+            )
+
+    def on_stream_ended(self, peer_name: str, refusal: str | None) -> None:
+        if refusal is None:
+            self._causes.pop(peer_name, None)
+        elif self._causes.get(peer_name) != refusal:
+            self._causes[peer_name] = refusal
+            log.warning("no link with %s, which dialled in: %s", peer_name, safe_line(refusal))
