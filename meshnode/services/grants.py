@@ -44,8 +44,7 @@ class Grants:
     async def grant(self, card: Card, term: Term | None, ephemeral_s: int = 0) -> None:
         """Without a term, a removal."""
         known = self._parts.policy.members.get(card.key)
-        current = known.current if known and known.generation else None
-        ended = ended_term(current, term, self._cut(card.key))
+        ended = ended_term(known.granted if known else None, term, self._cut(card.key))
         grant = Grant(card, (known.generation if known else 0) + 1, term, ended, ephemeral_s)
         await self._log(KIND_GRANT, grant)
 

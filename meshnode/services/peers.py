@@ -48,7 +48,8 @@ class Peers:
         policy = self._parts.policy
         member = policy.members[key]
         scope = member.current.scope.lists() if member.current else {}
-        log.info("%s is now: %s %s", policy.name_of(key), member.standing, scope or "")
+        rights = "".join(f"; {name}: {','.join(globs) or 'none'}" for name, globs in scope.items())
+        log.info("%s is now: %s%s", policy.name_of(key), member.standing, rights)
         described = {"name": policy.name_of(key), "fingerprint": fingerprint(key)}
         return {**described, "role": member.standing, **scope, "warnings": [], **result}
 
@@ -58,8 +59,8 @@ class Peers:
         match call.action:
             case ChangePeer.ACTION_ALLOW:
                 return await self._allow(member, call)
-            case ChangePeer.ACTION_REMOVE if member.current:
-                return await self._set(member, None, call.local)
+            case ChangePeer.ACTION_REMOVE if member.current or member.granted:
+                return await self._set(member, None, call)
             case ChangePeer.ACTION_REMOVE:
                 return {"mesh_wide": False}
             case ChangePeer.ACTION_REVOKE:
@@ -113,21 +114,25 @@ class Peers:
         if call.HasField("admin") and not call.admin:
             role = Role.MEMBER
         elif call.admin and role is Role.MEMBER:
-            role = Role.ADMIN if member.generation and not call.local else Role.ROOT
+            role = Role.ADMIN if member.granted and not call.local else Role.ROOT
         term = Term(changed_scope(member.current.scope, call.scope), role)
         if Role.ADMIN in (role, member.role) and role != member.role:
             self._grants.require(Role.ROOT, "make or unmake an admin")
             if call.local:
                 raise InvalidError("An admin's role comes from a grant. Leave out --local.")
-        return await self._set(member, term, call.local)
+        return await self._set(member, term, call)
 
-    async def _set(self, member: Member, term: Term | None, local: bool) -> Document:
+    async def _set(self, member: Member, term: Term | None, call: ChangePeer) -> Document:
         """Change the grant, if there is one and this node may; otherwise this node's own view."""
-        if term is None or not (member.current and term.includes(member.current)):
+        granted = member.granted
+        if not all(term and term.includes(old) for old in (member.current, granted) if old):
             await self._parts.sync_with_peers()
-        mesh_wide = not local and member.generation > 0 and self._grants.may_change(member, term)
-        if mesh_wide:
-            await self._grants.grant(member.card, term, member.ephemeral_s)
+        mesh_wide = False
+        if granted and not call.local and self._grants.may_change(member, term):
+            mesh_wide = True
+            # Lists that were not given stay as granted: this node's own view is not for others.
+            shared = term and replace(term, scope=changed_scope(granted.scope, call.scope))
+            await self._grants.grant(member.card, shared, member.ephemeral_s)
         if member.enrolled or not mesh_wide:
             await self._set_locally(member.card, term, member.addresses)
         warnings = self._grants.warnings(member, removal=term is None) if mesh_wide else []

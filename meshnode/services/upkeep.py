@@ -32,7 +32,7 @@ class Upkeep:
         for key in self._overdue():
             async with self._grants.lock:
                 member = self._parts.policy.members[key]
-                if member.current and self._grants.may_change(member, None):
+                if member.granted and self._grants.may_change(member, None):
                     await self._grants.grant(member.card, None)
                     log.info(
                         "%s has left: absent for %s", member.card.name, rough(member.ephemeral_s)
@@ -79,6 +79,6 @@ def _tidied(
     }
     for key in policy.peers:
         if policy.members[key].generation:
-            contacts[key] = policy.members[key].card
+            contacts[key] = local.contacts.get(key, policy.members[key].card)
     invites = {key: each for key, each in local.invites.items() if each.expires_at_ms > now_ms}
     return replace(local, contacts=contacts, invites=invites)

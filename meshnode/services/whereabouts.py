@@ -24,12 +24,14 @@ class Whereabouts:
         parts.driver.watchers.append(self._on_notice)
 
     def addresses_of(self, peer: NodeKey) -> list[Address]:
-        """The operator's, then the peer's own latest word (or else its card's), then the LAN's."""
+        """The operator's, the peer's latest word (or else its card's), its invite's, the LAN's."""
         member = self._parts.policy.members.get(peer)
         if member is None:
             return []
         own = self._claimed.get(peer, member.card.addresses)
-        every = (*member.addresses, *own, *self.on_lan.get(fingerprint(peer), ()))
+        contact = self._parts.store.local.contacts.get(peer, member.card)
+        invited_at = (each for each in contact.addresses if each not in member.card.addresses)
+        every = (*member.addresses, *own, *invited_at, *self.on_lan.get(fingerprint(peer), ()))
         return list(dict.fromkeys(every))[: 2 * limits.ADDRESSES]
 
     def on_new_card(self, peer: NodeKey) -> None:

@@ -111,7 +111,7 @@ def _members(
         if member and not any(term.role is Role.ROOT and term.cut is None for term in member.terms):
             cut = earliest(revocation.cut for revocation in each)
             terms = tuple(term.ended_at(cut) for term in member.terms)
-            members[key] = replace(member, terms=terms, revoked=True)
+            members[key] = replace(member, terms=terms, granted=None, revoked=True)
     return members
 
 
@@ -128,6 +128,7 @@ def _granted(grants: list[Grant]) -> Member:
         latest.card,
         (*terms, latest.term) if latest.term else tuple(terms),
         generation=latest.generation,
+        granted=latest.term,
         ephemeral_s=latest.ephemeral_s,
         ever_admin=any(grant.needs is Role.ROOT for grant in grants),
     )
@@ -146,5 +147,7 @@ def _overridden(granted: Member | None, enrolment: Enrolment) -> Member:
         enrolment.addresses,
         enrolled=True,
         generation=granted.generation if granted else 0,
+        granted=granted.granted if granted else None,
+        ephemeral_s=granted.ephemeral_s if granted else 0,
         ever_admin=any(term.role for term in terms) or bool(granted and granted.ever_admin),
     )

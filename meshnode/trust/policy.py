@@ -24,6 +24,8 @@ class Member:
     """The local operator's word is in force, not a grant."""
     generation: int = 0
     """Of the latest grant; 0 if none names it."""
+    granted: Term | None = None
+    """What that grant gives, whatever the local operator has put in its place."""
     ephemeral_s: int = 0
     revoked: bool = False
     ever_admin: bool = False
