@@ -1,5 +1,6 @@
 """Values as people type, paste and pipe them."""
 
+import re
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from meshnode.model.durations import parse_duration
-from meshnode.model.errors import InvalidError
+from meshnode.model.errors import InvalidError, excerpt
 from meshnode.model.globs import split_list
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 _PASTED_BYTES = 128 * 1024
+_PATH = r".{0,200}[./].{1,60}"  # a card or a token has neither a dot nor a slash
 _SCOPE_HELP = {
     "senders": "Agents that it may speak for: ai:alice,ci:*",
     "namespaces": "Namespaces that it may write: ** or team/**",
@@ -75,6 +77,8 @@ def pasted(kind: str, words: Sequence[str]) -> str:
     elif not tidy(text).startswith(prefix(kind)) and _is_file(text):
         with Path(text).expanduser().open("rb") as file:
             source, data = text, file.read(_PASTED_BYTES)
+    elif prefix(kind) not in tidy(text) and len(words) == 1 and re.fullmatch(_PATH, text):
+        raise InvalidError(f"There is no file {excerpt(text)}. Give the {kind}, its file, or -.")
     else:
         return text_of(text)
     try:

@@ -85,6 +85,7 @@ def test_a_broken_card(shared_rig, node):
         said = refused(node, "peer", "enroll", broken, *scope)
         assert cause in said
         assert "meshnode peer card" in said
+    assert "no file 'b.card'" in refused(node, "peer", "enroll", "b.card", *scope)
     assert node.status()["peers"] == []
 
 
