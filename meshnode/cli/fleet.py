@@ -135,6 +135,8 @@ def _granted(result: Document) -> str:
     else:
         rights = (f"{key.replace('_', '-')}: {globs}" for key, globs in lists.items())
         lines = [f"It grants {'; '.join(rights)}"]
+        if "**" in result["read"]:
+            lines.append("With read: ** the node keeps a copy of all mail. --read narrows that.")
     if result["role"] == "admin":
         lines.append("The node is an admin: it may invite and revoke members.")
     if absence_s := result.get("ephemeral_s"):

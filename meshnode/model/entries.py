@@ -31,6 +31,7 @@ from meshnode.wire.v1.log_pb2 import (
     Mail,
 )
 
+REVISION = 0
 SALT_BYTES = 16
 MEMBERSHIP_KINDS = (KIND_GRANT, KIND_REVOCATION)
 PUBLIC_NAMESPACES = (AGENTS_NAMESPACE, MESH_NAMESPACE)
@@ -79,6 +80,8 @@ def decode_mail(header: Header, body: bytes) -> Mail:
 def header_fault(header: Header) -> str | None:
     """Why no policy could admit this header, if so."""
     kind = header.kind
+    if header.revision > REVISION:
+        return f"unknown revision {header.revision}: a newer meshnode may know it"
     if fault := _address_fault(kind, header.namespace, header.sender):
         return fault
     if header.clock > LATEST_US or header.expires_at_ms > LATEST_US // 1000:

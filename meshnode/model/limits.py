@@ -26,6 +26,7 @@ BATCH_ENTRIES = 1024
 BATCH_HEADER_BYTES = 512 * KIB
 BATCH_BODY_BYTES = 2 * MIB
 POSITION = 2**40 - 1  # in one log
+CUT_LOGS = 16_000  # in one grant or revocation
 HELD_BODY_BYTES = 64 * MIB  # for each origin
 
 REQUEST_BYTES = 2 * MIB

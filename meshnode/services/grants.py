@@ -1,7 +1,9 @@
 """What an admin logs for the whole mesh: grants, removals and revocations."""
 
 import asyncio
+from itertools import islice
 
+from meshnode.model import limits
 from meshnode.model.errors import DeniedError
 from meshnode.model.names import MESH_NAMESPACE, NodeKey, fingerprint
 from meshnode.services.parts import Parts
@@ -91,4 +93,5 @@ class Grants:
             )
 
     def _cut(self, origin: NodeKey) -> Cut:
-        return dict(self._parts.driver.state.logs.get(origin, {}))
+        """The oldest logs, so that a flood of new ones cannot make a node too large to revoke."""
+        return dict(islice(self._parts.driver.state.logs.get(origin, {}).items(), limits.CUT_LOGS))

@@ -118,6 +118,9 @@ class Peers:
         term = Term(changed_scope(member.current.scope, call.scope), role)
         if Role.ADMIN in (role, member.role) and role != member.role:
             self._grants.require(Role.ROOT, "make or unmake an admin")
+            # A promotion outranks an admin's revocation, so first hear of any.
+            await self._parts.sync_with_peers()
+            self._check_not_revoked(self._parts.policy.members.get(member.card.key))
             if call.local:
                 raise InvalidError("An admin's role comes from a grant. Leave out --local.")
         return await self._set(member, term, call)

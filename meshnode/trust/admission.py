@@ -41,8 +41,10 @@ class Reach:
     """False until the stored chain matches the cut: it could be a forged past."""
 
 
-def reaches(terms: Iterable[Term], log: LogName, chains: Chains) -> tuple[Reach, ...]:
-    fork = chains.fork_of(log)
+def reaches(
+    terms: Iterable[Term], log: LogName, chains: Chains, *, stop_at_fork: bool = True
+) -> tuple[Reach, ...]:
+    fork = chains.fork_of(log) if stop_at_fork else None
     unforked = limits.POSITION if fork is None else fork - 1
     found = []
     for term in terms:

@@ -13,6 +13,9 @@ from meshnode.trust.certificates import key_of_root, make_root
 from meshnode.trust.keys import Purpose, SigningKey, is_signed
 from meshnode.wire.v1 import trust_pb2
 
+CARD_BYTES = 8192
+"""A card is kept and passed on as it was signed, with any fields that this version ignores."""
+
 
 @dataclass(frozen=True, slots=True)
 class Card:
@@ -31,6 +34,8 @@ class Card:
 
     @classmethod
     def from_wire(cls, signed: trust_pb2.Signed) -> "Card":
+        if len(signed.content) > CARD_BYTES:
+            raise InvalidError("it is larger than any node's card")
         return _verified(signed.content, signed.signature)
 
     @classmethod

@@ -43,10 +43,11 @@ def derive_policy(me: Card, local: LocalTrust, logs: MembershipLogs) -> Policy:
     members = _members(enrolments, cards, [], [])
     by_roots = [entry for entry, role in _authorised(members, logs) if role is Role.ROOT]
     members = _members(enrolments, cards, by_roots, [])
+    promotions = _promotions(by_roots)
     by_admins = [
         entry
         for entry, role in _authorised(members, logs)
-        if role is Role.ADMIN and not _is_protected(members, entry)
+        if role is Role.ADMIN and not _is_protected(members, promotions, entry)
     ]
     members = _members(enrolments, cards, by_roots, by_admins)
     members[me.key] = replace(members[me.key], card=me)
@@ -65,8 +66,12 @@ def _authorised(
         for entry in logs.membership_of(key):
             by_log[entry.log].append(entry)
         for log, entries in by_log.items():
-            reach = reaches(terms, log, logs)
+            # A fork must not bring a revoked node back, so a revocation counts on any branch.
+            to_fork, past_fork = (
+                reaches(terms, log, logs, stop_at_fork=stop) for stop in (True, False)
+            )
             for entry in entries:
+                reach = past_fork if isinstance(entry.record, Revocation) else to_fork
                 roles = [
                     each.role
                     for each in reach
@@ -80,10 +85,26 @@ def _subject(entry: Logged) -> NodeKey:
     return entry.record.card.key if isinstance(entry.record, Grant) else entry.record.node
 
 
-def _is_protected(members: dict[NodeKey, Member], entry: Logged) -> bool:
-    """An admin has no say over a node that is, or ever was, an admin or a root."""
-    member = members.get(_subject(entry))
-    return member is not None and member.ever_admin
+def _promotions(by_roots: Iterable[Logged]) -> dict[NodeKey, int]:
+    """The generation at which each node first became an admin."""
+    first: dict[NodeKey, int] = {}
+    for entry in by_roots:
+        if isinstance(grant := entry.record, Grant) and grant.is_about_admin:
+            key = grant.card.key
+            first[key] = min(grant.generation, first.get(key, grant.generation))
+    return first
+
+
+def _is_protected(
+    members: dict[NodeKey, Member], promotions: dict[NodeKey, int], entry: Logged
+) -> bool:
+    """An admin has no say over a node that is, or ever was, an admin or a root.
+
+    Grants from before a promotion stay, because their cuts keep the node's earlier mail.
+    """
+    key, record = _subject(entry), entry.record
+    earlier = isinstance(record, Grant) and record.generation < promotions.get(key, 0)
+    return key in members and members[key].ever_admin and not earlier
 
 
 def _members(
@@ -130,7 +151,7 @@ def _granted(grants: list[Grant]) -> Member:
         generation=latest.generation,
         granted=latest.term,
         ephemeral_s=latest.ephemeral_s,
-        ever_admin=any(grant.needs is Role.ROOT for grant in grants),
+        ever_admin=any(grant.is_about_admin for grant in grants),
     )
 
 

@@ -85,16 +85,17 @@ class Policy:
         """The member with this name, or whose fingerprint starts with these 8 or more digits."""
         wanted = text.strip().lower()
         digits = wanted.rpartition("~")[2]
-        found = [key for key, name in self._names.items() if name.lower() == wanted] or [
-            key
-            for key, member in self.members.items()
-            if member.card.name.lower() == wanted
-            or (len(digits) >= 8 and fingerprint(key).startswith(digits))
-        ]
+        found = {k for k in self.members if len(digits) >= 8 and fingerprint(k).startswith(digits)}
+        # A node chooses its own name, so none may stand in for a whole fingerprint.
+        if not (found and len(digits) == len(fingerprint(self.me))):
+            shown = {key for key, name in self._names.items() if name.lower() == wanted}
+            found |= shown or {k for k, m in self.members.items() if m.card.name.lower() == wanted}
         if len(found) == 1:
-            return found[0]
+            return found.pop()
         if found:
-            choices = ", ".join(f"{self.members[k].card.name}~{fingerprint(k)}" for k in found)
+            choices = ", ".join(
+                f"{self.members[k].card.name}~{fingerprint(k)}" for k in sorted(found)
+            )
             raise InvalidError(f"Several nodes match {excerpt(text)}. Name one of: {choices}.")
         known = ", ".join(sorted(map(self.name_of, self.peers))) or "none"
         raise NotFoundError(f"No peer is called {excerpt(text)}. This node's peers: {known}.")

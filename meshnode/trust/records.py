@@ -12,6 +12,9 @@ from meshnode.trust.keys import Purpose, SigningKey, is_signed
 from meshnode.trust.terms import Cut, Role, Term, cut_from_wire, cut_to_wire
 from meshnode.wire.v1 import log_pb2, trust_pb2
 
+ADMIN_GENERATIONS = 2**32
+"""Higher ones are left to roots, so that a root can always outbid an admin."""
+
 
 @dataclass(frozen=True, slots=True)
 class Grant:
@@ -23,10 +26,14 @@ class Grant:
     ephemeral_s: int = 0
 
     @property
+    def is_about_admin(self) -> bool:
+        return any(term and term.role > Role.MEMBER for term in (self.term, self.ended))
+
+    @property
     def needs(self) -> Role:
         """Only roots make and unmake admins."""
-        about_admin = any(term and term.role > Role.MEMBER for term in (self.term, self.ended))
-        return Role.ROOT if about_admin else Role.ADMIN
+        by_root = self.is_about_admin or self.generation > ADMIN_GENERATIONS
+        return Role.ROOT if by_root else Role.ADMIN
 
     def to_wire(self) -> trust_pb2.Grant:
         return trust_pb2.Grant(

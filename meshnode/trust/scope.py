@@ -1,5 +1,7 @@
 """What a peer may write and read."""
 
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 
 from meshnode.model import limits
@@ -34,7 +36,13 @@ class Scope:
 
     @classmethod
     def from_wire(cls, scope: trust_pb2.Scope) -> "Scope":
-        return cls(*map(tuple, (scope.senders, scope.namespaces, scope.mail_to, scope.read)))
+        """A newer node's patterns are left out, so that the rest of its change still applies."""
+        return cls(
+            _known(scope.senders, check_agent_glob),
+            _known(scope.namespaces, check_namespace_glob),
+            _known(scope.mail_to, check_agent_glob),
+            _known(scope.read, check_namespace_glob),
+        )
 
     def to_wire(self) -> trust_pb2.Scope:
         return trust_pb2.Scope(**self.lists())
@@ -62,6 +70,15 @@ class Scope:
             and ("*" in self.mail_to or set(self.mail_to) >= set(other.mail_to))
             and ("**" in self.namespaces or set(self.namespaces) >= set(other.namespaces))
         )
+
+
+def _known(globs: Sequence[str], check: Callable[[str], None]) -> tuple[str, ...]:
+    known = []
+    for glob in globs[: limits.SCOPE_GLOBS]:
+        with suppress(InvalidError):
+            check(glob)
+            known.append(glob)
+    return tuple(known)
 
 
 NOTHING = Scope()

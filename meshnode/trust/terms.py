@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import NamedTuple
 
-from meshnode.model.errors import InvalidError
 from meshnode.model.names import LogName
 from meshnode.trust.scope import Scope
 from meshnode.wire.v1 import log_pb2, trust_pb2
@@ -60,10 +59,9 @@ class Term:
 
     @classmethod
     def from_wire(cls, term: trust_pb2.Term) -> "Term":
-        if not Role.MEMBER <= term.role <= Role.ROOT:
-            raise InvalidError(f"unknown role {term.role}")
+        role = Role(term.role) if Role.MEMBER <= term.role <= Role.ROOT else Role.MEMBER
         cut = cut_from_wire(term.cut) if term.HasField("cut") else None
-        return cls(Scope.from_wire(term.scope), Role(term.role), cut)
+        return cls(Scope.from_wire(term.scope), role, cut)
 
     def to_wire(self) -> trust_pb2.Term:
         return trust_pb2.Term(

@@ -3,19 +3,23 @@
 import random
 from itertools import permutations
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from meshnode.model.names import LogName
+from meshnode.model.errors import InvalidError
+from meshnode.model.names import LogName, fingerprint
 from meshnode.replication.chain import Batch, genesis
 from meshnode.store.database import connect
 from meshnode.store.ledger import Ledger
 from meshnode.trust.cards import Card
-from meshnode.trust.keys import SigningKey
+from meshnode.trust.keys import Purpose, SigningKey
 from meshnode.trust.local import Enrolment, LocalTrust
-from meshnode.trust.records import Grant, Revocation
-from meshnode.trust.scope import EVERYTHING, NOTHING
+from meshnode.trust.policy import Member, Policy
+from meshnode.trust.records import ADMIN_GENERATIONS, Grant, Revocation
+from meshnode.trust.scope import EVERYTHING, NOTHING, Scope
 from meshnode.trust.terms import Role, Term
+from meshnode.wire.v1.trust_pb2 import Signed
 from tests.sim import entries
 
 NAMES = ["me", "root", "ann", "ben", "cat"]
@@ -63,7 +67,7 @@ class History:
         return {m.card.name: m.standing for m in members if m.card.name not in ("me", "root")}
 
 
-def view_after(batches):
+def ledger_after(batches):
     root = Enrolment(CARDS["root"], (Term(EVERYTHING, Role.ROOT),))
     local = LocalTrust(guest=True).with_enrolment(root)
     ledger = Ledger(connect(":memory:"), CARDS["me"], local, lambda _: None, lambda: 0)
@@ -71,6 +75,11 @@ def view_after(batches):
     for batch in batches:
         (applied,), _ = ledger.commit([lambda ledger, batch=batch: ledger.entries.append(batch)])
         assert applied.chained
+    return ledger
+
+
+def view_after(batches):
+    ledger = ledger_after(batches)
     shown = ledger.db.execute("SELECT header FROM entries WHERE held IS NULL ORDER BY header")
     mail = ledger.db.execute("SELECT id FROM messages ORDER BY id")
     return ledger.standing.policy, shown.fetchall(), mail.fetchall()
@@ -170,3 +179,59 @@ def test_the_order_of_arrival_does_not_matter(script, chance):
     logs = {name: iter(log) for name, log in history.batches.items()}
     in_order = [batch for log in history.batches.values() for batch in log]
     assert view_after([next(logs[name]) for name in turns]) == view_after(in_order)
+
+
+def test_a_promotion_keeps_the_mail_from_before_an_admins_narrowing():
+    history = with_admin("ann")
+    history.grant("ann", "ben", MEMBER)
+    history.send("ben")
+    history.grant("ann", "ben", Term(NOTHING), generation=2, ended=MEMBER)
+    history.grant("root", "ben", Term(NOTHING, Role.ADMIN), generation=3)
+    policy, _, mail = view_after([batch for log in history.batches.values() for batch in log])
+    assert policy.peers[CARDS["ben"].key].role is Role.ADMIN
+    assert len(mail) == 1
+
+
+def test_a_root_can_outbid_any_generation_of_an_admins():
+    history = with_admin("ann")
+    history.grant("ann", "ben", MEMBER, generation=ADMIN_GENERATIONS)
+    history.grant("ann", "ben", MEMBER, generation=2**63 - 1)
+    history.grant("root", "ben", None, generation=ADMIN_GENERATIONS + 1, ended=MEMBER)
+    assert history.standings()["ben"] == "removed"
+
+
+def test_a_fork_of_an_admins_log_does_not_undo_its_revocation():
+    history, other_branch = with_admin("ann"), History()
+    history.grant("root", "ben", MEMBER)
+    history.revoke("ann", "ben")
+    other_branch.send("ann")
+    ledger = ledger_after(history.batches["root"] + history.batches["ann"])
+    _, changes = ledger.commit([lambda _: ledger.entries.append(other_branch.batches["ann"][0])])
+    assert changes.forks
+    assert ledger.standing.policy.members[CARDS["ben"].key].revoked
+
+
+def test_a_newer_nodes_role_and_patterns_give_no_rights_but_the_rest_applies():
+    wire = Term(Scope(senders=("ci:*",), read=("team/**",))).to_wire()
+    wire.role = 7
+    wire.scope.senders.append("{new,syntax}")
+    wire.scope.read.append("**/new")
+    assert Term.from_wire(wire) == Term(Scope(senders=("ci:*",), read=("team/**",)))
+
+
+def test_a_name_cannot_stand_in_for_a_fingerprint():
+    ben = CARDS["ben"].key
+    whole, start = fingerprint(ben), fingerprint(ben)[:8]
+    decoys = [Card.issue(KEYS["ann"], whole, []), Card.issue(KEYS["cat"], start, [])]
+    cards = [CARDS["me"], CARDS["ben"], *decoys]
+    policy = Policy(CARDS["me"].key, {card.key: Member(card, (MEMBER,)) for card in cards})
+    assert policy.find(whole) == policy.find("ben") == ben
+    with pytest.raises(InvalidError, match="Several nodes match"):
+        policy.find(start)
+
+
+def test_a_padded_card_is_refused():
+    content = CARDS["ben"].content + b"\x7a\x80\x80\x01" + bytes(16_384)  # an unknown field
+    signed = Signed(content=content, signature=KEYS["ben"].sign(Purpose.CARD, content))
+    with pytest.raises(InvalidError, match="larger than any node's card"):
+        Card.from_wire(signed)
