@@ -8,10 +8,10 @@ from meshnode.model.errors import InvalidError, NotFoundError
 from meshnode.model.mail import ACK_NAMES
 from meshnode.model.names import inbox_of
 from meshnode.replication.effects import Outcome
-from meshnode.services.cursors import Cursor, inbox_tag
+from meshnode.services.cursors import Cursor, inbox_tag, witness_of
 from meshnode.services.directory import Directory
 from meshnode.services.parts import Document, Parts
-from meshnode.store.mail_reads import statuses, unread_ids
+from meshnode.store.mail_reads import Selection, read_page, statuses, unread_ids
 from meshnode.wire.v1.api_pb2 import Ack
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_SHOWN, KIND_ACK, AckStatus, Header
 
@@ -31,7 +31,9 @@ class Acking:
         if call.ids:
             count = await self._ack_ids(agent, list(dict.fromkeys(call.ids)), call.status)
         else:
-            count = await self._ack_through(agent, self._last_number(agent, call), call.status)
+            count = await self._ack_through(
+                agent, await self._last_number(agent, call), call.status
+            )
         unread = self._directory.counts_of(agent).unread
         return {"count": count, "status": ACK_NAMES[call.status], "unread_count": unread}
 
@@ -46,13 +48,21 @@ class Acking:
         if showing and not showing.done():
             await asyncio.shield(showing)
 
-    def is_current(self, agent: str, cursor: Cursor) -> bool:
-        """A number past the inbox's end shows that the store was replaced by an older copy."""
+    async def is_current(self, agent: str, cursor: Cursor) -> bool:
+        """Whether its number means here what it meant when it was made."""
+        store = self._parts.store
         end = self._directory.counts_of(agent).high_watermark + cursor.newest_first
-        tag = inbox_tag(self._parts.store.opened.epoch, agent)
-        return cursor.inbox == tag and cursor.number <= end
+        if cursor.inbox != inbox_tag(store.opened.epoch, agent) or cursor.number > end:
+            return False
+        if not cursor.number:
+            return True
+        there = Selection(agent, 1, cursor.number - 1, unread_only=False)
+        listed, _ = await read_page(store.fetch, there)
+        if not listed or listed[0].number != cursor.number or not cursor.witness:
+            return True  # it has been erased since, or the cursor stands before any message
+        return witness_of(listed[0].header.object_id) == cursor.witness
 
-    def _last_number(self, agent: str, call: Ack) -> int:
+    async def _last_number(self, agent: str, call: Ack) -> int:
         if call.all:
             return self._directory.counts_of(agent).high_watermark
         cursor = Cursor.parse(call.through)
@@ -61,7 +71,7 @@ class Acking:
                 "This cursor comes from a --newest page, and would ack older mail that the page"
                 " did not show. Ack by id instead."
             )
-        if not self.is_current(agent, cursor):
+        if not await self.is_current(agent, cursor):
             raise InvalidError(
                 "This cursor belongs to another node or agent, or to this store before a restore,"
                 " so nothing was acked. Read the inbox again and use its cursor."

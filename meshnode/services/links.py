@@ -47,10 +47,11 @@ class Links:
         return self._parted[peer].reason if peer in self._parted else None
 
     def lag(self, peer: NodeKey) -> int | None:
-        """Entries that the peer is known to lack. None if it has not linked in this run."""
+        """Entries that the peer is known to lack. None until it has said what it has."""
         state = self._state
         if link := state.links.get(peer):
-            return self._parts.driver.replica.positions.lag(link)
+            has_said = link.follows and not link.unanswered_follows
+            return self._parts.driver.replica.positions.lag(link) if has_said else None
         parted = self._parted.get(peer)
         if parted is None:
             return None

@@ -8,7 +8,7 @@ from meshnode.model import limits
 from meshnode.model.arrivals import Arrival
 from meshnode.model.errors import InvalidError
 from meshnode.services.acking import Acking
-from meshnode.services.cursors import Cursor, inbox_tag
+from meshnode.services.cursors import Cursor, inbox_tag, witness_of
 from meshnode.services.directory import Directory
 from meshnode.services.gate import WakeGate
 from meshnode.services.parts import Parts
@@ -34,26 +34,30 @@ class Reading:
         gate.watchers.append(self._ring)
 
     async def read(self, agent: str, call: ReadInbox) -> InboxPage:
-        select, warning = self._selection(agent, call)
-        news = None
+        select, cursor = await self._selection(agent, call)
+        store, news = self._parts.store, None
         if call.wait_ms:
             news = await self._wait(select, min(call.wait_ms / 1000, limits.WAIT_S))
         await self._acking.settled(agent)
-        listed, has_more = await read_page(self._parts.store.fetch, news or select)
+        listed, has_more = await read_page(store.fetch, news or select, store.suspect)
         unshown = [each.header.object_id for each in listed if each.stage == NEW]
         if unshown and not call.peek:
             self._acking.mark_shown(agent, unshown)
 
         counts, tag = self._directory.counts_of(agent), inbox_tag(self._epoch, agent)
-        start = counts.high_watermark + 1 if select.newest_first else 0
-        last = listed[-1].number if listed else start if select.after is None else select.after
+        following = cursor or Cursor(
+            tag, counts.high_watermark + 1 if call.newest else 0, call.newest
+        )
+        if listed:
+            last = listed[-1]
+            following = Cursor(tag, last.number, call.newest, witness_of(last.header.object_id))
         found = listed if _waits_for_any(select) else unshown
         return InboxPage(
             messages=map(self._message, listed),
             unread_count=counts.unread,
-            next_cursor=str(Cursor(tag, last, select.newest_first)),
+            next_cursor=str(following),
             has_more=has_more,
-            warning=warning,
+            warning=_FOREIGN if call.after and not cursor else "",
             high_watermark=counts.high_watermark,
             timed_out=bool(call.wait_ms and not news and not found),
         )
@@ -62,7 +66,8 @@ class Reading:
     def _epoch(self) -> bytes:
         return self._parts.store.opened.epoch
 
-    def _selection(self, agent: str, call: ReadInbox) -> tuple[Selection, str]:
+    async def _selection(self, agent: str, call: ReadInbox) -> tuple[Selection, Cursor | None]:
+        """And the call's cursor, if it is current."""
         if call.limit > limits.PAGE_ROWS:
             raise InvalidError(
                 f"A page can hold {limits.PAGE_ROWS} messages. Read the rest with its cursor."
@@ -76,13 +81,13 @@ class Reading:
             conversation=call.conversation_id,
         )
         if not call.after:
-            return select, ""
+            return select, None
         cursor = Cursor.parse(call.after)
-        if not self._acking.is_current(agent, cursor):
+        if not await self._acking.is_current(agent, cursor):
             # From 0, so that a wait does not pass over mail that was shown but never acked.
-            return (select if call.newest else replace(select, after=0)), _FOREIGN
+            return (select if call.newest else replace(select, after=0)), None
         if cursor.newest_first == call.newest:
-            return replace(select, after=cursor.number), ""
+            return replace(select, after=cursor.number), cursor
         raise InvalidError(
             "This cursor comes from a page in the other order. Use --newest with both, or neither."
         )
@@ -105,7 +110,7 @@ class Reading:
     async def _news(self, select: Selection) -> Selection | None:
         fetch = self._parts.store.fetch
         if _waits_for_any(select):
-            listed, _ = await read_page(fetch, replace(select, limit=1))
+            listed, _ = await read_page(fetch, replace(select, limit=1), self._parts.store.suspect)
             return select if listed else None
         await self._acking.settled(select.agent)
         number = await first_unshown(fetch, select.agent, select.conversation)

@@ -147,7 +147,6 @@ def test_a_clock_a_year_ahead_does_not_drag_this_nodes(node, bob, trusted):
     assert on_time.created_at < datetime.now(UTC) + timedelta(minutes=5)
 
 
-@pytest.mark.xfail(strict=True, reason="Links.lag takes silence for agreement")
 def test_a_peer_that_has_not_said_what_it_has_is_not_reported_as_level(node, bob, trusted):
     with Caller(node, make_leaf(trusted)) as caller:
         caller.expect("follow")
