@@ -29,6 +29,10 @@ _COMMANDS = {
     "trace": "trace",
     "wake-listen": "wakes",
     "wake-hub": "wakes",
+    "verify": "care",
+    "rebuild": "care",
+    "backup": "care",
+    "restore": "care",
     "bench": "lab",
 }
 

@@ -12,7 +12,7 @@ OPERATOR = ""
 """The caller's name when it signed with the node's key."""
 
 _FOR_AGENTS = ("notify", "inbox", "ack", "agent_state")
-_FOR_OPERATOR = ("change_agent", "change_peer", "invite", "join")
+_FOR_OPERATOR = ("change_agent", "change_peer", "invite", "join", "inspect")
 
 
 class Calls:
@@ -56,6 +56,8 @@ class Calls:
                 return await services.invites.make(request.invite)
             case "join":
                 return await services.joining.join(request.join.token)
+            case "inspect":
+                return await services.housekeeping.inspect(request.inspect)
         raise _unknown()
 
     async def _report(self, topic: int) -> Document:

@@ -28,3 +28,9 @@ def rough(seconds: float) -> str:
         if seconds >= 2 * _UNITS_S[unit] or (seconds and seconds % _UNITS_S[unit] == 0):
             return f"{seconds / _UNITS_S[unit]:.0f}{unit}"
     return f"{seconds:.0f}s"
+
+
+def exact(seconds: float) -> str:
+    """What `parse_duration` reads as this time."""
+    unit = next((unit for unit in "dhm" if seconds % _UNITS_S[unit] == 0), "s")
+    return f"{seconds / _UNITS_S[unit]:.12g}{unit}"

@@ -12,6 +12,7 @@ from typing import Any
 
 from meshnode.model import limits
 from meshnode.model.addresses import FEDERATION_PORT, Address, dialable
+from meshnode.model.durations import exact, parse_duration
 from meshnode.model.errors import InvalidError, excerpt
 from meshnode.model.globs import split_list
 from meshnode.model.names import check_node_name
@@ -32,6 +33,8 @@ class Config:
     advertise: tuple[Address, ...] = ()
     quorum: int | None = None
     discovery: bool = False
+    retention: float | None = 30 * 86_400
+    """In seconds."""
     log_level: str = "info"
     http_listen: Address | None = field(default=Address("127.0.0.1", HTTP_PORT))
     hub_enabled: bool = True
@@ -67,6 +70,7 @@ class Config:
             advertise=json.dumps(list(map(str, self.advertise))),
             quorum=f"quorum = {self.quorum}" if self.quorum else "# quorum = 2",
             discovery=json.dumps(self.discovery),
+            retention=json.dumps(exact(self.retention) if self.retention else "forever"),
             log_level=json.dumps(self.log_level),
             http=json.dumps(str(self.http_listen or "off")),
             hub=json.dumps(self.hub_enabled),
@@ -87,6 +91,16 @@ def _advertise(value: str | list[object]) -> tuple[Address, ...]:
     return dialable(split_list([value] if isinstance(value, str) else map(str, value)))
 
 
+def _retention(text: str) -> float | None:
+    if text.strip().lower() in ("forever", "off"):
+        return None
+    seconds = parse_duration(text)
+    # A bare number could be meant as days, and erasing cannot be undone.
+    if not text.strip()[-1].isalpha() or not 1 <= seconds <= limits.TTL_S:
+        raise InvalidError('Give a time of 1s or more with its unit, such as "30d", or "forever".')
+    return seconds
+
+
 def _log_level(text: str) -> str:
     if text.strip().lower() not in LOG_LEVELS:
         raise InvalidError(f"{excerpt(text)} is no level. Use one of: {', '.join(LOG_LEVELS)}.")
@@ -99,6 +113,7 @@ _KEYS: dict[str, tuple[tuple[type, ...], Callable[[Any], object]]] = {
     "advertise": ((list, str), _advertise),
     "quorum": ((int,), check_quorum),
     "discovery": ((bool,), bool),
+    "retention": ((str,), _retention),
     "log_level": ((str,), _log_level),
     "http.listen": ((str,), lambda text: parse_listen(text, HTTP_PORT)),
     "hub.enabled": ((bool,), bool),
@@ -165,6 +180,9 @@ advertise = {advertise}
 
 # Announce this node on the LAN by mDNS, and look there for peers that have moved.
 discovery = {discovery}
+
+# The text of mail is erased this long after it was acked, or expired. Or "forever".
+retention = {retention}
 
 # debug, info, warning or error. The log is node.log, in this folder.
 log_level = {log_level}

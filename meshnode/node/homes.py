@@ -23,10 +23,7 @@ def is_made(home: Home) -> bool:
 
 def make_home(home: Home, config: Config) -> None:
     """Adds what is missing. Never overwrites a key or a configuration."""
-    home.path.mkdir(0o700, parents=True, exist_ok=True)
-    _check_not_shared(home)
-    home.path.chmod(0o700)
-    sync_to_disk(home.path.parent)
+    make_folder(home)
     if home.store.exists() and not home.node_key.exists():
         raise InvalidError(
             f"{home.path} has a store but no node.key, and a new key would be a new node. Put the"
@@ -36,6 +33,13 @@ def make_home(home: Home, config: Config) -> None:
         write_private(home.config, config.to_text().encode(), replace=False)
     with suppress(FileExistsError):
         SigningKey.generate().save(home.node_key)
+
+
+def make_folder(home: Home) -> None:
+    home.path.mkdir(0o700, parents=True, exist_ok=True)
+    _check_not_shared(home)
+    home.path.chmod(0o700)
+    sync_to_disk(home.path.parent)
 
 
 def _check_not_shared(home: Home) -> None:

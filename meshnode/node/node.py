@@ -118,6 +118,9 @@ class Node:
         await stack.enter_async_context(ApiDoor(self.calls).socket)
         chores = await stack.enter_async_context(Tasks())
         chores.spawn(services.expiry.run())
+        chores.spawn(services.housekeeping.watch_for_room())
+        if config.retention:
+            chores.spawn(services.housekeeping.retain(config.retention))
         chores.spawn(self._do_chores())
 
     async def drain(self) -> None:

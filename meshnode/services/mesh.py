@@ -10,6 +10,7 @@ from meshnode.services.directory import Directory
 from meshnode.services.expiry import Expiry
 from meshnode.services.gate import WakeGate
 from meshnode.services.grants import Grants
+from meshnode.services.housekeeping import Housekeeping
 from meshnode.services.invites import Invites
 from meshnode.services.joining import Joining
 from meshnode.services.links import Links
@@ -46,6 +47,7 @@ class Services:
         self.acking = Acking(parts, directory)
         self.reading = Reading(parts, directory, self.acking, gate)
         self.expiry = Expiry(parts)
+        self.housekeeping = Housekeeping(parts)
         self.tracing = Tracing(parts, directory)
 
         grants = Grants(parts)

@@ -15,7 +15,7 @@ from meshnode.services.directory import Directory
 from meshnode.services.links import Links
 from meshnode.services.parts import Document, Parts
 from meshnode.services.whereabouts import Whereabouts
-from meshnode.store.audit_reads import Stored, count_held, list_held
+from meshnode.store.audit_reads import Stored, count_damaged, count_held, list_held
 from meshnode.wire.v1.log_pb2 import Kind
 
 SKEW_ALERT_S = 30.0
@@ -38,7 +38,7 @@ class Reports:
 
     async def status(self) -> Document:
         parts = self._parts
-        held = await count_held(parts.store.fetch)
+        held, damaged = await count_held(parts.store.fetch), await count_damaged(parts.store.fetch)
         me = parts.policy.members[parts.me]
         return {
             "name": me.card.name,
@@ -54,7 +54,7 @@ class Reports:
             "to_catch_up": parts.driver.replica.positions.to_catch_up(),
             "bytes_sent": parts.driver.traffic["sent"],
             "bytes_received": parts.driver.traffic["received"],
-            "alerts": list(self._alerts()),
+            "alerts": list(self._alerts(damaged)),
         }
 
     def peers(self) -> Document:
@@ -120,12 +120,17 @@ class Reports:
             "reason": entry.held,
         }
 
-    def _alerts(self) -> Iterator[str]:
+    def _alerts(self, damaged: int) -> Iterator[str]:
         parts = self._parts
         policy, state = parts.policy, parts.driver.state
         name_of, me = policy.name_of, policy.members[policy.me]
         if parts.store.failure:
             yield f"The store cannot be written: {parts.store.failure}"
+        if damaged:
+            yield (
+                f"Damage was found in {counted(damaged, 'stored entry', 'stored entries')}. Peers"
+                " are being asked for sound copies. Check the disk, and run `meshnode verify`."
+            )
         if me.current is None:
             remedy = "a new home and a new invite" if me.revoked else "a new invite"
             yield f"This node was {me.standing}, so the mesh ignores it. It needs {remedy}."

@@ -35,7 +35,7 @@ class Failure(_message.Message):
     def __init__(self, code: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
 
 class Request(_message.Message):
-    __slots__ = ("id", "notify", "inbox", "ack", "agent_state", "report", "trace", "change_agent", "change_peer", "invite", "join")
+    __slots__ = ("id", "notify", "inbox", "ack", "agent_state", "report", "trace", "change_agent", "change_peer", "invite", "join", "inspect")
     ID_FIELD_NUMBER: _ClassVar[int]
     NOTIFY_FIELD_NUMBER: _ClassVar[int]
     INBOX_FIELD_NUMBER: _ClassVar[int]
@@ -47,6 +47,7 @@ class Request(_message.Message):
     CHANGE_PEER_FIELD_NUMBER: _ClassVar[int]
     INVITE_FIELD_NUMBER: _ClassVar[int]
     JOIN_FIELD_NUMBER: _ClassVar[int]
+    INSPECT_FIELD_NUMBER: _ClassVar[int]
     id: int
     notify: Notify
     inbox: ReadInbox
@@ -58,7 +59,8 @@ class Request(_message.Message):
     change_peer: ChangePeer
     invite: MakeInvite
     join: UseInvite
-    def __init__(self, id: _Optional[int] = ..., notify: _Optional[_Union[Notify, _Mapping]] = ..., inbox: _Optional[_Union[ReadInbox, _Mapping]] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ..., agent_state: _Optional[_Union[AgentState, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., trace: _Optional[_Union[Trace, _Mapping]] = ..., change_agent: _Optional[_Union[ChangeAgent, _Mapping]] = ..., change_peer: _Optional[_Union[ChangePeer, _Mapping]] = ..., invite: _Optional[_Union[MakeInvite, _Mapping]] = ..., join: _Optional[_Union[UseInvite, _Mapping]] = ...) -> None: ...
+    inspect: Inspect
+    def __init__(self, id: _Optional[int] = ..., notify: _Optional[_Union[Notify, _Mapping]] = ..., inbox: _Optional[_Union[ReadInbox, _Mapping]] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ..., agent_state: _Optional[_Union[AgentState, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., trace: _Optional[_Union[Trace, _Mapping]] = ..., change_agent: _Optional[_Union[ChangeAgent, _Mapping]] = ..., change_peer: _Optional[_Union[ChangePeer, _Mapping]] = ..., invite: _Optional[_Union[MakeInvite, _Mapping]] = ..., join: _Optional[_Union[UseInvite, _Mapping]] = ..., inspect: _Optional[_Union[Inspect, _Mapping]] = ...) -> None: ...
 
 class Response(_message.Message):
     __slots__ = ("id", "failure", "receipt", "page", "document")
@@ -313,3 +315,9 @@ class UseInvite(_message.Message):
     TOKEN_FIELD_NUMBER: _ClassVar[int]
     token: str
     def __init__(self, token: _Optional[str] = ...) -> None: ...
+
+class Inspect(_message.Message):
+    __slots__ = ("entries",)
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    entries: _containers.RepeatedCompositeFieldContainer[_log_pb2.Mark]
+    def __init__(self, entries: _Optional[_Iterable[_Union[_log_pb2.Mark, _Mapping]]] = ...) -> None: ...

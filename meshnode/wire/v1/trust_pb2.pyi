@@ -78,14 +78,12 @@ class Grant(_message.Message):
     def __init__(self, card: _Optional[_Union[Signed, _Mapping]] = ..., generation: _Optional[int] = ..., term: _Optional[_Union[Term, _Mapping]] = ..., ended: _Optional[_Union[Term, _Mapping]] = ..., ephemeral_s: _Optional[int] = ...) -> None: ...
 
 class Revocation(_message.Message):
-    __slots__ = ("node", "cut", "generation")
+    __slots__ = ("node", "cut")
     NODE_FIELD_NUMBER: _ClassVar[int]
     CUT_FIELD_NUMBER: _ClassVar[int]
-    GENERATION_FIELD_NUMBER: _ClassVar[int]
     node: bytes
     cut: Cut
-    generation: int
-    def __init__(self, node: _Optional[bytes] = ..., cut: _Optional[_Union[Cut, _Mapping]] = ..., generation: _Optional[int] = ...) -> None: ...
+    def __init__(self, node: _Optional[bytes] = ..., cut: _Optional[_Union[Cut, _Mapping]] = ...) -> None: ...
 
 class Enrolment(_message.Message):
     __slots__ = ("card", "addresses", "terms")

@@ -1,0 +1,120 @@
+"""A backup is a zip file of a home: its keys, configuration, trust and a copy of its store."""
+
+import json
+import os
+import re
+import shutil
+import tempfile
+import zipfile
+import zlib
+from dataclasses import replace
+from pathlib import Path
+
+from meshnode import __version__
+from meshnode.model.errors import ConflictError, InvalidError
+from meshnode.model.home import Home, sync_to_disk
+from meshnode.node.homes import card_of, holding, make_folder
+from meshnode.store.copies import copy_store, revive_copy
+from meshnode.trust.local import LocalTrust
+
+FORMAT = 1
+
+_MANIFEST = "meshnode-backup.json"
+_MEMBER = re.compile(r"config\.toml|node\.key|trust\.json|store\.db|agents/[0-9a-f]{32}\.key")
+_SMALL_BYTES = 256 * 1024 * 1024
+"""For every member but the store."""
+
+
+def back_up(home: Home, target: Path, *, overwrite: bool) -> None:
+    """The node may be running. The file appears whole or not at all, with mode 0600."""
+    card_of(home)
+    if target.is_dir() or (os.path.lexists(target) and not overwrite):
+        raise ConflictError(
+            f"{target} already exists. Name a new file, or replace it with --force."
+        )
+    if target.parent.resolve() in (home.path.resolve(), home.agent_keys.resolve()):
+        raise InvalidError("A backup inside the home is lost with it. Name a file elsewhere.")
+    if not target.parent.is_dir():
+        raise InvalidError(f"There is no folder {target.parent}. Make it, or name another file.")
+    with tempfile.TemporaryDirectory(prefix=".meshnode-", dir=target.parent) as scratch:
+        draft, store = Path(scratch, "backup"), Path(scratch, "store.db")
+        draft.touch(0o600)
+        with zipfile.ZipFile(
+            draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
+        ) as archive:
+            archive.writestr(_MANIFEST, json.dumps({"format": FORMAT, "version": __version__}))
+            # The store first: trust that is newer than it is safe, and older trust is not.
+            if home.store.exists():
+                copy_store(home.store, store)
+                store.chmod(0o600)
+                archive.write(store, store.name)
+            for path in (home.config, home.node_key, home.trust, *home.agent_keys.glob("*.key")):
+                if path.exists():
+                    archive.write(path, path.relative_to(home.path))
+        sync_to_disk(draft)
+        (os.replace if overwrite else os.link)(draft, target)
+    sync_to_disk(target.parent)
+
+
+def restore(source: Path, home: Home) -> None:
+    """The key goes in last, so a restore that is cut short leaves no node behind."""
+    _check_empty(home)
+    with source.open("rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                members = _members(archive)
+                make_folder(home)
+                with holding(home, 0.0, serving=False):
+                    _check_empty(home)
+                    _unpack(archive, members, home)
+        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError):
+            raise InvalidError(
+                f"{source} is not a meshnode backup, or is damaged or cut off. Nothing was"
+                " restored. Use a file that `meshnode backup` wrote."
+            ) from None
+
+
+def _check_empty(home: Home) -> None:
+    parts = (home.node_key, home.store, home.trust, home.agent_keys, Path(f"{home.store}-wal"))
+    if found := [path.name for path in parts if os.path.lexists(path)]:
+        raise ConflictError(
+            f"{home.path} is not empty: it has {', '.join(found)}. Nothing was changed. Restore"
+            " into a new folder, or stop the node and move this one away."
+        )
+
+
+def _members(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
+    """Only names that a backup can have, so nothing is written outside the home."""
+    with archive.open(_MANIFEST) as file:
+        manifest = json.loads(file.read(4096))
+    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+        raise InvalidError(
+            "This backup comes from a newer meshnode. Upgrade, and restore it again."
+        )
+    members = [each for each in archive.infolist() if _MEMBER.fullmatch(each.filename)]
+    small = sum(each.file_size for each in members if each.filename != "store.db")
+    if small > _SMALL_BYTES or not {"node.key", "config.toml"} <= set(archive.namelist()):
+        raise zipfile.BadZipFile
+    return members
+
+
+def _unpack(archive: zipfile.ZipFile, members: list[zipfile.ZipInfo], home: Home) -> None:
+    with tempfile.TemporaryDirectory(prefix=".restoring-", dir=home.path) as scratch:
+        draft = Home(Path(scratch))
+        draft.agent_keys.mkdir(0o700)
+        for member in members:
+            path = draft.path / member.filename
+            path.touch(0o600)
+            with archive.open(member) as packed, path.open("wb") as unpacked:
+                shutil.copyfileobj(packed, unpacked)
+            sync_to_disk(path)
+        sync_to_disk(draft.agent_keys)
+        card_of(draft)
+        # An invite may have been spent since.
+        replace(LocalTrust.load(draft.trust), invites={}).save(draft.trust)
+        if draft.store.exists():
+            revive_copy(draft.store)
+        for path in (draft.store, draft.trust, draft.agent_keys, draft.config, draft.node_key):
+            if path.exists():
+                path.replace(home.path / path.name)
+                sync_to_disk(home.path)

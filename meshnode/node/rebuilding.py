@@ -1,0 +1,32 @@
+"""Rebuilds the views of a stopped node."""
+
+import time
+from contextlib import closing
+
+from meshnode.model.errors import MeshnodeError, StorageError
+from meshnode.model.home import Home
+from meshnode.node.homes import card_of, holding
+from meshnode.store.database import explained, open_for_writing
+from meshnode.store.ledger import Ledger
+from meshnode.store.verifying import Progress
+from meshnode.trust.local import LocalTrust
+
+
+def rebuild_views(home: Home, progress: Progress) -> int:
+    """In one transaction, so it can be interrupted. Returns the number of entries."""
+    card = card_of(home)
+    with holding(home, 0.0, serving=False), closing(open_for_writing(home.store)) as db:
+        with explained(home.store):
+            local = LocalTrust.load(home.trust)
+            ledger = Ledger(db, card, local, lambda _: None, lambda: time.time_ns() // 1_000_000)
+        total, done = sum(log.head.position for log in ledger.logs.by_name.values()), 0
+
+        def advance(count: int) -> None:
+            nonlocal done
+            done += count
+            progress(done // 2, total)
+
+        (result,), _ = ledger.commit([lambda _: ledger.rebuild(advance)])
+    if isinstance(result, MeshnodeError):
+        raise StorageError(f"The views could not be rebuilt, and nothing was changed: {result}")
+    return total

@@ -1,0 +1,57 @@
+"""Checks a whole store, read-only, so a node may be writing to it meanwhile."""
+
+import sqlite3
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from meshnode.model.names import LogName
+from meshnode.store.database import LOW_BITS, LOW_MASK, check_version, explained, read_only_uri
+from meshnode.store.integrity import Flaw, Part, checked_runs
+
+Progress = Callable[[int, int], None]
+"""So much is done, of so much."""
+
+_LOGS = f"""
+SELECT CAST(name AS BLOB), id << {LOW_BITS}, coalesce((SELECT max(key) & {LOW_MASK} FROM entries
+    WHERE key BETWEEN id << {LOW_BITS} AND id << {LOW_BITS} | {LOW_MASK}), 0) FROM logs
+"""
+
+
+@dataclass(slots=True)
+class Findings:
+    logs: int = 0
+    entries: int = 0
+    signatures: int = 0
+    flaws: list[tuple[LogName, Flaw]] = field(default_factory=list)
+    """Those that a peer's copy can mend, whether found now or earlier."""
+    faults: list[str] = field(default_factory=list)
+    """In the file's own structure."""
+
+
+def verify_store(path: Path, progress: Progress) -> Findings:
+    findings = Findings()
+    with explained(path), closing(sqlite3.connect(read_only_uri(path), uri=True)) as db:
+        check_version(db, path)
+        logs = db.execute(_LOGS).fetchall()
+        total = sum(length for _, _, length in logs)
+        for name, base, length in logs:
+            signed = 0
+            for positions, flaws in checked_runs(db, name, base):
+                findings.flaws += ((name, flaw) for flaw in flaws)
+                findings.signatures += 1
+                findings.entries += len(positions)
+                signed = positions[-1]
+                progress(findings.entries, total)
+            if signed < length:
+                findings.faults.append(
+                    f"a log has {length - signed} entries past its last signature"
+                )
+        findings.logs = sum(length > 0 for _, _, length in logs)
+        sql = f"""SELECT name, entry & {LOW_MASK} FROM damaged
+                  JOIN logs ON id = entry >> {LOW_BITS} WHERE part = 'body'"""
+        findings.flaws += ((name, Flaw(position, Part.BODY)) for name, position in db.execute(sql))
+        checked = db.execute("PRAGMA integrity_check(10)").fetchall()
+        findings.faults += (line for (line,) in checked if line != "ok")
+    return findings
