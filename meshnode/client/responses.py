@@ -50,7 +50,8 @@ def document(response: Response) -> dict[str, Any]:
 
 def receipt(sender: str, request: Request, response: Response) -> Receipt:
     wire = response.receipt
-    refusals = tuple(Refusal(each.node, each.reason) for each in wire.refused_by)
+    refused_by = wire.refused_by
+    refusals = tuple(Refusal(each.node, each.reason) for each in refused_by) if refused_by else ()
     return Receipt(
         id=wire.id.hex(),
         sender=sender,

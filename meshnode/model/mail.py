@@ -74,12 +74,15 @@ def check_payload_size(size: int) -> None:
 def check_mail(mail: Mail) -> None:
     """The same limits bind a client, its node, and every node that receives the message."""
     check_payload_size(len(mail.payload.encode()))
-    if not mail.dedupe_key:
+    if not (key := mail.dedupe_key):
         raise InvalidError("The dedupe key is empty. Give some text, or leave the key out.")
-    check_length("title", mail.title, limits.TITLE_CHARS)
-    check_length("dedupe key", mail.dedupe_key, limits.LABEL_CHARS)
-    check_length("conversation id", mail.conversation_id, limits.LABEL_CHARS)
-    check_length("correlation id", mail.correlation_id, limits.LABEL_CHARS)
+    check_length("dedupe key", key, limits.LABEL_CHARS)
+    if title := mail.title:
+        check_length("title", title, limits.TITLE_CHARS)
+    if conversation := mail.conversation_id:
+        check_length("conversation id", conversation, limits.LABEL_CHARS)
+    if correlation := mail.correlation_id:
+        check_length("correlation id", correlation, limits.LABEL_CHARS)
     if references := mail.context_refs:
         if len(references) > limits.CONTEXT_REFS:
             raise TooLargeError(

@@ -6,7 +6,7 @@ from meshnode.model import limits
 from meshnode.model.entries import content_digest, hash_body, make_body
 from meshnode.model.errors import InvalidError, MeshnodeError, NotFoundError
 from meshnode.model.mail import check_mail, message_id
-from meshnode.model.names import check_agent_id, inbox_of, origin_of
+from meshnode.model.names import NodeKey, check_agent_id, inbox_of, origin_of
 from meshnode.model.tasks import until
 from meshnode.replication.effects import Outcome, Write
 from meshnode.services.directory import Directory
@@ -36,8 +36,9 @@ class Sending:
         check_agent_id(call.to)
         check_mail(call.mail)
         _check_options(call)
-        if call.allow_unknown or call.reply_to or self._directory.hosts_of(call.to):
-            self._send(sender, call, done)
+        hosts = self._directory.hosts_of(call.to)
+        if hosts or call.allow_unknown or call.reply_to:
+            self._send(sender, call, hosts, done)
         else:
             self._parts.tasks.spawn(self._send_once_known(sender, call, done))
 
@@ -52,7 +53,7 @@ class Sending:
         call.mail.conversation_id = call.mail.conversation_id or thread[1]
         call.mail.correlation_id = call.mail.correlation_id or call.reply_to.hex()
 
-    def _send(self, sender: str, call: Notify, done: Done) -> None:
+    def _send(self, sender: str, call: Notify, hosts: list[NodeKey], done: Done) -> None:
         parts, to, body = self._parts, call.to, make_body(call.mail)
         id_ = message_id(sender, to, call.mail.dedupe_key)
         header = Header(
@@ -74,7 +75,7 @@ class Sending:
 
         needed = call.quorum or parts.default_quorum
         timeout_s = call.timeout_ms / 1000 or DEFAULT_TIMEOUT_S
-        writes = [Write(header, body, settled, needed, timeout_s, self._directory.hosts_of(to))]
+        writes = [Write(header, body, settled, needed, timeout_s, hosts)]
         if call.reply_to:
             ack = Header(
                 kind=KIND_ACK,
@@ -116,7 +117,7 @@ class Sending:
         try:
             if not known():
                 raise await self._unknown(call.to)
-            self._send(sender, call, done)
+            self._send(sender, call, self._directory.hosts_of(call.to), done)
         except MeshnodeError as refusal:
             done(refusal)
 
