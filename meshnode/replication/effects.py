@@ -59,6 +59,8 @@ class Applied:
     """Its new entries, without the bodies that are held."""
     missing: Sequence[tuple[int, str]] = ()
     """Position and namespace of new entries that came without their body."""
+    damaged: bool = False
+    """The stored chain awaits repair, so a failure to chain says nothing of the peer."""
 
 
 class Missing(NamedTuple):

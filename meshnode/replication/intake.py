@@ -105,7 +105,7 @@ class Intake:
                 mark = to_mark(log, batch.head)
                 ack = Stored(mark=mark, admitted=applied.admitted, refused=applied.refused)
                 state.send(direct, Frame(stored=ack))
-        elif applied and link and batch.first <= applied.head.position + 1:
+        elif applied and link and not applied.damaged and batch.first <= applied.head.position + 1:
             self._unwant(link, log)
             self._probes.start(link, log)
         else:

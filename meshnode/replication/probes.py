@@ -55,7 +55,7 @@ class Probes:
 
     def on_stored(self, link: Link, batch: Batch, applied: Applied | None, now: float) -> None:
         """`applied` is None if the commit failed."""
-        if applied is None:
+        if applied is None or applied.damaged:
             link.probes[batch.log] = _FAILED
             self._retry_soon(now)
         elif applied.chained and batch.last < applied.head.position:

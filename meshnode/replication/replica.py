@@ -198,6 +198,8 @@ class Replica:
 
     def on_damage(self, wanted: Mapping[LogName, int], now: float) -> None:
         """These logs are damaged past these positions, and no others are."""
+        if self.writer.log in wanted:  # if no peer can mend it, none could take what follows
+            self.writer.start_log(now)
         self._repairs.on_damage(wanted, now)
         self._intake.review_all(now)
 

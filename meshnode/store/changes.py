@@ -40,6 +40,7 @@ class Changes:
     reissues: list[tuple[Header, bytes]] = field(default_factory=list)
     """This node's own entries that a fork holds, to be appended again. They fit one batch."""
     bodies_wanted: bool = False
+    erased: bool = False
     damage_changed: bool = False
     damaged_logs: dict[LogName, int] | None = None
     """If damage changed: each log that needs a peer's headers, and the position to replay from."""

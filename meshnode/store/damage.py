@@ -7,7 +7,7 @@ import logging
 import sqlite3
 
 from meshnode.model.entries import MEMBERSHIP_KINDS
-from meshnode.model.names import LogName
+from meshnode.model.names import MESH_NAMESPACE, LogName
 from meshnode.replication.chain import Batch, extend, signs_head
 from meshnode.store.changes import Changes
 from meshnode.store.integrity import (
@@ -51,13 +51,19 @@ class Damage:
         bases = self._logs.by_name
         return {n: seal_before(self._db, n, bases[n].base, p).position for n, p in wanted.items()}
 
+    def breaks_chain(self, log: Log) -> bool:
+        """Whether a sound copy of this log may fail to agree with the stored one."""
+        sql = "SELECT 1 FROM damaged WHERE entry BETWEEN ? AND ? AND part != 'body'"
+        return self._db.execute(sql, log.keys).fetchone() is not None
+
     def inspect_vitals(self, now_ms: int, changes: Changes) -> None:
         """What a start relies on without reading it again: the heads, and the membership."""
         for log in self._logs.by_name.values():
             seal = seal_from(self._db, log.base, log.head.position)
-            if seal and not signs_head(log.name, log.head, seal.signature):
+            signed = seal is not None and signs_head(log.name, log.head, seal.signature)
+            if log.head.position and not signed:
                 self.inspect(log, log.head.position, log.head.position, now_ms, changes)
-        sql = f"SELECT key, {HEADER}, {BODY} FROM membership JOIN entries ON key = entry"
+        sql = f"SELECT entry, {HEADER}, {BODY} FROM membership LEFT JOIN entries ON key = entry"
         for key, raw, stored, body in self._db.execute(sql).fetchall():
             header = sound_header(key, raw, stored)
             if header is None or not is_sound_body(header, body):
@@ -66,8 +72,13 @@ class Damage:
 
     def inspect(self, log: Log, first: int, last: int, now_ms: int, changes: Changes) -> None:
         """Check these positions, and the seal that their chain starts from."""
+        if log.head.position:
+            # A lost head seal is then a damaged signature like any other.
+            row = (log.base + log.head.position, log.head.hash)
+            self._db.execute("INSERT OR IGNORE INTO seals VALUES (?, ?, x'')", row)
         first = max(1, seal_before(self._db, log.name, log.base, first).position)
-        for positions, flaws in checked_runs(self._db, log.name, log.base, first):
+        for positions, found in checked_runs(self._db, log.name, log.base, first):
+            flaws = self._without_bad_checksums(log, positions, found, changes)
             if not any(flaw.part is not Part.BODY and not flaw.true_hash for flaw in flaws):
                 sql = "DELETE FROM damaged WHERE entry BETWEEN ? AND ? AND part = 'signature'"
                 span = (log.base + positions[0], log.base + positions[-1])
@@ -132,6 +143,18 @@ class Damage:
             changes.damage_changed = True
         self.inspect(log, batch.first, min(batch.last, log.head.position), now_ms, changes)
 
+    def _without_bad_checksums(
+        self, log: Log, positions: range, flaws: list[Flaw], changes: Changes
+    ) -> list[Flaw]:
+        """If the signature vouches for the headers, their checksums are wrong and need no peer."""
+        doubted = [flaw.position for flaw in flaws if flaw.part is Part.HEADER]
+        if not doubted or not (stored := self._logs.batch_from(log, positions[0])).is_authentic:
+            return flaws
+        for position in doubted:
+            self._restore_header(log, position, stored)
+        changes.damage_changed = True
+        return next(checked_runs(self._db, log.name, log.base, positions[0]))[1]
+
     def _chain_at(self, log: Log, batch: Batch) -> bytes | None:
         """The stored headers' hash at the batch's end, without the seals among them."""
         start = seal_before(self._db, log.name, log.base, batch.first)
@@ -153,11 +176,17 @@ class Damage:
 
     def _restore_header(self, log: Log, position: int, batch: Batch) -> None:
         key, index = log.base + position, position - batch.first
-        raw = batch.headers[index]
+        raw, header = batch.headers[index], batch.fields[index]
         row = (raw, checksum(key, raw), key)
         self._db.execute("UPDATE entries SET header = ?, checksum = ? WHERE key = ?", row)
         self._db.execute("DELETE FROM damaged WHERE entry = ? AND part = 'header'", (key,))
-        if batch.fields[index].kind in MEMBERSHIP_KINDS:
+        # A row that was lost whole has forgotten that its body is not wanted back.
+        self._db.execute(
+            """UPDATE entries SET erased = 1
+               WHERE key = ?1 AND EXISTS (SELECT 1 FROM erasures WHERE id = ?2 AND entry = ?1)""",
+            (key, header.object_id),
+        )
+        if header.kind in MEMBERSHIP_KINDS and header.namespace == MESH_NAMESPACE:
             self._db.execute("INSERT OR IGNORE INTO membership VALUES (?)", (key,))
         self._standing.doubt(log)
 
@@ -167,3 +196,4 @@ class Damage:
         )
         if head.position == log.head.position:
             log.head = head
+        self._standing.doubt(log)  # a cut may have been compared with the wrong hash

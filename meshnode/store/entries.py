@@ -6,15 +6,16 @@ from dataclasses import replace
 from itertools import groupby
 
 from meshnode.model import limits
-from meshnode.model.entries import MEMBERSHIP_KINDS, PUBLIC_NAMESPACES
+from meshnode.model.entries import MEMBERSHIP_KINDS, PUBLIC_NAMESPACES, header_fault
 from meshnode.model.names import MESH_NAMESPACE, LogName, NodeKey, origin_of
 from meshnode.replication.chain import Batch, Fork
 from meshnode.replication.effects import Applied
 from meshnode.store.changes import Changes
-from meshnode.store.damage import Damage
+from meshnode.store.damage import DAMAGED, Damage
 from meshnode.store.database import Row, insert
 from meshnode.store.integrity import BODY, HEADER, Flaw, Part, checksum, is_sound_body, sound_header
 from meshnode.store.logs import Log, Logs
+from meshnode.store.retention import erase_late_copies
 from meshnode.store.standing import Standing
 from meshnode.store.views import Admitted, Views, admit
 from meshnode.trust.admission import UNPROVEN
@@ -50,8 +51,10 @@ class Entries:
     def append(self, batch: Batch) -> Applied:
         """Store what is new in a batch. What is not new is compared, and may fill in bodies."""
         head = self._logs.head(batch.log)
-        if batch.first > head.position + 1 or not self._agrees(batch):
+        if batch.first > head.position + 1:
             return Applied(head, chained=False)
+        if not self._agrees(batch) and (refusal := self._examine(batch)):
+            return refusal
         log = self._logs.ensure(batch.log)
         verdicts = self._revisit(log, batch) if batch.first <= head.position else []
         servable, missing = None, []
@@ -116,7 +119,7 @@ class Entries:
         sql = "INSERT INTO orphans SELECT key, header, body FROM entries WHERE key BETWEEN ? AND ?"
         self._db.execute(sql, span)
         self._db.execute("DELETE FROM entries WHERE key BETWEEN ? AND ?", span)
-        for table in ("seals", "membership", "damaged"):
+        for table in ("seals", "membership", "damaged", "erased_at"):
             self._db.execute(f"DELETE FROM {table} WHERE entry BETWEEN ? AND ?", span)
         log.head = Head(batch.first - 1, batch.previous)
         self._standing.doubt(log)
@@ -137,28 +140,35 @@ class Entries:
         self._held_bytes.pop(origin_of(log.name), None)
 
     def _agrees(self, batch: Batch) -> bool:
-        """Whether the batch and the stored chain are one. If both show where they part, a fork."""
-        log = self._logs.by_name.get(batch.log)
+        """Whether the batch and the stored chain are one."""
         if self._logs.hash_at(batch.log, batch.first - 1) != batch.previous:
-            if log:
-                self._damage.inspect(
-                    log, batch.first - 1, batch.first - 1, self.now_ms, self.changes
-                )
             return False
+        log = self._logs.by_name.get(batch.log)
         if log is None or batch.first > log.head.position:
             return True
+        shared = batch.headers[: log.head.position + 1 - batch.first]
+        return self._logs.headers(log, batch.first, batch.last) == list(shared)
+
+    def _examine(self, batch: Batch) -> Applied | None:
+        """A batch that disagrees shows damage or a fork. None if that was mended on the spot."""
+        log = self._logs.by_name.get(batch.log)
+        if log is None:
+            return Applied(self._logs.head(batch.log), chained=False)
+        self._damage.inspect(log, batch.first - 1, batch.last, self.now_ms, self.changes)
+        if self._agrees(batch):
+            return None
         stored = self._logs.headers(log, batch.first, batch.last)
-        for position, (ours, theirs) in enumerate(
-            zip(stored, batch.headers, strict=False), batch.first
-        ):
-            if ours != theirs:
-                mine = self._logs.batch_from(log, position)
-                if not mine.is_authentic:
-                    self._damage.inspect(log, position, position, self.now_ms, self.changes)
-                elif fork := Fork.between(mine, batch):
-                    self.add_fork(fork)
-                return False
-        return True
+        pairs = enumerate(zip(stored, batch.headers, strict=False), batch.first)
+        if parted := next((position for position, (a, b) in pairs if a != b), None):
+            mine = self._logs.batch_from(log, parted)
+            if mine.is_authentic and (fork := Fork.between(mine, batch)):
+                self.add_fork(fork)
+        return Applied(log.head, chained=False, damaged=self._damage.breaks_chain(log))
+
+    def _show(self, log: Log, entries: Sequence[Admitted]) -> None:
+        kept = erase_late_copies(self._db, self._logs, entries, self.now_ms)
+        self.changes.erased |= len(kept) < len(entries)
+        self._views.add(log, kept, self.now_ms, self.changes)
 
     def _insert(self, log: Log, batch: Batch) -> list[str | None]:
         """Returns, for each entry, why it does not count for a quorum."""
@@ -183,19 +193,22 @@ class Entries:
         insert(self._db, "entries (key, header, checksum, held, body)", rows)
         self._logs.seal(log, batch)
         self._standing.on_grown(log, batch.first - 1)
-        self._views.add(log, admitted, self.now_ms, self.changes)
+        self._show(log, admitted)
         if admitted:
             self.changes.clocks.append(admitted[-1].header.clock)
         return reasons
 
     def _revisit(self, log: Log, batch: Batch) -> list[str | None]:
-        sql = "SELECT key, held, erased, body IS NULL FROM entries WHERE key BETWEEN ? AND ?"
+        sql = f"SELECT key, held, erased, {BODY} FROM entries WHERE key BETWEEN ? AND ?"
         rows = self._db.execute(sql, (log.base + batch.first, log.base + batch.last)).fetchall()
         reasons = []
-        for (key, held, erased, absent), header, body in zip(
+        for (key, held, erased, stored), header, body in zip(
             rows, batch.fields, batch.bodies, strict=False
         ):
-            if held is None and absent and header.body_hash:
+            sound = is_sound_body(header, stored)
+            if not sound:
+                self._damage.inspect(log, key - log.base, key - log.base, self.now_ms, self.changes)
+            if held is None and header.body_hash and not (stored and sound):
                 held = self._fill(log, key, header, body) if body and not erased else NO_BODY
             reasons.append(held)
         return reasons
@@ -209,7 +222,7 @@ class Entries:
         self._db.execute("UPDATE entries SET held = ?, body = ? WHERE key = ?", (held, kept, key))
         self._damage.on_body(key, self.changes)
         if isinstance(verdict, Admitted):
-            self._views.add(log, [verdict], self.now_ms, self.changes)
+            self._show(log, [verdict])
         if header.kind in MEMBERSHIP_KINDS:
             self._standing.on_membership(log)
         return held
@@ -235,7 +248,10 @@ class Entries:
             elif isinstance(verdict, Admitted) and not erased:
                 released.append(verdict)
                 self.changes.bodies_wanted |= bool(header.body_hash and not body)
-        self._views.add(log, released, self.now_ms, self.changes)
+            elif was == DAMAGED and not header_fault(header):
+                # An ack or an agent record kept its effect while it could not be judged.
+                self._views.retract(log, key, header, b"", self.now_ms, self.changes)
+        self._show(log, released)
 
     def _set_aside(self, log: Log, key: int, part: Part) -> None:
         self._damage.set_aside(log, Flaw(key - log.base, part), self.now_ms, self.changes)

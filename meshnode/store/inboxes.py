@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from meshnode.model.arrivals import Arrival, InboxCounts
-from meshnode.model.entries import content_digest, decode_header, decode_mail
+from meshnode.model.clock import LATEST_US
+from meshnode.model.entries import content_digest, decode_mail
 from meshnode.model.names import INBOX_PREFIX
 from meshnode.store.changes import Changes
 from meshnode.store.database import LOW_BITS, LOW_MASK, Row, in_lists, insert, key_range
@@ -17,6 +18,9 @@ from meshnode.store.logs import Log, Logs
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, ACK_STATUS_SHOWN, Header, Mail
 
 NEW, SHOWN, ACKED, EXPIRED = range(4)
+
+_UNREADABLE = Header(clock=LATEST_US + 1)
+"""Stands in for a damaged header: it speaks for a message last of all, and never expires it."""
 
 
 class Letter(NamedTuple):
@@ -185,9 +189,9 @@ class InboxView:
         inbox = self._inbox(self._by_id[key >> LOW_BITS].agent)
         db.execute("INSERT INTO repeats VALUES (?, ?, ?)", (id_, listed, content))
         db.execute("DELETE FROM repeats WHERE id = ? AND entry = ?", (id_, without))
-        sql = """SELECT key, CAST(header AS BLOB) FROM repeats JOIN entries ON key = entry
-                 WHERE id = ? AND content = ?"""
-        headers = {entry: decode_header(raw) for entry, raw in db.execute(sql, message)}
+        sql = f"""SELECT entry, {HEADER} FROM repeats LEFT JOIN entries ON key = entry
+                  WHERE id = ? AND content = ?"""
+        headers = {row[0]: sound_header(*row) or _UNREADABLE for row in db.execute(sql, message)}
         if not headers:
             db.execute("DELETE FROM messages WHERE key = ?", (key,))
             self._count(inbox, key, id_, stage, ACKED, changes)
@@ -230,7 +234,7 @@ class InboxView:
     def _arrive_late(self, agent: str, key: int, cause: int | None) -> None:
         """For a message that was listed earlier. It is backlog if the entry `cause` is."""
         sql = f"""SELECT {BODY}, entry, {HEADER} FROM messages m
-                  JOIN entries e ON e.key = entry WHERE m.key = ?"""
+                  LEFT JOIN entries e ON e.key = entry WHERE m.key = ?"""
         body, *stored = self._db.execute(sql, (key,)).fetchone()
         header, cause = sound_header(*stored), cause or stored[0]
         if header and body and is_sound_body(header, body):

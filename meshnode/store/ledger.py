@@ -18,7 +18,7 @@ from meshnode.store.entries import Entries
 from meshnode.store.logs import Logs
 from meshnode.store.rebuilding import DERIVED_TABLES, refill
 from meshnode.store.reissues import Reissues
-from meshnode.store.retention import erase_settled
+from meshnode.store.retention import erase_forked_copies, erase_settled
 from meshnode.store.standing import Standing
 from meshnode.store.views import Views
 from meshnode.trust.cards import Card
@@ -65,7 +65,7 @@ class Ledger:
         self._loaded = True
         self._opened = False
         self._damage_told = False
-        self._erased_in_wal = False
+        self._erased_in_wal = True  # the last process may have died before it scrubbed
         self._scrub_wal = False
 
     def open(self) -> Snapshot:
@@ -114,6 +114,7 @@ class Ledger:
         except Exception as fault:
             log.exception("a commit failed")
             return self._abandon(len(jobs), f"an internal error, {fault!r}. See the node's log.")
+        self._erased_in_wal |= changes.erased
         if self._scrub_wal:
             self._scrub_wal, self._erased_in_wal = False, not truncate_wal(self.db)
         if self.standing.policy is not self._told_policy:
@@ -148,7 +149,7 @@ class Ledger:
     def erase(self, retention_ms: int) -> int:
         """One step of retention. Repeat it until it returns 0."""
         count = erase_settled(self.db, self.entries.now_ms - retention_ms)
-        self._erased_in_wal |= bool(count)
+        self._erased_in_wal |= bool(count or erase_forked_copies(self.db, self.logs))
         self._scrub_wal = self._erased_in_wal and not count
         return count
 

@@ -49,6 +49,9 @@ async def read_batch(
     totals = accumulate(size for size, _, _ in sizes)
     seals = [(total, seal) for total, (_, _, seal) in zip(totals, sizes, strict=True) if seal]
     if not seals:
+        sql = "SELECT 1 FROM seals WHERE entry BETWEEN ? AND ? LIMIT 1"
+        if sizes or await fetch(sql, (first, base | LOW_MASK)):  # a row is lost
+            suspect(log, after + 1, end - base)
         return None
     last = max(
         (seal for total, seal in seals if total <= limits.BATCH_HEADER_BYTES), default=seals[0][1]
@@ -63,7 +66,7 @@ async def read_batch(
            ((SELECT max(entry) FROM seals WHERE entry BETWEEN ? AND ?), ?) ORDER BY entry""",
         (base, first - 1, last),
     )
-    start = Head(before[0][0] - base, before[0][1]) if before else genesis(log)
+    start = Head(before[0][0] - base, before[0][1] or b"") if before else genesis(log)
     rows = await fetch(
         """SELECT CAST(header AS BLOB), held IS NOT NULL,
                   CASE WHEN key >= ? AND key < ? THEN CAST(body AS BLOB) END

@@ -23,7 +23,9 @@ from meshnode.trust.records import decode_membership
 from meshnode.trust.terms import Cut, Head
 
 _LOAD = f"""
-SELECT id, name, fork_position, fork_proof, entry & {LOW_MASK}, CAST(hash AS BLOB)
+SELECT id, name, fork_position, fork_proof, entry & {LOW_MASK}, CAST(hash AS BLOB),
+       (SELECT max(key) & {LOW_MASK} FROM entries
+        WHERE key BETWEEN id << {LOW_BITS} AND id << {LOW_BITS} | {LOW_MASK})
 FROM logs LEFT JOIN seals
 ON entry = (SELECT max(entry) FROM seals WHERE entry BETWEEN id << {LOW_BITS}
             AND id << {LOW_BITS} | {LOW_MASK})
@@ -49,10 +51,13 @@ class Logs:
         self.by_name: dict[LogName, Log] = {}
         self.by_origin: dict[NodeKey, list[Log]] = defaultdict(list)
         self._by_base: dict[int, Log] = {}
-        for id_, name, fork_position, proof, position, hash_ in db.execute(_LOAD).fetchall():
+        for id_, name, fork_position, proof, position, hash_, last in db.execute(_LOAD).fetchall():
             head = Head(position, hash_) if position else genesis(name)
             fork = Fork(name, fork_position, proof) if proof else None
-            self._remember(Log(name, id_ << LOW_BITS, head, fork))
+            log = Log(name, id_ << LOW_BITS, head, fork)
+            if last and last > head.position:  # the last seal is lost, but not its entries
+                log.head = Head(last, extend(head.hash, self.headers(log, head.position + 1, last)))
+            self._remember(log)
 
     def of_entry(self, key: int) -> Log:
         return self._by_base[key & ~LOW_MASK]
@@ -91,9 +96,7 @@ class Logs:
 
     def batch_from(self, log: Log, position: int) -> Batch:
         """The stored headers from a position to the next seal."""
-        seal = seal_from(self._db, log.base, position)
-        assert seal is not None
-        head, signature = seal
+        head, signature = seal_from(self._db, log.base, position) or (log.head, b"")
         headers = self.headers(log, position, head.position)
         previous = self.hash_at(log.name, position - 1) or b""
         fields, bodies = list(map(decode_header, headers)), [b""] * len(headers)

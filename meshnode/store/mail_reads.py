@@ -57,7 +57,7 @@ async def read_page(
     picked = " UNION ALL ".join(_sources(select))
     sizes = await fetch(
         f"""SELECT m.key, length(body) FROM ({picked} ORDER BY key {order} LIMIT ?5) m
-            JOIN entries e ON e.key = m.entry ORDER BY m.key {order}""",
+            LEFT JOIN entries e ON e.key = m.entry ORDER BY m.key {order}""",
         (
             low,
             high,
@@ -75,7 +75,7 @@ async def read_page(
         rows = await fetch(
             f"""SELECT m.key, entry, {HEADER}, name, {BODY}, stage, status,
                     EXISTS (SELECT 1 FROM messages WHERE id = m.id AND key != m.key)
-                FROM messages m JOIN entries e ON e.key = m.entry
+                FROM messages m LEFT JOIN entries e ON e.key = m.entry
                 JOIN logs ON logs.id = m.entry >> {LOW_BITS}
                 WHERE m.key IN ({marks}) ORDER BY m.key {order}""",
             chunk,

@@ -36,7 +36,7 @@ CREATE TABLE erasures (
     id BLOB NOT NULL,
     entry INTEGER NOT NULL,
     content BLOB NOT NULL,
-    PRIMARY KEY (id, entry)
+    PRIMARY KEY (id, entry) ON CONFLICT REPLACE
 ) WITHOUT ROWID;
 
 -- The other branch of a fork, once a cut has named the one in `entries`. Never read.

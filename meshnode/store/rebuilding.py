@@ -6,10 +6,13 @@ from collections.abc import Callable, Iterator
 from itertools import groupby, islice
 
 from meshnode.model.entries import MEMBERSHIP_KINDS, decode_header
-from meshnode.model.names import MESH_NAMESPACE
+from meshnode.model.names import KEY_BYTES, MESH_NAMESPACE
 from meshnode.store.changes import Changes
+from meshnode.store.database import LOW_BITS
+from meshnode.store.inboxes import NEW, SHOWN
 from meshnode.store.logs import Log, Logs
 from meshnode.store.views import Views, decoded
+from meshnode.wire.v1.log_pb2 import ACK_STATUS_SHOWN
 
 DERIVED_TABLES = (
     "judged",
@@ -35,6 +38,12 @@ def refill(
         while page := list(islice(keys, _PAGE_ROWS)):
             _refill_page(db, log, views, page[0], page[-1], now_ms)
             advance(len(page))
+    # A receipt marks only what is listed, and a clock can put it before its message.
+    sql = f"""UPDATE messages SET stage = {SHOWN} WHERE stage = {NEW} AND EXISTS (
+                  SELECT 1 FROM acks JOIN logs ON logs.id = acks.entry >> {LOW_BITS}
+                  WHERE acks.id = messages.id AND inbox = messages.key >> {LOW_BITS}
+                  AND acks.status = {ACK_STATUS_SHOWN} AND substr(name, 1, {KEY_BYTES}) = ?)"""
+    db.execute(sql, (views.me,))
 
 
 def _clocked_keys(db: sqlite3.Connection, log: Log) -> Iterator[tuple[int, int]]:

@@ -33,7 +33,8 @@ class Reissues:
         size = 0
         while self._due and len(taken) < limits.BATCH_ENTRIES:
             sql = f"SELECT {HEADER}, {BODY} FROM entries WHERE key = ?"
-            raw, checksum, body = self._db.execute(sql, (self._due[0],)).fetchone()
+            row = self._db.execute(sql, (self._due[0],)).fetchone()
+            raw, checksum, body = row or (b"", None, None)
             size += len(raw) + len(body or b"")
             if taken and size > limits.BATCH_HEADER_BYTES:
                 break

@@ -1,9 +1,17 @@
 """Erases the bodies of mail that has been acked, or expired, for long enough. Headers stay."""
 
 import sqlite3
+from collections import defaultdict
+from collections.abc import Sequence
 
 from meshnode.model import limits
+from meshnode.model.entries import content_digest, decode_header
+from meshnode.model.names import owner_of
 from meshnode.store.database import Row, in_lists, insert
+from meshnode.store.integrity import BODY, HEADER, sound_header
+from meshnode.store.logs import Logs
+from meshnode.store.views import Admitted
+from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, Mail
 
 STEP_MESSAGES = 512
 STEP_BYTES = 8 * limits.MIB
@@ -30,9 +38,79 @@ def erase_settled(db: sqlite3.Connection, before_ms: int) -> int:
         size += (length or 0) * len(entries)
     for marks, chunk in in_lists(keys):
         db.execute(f"DELETE FROM messages WHERE key IN ({marks})", chunk)
+    _erase(db, erasures)
+    return len(keys)
+
+
+def erase_late_copies(
+    db: sqlite3.Connection, logs: Logs, entries: Sequence[Admitted], now_ms: int
+) -> Sequence[Admitted]:
+    """A retry must not bring erased text back. Returns the entries that are no such copy."""
+    letters = [each for each in entries if isinstance(each.content, Mail)]
+    erased: dict[Row, list[int]] = defaultdict(list)
+    for marks, chunk in in_lists([letter.header.object_id for letter in letters]):
+        sql = f"""SELECT id, content, entry FROM erasures e WHERE id IN ({marks}) AND NOT EXISTS
+                  (SELECT 1 FROM messages WHERE id = e.id AND content = e.content)"""
+        for id_, content, entry in db.execute(sql, chunk):
+            erased[id_, content].append(entry)
+    if not erased:
+        return entries
+    late: dict[int, Row] = {}
+    for letter in letters:
+        id_, content = letter.header.object_id, content_digest(letter.body)
+        copies = erased.get((id_, content))
+        if copies and (_is_acked(db, letter) or _is_expired(db, logs, letter, copies, now_ms)):
+            late[letter.entry] = (id_, letter.entry, content)
+    _erase(db, list(late.values()))
+    return [each for each in entries if each.entry not in late]
+
+
+def erase_forked_copies(db: sqlite3.Connection, logs: Logs) -> int:
+    """A message that was appended again after a fork has its text on the dead branch as well."""
+
+    def is_erased(raw: bytes | None, body: bytes) -> bool:
+        sql = "SELECT 1 FROM erasures WHERE id = ? AND content = ?"
+        message = (decode_header(raw or b"").object_id, content_digest(body))
+        return db.execute(sql, message).fetchone() is not None
+
+    sql = f"""SELECT key, CAST(header AS BLOB), {BODY} FROM entries
+              WHERE key BETWEEN ? AND ? AND held IS NOT NULL AND body IS NOT NULL"""
+    held = [
+        (key,)
+        for log in logs.by_name.values()
+        if log.fork
+        for key, raw, body in db.execute(sql, (log.base + log.fork.position, log.keys[1]))
+        if is_erased(raw, body)
+    ]
+    sql = f"SELECT rowid, CAST(header AS BLOB), {BODY} FROM orphans WHERE body IS NOT NULL"
+    orphans = [(row,) for row, raw, body in db.execute(sql) if is_erased(raw, body)]
+    db.executemany("UPDATE entries SET body = NULL WHERE key = ?", held)
+    db.executemany("UPDATE orphans SET body = NULL WHERE rowid = ?", orphans)
+    return len(held) + len(orphans)
+
+
+def _is_acked(db: sqlite3.Connection, letter: Admitted) -> bool:
+    sql = f"""SELECT 1 FROM acks JOIN inboxes ON inboxes.id = inbox
+              WHERE acks.id = ? AND agent = ? AND status >= {ACK_STATUS_READ}"""
+    header = letter.header
+    return db.execute(sql, (header.object_id, owner_of(header.namespace))).fetchone() is not None
+
+
+def _is_expired(
+    db: sqlite3.Connection, logs: Logs, letter: Admitted, copies: list[int], now_ms: int
+) -> bool:
+    """By the earliest entry that carries the message, as in an inbox."""
+    headers = {letter.entry: letter.header}
+    for marks, chunk in in_lists(copies):
+        sql = f"SELECT key, {HEADER} FROM entries WHERE key IN ({marks}) AND held IS NULL"
+        headers |= {row[0]: h for row in db.execute(sql, chunk) if (h := sound_header(*row))}
+    first = min(headers, key=lambda e: (headers[e].clock, logs.of_entry(e).name, e))
+    return 0 < headers[first].expires_at_ms <= now_ms
+
+
+def _erase(db: sqlite3.Connection, erasures: list[Row]) -> None:
     insert(db, "erasures", erasures)
     _drop_bodies(db, sorted(entry for _, entry, _ in erasures))
-    return len(keys)
 
 
 def _drop_bodies(db: sqlite3.Connection, keys: list[int]) -> None:

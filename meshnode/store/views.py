@@ -54,7 +54,7 @@ def decoded(log: Log, entry: int, header: Header, body: bytes) -> Admitted | str
 class Views:
     def __init__(self, db: sqlite3.Connection, logs: Logs, me: NodeKey) -> None:
         self._db = db
-        self._me = me
+        self.me = me
         self.agents = AgentView(db, me)
         self.inboxes = InboxView(db, logs, self.agents.local)
 
@@ -67,9 +67,9 @@ class Views:
             if isinstance(content, Mail):
                 letters.append(Letter(entry, header, body, content))
             elif header.kind == KIND_ACK:
-                self.inboxes.add_ack(entry, header, origin == self._me, now_ms, changes)
+                self.inboxes.add_ack(entry, header, origin == self.me, now_ms, changes)
             elif isinstance(content, AgentRecord):
-                if origin == self._me and header.sender not in self.agents.local:
+                if origin == self.me and header.sender not in self.agents.local:
                     self.inboxes.announce(header.sender, entry)
                 self.agents.add(entry, header.sender, origin, content)
             elif not body:
@@ -98,4 +98,4 @@ class Views:
         changes.agents = self.agents.take_changes()
 
     def _missing_under(self, log: Log, header: Header) -> str:
-        return "" if origin_of(log.name) == self._me else header.namespace
+        return "" if origin_of(log.name) == self.me else header.namespace
