@@ -1,9 +1,12 @@
 PYTHON ?= python3
+SEEDS ?= 1000
+FIRST ?= 0
+WORKERS ?= 1
 BIN := .venv/bin
 PROTOS := $(wildcard proto/meshnode/wire/v1/*.proto)
 PROTOC = $(BIN)/python -m grpc_tools.protoc -I proto --python_out=$(1) --pyi_out=$(1) $(PROTOS)
 
-.PHONY: demo install test lint proto clean
+.PHONY: demo install test lint proto clean sim mutants
 
 demo: install
 	$(BIN)/meshnode demo
@@ -12,6 +15,12 @@ install: .venv/installed
 
 test: lint
 	$(BIN)/pytest -n 2
+
+sim: .venv/installed
+	$(BIN)/python -m tests.sim --seeds $(SEEDS) --first $(FIRST) --workers $(WORKERS)
+
+mutants: .venv/installed
+	$(BIN)/python -m tests.sim.mutants
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

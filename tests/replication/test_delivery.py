@@ -152,3 +152,16 @@ def test_a_write_straight_after_a_start_waits_for_the_first_dials(mesh):
     a.restart()
     a.process.replica.on_dialling(b.key)
     assert a.send("alice", "bob", "early").wait().met
+
+
+def test_an_expired_repeat_does_not_bury_the_message_that_it_repeats(mesh):
+    a, b, c, _ = mesh
+    mesh.isolate(a)
+    receipt = a.send("alice", "bob", "once", w=1)
+    mesh.run()
+    c.send("alice", "bob", "once", ttl_s=-1)
+    mesh.run()
+    assert (b.unread("bob"), b.wakes) == ([], [])
+    mesh.heal()
+    mesh.run(3)
+    assert (b.unread("bob"), b.wakes) == (["once"], [receipt.id])

@@ -2,97 +2,97 @@
 
 from collections import defaultdict
 
-from meshnode.model.globs import matches_agent
-from meshnode.model.names import owner_of
-from meshnode.replication.effects import Outcome
-from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, KIND_ACK, KIND_MESSAGE
+from meshnode.model.entries import SALT_BYTES
+from meshnode.model.names import origin_of, owner_of
+from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, KIND_ACK, KIND_MESSAGE, Mail
+from tests.sim import rest
+from tests.sim.promises import require
+from tests.sim.records import entries_on
+from tests.sim.rights import Rights, is_membership, records_of
+from tests.sim.witness import Witness
 
 
-class Checker:
-    def __init__(self, mesh):
-        self._mesh = mesh
-        self.receipts = []
-        self._scopes = {}
-        self._allowed = defaultdict(set)
-        """For (receiver, origin), the (kind, id) that some scope since their writing allowed."""
-        self._excused = defaultdict(set)
-        """Messages whose wake a crash may have swallowed. The poll finds those."""
+class Checker(Witness):
+    def written(self):
+        """Every entry that a key has signed, by its origin and its header."""
+        writes = (*self.lies, *self.receipts)
+        return {(each.node.key, each.header.SerializeToString()): each for each in writes}
 
-    # As things happen
+    def check(self, nodes=None, *, settled=False):
+        """What must hold at any time."""
+        written = self.written()
+        records = records_of(self.receipts)
+        for node in nodes or self._mesh:
+            injured = {injury.key for injury in node.disk.injuries}
+            stored = [
+                (entry, written.get((origin_of(entry.log), entry.header)))
+                for entry in entries_on(node.disk)
+            ]
+            for entry, write in stored:
+                signed = write or entry.key in injured
+                require(signed, "attributed", f"{node.name} stores an entry that nobody signed")
+            admitted = [(entry, write) for entry, write in stored if write and not entry.held]
+            if settled:
+                records = records_of(w for e, w in admitted if is_membership(w) and e.body)
+            rights = Rights(node, records, settled)
+            for entry, write in admitted:
+                require(
+                    rights.allow(write.node.key, entry, write.header),
+                    "attributed",
+                    f"{node.name} admits entry {entry.position} of {write.node.name} without right",
+                )
+            self._check_inboxes(node, admitted, settled or not injured)
 
-    def on_write(self, receipt):
-        self.receipts.append(receipt)
-        for node in self._mesh:
-            self._note_allowed(node, receipt)
-
-    def on_scope(self, node, peer, scope):
-        self._scopes[node, peer] = scope
+    def check_copies(self):
+        """Each disk that was counted still has the write, so any one of them could be lost."""
+        kept = {}
         for receipt in self.receipts:
-            self._note_allowed(node, receipt)
+            for _, disk in receipt.holders:
+                if disk not in kept:
+                    kept[disk] = set(disk.rows("SELECT header, body FROM orphans"))
+                    kept[disk] |= {(entry.header, entry.body) for entry in entries_on(disk)}
+                raw = receipt.header.SerializeToString()
+                if receipt.id in self.erased or any(each.header == raw for each in disk.injuries):
+                    continue
+                require((raw, receipt.body or None) in kept[disk], "durable", "a disk lost a write")
 
-    def on_crash(self, node):
-        self._excused[node].update(id_ for (id_,) in node.disk.rows("SELECT id FROM messages"))
+    def check_at_rest(self, members=None):
+        """Once every fault has healed, and these nodes allow one another everything."""
+        members = members or list(self._mesh)
+        rest.check(self._mesh, members)
+        self.check(members, settled=True)
 
-    def on_settled(self, receipt):
-        """Durable: every ack that is reported is a distinct key with the body on its disk."""
-        if isinstance(receipt.outcome, Outcome):
-            holders = {node.key for node in self._mesh if node.has_admitted(receipt)}
-            assert not receipt.met or receipt.node.key in holders, "durable: the origin lacks it"
-            assert len(holders) >= receipt.outcome.acks, "durable: too few holders"
-
-    def on_wake(self, node, arrival):
-        stored = node.disk.rows("SELECT 1 FROM messages WHERE id = ?", (arrival.message_id,))
-        assert stored, "woken: before the commit"
-
-    # At any time
-
-    def check(self):
-        by_key = {node.key: node for node in self._mesh}
-        for node in self._mesh:
-            assert len(set(node.wakes)) == len(node.wakes), f"woken: twice on {node.name}"
-            for agent in self._recipients():
-                inbox = node.inbox(agent)
-                assert len({shown.id for shown in inbox}) == len(inbox), "stored once"
-                for shown in inbox:
-                    allowed = self._allowed[node, by_key[shown.origin]]
-                    assert (KIND_MESSAGE, shown.id) in allowed, f"attributed: {shown}"
-                    acked = any((KIND_ACK, shown.id) in self._allowed[node, o] for o in self._mesh)
-                    assert acked or not shown.status, f"attributed: the ack of {shown}"
-                counted = node.disk.rows("SELECT unread FROM inboxes WHERE agent = ?", (agent,))
-                unread = sum(shown.status < ACK_STATUS_READ for shown in inbox)
-                assert sum(count for (count,) in counted) == unread == len(node.unread(agent))
-
-    # Once every fault has healed, and every node allows everything
-
-    def converged(self):
-        views = [
-            [sorted(node.inbox(agent)) for agent in self._recipients()]
-            + node.disk.rows("SELECT count(*), count(body), count(held) FROM entries")
-            for node in self._mesh
-        ]
-        return all(view == views[0] for view in views)
-
-    def check_at_rest(self):
-        self.check()
-        assert self.converged(), f"convergent:\n{self._mesh.story()}"
-        for node in self._mesh:
-            for receipt in self.receipts:
-                if isinstance(receipt.outcome, Outcome):
-                    assert node.has_admitted(receipt), f"durable: {node.name} lacks a kept write"
-            for agent in node.agents:
-                unread = {shown.id for shown in node.inbox(agent, unread_only=True)}
-                assert unread <= {*node.wakes, *self._excused[node]}, f"woken: never on {node.name}"
-
-    def _recipients(self):
-        return sorted({owner_of(receipt.header.namespace) for receipt in self.receipts} - {None})
-
-    def _note_allowed(self, node, receipt):
-        header, scope = receipt.header, self._scopes.get((node, receipt.node))
-        if node is not receipt.node:
-            if scope is None or not matches_agent(scope.senders, header.sender):
-                return
-            owner = owner_of(header.namespace)
-            if header.kind == KIND_MESSAGE and not matches_agent(scope.mail_to, owner or ""):
-                return
-        ids = header.acked_ids or [header.object_id]
-        self._allowed[node, receipt.node].update((header.kind, id_) for id_ in ids)
+    def _check_inboxes(self, node, admitted, sound):
+        """Inboxes show what the admitted entries say. Damage may hide mail, but never alter it."""
+        letters, statuses = defaultdict(set), defaultdict(int)
+        for entry, write in admitted:
+            header = write.header
+            if header.kind == KIND_MESSAGE and entry.body:
+                text = Mail.FromString(write.body[SALT_BYTES:]).payload
+                letter = (header.object_id, text, header.sender, write.node.key, header.clock)
+                letters[owner_of(header.namespace)].add(letter)
+            elif header.kind == KIND_ACK:
+                for id_ in header.acked_ids:
+                    statuses[header.sender, id_] = max(
+                        statuses[header.sender, id_], header.ack_status
+                    )
+        counts = dict(node.disk.rows("SELECT agent, unread FROM inboxes"))
+        for agent in sorted({*counts, *letters}):
+            inbox, where = node.inbox(agent), f"the inbox of {agent} on {node.name}"
+            listed = {shown[:2] for shown in inbox}
+            require(len(listed) == len(inbox), "stored once", f"{where} lists a message twice")
+            for shown in inbox:
+                require(shown[:5] in letters[agent], "attributed", f"{where} shows {shown}")
+                acked = statuses[agent, shown.id]
+                require(shown.status >= acked, "stored once", f"{where} misses an ack")
+                require(shown.status == acked or not sound, "attributed", f"{where} invents an ack")
+            if sound:
+                every = {letter[:2] for letter in letters[agent]}
+                require(listed == every, "convergent", f"{where} leaves out admitted mail")
+                unread = node.inbox(agent, unread_only=True)
+                require(counts[agent] == len(unread), "convergent", f"{where} is miscounted")
+                for shown in set(inbox) ^ set(unread):
+                    settled = shown.status >= ACK_STATUS_READ or any(self._expiries[shown.id])
+                    require(settled, "stored once", f"{where} dropped unread mail")
+                fresh = all(shown.status < ACK_STATUS_READ for shown in unread)
+                require(fresh, "stored once", f"{where} lists acked mail as unread")

@@ -9,12 +9,19 @@ from meshnode.trust.local import LocalTrust
 _HOP_S = 0.0001
 
 
+_spare = []
+"""Emptied stores. Compiling a new one's statements would take a fifth of a short run."""
+
+
 class Disk:
     def __init__(self, local=None):
-        self.db = connect(":memory:")
+        self.db = _spare.pop() if _spare else connect(":memory:")
         self.local = local or LocalTrust()
         self.commit_s = 0.001
         self.full = False
+        self.retired = False
+        self.injuries = []
+        """Damage done to this disk, or to the one that it is a copy of."""
 
     def save_local(self, local):
         self.local = local
@@ -23,7 +30,16 @@ class Disk:
         """A backup, or a clone."""
         copy = Disk(self.local)
         self.db.backup(copy.db)
+        copy.injuries = list(self.injuries)
         return copy
+
+    def discard(self):
+        self.db.rollback()
+        for (table,) in self.rows("SELECT name FROM sqlite_master WHERE type = 'table'"):
+            self.db.execute(f"DELETE FROM {table}")
+        if len(_spare) < 16:
+            _spare.append(self.db)
+        self.db = None
 
     def rows(self, sql, parameters=()):
         return self.db.execute(sql, parameters).fetchall()
@@ -35,16 +51,19 @@ class Disk:
 class Writer:
     """Stands in for the writer thread. A crash can come before a sync, or before its news."""
 
-    def __init__(self, disk, ledger, clock, committed):
+    def __init__(self, disk, ledger, clock, synced, committed):
         self._disk = disk
         self._ledger = ledger
         self._clock = clock
+        self._synced = synced
         self._committed = committed
         self._waiting = []
         self._busy = False
+        self.unsynced = 0
 
     def submit(self, job, done):
         self._waiting.append((job, done))
+        self.unsynced += 1
         if not self._busy:
             self._busy = True
             self._clock.call_later(0, self._begin)
@@ -58,6 +77,10 @@ class Writer:
     def _sync(self, group):
         jobs, dones = zip(*group, strict=True)
         results, changes = self._ledger.commit([*jobs, _fail] if self._disk.full else jobs)
+        self.unsynced -= len(jobs)
+        if changes.failure and not self._disk.full:
+            raise RuntimeError(f"a commit failed on a disk with room: {changes.failure}")
+        self._synced(changes)
         self._clock.call_later(
             _HOP_S, lambda: self._committed(changes, dones, results[: len(dones)])
         )

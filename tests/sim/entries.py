@@ -14,7 +14,7 @@ def with_body(random, content, **fields):
     return Header(body_hash=hash_body(body), **fields), body
 
 
-def message(random, sender, recipient, text, dedupe_key):
+def message(random, sender, recipient, text, dedupe_key, expires_at_ms=0):
     return with_body(
         random,
         Mail(dedupe_key=dedupe_key, payload=text),
@@ -22,15 +22,16 @@ def message(random, sender, recipient, text, dedupe_key):
         namespace=inbox_of(recipient),
         sender=sender,
         object_id=message_id(sender, recipient, dedupe_key),
+        expires_at_ms=expires_at_ms,
     )
 
 
-def ack(agent, ids, inbox=None):
+def ack(agent, ids, inbox=None, status=log_pb2.ACK_STATUS_READ):
     header = Header(
         kind=log_pb2.KIND_ACK,
         namespace=inbox_of(inbox or agent),
         sender=agent,
-        ack_status=log_pb2.ACK_STATUS_READ,
+        ack_status=status,
         acked_ids=ids,
     )
     return header, b""

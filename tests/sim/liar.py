@@ -20,6 +20,7 @@ class Liar:
         fields, bodies = map(list, zip(*written, strict=True))
         batch = Batch.seal(self._node.signing_key, self.log, self.tip, fields, bodies)
         self.tip = batch.head
+        self._node.mesh.checker.on_lie(self._node, batch)
         return batch
 
     def says(self, *texts):

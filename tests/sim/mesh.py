@@ -16,11 +16,13 @@ REDIAL_S = 0.1
 
 
 class Mesh:
-    def __init__(self, names="abcd", *, seed=0, enrolled=True):
+    def __init__(self, names="abcd", *, seed=0, enrolled=True, tracing=True):
         """Each node enrols each other with full rights, unless `enrolled` is false."""
-        self.world = World(seed)
+        self.world = World(seed, tracing)
         self.checker = Checker(self)
         self.nodes = {name: Node(self, name) for name in names}
+        self.routes = None
+        """The pairs of nodes that can ever connect. None: all can."""
         self.paths = defaultdict(Path)
         """By (sender, receiver)."""
         self._connections = defaultdict(list)
@@ -30,7 +32,6 @@ class Mesh:
                 if enrolled and peer is not node:
                     enrolment = Enrolment(peer.card, (Term(EVERYTHING),))
                     node.disk.local = node.disk.local.with_enrolment(enrolment)
-                    self.checker.on_scope(node, peer, EVERYTHING)
             node.start()
         self._dial()
 
@@ -57,6 +58,15 @@ class Mesh:
         for connection in self._connections.pop(frozenset((one, other)), ()):
             self.world.note("net", f"breaks {one.name}-{other.name}")
             connection.snap()
+
+    def is_linked(self, one, other):
+        return any(each.open for each in self._connections.get(frozenset((one, other)), ()))
+
+    def neighbours(self, node):
+        if self.routes is None:
+            return [other for other in self if other is not node]
+        pairs = (pair for pair in self.routes if node in pair)
+        return [other for pair in pairs for other in pair if other is not node]
 
     def part(self, one, *others):
         for other in others:
@@ -90,13 +100,16 @@ class Mesh:
 
     def _dial(self):
         self.world.later(REDIAL_S, self._dial)
-        for one, other in combinations([node for node in self if node.process], 2):
+        for one, other in combinations(self, 2) if self.routes is None else self.routes:
+            if not (one.process and other.process):
+                continue
             pair = frozenset((one, other))
             trusted = one.key in other.policy.peers and other.key in one.policy.peers
             if not trusted or pair in self._parted:
                 continue
-            if any(connection.open for connection in self._connections[pair]):
+            if self.is_linked(one, other):
                 continue
+            self._connections[pair].clear()
             ways = [(one, other), (other, one)]
             for near, far in self.world.random.choice([ways[:1], ways[1:], ways]):
                 paths = self.paths[near, far], self.paths[far, near]

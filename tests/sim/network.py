@@ -13,8 +13,12 @@ class Path:
     delay_s: float = 0.0005
     stalled: bool = False
     """Envelopes wait, and neither side is told."""
-    frames: list = field(default_factory=list)
+    envelopes: list = field(default_factory=list)
     """All that were ever sent this way."""
+
+    @property
+    def frames(self):
+        return list(Envelope.FromString(b"".join(self.envelopes)).frames)
 
     def batches(self):
         return [frame.batch for frame in self.frames if frame.HasField("batch")]
@@ -31,12 +35,15 @@ class End:
         self.open = True
         self._in_flight = deque()
         self._last_at = 0.0
+        self._stalled = 0
 
     def send(self, envelope):
-        frames = Envelope.FromString(envelope).frames
-        self.path.frames += frames
-        summary = " ".join(map(_describe, frames))
-        self._world.note(self.process.name, f"-> {self.other.process.name}: {summary}")
+        self.path.envelopes.append(envelope)
+        if self._world.tracing:
+            summary = " ".join(map(_describe, Envelope.FromString(envelope).frames))
+            self._world.note(self.process.name, f"-> {self.other.process.name}: {summary}")
+        if self.path.delay_s > Path.delay_s:
+            self._world.effects["delay"] += 1
         self._carry(lambda: self.other.receive(envelope))
 
     def close(self, reason):
@@ -66,9 +73,20 @@ class End:
 
     def _deliver(self):
         if self._in_flight and self.path.stalled:
-            self._world.later(0.1, self._deliver)
+            self._world.effects["one-way partition"] += 1
+            self._stalled += 1
+            if self._stalled == 1:
+                self._world.later(0.1, self._resume)
         elif self._in_flight:
             self._in_flight.popleft()()
+
+    def _resume(self):
+        if self._in_flight and self.path.stalled:
+            self._world.later(0.1, self._resume)
+            return
+        due, self._stalled = self._stalled, 0
+        for _ in range(due):
+            self._deliver()
 
 
 class Connection:
@@ -94,6 +112,11 @@ def _describe(frame):
             return f"batch({_log(batch.log)} {batch.first}+{len(batch.headers)})"
         case "want":
             return f"want({_log(frame.want.log)} >{frame.want.after})"
+        case "replay":
+            return f"replay({_log(frame.replay.log)} >{frame.replay.after})"
+        case "replayed":
+            batch = frame.replayed
+            return f"replayed({_log(batch.log)} {batch.first}+{len(batch.headers)})"
         case "heads":
             return f"heads({','.join(f'{_log(m.log)}@{m.position}' for m in frame.heads.marks)})"
         case "bye":

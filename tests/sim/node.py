@@ -1,11 +1,13 @@
 """A host: its key and disk, what its agents and operator can do, and what they can see."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 from meshnode.model.entries import content_digest
 from meshnode.replication.effects import Outcome, Write
 from meshnode.services.outbox import Draft
+from meshnode.store.ledger import Ledger
 from meshnode.store.mail_reads import Selection, read_page
 from meshnode.trust.cards import Card
 from meshnode.trust.keys import SigningKey
@@ -15,9 +17,10 @@ from meshnode.wire.v1.log_pb2 import Header, Mail
 from tests.sim import entries
 from tests.sim.disk import Disk, finish
 from tests.sim.process import Process
+from tests.sim.world import START_WALL_S
 
 
-@dataclass
+@dataclass(eq=False)
 class Receipt:
     node: "Node"
     header: Header
@@ -25,6 +28,8 @@ class Receipt:
     draft: Draft | None = None
     outcome: object = None
     """An Outcome or an error; None while it waits, and for ever after a crash."""
+    holders: list = field(default_factory=list)
+    """The disks that had synced and admitted it by the time it was settled."""
 
     @property
     def id(self):
@@ -48,12 +53,17 @@ class Shown(NamedTuple):
     status: int
 
 
+@lru_cache(maxsize=1024)
+def _card(secret, name):
+    return Card.issue(SigningKey(secret), name, [])
+
+
 class Node:
     def __init__(self, mesh, name, signing_key=None):
         self.mesh, self.name = mesh, name
         self._world, self._random = mesh.world, mesh.world.random
         self.signing_key = signing_key or SigningKey(self._random.randbytes(32))
-        self.card = Card.issue(self.signing_key, name, [])
+        self.card = _card(self.signing_key.secret, name)
         self.key = self.card.key
         self.disk = Disk()
         self.skew_s = 0.0
@@ -65,14 +75,16 @@ class Node:
 
     # Faults
 
-    def start(self):
-        self._world.note(self.name, "starts")
-        self.process = Process(self._world, self)
+    def start(self, resumed=None):
+        self._world.note(self.name, f"starts as {self.key[:2].hex()}")
+        self.process = Process(self._world, self, resumed)
+        self.mesh.checker.on_start(self)
         self.process.gate.watchers.append(self._on_wake)
         self.process.driver.watchers.append(self.notices.append)
 
     def crash(self):
         self._world.note(self.name, "crashes")
+        self._world.effects["crash"] += bool(self.process.writer.unsynced)
         self.process.kill()
         self.process = None
         self.mesh.checker.on_crash(self)
@@ -90,8 +102,11 @@ class Node:
         self.agents.append(agent)
         return self.write(*entries.agent_record(self._random, self.key, agent))
 
-    def send(self, sender, recipient, text, *, key=None, w=2):
-        header, body = entries.message(self._random, sender, recipient, text, key or text)
+    def send(self, sender, recipient, text, *, key=None, w=2, ttl_s=None):
+        expiry_ms = int((self.process.clock.wall() + ttl_s) * 1000) if ttl_s else 0
+        header, body = entries.message(
+            self._random, sender, recipient, text, key or text, expiry_ms
+        )
         hosts = list(self.process.store.agents.get(recipient, ()))
         return self.write(header, body, w=w, hosts=hosts, content=content_digest(body))
 
@@ -116,6 +131,10 @@ class Node:
 
     def allow(self, peer, scope, role=Role.MEMBER):
         """Enrol a peer, or change its scope from here on. A scope of None removes it."""
+        assert self.run(self.enrolling(peer, scope, role)) is None
+
+    def enrolling(self, peer, scope, role=Role.MEMBER):
+        """The job behind `allow`."""
 
         def change(ledger):
             local, cut = ledger.standing.local, ledger.logs.cut(peer.key)
@@ -123,13 +142,43 @@ class Node:
             terms = [term if term.cut is not None else term.ended_at(cut) for term in before]
             terms += [Term(scope, role)] if scope else []
             ledger.set_local(local.with_enrolment(Enrolment(peer.card, tuple(terms))))
-            self.mesh.checker.on_scope(self, peer, scope)
 
         self._world.note(self.name, f"allows {peer.name} {scope}")
+        return change
+
+    def submit(self, job):
+        self.process.store.submit(job, lambda _: None)
+
+    def run(self, job):
         results = []
-        self.process.store.submit(change, results.append)
+        self.process.store.submit(job, results.append)
         self.mesh.until(lambda: results)
-        assert results == [None]
+        return results[0]
+
+    def erase(self, retention_s=0.0):
+        """One pass of retention. Returns the number of messages erased."""
+        erased = 0
+        while count := self.run(lambda ledger: ledger.erase(int(retention_s * 1000))):
+            erased += count
+        return erased
+
+    def verify(self):
+        """Have every entry inspected, as `meshnode verify` does."""
+
+        def job(ledger):
+            for log in ledger.logs.by_name.values():
+                ledger.inspect(log.name, 1, log.head.position)
+
+        self.submit(job)
+
+    def rebuild(self):
+        """The node must be stopped."""
+        now_ms = int((START_WALL_S + self._world.now + self.skew_s) * 1000)
+        ledger = Ledger(self.disk.db, self.card, self.disk.local, None, lambda: now_ms)
+        _, changes = ledger.commit([Ledger.rebuild])
+        if changes.failure:
+            raise RuntimeError(f"a rebuild failed: {changes.failure}")
+        return ledger.standing.policy
 
     def log(self, record):
         """Write a grant or a revocation."""
@@ -146,9 +195,10 @@ class Node:
 
     def inbox(self, agent, *, unread_only=False):
         shown, after, more = [], None, True
+        suspect = self.process.store.suspect if self.process else lambda *_: None
         while more:
             selection = Selection(agent, 1000, after, unread_only=unread_only)
-            page, more = finish(read_page(self.disk.fetch, selection))
+            page, more = finish(read_page(self.disk.fetch, selection, suspect))
             for row in page:
                 header, text, after = row.header, Mail.FromString(row.mail).payload, row.number
                 shown.append(

@@ -1,6 +1,9 @@
 """One run of a node, from start to crash: the real parts, wired as a real node wires them."""
 
+from functools import partial
+
 from meshnode.federation.driver import Driver
+from meshnode.model.names import KEY_BYTES
 from meshnode.replication.replica import Replica
 from meshnode.replication.state import State
 from meshnode.services.gate import WakeGate
@@ -8,6 +11,7 @@ from meshnode.services.outbox import Outbox
 from meshnode.store.ledger import Ledger
 from meshnode.store.mail_reads import Lookups
 from meshnode.store.store import Store
+from tests.sim.chores import Chores
 from tests.sim.disk import Writer, finish
 from tests.sim.world import ProcessClock
 
@@ -15,7 +19,8 @@ _READ_S = 0.0002
 
 
 class Process:
-    def __init__(self, world, node):
+    def __init__(self, world, node, resumed=None):
+        """`resumed` is a log to write on in, as a process thawed from a snapshot would."""
         self.name, self.key, disk = node.name, node.key, node.disk
         self.clock = clock = ProcessClock(world, lambda: node.skew_s)
         self._reads = []
@@ -23,13 +28,22 @@ class Process:
             disk.db, node.card, disk.local, disk.save_local, lambda: int(clock.wall() * 1000)
         )
         opened = ledger.open()
-        writer = Writer(disk, ledger, clock, lambda *commit: self.store.on_committed(*commit))
+        self.writer = writer = Writer(
+            disk,
+            ledger,
+            clock,
+            partial(node.mesh.checker.on_sync, node),
+            lambda *commit: self.store.on_committed(*commit),
+        )
         self.store = Store(
             opened, writer.submit, self._spawn, Lookups(disk.db), disk.fetch, disk.fetch
         )
         instance = world.random.randbytes(16)
         state = State(node.signing_key, instance, opened.policy, opened.heads, opened.forks)
-        self.replica = Replica(state, lambda: world.random.randbytes(16))
+        ids = [resumed[KEY_BYTES:]] if resumed else []
+        self.replica = Replica(state, lambda: ids.pop() if ids else world.random.randbytes(16))
+        if resumed:
+            self.replica.writer.tip = state.head(resumed)
         self.driver = Driver(self.replica, self.store, clock)
         self.gate = WakeGate(self.driver)
         self.outbox = Outbox(self.driver, self.store.lookups.contents)
@@ -38,6 +52,7 @@ class Process:
             self.driver.on_commit,
             lambda changes: self.outbox.observe(changes.clocks),
         ]
+        self.chores = Chores(self.store, clock)
 
     @property
     def alive(self):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from meshnode.trust.scope import EVERYTHING, NOTHING
 from tests.sim.mesh import Mesh
+from tests.sim.seeds import run_seed
 
 
 def digest_of_run(seed):
@@ -23,7 +24,8 @@ def digest_of_run(seed):
             one.restart()
         elif step % 3 == 0:
             one.allow(other, chance.choice([EVERYTHING, NOTHING]))
-    return hashlib.sha256("\n".join(mesh.world.trace).encode()).hexdigest()
+    traces = [run_seed(each, tracing=True).trace for each in range(seed, seed + 6)]
+    return hashlib.sha256(repr([mesh.world.trace, traces]).encode()).hexdigest()
 
 
 def test_a_run_depends_on_its_seed_and_not_on_hash_order():

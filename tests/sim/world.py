@@ -2,6 +2,7 @@
 
 import heapq
 import random
+from collections import Counter
 from itertools import count
 
 START_WALL_S = 1_800_000_000.0
@@ -17,15 +18,19 @@ class Event:
 
 
 class World:
-    def __init__(self, seed):
+    def __init__(self, seed, tracing=True):
         self.random = random.Random(seed)
         self.now = 0.0
+        self.tracing = tracing
         self.trace = []
+        self.effects = Counter()
+        """How often each fault made a difference."""
         self._queue = []
         self._order = count()
 
     def note(self, who, what):
-        self.trace.append(f"{self.now:11.6f} {who:6} {what}")
+        if self.tracing:
+            self.trace.append(f"{self.now:11.6f} {who:6} {what}")
 
     def at(self, time, callback):
         event = Event(callback)

@@ -31,7 +31,10 @@ def test_a_commit_is_read_back_after_a_restart_and_damage_is_not_served(tmp_path
             assert store.inboxes["bob"].unread == 1
             assert await read_batch(store.fetch, store.suspect, CARD.key, LOG, 0) == batch
             await store.run(lambda ledger: ledger.db.execute("UPDATE entries SET body = x'00'"))
-            assert await read_batch(store.fetch, store.suspect, CARD.key, LOG, 0) == batch.without_bodies()
+            assert (
+                await read_batch(store.fetch, store.suspect, CARD.key, LOG, 0)
+                == batch.without_bodies()
+            )
             await store.run(lambda ledger: ledger.db.execute("UPDATE entries SET header = x''"))
             assert await read_batch(store.fetch, store.suspect, CARD.key, LOG, 0) is None
 

@@ -1,0 +1,3 @@
+from tests.replication.conftest import mesh
+
+__all__ = ["mesh"]

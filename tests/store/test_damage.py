@@ -1,0 +1,155 @@
+"""Flipped bytes and lost rows are never shown, served or judged, and are mended from a peer."""
+
+import pytest
+
+from meshnode.replication.chain import Batch
+from meshnode.store.log_reads import read_bodies
+from meshnode.trust.scope import EVERYTHING, NOTHING
+from meshnode.wire.v1.link_pb2 import Body, Frame
+from tests.sim.disk import finish
+from tests.sim.injuries import PARTS, SEAL_PARTS, injure
+from tests.sim.records import entries_on
+
+TEXTS = ["one", "two", "three"]
+
+
+def write(mesh, texts=TEXTS, w=4):
+    return [mesh["a"].send("alice", "bob", text, w=w).wait() for text in texts]
+
+
+def entry_of(node, receipt):
+    raw = receipt.header.SerializeToString()
+    return next(entry for entry in entries_on(node.disk) if entry.header == raw)
+
+
+def hurt(node, receipt, part):
+    entry = entry_of(node, receipt)
+    injure(node.disk, entry.key, part, node.mesh.world.random)
+    return entry
+
+
+def is_sound(node):
+    node.verify()
+    node.mesh.run(0.002)
+    return not node.disk.rows("SELECT * FROM damaged")
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize("which", [0, 1, 2])
+@pytest.mark.parametrize("part", PARTS)
+def test_damage_is_mended_and_the_log_goes_on(mesh, part, which, restart):
+    b = mesh["b"]
+    receipts = write(mesh)
+    entry = hurt(b, receipts[which], part)
+    if restart:
+        b.restart()
+    assert set(b.unread("bob")) <= set(TEXTS)
+    b.verify()
+    write(mesh, ["four"], w=2)
+    mesh.run(3)
+    assert sorted(b.unread("bob")) == sorted([*TEXTS, "four"])
+    assert entry_of(b, receipts[which]) == entry and is_sound(b)
+    assert not b.process.replica.state.forks
+    mesh.checker.check_at_rest()
+
+
+@pytest.mark.parametrize("part", ["body", "header", "checksum", "entry row"])
+def test_a_read_hides_a_damaged_message_and_has_it_mended(mesh, part):
+    b = mesh["b"]
+    hurt(b, write(mesh)[1], part)
+    assert b.unread("bob") == ["one", "three"]
+    mesh.run()
+    assert sorted(b.unread("bob")) == sorted(TEXTS)
+
+
+@pytest.mark.parametrize("which", [0, 2])
+@pytest.mark.parametrize("part", PARTS)
+def test_a_relay_serves_nothing_damaged_and_catches_up_its_peer_once_mended(mesh, part, which):
+    _, b, c, _ = mesh
+    mesh.isolate(c)
+    hurt(b, write(mesh, w=3)[which], part)
+    mesh.join(b, c)
+    mesh.until(lambda: sorted(c.unread("bob")) == sorted(TEXTS))
+    assert all(map(Batch.verify, mesh.paths[b, c].batches()))
+
+
+def test_a_damaged_body_is_not_given_to_a_peer_that_asks_for_it(mesh):
+    _, b, c, _ = mesh
+    entry, suspected = hurt(b, write(mesh)[0], "body"), []
+    asked = [Body(log=entry.log, position=entry.position)]
+    answer = finish(read_bodies(b.disk.fetch, lambda *span: suspected.append(span), c.key, asked))
+    assert [body for body, _ in answer] == asked
+    assert suspected == [(entry.log, 1, 1)]
+
+
+@pytest.mark.parametrize("part", ["body", "header"])
+def test_a_damaged_entry_is_not_judged_until_it_is_mended(mesh, part):
+    a, b, _, _ = mesh
+    b.allow(a, NOTHING)
+    (receipt,) = write(mesh, ["held"], w=3)
+    mesh.run()
+    a.allow(b, EVERYTHING)
+    hurt(b, receipt, part)
+    mesh.isolate(b)
+    b.allow(a, EVERYTHING)
+    assert not b.disk.rows("SELECT * FROM messages") and not b.wakes
+    mesh.heal()
+    mesh.until(lambda: b.wakes == [receipt.id])
+
+
+@pytest.mark.parametrize("part", ["body", "header", "signature", "entry row"])
+def test_with_no_peer_that_has_it_nothing_is_thrown_away(mesh, part):
+    b = mesh["b"]
+    receipts = write(mesh)
+    mesh.isolate(b)
+    hurt(b, receipts[2], part)
+    before = entries_on(b.disk)
+    b.verify()
+    mesh.run(100)
+    b.restart()
+    b.erase()
+    kept = {value for entry in entries_on(b.disk) for value in (entry.header, entry.body)}
+    kept |= {value for (value,) in b.disk.rows("SELECT bytes FROM damaged")}
+    assert all({entry.header, entry.body or entry.header} <= kept for entry in before)
+    assert b.unread("bob") == TEXTS[: 3 if part in SEAL_PARTS else 2] and not is_sound(b)
+    mesh.heal()
+    mesh.run(3)
+    assert b.unread("bob") == TEXTS and is_sound(b)
+
+
+@pytest.mark.parametrize("part", ["checksum", "hash"])
+def test_what_the_signature_vouches_for_needs_no_peer(mesh, part):
+    b = mesh["b"]
+    receipts = write(mesh)
+    mesh.isolate(b)
+    hurt(b, receipts[2], part)
+    assert is_sound(b) and b.unread("bob") == TEXTS
+
+
+def test_a_damaged_ack_keeps_its_effect(mesh):
+    b = mesh["b"]
+    ack = b.ack("bob", write(mesh, ["read"])[0].id, w=4).wait()
+    mesh.isolate(b)
+    hurt(b, ack, "header")
+    assert not is_sound(b) and not b.unread("bob")
+
+
+def test_a_log_that_no_peer_can_mend_is_ended(mesh):
+    a, b, _, _ = mesh
+    mesh.isolate(a)
+    hurt(a, write(mesh, ["lost"], w=1)[0], "header")
+    assert not is_sound(a)
+    mesh.heal()
+    mesh.run()
+    assert write(mesh, ["later"])[0].met
+    assert b.unread("bob") == ["later"]
+
+
+def test_a_repeated_batch_mends_a_body_before_it_is_acked_again(mesh):
+    a, b, _, _ = mesh
+    (receipt,) = write(mesh, ["once"])
+    hurt(b, receipt, "body")
+    mesh.paths[b, a].stalled = True
+    assert mesh.inject(a, b, Frame(batch=mesh.paths[a, b].batches()[-1]))
+    mesh.run(0.003)
+    assert b.has_admitted(receipt)
