@@ -57,7 +57,9 @@ class Storage(Protocol):
 
     def add_fork(self, fork: Fork) -> None: ...
 
-    def mend(self, batch: Batch) -> None: ...
+    def mend(
+        self, batch: Batch, done: Callable[[Applied | MeshnodeError | None], None]
+    ) -> None: ...
 
     def adopt(self, batch: Batch, done: Callable[[Entries | MeshnodeError], None]) -> None: ...
 
@@ -218,7 +220,7 @@ class Driver:
             case effects.StoreFork(fork):
                 storage.add_fork(fork)
             case effects.Mend(batch):
-                storage.mend(batch)
+                storage.mend(batch, partial(self._on_branch_stored, batch))
             case effects.Adopt(batch):
                 storage.adopt(batch, partial(self._on_adopted, batch))
             case effects.Graft(batch):

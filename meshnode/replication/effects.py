@@ -118,7 +118,7 @@ class StoreFork:
 
 @dataclass(frozen=True, slots=True)
 class Mend:
-    """A peer's copy of entries that are damaged here."""
+    """A peer's copy of entries that are damaged here. Answered like a Graft."""
 
     batch: Batch
 

@@ -213,7 +213,7 @@ class Replica:
         self._branches.review()
 
     def on_branch_stored(self, batch: Batch, applied: Applied | None, now: float) -> None:
-        """The outcome of a Graft that changed the log; or None, if a Graft or Adopt failed."""
+        """The outcome of a Graft or Mend that moved the head; None if one, or an Adopt, failed."""
         if applied is None:
             self._branches.on_failed(batch.log, now)
             return

@@ -6,12 +6,12 @@ Nothing is thrown away: the damaged bytes stay in their own table until sound on
 import logging
 import sqlite3
 
-from meshnode.model.entries import MEMBERSHIP_KINDS
-from meshnode.model.names import MESH_NAMESPACE, LogName
+from meshnode.model.names import LogName
 from meshnode.replication.chain import Batch, extend, signs_head
 from meshnode.store.changes import Changes
 from meshnode.store.integrity import (
     BODY,
+    DAMAGED,
     HEADER,
     Flaw,
     Part,
@@ -28,8 +28,6 @@ from meshnode.store.views import Admitted, Views
 from meshnode.trust.terms import Head
 
 logger = logging.getLogger(__name__)
-
-DAMAGED = "its header is damaged on this node's disk, and is being fetched again"
 
 
 class Damage:
@@ -107,6 +105,8 @@ class Damage:
         # Acks and agent records keep their effect: damage must not undo a read or a revocation.
         self._views.inboxes.forget_entry(key, now_ms, changes)
         if flaw.part is Part.HEADER:
+            if held not in (None, DAMAGED):  # it did not count, and must not come to
+                db.execute("DELETE FROM membership WHERE entry = ?", (key,))
             db.execute("DELETE FROM missing WHERE entry = ?", (key,))
             db.execute(
                 """INSERT INTO entries (key, header, checksum, held) VALUES (?1, x'', -1, ?2)
@@ -186,8 +186,9 @@ class Damage:
                WHERE key = ?1 AND EXISTS (SELECT 1 FROM erasures WHERE id = ?2 AND entry = ?1)""",
             (key, header.object_id),
         )
-        if header.kind in MEMBERSHIP_KINDS and header.namespace == MESH_NAMESPACE:
-            self._db.execute("INSERT OR IGNORE INTO membership VALUES (?)", (key,))
+        body = self._db.execute(f"SELECT {BODY} FROM entries WHERE key = ?", (key,)).fetchone()
+        if body and is_sound_body(header, body[0]):
+            self._logs.note_membership(key, header)
         self._standing.doubt(log)
 
     def _correct_seal(self, log: Log, head: Head) -> None:

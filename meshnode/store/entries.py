@@ -7,13 +7,22 @@ from itertools import groupby
 
 from meshnode.model import limits
 from meshnode.model.entries import MEMBERSHIP_KINDS, PUBLIC_NAMESPACES, header_fault
-from meshnode.model.names import MESH_NAMESPACE, LogName, NodeKey, origin_of
+from meshnode.model.names import LogName, NodeKey, origin_of
 from meshnode.replication.chain import Batch, Fork
 from meshnode.replication.effects import Applied
 from meshnode.store.changes import Changes
-from meshnode.store.damage import DAMAGED, Damage
+from meshnode.store.damage import Damage
 from meshnode.store.database import Row, insert
-from meshnode.store.integrity import BODY, HEADER, Flaw, Part, checksum, is_sound_body, sound_header
+from meshnode.store.integrity import (
+    BODY,
+    DAMAGED,
+    HEADER,
+    Flaw,
+    Part,
+    checksum,
+    is_sound_body,
+    sound_header,
+)
 from meshnode.store.logs import Log, Logs
 from meshnode.store.retention import erase_late_copies
 from meshnode.store.standing import Standing
@@ -176,6 +185,7 @@ class Entries:
         rows: list[Row] = []
         admitted: list[Admitted] = []
         reasons: list[str | None] = []
+        governing: list[tuple[int, Header]] = []
         key = log.base + batch.first
         for raw, header, body in zip(batch.headers, batch.fields, batch.bodies, strict=True):
             verdict = admit(judge, log, key, header, body)
@@ -186,11 +196,13 @@ class Entries:
                 rows.append((key, raw, checksum(key, raw), None, body or None))
                 admitted.append(verdict)
                 reasons.append(None if body or not header.body_hash else NO_BODY)
-            if header.kind in MEMBERSHIP_KINDS and header.namespace == MESH_NAMESPACE:
-                self._db.execute("INSERT INTO membership VALUES (?)", (key,))
-                self._standing.on_membership(log)
+            if header.kind in MEMBERSHIP_KINDS:
+                governing.append((key, header))
             key += 1
         insert(self._db, "entries (key, header, checksum, held, body)", rows)
+        for key, header in governing:
+            if self._logs.note_membership(key, header):
+                self._standing.on_membership(log)
         self._logs.seal(log, batch)
         self._standing.on_grown(log, batch.first - 1)
         self._show(log, admitted)
@@ -223,7 +235,7 @@ class Entries:
         self._damage.on_body(key, self.changes)
         if isinstance(verdict, Admitted):
             self._show(log, [verdict])
-        if header.kind in MEMBERSHIP_KINDS:
+        if self._logs.note_membership(key, header):
             self._standing.on_membership(log)
         return held
 

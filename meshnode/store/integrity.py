@@ -18,6 +18,8 @@ HEADER = "CAST(header AS BLOB), checksum"
 BODY = "CAST(body AS BLOB)"
 """Columns to select: damage can change a value's type as well as its bytes."""
 
+DAMAGED = "its header is damaged on this node's disk, and is being fetched again"
+
 Suspect = Callable[[LogName, int, int], None]
 """How a reader has the writer inspect a log, from one position to another."""
 

@@ -11,6 +11,7 @@ from meshnode.model.arrivals import InboxCounts
 from meshnode.model.errors import MeshnodeError, StorageError
 from meshnode.model.names import LogName, NodeKey
 from meshnode.replication.chain import Batch, Fork
+from meshnode.replication.effects import Applied
 from meshnode.store.changes import Changes, Registration
 from meshnode.store.damage import Damage
 from meshnode.store.database import explain, renew_epoch, truncate_wal
@@ -143,8 +144,18 @@ class Ledger:
         if stored := self.logs.by_name.get(name):
             self._damage.inspect(stored, first, last, self.entries.now_ms, self.entries.changes)
 
-    def mend(self, batch: Batch) -> None:
-        self._damage.mend(batch, self.entries.now_ms, self.entries.changes)
+    def mend(self, batch: Batch) -> Applied | None:
+        """A peer's signature may lie past this copy's head. Then the log grows to reach it."""
+        now_ms, changes = self.entries.now_ms, self.entries.changes
+        self._damage.mend(batch, now_ms, changes)
+        stored = self.logs.by_name.get(batch.log)
+        if not stored or batch.last <= stored.head.position:
+            return None
+        if not self._damage.breaks_chain(stored):
+            return None
+        applied = self.entries.append(batch)
+        self._damage.mend(batch, now_ms, changes)
+        return applied if applied.chained else None
 
     def erase(self, retention_ms: int) -> int:
         """One step of retention. Repeat it until it returns 0."""

@@ -5,13 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from meshnode.model.entries import decode_header
+from meshnode.model.entries import MEMBERSHIP_KINDS, decode_header
 from meshnode.model.errors import InvalidError
-from meshnode.model.names import LogName, NodeKey, origin_of
+from meshnode.model.names import MESH_NAMESPACE, LogName, NodeKey, origin_of
 from meshnode.replication.chain import Batch, Fork, extend, genesis
 from meshnode.store.database import LOW_BITS, LOW_MASK
 from meshnode.store.integrity import (
     BODY,
+    DAMAGED,
     HEADER,
     is_sound_body,
     seal_before,
@@ -21,6 +22,7 @@ from meshnode.store.integrity import (
 from meshnode.trust.membership import Logged
 from meshnode.trust.records import decode_membership
 from meshnode.trust.terms import Cut, Head
+from meshnode.wire.v1.log_pb2 import Header
 
 _LOAD = f"""
 SELECT id, name, fork_position, fork_proof, entry & {LOW_MASK}, CAST(hash AS BLOB),
@@ -80,6 +82,19 @@ class Logs:
         self._db.execute("INSERT INTO seals VALUES (?, ?, ?)", row)
         log.head = batch.head
 
+    def note_membership(self, key: int, header: Header) -> bool:
+        """Takes the spare copy, if this sound, stored entry is a grant or a revocation."""
+        if header.kind not in MEMBERSHIP_KINDS or header.namespace != MESH_NAMESPACE:
+            return False
+        self._db.execute(
+            """INSERT INTO membership SELECT key, header, checksum, body FROM entries WHERE key = ?
+               ON CONFLICT DO UPDATE SET spare_header = excluded.spare_header,
+                   spare_checksum = excluded.spare_checksum,
+                   spare_body = coalesce(excluded.spare_body, spare_body)""",
+            (key,),
+        )
+        return True
+
     def add_fork(self, fork: Fork) -> bool:
         """Only the earliest fork of a log is kept."""
         log = self.ensure(fork.log)
@@ -117,19 +132,30 @@ class Logs:
         return stored.fork.position if stored and stored.fork else None
 
     def membership_of(self, origin: NodeKey) -> Iterator[Logged]:
-        sql = f"""SELECT key, {HEADER}, {BODY}, held FROM membership JOIN entries ON key = entry
-                 WHERE entry BETWEEN ? AND ? AND body IS NOT NULL"""
+        sql = f"""SELECT entry, held, {HEADER}, {BODY},
+                         CAST(spare_header AS BLOB), spare_checksum, CAST(spare_body AS BLOB)
+                  FROM membership LEFT JOIN entries ON key = entry WHERE entry BETWEEN ? AND ?"""
         for log in self.by_origin[origin]:
-            for key, raw, checksum, body, held in self._db.execute(sql, log.keys).fetchall():
-                header = sound_header(key, raw, checksum)
-                if header is None or not is_sound_body(header, body):
-                    continue  # the next start sets it aside and fetches it again
+            for key, held, *copies in self._db.execute(sql, log.keys).fetchall():
+                whole = _if_whole(key, *copies[:3]) or _if_whole(key, *copies[3:])
+                if whole is None:
+                    continue  # its body is yet to be fetched
+                header, body = whole
                 try:
                     record = decode_membership(header.kind, body)
                 except InvalidError:
                     continue  # held, with this as its reason
-                yield Logged(log.name, key - log.base, header.clock, record, held is None)
+                yield Logged(
+                    log.name, key - log.base, header.clock, record, held in (None, DAMAGED)
+                )
 
     def _remember(self, log: Log) -> None:
         self.by_name[log.name] = self._by_base[log.base] = log
         self.by_origin[origin_of(log.name)].append(log)
+
+
+def _if_whole(
+    key: int, raw: bytes | None, checksum: object, body: bytes | None
+) -> tuple[Header, bytes] | None:
+    header = sound_header(key, raw, checksum)
+    return (header, body) if header and body and is_sound_body(header, body) else None

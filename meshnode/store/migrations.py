@@ -42,6 +42,15 @@ CREATE TABLE erasures (
 -- The other branch of a fork, once a cut has named the one in `entries`. Never read.
 CREATE TABLE orphans (entry INTEGER NOT NULL, header BLOB NOT NULL, body BLOB);
 
+-- The grants and revocations among the entries. Each has a spare copy here, so that damage to
+-- one neither ends a member's rights nor brings a revoked node back.
+CREATE TABLE membership (
+    entry INTEGER PRIMARY KEY,
+    spare_header BLOB NOT NULL,
+    spare_checksum INTEGER NOT NULL,
+    spare_body BLOB
+);
+
 -- What failed its check, until a peer has supplied it again.
 CREATE TABLE damaged (
     entry INTEGER NOT NULL,
@@ -54,8 +63,6 @@ CREATE TABLE damaged (
 
 -- For each origin, a digest of the rules that its entries were last judged by.
 CREATE TABLE judged (origin BLOB PRIMARY KEY, rules BLOB NOT NULL) WITHOUT ROWID;
-
-CREATE TABLE membership (entry INTEGER PRIMARY KEY);
 
 -- Admitted entries that lack their bodies. This node's own have the namespace ''.
 CREATE TABLE missing (

@@ -5,18 +5,18 @@ import sqlite3
 from collections.abc import Callable, Iterator
 from itertools import groupby, islice
 
-from meshnode.model.entries import MEMBERSHIP_KINDS, decode_header
-from meshnode.model.names import KEY_BYTES, MESH_NAMESPACE
+from meshnode.model.entries import decode_header
+from meshnode.model.names import KEY_BYTES
 from meshnode.store.changes import Changes
 from meshnode.store.database import LOW_BITS
 from meshnode.store.inboxes import NEW, SHOWN
+from meshnode.store.integrity import DAMAGED
 from meshnode.store.logs import Log, Logs
 from meshnode.store.views import Views, decoded
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_SHOWN
 
 DERIVED_TABLES = (
     "judged",
-    "membership",
     "missing",
     "inboxes",
     "messages",
@@ -36,7 +36,7 @@ def refill(
     for log, run in groupby(ordered, key=lambda each: logs.of_entry(each[1])):
         keys = (key for _, key in run)
         while page := list(islice(keys, _PAGE_ROWS)):
-            _refill_page(db, log, views, page[0], page[-1], now_ms)
+            _refill_page(db, logs, log, views, page[0], page[-1], now_ms)
             advance(len(page))
     # A receipt marks only what is listed, and a clock can put it before its message.
     sql = f"""UPDATE messages SET stage = {SHOWN} WHERE stage = {NEW} AND EXISTS (
@@ -56,15 +56,15 @@ def _clocked_keys(db: sqlite3.Connection, log: Log) -> Iterator[tuple[int, int]]
 
 
 def _refill_page(
-    db: sqlite3.Connection, log: Log, views: Views, first: int, last: int, now_ms: int
+    db: sqlite3.Connection, logs: Logs, log: Log, views: Views, first: int, last: int, now_ms: int
 ) -> None:
-    sql = """SELECT key, CAST(header AS BLOB), CAST(body AS BLOB), held IS NULL AND erased IS NULL
-             FROM entries WHERE key BETWEEN ? AND ? ORDER BY key"""
+    sql = """SELECT key, CAST(header AS BLOB), CAST(body AS BLOB), held IS NULL AND erased IS NULL,
+             held IS NOT ? FROM entries WHERE key BETWEEN ? AND ? ORDER BY key"""
     admitted = []
-    for key, raw, body, shown in db.execute(sql, (first, last)).fetchall():
+    for key, raw, body, shown, sound in db.execute(sql, (DAMAGED, first, last)).fetchall():
         header = decode_header(raw)
-        if header.kind in MEMBERSHIP_KINDS and header.namespace == MESH_NAMESPACE:
-            db.execute("INSERT INTO membership VALUES (?)", (key,))
+        if sound:
+            logs.note_membership(key, header)
         if shown:
             entry = decoded(log, key, header, body or b"")
             if isinstance(entry, str):

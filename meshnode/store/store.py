@@ -95,8 +95,8 @@ class Store:
     def graft(self, batch: Batch, done: Callable[[Applied | MeshnodeError | None], None]) -> None:
         self.submit(lambda ledger: ledger.entries.graft(batch), done)
 
-    def mend(self, batch: Batch) -> None:
-        self.submit(lambda ledger: ledger.mend(batch), lambda _: None)
+    def mend(self, batch: Batch, done: Callable[[Applied | MeshnodeError | None], None]) -> None:
+        self.submit(lambda ledger: ledger.mend(batch), done)
 
     def append(self, batch: Batch, done: Callable[[Applied | MeshnodeError], None]) -> None:
         self.submit(lambda ledger: ledger.entries.append(batch), done)

@@ -28,7 +28,7 @@ def heal(shape, faults):
     for wait_s in _WAITS_S:
         mesh.run(wait_s)
         members = shape.widen()
-        if not members or any([_replace_if_beyond_repair(n, members, faults) for n in members]):
+        if not members or any(_replace_if_beyond_repair(n, members, faults) for n in members):
             continue
         if any(node.process.writer.unsynced for node in members):
             mesh.run(0.06)
@@ -43,7 +43,7 @@ def heal(shape, faults):
 
 def _replace_if_beyond_repair(node, members, faults):
     """Damage that no peer has a copy for must be kept as it is. The operator then starts afresh."""
-    damaged = {key: kept for key, kept in node.disk.rows("SELECT entry, bytes FROM damaged")}
+    damaged = dict(node.disk.rows("SELECT entry, bytes FROM damaged"))
     for injury in node.disk.injuries:
         if injury.key in damaged and not _has_donor(node, injury, members):
             kept = injury.part not in ("header", "body") or damaged[injury.key]

@@ -5,7 +5,7 @@ from meshnode.model.names import origin_of
 from meshnode.replication.effects import Outcome
 from meshnode.store.database import LOW_BITS
 from meshnode.wire.v1.log_pb2 import KIND_MESSAGE, Mail
-from tests.sim.promises import require
+from tests.sim.promises import BrokenPromiseError, require
 from tests.sim.records import entries_on, forks_on, messages_on, views_on
 
 
@@ -64,7 +64,7 @@ def _check_logs(members, revoked):
     """Every log has one head, or a fork that all know. Returns those forks."""
 
     def described(node):
-        forks = {log: at for log, at in forks_on(node.disk).items()}
+        forks = forks_on(node.disk)
         logs = node.process.replica.state.logs.values()
         heads = {log: head for each in logs for log, head in each.items()}
         for log, at in forks.items():
@@ -159,8 +159,9 @@ def _require_same(members, view_of, what):
     expected = view_of(first)
     for node in others:
         if (view := view_of(node)) != expected:
-            sides = f"only {first.name}: {_short(expected - view)}; only {node.name}: {_short(view - expected)}"
-            require(False, "convergent", f"the {what} differ. {sides}")
+            ours, theirs = _short(expected - view), _short(view - expected)
+            sides = f"Only {first.name}: {ours}. Only {node.name}: {theirs}."
+            raise BrokenPromiseError("convergent", f"the {what} differ. {sides}")
 
 
 def _short(value):

@@ -4,11 +4,15 @@ import pytest
 
 from meshnode.replication.chain import Batch
 from meshnode.store.log_reads import read_bodies
+from meshnode.trust.records import Revocation
 from meshnode.trust.scope import EVERYTHING, NOTHING
 from meshnode.wire.v1.link_pb2 import Body, Frame
+from tests.replication.test_membership import mesh as fleet
 from tests.sim.disk import finish
 from tests.sim.injuries import PARTS, SEAL_PARTS, injure
 from tests.sim.records import entries_on
+
+__all__ = ["fleet"]
 
 TEXTS = ["one", "two", "three"]
 
@@ -153,3 +157,31 @@ def test_a_repeated_batch_mends_a_body_before_it_is_acked_again(mesh):
     assert mesh.inject(a, b, Frame(batch=mesh.paths[a, b].batches()[-1]))
     mesh.run(0.003)
     assert b.has_admitted(receipt)
+
+
+@pytest.mark.parametrize("part", ["body", "header", "entry row"])
+def test_damage_neither_ends_a_grant_nor_undoes_a_revocation(fleet, part):
+    a, b, _, d = fleet
+    d.send("dan", "bob", "before", w=4).wait()
+    a.log(Revocation(d.key, a.cut_of(d)))
+    fleet.run()
+    fleet.isolate(b)
+    policy = b.policy
+    for (key,) in b.disk.rows("SELECT entry FROM membership"):
+        injure(b.disk, key, part, fleet.world.random)
+    b.restart()
+    assert not is_sound(b)
+    assert b.policy == policy and b.unread("bob") == ["before"]
+    b.crash()
+    assert b.rebuild() == policy
+
+
+def test_the_head_of_a_log_that_is_not_pulled_is_mended_by_a_later_signature(mesh):
+    a, b, _, _ = mesh
+    (first,) = write(mesh, ["one"])
+    b.allow(a, None)
+    write(mesh, ["two"], w=3)
+    hurt(b, first, "signature")
+    b.verify()
+    mesh.run(3)
+    assert is_sound(b) and b.unread("bob") == ["one"]
