@@ -9,4 +9,5 @@ def mesh():
     mesh = Mesh()
     mesh["b"].register("bob")
     mesh.run()
-    return mesh
+    yield mesh
+    mesh.stop()

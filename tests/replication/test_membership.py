@@ -31,7 +31,8 @@ def mesh():
         mesh["a"].log(Grant(newcomer(mesh, name).card, 1, Term(EVERYTHING, role)))
     mesh["b"].register("bob")
     mesh.run()
-    return mesh
+    yield mesh
+    mesh.stop()
 
 
 def test_an_admins_grant_links_a_newcomer_with_everyone(mesh):

@@ -76,6 +76,7 @@ class Faults:
     def crash(self, node, peer):
         self._traffic.send(self._random.choice([node, peer]))
         self._mesh.run(self._random.uniform(0, 0.003))
+        self._world.effects["crash"] += bool(node.process.writer.unsynced)
         node.crash()
         self._after_a_while(lambda: node.process or node.disk.retired or node.start())
         return True
@@ -83,6 +84,7 @@ class Faults:
     def skew(self, node, _):
         node.skew_s = self._random.choice([-YEAR_S, YEAR_S, YEAR_S, 0])
         node.process.chores.expire()
+        self._traffic.act(node)
         return True
 
     def fill(self, node, _):
@@ -157,7 +159,13 @@ class Faults:
         return True
 
     def erase(self, node, _):
-        node.submit(lambda ledger: ledger.erase(0))
+        self._traffic.ack(node)
+        self._mesh.run(0.003)
+
+        def done(count):
+            self._world.effects["erasure"] += count if isinstance(count, int) else 0
+
+        node.process.store.submit(lambda ledger: ledger.erase(0), done)
         return True
 
     # Members
@@ -170,7 +178,10 @@ class Faults:
 
     def change_scope(self, node, _):
         peer = self._other_than(node)
-        return self._shape.change_scope(node, peer, self._random.choice(SCOPES))
+        done = self._shape.change_scope(node, peer, self._random.choice(SCOPES))
+        self._mesh.run(self._random.choice([0, 0.003]))
+        self._traffic.send(peer)
+        return done
 
     def revoke(self, node, _):
         peer = self._other_than(node)

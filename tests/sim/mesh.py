@@ -50,6 +50,12 @@ class Mesh:
         assert self.world.run(within_s, condition), f"it never came true:\n{self.story()}"
         return self.world.now - start
 
+    def stop(self):
+        """The end of a run."""
+        for node in self:
+            if node.process:
+                node.process.kill()
+
     def story(self, lines=60):
         return "\n".join(self.world.trace[-lines:])
 

@@ -84,7 +84,6 @@ class Node:
 
     def crash(self):
         self._world.note(self.name, "crashes")
-        self._world.effects["crash"] += bool(self.process.writer.unsynced)
         self.process.kill()
         self.process = None
         self.mesh.checker.on_crash(self)

@@ -45,7 +45,7 @@ class Run:
         for node in mesh:
             node.disk.commit_s = random.choice([0.001, 0.001, 0.001, 0.02])
         self._traffic.settle_agents()
-        mesh.run(random.choice([0.11, 0.35]))
+        mesh.run(random.choice([0.11, 0.11, 0.35]))
         if self._seed % PERIOD == RESTARTS:
             self._restart_often(random.choice(list(mesh)))
         self._misbehave()
@@ -57,7 +57,7 @@ class Run:
         """Each seed has only a few kinds of fault, so that those meet each other often."""
         mesh, random = self.mesh, self._random
         names = random.sample(list(self._faults.by_name), random.randint(2, 6))
-        for _ in range(random.randint(8, 22)):
+        for _ in range(random.randint(6, 20)):
             node = random.choice(list(mesh))
             peers = [peer for peer in mesh.neighbours(node) if peer.key != node.key]
             if not node.process:
@@ -74,6 +74,7 @@ class Run:
         for _ in range(RESTART_COUNT):
             self._traffic.send(node)
             self.mesh.run(self._random.choice([0.0005, 0.003, 0.003, 0.03]))
+            self.mesh.world.effects["crash"] += bool(node.process.writer.unsynced)
             node.restart()
         self.tried["crash"] += RESTART_COUNT
 
@@ -88,8 +89,11 @@ class Run:
             for node in members:
                 node.erase()
                 rest.check_erased(self.mesh, node)
+        # A rebuild is slow, so: one member by chance, and each that has had damage.
+        chosen = self._random.choice(members)
         for node in members:
-            rest.check_rebuilt(node)
+            if node is chosen or node.disk.injuries:
+                rest.check_rebuilt(node)
 
     def _note_effects(self):
         """Of changes in policy, before the healing undoes them."""

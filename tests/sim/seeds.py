@@ -39,9 +39,7 @@ def run_seed(seed, tracing=False):
             failure, promise = str(broken), broken.promise
         except Exception:
             failure = traceback.format_exc()
-        for node in run.mesh:
-            if node.process:
-                node.process.kill()
+        run.mesh.stop()
         for disk in run.mesh.checker.histories:
             disk.discard()
     world, cpu_s = run.mesh.world, time.process_time() - started

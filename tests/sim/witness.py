@@ -153,7 +153,6 @@ class Witness:
             require(
                 settled, "durable", f"{node.name} erased mail that is neither acked nor expired"
             )
-            self._effects["erasure"] += 1
             history.erased.add(message)
             self.erased.add(id_)
 
