@@ -6,8 +6,9 @@ Nothing is thrown away: the damaged bytes stay in their own table until sound on
 import logging
 import sqlite3
 
+from meshnode.model import limits
 from meshnode.model.names import LogName
-from meshnode.replication.chain import Batch, extend, signs_head
+from meshnode.replication.chain import Batch, extend, fits, signs_head
 from meshnode.store.changes import Changes
 from meshnode.store.integrity import (
     BODY,
@@ -76,7 +77,8 @@ class Damage:
             self._db.execute("INSERT OR IGNORE INTO seals VALUES (?, ?, x'')", row)
         first = max(1, seal_before(self._db, log.name, log.base, first).position)
         for positions, found in checked_runs(self._db, log.name, log.base, first):
-            flaws = self._without_bad_checksums(log, positions, found, changes)
+            flaws = self._without_bad_checksums(log, positions, found, now_ms, changes)
+            flaws = [flaw for flaw in flaws if not self._drop_spare_seal(log, flaw)]
             if not any(flaw.part is not Part.BODY and not flaw.true_hash for flaw in flaws):
                 sql = "DELETE FROM damaged WHERE entry BETWEEN ? AND ? AND part = 'signature'"
                 span = (log.base + positions[0], log.base + positions[-1])
@@ -144,7 +146,7 @@ class Damage:
         self.inspect(log, batch.first, min(batch.last, log.head.position), now_ms, changes)
 
     def _without_bad_checksums(
-        self, log: Log, positions: range, flaws: list[Flaw], changes: Changes
+        self, log: Log, positions: range, flaws: list[Flaw], now_ms: int, changes: Changes
     ) -> list[Flaw]:
         """If the signature vouches for the headers, their checksums are wrong and need no peer."""
         doubted = [flaw.position for flaw in flaws if flaw.part is Part.HEADER]
@@ -152,8 +154,25 @@ class Damage:
             return flaws
         for position in doubted:
             self._restore_header(log, position, stored)
+            header = stored.fields[position - stored.first]
+            self._views.inboxes.elect_again(header.object_id, now_ms, changes)
         changes.damage_changed = True
         return next(checked_runs(self._db, log.name, log.base, positions[0]))[1]
+
+    def _drop_spare_seal(self, log: Log, flaw: Flaw) -> bool:
+        """A damaged signature is not needed if the next one covers its entries in one batch."""
+        if flaw.part is not Part.SEAL or flaw.true_hash:
+            return False
+        following = seal_from(self._db, log.base, flaw.position + 1)
+        start = seal_before(self._db, log.name, log.base, flaw.position)
+        if following is None or following.head.position - start.position > limits.BATCH_ENTRIES:
+            return False
+        headers = self._logs.headers(log, start.position + 1, following.head.position)
+        head = Head(following.head.position, extend(start.hash, headers))
+        if not (fits(headers, ()) and signs_head(log.name, head, following.signature)):
+            return False
+        self._db.execute("DELETE FROM seals WHERE entry = ?", (log.base + flaw.position,))
+        return True
 
     def _chain_at(self, log: Log, batch: Batch) -> bytes | None:
         """The stored headers' hash at the batch's end, without the seals among them."""

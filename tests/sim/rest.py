@@ -134,8 +134,8 @@ def _check_writes(mesh, stored, forks, revoked):
             and not any(injury.header == raw for injury in disk.injuries)
         ]
         if forks and holders and _is_past_fork(raw, holders, stored, forks):
-            # Only its origin can append it again, from its own disk or a linked peer's.
-            origin = by_key.get(receipt.node.key)
+            # Only its origin can append it again, from a body on its own disk or a linked peer's.
+            origin = None if receipt.id in mesh.checker.erased else by_key.get(receipt.node.key)
             holders = [
                 n for n in holders if origin and (n is origin or n in mesh.neighbours(origin))
             ]

@@ -185,3 +185,23 @@ def test_the_head_of_a_log_that_is_not_pulled_is_mended_by_a_later_signature(mes
     b.verify()
     mesh.run(3)
     assert is_sound(b) and b.unread("bob") == ["one"]
+
+
+def test_a_signature_that_a_later_one_covers_needs_no_peer(mesh):
+    _, b, c, _ = mesh
+    mesh.isolate(c)
+    receipts = write(mesh, w=3)
+    mesh.isolate(b)
+    hurt(b, receipts[0], "signature")
+    assert is_sound(b)
+    mesh.join(b, c)
+    mesh.until(lambda: c.unread("bob") == TEXTS)
+
+
+def test_the_earliest_copy_speaks_for_a_message_again_once_its_checksum_is_mended(mesh):
+    b = mesh["b"]
+    entry = hurt(b, write(mesh, ["twice"])[0], "checksum")
+    write(mesh, ["twice"])
+    assert b.disk.rows("SELECT entry FROM messages") != [(entry.key,)]
+    assert is_sound(b)
+    assert b.disk.rows("SELECT entry FROM messages") == [(entry.key,)]
