@@ -1,5 +1,6 @@
 """A backup is a zip file of a home: its keys, configuration, trust and a copy of its store."""
 
+import errno
 import json
 import os
 import re
@@ -11,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from meshnode import __version__
-from meshnode.model.errors import ConflictError, InvalidError
+from meshnode.model.errors import ConflictError, InvalidError, MeshnodeError
 from meshnode.model.home import Home, sync_to_disk
 from meshnode.node.homes import card_of, holding, make_folder
 from meshnode.store.copies import copy_store, revive_copy
@@ -23,10 +24,16 @@ _MANIFEST = "meshnode-backup.json"
 _MEMBER = re.compile(r"config\.toml|node\.key|trust\.json|store\.db|agents/[0-9a-f]{32}\.key")
 _SMALL_BYTES = 256 * 1024 * 1024
 """For every member but the store."""
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+_MISREAD = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError),
+    *(OverflowError, RuntimeError, OSError),
+)
+"""The ways in which zipfile and json fail on bytes that they did not write."""
 
 
 def back_up(home: Home, target: Path, *, overwrite: bool) -> None:
-    """The node may be running. The file appears whole or not at all, with mode 0600."""
+    """The node may be running. The file has mode 0600, and never holds part of a backup."""
     card_of(home)
     if target.is_dir() or (os.path.lexists(target) and not overwrite):
         raise ConflictError(
@@ -42,7 +49,6 @@ def back_up(home: Home, target: Path, *, overwrite: bool) -> None:
         with zipfile.ZipFile(
             draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
         ) as archive:
-            archive.writestr(_MANIFEST, json.dumps({"format": FORMAT, "version": __version__}))
             # The store first: trust that is newer than it is safe, and older trust is not.
             if home.store.exists():
                 copy_store(home.store, store)
@@ -51,8 +57,12 @@ def back_up(home: Home, target: Path, *, overwrite: bool) -> None:
             for path in (home.config, home.node_key, home.trust, *home.agent_keys.glob("*.key")):
                 if path.exists():
                     archive.write(path, path.relative_to(home.path))
+            manifest = {"format": FORMAT, "version": __version__, "files": len(archive.filelist)}
+            archive.writestr(_MANIFEST, json.dumps(manifest))
         sync_to_disk(draft)
-        (os.replace if overwrite else os.link)(draft, target)
+        if not overwrite:
+            target.touch(0o600, exist_ok=False)  # not a hard link, which removable disks may lack
+        draft.replace(target)
     sync_to_disk(target.parent)
 
 
@@ -66,8 +76,12 @@ def restore(source: Path, home: Home) -> None:
                 make_folder(home)
                 with holding(home, 0.0, serving=False):
                     _check_empty(home)
-                    _unpack(archive, members, home)
-        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError):
+                    _unpack(source, archive, members, home)
+        except _MISREAD as fault:
+            if (
+                isinstance(fault, OSError) and fault.errno != errno.EINVAL
+            ):  # a seek before the start
+                raise
             raise InvalidError(
                 f"{source} is not a meshnode backup, or is damaged or cut off. Nothing was"
                 " restored. Use a file that `meshnode backup` wrote."
@@ -75,7 +89,8 @@ def restore(source: Path, home: Home) -> None:
 
 
 def _check_empty(home: Home) -> None:
-    parts = (home.node_key, home.store, home.trust, home.agent_keys, Path(f"{home.store}-wal"))
+    wal = Path(f"{home.store}-wal")
+    parts = (home.node_key, home.config, home.store, home.trust, home.agent_keys, wal)
     if found := [path.name for path in parts if os.path.lexists(path)]:
         raise ConflictError(
             f"{home.path} is not empty: it has {', '.join(found)}. Nothing was changed. Restore"
@@ -85,20 +100,29 @@ def _check_empty(home: Home) -> None:
 
 def _members(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
     """Only names that a backup can have, so nothing is written outside the home."""
+    if any(each.compress_type not in _METHODS for each in archive.infolist()):
+        raise zipfile.BadZipFile
     with archive.open(_MANIFEST) as file:
         manifest = json.loads(file.read(4096))
-    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+    if not isinstance(manifest, dict) or not isinstance(manifest.get("format"), int):
+        raise zipfile.BadZipFile
+    if manifest["format"] > FORMAT:
         raise InvalidError(
             "This backup comes from a newer meshnode. Upgrade, and restore it again."
         )
-    members = [each for each in archive.infolist() if _MEMBER.fullmatch(each.filename)]
+    members = [each for each in archive.infolist() if each.filename != _MANIFEST]
+    names = {each.filename for each in members if _MEMBER.fullmatch(each.filename)}
     small = sum(each.file_size for each in members if each.filename != "store.db")
-    if small > _SMALL_BYTES or not {"node.key", "config.toml"} <= set(archive.namelist()):
+    # No checksum covers a zip file's index, where damage could drop the store in silence.
+    whole = len(names) == len(members) == manifest["files"] and {"node.key", "config.toml"} <= names
+    if small > _SMALL_BYTES or not whole:
         raise zipfile.BadZipFile
     return members
 
 
-def _unpack(archive: zipfile.ZipFile, members: list[zipfile.ZipInfo], home: Home) -> None:
+def _unpack(
+    source: Path, archive: zipfile.ZipFile, members: list[zipfile.ZipInfo], home: Home
+) -> None:
     with tempfile.TemporaryDirectory(prefix=".restoring-", dir=home.path) as scratch:
         draft = Home(Path(scratch))
         draft.agent_keys.mkdir(0o700)
@@ -109,12 +133,20 @@ def _unpack(archive: zipfile.ZipFile, members: list[zipfile.ZipInfo], home: Home
                 shutil.copyfileobj(packed, unpacked)
             sync_to_disk(path)
         sync_to_disk(draft.agent_keys)
-        card_of(draft)
-        # An invite may have been spent since.
-        replace(LocalTrust.load(draft.trust), invites={}).save(draft.trust)
-        if draft.store.exists():
-            revive_copy(draft.store)
+        try:
+            _revive(draft)
+        except MeshnodeError as fault:
+            cause = str(fault).replace(f"{draft.path}/", "its ")
+            raise type(fault)(f"Nothing was restored from {source}: {cause}") from None
         for path in (draft.store, draft.trust, draft.agent_keys, draft.config, draft.node_key):
             if path.exists():
                 path.replace(home.path / path.name)
                 sync_to_disk(home.path)
+
+
+def _revive(draft: Home) -> None:
+    card_of(draft)
+    # An invite may have been spent since.
+    replace(LocalTrust.load(draft.trust), invites={}).save(draft.trust)
+    if draft.store.exists():
+        revive_copy(draft.store)

@@ -25,6 +25,6 @@ def revive_copy(copy: Path) -> None:
     """Its inboxes will number new mail differently from the original's, so its cursors end."""
     with closing(open_for_writing(copy)) as db, explained(copy):
         if db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
-            raise StorageError("The store in this backup is damaged. Use another backup.")
+            raise StorageError(f"{copy} is damaged. Use another backup.")
         renew_epoch(db)
         db.execute("DELETE FROM replicated")
