@@ -24,6 +24,7 @@ _CUSTODY: dict[int, str] = {
     link_pb2.CUSTODY_STORED: "stored",
     link_pb2.CUSTODY_ERASED: "erased",
 }
+_TAKEN = ("stored", "erased")
 
 
 class Tracing:
@@ -58,7 +59,7 @@ class Tracing:
             "acked": status >= ACK_STATUS_READ,
             "expired": due and status < ACK_STATUS_READ,
             "shown": bool(acks),
-            "delivered": bool(acks) or any(node["custody"] == "stored" for node in at_hosts),
+            "delivered": bool(acks) or any(node["custody"] in _TAKEN for node in at_hosts),
             "held": any(node["custody"] == "held" for node in at_hosts or nodes),
         }
         trace = {
@@ -72,6 +73,7 @@ class Tracing:
             **facts,
             "ack_status": ACK_NAMES.get(status),
             "stored_on": [node["name"] for node in nodes if node["custody"] == "stored"],
+            "erased_on": [node["name"] for node in nodes if node["custody"] == "erased"],
             "nodes": nodes,
         }
         return {**trace, "advice": _advice(trace, at_hosts)}
@@ -135,6 +137,8 @@ def _advice(trace: Document, hosts: list[Document]) -> list[str]:
         advice.append(
             {
                 "stored": f"It waits in the inbox on {name}. Check that {to} is running there.",
+                "erased": f"{name} has erased its text: it was acked there, or has expired by that"
+                " node's clock.",
                 "held": f"{name} holds it: {node['reason']}",
                 "header_only": f"{name} has its header but not its body. If that lasts, {name} may"
                 f" not read this inbox: on {origin}, add {to} to the senders of {name}, with"
