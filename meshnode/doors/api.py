@@ -2,14 +2,18 @@
 
 import asyncio
 import logging
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from functools import partial
 
 from meshnode.doors.calls import OPERATOR, Calls
+from meshnode.doors.load import Load
 from meshnode.ipc.frames import frame
 from meshnode.ipc.server import Session, SocketServer, to_failure
 from meshnode.model import limits
 from meshnode.model.entries import decode
-from meshnode.model.errors import DeniedError, MeshnodeError, excerpt
+from meshnode.model.errors import DeniedError, MeshnodeError, UnavailableError, excerpt
 from meshnode.model.names import fingerprint
 from meshnode.store.changes import Changes
 from meshnode.trust.keys import Purpose, is_signed
@@ -17,13 +21,12 @@ from meshnode.wire.v1.api_pb2 import Failure, Login, Receipt, Request, Response
 
 log = logging.getLogger(__name__)
 
-IN_FLIGHT = 1024
-IN_FLIGHT_BYTES = 16 * limits.MIB
-"""Past either, a session's socket is not read until some of its requests are answered."""
 TURN_REQUESTS = 256
 """Then other sessions, and the links, get their turn."""
 READS = 4
-"""Pages that one session may have in memory at once. Reads that wait do not count."""
+"""Pages and reports that are made for one session at once. Waiting for mail does not count."""
+UNREAD_BYTES = 256 * limits.MIB
+"""Answers that one agent has not taken. Past it, the session with the most of them is ended."""
 
 
 class ApiDoor:
@@ -31,11 +34,22 @@ class ApiDoor:
         self.calls = calls
         parts = calls.services.parts
         self.socket = SocketServer(parts.home.api_socket, fingerprint(parts.me), self._new_session)
+        self.loads: dict[str, Load] = defaultdict(Load.of_agent)
         parts.store.watchers.append(self._on_commit)
 
     def key_of(self, caller: str) -> bytes | None:
         services = self.calls.services
         return services.parts.me if caller == OPERATOR else services.directory.key_of(caller)
+
+    def limit_unread(self, caller: str) -> None:
+        unread = {
+            session: session.transport.get_write_buffer_size()
+            for session in self.socket.sessions
+            if session.caller == caller and not session.transport.is_closing()
+        }
+        if sum(unread.values()) > UNREAD_BYTES:
+            deaf = max(unread, key=unread.__getitem__)
+            deaf.refuse(UnavailableError("This session does not read its answers."))
 
     def _on_commit(self, changes: Changes) -> None:
         if not changes.agents:
@@ -57,14 +71,13 @@ class ApiSession(Session):
         self.caller = OPERATOR
         self.key: bytes | None = None
         """None until the login."""
-        self._in_flight = 0
-        self._in_flight_bytes = 0
+        self._load = self._agents_load = Load.of_session()
         self._reads: set[asyncio.Task[None]] = set()
         self._read_slots = asyncio.Semaphore(READS)
         self._answers: list[bytes] = []
         self._writable = asyncio.Event()
         self._writable.set()
-        self._paused = False
+        self._paused = self._resuming = False
 
     def farewell(self, failure: Failure) -> Response:
         self._flush()
@@ -85,13 +98,14 @@ class ApiSession(Session):
 
     def resume_writing(self) -> None:
         self._writable.set()
-        self._loop.call_soon(self._resume)
+        self._resume_soon()
 
     def connection_lost(self, exc: Exception | None) -> None:
         """Reads end with their reader, so nothing is marked as shown to nobody. Writes go on."""
         super().connection_lost(exc)
         for task in self._reads:
             task.cancel()
+        self._writable.set()
 
     def _on_login(self, login: Login) -> None:
         key = self._door.key_of(login.agent_id)
@@ -104,18 +118,20 @@ class ApiSession(Session):
                 if login.agent_id
                 else "That is not this node's key. If node.key was replaced, restart the node."
             )
-        self.admit()
+        self.admit(login.agent_id)
+        self._agents_load = self._door.loads[login.agent_id]
         self.caller, self.key, self.frames.limit = login.agent_id, key, limits.REQUEST_BYTES
         self.transport.write(frame(Response()))
 
     def _on_request(self, request: Request, size: int) -> None:
         if not request.id:
             raise DeniedError("A request needs an id other than 0.")
-        self._in_flight += 1
-        self._in_flight_bytes += size
+        self._load.add(1, size)
+        self._agents_load.add(1, size)
         if not request.HasField("notify"):
-            task = self._calls.services.parts.tasks.spawn(self._answer(request, size))
-            if request.HasField("inbox"):
+            task = self._calls.services.parts.tasks.spawn(self._answer(request))
+            task.add_done_callback(lambda _: self._release(size))
+            if request.WhichOneof("call") in ("inbox", "report", "trace"):
                 self._reads.add(task)
                 task.add_done_callback(self._reads.discard)
             return
@@ -127,19 +143,15 @@ class ApiSession(Session):
             done(refusal)
 
     def _on_receipt(self, id_: int, size: int, result: Receipt | MeshnodeError) -> None:
+        self._release(size)
         if isinstance(result, MeshnodeError):
-            self._respond(Response(id=id_, failure=to_failure(result)), size)
+            self._respond(Response(id=id_, failure=to_failure(result)))
         else:
-            self._respond(Response(id=id_, receipt=result), size)
+            self._respond(Response(id=id_, receipt=result))
 
-    async def _answer(self, request: Request, size: int) -> None:
+    async def _answer(self, request: Request) -> None:
         try:
-            if request.HasField("inbox") and not request.inbox.wait_ms:
-                async with self._read_slots:
-                    await self._writable.wait()
-                    response = await self._calls.answer(self.caller, request)
-            else:
-                response = await self._calls.answer(self.caller, request)
+            response = await self._calls.answer(self.caller, request, self._turn)
         except MeshnodeError as refusal:
             response = Response(failure=to_failure(refusal))
         except Exception as fault:
@@ -147,12 +159,23 @@ class ApiSession(Session):
             internal = MeshnodeError(f"An internal error: {fault!r}. See the node's log.")
             response = Response(failure=to_failure(internal))
         response.id = request.id
-        self._respond(response, size)
+        self._respond(response)
         self._flush()
 
-    def _respond(self, response: Response, size: int) -> None:
-        self._in_flight -= 1
-        self._in_flight_bytes -= size
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        """A large answer is made only for a client that has taken the earlier ones."""
+        async with self._read_slots:
+            await self._writable.wait()
+            yield
+
+    def _release(self, size: int) -> None:
+        self._load.add(-1, -size)
+        self._agents_load.add(-1, -size)
+        if self._paused:
+            self._resume_soon()
+
+    def _respond(self, response: Response) -> None:
         if not self._answers:
             self._loop.call_soon(self._flush)
         self._answers.append(frame(response))
@@ -161,19 +184,27 @@ class ApiSession(Session):
         answers, self._answers = self._answers, []
         if answers and not self.transport.is_closing():
             self.transport.write(b"".join(answers))
-            if self._paused:
-                self._loop.call_soon(self._resume)
+            if not self._writable.is_set():
+                self._door.limit_unread(self.caller)
 
     def _has_room(self) -> bool:
-        roomy = self._in_flight < IN_FLIGHT and self._in_flight_bytes < IN_FLIGHT_BYTES
+        """A session with nothing in flight may always ask, so none waits for another's answers."""
+        roomy = self._load.has_room and (self._agents_load.has_room or not self._load.requests)
         return roomy and self._writable.is_set()
 
     def _pause(self) -> None:
         self._paused = True
         self.transport.pause_reading()
-        self._loop.call_soon(self._resume)
+        self._resume_soon()
+
+    def _resume_soon(self) -> None:
+        """Once, however many answers call for it, or the session would get as many turns."""
+        if not self._resuming:
+            self._resuming = True
+            self._loop.call_soon(self._resume)
 
     def _resume(self) -> None:
+        self._resuming = False
         if self._paused and self._has_room() and not self.transport.is_closing():
             self._paused = False
             self.read_frames()

@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 
 from meshnode.model.errors import DeniedError, InvalidError
 from meshnode.services.mesh import Services
 from meshnode.services.parts import Document
+from meshnode.services.reading import Turn
 from meshnode.wire.v1.api_pb2 import Report, Request, Response
 
 OPERATOR = ""
@@ -27,13 +29,15 @@ class Calls:
         if caller != OPERATOR and kind in _FOR_OPERATOR:
             raise DeniedError("Only the node's operator can do that, with the node's key.")
 
-    async def answer(self, caller: str, request: Request) -> Response:
-        """Every call but `notify`, which needs no task."""
+    async def answer(self, caller: str, request: Request, turn: Turn = nullcontext) -> Response:
+        """Every call but `notify`, which needs no task. Those that cost much take a `turn`."""
         kind = request.WhichOneof("call")
         self.check(caller, kind)
         if kind == "inbox":
-            return Response(page=await self.services.reading.read(caller, request.inbox))
-        return Response(document=json.dumps(await self._document(caller, kind, request)))
+            return Response(page=await self.services.reading.read(caller, request.inbox, turn))
+        costly = kind in ("report", "trace") or (kind == "ack" and not request.ack.ids)
+        async with turn() if costly else nullcontext():
+            return Response(document=json.dumps(await self._document(caller, kind, request)))
 
     async def _document(self, caller: str, kind: str | None, request: Request) -> Document:
         services = self.services

@@ -14,10 +14,15 @@ LINK = f"/{SERVICE}/Link"
 JOIN = f"/{SERVICE}/Join"
 
 HANDSHAKE_S = 6.0
+IDLE_S = 30.0
+"""How long a connection may stay open without a call."""
+MESSAGE_BYTES = 8 * limits.MIB
+CALLS = 4
+"""On one connection."""
 
 _OPTIONS = (
-    ("grpc.max_receive_message_length", 8 * limits.MIB),
-    ("grpc.max_send_message_length", 8 * limits.MIB),
+    ("grpc.max_receive_message_length", MESSAGE_BYTES),
+    ("grpc.max_send_message_length", MESSAGE_BYTES),
     # A black hole is noticed within the sum of these two. Keepalive alone does not notice one.
     ("grpc.keepalive_time_ms", 3000),
     ("grpc.http2.ping_timeout_ms", 4000),
@@ -31,7 +36,10 @@ SERVER_OPTIONS = (
     ("grpc.so_reuseport", 0),  # or a second node binds the same port in silence
     ("grpc.http2.min_ping_interval_without_data_ms", 1000),
     ("grpc.server_handshake_timeout_ms", int(HANDSHAKE_S * 1000)),
-    ("grpc.max_concurrent_streams", 4),
+    ("grpc.max_concurrent_streams", CALLS),
+    ("grpc.max_connection_idle_ms", int(IDLE_S * 1000)),
+    # Anyone can open a socket, and must not use up the descriptors that local clients need.
+    ("grpc.max_allowed_incoming_connections", limits.CONNECTIONS),
 )
 
 _CLIENT_OPTIONS = (

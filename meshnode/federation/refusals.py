@@ -10,6 +10,8 @@ log = logging.getLogger(__name__)
 REPEAT_S = 600.0
 LASTING_S = 3.0
 """At a join nodes refuse each other for a moment, until the grant has spread. That is no news."""
+LINES = 100
+"""About refused calls, within REPEAT_S, so that a caller cannot push all else out of the log."""
 
 
 class Refusals:
@@ -28,9 +30,13 @@ class Refusals:
         self._first_at = self._last_at = -math.inf
         self._quiet_until = 0.0
         self._causes: dict[str, str] = {}
+        self._lines = 0
+        self._count_anew_at = 0.0
 
     def review(self, now: float) -> None:
         """Call every second or so. Handshakes since the last call may still be under way."""
+        if now >= self._count_anew_at:
+            self._lines, self._count_anew_at = 0, now + REPEAT_S
         failed, self._settled = self._settled - self.calls, self.handshakes
         if failed <= self._failed:
             return
@@ -51,4 +57,11 @@ class Refusals:
             self._causes.pop(peer_name, None)
         elif self._causes.get(peer_name) != refusal:
             self._causes[peer_name] = refusal
-            log.warning("no link with %s, which dialled in: %s", peer_name, safe_line(refusal))
+            self.note(f"no link with {peer_name}, which dialled in: {refusal}")
+
+    def note(self, refusal: str) -> None:
+        self._lines += 1
+        if self._lines <= LINES:
+            log.warning("%s", safe_line(refusal))
+        if self._lines == LINES:
+            log.warning("more refused calls will not be logged for up to %d s", REPEAT_S)

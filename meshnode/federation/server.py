@@ -1,6 +1,5 @@
 """The one port: always mTLS. Peers may link, and an invite's key may only join."""
 
-import logging
 import socket
 from collections.abc import Awaitable, Callable, Iterable
 
@@ -10,17 +9,19 @@ from meshnode.federation import channels
 from meshnode.federation.driver import Driver
 from meshnode.federation.refusals import Refusals
 from meshnode.federation.streams import LINGER_S, GrpcStream
+from meshnode.model import limits
 from meshnode.model.addresses import Address
 from meshnode.model.entries import decode
-from meshnode.model.errors import MeshnodeError, UnavailableError
+from meshnode.model.errors import MeshnodeError, TooLargeError, UnavailableError
 from meshnode.model.names import NodeKey
-from meshnode.model.text import safe_line
 from meshnode.trust.certificates import Leaf, signer_of
 from meshnode.trust.local import LocalTrust
 from meshnode.trust.policy import Policy
 from meshnode.wire.v1.link_pb2 import JoinRequest, JoinResponse
 
-log = logging.getLogger(__name__)
+JOINS = 256
+"""At once. They are admitted one by one, so the rest wait."""
+JOIN_BYTES = 16 * limits.KIB
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 Admit = Callable[[NodeKey, JoinRequest], Awaitable[JoinResponse]]
@@ -35,6 +36,7 @@ class FederationServer:
         self._admit = admit
         self._roots: tuple[bytes, ...] = ()
         self._invites: tuple[NodeKey, ...] = ()
+        self._joins = 0
         self.refusals = Refusals()
 
     def trust(self, policy: Policy, local: LocalTrust) -> None:
@@ -77,7 +79,7 @@ class FederationServer:
         policy = self._driver.state.policy
         peer = _caller(context, (*policy.members, policy.me))
         if peer is None:
-            log.warning("refused a link from %s: its key is not a member's", context.peer())
+            self.refusals.note(f"refused a link from {context.peer()}: its key is not a member's")
             await context.abort(grpc.StatusCode.PERMISSION_DENIED, "this key is not a member's")
         stream = GrpcStream(context.read, context.write)
         reason = await stream.run(self._driver, peer)
@@ -87,13 +89,20 @@ class FederationServer:
         self.refusals.calls += 1
         invite = _caller(context, self._invites)
         if invite is None:
-            log.warning("refused a join from %s: its key is not an invite's", context.peer())
+            self.refusals.note(f"refused a join from {context.peer()}: its key is not an invite's")
             await context.abort(grpc.StatusCode.PERMISSION_DENIED, "this key is not an invite's")
+        self._joins += 1
         try:
+            if len(request) > JOIN_BYTES:
+                raise TooLargeError("This request is larger than any node's. Upgrade the inviter.")
+            if self._joins > JOINS:
+                raise UnavailableError(f"{JOINS} other nodes are joining. Try again in a moment.")
             response = await self._admit(invite, decode(JoinRequest, request))
         except MeshnodeError as refusal:
-            log.warning("refused a join from %s: %s", context.peer(), safe_line(str(refusal)))
+            self.refusals.note(f"refused a join from {context.peer()}: {refusal}")
             response = JoinResponse(refusal=str(refusal))
+        finally:
+            self._joins -= 1
         return response.SerializeToString()
 
 

@@ -2,19 +2,24 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
+from itertools import takewhile
 
 import grpc
+from google.protobuf.message import DecodeError
 
 from meshnode.federation.channels import explain
 from meshnode.federation.driver import ENVELOPE_BYTES, Driver
 from meshnode.model import limits
 from meshnode.model.names import NodeKey
 from meshnode.replication.streams import DUPLICATE
+from meshnode.wire.v1.link_pb2 import Envelope
 
 QUEUED_BYTES = 32 * limits.MIB
 """Batches have their own, smaller window. This bounds all else, for a peer that does not read."""
+TURN_FRAMES = 256
+"""Then other links, and the local sockets, get their turn."""
 LINGER_S = 0.5
 
 _LOST = "the connection was lost"
@@ -64,9 +69,11 @@ class GrpcStream:
             if not self._linked and peer in driver.state.links:
                 self._linked = driver.state.links[peer].id == link
 
+        parts: Iterator[bytes] = iter(())
         if first is not None:
-            receive(first)
-        reading = asyncio.create_task(self._read_all(receive))
+            parts = _in_turns(first)
+            receive(next(parts))
+        reading = asyncio.create_task(self._read_all(receive, parts))
         writing = asyncio.create_task(self._write_all())
         try:
             await asyncio.wait([self._ended])
@@ -82,10 +89,17 @@ class GrpcStream:
             writing.cancel()
         return self._ended.result()
 
-    async def _read_all(self, receive: Callable[[bytes], None]) -> None:
+    async def _read_all(self, receive: Callable[[bytes], None], parts: Iterator[bytes]) -> None:
+        """`parts` is what remains of an envelope that has had its first turn."""
         try:
-            while isinstance(data := await self._read(), bytes):
-                receive(data)
+            while True:
+                for part in takewhile(lambda _: not self._ended.done(), parts):
+                    await asyncio.sleep(0)
+                    receive(part)
+                if not isinstance(data := await self._read(), bytes):
+                    return
+                parts = _in_turns(data)
+                receive(next(parts))
         except grpc.aio.AioRpcError as error:
             self.close(f"{_LOST}: {explain(error)}")
         except Exception as fault:
@@ -114,3 +128,15 @@ class GrpcStream:
             size += len(parts[-1])
         self._queued_bytes -= size
         return b"".join(parts)
+
+
+def _in_turns(envelope: bytes) -> Iterator[bytes]:
+    """One envelope can hold millions of frames. Bytes that are none are left to the driver."""
+    with suppress(DecodeError):
+        if len(envelope) > 2 * TURN_FRAMES:  # a frame takes two bytes or more
+            frames = Envelope.FromString(envelope).frames
+            if len(frames) > TURN_FRAMES:
+                for start in range(0, len(frames), TURN_FRAMES):
+                    yield Envelope(frames=frames[start : start + TURN_FRAMES]).SerializeToString()
+                return
+    yield envelope

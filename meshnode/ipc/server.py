@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Generic, TypeVar, cast
@@ -56,8 +57,8 @@ class Session(asyncio.Protocol):
         else:
             self._server.meet(self)
 
-    def admit(self) -> None:
-        self._server.admit(self)
+    def admit(self, agent: str) -> None:
+        self._server.admit(self, agent)
         self._deadline.cancel()
 
     def data_received(self, data: bytes) -> None:
@@ -98,7 +99,8 @@ class SocketServer(Generic[S]):
         self.refusals = 0
         self._new_session = new_session
         self._strangers: dict[Session, None] = {}
-        self._admitted: set[Session] = set()
+        self._admitted: dict[Session, str] = {}
+        self._counts: Counter[str] = Counter()
 
     @property
     def sessions(self) -> list[S]:
@@ -123,14 +125,21 @@ class SocketServer(Generic[S]):
             oldest.refuse(UnavailableError("Too many connections are waiting to log in."))
         self._strangers[session] = None
 
-    def admit(self, session: Session) -> None:
+    def admit(self, session: Session, agent: str) -> None:
+        if self._counts[agent] >= limits.AGENT_SESSIONS:
+            raise UnavailableError(
+                f"{agent or 'The operator'} already has {limits.AGENT_SESSIONS} sessions on this"
+                " socket. Close some and try again."
+            )
         if len(self._admitted) >= limits.SESSIONS:
             raise UnavailableError(
                 f"This socket already has {limits.SESSIONS} sessions. Close some and try again."
             )
         self._strangers.pop(session, None)
-        self._admitted.add(session)
+        self._admitted[session] = agent
+        self._counts[agent] += 1
 
     def forget(self, session: Session) -> None:
         self._strangers.pop(session, None)
-        self._admitted.discard(session)
+        if session in self._admitted:
+            self._counts[self._admitted.pop(session)] -= 1

@@ -32,6 +32,8 @@ HELD_BODY_BYTES = 64 * MIB  # for each origin
 REQUEST_BYTES = 2 * MIB
 RESPONSE_BYTES = 16 * MIB
 SESSIONS = 2048  # on each local socket
+AGENT_SESSIONS = 1024  # of those, for one agent
+CONNECTIONS = 3000  # into the peers' port
 LOGIN_S = 5.0
 
 DELEGATION_S = 24 * 3600

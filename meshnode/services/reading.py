@@ -1,7 +1,9 @@
 """Reads an inbox, at once or when there is something new."""
 
 import asyncio
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
 
 from meshnode.model import limits
@@ -17,6 +19,11 @@ from meshnode.store.mail_reads import Listed, Selection, first_unshown, read_pag
 from meshnode.wire.v1.api_pb2 import InboxMessage, InboxPage, ReadInbox
 
 DEFAULT_LIMIT = 50
+AGENT_READS = 4
+"""At once. All agents share one reader, so this bounds how long one can make the others wait."""
+
+Turn = Callable[[], AbstractAsyncContextManager[object]]
+"""A door's leave to make a large answer."""
 
 _FOREIGN = (
     "The cursor belongs to another node or agent, or to this store before a restore. The page"
@@ -31,15 +38,19 @@ class Reading:
         self._acking = acking
         self._gate = gate
         self._bells: dict[str, asyncio.Event] = {}
+        self._slots: dict[str, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(AGENT_READS)
+        )
         gate.watchers.append(self._ring)
 
-    async def read(self, agent: str, call: ReadInbox) -> InboxPage:
+    async def read(self, agent: str, call: ReadInbox, turn: Turn = nullcontext) -> InboxPage:
         select, cursor = await self._selection(agent, call)
         store, news = self._parts.store, None
         if call.wait_ms:
             news = await self._wait(select, min(call.wait_ms / 1000, limits.WAIT_S))
-        await self._acking.settled(agent)
-        listed, has_more = await read_page(store.fetch, news or select, store.suspect)
+        async with turn(), self._slots[agent]:
+            await self._acking.settled(agent)
+            listed, has_more = await read_page(store.fetch, news or select, store.suspect)
         unshown = [each.header.object_id for each in listed if each.stage == NEW]
         if unshown and not call.peek:
             self._acking.mark_shown(agent, unshown)
@@ -83,7 +94,9 @@ class Reading:
         if not call.after:
             return select, None
         cursor = Cursor.parse(call.after)
-        if not await self._acking.is_current(agent, cursor):
+        async with self._slots[agent]:
+            is_current = await self._acking.is_current(agent, cursor)
+        if not is_current:
             # From 0, so that a wait does not pass over mail that was shown but never acked.
             return (select if call.newest else replace(select, after=0)), None
         if cursor.newest_first == call.newest:
@@ -100,8 +113,9 @@ class Reading:
             async with asyncio.timeout(timeout_s):
                 while True:
                     bell = self._bells.setdefault(agent, asyncio.Event())
-                    if not held_back and (news := await self._news(select)):
-                        return news
+                    async with self._slots[agent]:
+                        if not held_back and (news := await self._news(select)):
+                            return news
                     await bell.wait()
                     held_back = False
         except TimeoutError:

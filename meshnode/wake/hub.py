@@ -49,19 +49,25 @@ class Hub:
         self._epoch = epoch
         self._directory = directory
         self._listeners: dict[str, list[HubSession]] = {}
-        self._watermarks_at_start = watermarks
+        self._watermarks = watermarks
+        """Where the history of an inbox that has none would start."""
         self._histories: dict[str, History] = {}
 
     # From the node
 
     def wake(self, agent: str, arrivals: Sequence[Arrival]) -> None:
-        self._history(agent).add(arrivals)
+        if agent in self._histories or self.key_of(agent):
+            self._history(agent).add(arrivals)
+        elif arrivals:  # a replica holds the inboxes of the whole mesh, and few have listeners here
+            newest = max(arrival.number for arrival in arrivals)
+            self._watermarks[agent] = max(newest, self._watermarks.get(agent, 0))
         for listener in self._listeners.get(agent, ()):
             listener.wake(arrivals)
 
     def withdraw(self, messages: Iterable[tuple[str, bytes]]) -> None:
         for agent, message_id in messages:
-            self._history(agent).withdraw(message_id)
+            if agent in self._histories:
+                self._histories[agent].withdraw(message_id)
 
     def on_key_changed(self, agent: str) -> None:
         for listener in self._listeners.get(agent, ()):
@@ -85,6 +91,7 @@ class Hub:
             },
             "limits": {
                 "listeners": limits.SESSIONS,
+                "listeners_of_one_agent": limits.AGENT_SESSIONS,
                 "queued_bytes": QUEUED_BYTES,
                 "replayed_hints": REMEMBERED,
                 "delegation_s": limits.DELEGATION_S,
@@ -152,7 +159,7 @@ class Hub:
 
     def _history(self, agent: str) -> History:
         if agent not in self._histories:
-            self._histories[agent] = History(self._watermarks_at_start.pop(agent, 0))
+            self._histories[agent] = History(self._watermarks.pop(agent, 0))
         return self._histories[agent]
 
     def _new_session(self) -> HubSession:

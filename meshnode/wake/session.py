@@ -78,7 +78,7 @@ class HubSession(Session):
         delegation = check_delegation(listen.delegation, hub.id, hub.key_of, _now_ms())
         if not is_signed(delegation.public_key, Purpose.LISTEN, self.nonce, listen.signature):
             raise DeniedError("This listener does not hold the key that was delegated to.")
-        self.admit()
+        self.admit(delegation.agent_id)
         self.agent, self.agent_key = delegation.agent_id, hub.key_of(delegation.agent_id)
         self._expires_at_ms = delegation.expires_at_ms
         self.transport.set_write_buffer_limits(QUEUED_BYTES)

@@ -1,0 +1,96 @@
+"""The figures in docs/limits.md are those in the code."""
+
+import re
+from pathlib import Path
+
+from meshnode.doors import api, load
+from meshnode.federation import channels, discovery, refusals, server, streams
+from meshnode.ipc import server as local
+from meshnode.model import limits
+from meshnode.node import backups, config, process
+from meshnode.replication import answers, bodies, feed, gossip, positions, state, tracing
+from meshnode.replication import streams as links
+from meshnode.services import gate, reading
+from meshnode.store import retention, threads
+from meshnode.wake import history, session
+
+PAGE = Path(__file__).parents[2] / "docs" / "limits.md"
+UNITS = {"KiB": limits.KIB, "MiB": limits.MIB, "h": 3600, "days": 86_400, "": 1}
+
+IN_THE_CODE = {
+    "Payload": [limits.PAYLOAD_BYTES],
+    "Title": [limits.TITLE_CHARS],
+    "Dedupe key, conversation, correlation, agent type": [limits.LABEL_CHARS],
+    "Context references": [limits.CONTEXT_REFS, limits.CONTEXT_REF_CHARS],
+    "Quorum": [limits.QUORUM, limits.QUORUM_TIMEOUT_S],
+    "Rows of a page": [limits.PAGE_ROWS],
+    "Bytes of a page": [limits.PAGE_BYTES],
+    "One wait for mail": [limits.WAIT_S],
+    "Delegation, state lease": [limits.DELEGATION_S, limits.LEASE_S],
+    "Patterns in a list of a scope": [limits.SCOPE_GLOBS],
+    "Addresses of a node": [limits.ADDRESSES],
+    "Invite": [limits.INVITE_S, limits.INVITE_USES],
+    "Open invites": [limits.OPEN_INVITES],
+    "Connections that have not logged in": [local._STRANGERS],
+    "Login": [local._LOGIN_BYTES, limits.LOGIN_S],
+    "Sessions": [limits.SESSIONS, limits.AGENT_SESSIONS],
+    "Request": [limits.REQUEST_BYTES],
+    "Response": [limits.RESPONSE_BYTES],
+    "In flight in a session": [load.SESSION_REQUESTS, load.SESSION_BYTES],
+    "In flight for an agent": [load.AGENT_REQUESTS, load.AGENT_BYTES],
+    "Requests in one turn": [api.TURN_REQUESTS],
+    "Pages, reports and traces being made": [api.READS],
+    "Inbox queries": [reading.AGENT_READS],
+    "Answers that an agent has not read": [api.UNREAD_BYTES],
+    "Hints that a listener has not read": [session.QUEUED_BYTES],
+    "Hints kept for a reconnect": [history.REMEMBERED],
+    "Wakes held back during catch-up": [gate.HELD_ARRIVALS, gate.HOLD_S],
+    "Connections": [limits.CONNECTIONS],
+    "TLS handshake": [channels.HANDSHAKE_S],
+    "Connection without a call": [channels.IDLE_S],
+    "Calls on a connection": [channels.CALLS],
+    "gRPC message": [channels.MESSAGE_BYTES],
+    "Joins": [server.JOINS, server.JOIN_BYTES],
+    "Streams with one peer": [links.STREAMS_PER_PEER],
+    "Silence": [links.GREETING_S, links.SILENCE_S],
+    "Frames in one turn": [streams.TURN_FRAMES],
+    "Batch": [limits.BATCH_ENTRIES, limits.BATCH_HEADER_BYTES, limits.BATCH_BODY_BYTES],
+    "Header": [limits.HEADER_BYTES],
+    "Window": [feed.WINDOW_BYTES, feed.WINDOW_BATCHES],
+    "A backlog's share of the window": [feed.BACKLOG_BYTES, feed.BACKLOG_BATCHES],
+    "Unsent to a peer": [streams.QUEUED_BYTES],
+    "A peer's questions about stored entries": [answers.MAX_QUESTIONS],
+    "Fetched bodies on their way to the disk": [bodies.QUEUED_ANSWERS],
+    "A peer's trace queries": [tracing.MAX_QUERIES, tracing.REMEMBER_S],
+    "Status, trace query, trace reply": [
+        gossip.STATUS_BYTES,
+        tracing.QUERY_BYTES,
+        tracing.REPLY_BYTES,
+    ],
+    "Origins that a peer follows": [positions.MAX_FOLLOWED],
+    "Logs of one origin": [state.LOGS_PER_ORIGIN],
+    "Bodies of held entries": [limits.HELD_BODY_BYTES],
+    "Descriptors": [process.DESCRIPTORS],
+    "Jobs in one commit": [threads.GROUP_JOBS],
+    "One step of retention": [retention.STEP_MESSAGES, retention.STEP_BYTES],
+    "`node.log`": [process.LOG_BYTES],
+    "Log lines about refused calls": [refusals.LINES, refusals.REPEAT_S],
+    "Nodes seen by mDNS": [discovery.MAX_NEIGHBOURS],
+    "`config.toml`": [config._FILE_BYTES],
+    "A backup's files, other than the store": [backups._SMALL_BYTES],
+}
+
+
+def figures(cell):
+    found = re.findall(r"(\d+(?:,\d{3})*)(?: (KiB|MiB|h|days)\b)?", cell)
+    return [int(digits.replace(",", "")) * UNITS[unit] for digits, unit in found]
+
+
+def test_the_page_of_limits_has_the_figures_of_the_code():
+    rows = re.findall(r"^\| (.+?) \| (\d.*?) \|", PAGE.read_text(), re.MULTILINE)
+    assert {name: figures(value) for name, value in rows} == IN_THE_CODE
+
+
+def test_full_sockets_leave_descriptors_for_the_store_and_for_dialling():
+    sockets = 2 * (limits.SESSIONS + local._STRANGERS) + limits.CONNECTIONS
+    assert process.DESCRIPTORS - sockets > 500
