@@ -1,0 +1,92 @@
+"""Valid inputs to start from, and how an odd one gets a good signature."""
+
+from contextlib import suppress
+
+from google.protobuf.message import DecodeError
+
+from meshnode.model.addresses import Address
+from meshnode.model.entries import SALT_BYTES, hash_body
+from meshnode.model.mail import message_id
+from meshnode.model.names import AGENTS_NAMESPACE, MESH_NAMESPACE, inbox_of
+from meshnode.replication.chain import extend, genesis
+from meshnode.trust.cards import Card
+from meshnode.trust.invites import Invite
+from meshnode.trust.keys import Purpose, SigningKey
+from meshnode.trust.records import Grant, Revocation, prove_possession
+from meshnode.trust.scope import EVERYTHING
+from meshnode.trust.terms import Head, Term
+from meshnode.wire.v1 import log_pb2
+from meshnode.wire.v1.log_pb2 import AgentRecord, Batch, Header, Mail
+from meshnode.wire.v1.trust_pb2 import Signed
+
+OWN_KEY, PEER_KEY, OTHER_KEY, AGENT_KEY = (SigningKey(bytes([n]) * 32) for n in range(1, 5))
+ADDRESS = Address("127.0.0.1", 9)
+PEER = Card.issue(PEER_KEY, "peer", [ADDRESS])
+OTHER = Card.issue(OTHER_KEY, "other", [ADDRESS])
+INVITE = Invite(OTHER, (OTHER.key,), AGENT_KEY, 2**42)
+MESSAGE_ID = message_id("alice", "bob", "first")
+CLOCK = 1_700_000_000_000_000
+
+
+def encoded(*messages):
+    return [message.SerializeToString() for message in messages]
+
+
+def parsed(kind, data):
+    """An empty message for bytes that are none: other targets try those."""
+    with suppress(DecodeError):
+        return kind.FromString(data)
+    return kind()
+
+
+def signed(key, purpose, content):
+    return Signed(content=content, signature=key.sign(purpose, content))
+
+
+def drafts(origin):
+    """Batches of every kind of entry, without salts, body hashes or a signature."""
+    mail = Mail(dedupe_key="first", title="a title", payload="text", context_refs=["a.py"])
+    letter = _entry(
+        log_pb2.KIND_MESSAGE,
+        inbox_of("bob"),
+        "alice",
+        mail,
+        object_id=MESSAGE_ID,
+        expires_at_ms=2**42,
+    )
+    ack = _entry(log_pb2.KIND_ACK, inbox_of("bob"), "bob", ack_status=3, acked_ids=[MESSAGE_ID])
+    proof = prove_possession(AGENT_KEY, origin, "carol")
+    record = AgentRecord(public_key=AGENT_KEY.public, proof=proof, generation=1, agent_type="a")
+    agent = _entry(log_pb2.KIND_AGENT, AGENTS_NAMESPACE, "carol", record)
+    term, cut = Term(EVERYTHING), {OTHER.key + bytes(16): Head(2, bytes(32))}
+    grant, narrowing = (
+        _entry(log_pb2.KIND_GRANT, MESH_NAMESPACE, "", each.to_wire())
+        for each in (Grant(OTHER, 1, term, None, 60), Grant(OTHER, 2, term, term.ended_at(cut)))
+    )
+    ending = Revocation(OTHER.key, cut).to_wire()
+    revocation = _entry(log_pb2.KIND_REVOCATION, MESH_NAMESPACE, "", ending)
+    runs = [letter], [letter, ack, letter], [agent], [grant, narrowing], [grant, revocation]
+    return encoded(
+        *(Batch(headers=[h for h, _ in run], bodies=[b for _, b in run]) for run in runs)
+    )
+
+
+def sealed(key, log_id, data):
+    """Whatever the draft holds, as the first batch of a log that this key has truly signed."""
+    draft, log = parsed(Batch, data), key.public + log_id
+    batch = Batch(log=log, first=1, previous=genesis(log).hash)
+    for index, header in enumerate(draft.headers):
+        body = b"".join(
+            bytes(SALT_BYTES) + each for each in draft.bodies[index : index + 1] if each
+        )
+        binding = Header(body_hash=hash_body(body) if body else b"")
+        batch.headers.append(header + binding.SerializeToString())
+        batch.bodies.append(body)
+    text = log + len(batch.headers).to_bytes(8) + extend(batch.previous, batch.headers)
+    batch.signature = key.sign(Purpose.BATCH, text)
+    return batch
+
+
+def _entry(kind, namespace, sender, content=None, **fields):
+    header = Header(clock=CLOCK, kind=kind, namespace=namespace, sender=sender, **fields)
+    return header.SerializeToString(), content.SerializeToString() if content else b""
