@@ -8,12 +8,15 @@ from contextlib import contextmanager, suppress
 
 from meshnode.client.identity import Identity
 from meshnode.federation.interfaces import own_addresses
+from meshnode.model import limits
 from meshnode.model.errors import ConflictError, InvalidError
 from meshnode.model.home import Home, sync_to_disk, write_private
 from meshnode.node.config import Config
 from meshnode.trust.cards import Card
 from meshnode.trust.keys import SigningKey
 
+RESERVE_BYTES = 128 * limits.KIB
+"""Opening the store takes room: 32 KiB for the WAL's index, which SQLite deletes at each close."""
 _RETRY_S = 0.02
 
 
@@ -72,13 +75,25 @@ def holding(home: Home, patience_s: float, *, serving: bool) -> Iterator[None]:
             if time.monotonic() >= deadline:
                 raise HomeBusyError(_busy(home))
             time.sleep(_RETRY_S)
-        os.ftruncate(descriptor, 0)
-        if serving:
-            with suppress(OSError):  # a full disk must not keep the node from serving reads
-                os.write(descriptor, f"{os.getpid()}\n".encode())
-        yield
+        with _using_reserve(descriptor):
+            if serving:
+                with suppress(OSError):  # a full disk must not keep the node from serving reads
+                    os.write(descriptor, f"{os.getpid()}\n".encode())
+            yield
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def _using_reserve(lock: int) -> Iterator[None]:
+    """Between holders the lock file keeps some room, so that a node can start on a full disk."""
+    os.ftruncate(lock, 0)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            # Not zeros, which take no room where the file system compresses.
+            os.write(lock, b"\n" + os.urandom(RESERVE_BYTES))
 
 
 def holder_of(home: Home) -> int | None:
@@ -90,7 +105,7 @@ def holder_of(home: Home) -> int | None:
     with lock:
         if _lock(lock.fileno(), fcntl.LOCK_SH):
             return None
-        pid = lock.read(20).strip()
+        pid = lock.readline(20).strip()
         return int(pid) if pid.isdigit() else 0
 
 
