@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 
+from meshnode.model import limits
 from meshnode.model.errors import DeniedError, InvalidError
 from meshnode.services.mesh import Services
 from meshnode.services.parts import Document
@@ -61,6 +62,8 @@ class Calls:
             case "join":
                 return await services.joining.join(request.join.token)
             case "inspect":
+                if any(mark.position > limits.POSITION for mark in request.inspect.entries):
+                    raise InvalidError("No log has such a position. Run `meshnode verify` again.")
                 return await services.housekeeping.inspect(request.inspect)
         raise _unknown()
 

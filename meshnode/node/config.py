@@ -60,6 +60,8 @@ class Config:
             ) from None
         except UnicodeDecodeError:
             raise InvalidError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        except ValueError:  # Python converts only so many digits
+            raise InvalidError(f"{path} has a number that is far too long. Correct it.") from None
         except InvalidError as fault:
             raise InvalidError(f"{path}: {fault}") from None
 

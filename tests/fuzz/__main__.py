@@ -47,7 +47,7 @@ def supervise(target, corpus, seconds):
         )
         process.start()
         process.join()
-    runs = re.findall(r"number_of_executed_units: (\d+)", log.read_text(errors="replace")) or [0]
+    runs = re.findall(r"(?m)^#(\d+)", log.read_text(errors="replace")) or [0]
     verdict = f"FAILED: see {log}" if process.exitcode else "ok"
     print(f"{corpus.name:18}{int(runs[-1]):>10,} runs  {verdict}", flush=True)
     return not process.exitcode
@@ -64,7 +64,6 @@ def fuzz(target, corpus, seconds, log, scratch):
         f"-max_len={INPUT_BYTES}",
         f"-artifact_prefix={corpus}-",
         "-timeout=60",
-        "-print_final_stats=1",
     ]
     atheris.Setup([corpus.name, *flags, str(corpus)], target.run, custom_mutator=mutate)
     atheris.Fuzz()

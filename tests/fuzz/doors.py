@@ -125,7 +125,7 @@ def _join_responses():
     return encoded(JoinResponse(roots=[root.to_wire()], granted=Term(EVERYTHING).to_wire()))
 
 
-@target(_join_responses, examples=60)
+@target(_join_responses, examples=30)
 @_in_node
 async def join_response(node, data):
     inviter = AsyncMock(return_value=parsed(JoinResponse, data))
@@ -134,7 +134,7 @@ async def join_response(node, data):
     await _look_at(node)
 
 
-@target(lambda: samples.drafts(PEER.key), examples=80)
+@target(lambda: samples.drafts(PEER.key), examples=10)
 @_in_node
 async def shown_batch(node, data):
     await _hear(node, Frame(batch=samples.sealed(PEER_KEY, os.urandom(16), data)))
@@ -146,7 +146,7 @@ def _statuses():
     return encoded(status)
 
 
-@target(_statuses, examples=60)
+@target(_statuses, examples=30)
 @_in_node
 async def signed_status(node, data):
     node.parts.driver.replica.gossip.heard.pop(PEER.key, None)

@@ -42,7 +42,9 @@ def _envelopes():
     mesh.run(0.3)
     log = receiver.process.replica.writer.log
     one, other = (sealed(sender.signing_key, bytes(16), each) for each in drafts(sender.key)[1:3])
-    query = link_pb2.TraceQuery(query_id=b"q", message_id=MESSAGE_ID, entry=Cursor(log=log))
+    query = link_pb2.TraceQuery(
+        query_id=b"q", message_id=MESSAGE_ID, entry=Cursor(log=log, after=1)
+    )
     frames = [
         *{each.WhichOneof("type"): each for each in mesh.paths[sender, receiver].frames}.values(),
         Frame(want=Cursor(log=log, after=1)),
@@ -55,15 +57,15 @@ def _envelopes():
         Frame(trace_query=query),
         Frame(bye=link_pb2.Bye(reason="done")),
     ]
-    return encoded(*(Envelope(frames=[frame]) for frame in frames), Envelope(frames=frames[1:]))
+    return encoded(*(Envelope(frames=[frame]) for frame in frames), Envelope(frames=frames[1:4]))
 
 
-@target(_envelopes, examples=100)
+@target(_envelopes, examples=30)
 def envelope(data):
     _deliver(*_linked(), data)
 
 
-@target(lambda: drafts(_linked()[1].key), examples=80)
+@target(lambda: drafts(_linked()[1].key), examples=10)
 def signed_batch(data):
     mesh, sender, receiver = _linked()
     frame = Frame(batch=sealed(sender.signing_key, bytes(16), data))

@@ -63,6 +63,14 @@ def mutated(data, random):
     return _encoded(fields)
 
 
+def overflows(data):
+    """The input with each of its numbers in turn at 2**64 - 1, which SQLite cannot hold."""
+    fields = _fields(data) or []
+    for index, (number, value) in enumerate(fields):
+        for other in [NUMBERS[-1]] if isinstance(value, int) else overflows(value):
+            yield _encoded([*fields[:index], (number, other), *fields[index + 1 :]])
+
+
 def _spliced(data, random):
     start = random.randint(0, len(data))
     end = random.choice((start, start + 1, start + random.randint(0, 12), len(data)))

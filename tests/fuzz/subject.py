@@ -15,6 +15,7 @@ from meshnode.model import limits
 from meshnode.model.errors import UnavailableError
 from meshnode.model.home import Home
 from meshnode.node.node import open_node
+from meshnode.replication.chain import Batch
 from meshnode.trust.keys import Purpose
 from meshnode.trust.local import Enrolment, LocalTrust
 from meshnode.trust.scope import EVERYTHING
@@ -22,7 +23,7 @@ from meshnode.trust.terms import Role, Term
 from meshnode.wake.hub import Hub
 from meshnode.wire.v1.api_pb2 import ChangeAgent, Login, Request, Response
 from tests.fuzz.files import CONFIG
-from tests.fuzz.samples import AGENT_KEY, OWN_KEY, PEER
+from tests.fuzz.samples import AGENT_KEY, OWN_KEY, PEER, PEER_KEY, drafts, sealed
 
 INPUTS = 25
 """Then the node is made anew, so that earlier inputs do not close paths for good."""
@@ -83,6 +84,8 @@ class Subject:
         self.hub = Hub(home.hub_socket, parts.me, b"epoch", {}, self.services.directory)
         register = ChangeAgent(action=ChangeAgent.ACTION_REGISTER, agent_id="bob")
         await self.services.agents.change(register)
+        batch = Batch.verify(sealed(PEER_KEY, bytes(16), drafts(PEER.key)[2]))
+        await parts.store.run(lambda ledger: ledger.entries.append(batch))
 
     async def call(self, agent, data):
         """One request, as bob or as the operator. None if that agent's key is gone."""
