@@ -9,6 +9,7 @@ from meshnode.client import responses
 from meshnode.ipc.frames import frame
 from meshnode.model.mail import message_id
 from meshnode.model.names import fingerprint
+from meshnode.store.audit_reads import count_held
 from meshnode.trust.keys import Purpose
 from meshnode.trust.local import Enrolment
 from meshnode.trust.scope import EVERYTHING
@@ -138,6 +139,7 @@ async def join_response(node, data):
 @_in_node
 async def shown_batch(node, data):
     await _hear(node, Frame(batch=samples.sealed(PEER_KEY, os.urandom(16), data)))
+    return await count_held(node.parts.store.fetch)
 
 
 def _statuses():

@@ -76,3 +76,4 @@ def signed_batch(data):
     receiver.start()
     assert sorted(receiver.inbox("bob")) == before
     receiver.erase()
+    return len(receiver.held())

@@ -5,7 +5,7 @@ from contextlib import suppress
 from google.protobuf.message import DecodeError
 
 from meshnode.model.addresses import Address
-from meshnode.model.entries import SALT_BYTES, hash_body
+from meshnode.model.entries import SALT_BYTES, decode_header, hash_body
 from meshnode.model.mail import message_id
 from meshnode.model.names import AGENTS_NAMESPACE, MESH_NAMESPACE, inbox_of
 from meshnode.replication.chain import extend, genesis
@@ -81,7 +81,9 @@ def sealed(key, log_id, data):
         )
         binding = Header(body_hash=hash_body(body) if body else b"")
         batch.headers.append(header + binding.SerializeToString())
-        batch.bodies.append(body)
+        # A header past reading names no body, and with one the whole batch would be refused.
+        is_bound = decode_header(batch.headers[-1]).body_hash == binding.body_hash
+        batch.bodies.append(body if is_bound else b"")
     text = log + len(batch.headers).to_bytes(8) + extend(batch.previous, batch.headers)
     batch.signature = key.sign(Purpose.BATCH, text)
     return batch

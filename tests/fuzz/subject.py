@@ -122,8 +122,11 @@ class Runner:
                 patch("meshnode.ipc.unix.peer_uid", lambda _: os.getuid()),
                 patch("meshnode.services.sending.RECORD_IN_FLIGHT_S", 0),
             ):
-                self._loop.run_until_complete(asyncio.wait_for(self._play(play), PATIENCE_S))
+                result = self._loop.run_until_complete(
+                    asyncio.wait_for(self._play(play), PATIENCE_S)
+                )
             assert not errors.buffer, list(map(errors.format, errors.buffer))
+            return result
         finally:
             logging.getLogger().removeHandler(errors)
             self._inputs += 1
@@ -140,8 +143,9 @@ class Runner:
         if self._subject is None:
             self._stack, self._subject = AsyncExitStack(), Subject()
             await self._subject.open(self._stack)
-        await play(self._subject)
+        result = await play(self._subject)
         assert self._subject.parts.store.failure is None
+        return result
 
 
 def _no_network(*_):

@@ -9,7 +9,7 @@ from meshnode.model.errors import MeshnodeError
 
 @dataclass(frozen=True)
 class Target:
-    decode: Callable[[bytes], None]
+    decode: Callable[[bytes], object]
     seeds: Callable[[], list[bytes]]
     examples: int
     """How many inputs pytest tries."""

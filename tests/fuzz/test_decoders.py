@@ -62,4 +62,5 @@ def test_hundreds_of_odd_entries_in_one_signed_batch(name, seed):
         in_body = body and random.random() < 0.5
         crowd.headers.append(header if in_body else mutated(header, random))
         crowd.bodies.append(mutated(body, random) if in_body else body)
-    target.decode(crowd.SerializeToString())
+    held = target.decode(crowd.SerializeToString())
+    assert held > 100
