@@ -6,7 +6,7 @@ from contextlib import closing
 from meshnode.model.errors import MeshnodeError, StorageError
 from meshnode.model.home import Home
 from meshnode.node.homes import card_of, holding
-from meshnode.store.database import explained, open_for_writing
+from meshnode.store.database import compact, explained, open_for_writing
 from meshnode.store.ledger import Ledger
 from meshnode.store.verifying import Progress
 from meshnode.trust.local import LocalTrust
@@ -27,6 +27,8 @@ def rebuild_views(home: Home, progress: Progress) -> int:
             progress(done // 2, total)
 
         (result,), _ = ledger.commit([lambda _: ledger.rebuild(advance)])
-    if isinstance(result, MeshnodeError):
-        raise StorageError(f"The views could not be rebuilt, and nothing was changed: {result}")
+        if isinstance(result, MeshnodeError):
+            raise StorageError(f"The views could not be rebuilt, and nothing was changed: {result}")
+        with explained(home.store):
+            compact(db)
     return total

@@ -6,6 +6,7 @@ nothing. It never grants trust: only a member's own key can speak for it.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from meshnode.model import limits
 from meshnode.model.entries import decode
@@ -22,6 +23,8 @@ REFRESH_S = 30.0
 LIFETIME_S = 100.0
 COALESCE_S = 0.05
 STATUS_BYTES = 512 * limits.KIB
+AGENT_STATES = 2048
+"""So that a status always fits. Elsewhere, further agents show as offline."""
 
 
 def short(key: bytes) -> bytes:
@@ -136,7 +139,7 @@ class Gossip:
             instance=state.instance,
             addresses=self._addresses,
             links=sorted(map(short, state.links)),
-            agent_states=self._agent_states,
+            agent_states=dict(islice(sorted(self._agent_states.items()), AGENT_STATES)),
         )
         content = status.SerializeToString(deterministic=True)
         signed = Signed(content=content, signature=state.key.sign(Purpose.STATUS, content))

@@ -75,6 +75,13 @@ def truncate_wal(db: sqlite3.Connection) -> bool:
         return False
 
 
+def compact(db: sqlite3.Connection) -> None:
+    """Writes the file anew. Erasing a row misses the copies that SQLite left when it moved it."""
+    db.execute("PRAGMA temp_store = FILE")
+    db.execute("VACUUM")
+    truncate_wal(db)
+
+
 def renew_epoch(db: sqlite3.Connection) -> None:
     """Ends every cursor, for when an inbox's numbers may come to mean other messages."""
     db.execute("REPLACE INTO meta VALUES ('epoch', ?)", (os.urandom(8),))

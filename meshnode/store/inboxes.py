@@ -64,6 +64,8 @@ class InboxView:
         self._touched: set[_Inbox] = set()
         self._arrived: dict[int, Arrival] = {}
         """By message key: those of this commit that are still unread."""
+        self._withdrawn: dict[int, tuple[str, bytes]] = {}
+        """By message key: those that were unread before this commit, and are not now."""
 
     def counts(self) -> dict[str, InboxCounts]:
         return {i.agent: InboxCounts(i.high_watermark, i.unread) for i in self._by_id.values()}
@@ -163,6 +165,7 @@ class InboxView:
             changes.inboxes[inbox.agent] = InboxCounts(inbox.high_watermark, inbox.unread)
         self._touched.clear()
         changes.arrivals, self._arrived = list(self._arrived.values()), {}
+        changes.withdrawn, self._withdrawn = list(self._withdrawn.values()), {}
 
     def _inbox(self, agent: str) -> _Inbox:
         inbox = self._by_agent.get(agent)
@@ -200,7 +203,7 @@ class InboxView:
         headers = {row[0]: sound_header(*row) or _UNREADABLE for row in db.execute(sql, message)}
         if not headers:
             db.execute("DELETE FROM messages WHERE key = ?", (key,))
-            self._count(inbox, key, id_, stage, ACKED, changes)
+            self._count(inbox, key, id_, stage, ACKED)
             return
         first = min(headers, key=lambda e: (headers[e].clock, self._logs.of_entry(e).name, e))
         db.execute("DELETE FROM repeats WHERE id = ? AND entry = ?", (id_, first))
@@ -219,7 +222,7 @@ class InboxView:
             new_stage = _stage(highest, expires_at_ms, now_ms, show or stage == SHOWN)
             if (new_stage, highest) != (stage, status):
                 updates[new_stage, highest].append(key)
-                self._count(inbox, key, id_, stage, new_stage, changes)
+                self._count(inbox, key, id_, stage, new_stage)
                 if new_stage < ACKED <= stage:
                     revived.append(key)
             if expires_at_ms and new_stage < ACKED:
@@ -235,7 +238,9 @@ class InboxView:
     def _announce_again(self, inbox: _Inbox, keys: list[int], cause: int | None) -> None:
         if inbox.agent in self._local_agents:
             for key in keys:
-                self._arrive_late(inbox.agent, key, cause)
+                # Withdrawn and revived in one commit, it never ceased to be unread.
+                if not self._withdrawn.pop(key, None):
+                    self._arrive_late(inbox.agent, key, cause)
 
     def _arrive_late(self, agent: str, key: int, cause: int | None) -> None:
         """For a message that was listed earlier. It is backlog if the entry `cause` is."""
@@ -254,12 +259,9 @@ class InboxView:
                       FROM messages m WHERE key >> {LOW_BITS} = ?1 AND id IN ({marks})"""
             yield from self._db.execute(sql, (inbox.id, *chunk)).fetchall()
 
-    def _count(
-        self, inbox: _Inbox, key: int, id_: bytes, before: int, after: int, changes: Changes
-    ) -> None:
+    def _count(self, inbox: _Inbox, key: int, id_: bytes, before: int, after: int) -> None:
         change = (after < ACKED) - (before < ACKED)
         inbox.unread += change
         self._touched.add(inbox)
-        if change < 0 and inbox.agent in self._local_agents:
-            self._arrived.pop(key, None)
-            changes.withdrawn.append((inbox.agent, id_))
+        if change < 0 and inbox.agent in self._local_agents and not self._arrived.pop(key, None):
+            self._withdrawn[key] = (inbox.agent, id_)

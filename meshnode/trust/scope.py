@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from meshnode.model import limits
 from meshnode.model.entries import PUBLIC_NAMESPACES
@@ -48,7 +48,7 @@ class Scope:
         return trust_pb2.Scope(**self.lists())
 
     def lists(self) -> dict[str, tuple[str, ...]]:
-        return asdict(self)
+        return {name: getattr(self, name) for name in ("senders", "namespaces", "mail_to", "read")}
 
     @property
     def reads_everything(self) -> bool:

@@ -12,6 +12,7 @@ from meshnode.replication import answers, bodies, feed, gossip, positions, state
 from meshnode.replication import streams as links
 from meshnode.services import gate, reading
 from meshnode.store import retention, threads
+from meshnode.trust import cards
 from meshnode.wake import history, session
 
 PAGE = Path(__file__).parents[2] / "docs" / "limits.md"
@@ -30,6 +31,9 @@ IN_THE_CODE = {
     "Patterns in a list of a scope": [limits.SCOPE_GLOBS],
     "Addresses of a node": [limits.ADDRESSES],
     "Invite": [limits.INVITE_S, limits.INVITE_USES],
+    "Card": [cards.CARD_BYTES],
+    "Logs in the cut of a grant or revocation": [limits.CUT_LOGS],
+    "Agent states in a status": [gossip.AGENT_STATES],
     "Open invites": [limits.OPEN_INVITES],
     "Connections that have not logged in": [local._STRANGERS],
     "Login": [local._LOGIN_BYTES, limits.LOGIN_S],

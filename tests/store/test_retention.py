@@ -1,6 +1,7 @@
 """Only settled mail is erased, for good, and its space is used again."""
 
 import random
+import re
 from contextlib import closing
 
 import pytest
@@ -8,8 +9,9 @@ import pytest
 from meshnode.model.errors import ConflictError
 from meshnode.model.mail import mint_dedupe_key
 from meshnode.replication.chain import Batch, genesis
-from meshnode.store.database import open_for_writing
+from meshnode.store.database import compact, open_for_writing
 from meshnode.store.ledger import Ledger
+from meshnode.store.retention import _drop_bodies
 from meshnode.trust.local import LocalTrust
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_DEFERRED, ACK_STATUS_READ, ACK_STATUS_SHOWN
 from tests.sim import entries
@@ -171,3 +173,18 @@ def test_erased_mail_makes_room_for_new_mail(shelf):
     assert shelf.size()[1] < first / 2
     shelf.exchange(1000)
     assert shelf.size()[0] <= first * 1.02
+
+
+def test_compacting_removes_the_copies_that_moved_rows_leave_behind(shelf, tmp_path):
+    chance, count = random.Random(1), 2000
+    shelf.db.execute("BEGIN")
+    for key in range(count):
+        row = (key, bytes(100), b"<%05d>" % key + bytes(chance.randrange(400)))
+        shelf.db.execute("INSERT INTO entries (key, header, checksum, body) VALUES (?,?,0,?)", row)
+    erased = [key for key in chance.sample(range(count), count) if key % 5]
+    for key in erased:
+        _drop_bodies(shelf.db, [key])
+    shelf.db.execute("COMMIT")
+    compact(shelf.db)
+    files = b"".join(path.read_bytes() for path in tmp_path.glob("store.db*"))
+    assert set(map(int, re.findall(rb"<(\d{5})>", files))) == set(range(0, count, 5))

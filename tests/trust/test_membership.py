@@ -235,3 +235,17 @@ def test_a_padded_card_is_refused():
     signed = Signed(content=content, signature=KEYS["ben"].sign(Purpose.CARD, content))
     with pytest.raises(InvalidError, match="larger than any node's card"):
         Card.from_wire(signed)
+
+
+def test_an_ack_that_is_admitted_and_cut_in_one_commit_wakes_nobody_again():
+    history, chance = with_admin("ann"), random.Random(0)
+    history.write("me", *entries.agent_record(chance, CARDS["me"].key, "bob"))
+    history.send("root")
+    ledger = ledger_after(history.batches["me"] + history.batches["root"])
+    history.revoke("root", "ann")
+    history.write("ann", *entries.ack("bob", [history.batches["root"][1].fields[0].object_id]))
+    late = (history.batches["ann"][0], history.batches["root"][-1])
+    results, changes = ledger.commit([lambda _, b=b: ledger.entries.append(b) for b in late])
+    assert results[0].admitted
+    assert changes.inboxes["bob"].unread == 1
+    assert (changes.arrivals, changes.withdrawn) == ([], [])
