@@ -45,17 +45,20 @@ class Bodies:
 
     def on_missing(self, log: LogName, missing: Sequence[tuple[int, str]], now: float) -> None:
         state, origin = self._state, origin_of(log)
-        unasked = {namespace for _, namespace in missing}
-        # The origin first, as it surely has them.
+        namespaces = {namespace for _, namespace in missing}
+        unasked = set(namespaces)
+        # The origin should have them. In case it does not, the others are swept a little later.
         for link in sorted(state.links.values(), key=lambda link: link.peer != origin):
             if link.access is None:
                 continue
-            readable = {n for n in unasked if origin == state.me or link.access.scope.may_read(n)}
+            may_read = link.access.scope.may_read
+            readable = {each for each in namespaces if origin == state.me or may_read(each)}
             if readable:
-                self._ask(link, [(log, p) for p, namespace in missing if namespace in readable])
                 self._back_off(link, now)
+            if wanted := readable & unasked:
+                self._ask(link, [(log, p) for p, namespace in missing if namespace in wanted])
                 if link.peer == origin:
-                    unasked -= readable
+                    unasked -= wanted
 
     def on_missing_found(self, link: Link, page: Sequence[Missing], now: float) -> None:
         sweep = self._sweep

@@ -2,6 +2,8 @@
 
 from meshnode.model.errors import OutcomeUnknownError, StorageError
 from meshnode.replication.effects import Twin
+from meshnode.wire.v1.link_pb2 import Frame
+from tests.sim import entries
 from tests.sim.disk import Disk
 from tests.sim.liar import Liar
 from tests.sim.node import Node
@@ -91,8 +93,18 @@ def test_an_honest_origin_appends_its_forked_entries_again(mesh):
     assert all(snapshot.log in node.process.replica.state.forks for node in mesh)
     both_branches = ["from the snapshot", "honest", "shared"]
     assert [sorted(node.unread("bob")) for node in mesh] == [both_branches] * 4
-    entries = a.disk.rows("SELECT count(*) FROM entries")
+    count = a.disk.rows("SELECT count(*) FROM entries")
     a.restart()
     a.send("alice", "bob", "later")
     mesh.run()
-    assert a.disk.rows("SELECT count(*) - 1 FROM entries") == entries
+    assert a.disk.rows("SELECT count(*) - 1 FROM entries") == count
+
+
+def test_a_body_that_its_origin_lacks_is_fetched_from_another_peer(mesh):
+    a, b, c, _ = mesh
+    mesh.run(100)
+    batch = Liar(a).seal(entries.message(mesh.world.random, "alice", "bob", "text", "key"))
+    c.run(lambda ledger: ledger.entries.append(batch))
+    mesh.part(a, c, mesh["d"])
+    mesh.inject(a, b, Frame(batch=batch.without_bodies().to_wire()))
+    mesh.until(lambda: b.unread("bob") == ["text"])

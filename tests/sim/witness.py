@@ -49,7 +49,7 @@ class Witness:
         """Ids of messages that any node has erased."""
         self.histories = defaultdict(History)
         self._open = []
-        self._ackers = defaultdict(set)
+        self._acks = defaultdict(list)
         self._expiries = defaultdict(set)
         self._cut_origins = set()
 
@@ -104,16 +104,20 @@ class Witness:
         history.due[id_] -= 1
         history.owed.discard(id_)
 
-    def may_lose_ack(self, id_):
+    def may_lose_ack(self, node, id_):
         """Only a fork, or a cut that is heard of late, may take back an admitted ack."""
         doubtful = self._cut_origins | {log[:32] for log in self.two_penned}
-        return self._ackers[id_] <= doubtful
+        firm = [ack for ack in self._acks[id_] if ack.node.key not in doubtful]
+        sql = "SELECT 1 FROM entries WHERE header = ? AND held IS NULL"
+        return len(firm) < len(self._acks[id_]) and not any(
+            node.disk.rows(sql, (ack.header.SerializeToString(),)) for ack in firm
+        )
 
     def _note(self, write):
         header = write.header
         if header.ack_status >= ACK_STATUS_READ:
             for id_ in header.acked_ids:
-                self._ackers[id_].add(write.node.key)
+                self._acks[id_].append(write)
         self._expiries[header.object_id].add(header.expires_at_ms)
 
     def _note_holder(self, node, was_cut):
@@ -137,7 +141,8 @@ class Witness:
             if stage == _ACKED:
                 history.acked.add(id_)
             elif id_ in history.acked:
-                require(self.may_lose_ack(id_), "stored once", f"{node.name} forgot an ack")
+                allowed = self.may_lose_ack(node, id_)
+                require(allowed, "stored once", f"{node.name} forgot an ack")
                 history.acked.remove(id_)
             if stage < _ACKED and (key, id_) not in history.unread:
                 history.due[id_] += 1
@@ -149,7 +154,7 @@ class Witness:
         listed = {(id_, content) for _, id_, content, _, _ in mail}
         for message in set(disk.rows("SELECT id, content FROM erasures")) - history.erased - listed:
             id_ = message[0]
-            settled = self._ackers[id_] or any(self._expiries[id_])
+            settled = self._acks[id_] or any(self._expiries[id_])
             require(
                 settled, "durable", f"{node.name} erased mail that is neither acked nor expired"
             )
@@ -159,6 +164,6 @@ class Witness:
     def _check_return(self, node, id_):
         """A copy may bring erased mail back only if that is no longer acked, or expired."""
         history = self.histories[node.disk]
-        unacked = self._ackers[id_] and self.may_lose_ack(id_)
+        unacked = self.may_lose_ack(node, id_)
         unexpired = any(self._expiries[id_]) and id_ not in history.acked
         require(unacked or unexpired, "deleted stays deleted", f"{node.name} shows erased text")
