@@ -101,6 +101,8 @@ class Branches:
             ]
             for goal in [None] if origin == state.me else goals:
                 if (walked := (log, fork.position, goal or theirs)) not in link.walked:
+                    if goal is None:  # a peer can announce any number of heads
+                        link.walked = {each for each in link.walked if each[0] != log}
                     link.walked.add(walked)
                     return _Walk(link, log, goal, fork.position - 1)
         return None

@@ -26,7 +26,9 @@ from meshnode.store.integrity import (
 from meshnode.store.logs import Log, Logs
 from meshnode.store.standing import Standing
 from meshnode.store.views import Admitted, Views
+from meshnode.trust.admission import FORKED
 from meshnode.trust.terms import Head
+from meshnode.wire.v1.log_pb2 import KIND_MESSAGE
 
 logger = logging.getLogger(__name__)
 
@@ -106,10 +108,10 @@ class Damage:
             return
         # Acks and agent records keep their effect: damage must not undo a read or a revocation.
         self._views.inboxes.forget_entry(key, now_ms, changes)
+        db.execute("DELETE FROM missing WHERE entry = ?", (key,))
         if flaw.part is Part.HEADER:
-            if held not in (None, DAMAGED):  # it did not count, and must not come to
+            if held not in (None, DAMAGED, FORKED):  # it did not count, and must not come to
                 db.execute("DELETE FROM membership WHERE entry = ?", (key,))
-            db.execute("DELETE FROM missing WHERE entry = ?", (key,))
             db.execute(
                 """INSERT INTO entries (key, header, checksum, held) VALUES (?1, x'', -1, ?2)
                    ON CONFLICT DO UPDATE SET held = ?2""",
@@ -153,9 +155,10 @@ class Damage:
         if not doubted or not (stored := self._logs.batch_from(log, positions[0])).is_authentic:
             return flaws
         for position in doubted:
+            if stored.fields[position - stored.first].kind == KIND_MESSAGE:
+                # A read may have passed over it, so it needs a number past every cursor.
+                self.set_aside(log, Flaw(position, Part.HEADER), now_ms, changes)
             self._restore_header(log, position, stored)
-            header = stored.fields[position - stored.first]
-            self._views.inboxes.elect_again(header.object_id, now_ms, changes)
         changes.damage_changed = True
         return next(checked_runs(self._db, log.name, log.base, positions[0]))[1]
 

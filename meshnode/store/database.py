@@ -21,6 +21,10 @@ LOW_MASK = (1 << LOW_BITS) - 1
 
 _CHUNK_ROWS = 128
 
+_COLUMNS = """SELECT CAST(s.name AS BLOB), CAST(c.name AS BLOB), CAST(c.type AS BLOB), c.pk
+              FROM sqlite_master s LEFT JOIN pragma_table_info(s.name) c"""
+_BAD_SCHEMA = "its tables are not those of its format"
+
 
 class Fetch(Protocol):
     """A read-only query."""
@@ -97,6 +101,8 @@ def explained(path: Path) -> Iterator[None]:
         yield
     except sqlite3.Error as fault:
         raise StorageError(f"{path} cannot be used: {explain(fault)}") from None
+    except UnicodeDecodeError:  # SQLite's own message quotes the damaged bytes
+        raise StorageError(f"{path} cannot be used: {_damaged(_BAD_SCHEMA)}") from None
 
 
 def explain(fault: sqlite3.Error) -> str:
@@ -104,11 +110,15 @@ def explain(fault: sqlite3.Error) -> str:
         case sqlite3.SQLITE_FULL:
             return "the disk is full. Free some space; the node then recovers by itself."
         case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
-            return (
-                f"the store is damaged ({fault}). Stop the node and move store.db and store.db-wal"
-                " away; at its next start it fetches everything that its peers hold."
-            )
+            return _damaged(str(fault))
     return f"SQLite reports: {fault}. Check the disk's space, health and permissions."
+
+
+def _damaged(how: str) -> str:
+    return (
+        f"the store is damaged ({how}). Stop the node and move store.db and store.db-wal"
+        " away; at its next start it fetches everything that its peers hold."
+    )
 
 
 def check_version(db: sqlite3.Connection, path: Path) -> None:
@@ -121,6 +131,14 @@ def check_version(db: sqlite3.Connection, path: Path) -> None:
             f"{path} has format {version}, and this meshnode reads up to {len(MIGRATIONS)}."
             " Upgrade meshnode. The store was not changed."
         )
+    if not _columns_of_format(version) <= set(db.execute(_COLUMNS)):
+        raise StorageError(f"{path} cannot be used: {_damaged(_BAD_SCHEMA)}")
+
+
+def _columns_of_format(version: int) -> set[Row]:
+    with closing(sqlite3.connect(":memory:")) as model:
+        model.executescript(";".join(MIGRATIONS[:version]))
+        return set(model.execute(_COLUMNS))
 
 
 def insert(db: sqlite3.Connection, into: str, rows: Sequence[Row]) -> None:

@@ -132,7 +132,9 @@ class Entries:
             self._db.execute(f"DELETE FROM {table} WHERE entry BETWEEN ? AND ?", span)
         log.head = Head(batch.first - 1, batch.previous)
         self._standing.doubt(log)
-        return self.append(batch)
+        applied = self.append(batch)
+        self._damage.inspect(log, batch.first, batch.last, self.now_ms, self.changes)
+        return applied
 
     def judge_again(self, log: Log, everything_from: int) -> None:
         """Judge a log's held entries again, and all from a position on."""

@@ -121,12 +121,6 @@ class InboxView:
         for id_, content in self._db.execute(sql, (entry,)).fetchall():
             self._elect(id_, content, entry, now_ms, changes)
 
-    def elect_again(self, id_: bytes, now_ms: int, changes: Changes) -> None:
-        """One of the headers under this id could not be read at the last election."""
-        sql = "SELECT DISTINCT content FROM repeats WHERE id = ?"
-        for (content,) in self._db.execute(sql, (id_,)).fetchall():
-            self._elect(id_, content, None, now_ms, changes)
-
     def add_ack(self, entry: int, header: Header, own: bool, now_ms: int, changes: Changes) -> None:
         inbox, ids = self._inbox(header.sender), sorted(set(header.acked_ids))
         insert(self._db, "acks", [(id_, entry, inbox.id, header.ack_status) for id_ in ids])

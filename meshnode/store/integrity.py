@@ -9,7 +9,7 @@ from typing import NamedTuple
 from meshnode.model import limits
 from meshnode.model.entries import decode_header, hash_body
 from meshnode.model.names import LogName
-from meshnode.replication.chain import extend, genesis, signs_head
+from meshnode.replication.chain import extend, fits, genesis, signs_head
 from meshnode.store.database import LOW_MASK
 from meshnode.trust.terms import Head
 from meshnode.wire.v1.log_pb2 import Header
@@ -102,4 +102,8 @@ def _check_entries(
             if not is_sound_body(header, body):
                 flaws.append(Flaw(key - base, Part.BODY))
     flaws += (Flaw(position, Part.HEADER) for position in positions if position not in headers)
-    return flaws, extend(previous, headers.values()) if len(headers) == len(positions) else None
+    if len(headers) < len(positions):
+        return flaws, None
+    if not fits(list(headers.values()), ()):  # a graft took away a signature among them
+        return [*flaws, Flaw(positions[-1], Part.SEAL)], None
+    return flaws, extend(previous, headers.values())

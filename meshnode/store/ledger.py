@@ -17,9 +17,9 @@ from meshnode.store.damage import Damage
 from meshnode.store.database import explain, renew_epoch, truncate_wal
 from meshnode.store.entries import Entries
 from meshnode.store.logs import Logs
-from meshnode.store.rebuilding import DERIVED_TABLES, refill
+from meshnode.store.rebuilding import DERIVED_TABLES, keep_only_damaged, refill
 from meshnode.store.reissues import Reissues
-from meshnode.store.retention import erase_forked_copies, erase_settled
+from meshnode.store.retention import erase_damaged_copies, erase_forked_copies, erase_settled
 from meshnode.store.standing import Standing
 from meshnode.store.views import Views
 from meshnode.trust.cards import Card
@@ -159,8 +159,11 @@ class Ledger:
 
     def erase(self, retention_ms: int) -> int:
         """One step of retention. Repeat it until it returns 0."""
-        count = erase_settled(self.db, self.entries.now_ms - retention_ms)
-        self._erased_in_wal |= bool(count or erase_forked_copies(self.db, self.logs))
+        db, before_ms = self.db, self.entries.now_ms - retention_ms
+        count = erase_settled(db, before_ms)
+        self._erased_in_wal |= bool(
+            count or erase_forked_copies(db, self.logs) + erase_damaged_copies(db, before_ms)
+        )
         self._scrub_wal = self._erased_in_wal and not count
         return count
 
@@ -178,6 +181,8 @@ class Ledger:
             self._damage.inspect(stored, 1, stored.head.position, now_ms, changes)
             advance(stored.head.position)
         self.db.execute("DELETE FROM missing")
+        keep_only_damaged(self.db)
+        self._load(self.standing.local)
         refill(self.db, self.logs, self.views, now_ms, advance)
         self._load(self.standing.local)
         self.entries.changes, self.entries.now_ms = changes, now_ms

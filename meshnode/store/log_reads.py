@@ -6,7 +6,7 @@ from itertools import accumulate, groupby
 from meshnode.model import limits
 from meshnode.model.entries import decode_header, hash_body
 from meshnode.model.names import LogName, NodeKey, origin_of
-from meshnode.replication.chain import Batch, genesis
+from meshnode.replication.chain import Batch, fits, genesis
 from meshnode.replication.effects import Missing
 from meshnode.store.database import LOW_BITS, LOW_MASK, Fetch
 from meshnode.store.entries import is_servable
@@ -79,7 +79,7 @@ async def read_batch(
     bodies = [_served(h, held, body, own) for h, (_, held, body) in zip(fields, rows, strict=True)]
     head = Head(last - base, hash_)
     batch = Batch(log, start.position + 1, start.hash, headers, fields, bodies, head, signature)
-    authentic = batch.is_authentic
+    authentic = batch.is_authentic and fits(headers[after - start.position :], ())
     if not authentic or any(
         row[2] and not row[1] and not body for row, body in zip(rows, bodies, strict=True)
     ):

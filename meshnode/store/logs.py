@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from meshnode.model.entries import MEMBERSHIP_KINDS, decode_header
+from meshnode.model.entries import MEMBERSHIP_KINDS, decode_header, header_fault
 from meshnode.model.errors import InvalidError
 from meshnode.model.names import MESH_NAMESPACE, LogName, NodeKey, origin_of
 from meshnode.replication.chain import Batch, Fork, extend, genesis
@@ -141,6 +141,8 @@ class Logs:
                 if whole is None:
                     continue  # its body is yet to be fetched
                 header, body = whole
+                if header_fault(header):
+                    continue  # held, with this as its reason
                 try:
                     record = decode_membership(header.kind, body)
                 except InvalidError:

@@ -75,6 +75,7 @@ async def read_page(
         rows = await fetch(
             f"""SELECT m.key, entry, {HEADER}, name, {BODY}, stage, status,
                     EXISTS (SELECT 1 FROM messages WHERE id = m.id AND key != m.key)
+                    OR EXISTS (SELECT 1 FROM erasures WHERE id = m.id AND content != m.content)
                 FROM messages m LEFT JOIN entries e ON e.key = m.entry
                 JOIN logs ON logs.id = m.entry >> {LOW_BITS}
                 WHERE m.key IN ({marks}) ORDER BY m.key {order}""",

@@ -18,14 +18,21 @@ from meshnode.wire.v1.log_pb2 import ACK_STATUS_SHOWN
 DERIVED_TABLES = (
     "judged",
     "missing",
-    "inboxes",
     "messages",
     "repeats",
-    "agents",
-    "acks",
 )
+"""And those that `keep_only_damaged` empties."""
 
 _PAGE_ROWS = 64
+
+
+def keep_only_damaged(db: sqlite3.Connection) -> None:
+    """A damaged ack or agent record cannot be read again, and must keep its effect."""
+    damaged = "SELECT entry FROM damaged WHERE part != 'signature'"
+    for table in ("acks", "agents"):
+        db.execute(f"DELETE FROM {table} WHERE entry NOT IN ({damaged})")
+    db.execute("DELETE FROM inboxes WHERE id NOT IN (SELECT inbox FROM acks)")
+    db.execute("UPDATE inboxes SET high_watermark = 0, unread = 0")
 
 
 def refill(

@@ -24,6 +24,8 @@ class Reissues:
         self._searched: dict[int, tuple[int, int]] = {}
         self._due: deque[int] = deque()
         self._handed_out: set[bytes] = set()
+        self._offered: set[bytes] = set()
+        """Digests of the headers that `adopt` has searched for."""
 
     def take(self) -> list[tuple[Header, bytes]]:
         """As many as fit a batch. Each is handed out once, unless a commit fails."""
@@ -45,8 +47,15 @@ class Reissues:
 
     def adopt(self, batch: Batch) -> list[tuple[Header, bytes]]:
         """What is due among entries that a peer holds of another branch."""
-        due = self._not_admitted(batch.headers)
-        entries = zip(batch.headers, batch.fields, batch.bodies, strict=True)
+        entries = [
+            (raw, header, body)
+            for raw, header, body in zip(batch.headers, batch.fields, batch.bodies, strict=True)
+            if (body or not header.body_hash) and hashlib.sha256(raw).digest() not in self._offered
+        ]
+        if not entries:  # so that a peer cannot have the own logs searched over and over
+            return []
+        self._offered.update(hashlib.sha256(raw).digest() for raw, _, _ in entries)
+        due = self._not_admitted(raw for raw, _, _ in entries)
         return [(h, body) for raw, h, body in entries if raw in due and self._claim(raw, h, body)]
 
     def _claim(self, raw: bytes, header: Header, body: bytes | None) -> bool:

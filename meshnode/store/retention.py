@@ -11,7 +11,7 @@ from meshnode.store.database import Row, in_lists, insert
 from meshnode.store.integrity import BODY, HEADER, sound_header
 from meshnode.store.logs import Logs
 from meshnode.store.views import Admitted
-from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, Mail
+from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, Header, Mail
 
 STEP_MESSAGES = 512
 STEP_BYTES = 8 * limits.MIB
@@ -59,7 +59,9 @@ def erase_late_copies(
     for letter in letters:
         id_, content = letter.header.object_id, content_digest(letter.body)
         copies = erased.get((id_, content))
-        if copies and (_is_acked(db, letter) or _is_expired(db, logs, letter, copies, now_ms)):
+        if copies and (
+            _acks_of(db, letter.header) or _is_expired(db, logs, letter, copies, now_ms)
+        ):
             late[letter.entry] = (id_, letter.entry, content)
     _erase(db, list(late.values()))
     return [each for each in entries if each.entry not in late]
@@ -89,11 +91,32 @@ def erase_forked_copies(db: sqlite3.Connection, logs: Logs) -> int:
     return len(held) + len(orphans)
 
 
-def _is_acked(db: sqlite3.Connection, letter: Admitted) -> bool:
-    sql = f"""SELECT 1 FROM acks JOIN inboxes ON inboxes.id = inbox
+def erase_damaged_copies(db: sqlite3.Connection, before_ms: int) -> int:
+    """Peers erase acked mail too, so its damaged body might wait for a sound one for good.
+
+    It is no longer listed, so the ack's own clock has to say when it was settled.
+    """
+    sql = f"""SELECT key, {HEADER} FROM damaged JOIN entries ON key = entry
+              WHERE part = 'body' AND held IS NULL"""
+    due = [
+        (row[0],)
+        for row in db.execute(sql).fetchall()
+        if (header := sound_header(*row))
+        and any(ack and ack.clock // 1000 <= before_ms for ack in _acks_of(db, header))
+    ]
+    db.executemany("UPDATE entries SET erased = 1 WHERE key = ?", due)
+    for table in ("damaged", "missing", "erased_at"):
+        db.executemany(f"DELETE FROM {table} WHERE entry = ?", due)
+    return len(due)
+
+
+def _acks_of(db: sqlite3.Connection, message: Header) -> list[Header | None]:
+    """Those that settle it. None stands for one that is damaged."""
+    sql = f"""SELECT entry, {HEADER} FROM acks JOIN inboxes ON inboxes.id = inbox
+              LEFT JOIN entries ON key = entry
               WHERE acks.id = ? AND agent = ? AND status >= {ACK_STATUS_READ}"""
-    header = letter.header
-    return db.execute(sql, (header.object_id, owner_of(header.namespace))).fetchone() is not None
+    rows = db.execute(sql, (message.object_id, owner_of(message.namespace)))
+    return [sound_header(*row) for row in rows]
 
 
 def _is_expired(

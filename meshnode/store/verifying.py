@@ -8,7 +8,9 @@ from pathlib import Path
 
 from meshnode.model.names import LogName
 from meshnode.store.database import LOW_BITS, LOW_MASK, check_version, explained, read_only_uri
+from meshnode.store.inboxes import ACKED, EXPIRED, NEW
 from meshnode.store.integrity import Flaw, Part, checked_runs
+from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ
 
 Progress = Callable[[int, int], None]
 """So much is done, of so much."""
@@ -17,6 +19,26 @@ _LOGS = f"""
 SELECT CAST(name AS BLOB), id << {LOW_BITS}, coalesce((SELECT max(key) & {LOW_MASK} FROM entries
     WHERE key BETWEEN id << {LOW_BITS} AND id << {LOW_BITS} | {LOW_MASK}), 0) FROM logs
 """
+
+_VIEW_CHECKS = {
+    "messages whose state does not follow from their acks": f"""
+        SELECT count(*) FROM messages m
+        WHERE stage NOT BETWEEN {NEW} AND {EXPIRED}
+        OR (stage = {ACKED}) != (status >= {ACK_STATUS_READ})
+        OR status != (SELECT coalesce(max(status), 0) FROM acks
+                      WHERE id = m.id AND inbox = m.key >> {LOW_BITS})""",
+    "inboxes whose counts do not match their messages": f"""
+        SELECT count(*) FROM inboxes i WHERE EXISTS (
+            SELECT 1 FROM (SELECT total(stage < {ACKED}) AS found, max(key) & {LOW_MASK} AS last
+                FROM messages WHERE key BETWEEN i.id << {LOW_BITS}
+                AND i.id << {LOW_BITS} | {LOW_MASK})
+            WHERE found != i.unread OR last > i.high_watermark)""",
+    "entries that are admitted but not listed": """
+        SELECT count(*) FROM entries WHERE held IS NULL AND body IS NOT NULL AND key NOT IN (
+            SELECT entry FROM messages UNION ALL SELECT entry FROM repeats
+            UNION ALL SELECT entry FROM agents UNION ALL SELECT entry FROM membership)""",
+}
+"""No checksum covers the views, so they are compared with each other and with the record."""
 
 
 @dataclass(slots=True)
@@ -27,7 +49,7 @@ class Findings:
     flaws: list[tuple[LogName, Flaw]] = field(default_factory=list)
     """Those that a peer's copy can mend, whether found now or earlier."""
     faults: list[str] = field(default_factory=list)
-    """In the file's own structure."""
+    """In the file's own structure, or in the views."""
 
 
 def verify_store(path: Path, progress: Progress) -> Findings:
@@ -54,4 +76,10 @@ def verify_store(path: Path, progress: Progress) -> Findings:
         findings.flaws += ((name, Flaw(position, Part.BODY)) for name, position in db.execute(sql))
         checked = db.execute("PRAGMA integrity_check(10)").fetchall()
         findings.faults += (line for (line,) in checked if line != "ok")
+        findings.faults += view_faults(db)
     return findings
+
+
+def view_faults(db: sqlite3.Connection) -> list[str]:
+    counts = {what: db.execute(sql).fetchone()[0] for what, sql in _VIEW_CHECKS.items()}
+    return [f"{what}: {count}" for what, count in counts.items() if count]

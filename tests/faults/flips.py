@@ -126,7 +126,7 @@ def _flip_and_cure(load, node, dice):
         return all(m.id in now and (now[m.id] >= m.read or remedy == MOVED) for m in had)
 
     if remedy != MOVED and not is_whole():
-        # `verify` does not compare the views with the logs.
+        # `verify` does not compare every column of the views with the logs.
         remedy = "a rebuild that verify did not ask for"
         stop(node)
         cli(node, "rebuild")

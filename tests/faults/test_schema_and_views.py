@@ -30,7 +30,6 @@ def node(stopped):
     return node
 
 
-@pytest.mark.xfail(strict=True, reason="the store does not check its schema when it is opened")
 @pytest.mark.parametrize(
     ("sound", "flipped"),
     [
@@ -47,10 +46,19 @@ def test_a_damaged_schema_is_refused_with_the_remedy(node, sound, flipped):
     assert MOVE_AWAY in refused(node, "agents", "list")
 
 
-@pytest.mark.xfail(strict=True, reason="verify does not compare the views with the acks")
-def test_verify_finds_unread_mail_that_damage_shows_as_acked(node):
+@pytest.mark.parametrize(
+    "change",
+    [
+        "messages SET status = status | 64",
+        "messages SET stage = 2",
+        "messages SET entry = entry + 64",
+        "inboxes SET unread = 0",
+        "inboxes SET high_watermark = 0",
+    ],
+)
+def test_verify_finds_damage_to_the_views(node, change):
     with closing(sqlite3.connect(node.home.store)) as db, db:
-        assert db.execute("UPDATE messages SET status = status | 64").rowcount == 1
+        assert db.execute(f"UPDATE {change}").rowcount == 1
     assert "rebuild" in cli(node, "verify", status=1).err
     cli(node, "rebuild")
     cli(node, "verify")

@@ -1,7 +1,9 @@
 """Forks in which one branch is wanted after all: by its origin, or because a cut names it."""
 
+from meshnode.store.reissues import Reissues
 from meshnode.trust.records import Revocation
-from meshnode.wire.v1.link_pb2 import Frame
+from meshnode.wire.v1.link_pb2 import Frame, Heads
+from meshnode.wire.v1.log_pb2 import Mark
 from tests.replication.test_membership import mesh as fleet
 from tests.sim import entries
 from tests.sim.liar import Liar
@@ -54,3 +56,47 @@ def test_a_graft_never_replaces_what_is_shown(mesh):
     branch = other.seal(entries.message(mesh.world.random, "alice", "bob", "false", "f"))
     assert b.run(lambda ledger: ledger.entries.graft(branch)) is None
     assert b.unread("bob") == ["true"]
+
+
+def test_a_log_whose_graft_took_away_a_signature_can_still_be_relayed(fleet):
+    """The batches on either side of the lost signature are too large to go under one."""
+    a, b, c, d = fleet
+    dice = fleet.world.random
+
+    def large(count):
+        return [entries.ack("dan", [dice.randbytes(20) for _ in range(256)]) for _ in range(count)]
+
+    for node in (b, d):
+        fleet.isolate(node)
+    d.crash()
+    pen, shared = Liar(d), large(80)
+    twin = pen.twin()
+    branches = {b: [pen.seal(*shared, *large(1))], a: [twin.seal(*shared), twin.seal(*large(80))]}
+    for node, batches in branches.items():
+        for batch in batches:
+            assert node.run(lambda ledger, batch=batch: ledger.entries.append(batch)).chained
+        node.restart()
+    fleet.isolate(c)
+    a.log(Revocation(d.key, a.cut_of(d)))
+    fleet.join(a, b)
+    fleet.run(10)
+    assert b.disk.rows("SELECT count(*) FROM orphans") == [(1,)]
+    fleet.join(b, c)
+    fleet.until(lambda: c.process.replica.state.head(pen.log).position == 160)
+
+
+def test_false_heads_for_a_forked_log_do_not_have_its_origin_search_again(mesh, monkeypatch):
+    a, b, c, _ = mesh
+    twin = Liar(a, a.process.replica.writer.log)
+    a.send("alice", "bob", "one", w=4).wait()
+    mesh.inject(c, b, twin.says("another"))
+    mesh.run(5)
+    searches, search = [], Reissues._not_admitted
+    monkeypatch.setattr(
+        Reissues, "_not_admitted", lambda *args: searches.append(1) or search(*args)
+    )
+    for _ in range(50):
+        mark = Mark(log=twin.log, position=5, head=mesh.world.random.randbytes(32))
+        mesh.inject(c, a, Frame(heads=Heads(marks=[mark])))
+        mesh.run(0.01)
+    assert len(searches) < 5 and len(a.process.replica.state.links[c.key].walked) < 5

@@ -6,7 +6,9 @@ from meshnode.trust.local import Enrolment, LocalTrust
 from meshnode.trust.records import Grant, Revocation
 from meshnode.trust.scope import EVERYTHING
 from meshnode.trust.terms import Role, Term
+from tests.sim import entries
 from tests.sim.disk import Disk
+from tests.sim.liar import Liar
 from tests.sim.mesh import Mesh
 from tests.sim.node import Node
 
@@ -126,3 +128,12 @@ def test_an_ack_that_comes_and_goes_in_one_commit_swallows_no_wake(mesh):
     a.log(Revocation(d.key, cut))
     mesh.run(2)
     assert (b.unread("bob"), b.wakes) == (["never handled"], [receipt.id])
+
+
+def test_a_grant_of_an_unknown_revision_admits_nobody(mesh):
+    stranger = newcomer(mesh, "e")
+    header, body = entries.membership(mesh.world.random, Grant(stranger.card, 1, Term(EVERYTHING)))
+    header.revision = 1
+    batch = Liar(mesh["c"]).seal((header, body))
+    mesh["b"].run(lambda ledger: ledger.entries.append(batch))
+    assert mesh["b"].held() and stranger.key not in mesh["b"].policy.peers

@@ -4,6 +4,7 @@ from meshnode.model.entries import SALT_BYTES
 from meshnode.model.names import origin_of
 from meshnode.replication.effects import Outcome
 from meshnode.store.database import LOW_BITS
+from meshnode.store.verifying import view_faults
 from meshnode.wire.v1.log_pb2 import KIND_MESSAGE, Mail
 from tests.sim.promises import BrokenPromiseError, require
 from tests.sim.records import entries_on, forks_on, messages_on, views_on
@@ -13,6 +14,8 @@ def check(mesh, members):
     for node in members:
         damaged = node.disk.rows("SELECT part FROM damaged")
         require(not damaged, "durable", f"{node.name} has not mended its {damaged}")
+        faults = view_faults(node.disk.db)
+        require(not faults, "convergent", f"verify finds on {node.name}: {faults}")
     revoked = {key for key, each in members[0].policy.members.items() if each.revoked}
     forks = _check_logs(members, revoked)
     stored = {node: entries_on(node.disk) for node in members}

@@ -2,14 +2,21 @@
 
 import pytest
 
-from meshnode.replication.chain import Batch
+from meshnode.model.names import AGENTS_NAMESPACE
+from meshnode.replication.chain import Batch, Fork
 from meshnode.store.log_reads import read_bodies
+from meshnode.store.mail_reads import Selection, read_page, unread_ids
+from meshnode.trust.local import Enrolment
 from meshnode.trust.records import Revocation
 from meshnode.trust.scope import EVERYTHING, NOTHING
+from meshnode.trust.terms import Term
 from meshnode.wire.v1.link_pb2 import Body, Frame
+from meshnode.wire.v1.log_pb2 import KIND_AGENT, AgentRecord
 from tests.replication.test_membership import mesh as fleet
+from tests.sim import entries
 from tests.sim.disk import finish
 from tests.sim.injuries import PARTS, SEAL_PARTS, injure
+from tests.sim.liar import Liar
 from tests.sim.records import entries_on
 
 __all__ = ["fleet"]
@@ -205,3 +212,73 @@ def test_the_earliest_copy_speaks_for_a_message_again_once_its_checksum_is_mende
     assert b.disk.rows("SELECT entry FROM messages") != [(entry.key,)]
     assert is_sound(b)
     assert b.disk.rows("SELECT entry FROM messages") == [(entry.key,)]
+
+
+def test_an_ack_through_a_cursor_spares_a_message_that_the_read_passed_over(mesh):
+    b = mesh["b"]
+    hidden = write(mesh)[1]
+    hurt(b, hidden, "checksum")
+    page, _ = finish(read_page(b.disk.fetch, Selection("bob", 50), b.process.store.suspect))
+    assert len(page) == 2
+    mesh.run(3)
+    assert sorted(b.unread("bob")) == sorted(TEXTS)
+    covered = finish(unread_ids(b.disk.fetch, "bob", 0, page[-1].number))
+    assert hidden.id not in {id_ for _, id_ in covered}
+
+
+def rebuilt_with_damage(node, receipt, part):
+    node.mesh.run()
+    node.mesh.isolate(node)
+    hurt(node, receipt, part)
+    assert not is_sound(node)
+    node.crash()
+    node.rebuild()
+    node.start()
+    node.mesh.run()
+
+
+@pytest.mark.parametrize("part", ["body", "header"])
+def test_a_rebuild_keeps_the_effect_of_a_damaged_key_revocation(mesh, part):
+    b, record = mesh["b"], AgentRecord(generation=2, revoked=True)
+    address = {"kind": KIND_AGENT, "namespace": AGENTS_NAMESPACE, "sender": "bob"}
+    receipt = b.write(*entries.with_body(mesh.world.random, record, **address)).wait()
+    rebuilt_with_damage(b, receipt, part)
+    assert b.process.store.agents["bob"][b.key].revoked
+
+
+def test_a_rebuild_keeps_the_effect_of_a_damaged_ack(mesh):
+    b = mesh["b"]
+    rebuilt_with_damage(b, b.ack("bob", write(mesh, ["one"])[0].id).wait(), "header")
+    assert b.unread("bob") == []
+
+
+def test_damage_to_a_revocation_past_a_fork_brings_nobody_back(fleet):
+    _, b, admin, revoked = fleet
+    fleet.isolate(admin)
+    fleet.isolate(b)
+    admin.crash()
+    pen = Liar(admin)
+    other = pen.twin().says("the other branch")
+    revocation = pen.seal(entries.membership(fleet.world.random, Revocation(revoked.key, {})))
+    b.run(lambda ledger: ledger.entries.append(revocation))
+    fork = Fork.between(revocation, Batch.verify(other.batch))
+    b.run(lambda ledger: ledger.entries.add_fork(fork))
+    assert revoked.key not in b.policy.peers and b.held()
+    ((key,),) = b.disk.rows("SELECT key FROM entries WHERE header = ?", (revocation.headers[0],))
+    injure(b.disk, key, "header", fleet.world.random)
+    for _ in range(2):
+        b.restart()
+        fleet.run()
+    assert revoked.key not in b.policy.peers
+
+
+def test_an_absent_body_that_damage_makes_a_number_does_not_stop_a_start(mesh):
+    a, b, _, _ = mesh
+    batch = Liar(a).seal(entries.message(mesh.world.random, "alice", "bob", "text", "key"))
+    mesh.isolate(b)
+    b.run(lambda ledger: ledger.entries.append(batch.without_bodies()))
+    b.crash()
+    b.disk.db.execute("UPDATE entries SET body = 0 WHERE key IN (SELECT entry FROM missing)")
+    b.disk.local = b.disk.local.with_enrolment(Enrolment(a.card, (Term(NOTHING),)))
+    b.start()
+    assert b.disk.rows("SELECT part FROM damaged") == [("body",)]

@@ -11,12 +11,15 @@ from meshnode.model.mail import mint_dedupe_key
 from meshnode.replication.chain import Batch, genesis
 from meshnode.store.database import compact, open_for_writing
 from meshnode.store.ledger import Ledger
+from meshnode.store.mail_reads import Selection, read_page
 from meshnode.store.retention import _drop_bodies
 from meshnode.trust.local import LocalTrust
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_DEFERRED, ACK_STATUS_READ, ACK_STATUS_SHOWN
 from tests.sim import entries
+from tests.sim.disk import finish
 from tests.sim.injuries import injure
 from tests.sim.liar import Liar
+from tests.store.test_damage import hurt
 from tests.store.test_store import CARD, KEY, LOG
 
 TEXT = "<a secret>"
@@ -188,3 +191,31 @@ def test_compacting_removes_the_copies_that_moved_rows_leave_behind(shelf, tmp_p
     compact(shelf.db)
     files = b"".join(path.read_bytes() for path in tmp_path.glob("store.db*"))
     assert set(map(int, re.findall(rb"<(\d{5})>", files))) == set(range(0, count, 5))
+
+
+def test_other_content_under_an_erased_id_is_shown_as_a_conflict(mesh):
+    a, b, _, _ = mesh
+    backup = a.disk.copy()
+    b.ack("bob", a.send("alice", "bob", "old", key="k", w=4).wait().id)
+    mesh.run()
+    for node in mesh:
+        node.erase()
+    a.restart(backup)
+    a.send("alice", "bob", "new", key="k", w=1).wait()
+    mesh.run(3)
+    [listed], _ = finish(read_page(b.disk.fetch, Selection("bob", 50, unread_only=False)))
+    assert listed.conflict
+
+
+@pytest.mark.parametrize("acked", [True, False])
+def test_a_damaged_body_that_no_peer_supplies_is_erased_only_if_it_was_acked(mesh, acked):
+    a, b, _, _ = mesh
+    receipt = a.send("alice", "bob", TEXT * 9, w=4).wait()
+    if acked:
+        b.ack("bob", receipt.id).wait()
+    mesh.isolate(b)
+    hurt(b, receipt, "body")
+    b.verify()
+    mesh.run(1)
+    b.erase()
+    assert has_text(b) == bool(b.disk.rows("SELECT 1 FROM damaged")) == (not acked)
