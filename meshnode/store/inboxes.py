@@ -66,6 +66,8 @@ class InboxView:
         """By message key: those of this commit that are still unread."""
         self._withdrawn: dict[int, tuple[str, bytes]] = {}
         """By message key: those that were unread before this commit, and are not now."""
+        self._unannounced: set[int] = set()
+        """Keys of messages that woke nobody, because their entry turned out to be damaged."""
 
     def counts(self) -> dict[str, InboxCounts]:
         return {i.agent: InboxCounts(i.high_watermark, i.unread) for i in self._by_id.values()}
@@ -205,6 +207,8 @@ class InboxView:
             sql = "UPDATE messages SET entry = ?, expires_at_ms = ? WHERE key = ?"
             db.execute(sql, (first, headers[first].expires_at_ms or None, key))
             self._announce_again(inbox, self._restage(inbox, [id_], now_ms, changes), first)
+            if key in self._unannounced:
+                self._arrive_late(inbox.agent, key, first)
 
     def _restage(
         self, inbox: _Inbox, ids: Sequence[bytes], now_ms: int, changes: Changes, show: bool = False
@@ -238,11 +242,14 @@ class InboxView:
 
     def _arrive_late(self, agent: str, key: int, cause: int | None) -> None:
         """For a message that was listed earlier. It is backlog if the entry `cause` is."""
-        sql = f"""SELECT {BODY}, entry, {HEADER} FROM messages m
+        sql = f"""SELECT stage, {BODY}, entry, {HEADER} FROM messages m
                   LEFT JOIN entries e ON e.key = entry WHERE m.key = ?"""
-        body, *stored = self._db.execute(sql, (key,)).fetchone()
+        stage, body, *stored = self._db.execute(sql, (key,)).fetchone()
         header, cause = sound_header(*stored), cause or stored[0]
-        if header and body and is_sound_body(header, body):
+        if not (header and body and is_sound_body(header, body)):
+            self._unannounced.add(key)
+        elif stage < ACKED:
+            self._unannounced.discard(key)
             mail, log = decode_mail(header, body), self._logs.of_entry(cause)
             self._arrived[key] = _arrival(agent, key, header, mail, log, cause)
 

@@ -1,5 +1,6 @@
 """Ends every fault, does what an operator would, and waits for the mesh to come to rest."""
 
+from meshnode.wire.v1.log_pb2 import Header
 from tests.sim import rest
 from tests.sim.disk import Disk
 from tests.sim.promises import BrokenPromiseError, require
@@ -61,6 +62,10 @@ def _has_donor(node, injury, members):
         return False  # a held body is not asked for
     # A log is relayed only as far as it counts, so past that only a linked peer can help.
     ended = entry.log in forks_on(node.disk) or not node.policy.members[entry.log[:32]].current
+    # Nor does a body pass through a node that has erased it.
+    ended |= injury.part == "body" and (
+        Header.FromString(injury.header).object_id in node.mesh.checker.erased
+    )
     for peer in members:
         if peer is node or (ended and peer not in node.mesh.neighbours(node)):
             continue

@@ -282,3 +282,14 @@ def test_an_absent_body_that_damage_makes_a_number_does_not_stop_a_start(mesh):
     b.disk.local = b.disk.local.with_enrolment(Enrolment(a.card, (Term(NOTHING),)))
     b.start()
     assert b.disk.rows("SELECT part FROM damaged") == [("body",)]
+
+
+def test_a_sound_copy_wakes_for_mail_whose_damage_hid_it_from_a_new_host(mesh):
+    a, c = mesh["a"], mesh["c"]
+    hurt(c, a.send("alice", "dana", "text", key="k", w=4).wait(), "checksum")
+    c.register("dana")
+    mesh.run()
+    assert not c.wakes
+    a.send("alice", "dana", "text", key="k", w=4).wait()
+    mesh.until(lambda: c.wakes)
+    assert c.unread("dana") == ["text"]
