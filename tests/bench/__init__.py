@@ -1,0 +1,1 @@
+"""meshnode beside etcd and NATS JetStream, and under the conditions that could slow it."""

@@ -1,0 +1,51 @@
+"""Four nodes with default settings, and so W=2, through the public SDK."""
+
+from contextlib import asynccontextmanager
+
+from meshnode import AsyncClient, AsyncWakeListener, __version__
+from meshnode.lab.mesh import LabMesh
+from tests.bench.servers import BenchError
+
+SYNCS = True
+
+
+def version():
+    return __version__
+
+
+class Cluster:
+    def __init__(self, mesh, client):
+        self.mesh = mesh
+        self.client = client
+        self.recipient_at = str(mesh.nodes[-1].home.path)
+
+    async def send(self, payload):
+        receipt = await self.client.notify("recipient", payload)
+        if not receipt.quorum_met or receipt.needed != 2:
+            raise BenchError(f"A write did not meet a quorum of 2: {receipt}")
+        return receipt.id
+
+    async def is_level(self):
+        return self.mesh.is_converged()
+
+
+@asynccontextmanager
+async def cluster(size=4):
+    with LabMesh() as mesh:
+        nodes = [mesh.add(f"node-{number}") for number in range(size)]
+        mesh.start(nodes)
+        mesh.enroll_all()
+        mesh.converge()
+        nodes[0].agent("sender").close()
+        nodes[-1].agent("recipient").close()
+        mesh.converge()
+        async with AsyncClient("sender", home=nodes[0].home.path) as client:
+            yield Cluster(mesh, client)
+
+
+async def wakes(home):
+    async with AsyncWakeListener("recipient", home=home) as listener:
+        yield None
+        async for wake in listener:
+            if wake.reason == "wake":
+                yield wake.inbox_row_id
