@@ -21,6 +21,10 @@ LOW_MASK = (1 << LOW_BITS) - 1
 
 _CHUNK_ROWS = 128
 
+# Without these, sqlite3 searches in vain for an adapter for each such value that it binds.
+sqlite3.register_adapter(bytes, bytes)
+sqlite3.register_adapter(type(None), lambda _: None)
+
 _COLUMNS = """SELECT CAST(s.name AS BLOB), CAST(c.name AS BLOB), CAST(c.type AS BLOB), c.pk
               FROM sqlite_master s LEFT JOIN pragma_table_info(s.name) c"""
 _BAD_SCHEMA = "its tables are not those of its format"
