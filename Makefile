@@ -6,7 +6,7 @@ BIN := .venv/bin
 PROTOS := $(wildcard proto/meshnode/wire/v1/*.proto)
 PROTOC = $(BIN)/python -m grpc_tools.protoc -I proto --python_out=$(1) --pyi_out=$(1) $(PROTOS)
 
-.PHONY: demo install test lint proto clean sim mutants
+.PHONY: demo install test lint proto clean sim mutants bench
 
 demo: install
 	$(BIN)/meshnode demo
@@ -21,6 +21,9 @@ sim: .venv/installed
 
 mutants: .venv/installed
 	$(BIN)/python -m tests.sim.mutants
+
+bench: .venv/installed-bench
+	$(BIN)/python -m tests.bench $(PARTS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -48,4 +51,8 @@ clean:
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install --quiet --requirement requirements-dev.txt
+	touch $@
+
+.venv/installed-bench: .venv/installed requirements-bench.txt
+	$(BIN)/pip install --quiet --constraint requirements-dev.txt --requirement requirements-bench.txt
 	touch $@

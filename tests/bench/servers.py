@@ -25,6 +25,10 @@ def find_program(name):
     return shutil.which(name, path=os.pathsep.join((*os.get_exec_path(), "/usr/sbin")))
 
 
+def missing_programs():
+    return [name for name in ("etcd", "nats-server") if not find_program(name)]
+
+
 def version_of(name):
     said = subprocess.run([find_program(name), "--version"], capture_output=True, text=True)
     return said.stdout.splitlines()[0].split()[-1].lstrip("v")

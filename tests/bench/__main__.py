@@ -1,0 +1,43 @@
+"""Measures meshnode beside etcd and NATS JetStream. With no PARTS, it runs them all."""
+
+import os
+import signal
+import tempfile
+from pathlib import Path
+
+import click
+import uvloop
+from rich.console import Console
+
+from meshnode import MeshnodeError
+from tests.bench.report import tables
+from tests.bench.run import PARTS, run
+from tests.bench.servers import BenchError, missing_programs
+from tests.bench.sizes import Sizes
+
+
+@click.command(help=__doc__)
+@click.argument("parts", nargs=-1, type=click.Choice(PARTS))
+@click.option("--rounds", type=click.IntRange(1), default=Sizes.rounds, show_default=True)
+@click.option("--out", type=click.Path(file_okay=False, path_type=Path), default="build")
+@click.pass_context
+def main(context, parts, rounds, out):
+    parts = parts or PARTS
+    if "comparison" in parts and (missing := missing_programs()):
+        raise click.ClickException(
+            f"The comparison needs {' and '.join(missing)}. On Debian or Ubuntu, run:"
+            " apt-get install etcd-server nats-server"
+        )
+    for name in [name for name in os.environ if name.startswith(("MESHNODE_", "XDG_"))]:
+        del os.environ[name]
+    os.environ["HOME"] = context.with_resource(tempfile.TemporaryDirectory(prefix="meshnode-"))
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)  # so that the servers end too
+    try:
+        results = uvloop.run(run(parts, Sizes(rounds), out))
+    except (BenchError, MeshnodeError) as fault:
+        raise click.ClickException(str(fault)) from None
+    Console(width=110).print(*tables(results), f"The figures are in {out / 'bench.json'}.")
+
+
+main(prog_name="python -m tests.bench")

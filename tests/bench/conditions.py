@@ -1,0 +1,119 @@
+"""One round of meshnode alone: its wakes under strain, its catch-up and its footprint."""
+
+import asyncio
+import re
+import signal
+import statistics
+import subprocess
+import sys
+import time
+from contextlib import AsyncExitStack, contextmanager
+from pathlib import Path
+
+from meshnode import AsyncClient
+from tests.bench import crowd, recipient
+from tests.bench.hub_hop import bare_hub
+from tests.bench.servers import eventually
+from tests.bench.systems import meshnode
+from tests.bench.workloads import PAYLOAD, keeps_up, latency, listening, write_for, write_many
+
+
+async def measure_conditions(sizes):
+    async with meshnode.cluster() as cluster:
+        figures = await _strained_wakes(cluster, sizes) | _launches(cluster, sizes)
+        figures["all_writing_512"] = await _all_writing(cluster, sizes)
+        loaded_mib = _peak_mib(cluster)
+    async with meshnode.cluster() as cluster:
+        figures |= await _catch_up(cluster, sizes)
+        figures["resident_mib"] = max(loaded_mib, _peak_mib(cluster))
+        origin = cluster.mesh.nodes[0]
+        stop(origin)
+        figures["disk_bytes_per_message"] = origin.home.store.stat().st_size / sizes.backlog
+    async with bare_hub() as hub, listening("meshnode", hub) as read_wake:
+        figures["hub_hop_p50_ms"] = (await latency(hub, read_wake, sizes.messages))["wake_p50_ms"]
+    return figures
+
+
+def stop(node):
+    node.process.terminate()
+    node.process.wait()
+    node.process = None
+
+
+async def _strained_wakes(cluster, sizes):
+    async def wake_p50_ms():
+        await eventually("the replicas to catch up", cluster.is_level)
+        return (await latency(cluster, read_wake, sizes.messages))["wake_p50_ms"]
+
+    async with listening("meshnode", cluster) as read_wake:
+        figures = {"plain_wake_p50_ms": await wake_p50_ms()}
+        others = str(sizes.listeners - 1)
+        async with recipient.started(crowd.__name__, cluster.recipient_at, others):
+            figures["crowded_wake_p50_ms"] = await wake_p50_ms()
+        with _frozen(cluster.mesh.nodes[1].process):
+            stopped = await latency(cluster, read_wake, sizes.messages)
+        figures["stopped_wake_p50_ms"] = stopped["wake_p50_ms"]
+    await eventually("the replicas to catch up", cluster.is_level)
+    return figures
+
+
+@contextmanager
+def _frozen(process):
+    process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
+
+
+def _launches(cluster, sizes):
+    home = cluster.mesh.nodes[0].home.path
+    notify = ("notify", "--agent-id", "sender", "--to", "recipient", "--payload", PAYLOAD)
+    commands = {
+        "notify_process_ms": [Path(sys.executable).with_name("meshnode"), "--home", home, *notify],
+        "bare_python_ms": [sys.executable, "-c", "pass"],
+    }
+    times = {name: [] for name in commands}
+    for _ in range(sizes.launches):
+        for name, command in commands.items():
+            began = time.monotonic()
+            subprocess.run(command, check=True, capture_output=True)
+            times[name].append(1000 * (time.monotonic() - began))
+    return {name: statistics.median(each) for name, each in times.items()}
+
+
+async def _all_writing(cluster, sizes):
+    """512 in flight between the four nodes."""
+    async with AsyncExitStack() as clients:
+        writers = []
+        for number, node in enumerate(cluster.mesh.nodes):
+            client = AsyncClient(f"writer-{number}", home=node.home.path)
+            await client.register()
+            writers.append(
+                meshnode.Cluster(cluster.mesh, await clients.enter_async_context(client))
+            )
+        loads = (write_for(each.send, 512 // len(writers), sizes.load_s) for each in writers)
+        rate = sum(await asyncio.gather(*loads))
+    return rate if await keeps_up(cluster) else None
+
+
+async def _catch_up(cluster, sizes):
+    """The recipient's host misses a backlog. Its start-up counts as part of catching up."""
+    absent = cluster.mesh.nodes[-1]
+    absent.kill()
+    live = await write_many(cluster.send, sizes.backlog)
+    await eventually("the replicas to catch up", cluster.is_level)
+    began = time.monotonic()
+    absent.start()
+    async with AsyncClient("recipient", home=absent.home.path) as client:
+
+        async def has_all():
+            return (await client.inbox(limit=1, peek=True)).unread_count == sizes.backlog
+
+        await eventually("the backlog", has_all)
+    return {"live_per_s": live, "catch_up_per_s": sizes.backlog / (time.monotonic() - began)}
+
+
+def _peak_mib(cluster):
+    reports = (Path(f"/proc/{node.process.pid}/status").read_text() for node in cluster.mesh.nodes)
+    return max(int(re.search(r"VmHWM:\s*(\d+)", report)[1]) for report in reports) / 1024

@@ -1,0 +1,48 @@
+"""What a large store costs: two meshes of two nodes, filled once and then measured in turn."""
+
+import statistics
+import time
+
+from meshnode import AsyncClient
+from tests.bench.conditions import stop
+from tests.bench.servers import eventually
+from tests.bench.systems import meshnode
+from tests.bench.workloads import PAYLOAD, write_many
+
+
+async def measure_growth(sizes):
+    """The figures of each round."""
+    async with meshnode.cluster(2) as small, meshnode.cluster(2) as large:
+        await write_many(small.send, sizes.small_store)
+        await write_many(large.send, sizes.large_store)
+        rounds = []
+        for _ in range(sizes.rounds):
+            rounds.append({})
+            for size, cluster in (("small", small), ("large", large)):
+                figures = await _measure(cluster, max(1, sizes.messages // 10))
+                rounds[-1] |= {f"{size}_store_{name}": ms for name, ms in figures.items()}
+        return rounds
+
+
+async def _measure(cluster, calls):
+    host = cluster.mesh.nodes[-1]
+    stop(host)
+    began = time.monotonic()
+    host.start()
+    start_ms = 1000 * (time.monotonic() - began)
+    await eventually("the nodes to link", cluster.is_level)
+    async with AsyncClient("recipient", home=host.home.path) as reader:
+        return {
+            "start_ms": start_ms,
+            "send_ms": await _median_ms(lambda: cluster.send(PAYLOAD), calls),
+            "page_ms": await _median_ms(lambda: reader.inbox(peek=True), calls),
+        }
+
+
+async def _median_ms(call, calls):
+    times = []
+    for _ in range(calls):
+        began = time.monotonic()
+        await call()
+        times.append(1000 * (time.monotonic() - began))
+    return statistics.median(times)

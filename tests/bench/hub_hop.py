@@ -1,0 +1,53 @@
+"""A real hub and a real listener's process, with no store, no link and no node between them."""
+
+import os
+from contextlib import asynccontextmanager
+
+from meshnode.client.identity import Identity
+from meshnode.lab.mesh import LabMesh
+from meshnode.model.arrivals import Arrival, InboxCounts
+from meshnode.model.mail import ID_BYTES
+from meshnode.model.routing import IDLE
+from meshnode.trust.keys import SigningKey
+from meshnode.wake.hub import Hub
+
+
+class BareHub:
+    """Stands in for a cluster, and for the rest of the node."""
+
+    def __init__(self, home):
+        self.recipient_at = str(home.path)
+        self.hub = Hub(home.hub_socket, SigningKey.load(home.node_key).public, b"bench", {}, self)
+        self._key = Identity.of_agent("recipient", home.path).key().public
+        self._sent = 0
+
+    async def send(self, payload):
+        self._sent += 1
+        id_ = os.urandom(ID_BYTES)
+        arrival = Arrival("recipient", self._sent, id_, "sender", bytes(32), 0, b"", 0)
+        self.hub.wake("recipient", [arrival])
+        return id_.hex()
+
+    def key_of(self, agent):
+        return self._key
+
+    def counts_of(self, agent):
+        return InboxCounts(self._sent, self._sent)
+
+    def state_of(self, agent):
+        return IDLE
+
+    def set_listening(self, agent, listening):
+        pass
+
+
+@asynccontextmanager
+async def bare_hub():
+    with LabMesh() as mesh:
+        node = mesh.add("node")
+        node.start()
+        node.agent("recipient").close()
+        node.kill()
+        bare = BareHub(node.home)
+        async with bare.hub.socket:
+            yield bare

@@ -1,0 +1,95 @@
+"""From the figures of each round to medians, ratios and a table."""
+
+import os
+import platform
+import statistics
+from dataclasses import asdict
+
+from rich.table import Table
+
+from tests.bench.systems import system
+
+_COMPARED = {
+    "wake_p50": "wake_p50_ms",
+    "wake_p99": "wake_p99_ms",
+    "throughput_64": "throughput_64",
+    "throughput_512": "throughput_512",
+}
+_OWN_RATIOS = {
+    "stopped_replica_vs_plain": ("stopped_wake_p50_ms", "plain_wake_p50_ms"),
+    "many_listeners_vs_plain": ("crowded_wake_p50_ms", "plain_wake_p50_ms"),
+    "catch_up_vs_live": ("catch_up_per_s", "live_per_s"),
+    "notify_vs_bare_python": ("notify_process_ms", "bare_python_ms"),
+    "send_large_vs_small_store": ("large_store_send_ms", "small_store_send_ms"),
+    "page_large_vs_small_store": ("large_store_page_ms", "small_store_page_ms"),
+    "start_large_vs_small_store": ("large_store_start_ms", "small_store_start_ms"),
+}
+
+
+def summarise(rounds):
+    """A round in which a replica fell behind has None, and counts as a rate of 0."""
+    figures = {}
+    for name in rounds[0] if rounds else ():
+        values = [round(each[name] or 0.0, 3) for each in rounds]
+        spread = {"min": min(values), "max": max(values), "rounds": values}
+        figures[name] = {"median": statistics.median(values), **spread}
+    return figures
+
+
+def document(sizes, compared, alone):
+    """`compared` has each system's figures, and `alone` those that only meshnode has."""
+    ratios = {}
+    for other in [name for name in compared if name != "meshnode"]:
+        for ratio, name in _COMPARED.items():
+            ratios[f"{ratio}_vs_{other}"] = _ratio(
+                compared["meshnode"][name], compared[other][name]
+            )
+    for ratio, (over, under) in _OWN_RATIOS.items():
+        if over in alone:
+            ratios[ratio] = _ratio(alone[over], alone[under])
+    return {
+        "machine": {"cores": os.cpu_count(), "python": platform.python_version()},
+        "sizes": asdict(sizes),
+        "ratios": ratios,
+        "systems": {
+            name: {
+                "version": system(name).version(),
+                "syncs_before_ack": system(name).SYNCS,
+                "figures": figures,
+            }
+            for name, figures in compared.items()
+        },
+        "meshnode_alone": alone,
+    }
+
+
+def tables(results):
+    if systems := results["systems"]:
+        table = Table("median (least to most)", *systems)
+        table.add_row("version", *(each["version"] for each in systems.values()))
+        syncs = ("yes" if each["syncs_before_ack"] else "no" for each in systems.values())
+        table.add_row("syncs before its ack", *syncs)
+        for name in systems["meshnode"]["figures"]:
+            table.add_row(name, *(_spread(each["figures"][name]) for each in systems.values()))
+        yield table
+    if alone := results["meshnode_alone"]:
+        table = Table("meshnode alone", "median (least to most)")
+        for name, figure in alone.items():
+            table.add_row(name, _spread(figure))
+        yield table
+    table = Table("ratio of medians", "")
+    for name, ratio in results["ratios"].items():
+        table.add_row(name, str(ratio))
+    yield table
+
+
+def number(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.2f}"
+
+
+def _spread(figure):
+    return f"{number(figure['median'])} ({number(figure['min'])} to {number(figure['max'])})"
+
+
+def _ratio(over, under):
+    return round(over["median"] / under["median"], 2) if under["median"] else None

@@ -1,0 +1,48 @@
+import asyncio
+import json
+from importlib.util import find_spec
+
+import pytest
+import uvloop
+
+from tests.bench import report, workloads
+from tests.bench.servers import BenchError, missing_programs
+from tests.bench.sizes import Sizes
+from tests.e2e.conftest import scratch_environment  # noqa: F401
+from tests.e2e.fleet.needs import need
+
+TINY = Sizes(1, 20, 0.2, listeners=3, launches=1, backlog=300, small_store=60, large_store=600)
+
+
+def test_a_run_measures_every_system_and_writes_its_files(tmp_path):
+    need(not missing_programs(), "etcd and nats-server")
+    need(all(map(find_spec, ("aetcd", "nats", "matplotlib"))), "requirements-bench.txt")
+    from tests.bench.run import PARTS, run
+
+    uvloop.run(run(PARTS, TINY, tmp_path))
+
+    results = json.loads((tmp_path / "bench.json").read_text())
+    ours, theirs = (results["systems"][name]["figures"] for name in ("meshnode", "etcd"))
+    assert results["ratios"]["wake_p50_vs_etcd"] == pytest.approx(
+        ours["wake_p50_ms"]["median"] / theirs["wake_p50_ms"]["median"], abs=0.01
+    )
+    assert {"throughput_64_vs_etcd", "throughput_512_vs_etcd"} < results["ratios"].keys()
+    assert results["meshnode_alone"]["disk_bytes_per_message"]["median"] > len(workloads.PAYLOAD)
+    assert "nats (no sync)" in (tmp_path / "bench.svg").read_text()
+
+
+def test_a_round_that_left_a_replica_behind_counts_as_nothing():
+    rounds = [{"rate": 900.0}, {"rate": None}, {"rate": None}]
+    assert report.summarise(rounds)["rate"]["median"] == 0
+
+
+def test_a_wake_for_another_write_fails_the_run():
+    class Cluster:
+        async def send(self, payload):
+            return "ours"
+
+    async def read_wake():
+        return "another", "0"
+
+    with pytest.raises(BenchError, match="was for another"):
+        asyncio.run(workloads.latency(Cluster(), read_wake, 2))
