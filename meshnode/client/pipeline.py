@@ -15,6 +15,9 @@ from meshnode.wire.v1.api_pb2 import Request, Response
 
 _WATCH_S = 1.0
 
+_Call = tuple[asyncio.Future[Response | MeshnodeError], Request, float]
+"""Where the answer goes, what was asked, and when."""
+
 
 def closed() -> UnavailableError:
     return UnavailableError("The client was closed.")
@@ -27,7 +30,7 @@ class Pipeline:
         self._stream = stream
         self._loop = asyncio.get_running_loop()
         self._ids = count(1)
-        self._waiting: dict[int, tuple[asyncio.Future[Response | MeshnodeError], float]] = {}
+        self._waiting: dict[int, _Call] = {}
         self._unsent: list[bytes] = []
         self._heard_at = self._loop.time()
         self._watch: asyncio.TimerHandle | None = None
@@ -52,9 +55,9 @@ class Pipeline:
         return cls(home, read_challenge(challenge).node_id, stream)
 
     async def call(self, request: Request) -> Response:
-        request.id = next(self._ids)
+        request.id = id_ = next(self._ids)
         future: asyncio.Future[Response | MeshnodeError] = self._loop.create_future()
-        self._waiting[request.id] = (future, self._loop.time() + responses.patience_s(request))
+        self._waiting[id_] = (future, request, self._loop.time())
         if not self._unsent:
             self._loop.call_soon(self._flush)
         self._unsent.append(frame(request))
@@ -77,7 +80,8 @@ class Pipeline:
         """One timer for all requests. A node that still answers others is busy, not gone."""
         self._watch, now = None, self._loop.time()
         silent = now > self._heard_at + responses.ANSWER_S
-        if silent and any(now > deadline for _, deadline in self._waiting.values()):
+        deadlines = (at + responses.patience_s(asked) for _, asked, at in self._waiting.values())
+        if silent and any(now > deadline for deadline in deadlines):
             self._end(unreachable(self._home, TimeoutError()))
         elif self._waiting:
             self._watch = self._loop.call_later(_WATCH_S, self._watch_for_silence)
@@ -99,9 +103,9 @@ class Pipeline:
     def _on_response(self, response: Response) -> None:
         if not response.id:
             raise error_for(response.failure.code, response.failure.message)
-        future, _ = self._waiting.pop(response.id, (None, None))
-        if future and not future.done():
-            future.set_result(response)
+        call = self._waiting.pop(response.id, None)
+        if call and not call[0].done():
+            call[0].set_result(response)
 
     def _end(self, cause: MeshnodeError) -> None:
         if not self.is_usable:
@@ -111,7 +115,7 @@ class Pipeline:
         self._reading.cancel()
         if self._watch:
             self._watch.cancel()
-        for future, _ in self._waiting.values():
+        for future, _, _ in self._waiting.values():
             if not future.done():
                 future.set_result(cause)
         self._waiting.clear()

@@ -51,16 +51,25 @@ def notify(
     call.timeout_ms = _milliseconds("timeout", timeout_s, limits.QUORUM_TIMEOUT_S)
     if ttl_s is not None:
         call.ttl_ms = _milliseconds("ttl", ttl_s, limits.TTL_S)
-    call.allow_unknown = allow_unknown
+    if allow_unknown:
+        call.allow_unknown = True
 
     letter = call.mail
-    letter.priority = _choice("priority", priority, mail.PRIORITIES)
-    letter.interrupt_policy = _choice("interrupt policy", interrupt_policy, mail.POLICIES)
-    letter.requires_reply = requires_reply
+    if priority != "normal":
+        letter.priority = _choice("priority", priority, mail.PRIORITIES)
+    if interrupt_policy != "inject_next_turn":
+        letter.interrupt_policy = _choice("interrupt policy", interrupt_policy, mail.POLICIES)
+    if requires_reply:
+        letter.requires_reply = True
     try:
         letter.dedupe_key = mail.mint_dedupe_key() if dedupe_key is None else dedupe_key
-        letter.payload, letter.title = payload, title
-        letter.conversation_id, letter.correlation_id = conversation_id or "", correlation_id or ""
+        letter.payload = payload
+        if title:
+            letter.title = title
+        if conversation_id:
+            letter.conversation_id = conversation_id
+        if correlation_id:
+            letter.correlation_id = correlation_id
         if context_refs:
             letter.context_refs[:] = (
                 [context_refs] if isinstance(context_refs, str) else context_refs

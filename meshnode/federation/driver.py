@@ -202,8 +202,9 @@ class Driver:
     def _perform(self, effect: effects.Effect) -> None:
         replica, storage = self.replica, self._storage
         match effect:
-            case effects.Settled(write, outcome):
-                write.done(outcome)
+            case effects.Settled(writes, outcome):
+                for write in writes:
+                    write.done(outcome)
             case effects.Store(batch):
                 storage.append(batch, partial(self._on_stored, effect))
             case effects.Close(link, reason):

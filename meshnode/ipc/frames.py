@@ -1,5 +1,6 @@
 """Frames: a 4-byte big-endian length, then that many bytes of one protobuf message."""
 
+import struct
 from collections.abc import Iterator
 
 from google.protobuf.message import Message
@@ -7,6 +8,8 @@ from google.protobuf.message import Message
 from meshnode.model.errors import TooLargeError
 
 VERSION = 1
+
+_LENGTH = struct.Struct(">I")
 
 
 def frame(message: Message) -> bytes:
@@ -28,7 +31,7 @@ class FrameReader:
         """The frames that are whole. Those not taken stay for the next time."""
         buffer = self._buffer
         while len(buffer) >= 4:
-            end = 4 + int.from_bytes(buffer[:4])
+            end = 4 + _LENGTH.unpack_from(buffer)[0]
             if end - 4 > self.limit:
                 raise TooLargeError(
                     f"A frame of {end - 4} bytes is past the limit of {self.limit}. This socket"

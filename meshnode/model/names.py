@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from functools import lru_cache
 from typing import NewType
 
 from meshnode.model.errors import InvalidError, excerpt
@@ -46,6 +47,7 @@ def is_agent_id(text: str) -> bool:
     return len(text) <= 128 and _AGENT_ID.fullmatch(text) is not None
 
 
+@lru_cache(maxsize=1024)
 def check_agent_id(text: str) -> str:
     if not is_agent_id(text):
         raise InvalidError(

@@ -169,7 +169,7 @@ class FindMissing:
 
 @dataclass(frozen=True, slots=True)
 class Settled:
-    write: Write
+    writes: Sequence[Write]
     outcome: Outcome | MeshnodeError
 
 

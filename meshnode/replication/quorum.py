@@ -1,7 +1,10 @@
 """Counts acks for this node's writes, and says honestly how each one ended."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import attrgetter
 
 from meshnode.model.errors import MeshnodeError
 from meshnode.model.names import LogName, NodeKey
@@ -17,9 +20,17 @@ GRACE_S = 0.1
 REASON_CHARS = 1000
 
 
+def _kind(write: Write) -> tuple[object, ...]:
+    """All that decides which peers a write waits for, and for how long."""
+    return write.header.namespace, not write.body, write.needed, write.timeout_s
+
+
 @dataclass(slots=True)
 class _Tally:
-    write: Write
+    """Consecutive writes of one kind, with the same answers so far."""
+
+    first: int
+    writes: list[Write]
     acks: set[NodeKey] = field(default_factory=set)
     refusals: dict[NodeKey, str] = field(default_factory=dict)
 
@@ -30,8 +41,23 @@ class _Pending:
 
     batch: Batch
     sent_at: float
-    tallies: dict[int, _Tally]
+    tallies: list[_Tally]
     committed: bool = False
+
+    def select(self, span: Span) -> slice:
+        """The tallies of exactly these positions."""
+        return slice(self._split(span.first), self._split(span.last + 1))
+
+    def _split(self, position: int) -> int:
+        """The index of the first tally from a position on. One that straddles it is cut in two."""
+        index = bisect_left(self.tallies, position, key=attrgetter("first"))
+        if index:
+            left = self.tallies[index - 1]
+            if writes := left.writes[position - left.first :]:
+                del left.writes[position - left.first :]
+                right = _Tally(position, writes, set(left.acks), dict(left.refusals))
+                self.tallies.insert(index, right)
+        return index
 
 
 class Quorum:
@@ -42,10 +68,13 @@ class Quorum:
         """The heads that an ack may name: those signed since the oldest pending batch."""
 
     def track(self, batch: Batch, writes: Sequence[Write], now: float) -> None:
-        tallies = {position: _Tally(write) for position, write in enumerate(writes, batch.first)}
+        tallies, position = [], batch.first
+        for _, run in groupby(writes, _kind):
+            tallies.append(_Tally(position, list(run)))
+            position += len(tallies[-1].writes)
         self._pending[batch.log, batch.last] = _Pending(batch, now, tallies)
         self._signed[batch.log, batch.last] = batch.head.hash
-        self._state.wake_by(now + min(GRACE_S, *{write.timeout_s for write in writes}))
+        self._state.wake_by(now + min(GRACE_S, *{tally.writes[0].timeout_s for tally in tallies}))
 
     def oldest_position(self, log: LogName) -> int | None:
         return next((p.batch.first for p in self._pending.values() if p.batch.log == log), None)
@@ -62,15 +91,16 @@ class Quorum:
         pending = self._pending[batch.log, batch.last]
         pending.committed = True
         for span in held:
-            for position in range(span.first, span.last + 1):
-                write = pending.tallies.pop(position).write
-                outcome = Outcome(0, write.needed, f"this node holds it: {span.reason}")
-                self._state.effects.append(Settled(write, outcome))
+            selected = pending.select(span)
+            for tally in pending.tallies[selected]:
+                outcome = Outcome(0, tally.writes[0].needed, f"this node holds it: {span.reason}")
+                self._state.effects.append(Settled(tally.writes, outcome))
+            del pending.tallies[selected]
         self._settle(pending, now)
 
     def on_failed(self, batch: Batch, error: MeshnodeError) -> None:
         pending = self._pending[batch.log, batch.last]
-        self._state.effects += (Settled(tally.write, error) for tally in pending.tallies.values())
+        self._state.effects += (Settled(tally.writes, error) for tally in pending.tallies)
         self._forget(pending)
 
     def on_ack(self, link: Link, ack: Stored, now: float) -> None:
@@ -78,29 +108,27 @@ class Quorum:
         log, top = LogName(ack.mark.log), ack.mark.position
         if self._signed.get((log, top)) != ack.mark.head:
             return
-        admitted = [(span.first, span.last) for span in ack.admitted]
-        refused = [(span.first, span.last, span.reason[:REASON_CHARS]) for span in ack.refused]
+        admitted, refused = ack.admitted[:], ack.refused[:]
         for pending in list(self._pending.values()):
             batch, tallies = pending.batch, pending.tallies
             if batch.log != log or batch.last > top:
                 continue
-            for first, last in admitted:
-                for position in range(max(first, batch.first), min(last, batch.last) + 1):
-                    tally = tallies.get(position)
-                    if tally and self._is_eligible(link.peer, tally.write):
+            for span in admitted:
+                for tally in tallies[pending.select(span)]:
+                    if self._is_eligible(link.peer, tally.writes[0]):
                         tally.acks.add(link.peer)
                         tally.refusals.pop(link.peer, None)
-            for first, last, reason in refused:
-                for position in range(max(first, batch.first), min(last, batch.last) + 1):
-                    if (tally := tallies.get(position)) and link.peer not in tally.acks:
-                        tally.refusals[link.peer] = reason
+            for span in refused:
+                for tally in tallies[pending.select(span)]:
+                    if link.peer not in tally.acks:
+                        tally.refusals[link.peer] = span.reason[:REASON_CHARS]
             self._settle(pending, now)
 
     def tick(self, now: float) -> None:
         """Also call it when links or policy change, as that can make a miss certain."""
         for pending in list(self._pending.values()):
             self._settle(pending, now)
-            waits = {GRACE_S} | {tally.write.timeout_s for tally in pending.tallies.values()}
+            waits = {GRACE_S} | {tally.writes[0].timeout_s for tally in pending.tallies}
             for wait_s in waits:
                 if pending.tallies and pending.sent_at + wait_s > now:
                     self._state.wake_by(pending.sent_at + wait_s)
@@ -117,25 +145,26 @@ class Quorum:
             return
         # Writes that wait on the same peers share their fate, so judge each kind once.
         doubts: dict[tuple[object, ...], str | None] = {}
-        for position, tally in list(pending.tallies.items()):
-            write, acks, reason = tally.write, 1 + len(tally.acks), ""
+        waiting = []
+        for tally in pending.tallies:
+            write, acks, reason = tally.writes[0], 1 + len(tally.acks), ""
             if acks < write.needed:
-                kind = (write.header.namespace, bool(write.body), write.needed, write.timeout_s)
-                alike = (kind, *tally.acks, None, *tally.refusals.items())
+                alike = (_kind(write), *tally.acks, None, *tally.refusals.items())
                 if alike not in doubts:
                     doubts[alike] = self._miss(tally, pending.sent_at, now)
                 if (miss := doubts[alike]) is None:
+                    waiting.append(tally)
                     continue
                 reason = miss
-            del pending.tallies[position]
             outcome = Outcome(acks, write.needed, reason, tally.refusals)
-            self._state.effects.append(Settled(write, outcome))
-        if not pending.tallies:
+            self._state.effects.append(Settled(tally.writes, outcome))
+        pending.tallies = waiting
+        if not waiting:
             self._forget(pending)
 
     def _miss(self, tally: _Tally, sent_at: float, now: float) -> str | None:
         """Why the write has missed its quorum, or None while it is worth waiting."""
-        state, write = self._state, tally.write
+        state, write = self._state, tally.writes[0]
         answered = tally.acks | tally.refusals.keys()
         awaited = [
             peer
@@ -150,7 +179,7 @@ class Quorum:
         return self._explain(tally, awaited)
 
     def _explain(self, tally: _Tally, awaited: list[NodeKey]) -> str:
-        policy, write = self._state.policy, tally.write
+        policy, write = self._state.policy, tally.writes[0]
         rest = set(policy.peers) - tally.acks - tally.refusals.keys() - set(awaited)
         barred = {peer for peer in rest if not self._is_eligible(peer, write)}
         causes = [

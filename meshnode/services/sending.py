@@ -56,13 +56,9 @@ class Sending:
     def _send(self, sender: str, call: Notify, hosts: list[NodeKey], done: Done) -> None:
         parts, to, body = self._parts, call.to, make_body(call.mail)
         id_ = message_id(sender, to, call.mail.dedupe_key)
-        header = Header(
-            kind=KIND_MESSAGE,
-            namespace=inbox_of(to),
-            sender=sender,
-            object_id=id_,
-            body_hash=hash_body(body),
-        )
+        header = Header()  # setting fields is quicker than naming them here
+        header.kind, header.namespace, header.sender = KIND_MESSAGE, inbox_of(to), sender
+        header.object_id, header.body_hash = id_, hash_body(body)
         if call.ttl_ms:
             header.expires_at_ms = parts.now_ms() + call.ttl_ms
 
@@ -89,15 +85,13 @@ class Sending:
         parts.outbox.submit(draft)
 
     def _receipt(self, id_: bytes, to: str, duplicate: bool, outcome: Outcome) -> Receipt:
-        receipt = Receipt(
-            id=id_,
-            to=to,
-            quorum_met=outcome.met,
-            acks=outcome.acks,
-            needed=outcome.needed,
-            duplicate=duplicate,
-            reason=outcome.reason,
-        )
+        receipt = Receipt()
+        receipt.id, receipt.to, receipt.duplicate = id_, to, duplicate
+        receipt.acks, receipt.needed = outcome.acks, outcome.needed
+        if outcome.met:
+            receipt.quorum_met = True
+        else:
+            receipt.reason = outcome.reason
         for peer, reason in outcome.refusals.items():
             receipt.refused_by.append(Refusal(node=self._parts.policy.name_of(peer), reason=reason))
         return receipt

@@ -5,7 +5,6 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from meshnode.model.arrivals import Arrival, InboxCounts
 from meshnode.model.clock import LATEST_US
@@ -13,6 +12,7 @@ from meshnode.model.entries import content_digest, decode_mail
 from meshnode.model.names import INBOX_PREFIX
 from meshnode.store.changes import Changes
 from meshnode.store.database import LOW_BITS, LOW_MASK, Row, in_lists, insert, key_range
+from meshnode.store.ids import maybe_known
 from meshnode.store.integrity import BODY, HEADER, is_sound_body, sound_header
 from meshnode.store.logs import Log, Logs
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, ACK_STATUS_SHOWN, Header, Mail
@@ -22,14 +22,8 @@ NEW, SHOWN, ACKED, EXPIRED = range(4)
 _UNREADABLE = Header(clock=LATEST_US + 1)
 """Stands in for a damaged header: it speaks for a message last of all, and never expires it."""
 
-
-class Letter(NamedTuple):
-    """An admitted message entry."""
-
-    entry: int
-    header: Header
-    body: bytes
-    mail: Mail
+Letter = tuple[int, Header, bytes, Mail]
+"""An admitted message: its entry's key, header and body, and what the body says."""
 
 
 @dataclass(eq=False, slots=True)
@@ -50,8 +44,8 @@ def _stage(status: int, expires_at_ms: int | None, now_ms: int, shown: bool = Fa
 
 def _arrival(agent: str, key: int, header: Header, mail: Mail, log: Log, entry: int) -> Arrival:
     digest = hashlib.sha256(mail.payload.encode()).digest()
-    hint = (header.object_id, header.sender, digest, mail.interrupt_policy)
-    return Arrival(agent, key & LOW_MASK, *hint, log.name, entry - log.base)
+    id_, sender, policy = header.object_id, header.sender, mail.interrupt_policy
+    return Arrival(agent, key & LOW_MASK, id_, sender, digest, policy, log.name, entry - log.base)
 
 
 class InboxView:
@@ -75,29 +69,38 @@ class InboxView:
     def add_letters(
         self, log: Log, letters: Sequence[Letter], now_ms: int, changes: Changes
     ) -> None:
-        listed, acked = self._history([letter.header.object_id for letter in letters])
+        ids = [header.object_id for _, header, _, _ in letters]
+        listed, acked = self._history(ids)
+        plain: list[Row] = []  # binding a column costs more than storing it, so most rows are short
         rows: list[Row] = []
         repeats: list[Row] = []
-        for entry, header, body, mail in letters:
-            id_, content = header.object_id, content_digest(body)
+        inboxes: dict[str, _Inbox] = {}
+        for id_, (entry, header, body, mail) in zip(ids, letters, strict=True):
+            content, namespace = content_digest(body), header.namespace
             if (id_, content) in listed:
                 repeats.append((id_, entry, content))
                 continue
             listed.add((id_, content))
-            inbox = self._inbox(header.namespace[len(INBOX_PREFIX) :])
-            number = inbox.high_watermark = inbox.high_watermark + 1
-            status, expires_at_ms = acked.get((id_, inbox.id), 0), header.expires_at_ms or None
-            stage = _stage(status, expires_at_ms, now_ms)
-            key, conversation = inbox.id << LOW_BITS | number, mail.conversation_id or None
-            rest = (expires_at_ms, conversation, None if stage == NEW else now_ms)
-            rows.append((key, id_, content, entry, stage, status, *rest))
-            if stage != NEW:
-                continue
+            if (inbox := inboxes.get(namespace)) is None:
+                inbox = inboxes[namespace] = self._inbox(namespace[len(INBOX_PREFIX) :])
+            inbox.high_watermark += 1
+            key = inbox.id << LOW_BITS | inbox.high_watermark
+            status = acked.get((id_, inbox.id), 0) if acked else 0
+            expires_at_ms, conversation = header.expires_at_ms or None, mail.conversation_id or None
+            if status or expires_at_ms or conversation:
+                stage = _stage(status, expires_at_ms, now_ms)
+                rest = (expires_at_ms, conversation, None if stage == NEW else now_ms)
+                rows.append((key, id_, content, entry, stage, status, *rest))
+                if stage != NEW:
+                    continue
+            else:
+                plain.append((key, id_, content, entry))
             inbox.unread += 1
             if expires_at_ms:
                 changes.expiry_ms = min(changes.expiry_ms or expires_at_ms, expires_at_ms)
             if inbox.agent in self._local_agents:
                 self._arrived[key] = _arrival(inbox.agent, key, header, mail, log, entry)
+        insert(self._db, "messages (key, id, content, entry)", plain)
         insert(self._db, "messages", rows)
         insert(self._db, "repeats", repeats)
         for id_, content in dict.fromkeys((id_, content) for id_, _, content in repeats):
@@ -176,7 +179,7 @@ class InboxView:
         """The (id, content) pairs that are listed, and the highest ack for each (id, inbox)."""
         listed: set[Row] = set()
         acked: dict[Row, int] = {}
-        for marks, chunk in in_lists(ids):
+        for marks, chunk in in_lists(maybe_known(self._db, ids)):
             sql = f"SELECT id, content FROM messages WHERE id IN ({marks})"
             listed.update(self._db.execute(sql, chunk))
             sql = f"SELECT id, inbox, status FROM acks WHERE id IN ({marks})"

@@ -12,6 +12,7 @@ from meshnode.model.entries import SALT_BYTES
 from meshnode.model.errors import StorageError
 from meshnode.model.names import NodeKey, inbox_of, origin_of
 from meshnode.store.database import LOW_BITS, LOW_MASK, Fetch, Row, explain, in_lists, key_range
+from meshnode.store.ids import maybe_known
 from meshnode.store.inboxes import NEW, SHOWN
 from meshnode.store.integrity import BODY, HEADER, Suspect, is_sound_body, sound_header
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, AckStatus, Header
@@ -158,6 +159,10 @@ class Lookups:
     def contents(self, ids: Sequence[bytes]) -> dict[bytes, set[bytes | str]]:
         """Under each id: the known content digests, as bytes, and who has acked it, as text."""
         found: dict[bytes, set[bytes | str]] = defaultdict(set)
+        try:
+            ids = maybe_known(self._db, ids)
+        except sqlite3.Error as fault:
+            raise _read_failed(fault) from None
         for marks, chunk in in_lists(ids):
             sql = f"""WITH asked(id) AS (VALUES {marks.replace("?", "(?)")})
                 SELECT id, content FROM asked CROSS JOIN messages USING (id)
@@ -182,4 +187,8 @@ class Lookups:
         try:
             return self._db.execute(sql, parameters).fetchall()
         except sqlite3.Error as fault:
-            raise StorageError(f"A read failed: {explain(fault)}") from None
+            raise _read_failed(fault) from None
+
+
+def _read_failed(fault: sqlite3.Error) -> StorageError:
+    return StorageError(f"A read failed: {explain(fault)}")

@@ -94,8 +94,8 @@ CREATE TABLE messages (
     id BLOB NOT NULL,
     content BLOB NOT NULL,    -- a digest of the body without its salt
     entry INTEGER NOT NULL,
-    stage INTEGER NOT NULL,   -- 0 new, 1 shown, 2 acked, 3 expired
-    status INTEGER NOT NULL,  -- the highest ack
+    stage INTEGER NOT NULL DEFAULT 0,   -- 0 new, 1 shown, 2 acked, 3 expired
+    status INTEGER NOT NULL DEFAULT 0,  -- the highest ack
     expires_at_ms INTEGER,
     conversation TEXT,
     settled_at_ms INTEGER     -- when it became acked or expired here

@@ -8,6 +8,7 @@ from meshnode.model import limits
 from meshnode.model.entries import content_digest, decode_header
 from meshnode.model.names import owner_of
 from meshnode.store.database import Row, in_lists, insert
+from meshnode.store.ids import maybe_known
 from meshnode.store.integrity import BODY, HEADER, sound_header
 from meshnode.store.logs import Logs
 from meshnode.store.views import Admitted
@@ -48,7 +49,7 @@ def erase_late_copies(
     """A retry must not bring erased text back. Returns the entries that are no such copy."""
     letters = [each for each in entries if isinstance(each.content, Mail)]
     erased: dict[Row, list[int]] = defaultdict(list)
-    for marks, chunk in in_lists([letter.header.object_id for letter in letters]):
+    for marks, chunk in in_lists(maybe_known(db, [each.header.object_id for each in letters])):
         sql = f"""SELECT id, content, entry FROM erasures e WHERE id IN ({marks}) AND NOT EXISTS
                   (SELECT 1 FROM messages WHERE id = e.id AND content = e.content)"""
         for id_, content, entry in db.execute(sql, chunk):

@@ -53,7 +53,8 @@ class Standing:
 
     def on_grown(self, log: Log, before: int) -> None:
         """A log that reaches a cut proves, or disproves, everything before it."""
-        for term in _terms(self.policy, origin_of(log.name)):
+        member = self.policy.members.get(origin_of(log.name))
+        for term in member.terms if member else ():
             head = term.cut and term.cut.get(log.name)
             if head and before < head.position <= log.head.position:
                 self.doubt(log)

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from meshnode.model.entries import MEMBERSHIP_KINDS, decode_mail
 from meshnode.model.errors import InvalidError
@@ -17,7 +17,8 @@ from meshnode.trust.records import decode_agent, decode_membership
 from meshnode.wire.v1.log_pb2 import KIND_ACK, KIND_AGENT, KIND_MESSAGE, AgentRecord, Header, Mail
 
 
-class Admitted(NamedTuple):
+@dataclass(slots=True)
+class Admitted:
     entry: int
     header: Header
     body: bytes
@@ -63,9 +64,10 @@ class Views:
         origin = origin_of(log.name)
         letters: list[Letter] = []
         missing: list[Row] = []
-        for entry, header, body, content in entries:
+        for each in entries:
+            entry, header, body, content = each.entry, each.header, each.body, each.content
             if isinstance(content, Mail):
-                letters.append(Letter(entry, header, body, content))
+                letters.append((entry, header, body, content))
             elif header.kind == KIND_ACK:
                 self.inboxes.add_ack(entry, header, origin == self.me, now_ms, changes)
             elif isinstance(content, AgentRecord):

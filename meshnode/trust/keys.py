@@ -2,6 +2,7 @@
 
 import os
 from enum import Enum
+from functools import lru_cache
 from pathlib import Path
 
 from cryptography.exceptions import InvalidSignature
@@ -51,9 +52,12 @@ class SigningKey:
         return self.private.sign(purpose + content)
 
 
+_public_key = lru_cache(maxsize=256)(Ed25519PublicKey.from_public_bytes)
+
+
 def is_signed(public: bytes, purpose: Purpose, content: bytes, signature: bytes) -> bool:
     try:
-        Ed25519PublicKey.from_public_bytes(public).verify(signature, purpose + content)
+        _public_key(public).verify(signature, purpose + content)
     except (InvalidSignature, ValueError):
         return False
     return True
