@@ -65,6 +65,7 @@ def _prepare(db: sqlite3.Connection) -> None:
         PRAGMA secure_delete = ON;
         PRAGMA temp_store = MEMORY;
         PRAGMA busy_timeout = 100;
+        PRAGMA wal_autocheckpoint = 4000;
         PRAGMA journal_size_limit = 16777216;
     """)
     (version,) = db.execute("PRAGMA user_version").fetchone()

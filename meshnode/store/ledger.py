@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from meshnode.model import limits
 from meshnode.model.arrivals import InboxCounts
 from meshnode.model.errors import MeshnodeError, StorageError
 from meshnode.model.names import LogName, NodeKey
@@ -26,11 +27,24 @@ from meshnode.trust.cards import Card
 from meshnode.trust.local import LocalTrust
 from meshnode.trust.policy import Policy
 from meshnode.trust.terms import Head
+from meshnode.wire.v1.log_pb2 import KIND_ACK, KIND_MESSAGE
 
 log = logging.getLogger(__name__)
 
 Job = Callable[["Ledger"], object]
 """It may refuse with a MeshnodeError, but only before it has changed anything."""
+
+ROUTINE_BYTES = 8 * limits.KIB
+
+
+@dataclass(slots=True)
+class Append:
+    """The job of storing a batch."""
+
+    batch: Batch
+
+    def __call__(self, ledger: "Ledger") -> Applied:
+        return ledger.entries.append(self.batch)
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +139,17 @@ class Ledger:
         if self.standing.local is not self._told_local:
             changes.local = self._told_local = self.standing.local
         return results, changes
+
+    def is_routine(self, batch: Batch) -> bool:
+        """Whether it is a little mail that continues its log, and has nothing judged again."""
+        return (
+            self._loaded
+            and not self.standing.stale
+            and batch.size <= ROUTINE_BYTES
+            and self.logs.head(batch.log) == Head(batch.first - 1, batch.previous)
+            and all(header.kind in (KIND_MESSAGE, KIND_ACK) for header in batch.fields)
+            and not self.standing.meets_cut(batch.log, batch.first, batch.last)
+        )
 
     def set_local(self, local: LocalTrust) -> None:
         """Called from a job, so that no entry comes between a cut and its change."""

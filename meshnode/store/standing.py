@@ -53,11 +53,13 @@ class Standing:
 
     def on_grown(self, log: Log, before: int) -> None:
         """A log that reaches a cut proves, or disproves, everything before it."""
-        member = self.policy.members.get(origin_of(log.name))
-        for term in member.terms if member else ():
-            head = term.cut and term.cut.get(log.name)
-            if head and before < head.position <= log.head.position:
-                self.doubt(log)
+        if self.meets_cut(log.name, before + 1, log.head.position):
+            self.doubt(log)
+
+    def meets_cut(self, log: LogName, first: int, last: int) -> bool:
+        member = self.policy.members.get(origin_of(log))
+        heads = (term.cut.get(log) for term in (member.terms if member else ()) if term.cut)
+        return any(head and first <= head.position <= last for head in heads)
 
     def is_proven_past(self, log: Log, position: int) -> bool:
         """Whether a cut names the stored chain, at this position or later."""

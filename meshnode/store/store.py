@@ -17,9 +17,9 @@ from meshnode.replication.effects import Applied, Missing
 from meshnode.store import audit_reads, log_reads
 from meshnode.store.changes import Changes
 from meshnode.store.database import Fetch, explained, open_for_writing, read_only_uri
-from meshnode.store.ledger import Job, Ledger, Snapshot
+from meshnode.store.ledger import Append, Job, Ledger, Snapshot
 from meshnode.store.mail_reads import Lookups
-from meshnode.store.threads import Done, WriterThread, reader
+from meshnode.store.threads import Done, Writer, reader
 from meshnode.trust.cards import Card
 from meshnode.trust.local import LocalTrust
 from meshnode.trust.scope import Scope
@@ -99,7 +99,7 @@ class Store:
         self.submit(lambda ledger: ledger.mend(batch), done)
 
     def append(self, batch: Batch, done: Callable[[Applied | MeshnodeError], None]) -> None:
-        self.submit(lambda ledger: ledger.entries.append(batch), done)
+        self.submit(Append(batch), done)
 
     def add_bodies(
         self, peer: NodeKey, bodies: Sequence[Body], done: Callable[[bool], None]
@@ -182,7 +182,7 @@ async def open_store(home: Home, card: Card, spawn: Spawn) -> AsyncIterator[Stor
         # Two readers, so that a peer's catch-up does not delay an agent's inbox.
         fetch = await stack.enter_async_context(reader(home.store))
         fetch_for_peers = await stack.enter_async_context(reader(home.store))
-        writer = WriterThread(ledger, lambda *commit: store.on_committed(*commit))
+        writer = Writer(ledger, lambda *commit: store.on_committed(*commit))
         store = Store(snapshot, writer.submit, spawn, Lookups(lookups), fetch, fetch_for_peers)
         await stack.enter_async_context(writer)
         yield store

@@ -50,7 +50,7 @@ PATCHES = (
     Patch(
         "wake before commit",
         "meshnode/store/store.py",
-        "        self.submit(lambda ledger: ledger.entries.append(batch), done)\n",
+        "        self.submit(Append(batch), done)\n",
         """        from meshnode.model.arrivals import Arrival
 
         early = [
@@ -60,7 +60,7 @@ PATCHES = (
         ]
         for watcher in self.watchers:
             watcher(Changes(arrivals=early))
-        self.submit(lambda ledger: ledger.entries.append(batch), done)
+        self.submit(Append(batch), done)
 """,
     ),
     Patch(
