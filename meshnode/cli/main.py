@@ -1,5 +1,7 @@
 """The entry point: finds the command, and turns every failure into a message and a status."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -72,6 +74,9 @@ def meshnode() -> None:
 
 
 def main() -> None:
+    # A command's objects are mostly modules, so collecting on the way in and out only takes time.
+    gc.set_threshold(50_000, 20, 20)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
