@@ -11,7 +11,7 @@ from meshnode.model.arrivals import Arrival
 from meshnode.store.changes import Changes
 
 HOLD_S = 5.0
-HELD_ARRIVALS = 100_000
+HELD_ARRIVALS = 20_000
 _LOOK_S = 0.01
 
 Release = Callable[[str, Sequence[Arrival]], None]
