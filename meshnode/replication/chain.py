@@ -117,15 +117,14 @@ class Batch:
     def without_bodies(self) -> "Batch":
         return replace(self, bodies=[b""] * len(self.headers))
 
-    def to_wire(self) -> log_pb2.Batch:
-        return log_pb2.Batch(
-            log=self.log,
-            first=self.first,
-            previous=self.previous,
-            headers=self.headers,
-            bodies=self.bodies,
-            signature=self.signature,
-        )
+    def to_wire(self, into: log_pb2.Batch | None = None) -> log_pb2.Batch:
+        """Filling a frame's own field, as `into`, saves a copy."""
+        wire = log_pb2.Batch() if into is None else into
+        wire.log, wire.first, wire.previous = self.log, self.first, self.previous
+        wire.headers.extend(self.headers)
+        wire.bodies.extend(self.bodies)
+        wire.signature = self.signature
+        return wire
 
 
 def fits(headers: Sequence[bytes], bodies: Sequence[bytes]) -> bool:

@@ -172,4 +172,6 @@ class Feed:
         link.in_flight_bytes += size
         if batch.log == self._writing and len(link.unacked) < WINDOW_BATCHES:
             link.unacked.append((batch.last, now))
-        self._state.send(link, Frame(batch=batch.to_wire()))
+        frame = Frame()
+        batch.to_wire(into=frame.batch)
+        self._state.send(link, frame)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from meshnode.federation.driver import Driver
 from meshnode.model import limits
 from meshnode.model.clock import HybridClock
+from meshnode.model.entries import content_digest
 from meshnode.model.errors import ConflictError, MeshnodeError, TooLargeError, UnavailableError
 from meshnode.model.names import owner_of
 from meshnode.replication.effects import Write
@@ -22,8 +23,8 @@ class Draft:
     """Writes that enter one batch together, or not at all."""
 
     writes: Sequence[Write]
-    content: bytes | None = None
-    """If the first is a message, its content digest."""
+    is_message: bool = False
+    """Whether the first is a message, which may repeat an earlier one."""
     duplicate: bool = False
     """Set before the writes are settled."""
 
@@ -97,22 +98,24 @@ class Outbox:
         return taken
 
     def _screen(self, drafts: list[Draft]) -> list[Draft]:
-        messages = [(draft.writes[0].header.object_id, draft) for draft in drafts if draft.content]
+        messages = [draft for draft in drafts if draft.is_message]
+        ids = [draft.writes[0].header.object_id for draft in messages]
         try:
-            known = self._contents([id_ for id_, _ in messages])
+            known = self._contents(ids)
         except MeshnodeError as fault:
             _fail(drafts, fault)
             return []
+        if not known and len(set(ids)) == len(ids):
+            return drafts
         refused = []
-        for id_, draft in messages:
-            assert draft.content is not None
-            facts = known[id_]
-            draft.duplicate = draft.content in facts
+        for id_, draft in zip(ids, messages, strict=True):
+            facts, content = known[id_], content_digest(draft.writes[0].body)
+            draft.duplicate = content in facts
             if facts and not draft.duplicate and (error := _clash(draft, facts)):
                 refused.append(draft)
                 _fail([draft], error)
             else:
-                facts.add(draft.content)
+                facts.add(content)
         if not refused:
             return drafts
         refused_ids = set(map(id, refused))

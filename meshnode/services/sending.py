@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from meshnode.model import limits
-from meshnode.model.entries import content_digest, hash_body, make_body
+from meshnode.model.entries import hash_body, make_body
 from meshnode.model.errors import InvalidError, MeshnodeError, NotFoundError
 from meshnode.model.mail import check_mail, message_id
 from meshnode.model.names import NodeKey, check_agent_id, inbox_of, origin_of
@@ -81,7 +81,7 @@ class Sending:
                 acked_ids=[call.reply_to],
             )
             writes.append(Write(ack, b"", lambda _: None))
-        draft = Draft(writes, content_digest(body))
+        draft = Draft(writes, is_message=True)
         parts.outbox.submit(draft)
 
     def _receipt(self, id_: bytes, to: str, duplicate: bool, outcome: Outcome) -> Receipt:

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-from meshnode.model.entries import content_digest
 from meshnode.replication.effects import Outcome, Write
 from meshnode.services.outbox import Draft
 from meshnode.store.ledger import Ledger
@@ -107,12 +106,12 @@ class Node:
             self._random, sender, recipient, text, key or text, expiry_ms
         )
         hosts = list(self.process.store.agents.get(recipient, ()))
-        return self.write(header, body, w=w, hosts=hosts, content=content_digest(body))
+        return self.write(header, body, w=w, hosts=hosts, is_message=True)
 
     def ack(self, agent, *ids, inbox=None, w=1):
         return self.write(*entries.ack(agent, ids, inbox), w=w)
 
-    def write(self, header, body=b"", *, w=1, hosts=(), content=None):
+    def write(self, header, body=b"", *, w=1, hosts=(), is_message=False):
         receipt = Receipt(self, header, body)
 
         def done(outcome):
@@ -121,7 +120,7 @@ class Node:
             self.mesh.checker.on_settled(receipt)
 
         self._world.note(self.name, f"writes {receipt.id.hex()[:6]} in {header.namespace}")
-        receipt.draft = Draft([Write(header, body, done, needed=w, hosts=hosts)], content)
+        receipt.draft = Draft([Write(header, body, done, needed=w, hosts=hosts)], is_message)
         self.mesh.checker.on_write(receipt)
         self.process.outbox.submit(receipt.draft)
         return receipt

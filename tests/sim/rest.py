@@ -1,6 +1,6 @@
 """The promises that hold in the end: once faults have healed and the mesh has come to rest."""
 
-from meshnode.model.entries import SALT_BYTES
+from meshnode.model.entries import SALT_BYTES, content_digest
 from meshnode.model.names import origin_of
 from meshnode.replication.effects import Outcome
 from meshnode.store.database import LOW_BITS
@@ -62,7 +62,8 @@ def check_erased(mesh, node):
 
 
 def _was_erased(mesh, node, receipt):
-    return (receipt.id, receipt.draft.content) in mesh.checker.histories[node.disk].erased
+    content = content_digest(receipt.body)
+    return (receipt.id, content) in mesh.checker.histories[node.disk].erased
 
 
 def _check_logs(members, revoked):
