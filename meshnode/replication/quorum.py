@@ -108,7 +108,9 @@ class Quorum:
         log, top = LogName(ack.mark.log), ack.mark.position
         if self._signed.get((log, top)) != ack.mark.head:
             return
-        admitted, refused = ack.admitted[:], ack.refused[:]
+        admitted = ack.admitted[:]
+        # Each read of a reason decodes all of it, and its length is the peer's choice.
+        refused = [(span, span.reason[:REASON_CHARS]) for span in ack.refused]
         for pending in list(self._pending.values()):
             batch, tallies = pending.batch, pending.tallies
             if batch.log != log or batch.last > top:
@@ -118,10 +120,10 @@ class Quorum:
                     if self._is_eligible(link.peer, tally.writes[0]):
                         tally.acks.add(link.peer)
                         tally.refusals.pop(link.peer, None)
-            for span in refused:
+            for span, reason in refused:
                 for tally in tallies[pending.select(span)]:
                     if link.peer not in tally.acks:
-                        tally.refusals[link.peer] = span.reason[:REASON_CHARS]
+                        tally.refusals[link.peer] = reason
             self._settle(pending, now)
 
     def tick(self, now: float) -> None:

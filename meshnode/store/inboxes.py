@@ -258,10 +258,13 @@ class InboxView:
 
     def _rows(self, inbox: _Inbox, ids: Sequence[bytes]) -> Iterable[Row]:
         for marks, chunk in in_lists(sorted(set(ids))):
-            sql = f"""SELECT key, id, stage, status, expires_at_ms,
-                        (SELECT coalesce(max(status), 0) FROM acks WHERE id = m.id AND inbox = ?1)
-                      FROM messages m WHERE key >> {LOW_BITS} = ?1 AND id IN ({marks})"""
-            yield from self._db.execute(sql, (inbox.id, *chunk)).fetchall()
+            sql = f"""SELECT id, max(status) FROM acks
+                      WHERE inbox = ? AND id IN ({marks}) GROUP BY id"""
+            highest = dict(self._db.execute(sql, (inbox.id, *chunk)))
+            sql = f"""SELECT key, id, stage, status, expires_at_ms FROM messages
+                      WHERE key >> {LOW_BITS} = ? AND id IN ({marks})"""
+            for row in self._db.execute(sql, (inbox.id, *chunk)).fetchall():
+                yield (*row, highest.get(row[1], 0))
 
     def _count(self, inbox: _Inbox, key: int, id_: bytes, before: int, after: int) -> None:
         change = (after < ACKED) - (before < ACKED)

@@ -17,6 +17,7 @@ from meshnode.store.changes import Changes, Registration
 from meshnode.store.damage import Damage
 from meshnode.store.database import explain, renew_epoch, truncate_wal
 from meshnode.store.entries import Entries
+from meshnode.store.ids import maybe_known
 from meshnode.store.logs import Logs
 from meshnode.store.rebuilding import DERIVED_TABLES, keep_only_damaged, refill
 from meshnode.store.reissues import Reissues
@@ -27,7 +28,7 @@ from meshnode.trust.cards import Card
 from meshnode.trust.local import LocalTrust
 from meshnode.trust.policy import Policy
 from meshnode.trust.terms import Head
-from meshnode.wire.v1.log_pb2 import KIND_ACK, KIND_MESSAGE
+from meshnode.wire.v1.log_pb2 import KIND_MESSAGE
 
 log = logging.getLogger(__name__)
 
@@ -141,15 +142,22 @@ class Ledger:
         return results, changes
 
     def is_routine(self, batch: Batch) -> bool:
-        """Whether it is a little mail that continues its log, and has nothing judged again."""
-        return (
-            self._loaded
-            and not self.standing.stale
-            and batch.size <= ROUTINE_BYTES
-            and self.logs.head(batch.log) == Head(batch.first - 1, batch.previous)
-            and all(header.kind in (KIND_MESSAGE, KIND_ACK) for header in batch.fields)
-            and not self.standing.meets_cut(batch.log, batch.first, batch.last)
-        )
+        """Whether it is a little new mail that continues its log, and has nothing judged again.
+
+        Only then does its size bound its cost. That of an ack or a repeat grows with its history.
+        """
+        try:
+            return (
+                self._loaded
+                and not self.standing.stale
+                and batch.size <= ROUTINE_BYTES
+                and self.logs.head(batch.log) == Head(batch.first - 1, batch.previous)
+                and all(header.kind == KIND_MESSAGE for header in batch.fields)
+                and not self.standing.meets_cut(batch.log, batch.first, batch.last)
+                and not maybe_known(self.db, [header.object_id for header in batch.fields])
+            )
+        except sqlite3.Error:
+            return False  # its commit reports the fault
 
     def set_local(self, local: LocalTrust) -> None:
         """Called from a job, so that no entry comes between a cut and its change."""

@@ -20,9 +20,11 @@ class Appender:
         self.store = store
         self._tip = genesis(LOG)
 
-    def append(self, payload="hello"):
-        key = str(self._tip.position)
-        header, body = entries.message(random.Random(0), "alice", "bob", payload, key)
+    def append(self, payload="hello", key=None):
+        key = key or str(self._tip.position)
+        return self.write(*entries.message(random.Random(0), "alice", "bob", payload, key))
+
+    def write(self, header, body):
         self.batch = Batch.seal(KEY, LOG, self._tip, [header], [body])
         self._tip = self.batch.head
         return self.again()
@@ -59,6 +61,18 @@ def test_only_a_small_new_batch_on_a_quick_disk_is_committed_on_the_loop(tmp_pat
             await log.append()
             assert names == ["MainThread", "store", "store", "MainThread", "store"]
             assert log.store.inboxes["bob"].unread == 4
+
+    asyncio.run(scenario())
+
+
+def test_what_costs_more_with_a_longer_history_goes_to_the_thread(tmp_path, monkeypatch):
+    async def scenario():
+        async with watched(tmp_path, monkeypatch) as (log, names):
+            await log.append(key="retried")
+            await log.append(key="retried")
+            await log.write(*entries.ack("bob", [log.batch.fields[0].object_id]))
+            assert names == ["MainThread", "store", "store"]
+            assert log.store.inboxes["bob"] == (1, 0)
 
     asyncio.run(scenario())
 
