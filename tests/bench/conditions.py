@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import sys
 import time
+import uuid
 from contextlib import AsyncExitStack, contextmanager
 from pathlib import Path
 
@@ -15,12 +16,21 @@ from tests.bench import crowd, recipient
 from tests.bench.hub_hop import bare_hub
 from tests.bench.servers import eventually
 from tests.bench.systems import meshnode
-from tests.bench.workloads import PAYLOAD, keeps_up, latency, listening, write_for, write_many
+from tests.bench.workloads import (
+    PAYLOAD,
+    keeps_up,
+    latency,
+    listening,
+    median_ms,
+    write_for,
+    write_many,
+)
 
 
 async def measure_conditions(sizes):
     async with meshnode.cluster() as cluster:
         figures = await _strained_wakes(cluster, sizes) | _launches(cluster, sizes)
+        figures["own_keys_512"] = await _own_keys(cluster, sizes)
         figures["all_writing_512"] = await _all_writing(cluster, sizes)
         loaded_mib = _peak_mib(cluster)
     async with meshnode.cluster() as cluster:
@@ -41,20 +51,29 @@ def stop(node):
 
 
 async def _strained_wakes(cluster, sizes):
-    async def wake_p50_ms():
-        await eventually("the replicas to catch up", cluster.is_level)
-        return (await latency(cluster, read_wake, sizes.messages))["wake_p50_ms"]
+    async def measure():
+        return await latency(cluster, read_wake, sizes.messages)
 
+    nodes = cluster.mesh.nodes
     async with listening("meshnode", cluster) as read_wake:
-        figures = {"plain_wake_p50_ms": await wake_p50_ms()}
+        plain = await measure()
         others = str(sizes.listeners - 1)
         async with recipient.started(crowd.__name__, cluster.recipient_at, others):
-            figures["crowded_wake_p50_ms"] = await wake_p50_ms()
-        with _frozen(cluster.mesh.nodes[1].process):
-            stopped = await latency(cluster, read_wake, sizes.messages)
-        figures["stopped_wake_p50_ms"] = stopped["wake_p50_ms"]
+            await eventually("the replicas to catch up", cluster.is_level)
+            crowded = await measure()
+        with _frozen(nodes[1].process):
+            stopped = await measure()
     await eventually("the replicas to catch up", cluster.is_level)
-    return figures
+    with _frozen(nodes[-1].process):  # the peer that would have made the quorum
+        passed_over_ms = await median_ms(lambda: cluster.send(PAYLOAD), sizes.messages // 4)
+    await eventually("the replicas to catch up", cluster.is_level)
+    return {
+        "plain_wake_p50_ms": plain["wake_p50_ms"],
+        "crowded_wake_p50_ms": crowded["wake_p50_ms"],
+        "stopped_wake_p50_ms": stopped["wake_p50_ms"],
+        "plain_ack_p50_ms": plain["ack_p50_ms"],
+        "stopped_host_ack_p50_ms": passed_over_ms,
+    }
 
 
 @contextmanager
@@ -80,6 +99,12 @@ def _launches(cluster, sizes):
             subprocess.run(command, check=True, capture_output=True)
             times[name].append(1000 * (time.monotonic() - began))
     return {name: statistics.median(each) for name, each in times.items()}
+
+
+async def _own_keys(cluster, sizes):
+    """Dedupe keys that the sender brings give ids all over the index."""
+    rate = await write_for(lambda text: cluster.send(text, uuid.uuid4().hex), 512, sizes.load_s)
+    return rate if await keeps_up(cluster) else None
 
 
 async def _all_writing(cluster, sizes):

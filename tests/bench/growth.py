@@ -1,13 +1,12 @@
 """What a large store costs: two meshes of two nodes, filled once and then measured in turn."""
 
-import statistics
 import time
 
 from meshnode import AsyncClient
 from tests.bench.conditions import stop
 from tests.bench.servers import eventually
 from tests.bench.systems import meshnode
-from tests.bench.workloads import PAYLOAD, write_many
+from tests.bench.workloads import PAYLOAD, median_ms, write_many
 
 
 async def measure_growth(sizes):
@@ -34,15 +33,6 @@ async def _measure(cluster, calls):
     async with AsyncClient("recipient", home=host.home.path) as reader:
         return {
             "start_ms": start_ms,
-            "send_ms": await _median_ms(lambda: cluster.send(PAYLOAD), calls),
-            "page_ms": await _median_ms(lambda: reader.inbox(peek=True), calls),
+            "send_ms": await median_ms(lambda: cluster.send(PAYLOAD), calls),
+            "page_ms": await median_ms(lambda: reader.inbox(peek=True), calls),
         }
-
-
-async def _median_ms(call, calls):
-    times = []
-    for _ in range(calls):
-        began = time.monotonic()
-        await call()
-        times.append(1000 * (time.monotonic() - began))
-    return statistics.median(times)

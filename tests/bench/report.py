@@ -12,11 +12,13 @@ from tests.bench.systems import system
 _COMPARED = {
     "wake_p50": "wake_p50_ms",
     "wake_p99": "wake_p99_ms",
+    "ack_p50": "ack_p50_ms",
     "throughput_64": "throughput_64",
     "throughput_512": "throughput_512",
 }
 _OWN_RATIOS = {
     "stopped_replica_vs_plain": ("stopped_wake_p50_ms", "plain_wake_p50_ms"),
+    "stopped_host_ack_vs_plain": ("stopped_host_ack_p50_ms", "plain_ack_p50_ms"),
     "many_listeners_vs_plain": ("crowded_wake_p50_ms", "plain_wake_p50_ms"),
     "catch_up_vs_live": ("catch_up_per_s", "live_per_s"),
     "notify_vs_bare_python": ("notify_process_ms", "bare_python_ms"),
@@ -27,12 +29,13 @@ _OWN_RATIOS = {
 
 
 def summarise(rounds):
-    """A round in which a replica fell behind has None, and counts as a rate of 0."""
+    """A round in which a replica fell behind has None, and does not count."""
     figures = {}
-    for name in rounds[0] if rounds else ():
-        values = [round(each[name] or 0.0, 3) for each in rounds]
-        spread = {"min": min(values), "max": max(values), "rounds": values}
-        figures[name] = {"median": statistics.median(values), **spread}
+    for name in rounds[0]:
+        values = [each[name] and round(each[name], 3) for each in rounds]
+        counted = [value for value in values if value is not None] or [0.0]
+        spread = {"min": min(counted), "max": max(counted), "rounds": values}
+        figures[name] = {"median": statistics.median(counted), **spread}
     return figures
 
 
@@ -88,7 +91,9 @@ def number(value):
 
 
 def _spread(figure):
-    return f"{number(figure['median'])} ({number(figure['min'])} to {number(figure['max'])})"
+    text = f"{number(figure['median'])} ({number(figure['min'])} to {number(figure['max'])})"
+    behind = figure["rounds"].count(None)
+    return f"{text}; fell behind in {behind}" if behind else text
 
 
 def _ratio(over, under):

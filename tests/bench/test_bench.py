@@ -31,9 +31,9 @@ def test_a_run_measures_every_system_and_writes_its_files(tmp_path):
     assert "nats (no sync)" in (tmp_path / "bench.svg").read_text()
 
 
-def test_a_round_that_left_a_replica_behind_counts_as_nothing():
-    rounds = [{"rate": 900.0}, {"rate": None}, {"rate": None}]
-    assert report.summarise(rounds)["rate"]["median"] == 0
+def test_a_round_that_left_a_replica_behind_is_shown_and_not_counted():
+    figure = report.summarise([{"rate": 900.0}, {"rate": None}, {"rate": 700.0}])["rate"]
+    assert figure == {"median": 800, "min": 700, "max": 900, "rounds": [900, None, 700]}
 
 
 def test_a_wake_for_another_write_fails_the_run():

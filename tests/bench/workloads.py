@@ -69,6 +69,15 @@ async def write_many(send, messages):
     return messages / (time.monotonic() - began)
 
 
+async def median_ms(call, calls):
+    times = []
+    for _ in range(calls):
+        began = time.monotonic()
+        await call()
+        times.append(1000 * (time.monotonic() - began))
+    return statistics.median(times)
+
+
 def percentiles(name, seconds):
     cuts = statistics.quantiles(seconds, n=100, method="inclusive")
     return {f"{name}_p50_ms": cuts[49] * 1000, f"{name}_p99_ms": cuts[98] * 1000}

@@ -19,8 +19,8 @@ class Cluster:
         self.client = client
         self.recipient_at = str(mesh.nodes[-1].home.path)
 
-    async def send(self, payload):
-        receipt = await self.client.notify("recipient", payload)
+    async def send(self, payload, dedupe_key=None):
+        receipt = await self.client.notify("recipient", payload, dedupe_key=dedupe_key)
         if not receipt.quorum_met or receipt.needed != 2:
             raise BenchError(f"A write did not meet a quorum of 2: {receipt}")
         return receipt.id
