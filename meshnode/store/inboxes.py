@@ -130,7 +130,8 @@ class InboxView:
         inbox, ids = self._inbox(header.sender), sorted(set(header.acked_ids))
         insert(self._db, "acks", [(id_, entry, inbox.id, header.ack_status) for id_ in ids])
         shown_here = own and header.ack_status == ACK_STATUS_SHOWN
-        self._restage(inbox, ids, now_ms, changes, shown_here)
+        # If the clock has gone back, this can be what finds that a message is no longer expired.
+        self._announce_again(inbox, self._restage(inbox, ids, now_ms, changes, shown_here), entry)
 
     def retract_ack(self, entry: int, header: Header, now_ms: int, changes: Changes) -> None:
         ids = sorted(set(header.acked_ids))
