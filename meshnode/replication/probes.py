@@ -11,6 +11,8 @@ from meshnode.wire.v1.link_pb2 import Cursor, Frame
 
 RETRY_S = 1.0
 """A fork is told, and a log compared, only once on a link. So a failed commit is tried again."""
+UNSERVED_S = 30.0
+"""So is a replay that the peer cannot serve: its copy may be damaged, and about to be mended."""
 
 _STORING = -1
 _FAILED = -2
@@ -20,7 +22,7 @@ class Probes:
     def __init__(self, state: State) -> None:
         self._state = state
         self._unstored: dict[LogName, Fork] = {}
-        self._retry_at = NEVER
+        self._retry_at = self._unserved_at = NEVER
 
     def compare(self, log: LogName) -> None:
         """Equal positions with different hashes. Unequal ones show when batches do not chain.
@@ -40,14 +42,16 @@ class Probes:
         """At most once for each link and log, so a lying peer cannot keep this node reading."""
         if log not in link.diverged:
             link.diverged.add(log)
-            link.probes[log] = 0
-            if len(link.probes) == 1:
-                self._ask(link)
+            self._queue(link, log, 0)
 
-    def on_replayed(self, link: Link, log: LogName, batch: Batch | None) -> None:
+    def on_replayed(self, link: Link, log: LogName, batch: Batch | None, now: float) -> None:
         if log != next(iter(link.probes), None) or link.probes[log] < 0:
             return
         if batch is None:
+            if self._state.peer_position(link, log) > link.probes[log]:
+                link.unserved_probes[log] = link.probes[log]
+                self._unserved_at = min(self._unserved_at, now + UNSERVED_S)
+                self._state.wake_by(self._unserved_at)
             self._finish(link, log)
         elif batch.first == link.probes[log] + 1:
             link.probes[log] = _STORING
@@ -85,7 +89,18 @@ class Probes:
                 if log and link.probes[log] == _FAILED:
                     link.probes[log] = 0
                     self._ask(link)
-        state.wake_by(self._retry_at)
+        if self._unserved_at <= now:
+            self._unserved_at = NEVER
+            for link in state.links.values():
+                while link.unserved_probes:
+                    self._queue(link, *link.unserved_probes.popitem())
+        state.wake_by(min(self._retry_at, self._unserved_at))
+
+    def _queue(self, link: Link, log: LogName, after: int) -> None:
+        if log not in link.probes:
+            link.probes[log] = after
+            if len(link.probes) == 1:
+                self._ask(link)
 
     def _retry_soon(self, now: float) -> None:
         self._retry_at = min(self._retry_at, now + RETRY_S)

@@ -284,7 +284,7 @@ class Replica:
                 log, after = LogName(frame.replay.log), frame.replay.after
                 self._answers.ask(link, ReadBatch(link.id, link.peer, log, after, replay=True))
             case "replayed":
-                self._on_replayed(link, frame.replayed)
+                self._on_replayed(link, frame.replayed, now)
             case "fork":
                 self._probes.on_proof(frame.fork, now)
                 self._intake.credit(link)
@@ -313,11 +313,13 @@ class Replica:
             if origin_of(fork.log) in origins:
                 self._feed.tell(link, fork)
 
-    def _on_replayed(self, link: Link, wire: log_pb2.Batch) -> None:
+    def _on_replayed(self, link: Link, wire: log_pb2.Batch, now: float) -> None:
         """Each part that asks for replays knows its own answer by log and position."""
         batch = Batch.verify(wire) if wire.headers else None
-        for asker in (self._repairs, self._branches, self._probes):
-            asker.on_replayed(link, LogName(wire.log), batch)
+        log = LogName(wire.log)
+        self._repairs.on_replayed(link, log, batch)
+        self._branches.on_replayed(link, log, batch)
+        self._probes.on_replayed(link, log, batch, now)
 
     def _on_want(self, link: Link, want: Cursor, now: float) -> None:
         """Writes that wait for a quorum are sent even if the peer has them, to draw its ack."""

@@ -69,6 +69,8 @@ class Link:
     diverged: set[LogName] = field(default_factory=set)
     probes: dict[LogName, int] = field(default_factory=dict)
     """Logs to compare, each from after a position. The first is under way."""
+    unserved_probes: dict[LogName, int] = field(default_factory=dict)
+    """Those that wait for another try, because the peer did not replay what it claims to have."""
     walked: set[tuple[LogName, int, Head]] = field(default_factory=set)
     queued_answers: int = 0
     sweep_from: tuple[str, int] = ("", 0)

@@ -100,6 +100,8 @@ class Granted(Shape):
         return newcomer
 
     def change_scope(self, node, peer, scope):
+        if scope is None and peer in self.relays:
+            node = self.root  # an admin could remove its only way to the root, which heals the rest
         node = self._governor(node, peer)
         return node and self._grant(node, peer, scope)
 
