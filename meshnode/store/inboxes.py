@@ -258,14 +258,17 @@ class InboxView:
             self._arrived[key] = _arrival(agent, key, header, mail, log, cause)
 
     def _rows(self, inbox: _Inbox, ids: Sequence[bytes]) -> Iterable[Row]:
+        rows: list[Row] = []
         for marks, chunk in in_lists(sorted(set(ids))):
-            sql = f"""SELECT id, max(status) FROM acks
-                      WHERE inbox = ? AND id IN ({marks}) GROUP BY id"""
-            highest = dict(self._db.execute(sql, (inbox.id, *chunk)))
             sql = f"""SELECT key, id, stage, status, expires_at_ms FROM messages
                       WHERE key >> {LOW_BITS} = ? AND id IN ({marks})"""
-            for row in self._db.execute(sql, (inbox.id, *chunk)).fetchall():
-                yield (*row, highest.get(row[1], 0))
+            rows += self._db.execute(sql, (inbox.id, *chunk))
+        highest: dict[bytes, int] = {}
+        for marks, chunk in in_lists(sorted({row[1] for row in rows})):
+            sql = f"""SELECT id, max(status) FROM acks
+                      WHERE inbox = ? AND id IN ({marks}) GROUP BY id"""
+            highest.update(self._db.execute(sql, (inbox.id, *chunk)))
+        return [(*row, highest.get(row[1], 0)) for row in rows]
 
     def _count(self, inbox: _Inbox, key: int, id_: bytes, before: int, after: int) -> None:
         change = (after < ACKED) - (before < ACKED)
