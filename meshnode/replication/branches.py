@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from meshnode.model.names import LogName, origin_of
 from meshnode.replication.chain import Batch, extend
 from meshnode.replication.effects import Adopt, Graft, LinkId
+from meshnode.replication.probes import UNSERVED_S
 from meshnode.replication.state import NEVER, Link, State
 from meshnode.trust.terms import Head
 from meshnode.wire.v1.link_pb2 import Cursor, Frame
@@ -28,13 +29,14 @@ class _Walk:
 
 
 class Branches:
-    """One walk at a time on each link, and each only once unless a commit fails."""
+    """One walk at a time on each link, and each only once unless a commit or a replay fails."""
 
     def __init__(self, state: State) -> None:
         self._state = state
         self._walks: dict[LinkId, _Walk] = {}
         self._failed: set[LogName] = set()
-        self._retry_at = NEVER
+        self._unserved: set[tuple[LinkId, LogName]] = set()
+        self._retry_at = self._unserved_at = NEVER
 
     def review(self) -> None:
         state = self._state
@@ -50,7 +52,7 @@ class Branches:
                 self._walks[link.id] = walk
                 self._ask(walk)
 
-    def on_replayed(self, link: Link, log: LogName, batch: Batch | None) -> None:
+    def on_replayed(self, link: Link, log: LogName, batch: Batch | None, now: float) -> None:
         walk = self._walks.get(link.id)
         if walk is None or walk.log != log or (batch and batch.first != walk.after + 1):
             return
@@ -58,6 +60,10 @@ class Branches:
             walk.after, walk.hash = batch.last, batch.head.hash
             self._ask(walk)
         else:
+            if batch is None and self._state.peer_position(link, log) > walk.after:
+                self._unserved.add((link.id, log))
+                self._unserved_at = min(self._unserved_at, now + UNSERVED_S)
+                self._state.wake_by(self._unserved_at)
             del self._walks[link.id]
             self.review()
 
@@ -72,7 +78,12 @@ class Branches:
                 link.walked = {each for each in link.walked if each[0] not in self._failed}
             self._failed, self._retry_at = set(), NEVER
             self.review()
-        self._state.wake_by(self._retry_at)
+        if self._unserved_at <= now:
+            for link in self._state.links.values():
+                link.walked = {w for w in link.walked if (link.id, w[0]) not in self._unserved}
+            self._unserved, self._unserved_at = set(), NEVER
+            self.review()
+        self._state.wake_by(min(self._retry_at, self._unserved_at))
 
     def _step(self, walk: _Walk, batch: Batch) -> bool:
         """Whether to go on."""

@@ -318,7 +318,7 @@ class Replica:
         batch = Batch.verify(wire) if wire.headers else None
         log = LogName(wire.log)
         self._repairs.on_replayed(link, log, batch)
-        self._branches.on_replayed(link, log, batch)
+        self._branches.on_replayed(link, log, batch, now)
         self._probes.on_replayed(link, log, batch, now)
 
     def _on_want(self, link: Link, want: Cursor, now: float) -> None:

@@ -1,5 +1,9 @@
 """Forks in which one branch is wanted after all: by its origin, or because a cut names it."""
 
+import pytest
+
+from meshnode.replication.answers import Answers
+from meshnode.replication.probes import UNSERVED_S
 from meshnode.store.reissues import Reissues
 from meshnode.trust.records import Revocation
 from meshnode.wire.v1.link_pb2 import Frame, Heads
@@ -11,7 +15,8 @@ from tests.sim.liar import Liar
 __all__ = ["fleet"]
 
 
-def test_a_resumed_snapshot_takes_back_no_write_that_met_quorum(mesh):
+@pytest.mark.parametrize("unserved", [False, True])
+def test_a_resumed_snapshot_takes_back_no_write_that_met_quorum(mesh, monkeypatch, unserved):
     a = mesh["a"]
     a.send("alice", "bob", "one", w=4).wait()
     log, snapshot = a.process.replica.writer.log, a.disk.copy()
@@ -23,6 +28,17 @@ def test_a_resumed_snapshot_takes_back_no_write_that_met_quorum(mesh):
     a.start(resumed=log)
     a.send("alice", "bob", "three", w=1).wait()
     mesh.heal()
+    if unserved:  # as while the peers' copies are damaged
+        answer = Answers.on_batch_read
+
+        def nothing_for_a(answers, link, name, batch):
+            answer(answers, link, name, None if link.peer == a.key else batch)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Answers, "on_batch_read", nothing_for_a)
+            mesh.run(10)
+        assert log in a.process.replica.state.forks and "two" not in a.unread("bob")
+        mesh.run(UNSERVED_S)
     mesh.run(10)
     assert all(log in node.process.replica.state.forks for node in mesh)
     assert [sorted(node.unread("bob")) for node in mesh] == [["one", "three", "two"]] * 4
