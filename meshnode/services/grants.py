@@ -69,6 +69,8 @@ class Grants:
         parts = self._parts
         if not parts.online:
             return ["This node is stopped, so its peers learn of this once it is started."]
+        if parts.policy.peers and not parts.driver.state.links:
+            return ["This node has no link now, so its peers may not learn of this until it has."]
         deaf = sorted(
             parts.policy.name_of(peer)
             for peer, link in parts.driver.state.links.items()

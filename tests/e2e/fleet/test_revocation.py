@@ -108,3 +108,11 @@ def test_a_root_is_removed_on_each_host_and_another_takes_its_place(rig):
     wait_for_links(d, "bc")
     wait_for_problem(a, "b", "refused")
     assert peers(d).keys() == {"b", "c"}
+
+
+def test_an_admin_that_is_left_without_a_link_is_told_that_nobody_may_have_heard(rig):
+    a, b, c = rig.joined(["a", "b", "c"])
+    stop(b)
+    stop(c)
+    wait_for("the links to end", lambda: not links(a))
+    assert "no link now" in ask(a, "peer", "revoke", "c")["warnings"][0]
