@@ -9,7 +9,7 @@ from tests.faults.disks import tmpfs
 from tests.faults.findings import Findings
 from tests.faults.journal import Write, payload_of
 from tests.faults.load import Load, agent_on
-from tests.faults.nodes import four_nodes, kill, stop
+from tests.faults.nodes import four_nodes, kill, stop, wait_for_exit
 
 FULL = "the disk is full"
 
@@ -40,7 +40,7 @@ def full_disk(size_mib, seed):
             node.start()
             _check_while_full(load, node, peer, kept, "stopped")
             cli(node, "down")
-            stop(node)
+            wait_for_exit(node)
             disk.fill()
             node.start()
             assert kept <= _keys_on(node)

@@ -36,6 +36,10 @@ def kill(nodes):
 def stop(node):
     """With SIGTERM."""
     node.process.terminate()
+    wait_for_exit(node)
+
+
+def wait_for_exit(node):
     status = node.process.wait(PATIENCE_S)
     node.process = None
     assert status == 0, f"{node.name} stopped with status {status}: {log_tail(node)}"
