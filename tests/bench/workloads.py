@@ -19,8 +19,8 @@ def listening(name, cluster):
 
 async def latency(cluster, read_wake, messages, payload=PAYLOAD, pause_s=0.0):
     """One message at a time: from before the send call until the wake, and until the ack."""
-    wakes, acks = [], []
-    for _ in range(WARM_UP + messages):
+    wakes, acks, warm_up = [], [], min(WARM_UP, messages)
+    for _ in range(warm_up + messages):
         began = time.monotonic()
         write = await cluster.send(payload)
         acks.append(time.monotonic() - began)
@@ -29,7 +29,7 @@ async def latency(cluster, read_wake, messages, payload=PAYLOAD, pause_s=0.0):
             raise BenchError(f"The wake after write {write} was for {woken_for}.")
         wakes.append(float(woken_at) - began)
         await asyncio.sleep(pause_s)
-    return percentiles("wake", wakes[WARM_UP:]) | percentiles("ack", acks[WARM_UP:])
+    return percentiles("wake", wakes[warm_up:]) | percentiles("ack", acks[warm_up:])
 
 
 async def throughput(cluster, in_flight, seconds, payload=PAYLOAD):
