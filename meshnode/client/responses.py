@@ -52,9 +52,18 @@ def receipt(sender: str, request: Request, response: Response) -> Receipt:
     wire = response.receipt
     refused_by = wire.refused_by
     refusals = tuple(Refusal(each.node, each.reason) for each in refused_by) if refused_by else ()
-    key, reason = request.notify.mail.dedupe_key, wire.reason or None
-    quorum = (wire.quorum_met, wire.acks, wire.needed)
-    return Receipt(wire.id.hex(), sender, wire.to, *quorum, wire.duplicate, key, reason, refusals)
+    return Receipt(
+        id=wire.id.hex(),
+        sender=sender,
+        to=wire.to,
+        quorum_met=wire.quorum_met,
+        acks=wire.acks,
+        needed=wire.needed,
+        duplicate=wire.duplicate,
+        dedupe_key=request.notify.mail.dedupe_key,
+        reason=wire.reason or None,
+        refused_by=refusals,
+    )
 
 
 def inbox(agent_id: str, response: Response) -> Inbox:

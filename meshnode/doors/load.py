@@ -16,7 +16,6 @@ class Load:
     most_bytes: int
     requests: int = 0
     bytes: int = 0
-    has_room: bool = True
 
     @classmethod
     def of_session(cls) -> "Load":
@@ -29,4 +28,7 @@ class Load:
     def add(self, requests: int, size: int) -> None:
         self.requests += requests
         self.bytes += size
-        self.has_room = self.requests < self.most_requests and self.bytes < self.most_bytes
+
+    @property
+    def has_room(self) -> bool:
+        return self.requests < self.most_requests and self.bytes < self.most_bytes

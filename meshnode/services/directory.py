@@ -29,9 +29,7 @@ class Directory:
         return [each for node, each in found.items() if node in policy.peers or node == policy.me]
 
     def hosts_of(self, agent: str) -> list[NodeKey]:
-        store = self._parts.store
-        policy, nodes = store.policy, store.agents.get(agent, ())
-        return [node for node in nodes if node in policy.peers or node == policy.me]
+        return [each.node for each in self.registrations(agent)]
 
     def local(self, agent: str) -> Registration | None:
         return self._parts.store.agents.get(agent, {}).get(self._parts.me)
