@@ -1,8 +1,5 @@
 """Measures meshnode beside etcd and NATS JetStream. With no PARTS, it runs them all."""
 
-import os
-import signal
-import tempfile
 from pathlib import Path
 
 import click
@@ -14,6 +11,7 @@ from tests.bench.report import tables
 from tests.bench.run import PARTS, run
 from tests.bench.servers import BenchError, missing_programs
 from tests.bench.sizes import Sizes
+from tests.scratch import isolate
 
 
 @click.command(help=__doc__)
@@ -28,11 +26,7 @@ def main(context, parts, rounds, out):
             f"The comparison needs {' and '.join(missing)}. On Debian or Ubuntu, run:"
             " apt-get install etcd-server nats-server"
         )
-    for name in [name for name in os.environ if name.startswith(("MESHNODE_", "XDG_"))]:
-        del os.environ[name]
-    os.environ["HOME"] = context.with_resource(tempfile.TemporaryDirectory(prefix="meshnode-"))
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)  # so that the servers end too
+    isolate(context)
     try:
         results = uvloop.run(run(parts, Sizes(rounds), out))
     except (BenchError, MeshnodeError) as fault:

@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import signal
 import statistics
 import subprocess
 import sys
@@ -20,11 +19,13 @@ from tests.bench.workloads import (
     PAYLOAD,
     keeps_up,
     latency,
+    level,
     listening,
     median_ms,
     write_for,
     write_many,
 )
+from tests.faults.nodes import pause, resume, stop
 
 
 async def measure_conditions(sizes):
@@ -44,12 +45,6 @@ async def measure_conditions(sizes):
     return figures
 
 
-def stop(node):
-    node.process.terminate()
-    node.process.wait()
-    node.process = None
-
-
 async def _strained_wakes(cluster, sizes):
     async def measure():
         return await latency(cluster, read_wake, sizes.messages)
@@ -59,14 +54,14 @@ async def _strained_wakes(cluster, sizes):
         plain = await measure()
         others = str(sizes.listeners - 1)
         async with recipient.started(crowd.__name__, cluster.recipient_at, others):
-            await eventually("the replicas to catch up", cluster.is_level)
+            await level(cluster)
             crowded = await measure()
-        with _frozen(nodes[1].process):
+        with _frozen(nodes[1]):
             stopped = await measure()
-    await eventually("the replicas to catch up", cluster.is_level)
-    with _frozen(nodes[-1].process):  # the peer that would have made the quorum
+    await level(cluster)
+    with _frozen(nodes[-1]):  # the peer that would have made the quorum
         passed_over_ms = await median_ms(lambda: cluster.send(PAYLOAD), sizes.messages // 4)
-    await eventually("the replicas to catch up", cluster.is_level)
+    await level(cluster)
     return {
         "plain_wake_p50_ms": plain["wake_p50_ms"],
         "crowded_wake_p50_ms": crowded["wake_p50_ms"],
@@ -77,12 +72,12 @@ async def _strained_wakes(cluster, sizes):
 
 
 @contextmanager
-def _frozen(process):
-    process.send_signal(signal.SIGSTOP)
+def _frozen(node):
+    pause([node])
     try:
         yield
     finally:
-        process.send_signal(signal.SIGCONT)
+        resume([node])
 
 
 def _launches(cluster, sizes):
@@ -127,7 +122,7 @@ async def _catch_up(cluster, sizes):
     absent = cluster.mesh.nodes[-1]
     absent.kill()
     live = await write_many(cluster.send, sizes.backlog)
-    await eventually("the replicas to catch up", cluster.is_level)
+    await level(cluster)
     began = time.monotonic()
     absent.start()
     async with AsyncClient("recipient", home=absent.home.path) as client:

@@ -3,10 +3,9 @@
 import time
 
 from meshnode import AsyncClient
-from tests.bench.conditions import stop
-from tests.bench.servers import eventually
 from tests.bench.systems import meshnode
-from tests.bench.workloads import PAYLOAD, median_ms, write_many
+from tests.bench.workloads import PAYLOAD, level, median_ms, write_many
+from tests.faults.nodes import stop
 
 
 async def measure_growth(sizes):
@@ -29,7 +28,7 @@ async def _measure(cluster, calls):
     began = time.monotonic()
     host.start()
     start_ms = 1000 * (time.monotonic() - began)
-    await eventually("the nodes to link", cluster.is_level)
+    await level(cluster)
     async with AsyncClient("recipient", home=host.home.path) as reader:
         return {
             "start_ms": start_ms,

@@ -1,4 +1,4 @@
-"""The two measurements that every system gets."""
+"""Ways to drive a cluster of any system, and to time it."""
 
 import asyncio
 import statistics
@@ -38,9 +38,13 @@ async def throughput(cluster, in_flight, seconds, payload=PAYLOAD):
     return rate if await keeps_up(cluster) else None
 
 
+async def level(cluster):
+    await eventually("the replicas to catch up", cluster.is_level)
+
+
 async def keeps_up(cluster):
     ended = time.monotonic()
-    await eventually("the replicas to catch up", cluster.is_level)
+    await level(cluster)
     return time.monotonic() - ended <= LEVEL_S
 
 

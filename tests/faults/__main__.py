@@ -1,9 +1,6 @@
 """Runs one fault at full size, prints its figures, and exits with 1 on any failure."""
 
-import os
-import signal
 import sys
-import tempfile
 import time
 
 import click
@@ -13,6 +10,7 @@ from tests.faults.flips import flipped_anywhere
 from tests.faults.kills import kills
 from tests.faults.power_cuts import power_cuts
 from tests.faults.soak import soak
+from tests.scratch import isolate
 
 seeded = click.option("--seed", default=1, show_default=True, help="Picks victims and moments.")
 
@@ -20,11 +18,7 @@ seeded = click.option("--seed", default=1, show_default=True, help="Picks victim
 @click.group(help=__doc__)
 @click.pass_context
 def main(context):
-    for name in [name for name in os.environ if name.startswith(("MESHNODE_", "XDG_"))]:
-        del os.environ[name]
-    os.environ["HOME"] = context.with_resource(tempfile.TemporaryDirectory(prefix="meshnode-"))
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)  # so that nodes end and disks unmount
+    isolate(context)
 
 
 @main.command("kills")
