@@ -138,6 +138,7 @@ def test_huge_pages_are_made_only_as_they_are_read(bob, log_in, others_are_serve
     wire = log_in(bob.agent_id)
     wire.send(pipelined(100, inbox=ReadInbox(wait_ms=wait_ms, peek=True)))
     assert others_are_served()
+    wire.socket.recv(1, socket.MSG_PEEK)  # the first page is made before the ack empties the rest
     bob.ack(all=True)
     full = [bool(wire.read(Response).page.messages) for _ in range(4 * api.READS)]
     assert full[0] and not full[-1]
