@@ -4,7 +4,8 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 import click
@@ -102,21 +103,44 @@ def _run(handler: str, wake: "Wake") -> None:
         for name, value in wake.to_dict().items()
         for prefix in ("MESHNODE", "AI_MEMORY")
     }
-    process = subprocess.Popen(
-        handler,
-        shell=True,
-        env={**os.environ, **variables},
-        stdin=subprocess.DEVNULL,
-        stdout=sys.stderr,
-        start_new_session=True,
-    )
+    with ExitStack() as ending:
+        with _stop_deferred():  # a stop inside Popen would leave a child that nothing ends
+            process = subprocess.Popen(
+                handler,
+                shell=True,
+                env={**os.environ, **variables},
+                stdin=subprocess.DEVNULL,
+                stdout=sys.stderr,
+                start_new_session=True,
+            )
+            ending.callback(_end, process)
+        try:
+            if status := process.wait(EXEC_S):
+                warn(f"The handler exited with status {status}. Unread mail will wake it again.")
+        except subprocess.TimeoutExpired:
+            warn(f"The handler was ended after {EXEC_S:g} s. Unread mail will wake it again.")
+
+
+def _end(process: "subprocess.Popen[bytes]") -> None:
+    if process.poll() is None:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+@contextmanager
+def _stop_deferred() -> Iterator[None]:
+    """By swapping the handlers, since a child would inherit a blocked signal."""
+    caught: list[int] = []
+    handlers = {
+        number: signal.signal(number, lambda number, _: caught.append(number))
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        if callable(signal.getsignal(number))
+    }
     try:
-        if status := process.wait(EXEC_S):
-            warn(f"The handler exited with status {status}. Unread mail will wake it again.")
-    except subprocess.TimeoutExpired:
-        warn(f"The handler was ended after {EXEC_S:g} s. Unread mail will wake it again.")
+        yield
     finally:
-        if process.poll() is None:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if caught:
+            signal.raise_signal(caught[0])

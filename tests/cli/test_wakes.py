@@ -1,4 +1,8 @@
+import signal
+import subprocess
 from dataclasses import fields, replace
+
+import pytest
 
 from meshnode import Wake
 from meshnode.cli import wakes
@@ -15,3 +19,21 @@ def test_a_handler_that_hangs_is_ended(monkeypatch, capfd):
 def test_a_field_is_never_run_as_a_command(capfd):
     wakes._run('echo "$MESHNODE_WAKE_SENDER"', replace(WAKE, sender="$(echo run)"))
     assert capfd.readouterr().err == "$(echo run)\n"
+
+
+def test_a_stop_that_lands_while_a_handler_starts_ends_that_handler(monkeypatch):
+    started, start = [], subprocess.Popen
+
+    def start_and_be_stopped(*args, **options):
+        started.append(start(*args, **options))
+        signal.raise_signal(signal.SIGTERM)
+        return started[0]
+
+    monkeypatch.setattr(subprocess, "Popen", start_and_be_stopped)
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            wakes._run("exec sleep 20", WAKE)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert started[0].poll() == -signal.SIGKILL
