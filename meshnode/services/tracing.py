@@ -1,6 +1,8 @@
 """Where a message is, who has seen it, and what to do if it is stuck."""
 
+import asyncio
 import os
+from collections import deque
 
 from meshnode.federation.driver import Notice
 from meshnode.model.clock import iso_ms
@@ -9,6 +11,7 @@ from meshnode.model.mail import ACK_NAMES
 from meshnode.model.names import NodeKey, origin_of, owner_of
 from meshnode.model.tasks import until
 from meshnode.replication.effects import Sighted
+from meshnode.replication.tracing import MAX_QUERIES, REMEMBER_S
 from meshnode.services.directory import Directory
 from meshnode.services.parts import Document, Parts
 from meshnode.store.audit_reads import Stored, acks_of, find_message
@@ -17,6 +20,8 @@ from meshnode.wire.v1.link_pb2 import Cursor, Sighting, TraceQuery
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ
 
 ANSWER_S = 1.5
+OWN_QUERIES = MAX_QUERIES * 3 // 4
+"""In the time that a peer remembers them. The rest is left for those that this node relays."""
 
 _CUSTODY: dict[int, str] = {
     link_pb2.CUSTODY_HEADER: "header_only",
@@ -32,6 +37,8 @@ class Tracing:
         self._parts = parts
         self._directory = directory
         self._answers: dict[bytes, dict[NodeKey, Sighting]] = {}
+        self._asked_at: deque[float] = deque(maxlen=OWN_QUERIES)
+        self._asking = asyncio.Lock()
         parts.driver.watchers.append(self._on_notice)
 
     async def trace(self, id_: bytes) -> Document:
@@ -99,6 +106,7 @@ class Tracing:
         raise NotFoundError(f"No message {id_[:32].hex()} was found. {cause}")
 
     async def _ask(self, id_: bytes, entry: Stored | None) -> dict[NodeKey, Sighting]:
+        await self._keep_pace()
         driver, me = self._parts.driver, self._parts.me
         place = Cursor(log=entry.log, after=entry.position - 1) if entry else None
         query = TraceQuery(query_id=os.urandom(16), message_id=id_, entry=place)
@@ -110,6 +118,14 @@ class Tracing:
         finally:
             del self._answers[query.query_id]
         return answers
+
+    async def _keep_pace(self) -> None:
+        """A peer drops queries past its limit, and would then be reported as unreachable."""
+        now = self._parts.driver.clock.monotonic
+        async with self._asking:
+            if len(self._asked_at) == OWN_QUERIES:
+                await asyncio.sleep(self._asked_at[0] + REMEMBER_S - now())
+            self._asked_at.append(now())
 
     def _on_notice(self, notice: Notice) -> None:
         if isinstance(notice, Sighted) and notice.sighting.query_id in self._answers:

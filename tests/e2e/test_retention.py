@@ -6,6 +6,7 @@ import pytest
 
 from meshnode.lab.mesh import PATIENCE_S, wait_for
 from meshnode.model.errors import ConflictError
+from meshnode.replication.tracing import MAX_QUERIES
 from meshnode.wire.v1.api_pb2 import Request, Trace
 from tests.e2e.care import ids, lose_store, whole_inbox
 from tests.e2e.rig import arrived, ask, cli
@@ -37,8 +38,8 @@ def files_with(text, nodes):
 def erased(receipt, text, nodes):
     """The trace, once every node has erased the message and no file holds its text."""
     request = Request(trace=Trace(id=bytes.fromhex(receipt.id)))
-    wait_for("the erasure", lambda: len(nodes[0].call(request)["erased_on"]) == len(nodes))
     wait_for("the text to leave the files", lambda: not files_with(text, nodes))
+    wait_for("the erasure", lambda: len(nodes[0].call(request)["erased_on"]) == len(nodes))
     return ask(nodes[0], "trace", receipt.id)
 
 
@@ -77,3 +78,10 @@ def test_expired_text_is_erased_and_trace_says_so(pair, alice, bob):
     assert (trace["state"], trace["delivered"], trace["acked"]) == ("expired", True, False)
     assert "ttl ran out" in trace["advice"][0]
     assert not whole_inbox(bob)
+
+
+def test_polling_trace_never_makes_a_linked_peer_look_unreachable(pair, alice, bob):
+    receipt = alice.notify(bob.agent_id, "sloe gin", timeout_s=PATIENCE_S)
+    request = Request(trace=Trace(id=bytes.fromhex(receipt.id)))
+    for _ in range(MAX_QUERIES + 2):
+        assert pair[0].call(request)["stored_on"] == ["a", "b"]
