@@ -1,4 +1,4 @@
-"""Durable mail and wakes for AI agents across hosts.
+"""Durable mail, wakes and shared memory for AI agents across hosts.
 
 The names in `__all__` are the SDK. Every other module is internal and may change.
 """
@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from meshnode.client.aio import AsyncClient
     from meshnode.client.bundle import Bundle
     from meshnode.client.listener import AsyncWakeListener, WakeListener
+    from meshnode.client.memory_results import Match, Matches, Memories, Memory, MemoryReceipt
     from meshnode.client.results import Agent, Inbox, Message, Receipt, Refusal, Wake
     from meshnode.client.sync import Client
     from meshnode.model.errors import MeshnodeError, OutcomeUnknownError, UnavailableError
@@ -23,6 +24,11 @@ __all__ = [
     "Bundle",
     "Client",
     "Inbox",
+    "Match",
+    "Matches",
+    "Memories",
+    "Memory",
+    "MemoryReceipt",
     "MeshnodeError",
     "Message",
     "OutcomeUnknownError",
@@ -37,6 +43,7 @@ _MODULES = {
     "client.aio": ("AsyncClient",),
     "client.bundle": ("Bundle",),
     "client.listener": ("AsyncWakeListener", "WakeListener"),
+    "client.memory_results": ("Match", "Matches", "Memories", "Memory", "MemoryReceipt"),
     "client.results": ("Agent", "Inbox", "Message", "Receipt", "Refusal", "Wake"),
     "client.sync": ("Client",),
     "model.errors": ("MeshnodeError", "OutcomeUnknownError", "UnavailableError"),

@@ -1,6 +1,7 @@
 """`agents` and `identity`."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -25,15 +26,23 @@ def identity() -> None:
 
 @command(agents)
 @click.option("--agent-type", metavar="TYPE", help="A label, such as claude or ci.")
-def register(invocation: Invocation, agent_type: str | None) -> None:
+@click.option(
+    "--namespaces",
+    metavar="GLOBS",
+    multiple=True,
+    help="The memories that it may read and write.  [default: as before, or **]",
+)
+def register(invocation: Invocation, agent_type: str | None, namespaces: Sequence[str]) -> None:
     """Give an agent a key on this node, and tell the mesh. Safe to repeat."""
     from meshnode.client import requests
 
     result = invocation.call_running_or_not(
-        requests.register(invocation.agent().agent_id, agent_type)
+        requests.register(invocation.agent().agent_id, agent_type, namespaces or None)
     )
     state = "is registered" if result["changed"] else "was already registered"
-    invocation.show(result, f"{result['agent_id']} {state} on {result['node']}.")
+    allowed = ", ".join(result["namespaces"]) or "none"
+    limit = "" if allowed == "**" else f" Its namespaces: {allowed}"
+    invocation.show(result, f"{result['agent_id']} {state} on {result['node']}.{limit}")
 
 
 @command(agents, "list")

@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
@@ -37,9 +37,21 @@ EXEC_S = 30.0
     help="Run in a shell for each wake, with MESHNODE_WAKE_* set.",
 )
 @click.option("--bundle", metavar="FILE", help="Listen with this instead of the agent's key.")
+@click.option(
+    "--namespace",
+    "namespaces",
+    metavar="GLOBS",
+    multiple=True,
+    help="Also wake when a memory changes there.",
+)
 @click.option("--once", is_flag=True, help="Exit after the first wake that is not a welcome.")
 def wake_listen(
-    invocation: Invocation, poll_secs: float, handler: str | None, bundle: str | None, once: bool
+    invocation: Invocation,
+    poll_secs: float,
+    handler: str | None,
+    bundle: str | None,
+    namespaces: Sequence[str],
+    once: bool,
 ) -> None:
     """Print a line whenever an agent has mail. A line never holds a title or a payload."""
     from meshnode.client.bundle import Bundle
@@ -51,6 +63,7 @@ def wake_listen(
         home=invocation.folder,
         bundle=Bundle.load(bundle) if bundle else None,
         poll_s=poll_secs,
+        namespaces=namespaces,
     )
     with listener:
         for number, wake in enumerate(listener):
@@ -92,6 +105,10 @@ def wake_hub(invocation: Invocation, health: bool, posture: bool) -> None:
 
 
 def _line(wake: "Wake") -> str:
+    if wake.memory_id:
+        by = f" by {wake.sender}" if wake.sender else ""
+        memory = f"memory {wake.memory_id} in {wake.namespace}"
+        return safe_line(f"wake {wake.agent_id} {memory} {wake.change}{by}")
     message = f" {wake.inbox_row_id} from {wake.sender}" if wake.inbox_row_id else ""
     return safe_line(f"{wake.reason} {wake.agent_id}{message} ({wake.inbox_count:,} unread)")
 

@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from meshnode.client import requests, responses
 from meshnode.client.bundle import Bundle
@@ -13,6 +13,9 @@ from meshnode.client.pipeline import Pipeline, closed
 from meshnode.client.results import Agent, Inbox, Message, Receipt
 from meshnode.model.errors import UnavailableError
 from meshnode.wire.v1.api_pb2 import Report, Request, Response
+
+if TYPE_CHECKING:
+    from meshnode.client.memory import AsyncMemoryClient
 
 
 class AsyncClient:
@@ -42,10 +45,18 @@ class AsyncClient:
         for pipeline in filter(None, pipelines):
             await pipeline.close()
 
-    async def register(self, agent_type: str | None = None) -> None:
+    @property
+    def memory(self) -> "AsyncMemoryClient":
+        from meshnode.client.memory import AsyncMemoryClient
+
+        return AsyncMemoryClient(self._call, self._quorum)
+
+    async def register(
+        self, agent_type: str | None = None, *, namespaces: Iterable[str] | None = None
+    ) -> None:
         pipeline = await Pipeline.open(Identity(self._identity.home))
         try:
-            await pipeline.call(requests.register(self.agent_id, agent_type))
+            await pipeline.call(requests.register(self.agent_id, agent_type, namespaces))
         finally:
             await pipeline.close()
 

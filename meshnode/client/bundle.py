@@ -88,13 +88,10 @@ class Bundle:
         signed = delegate(signer, delegation)
         return cls(BundleFile(format=FORMAT, home=home, delegation=signed, secret=key.secret))
 
-    def _listen(self, nonce: bytes, epoch: bytes, after: int, backstop_s: float) -> bytes:
-        return frame(
-            Listen(
-                delegation=self._stored.delegation,
-                signature=SigningKey(self._stored.secret).sign(Purpose.LISTEN, nonce),
-                epoch=epoch,
-                after=after,
-                backstop_ms=int(backstop_s * 1000),
-            )
+    def _listen(self, nonce: bytes, wanted: Listen) -> bytes:
+        listen = Listen(
+            delegation=self._stored.delegation,
+            signature=SigningKey(self._stored.secret).sign(Purpose.LISTEN, nonce),
         )
+        listen.MergeFrom(wanted)
+        return frame(listen)

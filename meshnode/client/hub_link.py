@@ -1,6 +1,7 @@
 """A listener's connection to the hub, and its place in the agent's wakes across reconnects."""
 
 import asyncio
+from collections.abc import Iterable
 
 from meshnode.client.bundle import Bundle
 from meshnode.client.identity import read_challenge, unreachable
@@ -9,15 +10,14 @@ from meshnode.model import limits
 from meshnode.model.entries import decode
 from meshnode.model.errors import MeshnodeError, error_for
 from meshnode.model.home import Home
-from meshnode.wire.v1.hub_pb2 import Hint, HubEvent
+from meshnode.wire.v1.hub_pb2 import Hint, HubEvent, Listen
 
 
 class HubLink:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, namespaces: Iterable[str] = ()) -> None:
         self._home = home
         self._stream: FramedStream | None = None
-        self._epoch = b""
-        self._after = 0
+        self._place = Listen(namespaces=namespaces)
 
     @property
     def is_open(self) -> bool:
@@ -29,7 +29,8 @@ class HubLink:
             self._stream = stream = await FramedStream.open(self._home.hub_socket)
             async with asyncio.timeout(limits.LOGIN_S):
                 nonce = read_challenge(await stream.read_frame()).nonce
-                stream.writer.write(bundle._listen(nonce, self._epoch, self._after, backstop_s))
+                self._place.backstop_ms = int(backstop_s * 1000)
+                stream.writer.write(bundle._listen(nonce, self._place))
                 return await self.read()
         except BaseException as fault:
             self.close()
@@ -45,10 +46,12 @@ class HubLink:
         except (OSError, MeshnodeError) as fault:
             self.close()
             raise unreachable(self._home, fault) if isinstance(fault, OSError) else fault from None
-        hint = event.hint
+        hint, place = event.hint, self._place
         # Wakes are replayed after a later welcome, so it must not move the place past them.
-        if hint.reason != "welcome" or not self._epoch:
-            self._epoch, self._after = hint.epoch or self._epoch, hint.high_watermark
+        if hint.reason != "welcome" or not place.epoch:
+            place.after_change = hint.change_number or place.after_change
+            if not hint.memory_id:
+                place.epoch, place.after = hint.epoch or place.epoch, hint.high_watermark
         return hint
 
     def close(self) -> None:

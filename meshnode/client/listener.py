@@ -4,10 +4,11 @@ import asyncio
 import math
 import os
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Self
 
-from meshnode.client import responses
+from meshnode.client import requests, responses
 from meshnode.client.bundle import Bundle
 from meshnode.client.hub_link import HubLink
 from meshnode.client.identity import HomePath, Identity
@@ -32,7 +33,8 @@ class AsyncWakeListener:
 
     With an agent's key it reconnects, renews its delegation and polls by itself. With a `bundle` it
     reconnects, and raises once the bundle is expired or revoked. While unread mail remains, a
-    "backstop" wake comes every `poll_s`.
+    "backstop" wake comes every `poll_s`. Changes to memories in `namespaces` wake too, by the hub
+    alone: no poll finds those.
     """
 
     def __init__(
@@ -42,6 +44,7 @@ class AsyncWakeListener:
         home: HomePath = None,
         bundle: Bundle | None = None,
         poll_s: float = 30.0,
+        namespaces: Iterable[str] = (),
     ) -> None:
         if not SHORTEST_POLL_S <= poll_s <= limits.POLL_S:
             raise InvalidError(
@@ -59,7 +62,8 @@ class AsyncWakeListener:
         self._bundle = bundle
         self._poll_s = poll_s
         self._poll_at = 0.0
-        self._hub = HubLink(self._identity.home)
+        self._namespaces = requests.patterns(namespaces)
+        self._hub = HubLink(self._identity.home, self._namespaces)
         self._hub_id = bundle.hub_id if bundle else ""
         self._renew_at = math.inf
         self._welcome: Hint | None = None
@@ -96,15 +100,16 @@ class AsyncWakeListener:
         try:
             self._welcome = await self._connect()
         except UnavailableError:
-            if not self._bundle:
+            if not (self._bundle or self._namespaces):
                 self._welcome = await self._poll("welcome")
             elif (
                 self._identity.home.api_socket.exists()
                 and not self._identity.home.hub_socket.exists()
             ):
                 raise UnavailableError(
-                    "This node's hub is switched off, and a bundle is good only for the hub. Set"
-                    " `enabled = true` under [hub] in config.toml, or listen with the agent's key."
+                    "This node's hub is switched off, and bundles and namespaces work only with it."
+                    " Set `enabled = true` under [hub] in config.toml, or listen for mail alone"
+                    " with the agent's key."
                 ) from None
             else:
                 raise
@@ -181,8 +186,11 @@ class WakeListener:
         home: HomePath = None,
         bundle: Bundle | None = None,
         poll_s: float = 30.0,
+        namespaces: Iterable[str] = (),
     ) -> None:
-        self._listener = AsyncWakeListener(agent_id, home=home, bundle=bundle, poll_s=poll_s)
+        self._listener = AsyncWakeListener(
+            agent_id, home=home, bundle=bundle, poll_s=poll_s, namespaces=namespaces
+        )
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         self.agent_id = self._listener.agent_id
 

@@ -9,6 +9,7 @@ from typing import TypeVar
 from meshnode.client.results import Message
 from meshnode.model import limits, mail
 from meshnode.model.errors import InvalidError, TooLargeError, excerpt
+from meshnode.model.globs import check_namespace_globs, split_list
 from meshnode.model.names import check_agent_id
 from meshnode.model.routing import STATES
 from meshnode.wire.v1.api_pb2 import Ack, AgentState, ChangeAgent, Report, Request
@@ -47,10 +48,10 @@ def notify(
     elif reply_to is None:
         raise InvalidError("Name a recipient, or a message to reply to.")
     if quorum is not None:
-        call.quorum = _within("quorum", quorum, 1, limits.QUORUM)
-    call.timeout_ms = _milliseconds("timeout", timeout_s, limits.QUORUM_TIMEOUT_S)
+        call.quorum = within("quorum", quorum, 1, limits.QUORUM)
+    call.timeout_ms = milliseconds("timeout", timeout_s, limits.QUORUM_TIMEOUT_S)
     if ttl_s is not None:
-        call.ttl_ms = _milliseconds("ttl", ttl_s, limits.TTL_S)
+        call.ttl_ms = milliseconds("ttl", ttl_s, limits.TTL_S)
     if allow_unknown:
         call.allow_unknown = True
 
@@ -91,10 +92,10 @@ def inbox(
 ) -> Request:
     request = Request()
     call = request.inbox
-    call.limit = _within("limit", limit, 1, limits.PAGE_ROWS)
+    call.limit = within("limit", limit, 1, limits.PAGE_ROWS)
     call.all, call.newest, call.peek = include_acked, newest, peek
-    call.after = _label("cursor", after)
-    call.conversation_id = _label("conversation id", conversation_id)
+    call.after = label("cursor", after)
+    call.conversation_id = label("conversation id", conversation_id)
     if id is not None:
         call.id = mail.parse_message_id(id)
     return request
@@ -105,7 +106,7 @@ def ack(ids: Acked, through: str | None, all: bool, status: str) -> Request | No
     if (ids is not None) + (through is not None) + all != 1:
         raise InvalidError("Say what to ack in one way: by ids, through a cursor, or all.")
     call = Ack(status=_choice("ack status", status, mail.ACK_STATUSES), all=all)
-    call.through = _label("cursor", through)
+    call.through = label("cursor", through)
     if ids is not None:
         listed = [ids] if isinstance(ids, str | Message) else list(ids)
         if len(listed) > ACK_IDS:
@@ -116,16 +117,27 @@ def ack(ids: Acked, through: str | None, all: bool, status: str) -> Request | No
     return Request(ack=call)
 
 
-def register(agent_id: str, agent_type: str | None) -> Request:
+def register(
+    agent_id: str, agent_type: str | None, namespaces: Iterable[str] | None = None
+) -> Request:
     call = ChangeAgent(action=ChangeAgent.ACTION_REGISTER, agent_id=agent_id)
     if agent_type is not None:
-        call.agent_type = _label("agent type", agent_type)
+        call.agent_type = label("agent type", agent_type)
+    if namespaces is not None:
+        call.namespaces.globs[:] = patterns(namespaces)
+        call.namespaces.SetInParent()
     return Request(change_agent=call)
+
+
+def patterns(namespaces: Iterable[str]) -> tuple[str, ...]:
+    return check_namespace_globs(
+        split_list([namespaces] if isinstance(namespaces, str) else namespaces)
+    )
 
 
 def set_state(state: str, lease_s: float) -> Request:
     chosen = _choice("state", state, dict(zip(STATES, STATES, strict=True)))
-    lease_ms = _milliseconds("lease", lease_s, limits.LEASE_S)
+    lease_ms = milliseconds("lease", lease_s, limits.LEASE_S)
     return Request(agent_state=AgentState(state=chosen, lease_ms=lease_ms))
 
 
@@ -150,7 +162,7 @@ def not_text(what: str) -> InvalidError:
     )
 
 
-def _label(what: str, text: str | None) -> str:
+def label(what: str, text: str | None) -> str:
     mail.check_length(what, text or "", limits.LABEL_CHARS)
     try:
         return (text or "").encode().decode()
@@ -166,15 +178,15 @@ def _choice(what: str, name: str, choices: Mapping[str, T]) -> T:
         raise InvalidError(f"{excerpt(name)} is no {what}. Use one of: {listed}.") from None
 
 
-def _within(what: str, number: int, least: int, most: int) -> int:
+def within(what: str, number: int, least: int, most: int) -> int:
     if not least <= number <= most:
         raise InvalidError(f"The {what} should be from {least} to {most}, not {number}.")
     return number
 
 
-def _milliseconds(what: str, seconds: float, most_s: float) -> int:
+def milliseconds(what: str, seconds: float, most_s: float) -> int:
     if not 0 < seconds <= most_s:
-        raise InvalidError(f"The {what} should be above 0 and at most {most_s} s, not {seconds:g}.")
+        raise InvalidError(f"The {what} should be above 0 and at most {most_s} s, not {seconds}.")
     return math.ceil(seconds * 1000)
 
 

@@ -8,7 +8,7 @@ from meshnode.model.clock import to_datetime
 from meshnode.model.errors import MeshnodeError, OutcomeUnknownError, error_for
 from meshnode.model.mail import ACK_NAMES, POLICY_NAMES, PRIORITY_NAMES
 from meshnode.model.names import inbox_of
-from meshnode.wire.v1.api_pb2 import InboxMessage, Request, Response
+from meshnode.wire.v1.api_pb2 import Failure, InboxMessage, Request, Response
 from meshnode.wire.v1.hub_pb2 import Hint
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, Mail
 
@@ -16,31 +16,44 @@ ANSWER_S = 30.0
 """How long the node may take, beyond any wait that the request asks for."""
 
 
+_WRITES = ("notify", "store_memories", "edit_memory", "delete_memory")
+
+
 def patience_s(request: Request) -> float:
-    return ANSWER_S + (request.notify.timeout_ms + request.inbox.wait_ms) / 1000
+    kind = request.WhichOneof("call")
+    asked_ms = getattr(request, kind).timeout_ms if kind in _WRITES else request.inbox.wait_ms
+    return ANSWER_S + int(asked_ms) / 1000
 
 
 def checked(request: Request, response: Response) -> Response:
-    if not response.HasField("failure"):
-        return response
-    error = error_for(response.failure.code, response.failure.message)
-    raise outcome_unknown(request, error) if isinstance(error, OutcomeUnknownError) else error
+    if response.HasField("failure"):
+        raise failure_of(response.failure, _dedupe_key(request))
+    return response
+
+
+def failure_of(failure: Failure, dedupe_key: str) -> MeshnodeError:
+    error = error_for(failure.code, failure.message)
+    return _unknown(dedupe_key, error) if isinstance(error, OutcomeUnknownError) else error
 
 
 def after_loss(request: Request, cause: MeshnodeError) -> MeshnodeError:
     """The error for a request that was sent and never answered."""
-    return outcome_unknown(request, cause) if request.HasField("notify") else cause
+    is_write = request.WhichOneof("call") in _WRITES
+    return _unknown(_dedupe_key(request), cause) if is_write else cause
 
 
-def outcome_unknown(request: Request, cause: MeshnodeError) -> OutcomeUnknownError:
-    if not request.HasField("notify"):
-        return OutcomeUnknownError(f"{cause} It is safe to try again.")
-    key = request.notify.mail.dedupe_key
+def _dedupe_key(request: Request) -> str:
+    memories = request.store_memories.memories
+    alone = len(memories) == 1 and not request.store_memories.importing
+    return memories[0].dedupe_key if alone else request.notify.mail.dedupe_key
+
+
+def _unknown(key: str, cause: MeshnodeError) -> OutcomeUnknownError:
+    retry = f"send it again with this dedupe key: {key}" if key else "try again."
     error = OutcomeUnknownError(
-        f"It is unknown whether the message was stored. {cause}\nIt is safe to send it again with"
-        f" this dedupe key: {key}"
+        f"It is unknown whether it was stored. {cause}\nIt is safe to {retry}"
     )
-    error.dedupe_key = key
+    error.dedupe_key = key or None
     return error
 
 
@@ -91,7 +104,7 @@ def wake(agent_id: str, hub_id: str, hint: Hint) -> Wake:
         agent_id=agent_id,
         hub_id=hub_id,
         inbox_row_id=hint.message_id.hex() or None,
-        namespace=inbox_of(agent_id),
+        namespace=hint.namespace or inbox_of(agent_id),
         sender=hint.sender or None,
         digest=hint.digest.hex() or None,
         seq_high_watermark=hint.high_watermark,
@@ -99,6 +112,8 @@ def wake(agent_id: str, hub_id: str, hint: Hint) -> Wake:
         wake_id=hint.wake_id.hex() or None,
         recipient_state=hint.recipient_state,
         decision=hint.decision or None,
+        memory_id=hint.memory_id.hex() or None,
+        change=hint.change or None,
     )
 
 

@@ -30,7 +30,7 @@ class Result:
 
 @dataclass(frozen=True, slots=True)
 class Refusal(Result):
-    """A peer that holds the message instead of admitting it."""
+    """A peer that holds the write instead of admitting it."""
 
     node: str
     reason: str
@@ -105,7 +105,7 @@ class Agent(Result):
 
 @dataclass(frozen=True, slots=True)
 class Wake(Result):
-    """A hint to read the inbox. Fields about one message are None unless `reason` is "wake"."""
+    """A hint to read. Fields about one message or memory are None unless `reason` is "wake"."""
 
     reason: str
     agent_id: str
@@ -121,3 +121,6 @@ class Wake(Result):
     wake_id: str | None
     recipient_state: str
     decision: str | None
+    memory_id: str | None
+    change: str | None
+    """Of that memory: stored, updated, deleted or withdrawn."""

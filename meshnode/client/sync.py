@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterable, Iterator
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from meshnode.client import requests, responses
 from meshnode.client.bundle import Bundle
@@ -12,6 +12,9 @@ from meshnode.client.identity import HomePath, Identity
 from meshnode.client.results import Agent, Inbox, Message, Receipt
 from meshnode.model.errors import UnavailableError
 from meshnode.wire.v1.api_pb2 import Report, Request, Response
+
+if TYPE_CHECKING:
+    from meshnode.client.memory import MemoryClient
 
 
 class Client:
@@ -36,9 +39,19 @@ class Client:
         while connection := self._take_idle():
             connection.close()
 
-    def register(self, agent_type: str | None = None) -> None:
+    @property
+    def memory(self) -> "MemoryClient":
+        from meshnode.client.memory import MemoryClient
+
+        return MemoryClient(self._call, self._quorum)
+
+    def register(
+        self, agent_type: str | None = None, *, namespaces: Iterable[str] | None = None
+    ) -> None:
         """Make this agent's key and record, unless it has them."""
-        call_once(Identity(self._identity.home), requests.register(self.agent_id, agent_type))
+        call_once(
+            Identity(self._identity.home), requests.register(self.agent_id, agent_type, namespaces)
+        )
 
     def notify(
         self,

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 
-from meshnode.doors.calls import OPERATOR, Calls
+from meshnode.doors.calls import MEMORY_READS, OPERATOR, Calls
 from meshnode.doors.load import Load
 from meshnode.ipc.frames import frame
 from meshnode.ipc.server import Session, SocketServer, to_failure
@@ -131,7 +131,7 @@ class ApiSession(Session):
         if not request.HasField("notify"):
             task = self._calls.services.parts.tasks.spawn(self._answer(request))
             task.add_done_callback(lambda _: self._release(size))
-            if request.WhichOneof("call") in ("inbox", "report", "trace"):
+            if request.WhichOneof("call") in ("inbox", "report", "trace", *MEMORY_READS):
                 self._reads.add(task)
                 task.add_done_callback(self._reads.discard)
             return

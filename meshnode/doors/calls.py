@@ -9,12 +9,15 @@ from meshnode.model.errors import DeniedError, InvalidError
 from meshnode.services.mesh import Services
 from meshnode.services.parts import Document
 from meshnode.services.reading import Turn
-from meshnode.wire.v1.api_pb2 import Report, Request, Response
+from meshnode.wire.v1.api_pb2 import MemoryReceipts, Report, Request, Response
+from meshnode.wire.v1.memory_pb2 import MemoryPage
 
 OPERATOR = ""
 """The caller's name when it signed with the node's key."""
 
-_FOR_AGENTS = ("notify", "inbox", "ack", "agent_state")
+MEMORY_READS = ("get_memory", "list_memories", "history", "find_memories")
+_MEMORY_WRITES = ("store_memories", "edit_memory", "delete_memory")
+_FOR_AGENTS = ("notify", "inbox", "ack", "agent_state", *_MEMORY_WRITES)
 _FOR_OPERATOR = ("change_agent", "change_peer", "invite", "join", "inspect")
 
 
@@ -36,9 +39,34 @@ class Calls:
         self.check(caller, kind)
         if kind == "inbox":
             return Response(page=await self.services.reading.read(caller, request.inbox, turn))
+        if kind in _MEMORY_WRITES:
+            return Response(memory_receipts=await self._write_memory(caller, kind, request))
+        if kind in MEMORY_READS:
+            async with turn():
+                return Response(memory_page=await self._read_memory(caller, kind, request))
         costly = kind in ("report", "trace") or (kind == "ack" and not request.ack.ids)
         async with turn() if costly else nullcontext():
             return Response(document=json.dumps(await self._document(caller, kind, request)))
+
+    async def _write_memory(self, agent: str, kind: str, request: Request) -> MemoryReceipts:
+        remembering = self.services.remembering
+        match kind:
+            case "store_memories":
+                return await remembering.store(agent, request.store_memories)
+            case "edit_memory":
+                return await remembering.edit(agent, request.edit_memory)
+        return await remembering.delete(agent, request.delete_memory)
+
+    async def _read_memory(self, caller: str, kind: str, request: Request) -> MemoryPage:
+        recalling = self.services.recalling
+        match kind:
+            case "get_memory":
+                return await recalling.get(caller, request.get_memory.id)
+            case "list_memories":
+                return await recalling.page(caller, request.list_memories)
+            case "history":
+                return await recalling.history(caller, request.history)
+        raise _unknown()
 
     async def _document(self, caller: str, kind: str | None, request: Request) -> Document:
         services = self.services
@@ -50,7 +78,7 @@ class Calls:
                     services.directory.set_state(caller, state, request.agent_state.lease_ms / 1000)
                 return {"agent_id": caller, "state": services.directory.state_of(caller)}
             case "report":
-                return await self._report(request.report.topic)
+                return await self._report(caller, request.report.topic)
             case "trace":
                 return await services.tracing.trace(request.trace.id)
             case "change_agent":
@@ -67,7 +95,7 @@ class Calls:
                 return await services.housekeeping.inspect(request.inspect)
         raise _unknown()
 
-    async def _report(self, topic: int) -> Document:
+    async def _report(self, caller: str, topic: int) -> Document:
         services = self.services
         match topic:
             case Report.TOPIC_STATUS:
@@ -76,6 +104,8 @@ class Calls:
                 return services.directory.report()
             case Report.TOPIC_PEERS:
                 return services.reports.peers()
+            case Report.TOPIC_NAMESPACES:
+                return await services.recalling.namespaces(caller)
             case Report.TOPIC_HELD:
                 return await services.reports.held()
         if topic not in self._reports:

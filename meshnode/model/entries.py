@@ -12,6 +12,13 @@ from meshnode.model import limits
 from meshnode.model.clock import LATEST_US
 from meshnode.model.errors import InvalidError
 from meshnode.model.mail import ID_BYTES, check_mail, message_id
+from meshnode.model.memories import (
+    NONCE_BYTES,
+    VERSION_BYTES,
+    check_version,
+    is_namespace,
+    memory_id,
+)
 from meshnode.model.names import (
     AGENTS_NAMESPACE,
     INBOX_PREFIX,
@@ -25,15 +32,19 @@ from meshnode.wire.v1.log_pb2 import (
     KIND_ACK,
     KIND_AGENT,
     KIND_GRANT,
+    KIND_MEMORY,
+    KIND_MEMORY_DELETE,
     KIND_MESSAGE,
     KIND_REVOCATION,
     Header,
     Mail,
+    MemoryVersion,
 )
 
 REVISION = 0
 SALT_BYTES = 16
 MEMBERSHIP_KINDS = (KIND_GRANT, KIND_REVOCATION)
+MEMORY_KINDS = (KIND_MEMORY, KIND_MEMORY_DELETE)
 PUBLIC_NAMESPACES = (AGENTS_NAMESPACE, MESH_NAMESPACE)
 
 M = TypeVar("M", bound=Message)
@@ -77,6 +88,12 @@ def decode_mail(header: Header, body: bytes) -> Mail:
     return mail
 
 
+def decode_version(body: bytes) -> MemoryVersion:
+    version = decode(MemoryVersion, body[SALT_BYTES:])
+    check_version(version)
+    return version
+
+
 def header_fault(header: Header) -> str | None:
     """Why no policy could admit this header, if so."""
     kind = header.kind
@@ -88,6 +105,8 @@ def header_fault(header: Header) -> str | None:
         return "malformed: a time past the year 9999"
     if kind == KIND_ACK:
         return _ack_fault(header.ack_status, header.acked_ids, header.body_hash)
+    if kind in MEMORY_KINDS:
+        return _memory_fault(header)
     if len(header.body_hash) != 32:
         return "malformed: no body hash"
     if kind == KIND_MESSAGE and len(header.object_id) != ID_BYTES:
@@ -100,16 +119,35 @@ def _address_fault(kind: int, namespace: str, sender: str) -> str | None:
     """Each kind has its own namespaces."""
     if kind in MEMBERSHIP_KINDS:
         return None if namespace == MESH_NAMESPACE else "malformed: membership outside _mesh"
-    if kind not in (KIND_MESSAGE, KIND_ACK, KIND_AGENT):
+    if kind not in (KIND_MESSAGE, KIND_ACK, KIND_AGENT, *MEMORY_KINDS):
         return f"unknown kind {kind}: a newer meshnode may know it"
-    if not is_agent_id(sender):
+    if not is_agent_id(sender) and (sender or kind != KIND_MEMORY_DELETE):
         return "malformed: the sender is not an agent id"
+    if kind in MEMORY_KINDS and not is_namespace(namespace):
+        return "malformed: a memory outside any namespace for memories"
     if kind == KIND_MESSAGE and not is_agent_id(owner_of(namespace) or ""):
         return "malformed: a message outside any inbox"
     if kind == KIND_ACK and namespace != inbox_of(sender):
         return f"only an inbox's owner may ack in it, and {sender} is not its owner"
     if kind == KIND_AGENT and namespace != AGENTS_NAMESPACE:
         return "malformed: an agent record outside _agents"
+    return None
+
+
+def _memory_fault(header: Header) -> str | None:
+    """Its id binds its namespace, so no right in one namespace reaches a memory in another."""
+    creator, nonce, parents = header.creator, header.nonce, header.parents
+    named = is_agent_id(creator) and len(nonce) == NONCE_BYTES
+    if not named or header.object_id != memory_id(header.namespace, creator, nonce):
+        return "malformed: the memory's id does not match its namespace and creator"
+    if header.kind == KIND_MEMORY_DELETE:
+        return "malformed: a delete with a body" if header.body_hash else None
+    if len(header.body_hash) != 32:
+        return "malformed: no body hash"
+    if len(parents) > limits.PARENTS or any(len(each) != VERSION_BYTES for each in parents):
+        return f"malformed: a version replaces up to {limits.PARENTS} others"
+    if not parents and header.sender != creator:
+        return f"only its creator may begin a memory, and {header.sender} is not its creator"
     return None
 
 

@@ -23,6 +23,12 @@ class ConflictError(MeshnodeError):
     code = "conflict"
 
 
+class StaleError(ConflictError):
+    """A write named the version that it expected, and the memory has another."""
+
+    code = "stale"
+
+
 class DeniedError(MeshnodeError):
     code = "denied"
 
@@ -38,7 +44,7 @@ class UnavailableError(MeshnodeError):
 
 
 class OutcomeUnknownError(MeshnodeError):
-    """The write may or may not be stored. For a message, retry with `dedupe_key`."""
+    """The write may or may not be stored. If it has a `dedupe_key`, retry with that."""
 
     code = "outcome_unknown"
     dedupe_key: str | None = None
@@ -51,6 +57,7 @@ _BY_CODE = {
         TooLargeError,
         NotFoundError,
         ConflictError,
+        StaleError,
         DeniedError,
         StorageError,
         UnavailableError,

@@ -1,8 +1,9 @@
 """The two glob languages of a scope: one for agent ids, one for namespaces."""
 
 import fnmatch
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from meshnode.model import limits
 from meshnode.model.errors import InvalidError, excerpt
 from meshnode.model.names import is_agent_id, owner_of
 
@@ -33,6 +34,17 @@ def check_namespace_glob(glob: str) -> None:
             f"{excerpt(glob)} is not a pattern for namespaces. Use ** for all, team/** for team"
             " and all below it, team/* for one level below it, or a whole name."
         )
+
+
+def check_namespace_globs(globs: Sequence[str]) -> tuple[str, ...]:
+    """Those of an agent or a listener."""
+    if len(globs) > limits.AGENT_GLOBS:
+        raise InvalidError(
+            f"A list of namespaces can hold {limits.AGENT_GLOBS} patterns. Use ** to shorten it."
+        )
+    for glob in globs:
+        check_namespace_glob(glob)
+    return tuple(globs)
 
 
 def matches_agent(globs: Iterable[str], agent_id: str) -> bool:

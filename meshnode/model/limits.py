@@ -5,9 +5,16 @@ MIB = 1024 * KIB
 
 PAYLOAD_BYTES = MIB
 TITLE_CHARS = 512
-LABEL_CHARS = 256  # dedupe key, conversation id, correlation id, agent type
+LABEL_CHARS = 256  # dedupe key, conversation id, correlation id, agent type, tag, tier, source
 CONTEXT_REFS = 64
 CONTEXT_REF_CHARS = 2048
+TAGS = 64
+METADATA_BYTES = 64 * KIB
+JSON_DEPTH = 32
+BULK_MEMORIES = 1000
+NAMESPACES = 10_000  # in a listing
+QUERY_CHARS = 8192
+AGENT_GLOBS = 64  # of namespaces, for an agent or a listener
 TTL_S = 100 * 365 * 86_400
 QUORUM = 1000
 QUORUM_TIMEOUT_S = 300
@@ -20,6 +27,7 @@ SCOPE_GLOBS = 1000
 ADDRESSES = 16
 
 ACK_IDS = 256  # in one entry
+PARENTS = 256
 HEADER_BYTES = 16 * KIB
 BODY_BYTES = 2 * MIB
 BATCH_ENTRIES = 1024

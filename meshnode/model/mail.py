@@ -32,7 +32,7 @@ PRIORITY_NAMES: dict[int, str] = {value: name for name, value in PRIORITIES.item
 POLICY_NAMES: dict[int, str] = {value: name for name, value in POLICIES.items()}
 ACK_NAMES: dict[int, str] = {value: name for name, value in ACK_STATUSES.items()}
 
-_MINTED_KEY = re.compile(r"[0-9a-f]{12}-[0-9a-f]{24}")
+MINTED_KEY = re.compile(r"[0-9a-f]{12}-[0-9a-f]{24}")
 _ID = re.compile(f"[0-9a-fA-F]{{{2 * ID_BYTES}}}")
 
 
@@ -49,7 +49,7 @@ def message_id(sender: str, recipient: str, dedupe_key: str) -> bytes:
     """
     named = f"meshnode/v1/message\0{sender}\0{recipient}\0{dedupe_key}"
     digest = hashlib.sha256(named.encode()).digest()
-    if _MINTED_KEY.fullmatch(dedupe_key):
+    if MINTED_KEY.fullmatch(dedupe_key):
         return bytes.fromhex(dedupe_key[:12]) + digest[: ID_BYTES - 6]
     return digest[:ID_BYTES]
 

@@ -119,6 +119,7 @@ class Node:
         chores = await stack.enter_async_context(Tasks())
         chores.spawn(services.expiry.run())
         chores.spawn(services.housekeeping.watch_for_room())
+        chores.spawn(services.housekeeping.scrub())
         if config.retention:
             chores.spawn(services.housekeeping.retain(config.retention))
         chores.spawn(self._do_chores())
@@ -144,6 +145,10 @@ class Node:
         if self._hub:
             for agent in changes.agents:
                 self._hub.on_key_changed(agent)
+            if changes.memories:
+                now_ms = parts.now_ms()
+                live = [c for c in changes.memories if not 0 < (c.expires_at_ms or 0) <= now_ms]
+                self._hub.announce(live)
         if changes.policy or changes.local:
             if self._server:
                 self._server.trust(parts.policy, parts.store.local)

@@ -6,6 +6,7 @@ from contextlib import closing
 from meshnode.model.errors import MeshnodeError, StorageError
 from meshnode.model.home import Home
 from meshnode.node.homes import card_of, holding
+from meshnode.store import slots
 from meshnode.store.database import compact, explained, open_for_writing
 from meshnode.store.ledger import Ledger
 from meshnode.store.verifying import Progress
@@ -30,5 +31,6 @@ def rebuild_views(home: Home, progress: Progress) -> int:
         if isinstance(result, MeshnodeError):
             raise StorageError(f"The views could not be rebuilt, and nothing was changed: {result}")
         with explained(home.store):
+            slots.drop_unused(db)
             compact(db)
     return total

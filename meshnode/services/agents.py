@@ -5,6 +5,7 @@ from collections import defaultdict
 
 from meshnode.model import limits
 from meshnode.model.errors import InvalidError, NotFoundError, StorageError
+from meshnode.model.globs import check_namespace_globs
 from meshnode.model.mail import check_length
 from meshnode.model.names import AGENTS_NAMESPACE, check_agent_id, fingerprint
 from meshnode.replication.effects import Outcome
@@ -31,11 +32,9 @@ class Agents:
         check_length("agent type", call.agent_type, limits.LABEL_CHARS)
         async with self._locks[agent]:
             was = self._directory.local(agent)
-            agent_type = (
-                call.agent_type if call.HasField("agent_type") or not was else was.agent_type
-            )
+            terms = _terms(call, was)
             try:
-                outcome = await self._change(call.action, agent, agent_type, was)
+                outcome = await self._change(call.action, agent, terms, was)
             except OSError as fault:
                 raise StorageError(
                     f"The key of {agent} could not be changed: {fault}. Check the disk's space"
@@ -44,7 +43,8 @@ class Agents:
         key = self._directory.key_of(agent)
         return {
             "agent_id": agent,
-            "agent_type": agent_type,
+            "agent_type": terms.agent_type,
+            "namespaces": list(terms.namespaces),
             "node": self._parts.policy.name_of(self._parts.me),
             "key": fingerprint(key) if key else None,
             "changed": outcome is not None,
@@ -52,27 +52,26 @@ class Agents:
         }
 
     async def _change(
-        self, action: int, agent: str, agent_type: str, was: Registration | None
+        self, action: int, agent: str, terms: AgentRecord, was: Registration | None
     ) -> Outcome | None:
         path = self._parts.home.agent_key(agent)
         if action == ChangeAgent.ACTION_REGISTER:
             key = await self._usable_key(agent) or await self._new_key(agent)
-            if was and (self._directory.key_of(agent), was.agent_type) == (key.public, agent_type):
+            if self._directory.key_of(agent) == key.public and terms == _terms(ChangeAgent(), was):
                 return None
-            return await self._log(agent, self._record(agent, key, agent_type))
+            return await self._log(agent, self._record(agent, key, terms))
         if was is None:
             command = self._parts.home.command(f"agents register --agent-id {agent}")
             raise NotFoundError(f"{agent} is not registered on this node. Run: {command}")
         if action == ChangeAgent.ACTION_SUCCEED:
-            return await self._log(
-                agent, self._record(agent, await self._new_key(agent), agent_type)
-            )
+            return await self._log(agent, self._record(agent, await self._new_key(agent), terms))
         if action != ChangeAgent.ACTION_REVOKE_KEY:
             raise InvalidError("This node does not know that change. Upgrade it.")
         path.unlink(missing_ok=True)
         if was.revoked:
             return None
-        record = AgentRecord(public_key=was.public_key, agent_type=agent_type, revoked=True)
+        record = AgentRecord(public_key=was.public_key, revoked=True)
+        record.MergeFrom(terms)
         return await self._log(agent, record)
 
     async def _usable_key(self, agent: str) -> SigningKey | None:
@@ -92,9 +91,12 @@ class Agents:
         await asyncio.to_thread(key.save, home.agent_key(agent), replace=True)
         return key
 
-    def _record(self, agent: str, key: SigningKey, agent_type: str) -> AgentRecord:
-        proof = prove_possession(key, self._parts.me, agent)
-        return AgentRecord(public_key=key.public, proof=proof, agent_type=agent_type)
+    def _record(self, agent: str, key: SigningKey, terms: AgentRecord) -> AgentRecord:
+        record = AgentRecord(
+            public_key=key.public, proof=prove_possession(key, self._parts.me, agent)
+        )
+        record.MergeFrom(terms)
+        return record
 
     async def _log(self, agent: str, record: AgentRecord) -> Outcome:
         # The clock lets a node that lost its store outbid the records that its peers still hold.
@@ -114,3 +116,14 @@ class Agents:
                 " its mail and can ack it. If these are different agents, give each its own id."
             )
         return warnings
+
+
+def _terms(call: ChangeAgent, was: Registration | None) -> AgentRecord:
+    """The part of a record that outlasts its key, with the call's changes."""
+    agent_type, namespaces = (was.agent_type, was.namespaces) if was else ("", ("**",))
+    if call.HasField("namespaces"):
+        namespaces = check_namespace_globs(call.namespaces.globs)
+    return AgentRecord(
+        agent_type=call.agent_type if call.HasField("agent_type") else agent_type,
+        namespaces=namespaces,
+    )

@@ -38,6 +38,11 @@ class Directory:
         registration = self.local(agent)
         return registration.public_key if registration and not registration.revoked else None
 
+    def namespaces_of(self, agent: str) -> tuple[str, ...]:
+        """Patterns for the memories that it may read and write on this node."""
+        registration = self.local(agent)
+        return registration.namespaces if registration else ()
+
     def counts_of(self, agent: str) -> InboxCounts:
         return self._parts.store.inboxes.get(agent) or InboxCounts()
 
@@ -109,6 +114,7 @@ class Directory:
             "agent_type": max(types, key=types.__getitem__, default=""),
             "nodes": [name_of(each.node) for each in registrations],
             "state": next((state for state in claimed if state in STATES), OFFLINE),
+            "namespaces": list(dict.fromkeys(g for each in registrations for g in each.namespaces)),
             "key_revoked": all(each.revoked for each in registrations),
         }
 

@@ -1,4 +1,4 @@
-"""The store's own chores: retention, and noticing that a full disk has room again."""
+"""The store's own chores: retention, scrubbing, and noticing that a full disk has room again."""
 
 import asyncio
 from contextlib import suppress
@@ -6,17 +6,22 @@ from contextlib import suppress
 from meshnode.model.errors import StorageError
 from meshnode.model.names import LogName
 from meshnode.services.parts import Document, Parts
+from meshnode.store.changes import Changes
 from meshnode.store.ledger import Ledger
 from meshnode.wire.v1.api_pb2 import Inspect
 
 PASS_S = 60.0
-"""Mail is erased within this long of being due."""
+"""Text is erased within this long of being due."""
+SCRUB_S = 2.0
+"""A deleted memory's text leaves the store's files about this long after the delete."""
 PROBE_S = 1.0
 
 
 class Housekeeping:
     def __init__(self, parts: Parts) -> None:
         self._store = parts.store
+        self._text_to_erase = asyncio.Event()
+        parts.store.watchers.append(self._on_commit)
 
     async def retain(self, retention_s: float) -> None:
         retention_ms = int(retention_s * 1000)
@@ -25,6 +30,14 @@ class Housekeeping:
                 while await self._store.run(lambda ledger: ledger.erase(retention_ms)):
                     pass
             await asyncio.sleep(min(PASS_S, retention_s))
+
+    async def scrub(self) -> None:
+        while True:
+            await self._text_to_erase.wait()
+            await asyncio.sleep(SCRUB_S)
+            self._text_to_erase.clear()
+            with suppress(StorageError):
+                await self._store.run(lambda ledger: ledger.erase(None))
 
     async def watch_for_room(self) -> None:
         while True:
@@ -42,3 +55,7 @@ class Housekeeping:
 
         await self._store.run(job)
         return {}
+
+    def _on_commit(self, changes: Changes) -> None:
+        if changes.text_to_erase:
+            self._text_to_erase.set()

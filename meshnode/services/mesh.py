@@ -17,6 +17,8 @@ from meshnode.services.links import Links
 from meshnode.services.parts import Parts
 from meshnode.services.peers import Peers
 from meshnode.services.reading import Reading
+from meshnode.services.recalling import Recalling
+from meshnode.services.remembering import Remembering
 from meshnode.services.reports import Reports
 from meshnode.services.sending import Sending
 from meshnode.services.tracing import Tracing
@@ -46,6 +48,8 @@ class Services:
         self.sending = Sending(parts, directory)
         self.acking = Acking(parts, directory)
         self.reading = Reading(parts, directory, self.acking, gate)
+        self.recalling = Recalling(parts, directory)
+        self.remembering = Remembering(parts, self.recalling)
         self.expiry = Expiry(parts)
         self.housekeeping = Housekeeping(parts)
         self.tracing = Tracing(parts, directory)

@@ -41,6 +41,9 @@ class Outbox:
         self._clock = HybridClock()
         self._drafts: deque[Draft] = deque()
         self._closed = False
+        self._taken = 0
+        self._waiting: deque[tuple[int, Callable[[], None]]] = deque()
+        """Each with the number of drafts that must be done first."""
         self.busy = False
 
     def submit(self, draft: Draft) -> None:
@@ -57,6 +60,13 @@ class Outbox:
             self.busy = True
             self._driver.clock.call_later(0, self._seal)
 
+    def after_commit(self, callback: Callable[[], None]) -> None:
+        """Call it once all that is submitted by now has been committed here, or has failed."""
+        if self.busy:
+            self._waiting.append((self._taken + len(self._drafts), callback))
+        else:
+            callback()
+
     def observe(self, clocks: Iterable[int]) -> None:
         for clock in clocks:
             self._clock.observe(clock, self._wall_us())
@@ -67,15 +77,21 @@ class Outbox:
 
     def _seal(self) -> None:
         writes: list[Write] = []
+        self._call_back()
         while self._drafts and not writes:
             writes = [write for draft in self._screen(self._take()) for write in draft.writes]
         if not writes:
             self.busy = False
+            self._call_back()
             return
         wall_us = self._wall_us()
         for write in writes:
             write.header.clock = self._clock.next(wall_us)
         self._driver.append(writes, self._seal)
+
+    def _call_back(self) -> None:
+        while self._waiting and self._waiting[0][0] <= self._taken:
+            self._waiting.popleft()[1]()
 
     def _take(self) -> list[Draft]:
         """As many drafts as fit one batch."""
@@ -95,6 +111,7 @@ class Outbox:
             taken.append(draft)
         for _ in taken:
             self._drafts.popleft()
+        self._taken += len(taken)
         return taken
 
     def _screen(self, drafts: list[Draft]) -> list[Draft]:

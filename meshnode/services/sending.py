@@ -12,11 +12,11 @@ from meshnode.replication.effects import Outcome, Write
 from meshnode.services.directory import Directory
 from meshnode.services.outbox import Draft
 from meshnode.services.parts import Parts
+from meshnode.services.receipts import check_quorum, receipt_of, timeout_of
 from meshnode.store.audit_reads import held_agent
-from meshnode.wire.v1.api_pb2 import Notify, Receipt, Refusal
+from meshnode.wire.v1.api_pb2 import Notify, Receipt
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_REPLIED, KIND_ACK, KIND_MESSAGE, Header
 
-DEFAULT_TIMEOUT_S = 2.0
 RECORD_IN_FLIGHT_S = 0.25
 """An unknown recipient may have registered elsewhere a moment ago."""
 CATCH_UP_S = 2.0
@@ -67,10 +67,12 @@ class Sending:
             if isinstance(outcome, MeshnodeError):
                 done(outcome)
             else:
-                done(self._receipt(id_, to, draft.duplicate, outcome))
+                receipt = receipt_of(parts.policy, id_, draft.duplicate, outcome)
+                receipt.to = to
+                done(receipt)
 
         needed = call.quorum or parts.default_quorum
-        timeout_s = call.timeout_ms / 1000 or DEFAULT_TIMEOUT_S
+        timeout_s = timeout_of(call.timeout_ms)
         writes = [Write(header, body, settled, needed, timeout_s, hosts)]
         if call.reply_to:
             ack = Header(
@@ -83,18 +85,6 @@ class Sending:
             writes.append(Write(ack, b"", lambda _: None))
         draft = Draft(writes, is_message=True)
         parts.outbox.submit(draft)
-
-    def _receipt(self, id_: bytes, to: str, duplicate: bool, outcome: Outcome) -> Receipt:
-        receipt = Receipt()
-        receipt.id, receipt.to, receipt.duplicate = id_, to, duplicate
-        receipt.acks, receipt.needed = outcome.acks, outcome.needed
-        if outcome.met:
-            receipt.quorum_met = True
-        else:
-            receipt.reason = outcome.reason
-        for peer, reason in outcome.refusals.items():
-            receipt.refused_by.append(Refusal(node=self._parts.policy.name_of(peer), reason=reason))
-        return receipt
 
     async def _send_once_known(self, sender: str, call: Notify, done: Done) -> None:
         driver = self._parts.driver
@@ -130,9 +120,6 @@ class Sending:
 
 
 def _check_options(call: Notify) -> None:
-    if call.quorum > limits.QUORUM:
-        raise InvalidError(f"A quorum is a number of nodes, from 1 to {limits.QUORUM}.")
-    if call.timeout_ms > limits.QUORUM_TIMEOUT_S * 1000:
-        raise InvalidError(f"A send can wait {limits.QUORUM_TIMEOUT_S} s for its quorum, at most.")
+    check_quorum(call.quorum, call.timeout_ms)
     if call.ttl_ms > limits.TTL_S * 1000:
         raise InvalidError("A ttl can be 100 years at most. Without one, mail never expires.")

@@ -2,6 +2,7 @@
 
 import sqlite3
 
+from meshnode.model.globs import split_list
 from meshnode.model.names import NodeKey
 from meshnode.store.changes import Registration
 from meshnode.wire.v1.log_pb2 import AgentRecord
@@ -17,8 +18,8 @@ class AgentView:
 
     def add(self, entry: int, agent: str, origin: NodeKey, record: AgentRecord) -> None:
         fields = (record.generation, record.public_key, record.agent_type, record.revoked)
-        row = (entry, agent, origin, *fields)
-        self._db.execute("REPLACE INTO agents VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        row = (entry, agent, origin, *fields, ",".join(record.namespaces))
+        self._db.execute("REPLACE INTO agents VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
         self._touched.add(agent)
         if origin == self._me:
             self.local.add(agent)
@@ -37,9 +38,9 @@ class AgentView:
 
     def _registrations(self, agent: str) -> dict[NodeKey, Registration]:
         """For each node the last record wins; the order is total, so every node picks the same."""
-        sql = """SELECT origin, generation, public_key, agent_type, revoked FROM agents
-                 WHERE agent = ? ORDER BY generation, revoked, public_key, agent_type"""
+        sql = """SELECT origin, generation, public_key, agent_type, revoked, namespaces FROM agents
+                 WHERE agent = ? ORDER BY generation, revoked, public_key, agent_type, namespaces"""
         return {
-            origin: Registration(origin, generation, key, agent_type, bool(revoked))
-            for origin, generation, key, agent_type, revoked in self._db.execute(sql, (agent,))
+            origin: Registration(origin, generation, key, type_, bool(revoked), split_list([globs]))
+            for origin, generation, key, type_, revoked, globs in self._db.execute(sql, (agent,))
         }

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from meshnode.model.arrivals import Arrival, InboxCounts
+from meshnode.model.memories import MemoryChange
 from meshnode.model.names import LogName, NodeKey
 from meshnode.replication.chain import Fork
 from meshnode.trust.local import LocalTrust
@@ -19,6 +20,7 @@ class Registration:
     public_key: bytes
     agent_type: str
     revoked: bool
+    namespaces: tuple[str, ...] = ()
 
 
 @dataclass(slots=True)
@@ -34,13 +36,18 @@ class Changes:
     """
     inboxes: dict[str, InboxCounts] = field(default_factory=dict)
     agents: dict[str, dict[NodeKey, Registration]] = field(default_factory=dict)
+    memories: list[MemoryChange] = field(default_factory=list)
+    expired_memories: list[bytes] = field(default_factory=list)
+    """Ids of those whose text retention has erased."""
     policy: Policy | None = None
     local: LocalTrust | None = None
     forks: list[Fork] = field(default_factory=list)
     reissues: list[tuple[Header, bytes]] = field(default_factory=list)
-    """This node's own entries that a fork holds, to be appended again. They fit one batch."""
+    """To append again, as one batch: own entries that a fork holds, or deletes that a cut holds."""
     bodies_wanted: bool = False
     erased: bool = False
+    text_to_erase: bool = False
+    """Text that should be gone may still be in the files, until `Ledger.erase` has run."""
     damage_changed: bool = False
     damaged_logs: dict[LogName, int] | None = None
     """If damage changed: each log that needs a peer's headers, and the position to replay from."""

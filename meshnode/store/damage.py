@@ -9,6 +9,8 @@ import sqlite3
 from meshnode.model import limits
 from meshnode.model.names import LogName
 from meshnode.replication.chain import Batch, extend, fits, signs_head
+from meshnode.store import slots
+from meshnode.store.admitted import Admitted
 from meshnode.store.changes import Changes
 from meshnode.store.integrity import (
     BODY,
@@ -25,7 +27,7 @@ from meshnode.store.integrity import (
 )
 from meshnode.store.logs import Log, Logs
 from meshnode.store.standing import Standing
-from meshnode.store.views import Admitted, Views
+from meshnode.store.views import Views
 from meshnode.trust.admission import FORKED
 from meshnode.trust.terms import Head
 from meshnode.wire.v1.log_pb2 import KIND_MESSAGE
@@ -106,8 +108,9 @@ class Damage:
             changes.damage_changed = True
         if flaw.part is Part.SEAL:
             return
-        # Acks and agent records keep their effect: damage must not undo a read or a revocation.
+        # Acks, deletes and agent records keep their effect: damage must not undo them.
         self._views.inboxes.forget_entry(key, now_ms, changes)
+        self._views.memories.retract(key)
         db.execute("DELETE FROM missing WHERE entry = ?", (key,))
         if flaw.part is Part.HEADER:
             if held not in (None, DAMAGED, FORKED):  # it did not count, and must not come to
@@ -119,6 +122,7 @@ class Damage:
             )
         elif header := sound_header(key, raw, stored):
             db.execute("UPDATE entries SET body = NULL WHERE key = ?", (key,))
+            slots.release(db, [key])
             if held is None:
                 self._views.add(log, [Admitted(key, header, b"", None)], now_ms, changes)
                 changes.bodies_wanted = True

@@ -10,11 +10,14 @@ from meshnode.model.entries import MEMBERSHIP_KINDS, PUBLIC_NAMESPACES, header_f
 from meshnode.model.names import LogName, NodeKey, origin_of
 from meshnode.replication.chain import Batch, Fork
 from meshnode.replication.effects import Applied
+from meshnode.store import slots
+from meshnode.store.admitted import Admitted, admit
 from meshnode.store.changes import Changes
 from meshnode.store.damage import Damage
 from meshnode.store.database import Row, insert
 from meshnode.store.integrity import (
     BODY,
+    BODY_BYTES,
     DAMAGED,
     HEADER,
     Flaw,
@@ -26,11 +29,11 @@ from meshnode.store.integrity import (
 from meshnode.store.logs import Log, Logs
 from meshnode.store.retention import erase_late_copies
 from meshnode.store.standing import Standing
-from meshnode.store.views import Admitted, Views, admit
+from meshnode.store.views import Views
 from meshnode.trust.admission import UNPROVEN
 from meshnode.trust.terms import Head
 from meshnode.wire.v1.link_pb2 import Body, Span
-from meshnode.wire.v1.log_pb2 import Header
+from meshnode.wire.v1.log_pb2 import KIND_MEMORY, Header
 
 NO_BODY = "its body did not come with it"
 
@@ -125,8 +128,12 @@ class Entries:
             or self._db.execute(sql, span).fetchone()
         ):
             return None
-        sql = "INSERT INTO orphans SELECT key, header, body FROM entries WHERE key BETWEEN ? AND ?"
+        sql = (
+            f"INSERT INTO orphans SELECT key, header, {BODY} FROM entries WHERE key BETWEEN ? AND ?"
+        )
         self._db.execute(sql, span)
+        sql = "SELECT entry FROM placed WHERE entry BETWEEN ? AND ?"
+        slots.release(self._db, [entry for (entry,) in self._db.execute(sql, span).fetchall()])
         self._db.execute("DELETE FROM entries WHERE key BETWEEN ? AND ?", span)
         for table in ("seals", "membership", "damaged", "erased_at"):
             self._db.execute(f"DELETE FROM {table} WHERE entry BETWEEN ? AND ?", span)
@@ -188,19 +195,27 @@ class Entries:
         admitted: list[Admitted] = []
         reasons: list[str | None] = []
         governing: list[tuple[int, Header]] = []
+        slotted: list[tuple[int, bytes]] = []
         key = log.base + batch.first
         for raw, header, body in zip(batch.headers, batch.fields, batch.bodies, strict=True):
             verdict = admit(judge, log, key, header, body)
             if isinstance(verdict, str):
-                rows.append((key, raw, checksum(key, raw), verdict, self._within_budget(log, body)))
+                held, kept = verdict, self._within_budget(log, body)
                 reasons.append(verdict)
             else:
-                rows.append((key, raw, checksum(key, raw), None, body or None))
+                held, kept = None, body or None
                 admitted.append(verdict)
                 reasons.append(None if body or not header.body_hash else NO_BODY)
-            if header.kind in MEMBERSHIP_KINDS:
+            kind = header.kind
+            if kind in MEMBERSHIP_KINDS:
                 governing.append((key, header))
+            elif kind == KIND_MEMORY and kept:
+                slotted.append((key, kept))
+                kept = slots.IN_SLOT
+                self._views.tombstones.held_unchecked |= bool(held)
+            rows.append((key, raw, checksum(key, raw), held, kept))
             key += 1
+        slots.place(self._db, slotted)
         insert(self._db, "entries (key, header, checksum, held, body)", rows)
         for key, header in governing:
             if self._logs.note_membership(key, header):
@@ -233,6 +248,10 @@ class Entries:
         verdict = admit(self._standing.judge(log), log, key, header, body)
         held = verdict if isinstance(verdict, str) else None
         kept = self._within_budget(log, body) if held else body
+        if kept and header.kind == KIND_MEMORY:
+            slots.release(self._db, [key])
+            slots.place(self._db, [(key, kept)])
+            kept = slots.IN_SLOT
         self._db.execute("UPDATE entries SET held = ?, body = ? WHERE key = ?", (held, kept, key))
         self._damage.on_body(key, self.changes)
         if isinstance(verdict, Admitted):
@@ -259,11 +278,12 @@ class Entries:
             self._db.execute("UPDATE entries SET held = ? WHERE key = ?", (held, key))
             if was is None:
                 self._views.retract(log, key, header, body, self.now_ms, self.changes)
-            elif isinstance(verdict, Admitted) and not erased:
+            elif isinstance(verdict, Admitted) and (not erased or header.kind == KIND_MEMORY):
+                verdict.erased = bool(erased)
                 released.append(verdict)
-                self.changes.bodies_wanted |= bool(header.body_hash and not body)
+                self.changes.bodies_wanted |= bool(header.body_hash and not (body or erased))
             elif was == DAMAGED and not header_fault(header):
-                # An ack or an agent record kept its effect while it could not be judged.
+                # An ack, a delete or an agent record kept its effect while it could not be judged.
                 self._views.retract(log, key, header, b"", self.now_ms, self.changes)
         self._show(log, released)
 
@@ -274,8 +294,8 @@ class Entries:
         """A held body, or None past its origin's budget. It is fetched again if released."""
         origin = origin_of(log.name)
         if origin not in self._held_bytes:
-            sql = """SELECT total(length(body)) FROM entries INDEXED BY entries_held
-                     WHERE held IS NOT NULL AND key BETWEEN ? AND ?"""
+            sql = f"""SELECT total({BODY_BYTES}) FROM entries INDEXED BY entries_held
+                      WHERE held IS NOT NULL AND key BETWEEN ? AND ?"""
             sizes = (
                 self._db.execute(sql, each.keys).fetchone()[0]
                 for each in self._logs.by_origin[origin]

@@ -13,7 +13,7 @@ from meshnode.model.names import INBOX_PREFIX
 from meshnode.store.changes import Changes
 from meshnode.store.database import LOW_BITS, LOW_MASK, Row, in_lists, insert, key_range
 from meshnode.store.ids import maybe_known
-from meshnode.store.integrity import BODY, HEADER, is_sound_body, sound_header
+from meshnode.store.integrity import HEADER, PLAIN_BODY, is_sound_body, sound_header
 from meshnode.store.logs import Log, Logs
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, ACK_STATUS_SHOWN, Header, Mail
 
@@ -246,7 +246,7 @@ class InboxView:
 
     def _arrive_late(self, agent: str, key: int, cause: int | None) -> None:
         """For a message that was listed earlier. It is backlog if the entry `cause` is."""
-        sql = f"""SELECT stage, {BODY}, entry, {HEADER} FROM messages m
+        sql = f"""SELECT stage, {PLAIN_BODY}, entry, {HEADER} FROM messages m
                   LEFT JOIN entries e ON e.key = entry WHERE m.key = ?"""
         stage, body, *stored = self._db.execute(sql, (key,)).fetchone()
         header, cause = sound_header(*stored), cause or stored[0]

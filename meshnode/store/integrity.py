@@ -15,8 +15,14 @@ from meshnode.trust.terms import Head
 from meshnode.wire.v1.log_pb2 import Header
 
 HEADER = "CAST(header AS BLOB), checksum"
-BODY = "CAST(body AS BLOB)"
+PLAIN_BODY = "CAST(body AS BLOB)"
 """Columns to select: damage can change a value's type as well as its bytes."""
+BODY = f"""CASE WHEN body = x'' THEN coalesce((
+    SELECT substr(CAST(slots.bytes AS BLOB), 9, size) FROM placed JOIN slots ON slots.id = slot
+    WHERE placed.entry = entries.key), x'') ELSE {PLAIN_BODY} END"""
+BODY_BYTES = """CASE WHEN length(body) = 0
+    THEN (SELECT size FROM placed WHERE placed.entry = entries.key) ELSE length(body) END"""
+"""These two also serve for a memory, whose body is in a slot."""
 
 DAMAGED = "its header is damaged on this node's disk, and is being fetched again"
 

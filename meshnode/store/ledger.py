@@ -119,7 +119,9 @@ class Ledger:
             results = [self._run(job) for job in jobs]
             self.views.flush(changes)
             if self._opened:
-                changes.reissues = self.reissues.take()
+                changes.reissues = self.reissues.take() or self.views.tombstones.take_due(
+                    self.entries.now_ms
+                )
                 if changes.damage_changed or not self._damage_told:
                     changes.damaged_logs = self._damage.wanted()
             self.db.execute("COMMIT")
@@ -133,6 +135,7 @@ class Ledger:
         self._erased_in_wal |= changes.erased
         if self._scrub_wal:
             self._scrub_wal, self._erased_in_wal = False, not truncate_wal(self.db)
+        changes.text_to_erase = self._erased_in_wal or self.views.tombstones.held_unchecked
         if self.standing.policy is not self._told_policy:
             if self.standing.policy != self._told_policy:
                 changes.policy = self.standing.policy
@@ -190,14 +193,18 @@ class Ledger:
         self._damage.mend(batch, now_ms, changes)
         return applied if applied.chained else None
 
-    def erase(self, retention_ms: int) -> int:
-        """One step of retention. Repeat it until it returns 0."""
-        db, before_ms = self.db, self.entries.now_ms - retention_ms
-        count = erase_settled(db, before_ms)
-        self._erased_in_wal |= bool(
-            count or erase_forked_copies(db, self.logs) + erase_damaged_copies(db, before_ms)
-        )
-        self._scrub_wal = self._erased_in_wal and not count
+    def erase(self, retention_ms: int | None) -> int:
+        """One step of retention, or with None only of deletes. Repeat it until it returns 0."""
+        db, tombstones, count = self.db, self.views.tombstones, 0
+        if retention_ms is not None:
+            before_ms = self.entries.now_ms - retention_ms
+            count = erase_settled(db, before_ms)
+            count += tombstones.erase_expired(before_ms, self.entries.changes)
+            self._erased_in_wal |= bool(
+                count or erase_forked_copies(db, self.logs) + erase_damaged_copies(db, before_ms)
+            )
+        self._erased_in_wal |= bool(tombstones.erase_held())
+        self._scrub_wal = (self._erased_in_wal or self.entries.changes.erased) and not count
         return count
 
     def touch(self) -> None:
@@ -213,7 +220,8 @@ class Ledger:
         for stored in self.logs.by_name.values():
             self._damage.inspect(stored, 1, stored.head.position, now_ms, changes)
             advance(stored.head.position)
-        self.db.execute("DELETE FROM missing")
+        for table in ("missing", "versions", "parents"):
+            self.db.execute(f"DELETE FROM {table}")
         keep_only_damaged(self.db)
         self._load(self.standing.local)
         refill(self.db, self.logs, self.views, now_ms, advance)

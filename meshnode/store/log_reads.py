@@ -10,7 +10,7 @@ from meshnode.replication.chain import Batch, fits, genesis
 from meshnode.replication.effects import Missing
 from meshnode.store.database import LOW_BITS, LOW_MASK, Fetch
 from meshnode.store.entries import is_servable
-from meshnode.store.integrity import BODY, HEADER, Suspect, is_sound_body, sound_header
+from meshnode.store.integrity import BODY, BODY_BYTES, HEADER, Suspect, is_sound_body, sound_header
 from meshnode.trust.scope import Scope
 from meshnode.trust.terms import Head
 from meshnode.wire.v1.link_pb2 import Body
@@ -42,11 +42,11 @@ async def read_batch(
         return None
     first, end = base + after + 1, base + min(after + limits.BATCH_ENTRIES, limits.POSITION)
     sizes = await fetch(
-        """SELECT length(header) + coalesce(length(body), 0), coalesce(length(body), 0), entry
-           FROM entries LEFT JOIN seals ON entry = key WHERE key BETWEEN ? AND ? ORDER BY key""",
+        f"""SELECT coalesce(length(header), 0), coalesce({BODY_BYTES}, 0), entry
+            FROM entries LEFT JOIN seals ON entry = key WHERE key BETWEEN ? AND ? ORDER BY key""",
         (first, end),
     )
-    totals = accumulate(size for size, _, _ in sizes)
+    totals = accumulate(header + body for header, body, _ in sizes)
     seals = [(total, seal) for total, (_, _, seal) in zip(totals, sizes, strict=True) if seal]
     if not seals:
         sql = "SELECT 1 FROM seals WHERE entry BETWEEN ? AND ? LIMIT 1"
@@ -68,9 +68,9 @@ async def read_batch(
     )
     start = Head(before[0][0] - base, before[0][1] or b"") if before else genesis(log)
     rows = await fetch(
-        """SELECT CAST(header AS BLOB), held IS NOT NULL,
-                  CASE WHEN key >= ? AND key < ? THEN CAST(body AS BLOB) END
-           FROM entries WHERE key BETWEEN ? AND ? ORDER BY key""",
+        f"""SELECT CAST(header AS BLOB), held IS NOT NULL,
+                   CASE WHEN key >= ? AND key < ? THEN {BODY} END
+            FROM entries WHERE key BETWEEN ? AND ? ORDER BY key""",
         (first, first + with_bodies, base + start.position + 1, last),
     )
     headers = [raw for raw, _, _ in rows]
@@ -99,7 +99,7 @@ async def read_bodies(
             0 if base is None or b.position > limits.POSITION else base + b.position for b in run
         ]
         marks = ",".join("?" * len(keys))
-        sql = f"SELECT key, length(body) FROM entries WHERE key IN ({marks})"
+        sql = f"SELECT key, {BODY_BYTES} FROM entries WHERE key IN ({marks})"
         lengths: dict[int, int | None] = dict(await fetch(sql, keys))
         totals = list(accumulate(((lengths.get(key) or 0) for key in keys), initial=size))
         count = sum(total <= limits.BATCH_BODY_BYTES for total in totals[1:])

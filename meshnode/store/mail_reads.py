@@ -14,7 +14,7 @@ from meshnode.model.names import NodeKey, inbox_of, origin_of
 from meshnode.store.database import LOW_BITS, LOW_MASK, Fetch, Row, explain, in_lists, key_range
 from meshnode.store.ids import maybe_known
 from meshnode.store.inboxes import NEW, SHOWN
-from meshnode.store.integrity import BODY, HEADER, Suspect, is_sound_body, sound_header
+from meshnode.store.integrity import HEADER, PLAIN_BODY, Suspect, is_sound_body, sound_header
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, AckStatus, Header
 
 
@@ -74,7 +74,7 @@ async def read_page(
     page = []
     for marks, chunk in in_lists(keys):
         rows = await fetch(
-            f"""SELECT m.key, entry, {HEADER}, name, {BODY}, stage, status,
+            f"""SELECT m.key, entry, {HEADER}, name, {PLAIN_BODY}, stage, status,
                     EXISTS (SELECT 1 FROM messages WHERE id = m.id AND key != m.key)
                     OR EXISTS (SELECT 1 FROM erasures WHERE id = m.id AND content != m.content)
                 FROM messages m LEFT JOIN entries e ON e.key = m.entry

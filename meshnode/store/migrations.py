@@ -27,9 +27,32 @@ CREATE TABLE entries (
     checksum INTEGER NOT NULL,  -- CRC-32 of the header, seeded with the key
     held TEXT,                -- the reason; NULL if admitted
     erased INTEGER,           -- 1 if the body is gone for good
-    body BLOB
+    body BLOB                 -- empty if it is in a slot
 );
 CREATE INDEX entries_held ON entries (key) WHERE held IS NOT NULL;
+
+-- The bodies of memories. A slot holds its entry's key in 8 bytes, the body, and zeros.
+CREATE TABLE slots (id INTEGER PRIMARY KEY, bytes BLOB NOT NULL);
+CREATE TABLE placed (
+    entry INTEGER PRIMARY KEY ON CONFLICT REPLACE,
+    slot INTEGER NOT NULL,
+    size INTEGER NOT NULL
+);
+CREATE TABLE free_slots (
+    size INTEGER NOT NULL,
+    slot INTEGER NOT NULL,
+    PRIMARY KEY (size, slot) ON CONFLICT REPLACE
+) WITHOUT ROWID;
+
+-- Deleted memories. One stays deleted even if a cut later holds its delete.
+CREATE TABLE tombstones (
+    id BLOB PRIMARY KEY,
+    namespace TEXT NOT NULL,
+    creator TEXT NOT NULL,
+    nonce BLOB NOT NULL,
+    backed INTEGER NOT NULL   -- whether `deletes` has an entry for it
+) WITHOUT ROWID;
+CREATE INDEX tombstones_unbacked ON tombstones (id) WHERE NOT backed;
 
 -- Messages whose bodies retention has erased, so that a late retry is still known as one.
 CREATE TABLE erasures (
@@ -78,7 +101,8 @@ CREATE TABLE agents (
     generation INTEGER NOT NULL,
     public_key BLOB NOT NULL,
     agent_type TEXT NOT NULL,
-    revoked INTEGER NOT NULL
+    revoked INTEGER NOT NULL,
+    namespaces TEXT NOT NULL  -- separated by commas
 );
 CREATE INDEX agents_by_id ON agents (agent);
 
@@ -123,6 +147,51 @@ CREATE TABLE acks (
     status INTEGER NOT NULL,
     PRIMARY KEY (id, entry) ON CONFLICT REPLACE
 ) WITHOUT ROWID;
+
+CREATE TABLE deletes (entry INTEGER PRIMARY KEY, id BLOB NOT NULL);
+CREATE INDEX deletes_by_id ON deletes (id);
+
+-- The admitted versions of memories that are not deleted.
+CREATE TABLE versions (
+    entry INTEGER PRIMARY KEY ON CONFLICT REPLACE,
+    id BLOB NOT NULL,
+    version BLOB NOT NULL,
+    namespace TEXT NOT NULL,
+    sender TEXT NOT NULL,
+    clock INTEGER NOT NULL,
+    expires_at_ms INTEGER,
+    first INTEGER NOT NULL,   -- it has no parents
+    created_us INTEGER,       -- this and the next are NULL without the body
+    labels TEXT,              -- digests of the tier and the tags
+    replaced INTEGER NOT NULL
+);
+CREATE INDEX versions_by_standing ON versions (id, replaced, clock);
+CREATE INDEX versions_by_name ON versions (id, version);
+
+-- Which entries replace each version.
+CREATE TABLE parents (
+    id BLOB NOT NULL,
+    version BLOB NOT NULL,
+    entry INTEGER NOT NULL,
+    PRIMARY KEY (id, version, entry) ON CONFLICT REPLACE
+) WITHOUT ROWID;
+CREATE INDEX parents_by_entry ON parents (entry);
+
+-- The version that is shown of each memory. Readers leave out those that have expired.
+CREATE TABLE memories (
+    id BLOB PRIMARY KEY ON CONFLICT REPLACE,
+    namespace TEXT NOT NULL,
+    creator TEXT NOT NULL,
+    created_us INTEGER NOT NULL,
+    expires_at_ms INTEGER,
+    labels TEXT NOT NULL,
+    entry INTEGER NOT NULL,
+    version BLOB NOT NULL,
+    rivals BLOB NOT NULL      -- the concurrent versions that lost, end to end, best first
+) WITHOUT ROWID;
+CREATE INDEX memories_by_age ON memories (created_us, id);
+CREATE INDEX memories_by_namespace ON memories (namespace, created_us, id, expires_at_ms);
+CREATE INDEX memories_by_expiry ON memories (expires_at_ms) WHERE expires_at_ms IS NOT NULL;
 
 -- Local notes, which no peer could supply again.
 

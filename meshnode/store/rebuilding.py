@@ -7,19 +7,23 @@ from itertools import groupby, islice
 
 from meshnode.model.entries import decode_header
 from meshnode.model.names import KEY_BYTES
+from meshnode.store.admitted import decoded
 from meshnode.store.changes import Changes
 from meshnode.store.database import LOW_BITS
 from meshnode.store.inboxes import NEW, SHOWN
-from meshnode.store.integrity import DAMAGED
+from meshnode.store.integrity import BODY, DAMAGED
 from meshnode.store.logs import Log, Logs
-from meshnode.store.views import Views, decoded
-from meshnode.wire.v1.log_pb2 import ACK_STATUS_SHOWN
+from meshnode.store.views import Views
+from meshnode.wire.v1.log_pb2 import ACK_STATUS_SHOWN, KIND_MEMORY
 
 DERIVED_TABLES = (
     "judged",
     "missing",
     "messages",
     "repeats",
+    "versions",
+    "parents",
+    "memories",
 )
 """And those that `keep_only_damaged` empties."""
 
@@ -27,10 +31,11 @@ _PAGE_ROWS = 64
 
 
 def keep_only_damaged(db: sqlite3.Connection) -> None:
-    """A damaged ack or agent record cannot be read again, and must keep its effect."""
+    """A damaged ack, delete or agent record cannot be read again, and must keep its effect."""
     damaged = "SELECT entry FROM damaged WHERE part != 'signature'"
-    for table in ("acks", "agents"):
+    for table in ("acks", "agents", "deletes"):
         db.execute(f"DELETE FROM {table} WHERE entry NOT IN ({damaged})")
+    db.execute("UPDATE tombstones SET backed = id IN (SELECT id FROM deletes)")
     db.execute("DELETE FROM inboxes WHERE id NOT IN (SELECT inbox FROM acks)")
     db.execute("UPDATE inboxes SET high_watermark = 0, unread = 0")
 
@@ -65,18 +70,20 @@ def _clocked_keys(db: sqlite3.Connection, log: Log) -> Iterator[tuple[int, int]]
 def _refill_page(
     db: sqlite3.Connection, logs: Logs, log: Log, views: Views, first: int, last: int, now_ms: int
 ) -> None:
-    sql = """SELECT key, CAST(header AS BLOB), CAST(body AS BLOB), held IS NULL AND erased IS NULL,
-             held IS NOT ? FROM entries WHERE key BETWEEN ? AND ? ORDER BY key"""
+    sql = f"""SELECT key, CAST(header AS BLOB), {BODY}, held, erased
+              FROM entries WHERE key BETWEEN ? AND ? ORDER BY key"""
     admitted = []
-    for key, raw, body, shown, sound in db.execute(sql, (DAMAGED, first, last)).fetchall():
+    for key, raw, body, held, erased in db.execute(sql, (first, last)).fetchall():
         header = decode_header(raw)
-        if sound:
+        shown = held is None and (not erased or header.kind == KIND_MEMORY)
+        if held != DAMAGED:
             logs.note_membership(key, header)
         if shown:
             entry = decoded(log, key, header, body or b"")
             if isinstance(entry, str):
                 db.execute("UPDATE entries SET held = ? WHERE key = ?", (entry, key))
             else:
+                entry.erased = bool(erased)
                 admitted.append(entry)
     unheard = Changes()  # a rebuild wakes nobody
     views.add(log, admitted, now_ms, unheard)

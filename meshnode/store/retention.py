@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from meshnode.model import limits
 from meshnode.model.entries import content_digest, decode_header
 from meshnode.model.names import owner_of
+from meshnode.store.admitted import Admitted
 from meshnode.store.database import Row, in_lists, insert
 from meshnode.store.ids import maybe_known
-from meshnode.store.integrity import BODY, HEADER, sound_header
+from meshnode.store.integrity import HEADER, PLAIN_BODY, sound_header
 from meshnode.store.logs import Logs
-from meshnode.store.views import Admitted
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, Header, Mail
 
 STEP_MESSAGES = 512
@@ -76,7 +76,7 @@ def erase_forked_copies(db: sqlite3.Connection, logs: Logs) -> int:
         message = (decode_header(raw or b"").object_id, content_digest(body))
         return db.execute(sql, message).fetchone() is not None
 
-    sql = f"""SELECT key, CAST(header AS BLOB), {BODY} FROM entries
+    sql = f"""SELECT key, CAST(header AS BLOB), {PLAIN_BODY} FROM entries
               WHERE key BETWEEN ? AND ? AND held IS NOT NULL AND body IS NOT NULL"""
     held = [
         (key,)
@@ -85,7 +85,7 @@ def erase_forked_copies(db: sqlite3.Connection, logs: Logs) -> int:
         for key, raw, body in db.execute(sql, (log.base + log.fork.position, log.keys[1]))
         if is_erased(raw, body)
     ]
-    sql = f"SELECT rowid, CAST(header AS BLOB), {BODY} FROM orphans WHERE body IS NOT NULL"
+    sql = f"SELECT rowid, CAST(header AS BLOB), {PLAIN_BODY} FROM orphans WHERE body IS NOT NULL"
     orphans = [(row,) for row, raw, body in db.execute(sql) if is_erased(raw, body)]
     db.executemany("UPDATE entries SET body = NULL WHERE key = ?", held)
     db.executemany("UPDATE orphans SET body = NULL WHERE rowid = ?", orphans)

@@ -19,6 +19,7 @@ from meshnode.store.changes import Changes
 from meshnode.store.database import Fetch, explained, open_for_writing, read_only_uri
 from meshnode.store.ledger import Append, Job, Ledger, Snapshot
 from meshnode.store.mail_reads import Lookups
+from meshnode.store.memory_reads import MemoryLookups, MemoryReader
 from meshnode.store.threads import Done, Writer, reader
 from meshnode.trust.cards import Card
 from meshnode.trust.local import LocalTrust
@@ -39,9 +40,10 @@ class Store:
         snapshot: Snapshot,
         submit: Callable[[Job, Done], None],
         spawn: Spawn,
-        lookups: Lookups,
+        lookups: sqlite3.Connection,
         fetch: Fetch,
         fetch_for_peers: Fetch,
+        fetch_memories: Fetch,
     ) -> None:
         self.opened = snapshot
         self.policy = snapshot.policy
@@ -50,7 +52,9 @@ class Store:
         self.agents = snapshot.agents
         self.failure: str | None = None
         """Why the last commit failed, if it did."""
-        self.lookups = lookups
+        self.lookups = Lookups(lookups)
+        self.memory_lookups = MemoryLookups(lookups)
+        self.memories = MemoryReader(fetch_memories, self.suspect)
         self.fetch = fetch
         self.submit = submit
         self.watchers: list[Callable[[Changes], None]] = []
@@ -179,11 +183,10 @@ async def open_store(home: Home, card: Card, spawn: Spawn) -> AsyncIterator[Stor
             snapshot = ledger.open()
             lookups = sqlite3.connect(read_only_uri(home.store), uri=True)
         stack.callback(lookups.close)
-        # Two readers, so that a peer's catch-up does not delay an agent's inbox.
-        fetch = await stack.enter_async_context(reader(home.store))
-        fetch_for_peers = await stack.enter_async_context(reader(home.store))
+        # Three readers, so that neither a peer's catch-up nor a long listing delays an inbox.
+        readers = [await stack.enter_async_context(reader(home.store)) for _ in range(3)]
         writer = Writer(ledger, lambda *commit: store.on_committed(*commit))
-        store = Store(snapshot, writer.submit, spawn, Lookups(lookups), fetch, fetch_for_peers)
+        store = Store(snapshot, writer.submit, spawn, lookups, *readers)
         await stack.enter_async_context(writer)
         yield store
 

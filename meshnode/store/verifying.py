@@ -36,7 +36,20 @@ _VIEW_CHECKS = {
     "entries that are admitted but not listed": """
         SELECT count(*) FROM entries WHERE held IS NULL AND body IS NOT NULL AND key NOT IN (
             SELECT entry FROM messages UNION ALL SELECT entry FROM repeats
-            UNION ALL SELECT entry FROM agents UNION ALL SELECT entry FROM membership)""",
+            UNION ALL SELECT entry FROM agents UNION ALL SELECT entry FROM membership
+            UNION ALL SELECT entry FROM versions)""",
+    "memories that do not follow from their versions": """
+        SELECT count(*) FROM memories m WHERE NOT EXISTS (SELECT 1 FROM versions v
+            WHERE (v.entry, v.id, v.version, v.namespace, v.created_us, v.labels)
+                = (m.entry, m.id, m.version, m.namespace, m.created_us, m.labels))""",
+    "versions whose memory is not listed, or is deleted": """
+        SELECT count(*) FROM versions WHERE id IN (SELECT id FROM tombstones)
+        OR (labels IS NOT NULL AND id NOT IN (SELECT id FROM memories))""",
+    "versions that are wrongly marked as replaced or as current": """
+        SELECT count(*) FROM versions v
+        WHERE replaced != EXISTS (SELECT 1 FROM parents WHERE id = v.id AND version = v.version)""",
+    "deletes without a tombstone": """
+        SELECT count(*) FROM deletes WHERE id NOT IN (SELECT id FROM tombstones)""",
 }
 """No checksum covers the views, so they are compared with each other and with the record."""
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from meshnode.model import limits
-from meshnode.model.entries import MEMBERSHIP_KINDS, header_fault
-from meshnode.model.globs import matches_agent
+from meshnode.model.entries import MEMBERSHIP_KINDS, MEMORY_KINDS, header_fault
+from meshnode.model.globs import matches_agent, matches_namespace
 from meshnode.model.names import INBOX_PREFIX, LogName
 from meshnode.trust.scope import Scope
 from meshnode.trust.terms import Role, Term
@@ -113,13 +113,18 @@ class Judge:
         name = self._origin_name
         if kind in MEMBERSHIP_KINDS:
             return None if role >= Role.ADMIN else f"{name} is not an admin here"
-        if not matches_agent(scope.senders, sender):
+        if not (sender or scope.senders):
+            return f"{name} may speak for no agent, so it may not delete"
+        if sender and not matches_agent(scope.senders, sender):
             remedy = _allow(name, "--senders", scope.senders, sender)
             return f"sender {sender} is not allowed from {name}. {remedy}"
         recipient = namespace[len(INBOX_PREFIX) :]
         if kind == KIND_MESSAGE and not matches_agent(scope.mail_to, recipient):
             remedy = _allow(name, "--mail-to", scope.mail_to, recipient)
             return f"namespace {namespace} is outside the mail-to list of {name}. {remedy}"
+        if kind in MEMORY_KINDS and not matches_namespace(scope.namespaces, namespace):
+            remedy = _allow(name, "--namespaces", scope.namespaces, namespace)
+            return f"namespace {namespace} is outside the namespaces of {name}. {remedy}"
         return None
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from meshnode.model import limits
 from meshnode.model.entries import SALT_BYTES, decode
 from meshnode.model.errors import InvalidError
+from meshnode.model.globs import NAMESPACE_CHARS
 from meshnode.model.mail import check_length
 from meshnode.model.names import KEY_BYTES, NodeKey
 from meshnode.trust.cards import Card
@@ -86,6 +87,10 @@ def decode_agent(origin: NodeKey, agent_id: str, body: bytes) -> log_pb2.AgentRe
     check_length("agent type", record.agent_type, limits.LABEL_CHARS)
     if record.generation >= 2**63:
         raise InvalidError("its generation is out of range")
+    if len(record.namespaces) > limits.AGENT_GLOBS:
+        raise InvalidError("it has too many namespaces")
+    for glob in record.namespaces:
+        check_length("namespace pattern", glob, NAMESPACE_CHARS + len("/**"))
     claim = origin + agent_id.encode()
     # A key can be revoked after it is lost, so a revocation needs no proof.
     if not record.revoked and not is_signed(record.public_key, Purpose.AGENT, claim, record.proof):

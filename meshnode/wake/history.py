@@ -1,11 +1,14 @@
 """An agent's latest hints, so that a listener that reconnects misses none, or is told so."""
 
-from collections import OrderedDict
-from collections.abc import Iterable
+import secrets
+from collections import OrderedDict, deque
+from collections.abc import Iterable, Sequence
 
 from meshnode.model.arrivals import Arrival
+from meshnode.model.memories import MemoryChange
 
 REMEMBERED = 256
+REMEMBERED_CHANGES = 1024
 
 
 class History:
@@ -28,3 +31,23 @@ class History:
         if number < self._forgotten:
             return None
         return [arrival for arrival in self._arrivals.values() if arrival.number > number]
+
+
+class ChangeHistory:
+    """The same for memories, whose changes are numbered for the whole node."""
+
+    def __init__(self) -> None:
+        self.last = secrets.randbits(52) + 1
+        """It starts at random, so that a number from an earlier process is known as foreign."""
+        self._changes: deque[MemoryChange] = deque(maxlen=REMEMBERED_CHANGES)
+
+    def add(self, changes: Sequence[MemoryChange]) -> list[tuple[int, MemoryChange]]:
+        self._changes.extend(changes)
+        first, self.last = self.last + 1, self.last + len(changes)
+        return list(enumerate(changes, first))
+
+    def since(self, number: int) -> list[tuple[int, MemoryChange]] | None:
+        first = self.last + 1 - len(self._changes)
+        if not first - 1 <= number <= self.last:
+            return None
+        return list(enumerate(self._changes, first))[number + 1 - first :]

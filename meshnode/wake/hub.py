@@ -1,4 +1,4 @@
-"""Tells listeners that mail has become readable. It knows counts and digests, never content."""
+"""Tells listeners that mail or a memory has become readable. It never knows content."""
 
 import os
 from collections import Counter
@@ -10,10 +10,12 @@ from meshnode.ipc.server import SocketServer
 from meshnode.model import limits
 from meshnode.model.arrivals import Arrival, InboxCounts
 from meshnode.model.errors import DeniedError
+from meshnode.model.globs import matches_namespace
 from meshnode.model.mail import ID_BYTES, POLICY_NAMES
+from meshnode.model.memories import MemoryChange
 from meshnode.model.names import LogName, NodeKey, fingerprint
 from meshnode.model.routing import PROBE_AGENT, decide, wake_id
-from meshnode.wake.history import REMEMBERED, History
+from meshnode.wake.history import REMEMBERED, ChangeHistory, History
 from meshnode.wake.session import QUEUED_BYTES, HubSession
 from meshnode.wire.v1.hub_pb2 import Hint
 
@@ -29,6 +31,8 @@ class Directory(Protocol):
     def counts_of(self, agent: str) -> InboxCounts: ...
 
     def state_of(self, agent: str) -> str: ...
+
+    def namespaces_of(self, agent: str) -> Sequence[str]: ...
 
     def set_listening(self, agent: str, listening: bool) -> None: ...
 
@@ -52,6 +56,9 @@ class Hub:
         self._watermarks = watermarks
         """Where the history of an inbox that has none would start."""
         self._histories: dict[str, History] = {}
+        self.changes = ChangeHistory()
+        self._following: set[HubSession] = set()
+        """The listeners that named namespaces."""
 
     # From the node
 
@@ -63,6 +70,11 @@ class Hub:
             self._watermarks[agent] = max(newest, self._watermarks.get(agent, 0))
         for listener in self._listeners.get(agent, ()):
             listener.wake(arrivals)
+
+    def announce(self, changes: Sequence[MemoryChange]) -> None:
+        numbered = self.changes.add(changes)
+        for listener in list(self._following):
+            listener.announce(numbered)
 
     def withdraw(self, messages: Iterable[tuple[str, bytes]]) -> None:
         for agent, message_id in messages:
@@ -112,10 +124,13 @@ class Hub:
 
     def on_admitted(self, session: HubSession) -> None:
         self._listeners.setdefault(session.agent, []).append(session)
+        if session.namespaces:
+            self._following.add(session)
         if session.agent != PROBE_AGENT:
             self._directory.set_listening(session.agent, True)
 
     def on_left(self, session: HubSession) -> None:
+        self._following.discard(session)
         listeners = self._listeners.get(session.agent, [])
         if session in listeners:
             listeners.remove(session)
@@ -145,6 +160,36 @@ class Hub:
             decision=decide(state, POLICY_NAMES.get(arrival.policy, _DEFAULT_POLICY)),
         )
 
+    def hints_of_changes(
+        self, session: HubSession, changes: Sequence[tuple[int, MemoryChange]]
+    ) -> list[Hint]:
+        """Those that the listener asked for, and that its agent may read as of now."""
+        agent, directory = session.agent, self._directory
+        lists = (session.namespaces, directory.namespaces_of(agent))
+        wanted = {
+            namespace
+            for namespace in {change.namespace for _, change in changes}
+            if all(matches_namespace(globs, namespace) for globs in lists)
+        }
+        state, unread = directory.state_of(agent), directory.counts_of(agent).unread
+        return [
+            Hint(
+                reason="wake",
+                change=change.change,
+                memory_id=change.id,
+                namespace=change.namespace,
+                change_number=number,
+                sender=change.sender,
+                digest=change.digest,
+                unread_count=unread,
+                wake_id=wake_id(self.id, change.id + number.to_bytes(8)),
+                recipient_state=state,
+                decision=decide(state, _DEFAULT_POLICY),
+            )
+            for number, change in changes
+            if change.namespace in wanted
+        ]
+
     def summary(self, reason: str, agent: str) -> Hint:
         """A hint about a whole inbox."""
         counts, state = self._directory.counts_of(agent), self._directory.state_of(agent)
@@ -155,6 +200,7 @@ class Hub:
             recipient_state=state,
             decision=decide(state, _DEFAULT_POLICY) if counts.unread else "",
             epoch=self._epoch,
+            change_number=0 if reason == "backstop" else self.changes.last,
         )
 
     def _history(self, agent: str) -> History:

@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeVar
 
 from meshnode.ipc.frames import frame
 from meshnode.ipc.server import Session
@@ -11,6 +11,8 @@ from meshnode.model import limits
 from meshnode.model.arrivals import Arrival
 from meshnode.model.entries import decode
 from meshnode.model.errors import DeniedError
+from meshnode.model.globs import check_namespace_globs
+from meshnode.model.memories import MemoryChange
 from meshnode.trust.delegation import check_delegation, expired
 from meshnode.trust.keys import Purpose, is_signed
 from meshnode.wire.v1.api_pb2 import Failure
@@ -18,6 +20,8 @@ from meshnode.wire.v1.hub_pb2 import Hint, HubEvent, Listen
 
 if TYPE_CHECKING:
     from meshnode.wake.hub import Hub
+
+T = TypeVar("T")
 
 QUEUED_BYTES = 64 * limits.KIB
 """Beyond what the kernel buffers. Past it hints are dropped, and the listener gets `lagged`."""
@@ -32,6 +36,7 @@ class HubSession(Session):
         self._hub = hub
         self.agent = ""
         self.agent_key: bytes | None = None
+        self.namespaces: tuple[str, ...] = ()
         self._expires_at_ms = 0
         self._watermark = 0
         self._congested = False
@@ -48,15 +53,10 @@ class HubSession(Session):
             self._on_listen(decode(Listen, data))
 
     def wake(self, arrivals: Sequence[Arrival]) -> None:
-        if self._has_expired():
-            return
-        for start in range(0, len(arrivals), 64):
-            if self._congested:
-                self._lagged = True
-                self._hub.counters["dropped"] += len(arrivals) - start
-                return
-            hints = [self._hub.hint_of(arrival) for arrival in arrivals[start : start + 64]]
-            self._send(*hints)
+        self._send_all(arrivals, self._hub.hint_of)
+
+    def announce(self, changes: Sequence[tuple[int, MemoryChange]]) -> None:
+        self._send_all(self._hub.hints_of_changes(self, changes), lambda hint: hint)
 
     def pause_writing(self) -> None:
         self._congested = True
@@ -78,6 +78,7 @@ class HubSession(Session):
         delegation = check_delegation(listen.delegation, hub.id, hub.key_of, _now_ms())
         if not is_signed(delegation.public_key, Purpose.LISTEN, self.nonce, listen.signature):
             raise DeniedError("This listener does not hold the key that was delegated to.")
+        self.namespaces = check_namespace_globs(listen.namespaces)
         self.admit(delegation.agent_id)
         self.agent, self.agent_key = delegation.agent_id, hub.key_of(delegation.agent_id)
         self._expires_at_ms = delegation.expires_at_ms
@@ -85,13 +86,26 @@ class HubSession(Session):
         hub.on_admitted(self)
         self._send(hub.summary("welcome", self.agent))
         missed = hub.missed(self.agent, listen.epoch, listen.after)
-        if missed is None:
+        resumed = self.namespaces and listen.epoch
+        changed = hub.changes.since(listen.after_change) if resumed else []
+        if missed is None or changed is None:
             self._send(hub.summary("gap", self.agent))
         else:
             self.wake(missed)
+            self.announce(changed)
         self._watch_expiry()
         if listen.backstop_ms:
             self._backstop(max(listen.backstop_ms / 1000, _SHORTEST_BACKSTOP_S), due=False)
+
+    def _send_all(self, events: Sequence[T], to_hint: Callable[[T], Hint]) -> None:
+        if self._has_expired():
+            return
+        for start in range(0, len(events), 64):
+            if self._congested:
+                self._lagged = True
+                self._hub.counters["dropped"] += len(events) - start
+                return
+            self._send(*map(to_hint, events[start : start + 64]))
 
     def _send(self, *hints: Hint) -> None:
         if self.transport.is_closing():

@@ -11,7 +11,7 @@ from meshnode.client.identity import Identity
 from meshnode.ipc.frames import frame
 from meshnode.trust.keys import SigningKey
 from meshnode.wire.v1.api_pb2 import Response
-from meshnode.wire.v1.hub_pb2 import Hint, HubEvent
+from meshnode.wire.v1.hub_pb2 import Hint, HubEvent, Listen
 from tests.e2e.rig import acting, ask, cli, next_wake, refused, send_many, woken_until
 from tests.e2e.wires import Wire
 
@@ -78,11 +78,11 @@ def test_a_bundle_is_useless_without_its_secret(node, alice, bundle_file, tmp_pa
 def test_the_hub_ends_a_bundle_at_its_expiry(node, bob):
     with Wire(node.home.hub_socket) as first, Wire(node.home.hub_socket) as second:
         bundle = bob.delegate(0.5)
-        first.send(bundle._listen(first.nonce, b"", 0, 0))
+        first.send(bundle._listen(first.nonce, Listen()))
         while not (event := first.read(HubEvent)).HasField("failure"):
             assert event.hint.reason == "welcome"
         assert "expired" in event.failure.message
-        second.send(bundle._listen(second.nonce, b"", 0, 0))
+        second.send(bundle._listen(second.nonce, Listen()))
         assert "expired" in second.read(HubEvent).failure.message
     with pytest.raises(MeshnodeError, match="expired"), WakeListener(bundle=bundle):
         pass
@@ -102,7 +102,7 @@ def test_a_bundle_ends_with_its_agents_key(shared_rig, node, bob, bundle_file, e
 def test_only_the_node_emits_wakes(node, alice, bob, listen):
     wakes = listen(node, bob)
     with Wire(node.home.hub_socket) as wire:
-        wire.send(bob.delegate()._listen(wire.nonce, b"", 0, 0))
+        wire.send(bob.delegate()._listen(wire.nonce, Listen()))
         assert wire.read(HubEvent).hint.reason == "welcome"
         wire.send(frame(HubEvent(hint=Hint(reason="wake", message_id=bytes(20)))))
         assert "Only the node emits wakes" in wire.read(HubEvent).failure.message

@@ -14,7 +14,7 @@ from meshnode.trust.certificates import make_root
 from meshnode.trust.local import Enrolment, LocalTrust, OpenInvite
 from meshnode.trust.scope import EVERYTHING
 from meshnode.trust.terms import Head, Role, Term
-from meshnode.wire.v1.hub_pb2 import BundleFile
+from meshnode.wire.v1.hub_pb2 import BundleFile, Listen
 from tests.fuzz.samples import ADDRESS, AGENT_KEY, OTHER, PEER, parsed
 from tests.fuzz.target import target
 
@@ -71,7 +71,7 @@ def _bundle():
 @target(lambda: _saved(_bundle().save))
 def bundle_file(data):
     with _file(data) as path:
-        assert Bundle.load(path)._listen(bytes(32), b"", 0, 1)
+        assert Bundle.load(path)._listen(bytes(32), Listen())
 
 
 @target(lambda: [_bundle()._stored.SerializeToString()])

@@ -9,7 +9,6 @@ from meshnode.replication.state import State
 from meshnode.services.gate import WakeGate
 from meshnode.services.outbox import Outbox
 from meshnode.store.ledger import Ledger
-from meshnode.store.mail_reads import Lookups
 from meshnode.store.store import Store
 from tests.sim.chores import Chores
 from tests.sim.disk import Writer, finish
@@ -36,7 +35,7 @@ class Process:
             lambda *commit: self.store.on_committed(*commit),
         )
         self.store = Store(
-            opened, writer.submit, self._spawn, Lookups(disk.db), disk.fetch, disk.fetch
+            opened, writer.submit, self._spawn, disk.db, disk.fetch, disk.fetch, disk.fetch
         )
         instance = world.random.randbytes(16)
         state = State(node.signing_key, instance, opened.policy, opened.heads, opened.forks)

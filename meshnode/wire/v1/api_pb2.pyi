@@ -1,4 +1,5 @@
 from meshnode.wire.v1 import log_pb2 as _log_pb2
+from meshnode.wire.v1 import memory_pb2 as _memory_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -35,12 +36,19 @@ class Failure(_message.Message):
     def __init__(self, code: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
 
 class Request(_message.Message):
-    __slots__ = ("id", "notify", "inbox", "ack", "agent_state", "report", "trace", "change_agent", "change_peer", "invite", "join", "inspect")
+    __slots__ = ("id", "notify", "inbox", "ack", "agent_state", "store_memories", "edit_memory", "delete_memory", "get_memory", "list_memories", "history", "find_memories", "report", "trace", "change_agent", "change_peer", "invite", "join", "inspect")
     ID_FIELD_NUMBER: _ClassVar[int]
     NOTIFY_FIELD_NUMBER: _ClassVar[int]
     INBOX_FIELD_NUMBER: _ClassVar[int]
     ACK_FIELD_NUMBER: _ClassVar[int]
     AGENT_STATE_FIELD_NUMBER: _ClassVar[int]
+    STORE_MEMORIES_FIELD_NUMBER: _ClassVar[int]
+    EDIT_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    DELETE_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    GET_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    LIST_MEMORIES_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_FIELD_NUMBER: _ClassVar[int]
+    FIND_MEMORIES_FIELD_NUMBER: _ClassVar[int]
     REPORT_FIELD_NUMBER: _ClassVar[int]
     TRACE_FIELD_NUMBER: _ClassVar[int]
     CHANGE_AGENT_FIELD_NUMBER: _ClassVar[int]
@@ -53,6 +61,13 @@ class Request(_message.Message):
     inbox: ReadInbox
     ack: Ack
     agent_state: AgentState
+    store_memories: _memory_pb2.StoreMemories
+    edit_memory: _memory_pb2.EditMemory
+    delete_memory: _memory_pb2.DeleteMemory
+    get_memory: _memory_pb2.GetMemory
+    list_memories: _memory_pb2.ListMemories
+    history: _memory_pb2.ReadHistory
+    find_memories: _memory_pb2.FindMemories
     report: Report
     trace: Trace
     change_agent: ChangeAgent
@@ -60,21 +75,25 @@ class Request(_message.Message):
     invite: MakeInvite
     join: UseInvite
     inspect: Inspect
-    def __init__(self, id: _Optional[int] = ..., notify: _Optional[_Union[Notify, _Mapping]] = ..., inbox: _Optional[_Union[ReadInbox, _Mapping]] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ..., agent_state: _Optional[_Union[AgentState, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., trace: _Optional[_Union[Trace, _Mapping]] = ..., change_agent: _Optional[_Union[ChangeAgent, _Mapping]] = ..., change_peer: _Optional[_Union[ChangePeer, _Mapping]] = ..., invite: _Optional[_Union[MakeInvite, _Mapping]] = ..., join: _Optional[_Union[UseInvite, _Mapping]] = ..., inspect: _Optional[_Union[Inspect, _Mapping]] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., notify: _Optional[_Union[Notify, _Mapping]] = ..., inbox: _Optional[_Union[ReadInbox, _Mapping]] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ..., agent_state: _Optional[_Union[AgentState, _Mapping]] = ..., store_memories: _Optional[_Union[_memory_pb2.StoreMemories, _Mapping]] = ..., edit_memory: _Optional[_Union[_memory_pb2.EditMemory, _Mapping]] = ..., delete_memory: _Optional[_Union[_memory_pb2.DeleteMemory, _Mapping]] = ..., get_memory: _Optional[_Union[_memory_pb2.GetMemory, _Mapping]] = ..., list_memories: _Optional[_Union[_memory_pb2.ListMemories, _Mapping]] = ..., history: _Optional[_Union[_memory_pb2.ReadHistory, _Mapping]] = ..., find_memories: _Optional[_Union[_memory_pb2.FindMemories, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., trace: _Optional[_Union[Trace, _Mapping]] = ..., change_agent: _Optional[_Union[ChangeAgent, _Mapping]] = ..., change_peer: _Optional[_Union[ChangePeer, _Mapping]] = ..., invite: _Optional[_Union[MakeInvite, _Mapping]] = ..., join: _Optional[_Union[UseInvite, _Mapping]] = ..., inspect: _Optional[_Union[Inspect, _Mapping]] = ...) -> None: ...
 
 class Response(_message.Message):
-    __slots__ = ("id", "failure", "receipt", "page", "document")
+    __slots__ = ("id", "failure", "receipt", "page", "memory_receipts", "memory_page", "document")
     ID_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     RECEIPT_FIELD_NUMBER: _ClassVar[int]
     PAGE_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_RECEIPTS_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_PAGE_FIELD_NUMBER: _ClassVar[int]
     DOCUMENT_FIELD_NUMBER: _ClassVar[int]
     id: int
     failure: Failure
     receipt: Receipt
     page: InboxPage
+    memory_receipts: MemoryReceipts
+    memory_page: _memory_pb2.MemoryPage
     document: str
-    def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., page: _Optional[_Union[InboxPage, _Mapping]] = ..., document: _Optional[str] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., page: _Optional[_Union[InboxPage, _Mapping]] = ..., memory_receipts: _Optional[_Union[MemoryReceipts, _Mapping]] = ..., memory_page: _Optional[_Union[_memory_pb2.MemoryPage, _Mapping]] = ..., document: _Optional[str] = ...) -> None: ...
 
 class Notify(_message.Message):
     __slots__ = ("to", "mail", "quorum", "timeout_ms", "ttl_ms", "reply_to", "allow_unknown")
@@ -121,6 +140,24 @@ class Refusal(_message.Message):
     node: str
     reason: str
     def __init__(self, node: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
+
+class MemoryReceipts(_message.Message):
+    __slots__ = ("receipts",)
+    RECEIPTS_FIELD_NUMBER: _ClassVar[int]
+    receipts: _containers.RepeatedCompositeFieldContainer[MemoryReceipt]
+    def __init__(self, receipts: _Optional[_Iterable[_Union[MemoryReceipt, _Mapping]]] = ...) -> None: ...
+
+class MemoryReceipt(_message.Message):
+    __slots__ = ("failure", "receipt", "memory", "title")
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    RECEIPT_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_FIELD_NUMBER: _ClassVar[int]
+    TITLE_FIELD_NUMBER: _ClassVar[int]
+    failure: Failure
+    receipt: Receipt
+    memory: _memory_pb2.StoredMemory
+    title: str
+    def __init__(self, failure: _Optional[_Union[Failure, _Mapping]] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., memory: _Optional[_Union[_memory_pb2.StoredMemory, _Mapping]] = ..., title: _Optional[str] = ...) -> None: ...
 
 class ReadInbox(_message.Message):
     __slots__ = ("limit", "after", "all", "newest", "peek", "id", "conversation_id", "wait_ms")
@@ -211,6 +248,7 @@ class Report(_message.Message):
         TOPIC_HELD: _ClassVar[Report.Topic]
         TOPIC_HUB: _ClassVar[Report.Topic]
         TOPIC_DISCOVERED: _ClassVar[Report.Topic]
+        TOPIC_NAMESPACES: _ClassVar[Report.Topic]
     TOPIC_UNSPECIFIED: Report.Topic
     TOPIC_STATUS: Report.Topic
     TOPIC_AGENTS: Report.Topic
@@ -218,6 +256,7 @@ class Report(_message.Message):
     TOPIC_HELD: Report.Topic
     TOPIC_HUB: Report.Topic
     TOPIC_DISCOVERED: Report.Topic
+    TOPIC_NAMESPACES: Report.Topic
     TOPIC_FIELD_NUMBER: _ClassVar[int]
     topic: Report.Topic
     def __init__(self, topic: _Optional[_Union[Report.Topic, str]] = ...) -> None: ...
@@ -229,7 +268,7 @@ class Trace(_message.Message):
     def __init__(self, id: _Optional[bytes] = ...) -> None: ...
 
 class ChangeAgent(_message.Message):
-    __slots__ = ("action", "agent_id", "agent_type")
+    __slots__ = ("action", "agent_id", "agent_type", "namespaces")
     class Action(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         ACTION_UNSPECIFIED: _ClassVar[ChangeAgent.Action]
@@ -243,10 +282,12 @@ class ChangeAgent(_message.Message):
     ACTION_FIELD_NUMBER: _ClassVar[int]
     AGENT_ID_FIELD_NUMBER: _ClassVar[int]
     AGENT_TYPE_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACES_FIELD_NUMBER: _ClassVar[int]
     action: ChangeAgent.Action
     agent_id: str
     agent_type: str
-    def __init__(self, action: _Optional[_Union[ChangeAgent.Action, str]] = ..., agent_id: _Optional[str] = ..., agent_type: _Optional[str] = ...) -> None: ...
+    namespaces: Globs
+    def __init__(self, action: _Optional[_Union[ChangeAgent.Action, str]] = ..., agent_id: _Optional[str] = ..., agent_type: _Optional[str] = ..., namespaces: _Optional[_Union[Globs, _Mapping]] = ...) -> None: ...
 
 class Globs(_message.Message):
     __slots__ = ("globs",)

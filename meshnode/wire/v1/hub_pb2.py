@@ -26,19 +26,19 @@ from meshnode.wire.v1 import api_pb2 as meshnode_dot_wire_dot_v1_dot_api__pb2
 from meshnode.wire.v1 import trust_pb2 as meshnode_dot_wire_dot_v1_dot_trust__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ameshnode/wire/v1/hub.proto\x12\x10meshnode.wire.v1\x1a\x1ameshnode/wire/v1/api.proto\x1a\x1cmeshnode/wire/v1/trust.proto\"|\n\x06Listen\x12,\n\ndelegation\x18\x01 \x01(\x0b\x32\x18.meshnode.wire.v1.Signed\x12\x11\n\tsignature\x18\x02 \x01(\x0c\x12\r\n\x05\x65poch\x18\x03 \x01(\x0c\x12\r\n\x05\x61\x66ter\x18\x04 \x01(\x04\x12\x13\n\x0b\x62\x61\x63kstop_ms\x18\x05 \x01(\r\"h\n\nBundleFile\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\r\x12\x0c\n\x04home\x18\x02 \x01(\t\x12,\n\ndelegation\x18\x03 \x01(\x0b\x32\x18.meshnode.wire.v1.Signed\x12\x0e\n\x06secret\x18\x04 \x01(\x0c\"h\n\x08HubEvent\x12&\n\x04hint\x18\x01 \x01(\x0b\x32\x16.meshnode.wire.v1.HintH\x00\x12,\n\x07\x66\x61ilure\x18\x02 \x01(\x0b\x32\x19.meshnode.wire.v1.FailureH\x00\x42\x06\n\x04type\"\xc3\x01\n\x04Hint\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x12\n\nmessage_id\x18\x02 \x01(\x0c\x12\x0e\n\x06sender\x18\x03 \x01(\t\x12\x0e\n\x06\x64igest\x18\x04 \x01(\x0c\x12\x16\n\x0ehigh_watermark\x18\x05 \x01(\x04\x12\x14\n\x0cunread_count\x18\x06 \x01(\x04\x12\x0f\n\x07wake_id\x18\x07 \x01(\x0c\x12\x17\n\x0frecipient_state\x18\x08 \x01(\t\x12\x10\n\x08\x64\x65\x63ision\x18\t \x01(\t\x12\r\n\x05\x65poch\x18\n \x01(\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ameshnode/wire/v1/hub.proto\x12\x10meshnode.wire.v1\x1a\x1ameshnode/wire/v1/api.proto\x1a\x1cmeshnode/wire/v1/trust.proto\"\xa6\x01\n\x06Listen\x12,\n\ndelegation\x18\x01 \x01(\x0b\x32\x18.meshnode.wire.v1.Signed\x12\x11\n\tsignature\x18\x02 \x01(\x0c\x12\r\n\x05\x65poch\x18\x03 \x01(\x0c\x12\r\n\x05\x61\x66ter\x18\x04 \x01(\x04\x12\x13\n\x0b\x62\x61\x63kstop_ms\x18\x05 \x01(\r\x12\x12\n\nnamespaces\x18\x06 \x03(\t\x12\x14\n\x0c\x61\x66ter_change\x18\x07 \x01(\x04\"h\n\nBundleFile\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\r\x12\x0c\n\x04home\x18\x02 \x01(\t\x12,\n\ndelegation\x18\x03 \x01(\x0b\x32\x18.meshnode.wire.v1.Signed\x12\x0e\n\x06secret\x18\x04 \x01(\x0c\"h\n\x08HubEvent\x12&\n\x04hint\x18\x01 \x01(\x0b\x32\x16.meshnode.wire.v1.HintH\x00\x12,\n\x07\x66\x61ilure\x18\x02 \x01(\x0b\x32\x19.meshnode.wire.v1.FailureH\x00\x42\x06\n\x04type\"\x90\x02\n\x04Hint\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x12\n\nmessage_id\x18\x02 \x01(\x0c\x12\x0e\n\x06sender\x18\x03 \x01(\t\x12\x0e\n\x06\x64igest\x18\x04 \x01(\x0c\x12\x16\n\x0ehigh_watermark\x18\x05 \x01(\x04\x12\x14\n\x0cunread_count\x18\x06 \x01(\x04\x12\x0f\n\x07wake_id\x18\x07 \x01(\x0c\x12\x17\n\x0frecipient_state\x18\x08 \x01(\t\x12\x10\n\x08\x64\x65\x63ision\x18\t \x01(\t\x12\r\n\x05\x65poch\x18\n \x01(\x0c\x12\x0e\n\x06\x63hange\x18\x0b \x01(\t\x12\x11\n\tmemory_id\x18\x0c \x01(\x0c\x12\x11\n\tnamespace\x18\r \x01(\t\x12\x15\n\rchange_number\x18\x0e \x01(\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'meshnode.wire.v1.hub_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_LISTEN']._serialized_start=106
-  _globals['_LISTEN']._serialized_end=230
-  _globals['_BUNDLEFILE']._serialized_start=232
-  _globals['_BUNDLEFILE']._serialized_end=336
-  _globals['_HUBEVENT']._serialized_start=338
-  _globals['_HUBEVENT']._serialized_end=442
-  _globals['_HINT']._serialized_start=445
-  _globals['_HINT']._serialized_end=640
+  _globals['_LISTEN']._serialized_start=107
+  _globals['_LISTEN']._serialized_end=273
+  _globals['_BUNDLEFILE']._serialized_start=275
+  _globals['_BUNDLEFILE']._serialized_end=379
+  _globals['_HUBEVENT']._serialized_start=381
+  _globals['_HUBEVENT']._serialized_end=485
+  _globals['_HINT']._serialized_start=488
+  _globals['_HINT']._serialized_end=760
 # @@protoc_insertion_point(module_scope)

@@ -1,25 +1,30 @@
 from meshnode.wire.v1 import api_pb2 as _api_pb2
 from meshnode.wire.v1 import trust_pb2 as _trust_pb2
+from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from collections.abc import Mapping as _Mapping
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
 from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Listen(_message.Message):
-    __slots__ = ("delegation", "signature", "epoch", "after", "backstop_ms")
+    __slots__ = ("delegation", "signature", "epoch", "after", "backstop_ms", "namespaces", "after_change")
     DELEGATION_FIELD_NUMBER: _ClassVar[int]
     SIGNATURE_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     AFTER_FIELD_NUMBER: _ClassVar[int]
     BACKSTOP_MS_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACES_FIELD_NUMBER: _ClassVar[int]
+    AFTER_CHANGE_FIELD_NUMBER: _ClassVar[int]
     delegation: _trust_pb2.Signed
     signature: bytes
     epoch: bytes
     after: int
     backstop_ms: int
-    def __init__(self, delegation: _Optional[_Union[_trust_pb2.Signed, _Mapping]] = ..., signature: _Optional[bytes] = ..., epoch: _Optional[bytes] = ..., after: _Optional[int] = ..., backstop_ms: _Optional[int] = ...) -> None: ...
+    namespaces: _containers.RepeatedScalarFieldContainer[str]
+    after_change: int
+    def __init__(self, delegation: _Optional[_Union[_trust_pb2.Signed, _Mapping]] = ..., signature: _Optional[bytes] = ..., epoch: _Optional[bytes] = ..., after: _Optional[int] = ..., backstop_ms: _Optional[int] = ..., namespaces: _Optional[_Iterable[str]] = ..., after_change: _Optional[int] = ...) -> None: ...
 
 class BundleFile(_message.Message):
     __slots__ = ("format", "home", "delegation", "secret")
@@ -42,7 +47,7 @@ class HubEvent(_message.Message):
     def __init__(self, hint: _Optional[_Union[Hint, _Mapping]] = ..., failure: _Optional[_Union[_api_pb2.Failure, _Mapping]] = ...) -> None: ...
 
 class Hint(_message.Message):
-    __slots__ = ("reason", "message_id", "sender", "digest", "high_watermark", "unread_count", "wake_id", "recipient_state", "decision", "epoch")
+    __slots__ = ("reason", "message_id", "sender", "digest", "high_watermark", "unread_count", "wake_id", "recipient_state", "decision", "epoch", "change", "memory_id", "namespace", "change_number")
     REASON_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_ID_FIELD_NUMBER: _ClassVar[int]
     SENDER_FIELD_NUMBER: _ClassVar[int]
@@ -53,6 +58,10 @@ class Hint(_message.Message):
     RECIPIENT_STATE_FIELD_NUMBER: _ClassVar[int]
     DECISION_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
+    CHANGE_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_ID_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    CHANGE_NUMBER_FIELD_NUMBER: _ClassVar[int]
     reason: str
     message_id: bytes
     sender: str
@@ -63,4 +72,8 @@ class Hint(_message.Message):
     recipient_state: str
     decision: str
     epoch: bytes
-    def __init__(self, reason: _Optional[str] = ..., message_id: _Optional[bytes] = ..., sender: _Optional[str] = ..., digest: _Optional[bytes] = ..., high_watermark: _Optional[int] = ..., unread_count: _Optional[int] = ..., wake_id: _Optional[bytes] = ..., recipient_state: _Optional[str] = ..., decision: _Optional[str] = ..., epoch: _Optional[bytes] = ...) -> None: ...
+    change: str
+    memory_id: bytes
+    namespace: str
+    change_number: int
+    def __init__(self, reason: _Optional[str] = ..., message_id: _Optional[bytes] = ..., sender: _Optional[str] = ..., digest: _Optional[bytes] = ..., high_watermark: _Optional[int] = ..., unread_count: _Optional[int] = ..., wake_id: _Optional[bytes] = ..., recipient_state: _Optional[str] = ..., decision: _Optional[str] = ..., epoch: _Optional[bytes] = ..., change: _Optional[str] = ..., memory_id: _Optional[bytes] = ..., namespace: _Optional[str] = ..., change_number: _Optional[int] = ...) -> None: ...

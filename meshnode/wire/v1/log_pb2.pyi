@@ -146,21 +146,23 @@ class Mail(_message.Message):
     def __init__(self, dedupe_key: _Optional[str] = ..., title: _Optional[str] = ..., payload: _Optional[str] = ..., priority: _Optional[_Union[Priority, str]] = ..., interrupt_policy: _Optional[_Union[InterruptPolicy, str]] = ..., conversation_id: _Optional[str] = ..., correlation_id: _Optional[str] = ..., context_refs: _Optional[_Iterable[str]] = ..., requires_reply: _Optional[bool] = ...) -> None: ...
 
 class AgentRecord(_message.Message):
-    __slots__ = ("public_key", "proof", "generation", "agent_type", "revoked")
+    __slots__ = ("public_key", "proof", "generation", "agent_type", "revoked", "namespaces")
     PUBLIC_KEY_FIELD_NUMBER: _ClassVar[int]
     PROOF_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     AGENT_TYPE_FIELD_NUMBER: _ClassVar[int]
     REVOKED_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACES_FIELD_NUMBER: _ClassVar[int]
     public_key: bytes
     proof: bytes
     generation: int
     agent_type: str
     revoked: bool
-    def __init__(self, public_key: _Optional[bytes] = ..., proof: _Optional[bytes] = ..., generation: _Optional[int] = ..., agent_type: _Optional[str] = ..., revoked: _Optional[bool] = ...) -> None: ...
+    namespaces: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, public_key: _Optional[bytes] = ..., proof: _Optional[bytes] = ..., generation: _Optional[int] = ..., agent_type: _Optional[str] = ..., revoked: _Optional[bool] = ..., namespaces: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class MemoryVersion(_message.Message):
-    __slots__ = ("title", "content", "tags", "metadata", "tier", "priority", "confidence", "source", "created_at_ms")
+    __slots__ = ("title", "content", "tags", "metadata", "tier", "priority", "confidence", "source", "created_at_us")
     TITLE_FIELD_NUMBER: _ClassVar[int]
     CONTENT_FIELD_NUMBER: _ClassVar[int]
     TAGS_FIELD_NUMBER: _ClassVar[int]
@@ -169,7 +171,7 @@ class MemoryVersion(_message.Message):
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     CONFIDENCE_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
-    CREATED_AT_MS_FIELD_NUMBER: _ClassVar[int]
+    CREATED_AT_US_FIELD_NUMBER: _ClassVar[int]
     title: str
     content: str
     tags: _containers.RepeatedScalarFieldContainer[str]
@@ -178,5 +180,5 @@ class MemoryVersion(_message.Message):
     priority: int
     confidence: float
     source: str
-    created_at_ms: int
-    def __init__(self, title: _Optional[str] = ..., content: _Optional[str] = ..., tags: _Optional[_Iterable[str]] = ..., metadata: _Optional[str] = ..., tier: _Optional[str] = ..., priority: _Optional[int] = ..., confidence: _Optional[float] = ..., source: _Optional[str] = ..., created_at_ms: _Optional[int] = ...) -> None: ...
+    created_at_us: int
+    def __init__(self, title: _Optional[str] = ..., content: _Optional[str] = ..., tags: _Optional[_Iterable[str]] = ..., metadata: _Optional[str] = ..., tier: _Optional[str] = ..., priority: _Optional[int] = ..., confidence: _Optional[float] = ..., source: _Optional[str] = ..., created_at_us: _Optional[int] = ...) -> None: ...

@@ -1,0 +1,245 @@
+"""From the arguments of the memory calls to requests, checked before anything is sent."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypedDict
+
+from meshnode.client.requests import label, milliseconds, not_text, within
+from meshnode.model import limits
+from meshnode.model.errors import InvalidError, TooLargeError
+from meshnode.model.mail import check_length, mint_dedupe_key
+from meshnode.model.memories import (
+    DEFAULT_NAMESPACE,
+    DEFAULT_PRIORITY,
+    check_namespace,
+    check_version,
+    encode_metadata,
+    parse_memory_id,
+)
+from meshnode.wire.v1.api_pb2 import Request
+from meshnode.wire.v1.log_pb2 import MemoryVersion
+from meshnode.wire.v1.memory_pb2 import (
+    DeleteMemory,
+    EditMemory,
+    FindMemories,
+    GetMemory,
+    ListMemories,
+    MemoryFields,
+    MemoryFilter,
+    NewMemory,
+    ReadHistory,
+    StoreMemories,
+)
+
+
+class Fields(TypedDict, total=False):
+    """What a memory has beside its content. None is the same as leaving a field out."""
+
+    title: str | None
+    tags: Iterable[str] | None
+    metadata: Mapping[str, Any] | None
+    tier: str | None
+    priority: int | None
+    confidence: float | None
+    source: str | None
+    ttl_s: float | None
+    """0 for never."""
+
+
+class Filters(TypedDict, total=False):
+    namespace: str | None
+    """A name, or a pattern such as team/**."""
+    tags: Iterable[str] | None
+    """A memory must have them all."""
+    agent_id: str | None
+    """The creator."""
+    tier: str | None
+
+
+def fields(content: str | None, given: Mapping[str, Any]) -> MemoryFields:
+    _check_names(given, Fields)
+    made = MemoryFields()
+    for name, value in {**given, "content": content}.items():
+        if value is None:
+            continue
+        try:
+            _set(made, name, value)
+        except TypeError:
+            raise InvalidError(f"The {name} should be {_TYPES.get(name, 'text')}.") from None
+        except ValueError:
+            raise not_text(name) from None
+    check_version(
+        MemoryVersion(
+            title=made.title,
+            content=made.content,
+            tags=made.tags.tags,
+            tier=made.tier,
+            priority=DEFAULT_PRIORITY,
+            confidence=made.confidence,
+            source=made.source,
+        )
+    )
+    return made
+
+
+def new_memory(
+    content: str, namespace: str | None, dedupe_key: str | None, given: Mapping[str, Any]
+) -> NewMemory:
+    if content is None:
+        raise InvalidError("A memory needs its content. Give it as text.")
+    if dedupe_key == "":
+        raise InvalidError("The dedupe key is empty. Give some text, or leave the key out.")
+    if not isinstance(namespace, str | None):
+        raise InvalidError("The namespace should be text.")
+    return NewMemory(
+        namespace=check_namespace(DEFAULT_NAMESPACE if namespace is None else namespace),
+        fields=fields(content, given),
+        dedupe_key=label("dedupe key", dedupe_key) or mint_dedupe_key(),
+    )
+
+
+def store(
+    memories: Iterable[NewMemory], quorum: int | None, timeout_s: float, importing: bool = False
+) -> Request:
+    call = StoreMemories(memories=memories, importing=importing, **_waiting(quorum, timeout_s))
+    return Request(store_memories=call)
+
+
+def in_calls(memories: Iterable[NewMemory]) -> Iterable[list[NewMemory]]:
+    """As many at a time as fit one request."""
+    call: list[NewMemory] = []
+    size = 0
+    for memory in memories:
+        needs = memory.ByteSize() + 8
+        if call and (len(call) == limits.BULK_MEMORIES or size + needs > limits.REQUEST_BYTES - 64):
+            yield call
+            call, size = [], 0
+        call.append(memory)
+        size += needs
+    if call:
+        yield call
+
+
+def edit(
+    id: str,
+    content: str | None,
+    given: Mapping[str, Any],
+    if_version: str | None,
+    quorum: int | None,
+    timeout_s: float,
+) -> Request:
+    call = EditMemory(
+        id=parse_memory_id(id),
+        fields=fields(content, given),
+        if_version=_version(if_version),
+        **_waiting(quorum, timeout_s),
+    )
+    return Request(edit_memory=call)
+
+
+def delete(id: str, if_version: str | None, quorum: int | None, timeout_s: float) -> Request:
+    call = DeleteMemory(
+        id=parse_memory_id(id), if_version=_version(if_version), **_waiting(quorum, timeout_s)
+    )
+    return Request(delete_memory=call)
+
+
+def get(id: str) -> Request:
+    return Request(get_memory=GetMemory(id=parse_memory_id(id)))
+
+
+def page(filters: Mapping[str, Any], limit: int, after: str | None) -> Request:
+    call = ListMemories(filter=_filter(filters), limit=_limit(limit), after=label("cursor", after))
+    return Request(list_memories=call)
+
+
+def history(id: str, limit: int, after: str | None) -> Request:
+    call = ReadHistory(id=parse_memory_id(id), limit=_limit(limit), after=label("cursor", after))
+    return Request(history=call)
+
+
+def find(
+    text: str, filters: Mapping[str, Any], limit: int, recall: bool, budget_tokens: int | None
+) -> Request:
+    if len(text) > limits.QUERY_CHARS:
+        raise TooLargeError(
+            f"The query has {len(text):,} characters, and the limit is {limits.QUERY_CHARS:,}."
+            " Shorten it."
+        )
+    call = FindMemories(filter=_filter(filters), limit=_limit(limit), recall=recall)
+    if budget_tokens is not None:
+        call.budget_tokens = within("token budget", budget_tokens, 1, 2**31 - 1)
+    try:
+        call.text = text
+    except ValueError:
+        raise not_text("query") from None
+    return Request(find_memories=call)
+
+
+_TYPES = {
+    "tags": "a list of texts",
+    "metadata": "a JSON object",
+    "priority": "a whole number from 1 to 10",
+    "confidence": "a number from 0 to 1",
+    "ttl_s": "a number of seconds",
+}
+
+
+def _set(made: MemoryFields, name: str, value: Any) -> None:
+    if isinstance(value, bool | bytes):
+        raise TypeError
+    match name:
+        case "tags":
+            made.tags.tags[:] = _tags(value)
+            made.tags.SetInParent()
+        case "metadata":
+            made.metadata = encode_metadata(dict(value) if isinstance(value, Mapping) else value)
+        case "priority" if isinstance(value, int):
+            made.priority = within("priority", value, 1, 10)
+        case "confidence" if isinstance(value, int) and value not in (0, 1):
+            raise TypeError
+        case "ttl_s":
+            made.ttl_ms = 0 if value == 0 else milliseconds("ttl", value, limits.TTL_S)
+        case _:
+            setattr(made, name, value)
+
+
+def _tags(tags: Iterable[str]) -> list[str]:
+    listed = [tags] if isinstance(tags, str) else list(tags)
+    if isinstance(tags, Mapping) or not all(isinstance(tag, str) for tag in listed):
+        raise TypeError
+    return listed
+
+
+def _filter(given: Mapping[str, Any]) -> MemoryFilter:
+    _check_names(given, Filters)
+    namespace = given.get("namespace") or ""
+    check_length("namespace", namespace, 1024)
+    try:
+        return MemoryFilter(
+            namespace=namespace,
+            tags=[label("tag", tag) for tag in _tags(given.get("tags") or ())[: limits.TAGS + 1]],
+            creator=label("agent id", given.get("agent_id")),
+            tier=label("tier", given.get("tier")),
+        )
+    except ValueError:
+        raise not_text("namespace") from None
+
+
+def _check_names(given: Mapping[str, Any], known: type) -> None:
+    if unknown := given.keys() - known.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+
+
+def _waiting(quorum: int | None, timeout_s: float) -> dict[str, Any]:
+    return {
+        "quorum": 0 if quorum is None else within("quorum", quorum, 1, limits.QUORUM),
+        "timeout_ms": milliseconds("timeout", timeout_s, limits.QUORUM_TIMEOUT_S),
+    }
+
+
+def _version(text: str | None) -> bytes:
+    return b"" if text is None else parse_memory_id(text, "version")
+
+
+def _limit(limit: int) -> int:
+    return within("limit", limit, 1, limits.PAGE_ROWS)

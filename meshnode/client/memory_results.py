@@ -1,0 +1,175 @@
+"""What the memory calls return, and how it is made from their responses."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Generic, TypeVar
+
+from meshnode.client.responses import failure_of
+from meshnode.client.results import Refusal, Result
+from meshnode.model.clock import to_datetime
+from meshnode.model.errors import MeshnodeError
+from meshnode.wire.v1 import api_pb2
+from meshnode.wire.v1.api_pb2 import Request, Response
+from meshnode.wire.v1.log_pb2 import MemoryVersion
+from meshnode.wire.v1.memory_pb2 import StoredMemory
+
+
+@dataclass(frozen=True, slots=True)
+class Memory(Result):
+    """One version of a memory: unless it comes from a history, the one that the node shows."""
+
+    id: str
+    namespace: str
+    title: str
+    content: str
+    tags: tuple[str, ...]
+    metadata: dict[str, Any]
+    """Its `agent_id` is always the creator."""
+    tier: str
+    priority: int
+    confidence: float
+    source: str
+    agent_id: str
+    """The creator."""
+    updated_by: str
+    origin: str
+    """The node that signed this version."""
+    version: str
+    created_at: datetime
+    updated_at: datetime
+    expires_at: datetime | None
+    conflicts: tuple["Memory", ...]
+    """Concurrent versions that lost to this one. The next edit ends them."""
+
+
+@dataclass(frozen=True, slots=True)
+class Match(Memory):
+    score: float
+    """Higher is better. Scores of different queries cannot be compared."""
+
+
+M = TypeVar("M", bound=Memory)
+
+
+@dataclass(frozen=True, slots=True)
+class _Page(Result, Generic[M]):
+    memories: tuple[M, ...]
+    count: int
+
+    def __iter__(self) -> Iterator[M]:
+        return iter(self.memories)
+
+    def __len__(self) -> int:
+        return self.count
+
+
+@dataclass(frozen=True, slots=True)
+class Memories(_Page[Memory]):
+    """One page. Iterating over it gives its memories."""
+
+    next_cursor: str | None
+    has_more: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Matches(_Page[Match]):
+    """The best first. Iterating over it gives its memories."""
+
+    mode: str
+    """Either keyword or hybrid."""
+    tokens: int
+    """An estimate, for the titles and contents."""
+    warning: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class MemoryReceipt(Result):
+    """The write is stored on this node and keeps replicating, whether or not quorum was met."""
+
+    id: str
+    namespace: str
+    title: str
+    agent_id: str
+    """The memory's creator."""
+    version: str | None
+    """None for a delete."""
+    quorum_met: bool
+    acks: int
+    needed: int
+    duplicate: bool
+    reason: str | None
+    refused_by: tuple[Refusal, ...]
+
+
+def memory(wire: StoredMemory) -> Memory:
+    return Memory(*_fields(wire))
+
+
+def memories(response: Response) -> Memories:
+    page = response.memory_page
+    listed = tuple(map(memory, page.memories))
+    return Memories(listed, len(listed), page.next_cursor or None, page.has_more)
+
+
+def matches(response: Response) -> Matches:
+    page = response.memory_page
+    listed = tuple(Match(*_fields(each), each.score) for each in page.memories)  # type: ignore[call-arg]
+    return Matches(listed, len(listed), page.mode, page.tokens, page.warning or None)
+
+
+def receipts(request: Request, response: Response) -> list[MemoryReceipt | MeshnodeError]:
+    keys = [each.dedupe_key for each in request.store_memories.memories] or [""]
+    return [
+        failure_of(each.failure, key) if each.HasField("failure") else _receipt(each)
+        for each, key in zip(response.memory_receipts.receipts, keys, strict=False)
+    ]
+
+
+def receipt(request: Request, response: Response) -> MemoryReceipt:
+    [result] = receipts(request, response)
+    if isinstance(result, MeshnodeError):
+        raise result
+    return result
+
+
+def _receipt(wire: api_pb2.MemoryReceipt) -> MemoryReceipt:
+    quorum, written = wire.receipt, wire.memory
+    return MemoryReceipt(
+        id=written.id.hex(),
+        namespace=written.namespace,
+        title=wire.title,
+        agent_id=written.creator,
+        version=written.version.hex() or None,
+        quorum_met=quorum.quorum_met,
+        acks=quorum.acks,
+        needed=quorum.needed,
+        duplicate=quorum.duplicate,
+        reason=quorum.reason or None,
+        refused_by=tuple(Refusal(each.node, each.reason) for each in quorum.refused_by),
+    )
+
+
+def _fields(wire: StoredMemory) -> tuple[Any, ...]:
+    version = MemoryVersion.FromString(wire.content)
+    return (
+        wire.id.hex(),
+        wire.namespace,
+        version.title,
+        version.content,
+        tuple(version.tags),
+        {**json.loads(version.metadata or "{}"), "agent_id": wire.creator},
+        version.tier,
+        version.priority,
+        version.confidence,
+        version.source,
+        wire.creator,
+        wire.sender,
+        wire.origin,
+        wire.version.hex(),
+        to_datetime(version.created_at_us),
+        to_datetime(wire.clock),
+        to_datetime(wire.expires_at_ms * 1000) if wire.expires_at_ms else None,
+        tuple(map(memory, wire.conflicts)),
+    )

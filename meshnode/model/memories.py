@@ -1,0 +1,184 @@
+"""Memories: their namespaces, the names of them and of their versions, and their limits."""
+
+import hashlib
+import json
+import os
+import re
+import time
+from typing import NamedTuple
+
+from meshnode.model import limits
+from meshnode.model.clock import LATEST_US
+from meshnode.model.errors import InvalidError, TooLargeError, excerpt
+from meshnode.model.globs import NAMESPACE_CHARS, NAMESPACE_SEGMENTS
+from meshnode.model.mail import ID_BYTES, MINTED_KEY, check_length
+from meshnode.wire.v1.log_pb2 import Header, MemoryVersion
+
+DEFAULT_NAMESPACE = "global"
+DEFAULT_TIER = "mid"
+DEFAULT_PRIORITY = 5
+PRIORITIES = range(1, 11)
+
+NONCE_BYTES = 16
+VERSION_BYTES = 20
+PREFIX_BYTES = 6
+"""An id begins with this much of its nonce."""
+
+STORED, UPDATED, DELETED = "stored", "updated", "deleted"
+WITHDRAWN = "withdrawn"
+"""No longer shown, because its versions are held or damaged here. It may return."""
+
+# Spelled out, because nodes must agree on it whatever Unicode tables their Pythons have.
+_SEGMENT = r"(?!\.\.?(?:/|\Z))[^\x00-\x20\x7f-\xa0*,/\\\ud800-\udfff]+"
+_NAMESPACE = re.compile(rf"(?!_){_SEGMENT}(?:/{_SEGMENT}){{0,{NAMESPACE_SEGMENTS - 1}}}")
+_HEX_NAME = re.compile(f"[0-9a-fA-F]{{{2 * ID_BYTES}}}")
+
+
+class MemoryChange(NamedTuple):
+    """What a node shows of a memory has changed. It holds no content."""
+
+    id: bytes
+    namespace: str
+    change: str
+    sender: str
+    digest: bytes
+    """SHA-256 of the content, if the change brought it."""
+    expires_at_ms: int | None
+
+
+def is_namespace(text: str) -> bool:
+    return len(text) <= NAMESPACE_CHARS and _NAMESPACE.fullmatch(text) is not None
+
+
+def check_namespace(text: str) -> str:
+    if not (is_namespace(text) and text.isprintable()):
+        raise InvalidError(
+            f"{excerpt(text)} is not a namespace for memories. Use up to {NAMESPACE_SEGMENTS} names"
+            f" with / between them, such as team/notes: {NAMESPACE_CHARS} characters at most, with"
+            " no space, comma, * or \\, and no _ at the start."
+        )
+    return text
+
+
+def nonce_of(dedupe_key: str) -> bytes:
+    """That of a minted key begins with its time, so that ids made together are stored together."""
+    if not dedupe_key:
+        now = (time.time_ns() // 1_000_000).to_bytes(PREFIX_BYTES)
+        return now + os.urandom(NONCE_BYTES - PREFIX_BYTES)
+    digest = hashlib.sha256(f"meshnode/v1/nonce\0{dedupe_key}".encode()).digest()
+    if MINTED_KEY.fullmatch(dedupe_key):
+        return bytes.fromhex(dedupe_key[:12]) + digest[: NONCE_BYTES - PREFIX_BYTES]
+    return digest[:NONCE_BYTES]
+
+
+def memory_id(namespace: str, creator: str, nonce: bytes) -> bytes:
+    named = f"meshnode/v1/memory\0{namespace}\0{creator}\0".encode() + nonce
+    return nonce[:PREFIX_BYTES] + hashlib.sha256(named).digest()[: ID_BYTES - PREFIX_BYTES]
+
+
+def version_of(header: Header) -> bytes:
+    """Without the clock, so that a version which is appended again is the same version."""
+    named = (
+        f"meshnode/v1/version\0{header.sender}\0".encode(),
+        header.object_id,
+        header.body_hash,
+        header.expires_at_ms.to_bytes(8),
+        *header.parents,
+    )
+    return hashlib.sha256(b"".join(named)).digest()[:VERSION_BYTES]
+
+
+def is_hex_name(text: str) -> bool:
+    return _HEX_NAME.fullmatch(text) is not None
+
+
+def parse_memory_id(text: str, what: str = "id") -> bytes:
+    """Or a version, which has the same form."""
+    if not is_hex_name(text.strip()):
+        raise InvalidError(
+            f"{excerpt(text)} is not a memory's {what}. Copy all {2 * ID_BYTES} hex digits of one"
+            " from a receipt or from `meshnode memory list`."
+        )
+    return bytes.fromhex(text.strip())
+
+
+def check_content_size(size: int) -> None:
+    if size > limits.PAYLOAD_BYTES:
+        raise TooLargeError(
+            f"The content is larger than the limit of 1 MiB ({limits.PAYLOAD_BYTES} bytes)."
+            " Split it into several memories, or store a reference to it."
+        )
+
+
+def check_version(version: MemoryVersion) -> None:
+    """The same limits bind the node that writes a version, and every node that receives it."""
+    check_content_size(len(version.content.encode()))
+    check_length("title", version.title, limits.TITLE_CHARS)
+    check_length("tier", version.tier, limits.LABEL_CHARS)
+    check_length("source", version.source, limits.LABEL_CHARS)
+    if len(version.tags) > limits.TAGS:
+        raise TooLargeError(
+            f"A memory can have {limits.TAGS} tags, and this one has {len(version.tags)}."
+            " Move the rest into its content or metadata."
+        )
+    for tag in version.tags:
+        check_length("tag", tag, limits.LABEL_CHARS)
+    if version.priority not in PRIORITIES:
+        raise InvalidError(f"The priority should be from 1 to 10, not {version.priority}.")
+    if not 0 <= version.confidence <= 1:
+        raise InvalidError(f"The confidence should be from 0 to 1, not {version.confidence:g}.")
+    if version.created_at_us > LATEST_US:
+        raise InvalidError("The time of creation is past the year 9999. Correct it.")
+    if version.metadata:
+        parse_metadata(version.metadata)
+
+
+def parse_metadata(text: str) -> dict[str, object]:
+    _check_metadata_size(len(text.encode(errors="replace")))
+    try:
+        metadata = json.loads(text or "{}")
+    except RecursionError:
+        raise _too_deep() from None
+    except ValueError as fault:
+        raise InvalidError(f"The metadata is not valid JSON: {fault}. Correct it.") from None
+    _as_json(metadata)
+    return dict(metadata)
+
+
+def encode_metadata(metadata: object) -> str:
+    text = _as_json(metadata)
+    _check_metadata_size(len(text))
+    return text.decode() if metadata else ""
+
+
+def _as_json(metadata: object) -> bytes:
+    if not isinstance(metadata, dict):
+        raise InvalidError('The metadata should be a JSON object, such as {"ticket": 42}.')
+    level: list[object] = [metadata]
+    for _ in range(limits.JSON_DEPTH):
+        inner = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [v for values in inner for v in values if isinstance(v, dict | list | tuple)]  # type: ignore[attr-defined]
+        if not level:
+            break
+        _check_metadata_size(len(level))
+    else:
+        raise _too_deep()
+    try:
+        text = json.dumps(metadata, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+        return text.encode()
+    except (TypeError, ValueError) as fault:
+        raise InvalidError(
+            f"The metadata cannot be stored as JSON: {str(fault)[:200]}. Use Unicode text, finite"
+            " numbers, lists and objects."
+        ) from None
+
+
+def _check_metadata_size(size: int) -> None:
+    if size > limits.METADATA_BYTES:
+        raise TooLargeError(
+            "The metadata is larger than the limit of 64 KiB. Move the rest into the content."
+        )
+
+
+def _too_deep() -> InvalidError:
+    return InvalidError(f"The metadata is nested more than {limits.JSON_DEPTH} deep. Flatten it.")
