@@ -66,6 +66,8 @@ class Calls:
                 return await recalling.page(caller, request.list_memories)
             case "history":
                 return await recalling.history(caller, request.history)
+            case "find_memories":
+                return await self.services.finding.find(caller, request.find_memories)
         raise _unknown()
 
     async def _document(self, caller: str, kind: str | None, request: Request) -> Document:

@@ -145,6 +145,7 @@ class LabMesh:
         self._folder.cleanup()
 
     def add(self, name: str, **settings: Any) -> LabNode:
+        settings.setdefault("recall_model", None)  # a scratch node downloads nothing
         listen = free_address(node.config.listen for node in self.nodes)
         config = Config(**{"name": name, "listen": listen, "http_listen": None, **settings})
         self.nodes.append(LabNode(Home(self.path / f"{len(self.nodes)}-{name}"), config))

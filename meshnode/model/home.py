@@ -39,6 +39,11 @@ class Home:
         return self.path / "store.db"
 
     @property
+    def index(self) -> Path:
+        """A folder. All of it is derived from the store."""
+        return self.path / "index"
+
+    @property
     def lock(self) -> Path:
         return self.path / "node.lock"
 

@@ -18,6 +18,7 @@ from meshnode.model.globs import split_list
 from meshnode.model.names import check_node_name
 
 HTTP_PORT = 9078
+RECALL_MODEL = "Xenova/all-MiniLM-L6-v2"
 LOG_LEVELS = ("debug", "info", "warning", "error")
 _FILE_BYTES = 256 * limits.KIB
 
@@ -38,6 +39,7 @@ class Config:
     log_level: str = "info"
     http_listen: Address | None = field(default=Address("127.0.0.1", HTTP_PORT))
     hub_enabled: bool = True
+    recall_model: str | None = RECALL_MODEL
 
     @classmethod
     def load(cls, path: Path) -> "Config":
@@ -76,6 +78,7 @@ class Config:
             log_level=json.dumps(self.log_level),
             http=json.dumps(str(self.http_listen or "off")),
             hub=json.dumps(self.hub_enabled),
+            model=json.dumps(self.recall_model or "off", ensure_ascii=False),
         )
 
 
@@ -103,6 +106,12 @@ def _retention(text: str) -> float | None:
     return seconds
 
 
+def _model(text: str) -> str | None:
+    if not text.strip() or not text.isprintable():
+        raise InvalidError('Give a model\'s name on the Hugging Face hub, a folder, or "off".')
+    return None if text.strip().lower() == "off" else text.strip()
+
+
 def _log_level(text: str) -> str:
     if text.strip().lower() not in LOG_LEVELS:
         raise InvalidError(f"{excerpt(text)} is no level. Use one of: {', '.join(LOG_LEVELS)}.")
@@ -119,6 +128,7 @@ _KEYS: dict[str, tuple[tuple[type, ...], Callable[[Any], object]]] = {
     "log_level": ((str,), _log_level),
     "http.listen": ((str,), lambda text: parse_listen(text, HTTP_PORT)),
     "hub.enabled": ((bool,), bool),
+    "recall.model": ((str,), _model),
 }
 _TABLES = {key.partition(".")[0] for key in _KEYS if "." in key}
 _TYPE_NAMES = {
@@ -196,4 +206,9 @@ listen = {http}
 [hub]
 # Without the hub, listeners get no wakes and find their mail by polling.
 enabled = {hub}
+
+[recall]
+# With the `semantic` extra, recall also finds memories by their meaning. This is the ONNX model
+# that it uses: a name on the Hugging Face hub, which is downloaded once, a folder, or "off".
+model = {model}
 """

@@ -118,6 +118,7 @@ class Node:
         await stack.enter_async_context(ApiDoor(self.calls).socket)
         chores = await stack.enter_async_context(Tasks())
         chores.spawn(services.expiry.run())
+        chores.spawn(services.finding.run(config.recall_model))
         chores.spawn(services.housekeeping.watch_for_room())
         chores.spawn(services.housekeeping.scrub())
         if config.retention:

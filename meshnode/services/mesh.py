@@ -8,6 +8,7 @@ from meshnode.services.acking import Acking
 from meshnode.services.agents import Agents
 from meshnode.services.directory import Directory
 from meshnode.services.expiry import Expiry
+from meshnode.services.finding import Finding
 from meshnode.services.gate import WakeGate
 from meshnode.services.grants import Grants
 from meshnode.services.housekeeping import Housekeeping
@@ -50,6 +51,7 @@ class Services:
         self.reading = Reading(parts, directory, self.acking, gate)
         self.recalling = Recalling(parts, directory)
         self.remembering = Remembering(parts, self.recalling)
+        self.finding = Finding(parts, self.recalling)
         self.expiry = Expiry(parts)
         self.housekeeping = Housekeeping(parts)
         self.tracing = Tracing(parts, directory)
