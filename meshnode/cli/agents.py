@@ -36,8 +36,9 @@ def register(invocation: Invocation, agent_type: str | None, namespaces: Sequenc
     """Give an agent a key on this node, and tell the mesh. Safe to repeat."""
     from meshnode.client import requests
 
-    result = invocation.call_running_or_not(
-        requests.register(invocation.agent().agent_id, agent_type, namespaces or None)
+    result = invocation.operate(
+        requests.register(invocation.named_agent(), agent_type, namespaces or None),
+        even_stopped=True,
     )
     state = "is registered" if result["changed"] else "was already registered"
     allowed = ", ".join(result["namespaces"]) or "none"
@@ -52,11 +53,11 @@ def list_agents(invocation: Invocation) -> None:
     from meshnode.client.requests import report
     from meshnode.wire.v1.api_pb2 import Report
 
-    result = invocation.call_running_or_not(report(Report.TOPIC_AGENTS))
+    result = invocation.operate(report(Report.TOPIC_AGENTS), even_stopped=True)
 
     def text() -> None:
         if not result["agents"]:
-            register = invocation.home.command("agents register --agent-id ID")
+            register = invocation.node_command("agents register --agent-id ID")
             say(f"No agents yet. Add one: {register}")
             return
         print_table(
@@ -88,10 +89,11 @@ def list_agents(invocation: Invocation) -> None:
 def state(invocation: Invocation, new_state: str | None, lease: float) -> None:
     """Show or set what an agent is doing."""
     from meshnode.client.requests import set_state
+    from meshnode.client.responses import document
     from meshnode.wire.v1.api_pb2 import AgentState, Request
 
     request = set_state(new_state, lease) if new_state else Request(agent_state=AgentState())
-    result = invocation.call(request, invocation.agent())
+    result = document(invocation.ask(request))
     invocation.show(result, result["state"])
 
 

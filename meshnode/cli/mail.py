@@ -111,14 +111,14 @@ def ack(
     invocation: Invocation, ids: Sequence[str], through: str | None, everything: bool, status: str
 ) -> None:
     """Take mail off the unread list, on every host."""
-    from meshnode.client import requests
+    from meshnode.client import requests, responses
 
     listed = [word for each in split_list(ids) for word in each.split()]
     if bool(listed) + (through is not None) + everything != 1:
         raise click.UsageError("Say what to ack in one way: ids, --through CURSOR, or --all.")
     request = requests.ack(listed or None, through, everything, status)
     assert request is not None
-    result = invocation.call(request, invocation.agent())
+    result = responses.document(invocation.ask(request))
     marked = f"Marked {counted(result['count'], 'message')} as {status}"
     invocation.show(result, f"{marked}; {result['unread_count']:,} unread.")
 

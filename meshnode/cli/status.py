@@ -15,12 +15,11 @@ def status(invocation: Invocation) -> None:
     from meshnode.client.requests import report
     from meshnode.wire.v1.api_pb2 import Report
 
-    result = invocation.call(report(Report.TOPIC_STATUS))
+    result = invocation.operate(report(Report.TOPIC_STATUS))
     invocation.show(result, lambda: _print_status(invocation, result))
 
 
 def _print_status(invocation: Invocation, status: Document) -> None:
-    home = invocation.home
     say(
         f"{status['name']} ({status['role']}), fingerprint {status['fingerprint']}\n"
         f"Listening: {status['listen']}. Quorum: {status['quorum']}."
@@ -33,9 +32,8 @@ def _print_status(invocation: Invocation, status: Document) -> None:
     if count := status["unreplicated"]:
         notes.append(f"Unreplicated: {counted(count, 'entry', 'entries')} written here.")
     if count := status["held"]:
-        notes.append(
-            f"Held: {counted(count, 'entry', 'entries')}. See: {home.command('peer held')}"
-        )
+        held = invocation.node_command("peer held")
+        notes.append(f"Held: {counted(count, 'entry', 'entries')}. See: {held}")
     notes += (f"Alert: {safe_line(alert)}" for alert in status["alerts"])
     if notes:
         say("\n" + "\n".join(notes))
@@ -45,7 +43,7 @@ def print_peers(invocation: Invocation, peers: Sequence[Document]) -> None:
     from meshnode.cli.tables import print_table
 
     if not peers:
-        say(f"No peers yet. To add one: {invocation.home.command('peer invite')}")
+        say(f"No peers yet. To add one: {invocation.node_command('peer invite')}")
         return
     headings = ("peer", "role", "link", "round trip", "lag", "last seen", "clock offset")
     print_table(headings, map(_row, peers))

@@ -13,7 +13,7 @@ def trace(invocation: Invocation, id: str) -> None:
     from meshnode.model.mail import parse_message_id
     from meshnode.wire.v1.api_pb2 import Request, Trace
 
-    result = invocation.call(Request(trace=Trace(id=parse_message_id(id))))
+    result = invocation.operate(Request(trace=Trace(id=parse_message_id(id))))
     invocation.show(result, lambda: _print_trace(result))
 
 

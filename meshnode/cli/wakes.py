@@ -6,7 +6,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -58,13 +58,12 @@ def wake_listen(
     from meshnode.client.listener import WakeListener
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    listener = WakeListener(
-        invocation.agent_id if bundle else invocation.agent().agent_id,
-        home=invocation.folder,
-        bundle=Bundle.load(bundle) if bundle else None,
-        poll_s=poll_secs,
-        namespaces=namespaces,
+    who: dict[str, Any] = (
+        {"agent_id": invocation.agent_id, "home": invocation.folder, "bundle": Bundle.load(bundle)}
+        if bundle
+        else invocation.acting()
     )
+    listener = WakeListener(**who, poll_s=poll_secs, namespaces=namespaces)
     with listener:
         for number, wake in enumerate(listener):
             invocation.show(wake.to_dict(), _line(wake))

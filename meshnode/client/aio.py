@@ -3,35 +3,52 @@
 import asyncio
 import math
 from collections.abc import AsyncIterator, Iterable
-from contextlib import suppress
 from typing import TYPE_CHECKING, Self
 
 from meshnode.client import requests, responses
 from meshnode.client.bundle import Bundle
-from meshnode.client.identity import HomePath, Identity
-from meshnode.client.pipeline import Pipeline, closed
+from meshnode.client.identity import HomePath, Identity, locate, no_remote_bundles
+from meshnode.client.pipeline import AsyncSocketCalls, closed
 from meshnode.client.results import Agent, Inbox, Message, Receipt
-from meshnode.model.errors import UnavailableError
+from meshnode.model.errors import DeniedError, UnavailableError
 from meshnode.wire.v1.api_pb2 import Report, Request, Response
 
 if TYPE_CHECKING:
     from meshnode.client.memory import AsyncMemoryClient
+    from meshnode.client.remote.aio import AsyncHttpCalls
+    from meshnode.client.remote.endpoint import Endpoint
+
+
+def _calls_to(node: "Identity | Endpoint") -> "AsyncSocketCalls | AsyncHttpCalls":
+    if isinstance(node, Identity):
+        return AsyncSocketCalls(node)
+    from meshnode.client.remote.aio import AsyncHttpCalls
+
+    return AsyncHttpCalls(node)
 
 
 class AsyncClient:
-    """`Client` for asyncio. Calls made at the same time share one connection, and one commit."""
+    """`Client` for asyncio. Locally, calls at the same time share a connection and a commit."""
 
-    def __init__(self, agent_id: str | None = None, *, home: HomePath = None) -> None:
-        self._identity = Identity.of_agent(agent_id, home)
+    def __init__(
+        self,
+        agent_id: str | None = None,
+        *,
+        home: HomePath = None,
+        url: str | None = None,
+        api_key: str | None = None,
+    ) -> None:
+        self._node = locate(agent_id, home, url, api_key)
+        self._calls = _calls_to(self._node)
         self._quorum = requests.quorum_from_environment()
-        self._pipeline: Pipeline | None = None
-        self._for_waits: list[Pipeline] = []
-        self._in_waits: set[Pipeline] = set()
         self._closings = 0
-        self._connecting = asyncio.Lock()
-        self.agent_id = self._identity.agent_id
 
     async def __aenter__(self) -> Self:
+        try:
+            await self._identify()
+        except BaseException:
+            await self.close()
+            raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -39,11 +56,13 @@ class AsyncClient:
 
     async def close(self) -> None:
         """Calls that are under way fail, waits included. A later call connects again."""
-        pipelines = [self._pipeline, *self._for_waits, *self._in_waits]
-        self._pipeline, self._for_waits = None, []
         self._closings += 1
-        for pipeline in filter(None, pipelines):
-            await pipeline.close()
+        await self._calls.close()
+
+    @property
+    def agent_id(self) -> str:
+        """If it was left out, it is empty until `async with` or a first call has asked the node."""
+        return self._calls.agent_id
 
     @property
     def memory(self) -> "AsyncMemoryClient":
@@ -54,11 +73,17 @@ class AsyncClient:
     async def register(
         self, agent_type: str | None = None, *, namespaces: Iterable[str] | None = None
     ) -> None:
-        pipeline = await Pipeline.open(Identity(self._identity.home))
+        await self._identify()
+        request = requests.register(self.agent_id, agent_type, namespaces)
+        operator = self._calls.as_operator()
         try:
-            await pipeline.call(requests.register(self.agent_id, agent_type, namespaces))
+            await operator.call(request)
+        except DeniedError:
+            changes = agent_type is not None or namespaces is not None
+            if changes or operator.agent_id != self.agent_id:
+                raise
         finally:
-            await pipeline.close()
+            await operator.close()
 
     async def notify(
         self,
@@ -96,7 +121,8 @@ class AsyncClient:
             ttl_s,
             allow_unknown,
         )
-        return responses.receipt(self.agent_id, request, await self._call(request))
+        response = await self._call(request)
+        return responses.receipt(self.agent_id, request, response)
 
     async def inbox(
         self,
@@ -112,17 +138,20 @@ class AsyncClient:
     ) -> Inbox:
         request = requests.inbox(include_acked, limit, after, id, conversation_id, newest, peek)
         if not requests.check_wait(wait_s):
-            return responses.inbox(self.agent_id, await self._call(request))
+            response = await self._call(request)
+            return responses.inbox(self.agent_id, response)
         now = asyncio.get_running_loop().time
         deadline, closings = now() + wait_s, self._closings
         while True:
             request.inbox.wait_ms = requests.wait_ms(deadline - now())
             try:
-                response = await self._wait(request, closings)
+                if closings != self._closings:
+                    raise closed()
+                response = await self._calls.wait(request)
             except UnavailableError:
                 if now() >= deadline or closings != self._closings:
                     raise
-                await asyncio.sleep(requests.RETRY_S)
+                await asyncio.sleep(self._calls.retry_s)
             else:
                 if not response.page.timed_out or now() >= deadline - requests.RETRY_S:
                     return responses.inbox(self.agent_id, response)
@@ -152,29 +181,13 @@ class AsyncClient:
         await self._call(requests.set_state(state, lease_s))
 
     async def delegate(self, ttl_s: float = 3600.0) -> Bundle:
-        return Bundle._mint(self._identity, ttl_s)
+        if not isinstance(self._node, Identity):
+            raise no_remote_bundles()
+        return Bundle._mint(self._node, ttl_s)
+
+    async def _identify(self) -> None:
+        if not (self.agent_id or isinstance(self._calls, AsyncSocketCalls)):
+            await self._calls.greet()
 
     async def _call(self, request: Request) -> Response:
-        if not (self._pipeline and self._pipeline.is_usable):
-            async with self._connecting:
-                if not (self._pipeline and self._pipeline.is_usable):
-                    self._pipeline = await Pipeline.open(self._identity)
-        return await self._pipeline.call(request)
-
-    async def _wait(self, request: Request, closings: int) -> Response:
-        """On its own connection: if the wait is cancelled, the node must mark nothing shown."""
-        self._for_waits = [each for each in self._for_waits if each.is_usable]
-        pipeline = self._for_waits.pop() if self._for_waits else await Pipeline.open(self._identity)
-        self._in_waits.add(pipeline)
-        try:
-            if closings != self._closings:
-                raise closed()
-            response = await pipeline.call(request)
-        except BaseException:
-            with suppress(asyncio.CancelledError):
-                await pipeline.close()
-            raise
-        finally:
-            self._in_waits.discard(pipeline)
-        self._for_waits.append(pipeline)
-        return response
+        return await self._calls.call(request)

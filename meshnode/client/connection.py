@@ -2,7 +2,7 @@
 
 import select
 
-from meshnode.client import responses
+from meshnode.client import requests, responses
 from meshnode.client.identity import Identity, unreachable
 from meshnode.ipc import unix
 from meshnode.ipc.frames import FrameReader, frame
@@ -65,6 +65,39 @@ class Connection:
                 raise ConnectionResetError
             self._frames.feed(received)
         return data
+
+
+class SocketCalls:
+    """One connection for each call under way, kept for the next. Threads can share it."""
+
+    retry_s = requests.RETRY_S
+
+    def __init__(self, identity: Identity) -> None:
+        self._identity = identity
+        self._idle: list[Connection] = []
+        self.agent_id = identity.agent_id
+
+    def as_operator(self) -> "SocketCalls":
+        return SocketCalls(Identity(self._identity.home))
+
+    def call(self, request: Request) -> Response:
+        while (connection := self._take_idle()) and not connection.is_usable:
+            connection.close()
+        connection = connection or Connection(self._identity)
+        try:
+            return connection.call(request)
+        finally:
+            self._idle.append(connection)
+
+    def close(self) -> None:
+        while connection := self._take_idle():
+            connection.close()
+
+    def _take_idle(self) -> Connection | None:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return None
 
 
 def call_once(identity: Identity, request: Request) -> Response:

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from meshnode.ipc.frames import VERSION, frame
 from meshnode.model.entries import decode
@@ -10,6 +11,9 @@ from meshnode.model.home import Home
 from meshnode.model.names import check_agent_id
 from meshnode.trust.keys import Purpose, SigningKey
 from meshnode.wire.v1.api_pb2 import Challenge, Login
+
+if TYPE_CHECKING:
+    from meshnode.client.remote.endpoint import Endpoint
 
 HomePath = str | os.PathLike[str] | None
 
@@ -22,10 +26,9 @@ class Identity:
 
     @classmethod
     def of_agent(cls, agent_id: str | None, home: HomePath) -> "Identity":
-        chosen = os.environ.get("MESHNODE_AGENT") or None if agent_id is None else agent_id
-        if chosen is None:
+        if not (chosen := named_agent(agent_id)):
             raise InvalidError("Say which agent acts: give its id, or set MESHNODE_AGENT.")
-        return cls(Home.locate(home), check_agent_id(chosen))
+        return cls(Home.locate(home), chosen)
 
     def key(self) -> SigningKey:
         """Read anew for each login, so that a replaced key is picked up."""
@@ -47,6 +50,36 @@ class Identity:
     def login(self, key: SigningKey, challenge: bytes) -> bytes:
         claim = read_challenge(challenge).nonce + self.agent_id.encode()
         return frame(Login(agent_id=self.agent_id, signature=key.sign(Purpose.LOGIN, claim)))
+
+
+def named_agent(agent_id: str | None) -> str:
+    """The given id, else MESHNODE_AGENT, else nothing."""
+    chosen = os.environ.get("MESHNODE_AGENT") or None if agent_id is None else agent_id
+    return "" if chosen is None else check_agent_id(chosen)
+
+
+def locate(
+    agent_id: str | None, home: HomePath, url: str | None, api_key: str | None
+) -> "Identity | Endpoint":
+    """An argument outranks the environment, and there MESHNODE_URL outranks MESHNODE_HOME."""
+    if home and (url is not None or api_key is not None):
+        raise InvalidError("Give `home` for a local node, or `url` and `api_key`, but not both.")
+    if url is None and not home:
+        url = os.environ.get("MESHNODE_URL", "").strip() or None
+    if url is not None:
+        from meshnode.client.remote.endpoint import Endpoint
+
+        return Endpoint.of(url, api_key, named_agent(agent_id))
+    if api_key is not None:
+        raise InvalidError("An API key is for a node's URL. Give `url`, or set MESHNODE_URL.")
+    return Identity.of_agent(agent_id, home)
+
+
+def no_remote_bundles() -> InvalidError:
+    return InvalidError(
+        "A bundle works only on its node's own host, not over HTTP. Listen with the API key, or"
+        " name the node's folder with --home or `home`."
+    )
 
 
 def read_challenge(data: bytes) -> Challenge:

@@ -4,24 +4,24 @@ import asyncio
 import math
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from meshnode.client import requests, responses
 from meshnode.client.bundle import Bundle
 from meshnode.client.hub_link import HubLink
-from meshnode.client.identity import HomePath, Identity
+from meshnode.client.identity import HomePath, Identity, locate, no_remote_bundles
 from meshnode.client.pipeline import Pipeline
 from meshnode.client.results import Wake
 from meshnode.model import limits
 from meshnode.model.errors import DeniedError, InvalidError, UnavailableError
 from meshnode.model.home import Home
-from meshnode.model.mail import POLICY_NAMES
-from meshnode.model.routing import IDLE, OFFLINE, decide
 from meshnode.trust.delegation import expired
-from meshnode.wire.v1.api_pb2 import AgentState, ReadInbox, Request
 from meshnode.wire.v1.hub_pb2 import Hint
+
+if TYPE_CHECKING:
+    from meshnode.client.remote.wakes import RemoteWakes
 
 DELEGATION_S = 3600.0
 RECONNECT_S = 0.1
@@ -34,7 +34,8 @@ class AsyncWakeListener:
     With an agent's key it reconnects, renews its delegation and polls by itself. With a `bundle` it
     reconnects, and raises once the bundle is expired or revoked. While unread mail remains, a
     "backstop" wake comes every `poll_s`. Changes to memories in `namespaces` wake too, by the hub
-    alone: no poll finds those.
+    alone: no poll finds those. `url` and `api_key` are as for `Client`; over HTTP it raises once
+    the API key is revoked.
     """
 
     def __init__(
@@ -42,6 +43,8 @@ class AsyncWakeListener:
         agent_id: str | None = None,
         *,
         home: HomePath = None,
+        url: str | None = None,
+        api_key: str | None = None,
         bundle: Bundle | None = None,
         poll_s: float = 30.0,
         namespaces: Iterable[str] = (),
@@ -52,23 +55,29 @@ class AsyncWakeListener:
                 " it bounds how long mail can go unnoticed."
             )
         if bundle is None:
-            self._identity = Identity.of_agent(agent_id, home)
+            node = locate(agent_id, home, url, api_key)
+        elif url is not None or api_key is not None:
+            raise no_remote_bundles()
         elif agent_id in (None, bundle.agent_id):
             folder = home or os.environ.get("MESHNODE_HOME") or bundle._stored.home
-            self._identity = Identity(Home.locate(folder), bundle.agent_id)
+            node = Identity(Home.locate(folder), bundle.agent_id)
         else:
             raise InvalidError(f"This bundle is for {bundle.agent_id}, not for {agent_id}.")
-        self.agent_id = self._identity.agent_id
-        self._bundle = bundle
-        self._poll_s = poll_s
-        self._poll_at = 0.0
-        self._namespaces = requests.patterns(namespaces)
-        self._hub = HubLink(self._identity.home, self._namespaces)
-        self._hub_id = bundle.hub_id if bundle else ""
-        self._renew_at = math.inf
-        self._welcome: Hint | None = None
+        self._source: _LocalWakes | RemoteWakes
+        if isinstance(node, Identity):
+            self._source = _LocalWakes(node, bundle, poll_s, requests.patterns(namespaces))
+        else:
+            from meshnode.client.remote import wakes
+
+            self._source = wakes.RemoteWakes(node, poll_s, requests.patterns(namespaces))
+        self._welcome: Wake | None = None
         self._started = False
         self._closed = False
+
+    @property
+    def agent_id(self) -> str:
+        """If it was left to an API key, it is empty until the listener has started."""
+        return self._source.agent_id
 
     async def __aenter__(self) -> Self:
         await self._start()
@@ -84,24 +93,44 @@ class AsyncWakeListener:
         """Safe to cancel, so `asyncio.wait_for` can bound it."""
         while not self._closed:
             await self._start()
-            hint, self._welcome = self._welcome, None
-            if hint := hint or await self._step():
-                return responses.wake(self.agent_id, self._hub_id, hint)
+            wake, self._welcome = self._welcome, None
+            if wake or (not self._closed and (wake := await self._source.step())):
+                return wake
         raise StopAsyncIteration
 
     async def close(self) -> None:
         self._closed = True
-        self._hub.close()
+        await self._source.close()
 
     async def _start(self) -> None:
         """A node that is stopped at the start is an error. Later it is waited for."""
-        if self._started:
-            return
+        if not self._started:
+            self._welcome = await self._source.start()
+            self._started = True
+
+
+class _LocalWakes:
+    """From the hub's socket, with the poll on the API's."""
+
+    def __init__(
+        self, identity: Identity, bundle: Bundle | None, poll_s: float, namespaces: Sequence[str]
+    ) -> None:
+        self.agent_id = identity.agent_id
+        self._identity = identity
+        self._bundle = bundle
+        self._poll_s = poll_s
+        self._poll_at = 0.0
+        self._namespaces = namespaces
+        self._hub = HubLink(identity.home, namespaces)
+        self._hub_id = bundle.hub_id if bundle else ""
+        self._renew_at = math.inf
+
+    async def start(self) -> Wake:
         try:
-            self._welcome = await self._connect()
+            welcome = await self._connect()
         except UnavailableError:
             if not (self._bundle or self._namespaces):
-                self._welcome = await self._poll("welcome")
+                welcome = await self._poll("welcome")
             elif (
                 self._identity.home.api_socket.exists()
                 and not self._identity.home.hub_socket.exists()
@@ -113,8 +142,15 @@ class AsyncWakeListener:
                 ) from None
             else:
                 raise
-        self._started = True
         self._poll_at = math.inf if self._bundle else time.monotonic() + self._poll_s
+        return responses.wake(self.agent_id, self._hub_id, welcome)
+
+    async def step(self) -> Wake | None:
+        hint = await self._step()
+        return responses.wake(self.agent_id, self._hub_id, hint) if hint else None
+
+    async def close(self) -> None:
+        self._hub.close()
 
     async def _step(self) -> Hint | None:
         """One wait, for whatever comes first. None if that gave nothing to report."""
@@ -160,20 +196,10 @@ class AsyncWakeListener:
     async def _poll(self, reason: str) -> Hint:
         pipeline = await Pipeline.open(self._identity)
         try:
-            peek = Request(inbox=ReadInbox(limit=1, peek=True, id=b"\0"))  # counts, and no message
-            page = (await pipeline.call(peek)).page
-            asked = await pipeline.call(Request(agent_state=AgentState()))
+            counted, state = [await pipeline.call(request) for request in requests.poll()]
         finally:
             await pipeline.close()
-        # The node knows a listener by its hub connection, which this one may not have.
-        state = responses.document(asked)["state"].replace(OFFLINE, IDLE)
-        return Hint(
-            reason=reason,
-            high_watermark=page.high_watermark,
-            unread_count=page.unread_count,
-            recipient_state=state,
-            decision=decide(state, POLICY_NAMES[0]) if page.unread_count else "",
-        )
+        return responses.polled(reason, counted, state)
 
 
 class WakeListener:
@@ -184,15 +210,26 @@ class WakeListener:
         agent_id: str | None = None,
         *,
         home: HomePath = None,
+        url: str | None = None,
+        api_key: str | None = None,
         bundle: Bundle | None = None,
         poll_s: float = 30.0,
         namespaces: Iterable[str] = (),
     ) -> None:
         self._listener = AsyncWakeListener(
-            agent_id, home=home, bundle=bundle, poll_s=poll_s, namespaces=namespaces
+            agent_id,
+            home=home,
+            url=url,
+            api_key=api_key,
+            bundle=bundle,
+            poll_s=poll_s,
+            namespaces=namespaces,
         )
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
-        self.agent_id = self._listener.agent_id
+
+    @property
+    def agent_id(self) -> str:
+        return self._listener.agent_id
 
     def __enter__(self) -> Self:
         try:
@@ -228,4 +265,4 @@ class WakeListener:
     def close(self) -> None:
         if not self._listener._closed:
             self._runner.run(self._listener.close())
-            self._runner.close()
+        self._runner.close()

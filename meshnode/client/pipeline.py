@@ -1,9 +1,10 @@
 """An asyncio session on the API socket, with any number of requests in flight."""
 
 import asyncio
+from contextlib import suppress
 from itertools import count
 
-from meshnode.client import responses
+from meshnode.client import requests, responses
 from meshnode.client.identity import Identity, read_challenge, unreachable
 from meshnode.client.streams import FramedStream
 from meshnode.ipc.frames import frame
@@ -119,3 +120,54 @@ class Pipeline:
             if not future.done():
                 future.set_result(cause)
         self._waiting.clear()
+
+
+class AsyncSocketCalls:
+    """Calls share one pipeline, and each wait has its own."""
+
+    retry_s = requests.RETRY_S
+
+    def __init__(self, identity: Identity) -> None:
+        self._identity = identity
+        self._pipeline: Pipeline | None = None
+        self._for_waits: list[Pipeline] = []
+        self._in_waits: set[Pipeline] = set()
+        self._closings = 0
+        self._connecting = asyncio.Lock()
+        self.agent_id = identity.agent_id
+
+    def as_operator(self) -> "AsyncSocketCalls":
+        return AsyncSocketCalls(Identity(self._identity.home))
+
+    async def call(self, request: Request) -> Response:
+        if not (self._pipeline and self._pipeline.is_usable):
+            async with self._connecting:
+                if not (self._pipeline and self._pipeline.is_usable):
+                    self._pipeline = await Pipeline.open(self._identity)
+        return await self._pipeline.call(request)
+
+    async def wait(self, request: Request) -> Response:
+        """Cancelling closes its connection, so that the node marks nothing shown."""
+        closings = self._closings
+        self._for_waits = [each for each in self._for_waits if each.is_usable]
+        pipeline = self._for_waits.pop() if self._for_waits else await Pipeline.open(self._identity)
+        self._in_waits.add(pipeline)
+        try:
+            if closings != self._closings:
+                raise closed()
+            response = await pipeline.call(request)
+        except BaseException:
+            with suppress(asyncio.CancelledError):
+                await pipeline.close()
+            raise
+        finally:
+            self._in_waits.discard(pipeline)
+        self._for_waits.append(pipeline)
+        return response
+
+    async def close(self) -> None:
+        pipelines = [self._pipeline, *self._for_waits, *self._in_waits]
+        self._pipeline, self._for_waits = None, []
+        self._closings += 1
+        for pipeline in filter(None, pipelines):
+            await pipeline.close()

@@ -12,7 +12,7 @@ from meshnode.model.errors import InvalidError, TooLargeError, excerpt
 from meshnode.model.globs import check_namespace_globs, split_list
 from meshnode.model.names import check_agent_id
 from meshnode.model.routing import STATES
-from meshnode.wire.v1.api_pb2 import Ack, AgentState, ChangeAgent, Report, Request
+from meshnode.wire.v1.api_pb2 import Ack, AgentState, ChangeAgent, ReadInbox, Report, Request
 
 T = TypeVar("T")
 
@@ -120,6 +120,8 @@ def ack(ids: Acked, through: str | None, all: bool, status: str) -> Request | No
 def register(
     agent_id: str, agent_type: str | None, namespaces: Iterable[str] | None = None
 ) -> Request:
+    if not agent_id:
+        raise InvalidError("Say which agent to register: give its id, or set MESHNODE_AGENT.")
     call = ChangeAgent(action=ChangeAgent.ACTION_REGISTER, agent_id=agent_id)
     if agent_type is not None:
         call.agent_type = label("agent type", agent_type)
@@ -139,6 +141,11 @@ def set_state(state: str, lease_s: float) -> Request:
     chosen = _choice("state", state, dict(zip(STATES, STATES, strict=True)))
     lease_ms = milliseconds("lease", lease_s, limits.LEASE_S)
     return Request(agent_state=AgentState(state=chosen, lease_ms=lease_ms))
+
+
+def poll() -> tuple[Request, Request]:
+    """For a listener's backstop: the inbox's counts with no message, and the agent's state."""
+    return Request(inbox=ReadInbox(limit=1, peek=True, id=b"\0")), Request(agent_state=AgentState())
 
 
 def report(topic: Report.Topic) -> Request:

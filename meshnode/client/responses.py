@@ -8,6 +8,7 @@ from meshnode.model.clock import to_datetime
 from meshnode.model.errors import MeshnodeError, OutcomeUnknownError, error_for
 from meshnode.model.mail import ACK_NAMES, POLICY_NAMES, PRIORITY_NAMES
 from meshnode.model.names import inbox_of
+from meshnode.model.routing import IDLE, OFFLINE, decide
 from meshnode.wire.v1.api_pb2 import Failure, InboxMessage, Request, Response
 from meshnode.wire.v1.hub_pb2 import Hint
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, Mail
@@ -114,6 +115,19 @@ def wake(agent_id: str, hub_id: str, hint: Hint) -> Wake:
         decision=hint.decision or None,
         memory_id=hint.memory_id.hex() or None,
         change=hint.change or None,
+    )
+
+
+def polled(reason: str, counted: Response, asked: Response) -> Hint:
+    """From the answers to `requests.poll`."""
+    # The node knows a listener by its hub connection, which this one may not have.
+    state = document(asked)["state"].replace(OFFLINE, IDLE)
+    return Hint(
+        reason=reason,
+        high_watermark=counted.page.high_watermark,
+        unread_count=counted.page.unread_count,
+        recipient_state=state,
+        decision=decide(state, POLICY_NAMES[0]) if counted.page.unread_count else "",
     )
 
 

@@ -3,31 +3,50 @@
 import math
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from typing import TYPE_CHECKING, Self
 
 from meshnode.client import requests, responses
 from meshnode.client.bundle import Bundle
-from meshnode.client.connection import Connection, call_once
-from meshnode.client.identity import HomePath, Identity
+from meshnode.client.connection import SocketCalls
+from meshnode.client.identity import HomePath, Identity, locate, no_remote_bundles
 from meshnode.client.results import Agent, Inbox, Message, Receipt
-from meshnode.model.errors import UnavailableError
+from meshnode.model.errors import DeniedError, UnavailableError
 from meshnode.wire.v1.api_pb2 import Report, Request, Response
 
 if TYPE_CHECKING:
     from meshnode.client.memory import MemoryClient
+    from meshnode.client.remote.blocking import HttpCalls
+    from meshnode.client.remote.endpoint import Endpoint
+
+
+def calls_to(node: "Identity | Endpoint") -> "SocketCalls | HttpCalls":
+    if isinstance(node, Identity):
+        return SocketCalls(node)
+    from meshnode.client.remote.blocking import HttpCalls
+
+    return HttpCalls(node)
 
 
 class Client:
     """An agent's way to its node. It connects when needed, and threads can share it.
 
     `agent_id` defaults to MESHNODE_AGENT, and `home` to MESHNODE_HOME or the platform's folder.
+    Unless `home` is given, `url` and `api_key` default to MESHNODE_URL and MESHNODE_API_KEY, and
+    with a URL the calls go over HTTP. An agent's API key says who acts, so it needs no id.
     """
 
-    def __init__(self, agent_id: str | None = None, *, home: HomePath = None) -> None:
-        self._identity = Identity.of_agent(agent_id, home)
+    def __init__(
+        self,
+        agent_id: str | None = None,
+        *,
+        home: HomePath = None,
+        url: str | None = None,
+        api_key: str | None = None,
+    ) -> None:
+        self._node = locate(agent_id, home, url, api_key)
+        self._calls = calls_to(self._node)
         self._quorum = requests.quorum_from_environment()
-        self._idle: list[Connection] = []
-        self.agent_id = self._identity.agent_id
 
     def __enter__(self) -> Self:
         return self
@@ -36,8 +55,12 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        while connection := self._take_idle():
-            connection.close()
+        self._calls.close()
+
+    @property
+    def agent_id(self) -> str:
+        """If it was left out, the node is asked. Empty for an operator's key that names none."""
+        return self._calls.agent_id
 
     @property
     def memory(self) -> "MemoryClient":
@@ -48,10 +71,18 @@ class Client:
     def register(
         self, agent_type: str | None = None, *, namespaces: Iterable[str] | None = None
     ) -> None:
-        """Make this agent's key and record, unless it has them."""
-        call_once(
-            Identity(self._identity.home), requests.register(self.agent_id, agent_type, namespaces)
-        )
+        """Make this agent's key and record, unless it has them.
+
+        Over HTTP, a new agent or any change takes an operator's key.
+        """
+        request = requests.register(self.agent_id, agent_type, namespaces)
+        with closing(self._calls.as_operator()) as operator:
+            try:
+                operator.call(request)
+            except DeniedError:
+                changes = agent_type is not None or namespaces is not None
+                if changes or operator.agent_id != self.agent_id:
+                    raise
 
     def notify(
         self,
@@ -123,7 +154,7 @@ class Client:
             except UnavailableError:
                 if time.monotonic() >= deadline:
                     raise
-                time.sleep(requests.RETRY_S)
+                time.sleep(self._calls.retry_s)
             else:
                 if not response.page.timed_out or time.monotonic() >= deadline - requests.RETRY_S:
                     return responses.inbox(self.agent_id, response)
@@ -156,19 +187,9 @@ class Client:
 
     def delegate(self, ttl_s: float = 3600.0) -> Bundle:
         """A credential that can hear this agent's wakes on this node, and do nothing else."""
-        return Bundle._mint(self._identity, ttl_s)
+        if not isinstance(self._node, Identity):
+            raise no_remote_bundles()
+        return Bundle._mint(self._node, ttl_s)
 
     def _call(self, request: Request) -> Response:
-        while (connection := self._take_idle()) and not connection.is_usable:
-            connection.close()
-        connection = connection or Connection(self._identity)
-        try:
-            return connection.call(request)
-        finally:
-            self._idle.append(connection)
-
-    def _take_idle(self) -> Connection | None:
-        try:
-            return self._idle.pop()
-        except IndexError:
-            return None
+        return self._calls.call(request)
