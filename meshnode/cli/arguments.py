@@ -4,10 +4,11 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from meshnode.model import limits
 from meshnode.model.durations import parse_duration
 from meshnode.model.errors import InvalidError, excerpt
 from meshnode.model.globs import split_list
@@ -61,10 +62,26 @@ def text_of(argument: str) -> str:
     return argument.encode(errors="backslashreplace").decode().replace("\\udc", " \\x")
 
 
-def read_stdin(most_bytes: int) -> bytes:
+def stdin() -> IO[bytes]:
     if sys.stdin is None:
         raise InvalidError("Standard input is closed. Pipe the text in, or give it in place of -.")
-    return sys.stdin.buffer.read(most_bytes)
+    return sys.stdin.buffer
+
+
+def read_stdin(most_bytes: int) -> bytes:
+    return stdin().read(most_bytes)
+
+
+def read_text(what: str, check_size: Callable[[int], None]) -> str:
+    """A payload or a content, exactly as it is piped in."""
+    from meshnode.client.requests import not_text
+
+    data = read_stdin(limits.PAYLOAD_BYTES + 1)
+    check_size(len(data))
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        raise not_text(what) from None
 
 
 def pasted(kind: str, words: Sequence[str]) -> str:

@@ -1,7 +1,6 @@
 """`verify`, `rebuild`, `backup` and `restore`."""
 
 import sys
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from meshnode.cli.invocation import Document, Invocation, command, say, tell
+from meshnode.cli.progress import Progress
 from meshnode.model.errors import MeshnodeError
 from meshnode.model.names import LogName, fingerprint, origin_of
 from meshnode.model.text import counted
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from meshnode.store.integrity import Flaw
 
 LISTED_FLAWS = 1000
-_PROGRESS_S = 1.0
 
 
 @command()
@@ -136,13 +135,5 @@ def _print_findings(result: Document) -> None:
 
 
 def _progress(verb: str) -> Callable[[int, int], None]:
-    """A line on stderr about once a second."""
-    due = 0.0
-
-    def report(done: int, total: int) -> None:
-        nonlocal due
-        if time.monotonic() >= due:
-            due = time.monotonic() + _PROGRESS_S
-            tell(f"{verb} {done:,} of {max(done, total):,} entries...")
-
-    return report
+    progress = Progress()
+    return lambda done, total: progress.tell(f"{verb} {done:,} of {max(done, total):,} entries...")

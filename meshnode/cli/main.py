@@ -29,6 +29,7 @@ _COMMANDS = {
     "inbox": "mail",
     "ack": "mail",
     "trace": "trace",
+    "memory": "memory",
     "wake-listen": "wakes",
     "wake-hub": "wakes",
     "verify": "care",
@@ -66,7 +67,7 @@ class _LazyGroup(click.Group):
 @click.version_option(__version__, prog_name="meshnode")
 @common_options
 def meshnode() -> None:
-    """Durable mail and wakes for AI agents across hosts. To see it work: meshnode demo
+    """Durable mail, wakes and shared memory for AI agents. To see it work: meshnode demo
 
     Exit status: 0 done; 1 refused or failed; 2 usage; 3 stored and replicating, but quorum was not
     met, so do not resend.

@@ -2,7 +2,7 @@
 
 import sqlite3
 import threading
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from itertools import count
 
 from meshnode.lab.mesh import PATIENCE_S, wait_for
@@ -57,3 +57,11 @@ def sending(sender, recipient):
     finally:
         done.set()
         thread.join()
+
+
+def files_with(text, nodes):
+    found = []
+    for path in (path for node in nodes for path in node.home.path.rglob("*") if path.is_file()):
+        with suppress(FileNotFoundError):
+            found += [path] * (text.encode() in path.read_bytes())
+    return found

@@ -1,6 +1,5 @@
 """With `retention` at its shortest, settled text leaves every file."""
 
-from contextlib import suppress
 
 import pytest
 
@@ -8,7 +7,7 @@ from meshnode.lab.mesh import PATIENCE_S, wait_for
 from meshnode.model.errors import ConflictError
 from meshnode.replication.tracing import MAX_QUERIES
 from meshnode.wire.v1.api_pb2 import Request, Trace
-from tests.e2e.care import ids, lose_store, whole_inbox
+from tests.e2e.care import files_with, ids, lose_store, whole_inbox
 from tests.e2e.rig import arrived, ask, cli
 
 
@@ -25,14 +24,6 @@ def alice(pair, new_agent):
 @pytest.fixture
 def bob(pair, new_agent):
     return new_agent(pair[1], "bob")
-
-
-def files_with(text, nodes):
-    found = []
-    for path in (path for node in nodes for path in node.home.path.rglob("*") if path.is_file()):
-        with suppress(FileNotFoundError):
-            found += [path] * (text.encode() in path.read_bytes())
-    return found
 
 
 def erased(receipt, text, nodes):
