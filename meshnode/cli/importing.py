@@ -102,7 +102,7 @@ def import_file(
 
 
 def _memories(
-    file: IO[bytes], parse: Callable[[bytes], NewMemory | None], tally: _Tally, numbers: list[int]
+    file: IO[bytes], parse: Callable[[str], NewMemory | None], tally: _Tally, numbers: list[int]
 ) -> Iterator[NewMemory]:
     """The line of each is added to `numbers`."""
     for number, line in numbered_lines(file):

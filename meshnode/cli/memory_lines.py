@@ -1,6 +1,7 @@
 """Reads memories from JSON Lines: those that `export` prints, and those that people write."""
 
 import hashlib
+import io
 import json
 import time
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from meshnode.model.globs import split_list
 from meshnode.model.memories import is_hex_name
 from meshnode.wire.v1.memory_pb2 import NewMemory
 
-LINE_BYTES = 64 * limits.MIB
+LINE_CHARS = 64 * limits.MIB
 """Room for the largest memory with its conflicts, however its text is escaped."""
 
 _PASSED_ON = ("title", "tags", "metadata", "tier", "priority", "confidence", "source")
@@ -35,18 +36,19 @@ class NotALineError(InvalidError):
     """As every line of a JSON document is, if that spans many."""
 
 
-def numbered_lines(file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
-    """Without blank ones. One that is too long is cut just past the limit."""
+def numbered_lines(file: IO[bytes]) -> Iterator[tuple[int, str]]:
+    """Without blank ones. Bytes that are not UTF-8 spoil only their own line."""
+    text = io.TextIOWrapper(file, "utf-8", "surrogateescape")
     number = 0
-    while line := file.readline(LINE_BYTES + 1):
+    while line := text.readline(LINE_CHARS + 1):
         number, rest = number + 1, line
-        while rest and not rest.endswith(b"\n"):
-            rest = file.readline(limits.MIB)
-        if line.removeprefix(b"\xef\xbb\xbf").strip():
+        while rest and not rest.endswith("\n"):
+            rest = text.readline(limits.MIB)
+        if len(line) > LINE_CHARS or (line := line.lstrip("\ufeff").strip()):
             yield number, line
 
 
-def parse_line(line: bytes, namespace: str, importer: str) -> NewMemory | None:
+def parse_line(line: str, namespace: str, importer: str) -> NewMemory | None:
     """None for a memory that has expired. Unknown fields are ignored."""
     record = _record(line)
     if "content" not in record:
@@ -55,6 +57,7 @@ def parse_line(line: bytes, namespace: str, importer: str) -> NewMemory | None:
         record["tags"] = split_list([record["tags"]])
     if isinstance(priority := record.get("priority"), float) and priority.is_integer():
         record["priority"] = int(priority)
+    record |= {name: _time_us(record, name) for name in ("created_at", "expires_at")}
     given = {name: record[name] for name in _PASSED_ON if name in record}
     if isinstance(metadata := given.get("metadata", {}), dict):
         # A memory is signed as its importer's, so the author that a file names is only a claim.
@@ -63,23 +66,23 @@ def parse_line(line: bytes, namespace: str, importer: str) -> NewMemory | None:
         if isinstance(author, str) and author not in ("", importer):
             given["metadata"].setdefault("imported_from_agent_id", author)
     given["ttl_s"] = record.get("ttl_secs")
-    if expires_us := _time_us(record, "expires_at"):
+    if expires_us := record["expires_at"]:
         given["ttl_s"] = min(expires_us / 1e6 - time.time(), limits.TTL_S)
         if given["ttl_s"] <= 0:
             return None
     named = record.get("namespace", "")
     named = named.strip() or namespace if isinstance(named, str) else named
     memory = new_memory(record["content"], named, _key(record), given)
-    memory.created_at_us = _time_us(record, "created_at")
+    memory.created_at_us = record["created_at"]
     return memory
 
 
-def _record(line: bytes) -> dict[str, Any]:
-    if len(line) > LINE_BYTES:
+def _record(line: str) -> dict[str, Any]:
+    if len(line) > LINE_CHARS:
         raise TooLargeError("It is longer than 64 MiB. Put each memory on a line of its own.")
     try:
-        parsed = json.loads(line.decode("utf-8-sig").strip())
-    except UnicodeDecodeError:
+        parsed = json.loads(line.encode().decode())
+    except UnicodeError:
         raise InvalidError("It is not UTF-8 text. Save the file as UTF-8.") from None
     except RecursionError:
         raise InvalidError("It is nested far too deep. Flatten its metadata.") from None

@@ -7,8 +7,10 @@ from itertools import count
 import pytest
 
 from meshnode import AsyncClient, MeshnodeError
+from meshnode.client.hub_link import HubLink
 from meshnode.lab.mesh import PATIENCE_S, wait_for
 from meshnode.model import limits
+from meshnode.wake.history import REMEMBERED_CHANGES
 from tests.e2e.care import files_with
 from tests.e2e.rig import acting, ask, cli, next_wake, refused
 
@@ -175,14 +177,26 @@ def test_changes_wake_a_listener_on_another_node(shared_rig, pair, alice, bob, n
     assert "pear" not in str(lines) and {line["sender"] for line in lines} == {alice.agent_id}
 
 
-def test_a_listener_that_was_away_gets_what_it_missed(pair, alice, listen, ns):
-    listener = listen(pair[0], alice, namespaces=ns)
-    listener._listener._hub.close()
-    missed = alice.memory.store("missed", namespace=ns)
-    assert next_wake(listener).memory_id == missed.id
-    listener._listener._hub.close()
-    alice.memory.store_many({"content": "", "namespace": ns} for _ in range(1025))
-    assert next_wake(listener).reason == "gap"
+def test_a_listener_that_was_away_gets_what_it_missed_or_a_gap(pair, alice, ns):
+    link, bundle = HubLink(pair[0].home, [ns]), alice.delegate()
+
+    async def after_storing(number):
+        link.close()
+        items = ({"content": "", "namespace": ns} for _ in range(number))
+        receipts = alice.memory.store_many(items)
+        await link.open(bundle)
+        return await asyncio.wait_for(link.read(), PATIENCE_S), receipts
+
+    async def come_and_go():
+        await link.open(bundle)
+        for _ in range(2):
+            hint, [missed] = await after_storing(1)
+            assert hint.memory_id.hex() == missed.id
+        hint, _ = await after_storing(REMEMBERED_CHANGES + 1)
+        assert hint.reason == "gap"
+        link.close()
+
+    asyncio.run(come_and_go())
 
 
 def test_deleted_and_expired_text_leaves_every_file(pair, alice, bob, ns):

@@ -3,15 +3,16 @@
 import re
 from pathlib import Path
 
+from meshnode.cli import memory_lines
 from meshnode.doors import api, load
 from meshnode.federation import channels, discovery, refusals, server, streams
 from meshnode.ipc import server as local
-from meshnode.model import limits
+from meshnode.model import globs, limits
 from meshnode.node import backups, config, process
 from meshnode.replication import answers, bodies, feed, gossip, positions, state, tracing
 from meshnode.replication import streams as links
-from meshnode.services import gate, reading
-from meshnode.store import retention, threads
+from meshnode.services import gate, reading, recalling
+from meshnode.store import memory_reads, retention, threads
 from meshnode.trust import cards
 from meshnode.wake import history, session
 
@@ -35,6 +36,19 @@ IN_THE_CODE = {
     "Logs in the cut of a grant or revocation": [limits.CUT_LOGS],
     "Agent states in a status": [gossip.AGENT_STATES],
     "Open invites": [limits.OPEN_INVITES],
+    "Namespace": [globs.NAMESPACE_SEGMENTS, globs.NAMESPACE_CHARS],
+    "Tags": [limits.TAGS],
+    "Tag, tier, source": [limits.LABEL_CHARS],
+    "Metadata": [limits.METADATA_BYTES, limits.JSON_DEPTH],
+    "Memories in one call": [limits.BULK_MEMORIES],
+    "Query": [limits.QUERY_CHARS],
+    "Namespace patterns of an agent or a listener": [limits.AGENT_GLOBS],
+    "Namespaces in a listing": [limits.NAMESPACES],
+    "Conflicts shown with a memory": [memory_reads.CONFLICT_BYTES],
+    "Versions that one edit replaces": [limits.PARENTS],
+    "Memory queries": [recalling.AGENT_READS],
+    "Changes kept for a reconnect": [history.REMEMBERED_CHANGES],
+    "Line of an import": [memory_lines.LINE_CHARS],
     "Connections that have not logged in": [local._STRANGERS],
     "Login": [local._LOGIN_BYTES, limits.LOGIN_S],
     "Sessions": [limits.SESSIONS, limits.AGENT_SESSIONS],
