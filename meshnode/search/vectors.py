@@ -1,0 +1,153 @@
+"""The vectors of memories: in a file of slots, and in memory for queries.
+
+As with the store's bodies, the table only grows at its end and a slot is overwritten in place, so
+SQLite leaves no stray copy. Zeroing a slot erases its vector, without a VACUUM of all the others.
+"""
+
+import struct
+import threading
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from meshnode.model.memories import VERSION_BYTES
+from meshnode.search.embedder import Matrix
+from meshnode.search.files import DamagedError, guarded, note, noted, open_as, transaction
+
+_FORMAT = "vectors 1"
+"""Change it with the layout of a slot, or with how text is cut into chunks."""
+_SCHEMA = "CREATE TABLE slots (slot INTEGER PRIMARY KEY, bytes BLOB NOT NULL)"
+_HEAD = struct.Struct(f"<I{VERSION_BYTES}s16s")
+"""The CRC-32 of the rest, the memory's id and the digest of its text. The vector follows."""
+_STORED = np.dtype("<f2")
+_BLOCK_ROWS = 4096
+
+
+class Cosines:
+    """Of one query. A memory has that of its nearest chunk."""
+
+    def __init__(
+        self, by_slot: Matrix, owners: list[bytes | None], slots: dict[bytes, list[int]]
+    ) -> None:
+        self._by_slot = by_slot
+        self._owners = owners
+        self._slots = slots
+
+    def of(self, id_: bytes) -> float:
+        return max((self._by_slot.item(slot) for slot in self._slots.get(id_, ())), default=0.0)
+
+    def nearest(self, chunks: int, floor: float) -> tuple[list[bytes], bool]:
+        """The owners of the nearest chunks, in no order, and whether no other reaches the floor."""
+        slots = np.flatnonzero(self._by_slot >= floor)
+        if not (is_all := len(slots) <= chunks):
+            slots = slots[np.argpartition(self._by_slot[slots], -chunks)[-chunks:]]
+        owners = (self._owners[slot] for slot in slots.tolist())
+        return list(dict.fromkeys(filter(None, owners))), is_all
+
+
+class Vectors:
+    """`compared` is for any thread, and the rest for one. Changes reach the file at `save`."""
+
+    def __init__(self, path: Path) -> None:
+        self.digests: dict[bytes, bytes] = {}
+        """Of the text that each memory's vectors were made from."""
+        self._path = path
+        self._db = open_as(path, _FORMAT, _SCHEMA)
+        self._lock = threading.Lock()
+        self._blocks: list[Matrix] = []
+        self._owners: list[bytes | None] = []
+        self._slots: dict[bytes, list[int]] = {}
+        self._free: list[int] = []
+        self._unsaved: dict[int, bytes] = {}
+        with transaction(self._db, path):
+            self.model, width = noted(self._db, "model"), noted(self._db, "width")
+            self._width = width if isinstance(width, int) else 0
+            note(self._db, "format", _FORMAT)  # a write removes a journal that a crash has left
+        self._load()
+
+    def use(self, model: str, width: int) -> None:
+        """Drops the vectors of any other model."""
+        if (model, width) == (self.model, self._width):
+            return
+        with guarded(self._path):
+            self._db.executescript("BEGIN; DELETE FROM slots; COMMIT; VACUUM")
+        with self._lock:
+            self._blocks, self._owners, self._free = [], [], []
+            self.digests, self._slots, self._unsaved = {}, {}, {}
+        with transaction(self._db, self._path):
+            note(self._db, "model", model)
+            note(self._db, "width", width)
+        self.model, self._width = model, width
+
+    def put(self, id_: bytes, digest: bytes, vectors: Matrix) -> None:
+        self.drop([id_])
+        with self._lock:
+            for vector in vectors.astype(_STORED):
+                slot = self._free.pop() if self._free else self._grow()
+                self._fill(slot, id_, digest, vector)
+                rest = id_ + digest + vector.tobytes()
+                self._unsaved[slot] = zlib.crc32(rest).to_bytes(4, "little") + rest
+
+    def drop(self, ids: Iterable[bytes]) -> None:
+        with self._lock:
+            for id_ in ids:
+                self.digests.pop(id_, None)
+                for slot in self._slots.pop(id_, ()):
+                    self._blocks[slot // _BLOCK_ROWS][slot % _BLOCK_ROWS] = 0
+                    self._owners[slot] = None
+                    self._free.append(slot)
+                    self._unsaved[slot] = self._empty_slot()
+
+    def save(self) -> None:
+        if not self._unsaved:
+            return
+        sql = "INSERT INTO slots VALUES (?1, ?2) ON CONFLICT DO UPDATE SET bytes = ?2"
+        with transaction(self._db, self._path):
+            self._db.executemany(sql, sorted(self._unsaved.items()))
+        self._unsaved = {}
+
+    @contextmanager
+    def compared(self, query: Matrix) -> Iterator[Cosines]:
+        """Nothing changes meanwhile."""
+        with self._lock:
+            count = len(self._owners)
+            by_slot = np.empty(count, np.float32)
+            for start, block in zip(range(0, count, _BLOCK_ROWS), self._blocks, strict=True):
+                np.matmul(block[: count - start], query, out=by_slot[start : start + _BLOCK_ROWS])
+            yield Cosines(by_slot, self._owners, self._slots)
+
+    def _load(self) -> None:
+        empty = self._empty_slot()
+        spoilt = set()
+        with guarded(self._path):
+            sql = "SELECT slot, CAST(bytes AS BLOB) FROM slots ORDER BY slot"
+            for slot, stored in self._db.execute(sql):
+                if len(stored or b"") != len(empty) or slot != self._grow():
+                    raise DamagedError(self._path, "its slots are out of shape")
+                checksum, id_, digest = _HEAD.unpack_from(stored)
+                if checksum == zlib.crc32(stored[4:]):
+                    self._fill(slot, id_, digest, np.frombuffer(stored, _STORED, -1, _HEAD.size))
+                    continue
+                self._free.append(slot)
+                if stored != empty:
+                    self._unsaved[slot] = empty
+                    spoilt.add(id_)
+        self.drop(spoilt)
+
+    def _grow(self) -> int:
+        if len(self._owners) % _BLOCK_ROWS == 0:
+            self._blocks.append(np.zeros((_BLOCK_ROWS, self._width), np.float32))
+        self._owners.append(None)
+        return len(self._owners) - 1
+
+    def _fill(self, slot: int, id_: bytes, digest: bytes, vector: Matrix) -> None:
+        self._blocks[slot // _BLOCK_ROWS][slot % _BLOCK_ROWS] = vector
+        self._owners[slot] = id_
+        self._slots.setdefault(id_, []).append(slot)
+        self.digests[id_] = digest
+
+    def _empty_slot(self) -> bytes:
+        return bytes(_HEAD.size + self._width * _STORED.itemsize)
