@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, Truncation
 
 Matrix = NDArray[np.float32]
 
@@ -27,9 +27,9 @@ class Embedder:
         weights, tokenizer = _locate(setting, home)
         self.identity = "".join(_fingerprint(path) for path in (weights, tokenizer))
         """Vectors can be compared only if this is the same."""
-        self._tokenizer = Tokenizer.from_file(str(tokenizer))
-        self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(TOKENS)
+        settings = Tokenizer.from_file(tokenizer)
+        settings.padding, settings.truncation = None, Truncation(TOKENS)
+        self._tokenizer = settings.compile()
         self._unknown = {self._tokenizer.token_to_id(token) for token in _UNKNOWN}
         self._frame = len(self._tokenizer.encode("").ids)
         onnxruntime.disable_telemetry_events()

@@ -13,14 +13,14 @@ from pathlib import Path
 
 import numpy as np
 
-from meshnode.model.memories import VERSION_BYTES
+from meshnode.model.mail import ID_BYTES
 from meshnode.search.embedder import Matrix
 from meshnode.search.files import DamagedError, guarded, note, noted, open_as, transaction
 
 _FORMAT = "vectors 1"
 """Change it with the layout of a slot, or with how text is cut into chunks."""
 _SCHEMA = "CREATE TABLE slots (slot INTEGER PRIMARY KEY, bytes BLOB NOT NULL)"
-_HEAD = struct.Struct(f"<I{VERSION_BYTES}s16s")
+_HEAD = struct.Struct(f"<I{ID_BYTES}s16s")
 """The CRC-32 of the rest, the memory's id and the digest of its text. The vector follows."""
 _STORED = np.dtype("<f2")
 _BLOCK_ROWS = 4096
