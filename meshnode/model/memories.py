@@ -5,6 +5,7 @@ import json
 import os
 import re
 import time
+from itertools import accumulate
 from typing import NamedTuple
 
 from meshnode.model import limits
@@ -31,6 +32,7 @@ WITHDRAWN = "withdrawn"
 # Spelled out, because nodes must agree on it whatever Unicode tables their Pythons have.
 _SEGMENT = r"(?!\.\.?(?:/|\Z))[^\x00-\x20\x7f-\xa0*,/\\\ud800-\udfff]+"
 _NAMESPACE = re.compile(rf"(?!_){_SEGMENT}(?:/{_SEGMENT}){{0,{NAMESPACE_SEGMENTS - 1}}}")
+_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*"?|([][{}])', re.DOTALL)
 _HEX_NAME = re.compile(f"[0-9a-fA-F]{{{2 * ID_BYTES}}}")
 
 
@@ -135,10 +137,9 @@ def check_version(version: MemoryVersion) -> None:
 
 def parse_metadata(text: str) -> dict[str, object]:
     _check_metadata_size(len(text.encode(errors="replace")))
+    _check_depth(text)
     try:
         metadata = json.loads(text or "{}")
-    except RecursionError:
-        raise _too_deep() from None
     except ValueError as fault:
         raise InvalidError(f"The metadata is not valid JSON: {fault}. Correct it.") from None
     _as_json(metadata)
@@ -171,6 +172,14 @@ def _as_json(metadata: object) -> bytes:
             f"The metadata cannot be stored as JSON: {str(fault)[:200]}. Use Unicode text, finite"
             " numbers, lists and objects."
         ) from None
+
+
+def _check_depth(text: str) -> None:
+    """On the text: a repeated key can hide a value, and how deep Python can parse varies."""
+    if text.count("[") + text.count("{") > limits.JSON_DEPTH:
+        steps = (1 if mark in "[{" else -1 for mark in _BRACKET.findall(text) if mark)
+        if max(accumulate(steps), default=0) > limits.JSON_DEPTH:
+            raise _too_deep()
 
 
 def _check_metadata_size(size: int) -> None:

@@ -110,13 +110,14 @@ class Damage:
             return
         # Acks, deletes and agent records keep their effect: damage must not undo them.
         self._views.inboxes.forget_entry(key, now_ms, changes)
-        self._views.memories.retract(key)
+        self._views.memories.hide(key)
         db.execute("DELETE FROM missing WHERE entry = ?", (key,))
         if flaw.part is Part.HEADER:
             if held not in (None, DAMAGED, FORKED):  # it did not count, and must not come to
                 db.execute("DELETE FROM membership WHERE entry = ?", (key,))
             db.execute(
-                """INSERT INTO entries (key, header, checksum, held) VALUES (?1, x'', -1, ?2)
+                """INSERT INTO entries (key, header, checksum, held, body)
+                   VALUES (?1, x'', -1, ?2, (SELECT x'' FROM placed WHERE entry = ?1))
                    ON CONFLICT DO UPDATE SET held = ?2""",
                 (key, DAMAGED),
             )

@@ -77,7 +77,7 @@ class Entries:
             servable = new
             if any(reasons):
                 rows = list(zip(range(new.first, new.last + 1), new.fields, reasons, strict=True))
-                missing = [(position, h.namespace) for position, h, why in rows if why is NO_BODY]
+                missing = self._wanted([(at, h) for at, h, why in rows if why is NO_BODY])
                 pairs = zip(rows, new.bodies, strict=True)
                 servable = replace(
                     new,
@@ -128,14 +128,16 @@ class Entries:
             or self._db.execute(sql, span).fetchone()
         ):
             return None
-        sql = (
-            f"INSERT INTO orphans SELECT key, header, {BODY} FROM entries WHERE key BETWEEN ? AND ?"
-        )
+        sql = f"""INSERT INTO orphans
+                  SELECT key, header, {BODY}, coalesce(h.id, v.id), coalesce(h.version, v.version)
+                  FROM entries LEFT JOIN held_versions h ON h.entry = key
+                  LEFT JOIN versions v ON v.entry = key WHERE key BETWEEN ? AND ?"""
         self._db.execute(sql, span)
+        self._views.retract_span(span)
         sql = "SELECT entry FROM placed WHERE entry BETWEEN ? AND ?"
         slots.release(self._db, [entry for (entry,) in self._db.execute(sql, span).fetchall()])
         self._db.execute("DELETE FROM entries WHERE key BETWEEN ? AND ?", span)
-        for table in ("seals", "membership", "damaged", "erased_at"):
+        for table in ("seals", "membership", "damaged", "erased_at", "held_versions"):
             self._db.execute(f"DELETE FROM {table} WHERE entry BETWEEN ? AND ?", span)
         log.head = Head(batch.first - 1, batch.previous)
         self._standing.doubt(log)
@@ -156,6 +158,17 @@ class Entries:
                 self._judge_page(log, rows)
                 after = rows[-1][0]
         self._held_bytes.pop(origin_of(log.name), None)
+
+    def _wanted(self, bodiless: Sequence[tuple[int, Header]]) -> list[tuple[int, str]]:
+        """Positions and namespaces of the bodies to ask for: none of a deleted memory."""
+        deleted = self._views.tombstones.among(
+            [header.object_id for _, header in bodiless if header.kind == KIND_MEMORY]
+        )
+        return [
+            (position, header.namespace)
+            for position, header in bodiless
+            if header.kind != KIND_MEMORY or header.object_id not in deleted
+        ]
 
     def _agrees(self, batch: Batch) -> bool:
         """Whether the batch and the stored chain are one."""
@@ -196,12 +209,14 @@ class Entries:
         reasons: list[str | None] = []
         governing: list[tuple[int, Header]] = []
         slotted: list[tuple[int, bytes]] = []
+        refused: list[tuple[int, Header]] = []
         key = log.base + batch.first
         for raw, header, body in zip(batch.headers, batch.fields, batch.bodies, strict=True):
             verdict = admit(judge, log, key, header, body)
             if isinstance(verdict, str):
                 held, kept = verdict, self._within_budget(log, body)
                 reasons.append(verdict)
+                refused.append((key, header))
             else:
                 held, kept = None, body or None
                 admitted.append(verdict)
@@ -212,11 +227,12 @@ class Entries:
             elif kind == KIND_MEMORY and kept:
                 slotted.append((key, kept))
                 kept = slots.IN_SLOT
-                self._views.tombstones.held_unchecked |= bool(held)
             rows.append((key, raw, checksum(key, raw), held, kept))
             key += 1
         slots.place(self._db, slotted)
         insert(self._db, "entries (key, header, checksum, held, body)", rows)
+        for key, header in refused:
+            self._views.tombstones.on_held(key, header, self.changes)
         for key, header in governing:
             if self._logs.note_membership(key, header):
                 self._standing.on_membership(log)
@@ -256,6 +272,8 @@ class Entries:
         self._damage.on_body(key, self.changes)
         if isinstance(verdict, Admitted):
             self._show(log, [verdict])
+        else:
+            self._views.tombstones.on_held(key, header, self.changes)
         if self._logs.note_membership(key, header):
             self._standing.on_membership(log)
         return held
@@ -281,10 +299,13 @@ class Entries:
             elif isinstance(verdict, Admitted) and (not erased or header.kind == KIND_MEMORY):
                 verdict.erased = bool(erased)
                 released.append(verdict)
+                self._views.tombstones.on_released(key)
                 self.changes.bodies_wanted |= bool(header.body_hash and not (body or erased))
             elif was == DAMAGED and not header_fault(header):
-                # An ack, a delete or an agent record kept its effect while it could not be judged.
+                # All but a message kept their effect while they could not be judged.
                 self._views.retract(log, key, header, b"", self.now_ms, self.changes)
+            if held:
+                self._views.tombstones.on_held(key, header, self.changes)
         self._show(log, released)
 
     def _set_aside(self, log: Log, key: int, part: Part) -> None:

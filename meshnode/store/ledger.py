@@ -135,7 +135,7 @@ class Ledger:
         self._erased_in_wal |= changes.erased
         if self._scrub_wal:
             self._scrub_wal, self._erased_in_wal = False, not truncate_wal(self.db)
-        changes.text_to_erase = self._erased_in_wal or self.views.tombstones.held_unchecked
+        changes.text_to_erase = self._erased_in_wal
         if self.standing.policy is not self._told_policy:
             if self.standing.policy != self._told_policy:
                 changes.policy = self.standing.policy
@@ -194,7 +194,7 @@ class Ledger:
         return applied if applied.chained else None
 
     def erase(self, retention_ms: int | None) -> int:
-        """One step of retention, or with None only of deletes. Repeat it until it returns 0."""
+        """One step of retention, or with None only a scrub. Repeat it until it returns 0."""
         db, tombstones, count = self.db, self.views.tombstones, 0
         if retention_ms is not None:
             before_ms = self.entries.now_ms - retention_ms
@@ -203,7 +203,6 @@ class Ledger:
             self._erased_in_wal |= bool(
                 count or erase_forked_copies(db, self.logs) + erase_damaged_copies(db, before_ms)
             )
-        self._erased_in_wal |= bool(tombstones.erase_held())
         self._scrub_wal = (self._erased_in_wal or self.entries.changes.erased) and not count
         return count
 
@@ -220,8 +219,7 @@ class Ledger:
         for stored in self.logs.by_name.values():
             self._damage.inspect(stored, 1, stored.head.position, now_ms, changes)
             advance(stored.head.position)
-        for table in ("missing", "versions", "parents"):
-            self.db.execute(f"DELETE FROM {table}")
+        self.db.execute("DELETE FROM missing")
         keep_only_damaged(self.db)
         self._load(self.standing.local)
         refill(self.db, self.logs, self.views, now_ms, advance)

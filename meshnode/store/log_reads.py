@@ -81,7 +81,8 @@ async def read_batch(
     batch = Batch(log, start.position + 1, start.hash, headers, fields, bodies, head, signature)
     authentic = batch.is_authentic and fits(headers[after - start.position :], ())
     if not authentic or any(
-        row[2] and not row[1] and not body for row, body in zip(rows, bodies, strict=True)
+        stored is not None and not held and not body
+        for (_, held, stored), body in zip(rows, bodies, strict=True)
     ):
         suspect(log, batch.first, batch.last)
     return batch.after(after) if authentic else None
@@ -111,7 +112,7 @@ async def read_bodies(
         for asked, key in zip(run[:count], keys, strict=False):
             raw, checksum, held, erased, body = rows.get(key, (None, None, False, None, None))
             header = sound_header(key, raw, checksum) or Header()
-            if body and not is_sound_body(header, body):
+            if not is_sound_body(header, body):
                 suspect(log, asked.position, asked.position)
             content = _served(header, held, body, origin_of(log) == peer)
             answer = Body(log=log, position=asked.position, content=content, erased=bool(erased))

@@ -7,6 +7,7 @@ Until the winner's body is here, the best version that has one is shown in its p
 import hashlib
 import sqlite3
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from typing import NamedTuple
 
 from meshnode.model.memories import DELETED, STORED, UPDATED, WITHDRAWN, MemoryChange, version_of
@@ -15,6 +16,10 @@ from meshnode.store.changes import Changes
 from meshnode.store.database import Row, in_lists, insert
 from meshnode.store.logs import Logs
 from meshnode.wire.v1.log_pb2 import MemoryVersion
+
+FIRSTS = """FROM versions INDEXED BY versions_by_standing
+            WHERE id = ? AND replaced IN (0, 1) AND first = 1"""
+"""A memory's versions without parents, found without reading its history."""
 
 
 class _Version(NamedTuple):
@@ -70,7 +75,8 @@ class MemoryView:
             sql = f"SELECT id FROM memories WHERE id IN ({marks})"
             known.update(id_ for (id_,) in self._db.execute(sql, chunk))
         for marks, chunk in in_lists([each.id for each in versions if each.id not in known]):
-            sql = f"SELECT DISTINCT id FROM versions WHERE id IN ({marks})"
+            sql = f"""WITH asked(id) AS (VALUES {marks.replace("?", "(?)")}) SELECT id FROM asked
+                      WHERE EXISTS (SELECT 1 FROM versions WHERE id = asked.id)"""
             known.update(id_ for (id_,) in self._db.execute(sql, chunk))
         insert(self._db, "versions", versions)
         for each, version in zip(entries, versions, strict=True):
@@ -84,13 +90,23 @@ class MemoryView:
             known.add(id_)
 
     def retract(self, entry: int) -> None:
-        """It needs no header, so it serves for a damaged entry too."""
         db = self._db
         sql = "DELETE FROM versions WHERE entry = ? RETURNING id"
         for (id_,) in db.execute(sql, (entry,)).fetchall():
             sql = "DELETE FROM parents WHERE entry = ? RETURNING version"
             self._mark_replaced(id_, [parent for (parent,) in db.execute(sql, (entry,)).fetchall()])
             self._touch(id_)
+
+    def hide(self, entry: int) -> None:
+        """A damaged version keeps its standing: an older one's ttl must not come into force."""
+        sql = "UPDATE versions SET created_us = NULL, labels = NULL WHERE entry = ? RETURNING id"
+        for (id_,) in self._db.execute(sql, (entry,)).fetchall():
+            self._touch(id_)
+
+    def winner(self, id_: bytes) -> int | None:
+        """Its entry, whether or not the body is here."""
+        winner, _ = self._heads(id_)
+        return winner.entry if winner else None
 
     def forget(self, id_: bytes, deleted_by: str) -> list[int]:
         """Returns the entries of its versions."""
@@ -195,15 +211,28 @@ class MemoryView:
         return version.clock, self._logs.of_entry(version.entry).name, version.entry
 
     def _stand_in(self, id_: bytes) -> list[_Version]:
-        sql = """SELECT * FROM versions WHERE id = ? AND replaced = 1 AND labels IS NOT NULL
-                 ORDER BY clock DESC, version DESC LIMIT 1"""
-        return list(map(_Version._make, self._db.execute(sql, (id_,))))
+        """The best replaced version with a body. A retry of an old one does not move it up."""
+        sql = """SELECT * FROM versions INDEXED BY versions_in_reserve
+                 WHERE id = ? AND replaced = 1 AND labels IS NOT NULL ORDER BY clock DESC"""
+        best: list[_Version] = []
+        with closing(self._db.execute(sql, (id_,))) as rows:
+            for row in map(_Version._make, rows):
+                if best and row.clock < best[0].clock:
+                    break
+                copies = self._copies(row)
+                if not best or self._rank(copies[0]) > self._rank(best[0]):
+                    best = copies
+        return [each for each in best if each.labels][:1]
+
+    def _copies(self, version: _Version) -> list[_Version]:
+        """Earliest first."""
+        sql = "SELECT * FROM versions INDEXED BY versions_by_name WHERE id = ? AND version = ?"
+        rows = self._db.execute(sql, (version.id, version.version))
+        return sorted(map(_Version._make, rows), key=self._rank)
 
     def _creator(self, shown: _Version) -> str:
         """An edit only claims a creator. Until the first version proves it, the editor is named."""
-        sql = """SELECT sender FROM versions INDEXED BY versions_by_standing
-                 WHERE id = ? AND first LIMIT 1"""
-        row = self._db.execute(sql, (shown.id,)).fetchone()
+        row = self._db.execute(f"SELECT sender {FIRSTS} LIMIT 1", (shown.id,)).fetchone()
         return str(row[0]) if row else shown.sender
 
     def _change(self, version: _Version, change: str, expires_at_ms: int | None) -> MemoryChange:

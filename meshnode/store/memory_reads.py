@@ -14,7 +14,7 @@ from meshnode.model.memories import PREFIX_BYTES, VERSION_BYTES
 from meshnode.model.names import NodeKey, origin_of
 from meshnode.store.database import LOW_BITS, LOW_MASK, Fetch, Row, explain, in_lists
 from meshnode.store.integrity import BODY, HEADER, Suspect, is_sound_body, sound_header
-from meshnode.store.memories import label
+from meshnode.store.memories import FIRSTS, label
 from meshnode.wire.v1.log_pb2 import Header
 
 CONFLICT_BYTES = 6 * limits.MIB
@@ -124,8 +124,8 @@ class MemoryReader:
         self, id_: bytes, limit: int, after: Place | None = None
     ) -> tuple[list[Version], Place | None]:
         sql = """SELECT min(clock) AS time, version, v.entry, size
-                 FROM versions v JOIN placed USING (entry) WHERE id = ? GROUP BY version
-                 HAVING ?2 IS NULL OR (time, version) < (?2, ?3)
+                 FROM versions v JOIN placed USING (entry) WHERE id = ? AND labels IS NOT NULL
+                 GROUP BY version HAVING ?2 IS NULL OR (time, version) < (?2, ?3)
                  ORDER BY time DESC, version DESC LIMIT ?4"""
         rows = await self._fetch(sql, (id_, *(after or (None, None)), limit + 1))
         totals = accumulate(row[3] for row in rows[:limit])
@@ -135,8 +135,7 @@ class MemoryReader:
         return found, (rows[count - 1][0], rows[count - 1][1]) if count < len(rows) else None
 
     async def first_versions(self, id_: bytes) -> list[Version]:
-        sql = """SELECT entry FROM versions WHERE id = ? AND first AND labels IS NOT NULL
-                 GROUP BY version LIMIT 4"""
+        sql = f"SELECT entry {FIRSTS} AND labels IS NOT NULL GROUP BY version LIMIT 4"
         entries = await self._fetch(sql, (id_,))
         return list((await self._versions({entry: id_ for (entry,) in entries})).values())
 
@@ -156,8 +155,9 @@ class MemoryReader:
 
     async def _losers(self, id_: bytes, rivals: bytes) -> list[tuple[int, int]]:
         """Entries and sizes, best first."""
-        sql = """SELECT version, min(v.entry), size FROM versions v JOIN placed USING (entry)
-                 WHERE id = ? AND replaced = 0 GROUP BY version"""
+        sql = """SELECT version, min(v.entry), size
+                 FROM versions v INDEXED BY versions_by_standing JOIN placed USING (entry)
+                 WHERE id = ? AND replaced = 0 AND labels IS NOT NULL GROUP BY version"""
         found = {name: (entry, size) for name, entry, size in await self._fetch(sql, (id_,))}
         ranked = [found[name] for name in _names(rivals)[: limits.PARENTS] if name in found]
         totals = accumulate(size for _, size in ranked)

@@ -63,7 +63,14 @@ CREATE TABLE erasures (
 ) WITHOUT ROWID;
 
 -- The other branch of a fork, once a cut has named the one in `entries`. Never read.
-CREATE TABLE orphans (entry INTEGER NOT NULL, header BLOB NOT NULL, body BLOB);
+CREATE TABLE orphans (
+    entry INTEGER NOT NULL,
+    header BLOB NOT NULL,
+    body BLOB,
+    memory BLOB,              -- this and the next name a memory's version, so that it can be erased
+    version BLOB
+);
+CREATE INDEX orphans_by_memory ON orphans (memory) WHERE memory IS NOT NULL;
 
 -- The grants and revocations among the entries. Each has a spare copy here, so that damage to
 -- one neither ends a member's rights nor brings a revoked node back.
@@ -151,6 +158,14 @@ CREATE TABLE acks (
 CREATE TABLE deletes (entry INTEGER PRIMARY KEY, id BLOB NOT NULL);
 CREATE INDEX deletes_by_id ON deletes (id);
 
+-- The held versions of memories that are not deleted, so that a delete finds their bodies.
+CREATE TABLE held_versions (
+    entry INTEGER PRIMARY KEY ON CONFLICT REPLACE,
+    id BLOB NOT NULL,
+    version BLOB NOT NULL
+);
+CREATE INDEX held_versions_by_id ON held_versions (id);
+
 -- The admitted versions of memories that are not deleted.
 CREATE TABLE versions (
     entry INTEGER PRIMARY KEY ON CONFLICT REPLACE,
@@ -165,8 +180,9 @@ CREATE TABLE versions (
     labels TEXT,              -- digests of the tier and the tags
     replaced INTEGER NOT NULL
 );
-CREATE INDEX versions_by_standing ON versions (id, replaced, clock);
+CREATE INDEX versions_by_standing ON versions (id, replaced, first);
 CREATE INDEX versions_by_name ON versions (id, version);
+CREATE INDEX versions_in_reserve ON versions (id, clock) WHERE replaced = 1 AND labels IS NOT NULL;
 
 -- Which entries replace each version.
 CREATE TABLE parents (

@@ -16,25 +16,19 @@ from meshnode.store.logs import Log, Logs
 from meshnode.store.views import Views
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_SHOWN, KIND_MEMORY
 
-DERIVED_TABLES = (
-    "judged",
-    "missing",
-    "messages",
-    "repeats",
-    "versions",
-    "parents",
-    "memories",
-)
+DERIVED_TABLES = ("judged", "missing", "messages", "repeats", "memories")
 """And those that `keep_only_damaged` empties."""
 
 _PAGE_ROWS = 64
 
 
 def keep_only_damaged(db: sqlite3.Connection) -> None:
-    """A damaged ack, delete or agent record cannot be read again, and must keep its effect."""
+    """A damaged entry cannot be read again. Unless it is a message, it must keep its effect."""
     damaged = "SELECT entry FROM damaged WHERE part != 'signature'"
-    for table in ("acks", "agents", "deletes"):
+    for table in ("acks", "agents", "deletes", "versions", "parents", "held_versions"):
         db.execute(f"DELETE FROM {table} WHERE entry NOT IN ({damaged})")
+    db.execute("""UPDATE versions SET replaced = EXISTS
+                  (SELECT 1 FROM parents WHERE id = versions.id AND version = versions.version)""")
     db.execute("UPDATE tombstones SET backed = id IN (SELECT id FROM deletes)")
     db.execute("DELETE FROM inboxes WHERE id NOT IN (SELECT inbox FROM acks)")
     db.execute("UPDATE inboxes SET high_watermark = 0, unread = 0")
@@ -73,6 +67,7 @@ def _refill_page(
     sql = f"""SELECT key, CAST(header AS BLOB), {BODY}, held, erased
               FROM entries WHERE key BETWEEN ? AND ? ORDER BY key"""
     admitted = []
+    unheard = Changes()  # a rebuild wakes nobody
     for key, raw, body, held, erased in db.execute(sql, (first, last)).fetchall():
         header = decode_header(raw)
         shown = held is None and (not erased or header.kind == KIND_MEMORY)
@@ -82,9 +77,11 @@ def _refill_page(
             entry = decoded(log, key, header, body or b"")
             if isinstance(entry, str):
                 db.execute("UPDATE entries SET held = ? WHERE key = ?", (entry, key))
+                views.tombstones.on_held(key, header, unheard)
             else:
                 entry.erased = bool(erased)
                 admitted.append(entry)
-    unheard = Changes()  # a rebuild wakes nobody
+        elif held not in (None, DAMAGED):
+            views.tombstones.on_held(key, header, unheard)
     views.add(log, admitted, now_ms, unheard)
     views.flush(unheard)

@@ -4,11 +4,13 @@ import sqlite3
 from collections.abc import Sequence
 
 from meshnode.model import limits
-from meshnode.model.entries import decode_header, header_fault
+from meshnode.model.entries import header_fault
+from meshnode.model.mail import ID_BYTES
+from meshnode.model.memories import version_of
 from meshnode.store import slots
 from meshnode.store.admitted import Admitted
 from meshnode.store.changes import Changes
-from meshnode.store.database import in_lists
+from meshnode.store.database import in_lists, insert
 from meshnode.store.integrity import HEADER, sound_header
 from meshnode.store.memories import MemoryView
 from meshnode.wire.v1.log_pb2 import KIND_MEMORY, KIND_MEMORY_DELETE, Header
@@ -25,8 +27,6 @@ class Tombstones:
         self._memories = memories
         self._may_be_due = True
         self._handed_out: set[bytes] = set()
-        self.held_unchecked = True
-        """Whether a held version may belong to a deleted memory."""
 
     def add(self, entry: int, header: Header, changes: Changes) -> None:
         id_ = header.object_id
@@ -35,7 +35,10 @@ class Tombstones:
         self._db.execute("REPLACE INTO deletes VALUES (?, ?)", (entry, id_))
         self._handed_out.discard(id_)
         self._erase(id_, self._memories.forget(id_, header.sender))
-        self.held_unchecked = changes.erased = True
+        sql = "DELETE FROM held_versions WHERE id = ? RETURNING entry"
+        self._erase(id_, [held for (held,) in self._db.execute(sql, (id_,)).fetchall()])
+        self._db.execute("UPDATE orphans SET body = NULL WHERE memory = ?", (id_,))
+        changes.erased = True
 
     def retract(self, entry: int) -> None:
         """The tombstone stays, and is due to be issued again unless another delete backs it."""
@@ -48,12 +51,34 @@ class Tombstones:
 
     def spare(self, versions: Sequence[Admitted], changes: Changes) -> list[Admitted]:
         """Erases the versions of deleted memories, and returns the others."""
-        deleted = self._deleted([each.header.object_id for each in versions])
+        deleted = self.among([each.header.object_id for each in versions])
         for each in versions:
             if each.header.object_id in deleted:
                 self._erase(each.header.object_id, [each.entry])
                 changes.erased = True
         return [each for each in versions if each.header.object_id not in deleted]
+
+    def on_held(self, entry: int, header: Header, changes: Changes) -> None:
+        """A held version is not shown, but a delete of its memory must reach its body."""
+        id_ = header.object_id
+        if header.kind != KIND_MEMORY or len(id_) != ID_BYTES:
+            return
+        if self.among([id_]):
+            self._erase(id_, [entry])
+            changes.erased = True
+        else:
+            insert(self._db, "held_versions", [(entry, id_, version_of(header))])
+
+    def on_released(self, entry: int) -> None:
+        self._db.execute("DELETE FROM held_versions WHERE entry = ?", (entry,))
+
+    def among(self, ids: Sequence[bytes]) -> set[bytes]:
+        """Those of these memories that are deleted."""
+        found: set[bytes] = set()
+        for marks, chunk in in_lists(ids):
+            sql = f"SELECT id FROM tombstones WHERE id IN ({marks})"
+            found.update(id_ for (id_,) in self._db.execute(sql, chunk))
+        return found
 
     def take_due(self, now_ms: int) -> list[tuple[Header, bytes]]:
         """Deletes for this node to append as its own, so that its peers come to agree with it."""
@@ -79,49 +104,45 @@ class Tombstones:
                   WHERE expires_at_ms <= ?1 AND EXISTS (SELECT 1 FROM versions
                       WHERE id = m.id AND replaced = 0 AND expires_at_ms = m.expires_at_ms)
                   LIMIT {STEP_MEMORIES}"""
+        due = self._db.execute(sql, (before_ms,)).fetchall() or self._expired_unlisted(before_ms)
         count = total = 0
-        for id_, size in self._db.execute(sql, (before_ms,)).fetchall():
+        for id_, size in due:
             if total > STEP_BYTES:
                 break
             self._erase(id_, self._memories.strip(id_))
+            self._erase_copies(id_)
             changes.expired_memories.append(id_)
             count, total = count + 1, total + size
         return count
 
-    def erase_held(self) -> int:
-        """The views do not know held versions, or those on the dead branch of a fork."""
-        if not self.held_unchecked:
-            return 0
-        self.held_unchecked = False
-        sql = f"""SELECT key, {HEADER} FROM entries INDEXED BY entries_held
-                  WHERE held IS NOT NULL AND body = x''"""
-        held = [(row[0], h.object_id) for row in self._db.execute(sql) if (h := sound_header(*row))]
-        sql = "SELECT rowid, CAST(header AS BLOB) FROM orphans WHERE body IS NOT NULL"
-        headers = ((row, decode_header(raw)) for row, raw in self._db.execute(sql))
-        orphans = [(row, h.object_id) for row, h in headers if h.kind == KIND_MEMORY]
-        deleted = self._deleted([id_ for _, id_ in held + orphans])
-        for entry, id_ in held:
-            if id_ in deleted:
-                self._erase(id_, [entry])
-        rows = [(row,) for row, id_ in orphans if id_ in deleted]
-        self._db.executemany("UPDATE orphans SET body = NULL WHERE rowid = ?", rows)
-        return len(deleted)
+    def _expired_unlisted(self, before_ms: int) -> list[tuple[bytes, int]]:
+        """Peers erase these too, so a damaged body might wait for a sound one for good."""
+        db, due = self._db, []
+        sql = """SELECT DISTINCT id FROM damaged CROSS JOIN versions USING (entry)
+                 CROSS JOIN entries ON key = entry WHERE part != 'signature' AND erased IS NULL"""
+        for (id_,) in db.execute(sql).fetchall():
+            header = self._header_of(self._memories.winner(id_))
+            if header and header.object_id == id_ and 0 < header.expires_at_ms <= before_ms:
+                due.append((id_, 0))
+        return due[:STEP_MEMORIES]
 
-    def _deleted(self, ids: Sequence[bytes]) -> set[bytes]:
-        found: set[bytes] = set()
-        for marks, chunk in in_lists(ids):
-            sql = f"SELECT id FROM tombstones WHERE id IN ({marks})"
-            found.update(id_ for (id_,) in self._db.execute(sql, chunk))
-        return found
+    def _erase_copies(self, id_: bytes) -> None:
+        """A version that was appended again after a fork has its text on the dead branch too."""
+        admitted = "version IN (SELECT version FROM versions WHERE id = ?1)"
+        sql = f"SELECT entry FROM held_versions WHERE id = ?1 AND {admitted}"
+        self._erase(id_, [entry for (entry,) in self._db.execute(sql, (id_,)).fetchall()])
+        self._db.execute(f"UPDATE orphans SET body = NULL WHERE memory = ?1 AND {admitted}", (id_,))
+
+    def _header_of(self, entry: int | None) -> Header | None:
+        sql = f"SELECT key, {HEADER} FROM entries WHERE key = ?"
+        row = self._db.execute(sql, (entry,)).fetchone()
+        return sound_header(*row) if row else None
 
     def _erase(self, id_: bytes, entries: Sequence[int]) -> None:
         """The entry's own header has the last word, so that a damaged view erases nothing else."""
         db = self._db
         for entry in entries:
-            row = db.execute(
-                f"SELECT key, {HEADER} FROM entries WHERE key = ?", (entry,)
-            ).fetchone()
-            header = sound_header(*row) if row else None
+            header = self._header_of(entry)
             if header and (header.kind, header.object_id) != (KIND_MEMORY, id_):
                 continue
             slots.release(db, [entry])

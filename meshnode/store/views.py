@@ -72,7 +72,6 @@ class Views:
             self.agents.retract(entry, header.sender)  # its record outlasts damage to its body
         elif header.kind == KIND_MEMORY:
             self.memories.retract(entry)
-            self.tombstones.held_unchecked = True
         if header.kind == KIND_ACK:
             self.inboxes.retract_ack(entry, header, now_ms, changes)
         elif header.kind == KIND_MEMORY_DELETE:
@@ -83,6 +82,13 @@ class Views:
             self._db.execute("DELETE FROM erased_at WHERE entry = ?", (entry,))
         elif header.kind == KIND_MESSAGE:
             self.inboxes.retract_letter(entry, header, body, now_ms, changes)
+
+    def retract_span(self, span: tuple[int, int]) -> None:
+        """Entries that leave their log. None is admitted, but a damaged one has kept its effect."""
+        for table, view in (("versions", self.memories), ("deletes", self.tombstones)):
+            sql = f"SELECT entry FROM {table} WHERE entry BETWEEN ? AND ?"
+            for (entry,) in self._db.execute(sql, span).fetchall():
+                view.retract(entry)
 
     def flush(self, changes: Changes) -> None:
         self.inboxes.flush(changes)
