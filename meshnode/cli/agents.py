@@ -8,6 +8,7 @@ import click
 
 from meshnode.cli.arguments import duration
 from meshnode.cli.invocation import Document, Invocation, command, common_options, say, tell
+from meshnode.cli.tokens import token
 from meshnode.model.clock import to_iso
 from meshnode.model.routing import STATES
 
@@ -16,6 +17,9 @@ from meshnode.model.routing import STATES
 @common_options
 def agents() -> None:
     """Register agents, and see who is where."""
+
+
+agents.add_command(token)
 
 
 @click.group()

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from meshnode.cli.invocation import Document, Invocation, command
-from meshnode.model.errors import ConflictError
+from meshnode.cli.invocation import Document, Invocation, command, warn
+from meshnode.model.errors import ConflictError, InvalidError
 from meshnode.model.home import Home
 
 
@@ -14,9 +14,8 @@ from meshnode.model.home import Home
 @click.option("--name", help="What people call this node.  [default: the host's name]")
 @click.option("--listen", metavar="H:P|off", help="Where peers connect.  [default: 0.0.0.0:9077]")
 @click.option("--advertise", metavar="H:P", multiple=True, help="Where peers dial, if elsewhere.")
-@click.option(
-    "--http", metavar="H:P|off", help="Kept for the HTTP door.  [default: 127.0.0.1:9078]"
-)
+@click.option("--http", metavar="H:P|off", help="Where REST is served.  [default: 127.0.0.1:9078]")
+@click.option("--allow-plain-http", is_flag=True, help="Serve it without TLS even off loopback.")
 @click.option("--quorum", metavar="W", type=int, help="[default: 2, or 1 until there is a peer]")
 def init(
     invocation: Invocation,
@@ -24,6 +23,7 @@ def init(
     listen: str | None,
     advertise: Sequence[str],
     http: str | None,
+    allow_plain_http: bool,
     quorum: int | None,
 ) -> None:
     """Make a node's home: its key and its config.toml."""
@@ -42,6 +42,8 @@ def init(
         settings["advertise"] = dialable(split_list(advertise))
     if http is not None:
         settings["http_listen"] = parse_listen(http, HTTP_PORT)
+    if allow_plain_http:
+        settings["http_allow_plain"] = True
     if quorum is not None:
         settings["quorum"] = check_quorum(quorum)
 
@@ -52,11 +54,11 @@ def init(
         if differing := [key for key, value in settings.items() if getattr(config, key) != value]:
             raise ConflictError(
                 f"{home.path} already has a node, {config.name}, with another"
-                f" {' and '.join(differing).replace('_', '.')}. Nothing was changed. Edit"
+                f" {' and '.join(differing).replace('http_', 'http.')}. Nothing was changed. Edit"
                 f" {home.config}, or use another --home."
             )
     make_home(home, Config(**settings))
-    result = {**_described(home), "created": not existed}
+    result = {**_described(home), "created": not existed, "warnings": _warnings(home)}
     invocation.show(
         result,
         f"{result['name']} {'already exists, unchanged,' if existed else 'was made'}"
@@ -71,9 +73,9 @@ def serve(invocation: Invocation, quiet: bool) -> None:
     """Run the node in the foreground, until SIGTERM or Ctrl-C."""
     from meshnode.node import process
 
-    def on_ready() -> None:
+    def on_ready(listening: Document) -> None:
         if not quiet:
-            result = _described(invocation.home)
+            result = {**_described(invocation.home), "url": listening["url"]}
             invocation.show(result, _running(result))
 
     process.serve(made_home(invocation), on_ready, to_stderr=not quiet)
@@ -90,8 +92,10 @@ def up(invocation: Invocation) -> None:
     started = start(home)
     status = invocation.call(report(Report.TOPIC_STATUS))
     live = {key: status[key] for key in ("name", "fingerprint", "listen", "addresses", "pid")}
-    result = {**live, "home": str(home.path), "started": started}
+    result = {**live, "url": status["url"], "home": str(home.path), "started": started}
     invocation.show(result, _running(result, "running" if started else "already running"))
+    for alert in status["alerts"]:
+        warn(alert)
 
 
 @command()
@@ -129,8 +133,20 @@ def _described(home: Home) -> Document:
     }
 
 
+def _warnings(home: Home) -> list[str]:
+    from meshnode.node.config import Config
+
+    try:
+        if settings := Config.load(home.config).http_settings(home):
+            settings.check(home.config)
+    except InvalidError as fault:
+        return [f"The node will not start like this. {fault}"]
+    return []
+
+
 def _running(result: Document, state: str = "running") -> str:
     reach = "It does not listen, and only dials out."
     if result["addresses"]:
         reach = f"It listens on {result['listen']}. Peers dial {', '.join(result['addresses'])}."
-    return f"{result['name']} is {state} in {result['home']}\n{reach}"
+    http = f"HTTP: {result['url']}" if result["url"] else "It serves no HTTP."
+    return f"{result['name']} is {state} in {result['home']}\n{reach}\n{http}"

@@ -23,7 +23,7 @@ def _print_status(invocation: Invocation, status: Document) -> None:
     say(
         f"{status['name']} ({status['role']}), fingerprint {status['fingerprint']}\n"
         f"Listening: {status['listen']}. Quorum: {status['quorum']}."
-        f" Hub: {'on' if status['hub'] else 'off'}.\n"
+        f" Hub: {'on' if status['hub'] else 'off'}. HTTP: {status['url'] or 'off'}\n"
     )
     print_peers(invocation, status["peers"])
     notes = []

@@ -16,9 +16,9 @@ OPERATOR = ""
 """The caller's name when it signed with the node's key."""
 
 MEMORY_READS = ("get_memory", "list_memories", "history", "find_memories")
-_MEMORY_WRITES = ("store_memories", "edit_memory", "delete_memory")
-_FOR_AGENTS = ("notify", "inbox", "ack", "agent_state", *_MEMORY_WRITES)
-_FOR_OPERATOR = ("change_agent", "change_peer", "invite", "join", "inspect")
+MEMORY_WRITES = ("store_memories", "edit_memory", "delete_memory")
+_FOR_AGENTS = ("notify", "inbox", "ack", "agent_state", *MEMORY_WRITES)
+_FOR_OPERATOR = ("change_agent", "change_token", "change_peer", "invite", "join", "inspect")
 
 
 class Calls:
@@ -39,7 +39,7 @@ class Calls:
         self.check(caller, kind)
         if kind == "inbox":
             return Response(page=await self.services.reading.read(caller, request.inbox, turn))
-        if kind in _MEMORY_WRITES:
+        if kind in MEMORY_WRITES:
             return Response(memory_receipts=await self._write_memory(caller, kind, request))
         if kind in MEMORY_READS:
             async with turn():
@@ -85,6 +85,8 @@ class Calls:
                 return await services.tracing.trace(request.trace.id)
             case "change_agent":
                 return await services.agents.change(request.change_agent)
+            case "change_token":
+                return await services.tokens.change(request.change_token)
             case "change_peer":
                 return await services.peers.change(request.change_peer)
             case "invite":
@@ -101,7 +103,8 @@ class Calls:
         services = self.services
         match topic:
             case Report.TOPIC_STATUS:
-                return {**await services.reports.status(), **self._reports[topic]()}
+                status, own = await services.reports.status(), self._reports[topic]()
+                return {**status, **own, "alerts": status["alerts"] + own["alerts"]}
             case Report.TOPIC_AGENTS:
                 return services.directory.report()
             case Report.TOPIC_PEERS:

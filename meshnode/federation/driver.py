@@ -12,7 +12,7 @@ from meshnode.model.errors import MeshnodeError
 from meshnode.model.names import LogName, NodeKey
 from meshnode.replication import effects
 from meshnode.replication.chain import Batch, Fork
-from meshnode.replication.effects import Applied, LinkId, Missing, Write
+from meshnode.replication.effects import Applied, LinkId, Missing, Outcome, Write
 from meshnode.replication.replica import Replica
 from meshnode.replication.state import NEVER
 from meshnode.trust.policy import Policy
@@ -96,6 +96,14 @@ class Commit(Protocol):
     damaged_logs: dict[LogName, int] | None
 
 
+class Meter(Protocol):
+    def on_append(self, writes: Sequence[Write], now: float) -> None: ...
+
+    def on_settled(
+        self, writes: Sequence[Write], outcome: Outcome | MeshnodeError, now: float
+    ) -> None: ...
+
+
 class Driver:
     def __init__(self, replica: Replica, storage: Storage, clock: Clock) -> None:
         self.replica = replica
@@ -104,6 +112,8 @@ class Driver:
         self.watchers: list[Callable[[Notice], None]] = []
         self.traffic: Counter[str] = Counter()
         """Bytes of envelopes `sent` and `received`."""
+        self.meter: Meter | None = None
+        """Set only if something shows its figures."""
         self._storage = storage
         self._streams: dict[LinkId, Stream] = {}
         self._ids = count(1)
@@ -130,6 +140,8 @@ class Driver:
     def append(self, writes: Sequence[Write], committed: Callable[[], None]) -> None:
         """`committed` is called once the local commit is over, well or badly."""
         self._own_commits.append(committed)
+        if self.meter:
+            self.meter.on_append(writes, self.clock.monotonic())
         self.act(partial(self.replica.writer.append, writes))
 
     def connect(self, stream: Stream, peer: NodeKey, *, dialled: bool) -> LinkId:
@@ -203,6 +215,8 @@ class Driver:
         replica, storage = self.replica, self._storage
         match effect:
             case effects.Settled(writes, outcome):
+                if self.meter:
+                    self.meter.on_settled(writes, outcome, self.clock.monotonic())
                 for write in writes:
                     write.done(outcome)
             case effects.Store(batch):

@@ -135,6 +135,7 @@ class LabMesh:
         self._folder = tempfile.TemporaryDirectory(prefix="meshnode-")
         self.path = Path(self._folder.name)
         self.nodes: list[LabNode] = []
+        self._addresses: list[Address] = []
 
     def __enter__(self) -> Self:
         return self
@@ -144,9 +145,14 @@ class LabMesh:
             node.kill()
         self._folder.cleanup()
 
+    def free_address(self) -> Address:
+        """Not one that a node of this mesh has, or is about to get."""
+        self._addresses.append(free_address(self._addresses))
+        return self._addresses[-1]
+
     def add(self, name: str, **settings: Any) -> LabNode:
         settings.setdefault("recall_model", None)  # a scratch node downloads nothing
-        listen = free_address(node.config.listen for node in self.nodes)
+        listen = self.free_address()
         config = Config(**{"name": name, "listen": listen, "http_listen": None, **settings})
         self.nodes.append(LabNode(Home(self.path / f"{len(self.nodes)}-{name}"), config))
         return self.nodes[-1]

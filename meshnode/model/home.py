@@ -35,6 +35,10 @@ class Home:
         return self.path / "trust.json"
 
     @property
+    def api_keys(self) -> Path:
+        return self.path / "api-keys.json"
+
+    @property
     def store(self) -> Path:
         return self.path / "store.db"
 

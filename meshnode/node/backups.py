@@ -21,7 +21,9 @@ from meshnode.trust.local import LocalTrust
 FORMAT = 1
 
 _MANIFEST = "meshnode-backup.json"
-_MEMBER = re.compile(r"config\.toml|node\.key|trust\.json|store\.db|agents/[0-9a-f]{32}\.key")
+_MEMBER = re.compile(
+    r"config\.toml|node\.key|trust\.json|api-keys\.json|store\.db|agents/[0-9a-f]{32}\.key"
+)
 _SMALL_BYTES = 256 * 1024 * 1024
 """For every member but the store."""
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
@@ -54,7 +56,8 @@ def back_up(home: Home, target: Path, *, overwrite: bool) -> None:
                 copy_store(home.store, store)
                 store.chmod(0o600)
                 archive.write(store, store.name)
-            for path in (home.config, home.node_key, home.trust, *home.agent_keys.glob("*.key")):
+            keys = (home.node_key, home.api_keys, *home.agent_keys.glob("*.key"))
+            for path in (home.config, home.trust, *keys):
                 if path.exists():
                     archive.write(path, path.relative_to(home.path))
             manifest = {"format": FORMAT, "version": __version__, "files": len(archive.filelist)}
@@ -90,7 +93,15 @@ def restore(source: Path, home: Home) -> None:
 
 def _check_empty(home: Home) -> None:
     wal = Path(f"{home.store}-wal")
-    parts = (home.node_key, home.config, home.store, home.trust, home.agent_keys, wal)
+    parts = (
+        home.node_key,
+        home.config,
+        home.store,
+        home.trust,
+        home.agent_keys,
+        home.api_keys,
+        wal,
+    )
     if found := [path.name for path in parts if os.path.lexists(path)]:
         raise ConflictError(
             f"{home.path} is not empty: it has {', '.join(found)}. Nothing was changed. Restore"
@@ -138,7 +149,8 @@ def _unpack(
         except MeshnodeError as fault:
             cause = str(fault).replace(f"{draft.path}/", "its ")
             raise type(fault)(f"Nothing was restored from {source}: {cause}") from None
-        for path in (draft.store, draft.trust, draft.agent_keys, draft.config, draft.node_key):
+        data = (draft.store, draft.trust, draft.agent_keys, draft.api_keys)
+        for path in (*data, draft.config, draft.node_key):
             if path.exists():
                 path.replace(home.path / path.name)
                 sync_to_disk(home.path)

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import os
 import re
 import socket
 import tomllib
@@ -10,14 +11,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from meshnode.doors.http.settings import Settings
 from meshnode.model import limits
 from meshnode.model.addresses import FEDERATION_PORT, Address, dialable
 from meshnode.model.durations import exact, parse_duration
 from meshnode.model.errors import InvalidError, excerpt
 from meshnode.model.globs import split_list
+from meshnode.model.home import Home
 from meshnode.model.names import check_node_name
 
 HTTP_PORT = 9078
+HTTP_DEFAULT = Address("127.0.0.1", HTTP_PORT)
 RECALL_MODEL = "Xenova/all-MiniLM-L6-v2"
 LOG_LEVELS = ("debug", "info", "warning", "error")
 _FILE_BYTES = 256 * limits.KIB
@@ -37,7 +41,13 @@ class Config:
     retention: float | None = 30 * 86_400
     """In seconds."""
     log_level: str = "info"
-    http_listen: Address | None = field(default=Address("127.0.0.1", HTTP_PORT))
+    http_listen: Address | None = field(default=HTTP_DEFAULT)
+    http_certificate: str = ""
+    http_key: str = ""
+    http_client_ca: str = ""
+    http_allow_plain: bool = False
+    http_allowed_hosts: tuple[str, ...] = ()
+    http_allowed_origins: tuple[str, ...] = ()
     hub_enabled: bool = True
     recall_model: str | None = RECALL_MODEL
 
@@ -67,6 +77,19 @@ class Config:
         except InvalidError as fault:
             raise InvalidError(f"{path}: {fault}") from None
 
+    def http_settings(self, home: Home) -> Settings | None:
+        if self.http_listen is None:
+            return None
+        certificate, key, client_ca = (
+            home.path / os.path.expanduser(path) if path else None  # noqa: PTH111
+            for path in (self.http_certificate, self.http_key, self.http_client_ca)
+        )
+        own = [each.host for each in (self.listen, *self.advertise) if each and not each.ip]
+        hosts, origins = (*own, *self.http_allowed_hosts), self.http_allowed_origins
+        return Settings(
+            self.http_listen, certificate, key, client_ca, hosts, origins, self.http_allow_plain
+        )
+
     def to_text(self) -> str:
         return _TEMPLATE.format(
             name=json.dumps(self.name),
@@ -77,6 +100,12 @@ class Config:
             retention=json.dumps(exact(self.retention) if self.retention else "forever"),
             log_level=json.dumps(self.log_level),
             http=json.dumps(str(self.http_listen or "off")),
+            certificate=json.dumps(self.http_certificate, ensure_ascii=False),
+            key=json.dumps(self.http_key, ensure_ascii=False),
+            client_ca=json.dumps(self.http_client_ca, ensure_ascii=False),
+            allow_plain=json.dumps(self.http_allow_plain),
+            hosts=json.dumps(self.http_allowed_hosts),
+            origins=json.dumps(self.http_allowed_origins),
             hub=json.dumps(self.hub_enabled),
             model=json.dumps(self.recall_model or "off", ensure_ascii=False),
         )
@@ -94,6 +123,39 @@ def check_quorum(quorum: int) -> int:
 
 def _advertise(value: str | list[object]) -> tuple[Address, ...]:
     return dialable(split_list([value] if isinstance(value, str) else map(str, value)))
+
+
+def _path(text: str) -> str:
+    if "\0" in text:
+        raise InvalidError("A path cannot hold NUL. Correct it.")
+    return text.strip()
+
+
+def _hosts(value: str | list[object]) -> tuple[str, ...]:
+    """A port is allowed, as people paste one, and is not compared."""
+    hosts = []
+    for text in split_list([value] if isinstance(value, str) else map(str, value)):
+        if not (match := re.fullmatch(r"([a-z0-9_*.-]+?)\.?(:[0-9]{1,5})?", text.lower())):
+            raise InvalidError(
+                f"{excerpt(text)} is not a host name. Give names such as node.example, or patterns"
+                " such as *.example. Addresses are always allowed."
+            )
+        hosts.append(match[1])
+    return tuple(hosts)
+
+
+def _origins(value: str | list[object]) -> tuple[str, ...]:
+    """As a browser writes them: in lower case, with no slash and no default port."""
+    origins = []
+    for text in split_list([value] if isinstance(value, str) else map(str, value)):
+        origin = text.lower().removesuffix("/")
+        if not re.fullmatch(r"[a-z][a-z0-9+.-]*://[a-z0-9_.:\[\]-]+", origin):
+            raise InvalidError(
+                f"{excerpt(text)} is not an origin. Give each in full and with no path, such as"
+                " https://app.example."
+            )
+        origins.append(re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", origin))
+    return tuple(origins)
 
 
 def _retention(text: str) -> float | None:
@@ -127,6 +189,12 @@ _KEYS: dict[str, tuple[tuple[type, ...], Callable[[Any], object]]] = {
     "retention": ((str,), _retention),
     "log_level": ((str,), _log_level),
     "http.listen": ((str,), lambda text: parse_listen(text, HTTP_PORT)),
+    "http.certificate": ((str,), _path),
+    "http.key": ((str,), _path),
+    "http.client_ca": ((str,), _path),
+    "http.allow_plain": ((bool,), bool),
+    "http.allowed_hosts": ((list, str), _hosts),
+    "http.allowed_origins": ((list, str), _origins),
     "hub.enabled": ((bool,), bool),
     "recall.model": ((str,), _model),
 }
@@ -200,8 +268,24 @@ retention = {retention}
 log_level = {log_level}
 
 [http]
-# Kept for the HTTP door, which this version does not have. Nothing listens there.
+# Where the REST API is served, or "off". Its keys come from `meshnode agents token`.
 listen = {http}
+
+# PEM files, for HTTPS. A relative path starts in this folder.
+certificate = {certificate}
+key = {key}
+
+# If set, every client must also show a certificate that this authority signed.
+client_ca = {client_ca}
+
+# Serve without a certificate even off loopback: on a private network, or behind a TLS proxy.
+allow_plain = {allow_plain}
+
+# Further names that clients reach this node by, such as "node.example" or "*.example".
+allowed_hosts = {hosts}
+
+# Web pages that may call it, such as "https://app.example".
+allowed_origins = {origins}
 
 [hub]
 # Without the hub, listeners get no wakes and find their mail by polling.

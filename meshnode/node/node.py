@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from meshnode.doors.api import ApiDoor
 from meshnode.doors.calls import Calls
+from meshnode.doors.http.settings import Settings
 from meshnode.federation.clock import LoopClock
 from meshnode.federation.driver import Driver
 from meshnode.federation.interfaces import own_addresses
@@ -20,7 +21,7 @@ from meshnode.model.errors import InvalidError, StorageError
 from meshnode.model.home import Home
 from meshnode.model.names import LOG_ID_BYTES, fingerprint
 from meshnode.model.tasks import Tasks, until
-from meshnode.node.config import Config
+from meshnode.node.config import HTTP_DEFAULT, Config
 from meshnode.replication.replica import Replica
 from meshnode.replication.state import State
 from meshnode.services.gate import WakeGate
@@ -74,6 +75,8 @@ class Node:
         self._server: FederationServer | None = None
         self._hub: Hub | None = None
         self._discovery: Discovery | None = None
+        self._url: str | None = None
+        self._http_alert: str | None = None
 
         state = State(key, os.urandom(16), store.policy, store.opened.heads, store.opened.forks)
         driver = Driver(Replica(state, partial(os.urandom, LOG_ID_BYTES)), store, LoopClock())
@@ -90,7 +93,7 @@ class Node:
         self.calls = Calls(
             self._services,
             {
-                Report.TOPIC_STATUS: self._listening,
+                Report.TOPIC_STATUS: self.listening,
                 Report.TOPIC_HUB: lambda: self._hub.posture() if self._hub else {"enabled": False},
                 Report.TOPIC_DISCOVERED: self._discovered,
             },
@@ -115,6 +118,8 @@ class Node:
         await stack.enter_async_context(services.dialler)
         if config.discovery:
             await self._start_discovery(stack)
+        if settings := config.http_settings(parts.home):
+            await self._start_http(stack, settings)
         await stack.enter_async_context(ApiDoor(self.calls).socket)
         chores = await stack.enter_async_context(Tasks())
         chores.spawn(services.expiry.run())
@@ -163,11 +168,13 @@ class Node:
         driver, states = self._parts.driver, self._services.directory.local_states()
         driver.act(partial(driver.replica.gossip.describe, list(map(str, self.addresses)), states))
 
-    def _listening(self) -> Document:
+    def listening(self) -> Document:
         return {
             "listen": str(self.config.listen or "off"),
             "addresses": list(map(str, self.addresses)),
             "hub": self._hub is not None,
+            "url": self._url,
+            "alerts": list(filter(None, [self._services.tokens.damage, self._http_alert])),
         }
 
     async def _do_chores(self) -> None:
@@ -196,6 +203,20 @@ class Node:
             self._describe()
         if self._discovery:
             await self._discovery.follow(addresses)
+
+    async def _start_http(self, stack: AsyncExitStack, settings: Settings) -> None:
+        """Nobody chose the default address, so a second node on a host starts without it."""
+        from meshnode.doors.http.server import AddressTakenError, HttpDoor
+
+        settings.check(self._parts.home.config)
+        try:
+            await stack.enter_async_context(HttpDoor(settings, self.calls, self._hub))
+            self._url = settings.url
+        except AddressTakenError as error:
+            if settings.listen != HTTP_DEFAULT:
+                raise
+            self._http_alert = f"This node runs without HTTP. {error}"
+            log.warning("%s", self._http_alert)
 
     async def _start_discovery(self, stack: AsyncExitStack) -> None:
         from meshnode.federation.discovery import Discovery

@@ -10,10 +10,12 @@ import sys
 import time
 from collections.abc import Callable
 from logging.handlers import RotatingFileHandler
+from typing import Any
 
 import uvloop
 
 from meshnode import __version__
+from meshnode.doors.http import bounds
 from meshnode.model import limits
 from meshnode.model.home import Home
 from meshnode.node.config import Config
@@ -35,15 +37,19 @@ PREDECESSOR_S = 1.5
 LOG_BYTES = 8 * limits.MIB
 DESCRIPTORS = 4 * limits.SESSIONS
 
+Ready = Callable[[dict[str, Any]], None]
+"""Takes what `status` says of where the node listens."""
 
-def serve(home: Home, on_ready: Callable[[], None], *, to_stderr: bool) -> None:
+
+def serve(home: Home, on_ready: Ready, *, to_stderr: bool) -> None:
     """Returns after SIGTERM or SIGINT."""
     config = Config.load(home.config)
     os.umask(0o077)
     with holding(home, PREDECESSOR_S, serving=True):
         _start_logging(home, config, to_stderr)
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = DESCRIPTORS if hard == resource.RLIM_INFINITY else min(DESCRIPTORS, hard)
+        wanted = DESCRIPTORS + (bounds.CONNECTIONS if config.http_listen else 0)
+        wanted = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
         uvloop.run(_serve(home, config, on_ready))
 
@@ -61,17 +67,17 @@ def answer_offline(home: Home, request: Request) -> Response:
         return uvloop.run(answer())
 
 
-async def _serve(home: Home, config: Config, on_ready: Callable[[], None]) -> None:
+async def _serve(home: Home, config: Config, on_ready: Ready) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN or number == signal.SIGTERM:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with open_node(home, config, online=True):
+    async with open_node(home, config, online=True) as node:
         log.info("%s has started: meshnode %s, pid %d", config.name, __version__, os.getpid())
         # Nearly all garbage here is freed by its count, and batches would set the collector off.
         gc.freeze()
         gc.set_threshold(50_000, 20, 20)
-        on_ready()
+        on_ready(node.listening())
         await stop.wait()
     log.info("%s has stopped", config.name)
 

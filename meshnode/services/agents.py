@@ -11,6 +11,7 @@ from meshnode.model.names import AGENTS_NAMESPACE, check_agent_id, fingerprint
 from meshnode.replication.effects import Outcome
 from meshnode.services.directory import Directory
 from meshnode.services.parts import Document, Parts
+from meshnode.services.tokens import Tokens
 from meshnode.store.audit_reads import has_had_key
 from meshnode.store.changes import Registration
 from meshnode.trust.keys import SigningKey
@@ -22,9 +23,10 @@ from meshnode.wire.v1.log_pb2 import KIND_AGENT, AgentRecord, Header
 class Agents:
     """A key file changes before its record does, so a session that is closed finds the new file."""
 
-    def __init__(self, parts: Parts, directory: Directory) -> None:
+    def __init__(self, parts: Parts, directory: Directory, tokens: Tokens) -> None:
         self._parts = parts
         self._directory = directory
+        self._tokens = tokens
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def change(self, call: ChangeAgent) -> Document:
@@ -99,6 +101,7 @@ class Agents:
         return record
 
     async def _log(self, agent: str, record: AgentRecord) -> Outcome:
+        await self._tokens.carry_over(agent, record.public_key)
         # The clock lets a node that lost its store outbid the records that its peers still hold.
         was = self._directory.local(agent)
         record.generation = max(was.generation + 1 if was else 1, self._parts.now_ms())

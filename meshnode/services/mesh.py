@@ -22,6 +22,7 @@ from meshnode.services.recalling import Recalling
 from meshnode.services.remembering import Remembering
 from meshnode.services.reports import Reports
 from meshnode.services.sending import Sending
+from meshnode.services.tokens import Tokens
 from meshnode.services.tracing import Tracing
 from meshnode.services.upkeep import Upkeep
 from meshnode.services.whereabouts import Whereabouts
@@ -45,7 +46,8 @@ class Services:
         self.dialler = Dialler(parts.driver, leaf, self.whereabouts.addresses_of)
 
         self.directory = directory = Directory(parts, on_states_changed)
-        self.agents = Agents(parts, directory)
+        self.tokens = Tokens(parts, directory)
+        self.agents = Agents(parts, directory, self.tokens)
         self.sending = Sending(parts, directory)
         self.acking = Acking(parts, directory)
         self.reading = Reading(parts, directory, self.acking, gate)

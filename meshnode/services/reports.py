@@ -16,6 +16,7 @@ from meshnode.services.links import Links
 from meshnode.services.parts import Document, Parts
 from meshnode.services.whereabouts import Whereabouts
 from meshnode.store.audit_reads import Stored, count_damaged, count_held, list_held
+from meshnode.store.unread import oldest_unread_clock
 from meshnode.wire.v1.log_pb2 import Kind
 
 SKEW_ALERT_S = 30.0
@@ -72,6 +73,14 @@ class Reports:
             "held": list(map(self._held, await list_held(fetch))),
             "count": await count_held(fetch),
         }
+
+    async def unread(self) -> tuple[int, float]:
+        """How many messages wait for this node's agents, and the age of the oldest in seconds."""
+        store, directory = self._parts.store, self._directory
+        counts = {a: n.unread for a, n in store.inboxes.items() if n.unread and directory.key_of(a)}
+        clock = await oldest_unread_clock(store.fetch, list(counts))
+        age_s = 0.0 if clock is None else self._parts.driver.clock.wall() - clock / 1e6
+        return sum(counts.values()), max(age_s, 0.0)
 
     def _identity(self, key: NodeKey) -> Document:
         policy = self._parts.policy

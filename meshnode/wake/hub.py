@@ -16,6 +16,7 @@ from meshnode.model.memories import MemoryChange
 from meshnode.model.names import LogName, NodeKey, fingerprint
 from meshnode.model.routing import PROBE_AGENT, decide, wake_id
 from meshnode.wake.history import REMEMBERED, ChangeHistory, History
+from meshnode.wake.listener import Listener
 from meshnode.wake.session import QUEUED_BYTES, HubSession
 from meshnode.wire.v1.hub_pb2 import Hint
 
@@ -52,13 +53,17 @@ class Hub:
         self._node = node
         self._epoch = epoch
         self._directory = directory
-        self._listeners: dict[str, list[HubSession]] = {}
+        self._listeners: dict[str, list[Listener]] = {}
         self._watermarks = watermarks
         """Where the history of an inbox that has none would start."""
         self._histories: dict[str, History] = {}
         self.changes = ChangeHistory()
-        self._following: set[HubSession] = set()
+        self._following: set[Listener] = set()
         """The listeners that named namespaces."""
+
+    @property
+    def listeners(self) -> int:
+        return sum(map(len, self._listeners.values()))
 
     # From the node
 
@@ -110,33 +115,33 @@ class Hub:
                 "login_s": limits.LOGIN_S,
             },
             "counters": {
-                "listeners": len(self.socket.sessions),
+                "listeners": self.listeners,
                 "agents": len(self._listeners),
                 "refused": self.socket.refusals,
                 **{reason: self.counters[reason] for reason in hints},
             },
         }
 
-    # From sessions
+    # From listeners
 
     def key_of(self, agent: str) -> bytes | None:
         return self._node if agent == PROBE_AGENT else self._directory.key_of(agent)
 
-    def on_admitted(self, session: HubSession) -> None:
-        self._listeners.setdefault(session.agent, []).append(session)
-        if session.namespaces:
-            self._following.add(session)
-        if session.agent != PROBE_AGENT:
-            self._directory.set_listening(session.agent, True)
+    def on_admitted(self, listener: Listener) -> None:
+        self._listeners.setdefault(listener.agent, []).append(listener)
+        if listener.namespaces:
+            self._following.add(listener)
+        if listener.agent != PROBE_AGENT:
+            self._directory.set_listening(listener.agent, True)
 
-    def on_left(self, session: HubSession) -> None:
-        self._following.discard(session)
-        listeners = self._listeners.get(session.agent, [])
-        if session in listeners:
-            listeners.remove(session)
+    def on_left(self, listener: Listener) -> None:
+        self._following.discard(listener)
+        listeners = self._listeners.get(listener.agent, [])
+        if listener in listeners:
+            listeners.remove(listener)
             if not listeners:
-                del self._listeners[session.agent]
-                self._directory.set_listening(session.agent, False)
+                del self._listeners[listener.agent]
+                self._directory.set_listening(listener.agent, False)
 
     def missed(self, agent: str, epoch: bytes, after: int) -> list[Arrival] | None:
         """What a listener is owed on admission; None if that is not known."""
@@ -161,11 +166,11 @@ class Hub:
         )
 
     def hints_of_changes(
-        self, session: HubSession, changes: Sequence[tuple[int, MemoryChange]]
+        self, listener: Listener, changes: Sequence[tuple[int, MemoryChange]]
     ) -> list[Hint]:
         """Those that the listener asked for, and that its agent may read as of now."""
-        agent, directory = session.agent, self._directory
-        lists = (session.namespaces, directory.namespaces_of(agent))
+        agent, directory = listener.agent, self._directory
+        lists = (listener.namespaces, directory.namespaces_of(agent))
         wanted = {
             namespace
             for namespace in {change.namespace for _, change in changes}

@@ -36,7 +36,7 @@ class Failure(_message.Message):
     def __init__(self, code: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
 
 class Request(_message.Message):
-    __slots__ = ("id", "notify", "inbox", "ack", "agent_state", "store_memories", "edit_memory", "delete_memory", "get_memory", "list_memories", "history", "find_memories", "report", "trace", "change_agent", "change_peer", "invite", "join", "inspect")
+    __slots__ = ("id", "notify", "inbox", "ack", "agent_state", "store_memories", "edit_memory", "delete_memory", "get_memory", "list_memories", "history", "find_memories", "report", "trace", "change_agent", "change_peer", "invite", "join", "inspect", "change_token")
     ID_FIELD_NUMBER: _ClassVar[int]
     NOTIFY_FIELD_NUMBER: _ClassVar[int]
     INBOX_FIELD_NUMBER: _ClassVar[int]
@@ -56,6 +56,7 @@ class Request(_message.Message):
     INVITE_FIELD_NUMBER: _ClassVar[int]
     JOIN_FIELD_NUMBER: _ClassVar[int]
     INSPECT_FIELD_NUMBER: _ClassVar[int]
+    CHANGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
     id: int
     notify: Notify
     inbox: ReadInbox
@@ -75,7 +76,8 @@ class Request(_message.Message):
     invite: MakeInvite
     join: UseInvite
     inspect: Inspect
-    def __init__(self, id: _Optional[int] = ..., notify: _Optional[_Union[Notify, _Mapping]] = ..., inbox: _Optional[_Union[ReadInbox, _Mapping]] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ..., agent_state: _Optional[_Union[AgentState, _Mapping]] = ..., store_memories: _Optional[_Union[_memory_pb2.StoreMemories, _Mapping]] = ..., edit_memory: _Optional[_Union[_memory_pb2.EditMemory, _Mapping]] = ..., delete_memory: _Optional[_Union[_memory_pb2.DeleteMemory, _Mapping]] = ..., get_memory: _Optional[_Union[_memory_pb2.GetMemory, _Mapping]] = ..., list_memories: _Optional[_Union[_memory_pb2.ListMemories, _Mapping]] = ..., history: _Optional[_Union[_memory_pb2.ReadHistory, _Mapping]] = ..., find_memories: _Optional[_Union[_memory_pb2.FindMemories, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., trace: _Optional[_Union[Trace, _Mapping]] = ..., change_agent: _Optional[_Union[ChangeAgent, _Mapping]] = ..., change_peer: _Optional[_Union[ChangePeer, _Mapping]] = ..., invite: _Optional[_Union[MakeInvite, _Mapping]] = ..., join: _Optional[_Union[UseInvite, _Mapping]] = ..., inspect: _Optional[_Union[Inspect, _Mapping]] = ...) -> None: ...
+    change_token: ChangeToken
+    def __init__(self, id: _Optional[int] = ..., notify: _Optional[_Union[Notify, _Mapping]] = ..., inbox: _Optional[_Union[ReadInbox, _Mapping]] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ..., agent_state: _Optional[_Union[AgentState, _Mapping]] = ..., store_memories: _Optional[_Union[_memory_pb2.StoreMemories, _Mapping]] = ..., edit_memory: _Optional[_Union[_memory_pb2.EditMemory, _Mapping]] = ..., delete_memory: _Optional[_Union[_memory_pb2.DeleteMemory, _Mapping]] = ..., get_memory: _Optional[_Union[_memory_pb2.GetMemory, _Mapping]] = ..., list_memories: _Optional[_Union[_memory_pb2.ListMemories, _Mapping]] = ..., history: _Optional[_Union[_memory_pb2.ReadHistory, _Mapping]] = ..., find_memories: _Optional[_Union[_memory_pb2.FindMemories, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., trace: _Optional[_Union[Trace, _Mapping]] = ..., change_agent: _Optional[_Union[ChangeAgent, _Mapping]] = ..., change_peer: _Optional[_Union[ChangePeer, _Mapping]] = ..., invite: _Optional[_Union[MakeInvite, _Mapping]] = ..., join: _Optional[_Union[UseInvite, _Mapping]] = ..., inspect: _Optional[_Union[Inspect, _Mapping]] = ..., change_token: _Optional[_Union[ChangeToken, _Mapping]] = ...) -> None: ...
 
 class Response(_message.Message):
     __slots__ = ("id", "failure", "receipt", "page", "memory_receipts", "memory_page", "document")
@@ -288,6 +290,26 @@ class ChangeAgent(_message.Message):
     agent_type: str
     namespaces: Globs
     def __init__(self, action: _Optional[_Union[ChangeAgent.Action, str]] = ..., agent_id: _Optional[str] = ..., agent_type: _Optional[str] = ..., namespaces: _Optional[_Union[Globs, _Mapping]] = ...) -> None: ...
+
+class ChangeToken(_message.Message):
+    __slots__ = ("action", "agent_id", "id")
+    class Action(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        ACTION_UNSPECIFIED: _ClassVar[ChangeToken.Action]
+        ACTION_MAKE: _ClassVar[ChangeToken.Action]
+        ACTION_LIST: _ClassVar[ChangeToken.Action]
+        ACTION_REVOKE: _ClassVar[ChangeToken.Action]
+    ACTION_UNSPECIFIED: ChangeToken.Action
+    ACTION_MAKE: ChangeToken.Action
+    ACTION_LIST: ChangeToken.Action
+    ACTION_REVOKE: ChangeToken.Action
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    AGENT_ID_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    action: ChangeToken.Action
+    agent_id: str
+    id: str
+    def __init__(self, action: _Optional[_Union[ChangeToken.Action, str]] = ..., agent_id: _Optional[str] = ..., id: _Optional[str] = ...) -> None: ...
 
 class Globs(_message.Message):
     __slots__ = ("globs",)

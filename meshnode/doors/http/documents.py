@@ -1,0 +1,65 @@
+"""From a body to JSON values. Its depth and its number of values are bounded before parsing."""
+
+import asyncio
+import json
+from itertools import accumulate
+from typing import Any, NoReturn
+
+from meshnode.doors.http import bounds
+from meshnode.model.errors import InvalidError, TooLargeError
+
+_STEP_BYTES = 256 * 1024
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b"[]{},"))
+_RISE = dict(zip(b"[{]}", (1, 1, -1, -1), strict=True))
+
+
+def _no_constant(name: str) -> NoReturn:
+    raise InvalidError(f"The body has {name}, which JSON does not allow. Use a finite number.")
+
+
+_decode = json.JSONDecoder(parse_constant=_no_constant).decode
+
+
+async def parse(body: bytes) -> Any:
+    if len(body) > bounds.SMALL_BYTES or body.count(b"[") + body.count(b"{") > bounds.JSON_DEPTH:
+        await _check_shape(body)
+    try:
+        return _decode(body.decode().removeprefix("\ufeff"))
+    except UnicodeDecodeError as fault:
+        raise InvalidError(
+            f"The body is not UTF-8, at byte {fault.start}. Send JSON in UTF-8."
+        ) from None
+    except json.JSONDecodeError as fault:
+        cause = f"is not valid JSON: {fault}" if body.strip() else "is empty"
+        raise InvalidError(f"The body {cause}. Send one JSON document.") from None
+    except ValueError:  # Python converts only so many digits
+        raise InvalidError("The body has a number that is far too long. Correct it.") from None
+
+
+async def _check_shape(body: bytes) -> None:
+    """Exact for valid JSON, and for other text as far as a parser would get in it."""
+    depth = values = in_text = 0
+    escape = b""
+    for start in range(0, len(body), _STEP_BYTES):
+        if start:
+            await asyncio.sleep(0)
+        step = (escape + body[start : start + _STEP_BYTES]).replace(b"\\\\", b"")
+        escape = b"\\" if step.endswith(b"\\") else b""
+        runs = step.replace(b'\\"', b"").split(b'"')
+        structure = b"".join(runs[in_text::2]).translate(None, _NOT_STRUCTURE)
+        in_text = (in_text + len(runs) - 1) % 2
+        values += sum(map(structure.count, (b",", b"[", b"{")))
+        depths = list(
+            accumulate(map(_RISE.__getitem__, structure.replace(b",", b"")), initial=depth)
+        )
+        depth = depths[-1]
+        if max(depths) > bounds.JSON_DEPTH:
+            raise InvalidError(
+                f"The body is nested more than {bounds.JSON_DEPTH} deep. Flatten it."
+            )
+        if values > bounds.JSON_VALUES:
+            raise TooLargeError(
+                f"The body has more than {bounds.JSON_VALUES:,} JSON values. Send less at a time."
+            )
+        if min(depths) < 0:
+            return

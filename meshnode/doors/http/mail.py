@@ -1,0 +1,88 @@
+"""Routes for sending, reading and acking mail."""
+
+from functools import partial
+
+from meshnode.client import requests, responses
+from meshnode.client.results import Inbox, Receipt
+from meshnode.doors.http import inputs, outputs, replies
+from meshnode.doors.http.exchange import Exchange
+from meshnode.doors.http.operations import Operations
+from meshnode.doors.http.replies import Reply
+from meshnode.model.errors import InvalidError, OutcomeUnknownError
+
+operations = Operations()
+
+_PRIORITIES: dict[object, str] = {7: "high", 8: "high", 9: "urgent", 10: "urgent"}
+
+
+@operations.add(
+    "POST", "/notify", query=inputs.Waiting, body=inputs.Notify, answer=Receipt, statuses=(201, 202)
+)
+async def notify(exchange: Exchange, query: inputs.Waiting, body: inputs.Notify) -> Reply:
+    """Send a message."""
+    sender = exchange.agent()
+    payload = _either("content", body.content, "payload", body.payload)
+    if payload is None:
+        raise InvalidError("A message needs its text. Give it as content or as payload.")
+    quorum, timeout_s = inputs.waiting(query, body)
+    priority = body.priority
+    request = requests.notify(
+        to=_either("target_agent_id", body.target_agent_id, "to", body.to),
+        payload=payload,
+        title=body.title or "",
+        dedupe_key=body.dedupe_key,
+        quorum=quorum,
+        timeout_s=timeout_s,
+        priority=priority if isinstance(priority, str) else _PRIORITIES.get(priority, "normal"),
+        interrupt_policy=_or(body.interrupt_policy, "inject_next_turn"),
+        reply_to=body.reply_to,
+        conversation_id=body.conversation_id,
+        correlation_id=body.correlation_id,
+        context_refs=body.context_refs or (),
+        requires_reply=bool(body.requires_reply),
+        ttl_s=body.ttl_secs,
+        allow_unknown=bool(body.allow_unknown),
+    )
+    try:
+        response = await exchange.call(request)
+    except OutcomeUnknownError as cause:
+        raise responses.after_loss(request, cause) from None
+    return replies.of_write(responses.receipt(sender, request, response).to_dict(), 201)
+
+
+@operations.add("GET", "/inbox", query=inputs.ReadInbox, answer=Inbox)
+async def read_inbox(exchange: Exchange, query: inputs.ReadInbox) -> Reply:
+    """Read the acting agent's mail, oldest first. It acks nothing, and marks the page as shown."""
+    agent = exchange.agent()
+    request = requests.inbox(
+        include_acked=query.all or query.include_acked or not query.unread_only,
+        limit=query.limit,
+        after=query.after,
+        id=query.id,
+        conversation_id=query.conversation_id,
+        newest=query.newest,
+        peek=query.peek,
+    )
+    if query.wait:
+        request.inbox.wait_ms = requests.wait_ms(query.wait)
+    return await replies.of_page(await exchange.call(request), partial(responses.inbox, agent))
+
+
+@operations.add("POST", "/inbox/ack", body=inputs.Ack, answer=outputs.Acked)
+async def ack(exchange: Exchange, body: inputs.Ack) -> Reply:
+    """Mark mail as read, deferred or replied."""
+    agent, status = exchange.agent(), _or(body.status, "read")
+    if request := requests.ack(body.ids, body.through, bool(body.all), status):
+        return replies.of(responses.document(await exchange.call(request)))
+    unread = exchange.shared.services.directory.counts_of(agent).unread
+    return replies.of({"count": 0, "status": status.strip().lower(), "unread_count": unread})
+
+
+def _either(name: str, value: str | None, other_name: str, other: str | None) -> str | None:
+    if value is not None and other is not None and value != other:
+        raise InvalidError(f"{name} and {other_name} mean the same, and differ here. Give one.")
+    return other if value is None else value
+
+
+def _or(given: str | None, default: str) -> str:
+    return default if given is None else given

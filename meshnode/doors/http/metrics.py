@@ -1,0 +1,116 @@
+"""The node's figures for Prometheus. They are counted in plain numbers, and dressed at a scrape."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import accumulate
+from typing import Any, cast
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.metrics_core import Metric
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from meshnode.doors.http.exchange import Exchange, Shared
+from meshnode.doors.http.operations import Operations
+from meshnode.doors.http.replies import Reply
+from meshnode.services.meters import BOUNDS_S, Durations, WriteMeter
+from meshnode.services.parts import Document
+
+TEXT = "text/plain; version=0.0.4; charset=utf-8"
+
+_HINTS = ("welcome", "wake", "gap", "lagged", "backstop", "dropped")
+
+
+class Metrics(Collector):
+    def __init__(self, shared: Shared, connections: Callable[[], int]) -> None:
+        self._shared = shared
+        self._connections = connections
+        self._writes = shared.services.parts.driver.meter = WriteMeter()
+        self._requests: Counter[tuple[str, int]] = Counter()
+        self._durations: dict[str, Durations] = defaultdict(Durations)
+        self._status: Document = {}
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+        self.operations = Operations()
+        self.operations.add("GET", "/metrics", media_type=TEXT)(self.metrics)
+
+    def on_request(self, operation: str | None, status: int, seconds: float) -> None:
+        self._requests[operation or "none", status] += 1
+        self._durations[operation or "none"].add(seconds)
+
+    async def metrics(self, exchange: Exchange) -> Reply:
+        """Figures in Prometheus's text format. They are also at the bare path /metrics."""
+        reports = self._shared.services.reports
+        async with exchange.turn():
+            self._status = {**await reports.status(), "unread": await reports.unread()}
+        return Reply(200, [generate_latest(self._registry)], media_type=TEXT)
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._of_writes()
+        yield from self._of_mesh()
+        yield from self._of_mail()
+        yield from self._of_http()
+
+    def _of_writes(self) -> Iterator[Metric]:
+        writes = self._writes
+        for name, about, counts in (
+            ("writes", "Entries written here, through any door.", writes.stored),
+            ("quorum_misses", "Of those, the ones that missed their quorum.", writes.missed),
+            ("write_failures", "Writes whose commit failed.", writes.failed),
+        ):
+            yield _family(CounterMetricFamily, name, about, "kind", writes.by_name(counts))
+        about = "From a write's batch being sealed to its quorum, or its miss."
+        yield _histogram("write_seconds", about, "kind", writes.by_name(writes.durations))
+
+    def _of_mesh(self) -> Iterator[Metric]:
+        status = self._status
+        linked = {peer["name"]: peer["connected"] for peer in status["peers"]}
+        lags = {peer["name"]: peer["lag"] for peer in status["peers"] if peer["lag"] is not None}
+        yield _family(GaugeMetricFamily, "peer_connected", "1 if linked.", "peer", linked)
+        yield _family(GaugeMetricFamily, "peer_lag_entries", "Entries it lacks.", "peer", lags)
+        yield _gauge("held_entries", "Stored, and not admitted.", status["held"])
+        yield _gauge("unreplicated_entries", "Own entries short of quorum.", status["unreplicated"])
+        yield _gauge("alerts", "Alerts that `meshnode status` shows.", len(status["alerts"]))
+
+    def _of_mail(self) -> Iterator[Metric]:
+        hub, (unread, oldest_s) = self._shared.hub, self._status["unread"]
+        hints = {reason: hub.counters[reason] if hub else 0 for reason in _HINTS}
+        yield _family(CounterMetricFamily, "wakes", "Hints for listeners.", "reason", hints)
+        yield _gauge(
+            "listeners", "On the hub's socket and on streams.", hub.listeners if hub else 0
+        )
+        yield _gauge("unread_messages", "For the agents of this node.", unread)
+        yield _gauge("oldest_unread_seconds", "The age of the oldest of those, or 0.", oldest_s)
+
+    def _of_http(self) -> Iterator[Metric]:
+        requests = CounterMetricFamily(
+            "meshnode_http_requests", "Answers begun.", labels=("operation", "status")
+        )
+        for (operation, status), count in self._requests.items():
+            requests.add_metric((operation, str(status)), count)
+        yield requests
+        about = "From a request's headers to the end of its answer, waits included."
+        yield _histogram("http_request_seconds", about, "operation", self._durations)
+        yield _gauge("http_connections", "Open now.", self._connections())
+
+
+def _gauge(name: str, about: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"meshnode_{name}", about, value)
+
+
+def _family(kind: Any, name: str, about: str, label: str, values: Mapping[str, float]) -> Metric:
+    family = kind(f"meshnode_{name}", about, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return cast(Metric, family)
+
+
+def _histogram(name: str, about: str, label: str, values: Mapping[str, Durations]) -> Metric:
+    family = HistogramMetricFamily(f"meshnode_{name}", about, labels=[label])
+    edges: Iterable[str] = [*map(floatToGoString, BOUNDS_S), "+Inf"]
+    for key, durations in values.items():
+        buckets = list(zip(edges, accumulate(durations.counts), strict=True))
+        family.add_metric([key], buckets, durations.total_s)
+    return family

@@ -1,0 +1,110 @@
+"""Answers, and how they are encoded and sent."""
+
+import asyncio
+import json
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from starlette.types import Send
+
+from meshnode.client.results import Result
+from meshnode.doors.http.errors import STATUSES
+from meshnode.model import limits
+from meshnode.model.errors import MeshnodeError
+from meshnode.services.parts import Document
+from meshnode.wire.v1.api_pb2 import Response
+
+Headers = Sequence[tuple[bytes, bytes]]
+
+JSON = "application/json"
+STEP_ROWS = 50
+STEP_BYTES = 256 * limits.KIB
+"""Of a page. Then the event loop is free for others."""
+
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+_ERROR_HEADERS = {
+    401: [(b"www-authenticate", b'Bearer realm="meshnode"')],
+    503: [(b"retry-after", b"1")],
+}
+
+
+class Reply(NamedTuple):
+    status: int
+    parts: Sequence[bytes]
+    headers: Headers = ()
+    media_type: str = JSON
+
+    def all_headers(self) -> Headers:
+        return [
+            (b"content-type", self.media_type.encode()),
+            (b"content-length", b"%d" % sum(map(len, self.parts))),
+            *self.headers,
+        ]
+
+    async def send(self, send: Send) -> None:
+        await send(
+            {"type": "http.response.start", "status": self.status, "headers": self.all_headers()}
+        )
+        for part in self.parts[:-1]:
+            await send({"type": "http.response.body", "body": part, "more_body": True})
+        await send({"type": "http.response.body", "body": self.parts[-1]})
+
+
+def encoded(value: object) -> bytes:
+    """An error may quote a lone surrogate, whose escape is the same in Python and in JSON."""
+    return _encode(value).encode(errors="backslashreplace")
+
+
+def of(document: Document, status: int = 200, headers: Headers = ()) -> Reply:
+    return Reply(status, [encoded(document)], headers)
+
+
+def of_write(document: Document, status: int, headers: Headers = ()) -> Reply:
+    return of(document, status if document["quorum_met"] else 202, headers)
+
+
+def of_error(error: MeshnodeError, headers: Headers = ()) -> Reply:
+    status = STATUSES[error.code]
+    return of(described(error), status, [*headers, *_ERROR_HEADERS.get(status, ())])
+
+
+def described(error: MeshnodeError) -> Document:
+    key = getattr(error, "dedupe_key", None)
+    return {"error": str(error), "code": error.code, **({"dedupe_key": key} if key else {})}
+
+
+async def of_page(
+    response: Response, convert: Callable[[Response], Result], name: str | None = None
+) -> Reply:
+    """`convert(response).to_dict()`, a step at a time. `name` is another for its rows."""
+    field = "messages" if response.HasField("page") else "memories"
+
+    def rows_of(each: Response) -> Any:
+        return each.page.messages if field == "messages" else each.memory_page.memories
+
+    parts: list[bytes] = []
+    for step in _steps(rows_of(response)):
+        if parts:
+            await asyncio.sleep(0)
+        piece = Response()
+        rows_of(piece).extend(step)
+        parts.append((b"," if parts else b"") + encoded(convert(piece).to_dict()[field])[1:-1])
+    count = len(rows_of(response))
+    del rows_of(response)[:]
+    rest = {**convert(response).to_dict(), "count": count}
+    del rest[field]
+    parts = [b"{%b:[" % encoded(name or field), *parts, b"]," + encoded(rest)[1:]]
+    return Reply(200, parts if len(parts) > 3 else [b"".join(parts)])
+
+
+def _steps(rows: Sequence[Any]) -> Iterator[list[Any]]:
+    step: list[Any] = []
+    size = 0
+    for row in rows:
+        step.append(row)
+        size += row.ByteSize()
+        if len(step) >= STEP_ROWS or size >= STEP_BYTES:
+            yield step
+            step, size = [], 0
+    if step:
+        yield step

@@ -1,0 +1,112 @@
+"""The hub's wakes, as server-sent events."""
+
+import asyncio
+import json
+import math
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
+from meshnode.client import requests, responses
+from meshnode.client.results import Wake
+from meshnode.doors.http import bounds, inputs
+from meshnode.doors.http.exchange import Exchange
+from meshnode.doors.http.operations import Operations
+from meshnode.model.errors import MeshnodeError, UnavailableError
+from meshnode.wake.hub import Hub
+from meshnode.wake.listener import Listener
+from meshnode.wire.v1.hub_pb2 import Hint, Listen
+
+operations = Operations()
+
+EVENTS = "text/event-stream"
+
+_HEADERS = [(b"content-type", EVENTS.encode()), (b"x-accel-buffering", b"no")]
+_PLACE = re.compile(r"((?:[0-9a-f]{2}){1,32})-([0-9a-f]{1,16})-([0-9a-f]{1,16})")
+_NO_EPOCH = b"?"
+"""No store has it, so a listener that brings it is told of a gap."""
+
+
+@operations.add(
+    "GET",
+    "/inbox/stream",
+    query=inputs.Stream,
+    headers={"Last-Event-ID": "The id of the last event heard. What came since is replayed."},
+    answer=Wake,
+    media_type=EVENTS,
+)
+async def stream_wakes(exchange: Exchange, query: inputs.Stream) -> None:
+    """Hear wakes as server-sent events. The data of each is a wake line, the first a welcome."""
+    agent, hub = exchange.agent(), exchange.shared.hub
+    if hub is None:
+        raise UnavailableError(
+            "This node's hub is switched off, so it has no stream. Poll /api/v1/inbox with `wait`,"
+            " or set `enabled = true` under [hub] in its config.toml."
+        )
+    place = _parse_place(exchange.header(b"last-event-id"))
+    place.namespaces[:] = requests.patterns(query.namespace)
+    place.backstop_ms = math.ceil(query.poll_secs * 1000)
+    exchange.check_standing()
+    await exchange.send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
+    events = _Events(hub, exchange, place)
+    try:
+        async with exchange.while_wanted():
+            try:
+                events.begin(agent, place)
+                await events.pump()
+            finally:
+                events.end()
+    except MeshnodeError as cause:
+        await exchange.send({"type": "http.response.body", "body": f": {cause}\n\n".encode()})
+
+
+class _Events(Listener):
+    def __init__(self, hub: Hub, exchange: Exchange, place: Listen) -> None:
+        super().__init__(hub)
+        self._exchange = exchange
+        self._epoch, self._after, self._after_change = place.epoch, place.after, place.after_change
+        self._unsent = bytearray()
+        self._ready = asyncio.Event()
+
+    def carry(self, hints: Sequence[Hint]) -> None:
+        for hint in hints:
+            place = self._move_past(hint)
+            line = json.dumps(responses.wake(self.agent, self.hub.id, self.risen(hint)).to_dict())
+            self._unsent += f"id: {place}\ndata: {line}\n\n".encode()
+        self.congested = len(self._unsent) > bounds.STREAM_BYTES
+        self._ready.set()
+
+    def refuse(self, error: MeshnodeError) -> None:
+        self._exchange.interrupt(error)
+
+    async def pump(self) -> None:
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(bounds.HEARTBEAT_S):
+                    await self._ready.wait()
+            body = bytes(self._unsent) or b": heartbeat\n\n"
+            self._unsent.clear()
+            self._ready.clear()
+            self.relieve()
+            await self._exchange.send(
+                {"type": "http.response.body", "body": body, "more_body": True}
+            )
+
+    def _move_past(self, hint: Hint) -> str:
+        """The place from which a stream would go on with the next hint, even within a replay."""
+        if hint.reason in ("gap", "lagged") or not self._epoch:
+            self._epoch, self._after = hint.epoch, hint.high_watermark
+            self._after_change = hint.change_number
+        elif hint.memory_id:
+            self._after_change = hint.change_number
+        elif hint.message_id:
+            self._after = max(self._after, hint.high_watermark)
+        return f"{self._epoch.hex()}-{self._after:x}-{self._after_change:x}"
+
+
+def _parse_place(text: str) -> Listen:
+    """Never an error, since a browser would repeat a bad id for ever."""
+    if match := _PLACE.fullmatch(text):
+        after, after_change = int(match[2], 16), int(match[3], 16)
+        return Listen(epoch=bytes.fromhex(match[1]), after=after, after_change=after_change)
+    return Listen(epoch=_NO_EPOCH if text else b"")
