@@ -1,13 +1,15 @@
 """Answers one query in the index process: waits for the index, then ranks."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from meshnode.model.errors import MeshnodeError
+from meshnode.search.fusion import fuse
 from meshnode.search.keeper import Keeper
 from meshnode.search.matching import Matcher
-from meshnode.search.protocol import Answer, Query
+from meshnode.search.protocol import Answer, Hit, Query
 
 if TYPE_CHECKING:
     from meshnode.search.meaning import Meaning
@@ -18,6 +20,7 @@ QUERY_S = 25.0
 """With all its waits."""
 FUSED = 50
 """At least so many of the best by words are judged by their meaning too."""
+COMPARISONS = 2
 
 
 class Answering:
@@ -28,6 +31,7 @@ class Answering:
         self._idle: list[Matcher] = []
         """The one that was used last has the warmest cache."""
         self._lock = threading.Lock()
+        self._comparisons = ThreadPoolExecutor(COMPARISONS)
 
     def answer(self, query: Query, ticket: int, came_at: float) -> Answer:
         warnings = []
@@ -53,6 +57,13 @@ class Answering:
             is_ready, warning = meaning.wait()
             warnings += filter(None, [warning])
             if is_ready:
-                by_words = matcher.with_any(text, select, max(count, FUSED))
-                return Answer(meaning.fuse(query, by_words, matcher), True, warnings)
+                return Answer(self._hybrid(query, matcher, meaning), True, warnings)
         return Answer(matcher.with_any(text, select, count), False, warnings)
+
+    def _hybrid(self, query: Query, matcher: Matcher, meaning: "Meaning") -> list[Hit]:
+        """The two rankings are made side by side: neither SQLite nor the model holds the GIL."""
+        if not any(map(str.isalnum, query.text)):
+            return matcher.with_any(query.text, query.select, query.count)
+        cosines = self._comparisons.submit(meaning.compare, query.text)
+        by_words = matcher.with_any(query.text, query.select, max(query.count, FUSED))
+        return fuse(query, by_words, cosines.result(), matcher)

@@ -137,7 +137,7 @@ class IndexProcess:
         arguments = [str(os.getpid()), str(self._home.path), *filter(None, [model])]
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "meshnode.search", *arguments],
-            stdin=channel,
+            stdin=channel.fileno(),
             stdout=subprocess.DEVNULL,
             process_group=0,
         )

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,18 +11,19 @@ import onnxruntime
 from numpy.typing import NDArray
 from tokenizers import Tokenizer, Truncation
 
-Matrix = NDArray[np.float32]
+Vector = NDArray[np.float32]
 
 TOKENS = 256
 """Of one text. The rest is not read."""
 
 _TOKENIZER = "tokenizer.json"
-_WEIGHTS = ("onnx/model.onnx", "model.onnx")
+_WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model.onnx")
+"""The first that a model has. Quantized weights are a quarter the size, and half again as fast."""
 _UNKNOWN = ("[UNK]", "<unk>")
 
 
 class Embedder:
-    """For any thread. It fails to load in whichever ways its libraries do."""
+    """For any thread. Loading raises whatever the libraries do."""
 
     def __init__(self, setting: str, home: Path) -> None:
         weights, tokenizer = _locate(setting, home)
@@ -38,19 +40,15 @@ class Embedder:
         options.log_severity_level = 4
         self._session = onnxruntime.InferenceSession(weights, options, ["CPUExecutionProvider"])
         self._inputs = [each.name for each in self._session.get_inputs()]
-        self.width: int = self._run([self._tokenizer.encode("probe").ids]).shape[1]
+        self.width = len(self._run(self._tokenizer.encode("probe").ids))
 
-    def embed(self, texts: Sequence[str]) -> Matrix:
-        """A row of length 1 for each text, or of zeros if the model cannot read it."""
-        vectors = np.zeros((len(texts), self.width), np.float32)
-        by_length: dict[int, dict[int, list[int]]] = {}
-        for row, text in enumerate(texts):
-            if ids := self._read(text):
-                by_length.setdefault(len(ids), {})[row] = ids
-        # Padding would cost as much as text does.
-        for alike in by_length.values():
-            vectors[list(alike)] = self._run(list(alike.values()))
-        return vectors
+    def embed(self, text: str) -> Vector:
+        """Of length 1, or all zeros if the model cannot read the text.
+
+        There are no batches: a quantized model's vector would depend on the other texts in one.
+        """
+        ids = self._read(text)
+        return self._run(ids) if ids else np.zeros(self.width, np.float32)
 
     def _read(self, text: str) -> list[int]:
         """To a model, all texts in a script that it does not know would mean the same."""
@@ -58,30 +56,36 @@ class Embedder:
         known = [each for each in ids if each not in self._unknown]
         return known if len(known) - self._frame > len(ids) - len(known) else []
 
-    def _run(self, rows: list[list[int]]) -> Matrix:
-        ids = np.array(rows, np.int64)
+    def _run(self, tokens: list[int]) -> Vector:
+        ids = np.array([tokens], np.int64)
         given = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
         feed = {name: given.get(name, np.zeros_like(ids)) for name in self._inputs}
-        output = self._session.run(None, feed)[0]
-        pooled = np.nan_to_num(output.mean(axis=1) if output.ndim == 3 else output)
-        lengths = np.maximum(np.linalg.norm(pooled, axis=1, keepdims=True), 1e-12)
-        return np.asarray(pooled / lengths, np.float32)
+        output = self._session.run(None, feed)[0][0]
+        pooled = np.nan_to_num(output.mean(axis=0) if output.ndim == 2 else output)
+        return np.asarray(pooled / max(float(np.linalg.norm(pooled)), 1e-12), np.float32)
 
 
 def _locate(setting: str, home: Path) -> tuple[Path, Path]:
-    """The weights and the tokenizer. The hub is asked only for what is not in its cache."""
+    """The weights and the tokenizer. A relative folder is in the home."""
     folder = home / os.path.expanduser(setting)  # noqa: PTH111
-    if setting.startswith(("/", ".", "~")) or ("/" in setting and folder.is_dir()):
+    if setting.startswith(("/", ".", "~")) or (folder / _TOKENIZER).is_file():
         return _in_folder(folder)
-    if (folder / _TOKENIZER).is_file():
-        return _in_folder(folder)
+    tokenizer = _from_hub(setting, [_TOKENIZER])
+    return _from_hub(setting, _WEIGHTS), tokenizer
+
+
+def _from_hub(model: str, names: Sequence[str]) -> Path:
+    """One of these files. The network is not used if the cache has any."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import EntryNotFoundError
 
-    def fetched(name: str) -> Path:
-        cached = try_to_load_from_cache(setting, name)
-        return Path(cached if isinstance(cached, str) else hf_hub_download(setting, name))
-
-    return fetched(_WEIGHTS[0]), fetched(_TOKENIZER)
+    for name in names:
+        if isinstance(cached := try_to_load_from_cache(model, name), str):
+            return Path(cached)
+    for name in names:
+        with suppress(EntryNotFoundError):
+            return Path(hf_hub_download(model, name))
+    raise FileNotFoundError(f"the hub cannot be reached, or has no {' or '.join(names)} for it")
 
 
 def _in_folder(folder: Path) -> tuple[Path, Path]:

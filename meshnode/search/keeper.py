@@ -40,6 +40,7 @@ class Keeper:
         """The last one given. The first is for the review at the start."""
         self.trouble = ""
         """Why the index cannot be kept up, while it cannot."""
+        self._logged = ""
         self._source = source
         self._words = words
         self._follower = follower
@@ -139,9 +140,9 @@ class Keeper:
                 self._scrub_at = again_at if self._words.has_remains else None
 
     def _on_trouble(self, trouble: str) -> None:
-        if trouble != self.trouble:
+        if trouble != self._logged:
             log.error("the search index cannot be kept up: %s", trouble)
-        self.trouble = trouble
+        self.trouble = self._logged = trouble
         self.review()
         with self._state:
             self._state.wait_for(lambda: self._is_finishing, RETRY_S)

@@ -16,20 +16,17 @@ from meshnode.model.home import Home
 from meshnode.search import files
 from meshnode.search.chunks import chunks_of
 from meshnode.search.files import DamagedError
-from meshnode.search.fusion import fuse
-from meshnode.search.matching import Matcher
-from meshnode.search.protocol import Hit, Query
 from meshnode.search.source import Source
 
 if TYPE_CHECKING:
     from meshnode.search.embedder import Embedder
-    from meshnode.search.vectors import Vectors
+    from meshnode.search.vectors import Cosines, Vectors
 
 log = logging.getLogger(__name__)
 
 LOADING_S = 15.0
 """A recall waits for the model until so long after the start. A download may take far longer."""
-RELOAD_S = (2.0, 600.0)
+RELOAD_S = (1.0, 600.0)
 """After a failure to load: the first pause, and the longest."""
 FRESH_S = 3.0
 FRESH_MEMORIES = 64
@@ -78,7 +75,7 @@ class Meaning:
         self._ended.wait()
 
     def wait(self) -> tuple[bool, str]:
-        """Whether `fuse` can be used, and what a recall should warn of."""
+        """Whether `compare` can be used, and what a recall should warn of."""
         with self._state:
             patience_s = self._loaded_by - time.monotonic()
             self._state.wait_for(lambda: self._ready or self._failure or self._trouble, patience_s)
@@ -96,13 +93,10 @@ class Meaning:
             remedy = self._trouble or "The node is embedding them: ask again later."
             return True, f"Memories that only their words can find so far: {missing:,}. {remedy}"
 
-    def fuse(self, query: Query, by_words: list[Hit], matcher: Matcher) -> list[Hit]:
+    def compare(self, text: str) -> "Cosines":
         assert self._ready
         embedder, vectors = self._ready
-        if not any(map(str.isalnum, query.text)):
-            return by_words[: query.count]
-        with vectors.compared(embedder.embed([query.text])[0]) as cosines:
-            return fuse(query, by_words, cosines, matcher)
+        return vectors.compare(embedder.embed(text))
 
     def load_model(self) -> None:
         pause_s = RELOAD_S[0]
@@ -166,7 +160,7 @@ class Meaning:
             try:
                 if self._embedder and self._has_begun and not is_last:
                     self._adopt(self._embedder, vectors)
-                    vectors.save()  # on a full disk, erasing still works when adding does not
+                    vectors.save()  # so that nothing piles up while the disk is full
                     self._embed_some(self._embedder, vectors, source)
                 vectors.save()
                 self._trouble = ""
@@ -204,18 +198,16 @@ class Meaning:
 
     def _embed_some(self, embedder: "Embedder", vectors: "Vectors", source: Source) -> None:
         """A memory that has changed meanwhile is passed over: news of it is on its way."""
-        step: dict[bytes, list[str]] = {}
+        step: list[bytes] = []
+        embedded = 0
         for id_, shown in source.read(list(islice(reversed(self._waiting), STEP_CHUNKS))).items():
-            step[id_] = []
+            step.append(id_)
             if shown and shown.digest == self._waiting[id_]:
-                step[id_] = chunks_of(shown.version.title, shown.version.content)
-            if sum(map(len, step.values())) >= STEP_CHUNKS:
+                chunks = chunks_of(shown.version.title, shown.version.content)
+                vectors.put(id_, shown.digest, list(map(embedder.embed, chunks)))
+                embedded += len(chunks)
+            if embedded >= STEP_CHUNKS or self._news:
                 break
-        rows = embedder.embed([chunk for chunks in step.values() for chunk in chunks])
-        for id_, chunks in step.items():
-            if chunks:
-                vectors.put(id_, self._waiting[id_], rows[: len(chunks)])
-                rows = rows[len(chunks) :]
         with self._state:
             for id_ in step:
                 del self._waiting[id_]

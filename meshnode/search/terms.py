@@ -35,7 +35,7 @@ _IGNORED = re.compile(
 _UNSTROKED = {"ø": "o", "ł": "l", "đ": "d", "ħ": "h", "\u0131": "i", "æ": "ae", "œ": "oe"}
 _STROKED = re.compile(f"[{''.join(_UNSTROKED)}]")
 _ASCII_WORD = re.compile("[a-z0-9]+")
-_POSSESSIVE = re.compile(r"(?<=\w)['\u2019]s\b")
+_POSSESSIVES = ("'s", "\u2019s")
 _JOINT = re.compile(r"_+|::|[.'\u2019-]")
 _IS_HAN = re.compile(f"[{_HAN}]").match
 _IS_HIRAGANA = re.compile("[\u3040-\u309f]+").fullmatch
@@ -84,11 +84,13 @@ def telling(text: str) -> list[list[Phrase]]:
 def _phrases(text: str) -> Iterator[tuple[Phrase, bool]]:
     """Each with whether it is a run of an unspaced script. The parts of foo_bar are one phrase."""
     piece, character = _patterns()
-    text = _POSSESSIVE.sub("", _folded(text))
+    text = _folded(text)
     joined: list[str] = []
     end = 0
     for match in piece.finditer(text):
         run, word = match.groups()
+        if joined and text[end : match.end()] in _POSSESSIVES:
+            continue  # which also ends the phrase
         if joined and (run or not _JOINT.fullmatch(text, end, match.start())):
             yield tuple(joined), False
             joined = []

@@ -7,14 +7,14 @@ SQLite leaves no stray copy. Zeroing a slot erases its vector, without a VACUUM 
 import struct
 import threading
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from meshnode.model.mail import ID_BYTES
-from meshnode.search.embedder import Matrix
+from meshnode.search.embedder import Vector
 from meshnode.search.files import DamagedError, guarded, note, noted, open_as, transaction
 
 _FORMAT = "vectors 1"
@@ -22,22 +22,25 @@ _FORMAT = "vectors 1"
 _SCHEMA = "CREATE TABLE slots (slot INTEGER PRIMARY KEY, bytes BLOB NOT NULL)"
 _HEAD = struct.Struct(f"<I{ID_BYTES}s16s")
 """The CRC-32 of the rest, the memory's id and the digest of its text. The vector follows."""
-_STORED = np.dtype("<f2")
+_STORED = np.dtype(np.float16).newbyteorder("<")
 _BLOCK_ROWS = 4096
 
 
 class Cosines:
-    """Of one query. A memory has that of its nearest chunk."""
+    """Of one query, at one moment. A memory has that of its nearest chunk."""
 
     def __init__(
-        self, by_slot: Matrix, owners: list[bytes | None], slots: dict[bytes, list[int]]
+        self, by_slot: Vector, owners: list[bytes | None], slots: dict[bytes, list[int]]
     ) -> None:
         self._by_slot = by_slot
         self._owners = owners
         self._slots = slots
 
     def of(self, id_: bytes) -> float:
-        return max((self._by_slot.item(slot) for slot in self._slots.get(id_, ())), default=0.0)
+        owners = self._owners
+        # `_slots` is no copy, and may have changed since.
+        slots = [s for s in self._slots.get(id_, ()) if s < len(owners) and owners[s] == id_]
+        return max(map(self._by_slot.item, slots), default=0.0)
 
     def nearest(self, chunks: int, floor: float) -> tuple[list[bytes], bool]:
         """The owners of the nearest chunks, in no order, and whether no other reaches the floor."""
@@ -49,7 +52,7 @@ class Cosines:
 
 
 class Vectors:
-    """`compared` is for any thread, and the rest for one. Changes reach the file at `save`."""
+    """`compare` is for any thread, and the rest for one. Changes reach the file at `save`."""
 
     def __init__(self, path: Path) -> None:
         self.digests: dict[bytes, bytes] = {}
@@ -57,7 +60,7 @@ class Vectors:
         self._path = path
         self._db = open_as(path, _FORMAT, _SCHEMA)
         self._lock = threading.Lock()
-        self._blocks: list[Matrix] = []
+        self._blocks: list[NDArray[np.float32]] = []
         self._owners: list[bytes | None] = []
         self._slots: dict[bytes, list[int]] = {}
         self._free: list[int] = []
@@ -82,10 +85,10 @@ class Vectors:
             note(self._db, "width", width)
         self.model, self._width = model, width
 
-    def put(self, id_: bytes, digest: bytes, vectors: Matrix) -> None:
+    def put(self, id_: bytes, digest: bytes, vectors: Iterable[Vector]) -> None:
         self.drop([id_])
         with self._lock:
-            for vector in vectors.astype(_STORED):
+            for vector in (each.astype(_STORED) for each in vectors):
                 slot = self._free.pop() if self._free else self._grow()
                 self._fill(slot, id_, digest, vector)
                 rest = id_ + digest + vector.tobytes()
@@ -109,15 +112,13 @@ class Vectors:
             self._db.executemany(sql, sorted(self._unsaved.items()))
         self._unsaved = {}
 
-    @contextmanager
-    def compared(self, query: Matrix) -> Iterator[Cosines]:
-        """Nothing changes meanwhile."""
+    def compare(self, query: Vector) -> Cosines:
         with self._lock:
             count = len(self._owners)
             by_slot = np.empty(count, np.float32)
             for start, block in zip(range(0, count, _BLOCK_ROWS), self._blocks, strict=True):
                 np.matmul(block[: count - start], query, out=by_slot[start : start + _BLOCK_ROWS])
-            yield Cosines(by_slot, self._owners, self._slots)
+            return Cosines(by_slot, self._owners.copy(), self._slots)
 
     def _load(self) -> None:
         empty = self._empty_slot()
@@ -143,7 +144,7 @@ class Vectors:
         self._owners.append(None)
         return len(self._owners) - 1
 
-    def _fill(self, slot: int, id_: bytes, digest: bytes, vector: Matrix) -> None:
+    def _fill(self, slot: int, id_: bytes, digest: bytes, vector: NDArray[np.float16]) -> None:
         self._blocks[slot // _BLOCK_ROWS][slot % _BLOCK_ROWS] = vector
         self._owners[slot] = id_
         self._slots.setdefault(id_, []).append(slot)

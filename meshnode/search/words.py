@@ -88,11 +88,14 @@ class Words:
     def scrub(self) -> None:
         """Queries go on meanwhile. A long one can leave `has_remains` set, for another try."""
         with guarded(self._path):
-            if not self._is_compact:
-                self._drop_deleted_terms()
-                self._db.execute("VACUUM")  # `secure_delete` misses the copies of moved rows
-                self._is_compact = True
-            if truncate_wal(self._db):
+            try:
+                if not self._is_compact:
+                    self._drop_deleted_terms()
+                    self._db.execute("VACUUM")  # `secure_delete` misses the copies of moved rows
+                    self._is_compact = True
+            finally:  # a VACUUM that has filled the disk must give the room back to the store
+                is_truncated = truncate_wal(self._db)
+            if is_truncated:
                 note(self._db, "remains", False)
                 self.has_remains = False
 

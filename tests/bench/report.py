@@ -25,6 +25,10 @@ _OWN_RATIOS = {
     "send_large_vs_small_store": ("large_store_send_ms", "small_store_send_ms"),
     "page_large_vs_small_store": ("large_store_page_ms", "small_store_page_ms"),
     "start_large_vs_small_store": ("large_store_start_ms", "small_store_start_ms"),
+    "wake_p50_embedding_vs_plain": ("embedding_wake_p50_ms", "not_embedding_wake_p50_ms"),
+    "wake_p99_embedding_vs_plain": ("embedding_wake_p99_ms", "not_embedding_wake_p99_ms"),
+    "wake_p50_slow_queries_vs_plain": ("querying_wake_p50_ms", "not_querying_wake_p50_ms"),
+    "wake_p99_slow_queries_vs_plain": ("querying_wake_p99_ms", "not_querying_wake_p99_ms"),
 }
 
 

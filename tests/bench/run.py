@@ -10,9 +10,10 @@ from tests.bench import chart, report
 from tests.bench.comparison import compare
 from tests.bench.conditions import measure_conditions
 from tests.bench.growth import measure_growth
+from tests.bench.memory import measure_memory
 from tests.bench.systems import NAMES
 
-PARTS = ("comparison", "conditions", "growth")
+PARTS = ("comparison", "conditions", "growth", "memory")
 
 
 async def run(parts, sizes, folder):
@@ -25,6 +26,9 @@ async def run(parts, sizes, folder):
         elif part == "conditions":
             rounds = [await measure_conditions(sizes) for _ in _rounds(part, sizes)]
             alone |= report.summarise(rounds)
+        elif part == "memory":
+            for rounds in await measure_memory(sizes):
+                alone |= report.summarise(rounds)
         else:
             print(f"growth: writing {sizes.large_store:,} messages", file=sys.stderr)
             alone |= report.summarise(await measure_growth(sizes))

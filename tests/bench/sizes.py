@@ -14,3 +14,6 @@ class Sizes:
     backlog: int = 100_000
     small_store: int = 10_000
     large_store: int = 1_000_000
+    memories: int = 100_000
+    queries: int = 300
+    """For one figure of search or recall."""

@@ -30,9 +30,11 @@ class Cluster:
 
 
 @asynccontextmanager
-async def cluster(size=4):
+async def cluster(size=4, first=None, last=None):
+    """`first` has settings for the sender's node, and `last` for the recipient's."""
     with LabMesh() as mesh:
-        nodes = [mesh.add(f"node-{number}") for number in range(size)]
+        settings = {0: first, size - 1: last}
+        nodes = [mesh.add(f"node-{n}", **settings.get(n) or {}) for n in range(size)]
         mesh.start(nodes)
         mesh.enroll_all()
         mesh.converge()
