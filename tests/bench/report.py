@@ -33,7 +33,7 @@ _OWN_RATIOS = {
 
 
 def summarise(rounds):
-    """A round in which a replica fell behind has None, and does not count."""
+    """A void round, such as one in which a replica fell behind, has None, and does not count."""
     figures = {}
     for name in rounds[0]:
         values = [each[name] and round(each[name], 3) for each in rounds]
@@ -96,9 +96,11 @@ def number(value):
 
 def _spread(figure):
     text = f"{number(figure['median'])} ({number(figure['min'])} to {number(figure['max'])})"
-    behind = figure["rounds"].count(None)
-    return f"{text}; fell behind in {behind}" if behind else text
+    void = figure["rounds"].count(None)
+    return f"{text}; void in {void}" if void else text
 
 
 def _ratio(over, under):
-    return round(over["median"] / under["median"], 2) if under["median"] else None
+    return (
+        round(over["median"] / under["median"], 2) if over["median"] and under["median"] else None
+    )

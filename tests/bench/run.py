@@ -11,9 +11,10 @@ from tests.bench.comparison import compare
 from tests.bench.conditions import measure_conditions
 from tests.bench.growth import measure_growth
 from tests.bench.memory import measure_memory
+from tests.bench.rest import measure_rest
 from tests.bench.systems import NAMES
 
-PARTS = ("comparison", "conditions", "growth", "memory")
+PARTS = ("comparison", "conditions", "growth", "rest", "memory")
 
 
 async def run(parts, sizes, folder):
@@ -26,6 +27,8 @@ async def run(parts, sizes, folder):
         elif part == "conditions":
             rounds = [await measure_conditions(sizes) for _ in _rounds(part, sizes)]
             alone |= report.summarise(rounds)
+        elif part == "rest":
+            alone |= report.summarise([await measure_rest(sizes) for _ in _rounds(part, sizes)])
         elif part == "memory":
             for rounds in await measure_memory(sizes):
                 alone |= report.summarise(rounds)
