@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from meshnode.model.names import LogName
+from meshnode.model.names import LogName, origin_of
 from meshnode.replication.chain import Batch, Fork
 from meshnode.replication.effects import Applied, Store, StoreFork
 from meshnode.replication.state import NEVER, Link, State
@@ -27,15 +27,17 @@ class Probes:
     def compare(self, log: LogName) -> None:
         """Equal positions with different hashes. Unequal ones show when batches do not chain.
 
-        But a log is not pulled past a known fork, which could then hide an earlier one.
+        But a log is not pulled past a known fork, or past its last cut, and either can hide a fork.
         """
         ours, fork = self._state.head(log), self._state.forks.get(log)
         stopped = fork is not None and ours.position >= fork.position - 1
         for link in self._state.links.values():
             theirs = link.differs.get(log)
-            if theirs is None or not 0 < ours.position <= theirs.position:
+            if theirs is None or not ours.position:
                 continue
-            if stopped or theirs.position == ours.position:
+            if theirs.position < ours.position:
+                self._compare_at_cut(link, log, theirs.position)
+            elif stopped or theirs.position == ours.position:
                 self.start(link, log)
 
     def start(self, link: Link, log: LogName) -> None:
@@ -64,6 +66,10 @@ class Probes:
             self._retry_soon(now)
         elif applied.chained and batch.last < applied.head.position:
             link.probes[batch.log] = batch.last
+            self._ask(link)
+        elif not applied.chained and batch.log in link.late_probes:
+            link.late_probes.remove(batch.log)
+            link.probes[batch.log] = 0
             self._ask(link)
         else:
             self._finish(link, batch.log)
@@ -95,6 +101,17 @@ class Probes:
                 while link.unserved_probes:
                     self._queue(link, *link.unserved_probes.popitem())
         state.wake_by(min(self._retry_at, self._unserved_at))
+
+    def _compare_at_cut(self, link: Link, log: LogName, theirs: int) -> None:
+        """If both copies reach the cut, neither node asks for more, though one may be false."""
+        member = self._state.policy.members.get(origin_of(log))
+        if member is None or member.current:
+            return
+        cut = self._state.limit(log)
+        if 0 < cut <= theirs and (log, cut) not in link.compared_cuts:
+            link.compared_cuts.add((log, cut))
+            link.late_probes.add(log)
+            self._queue(link, log, cut - 1)
 
     def _queue(self, link: Link, log: LogName, after: int) -> None:
         if log not in link.probes:

@@ -71,6 +71,9 @@ class Link:
     """Logs to compare, each from after a position. The first is under way."""
     unserved_probes: dict[LogName, int] = field(default_factory=dict)
     """Those that wait for another try, because the peer did not replay what it claims to have."""
+    compared_cuts: set[tuple[LogName, int]] = field(default_factory=set)
+    late_probes: set[LogName] = field(default_factory=set)
+    """Those that began at a cut, and must begin again from the start if the copies differ."""
     walked: set[tuple[LogName, int, Head]] = field(default_factory=set)
     queued_answers: int = 0
     sweep_from: tuple[str, int] = ("", 0)

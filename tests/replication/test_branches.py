@@ -65,6 +65,35 @@ def test_a_revoked_node_cannot_backdate_mail_to_before_its_cut(fleet):
     assert b.disk.rows("SELECT header FROM orphans") == [(forged.headers[0],)]
 
 
+@pytest.mark.parametrize("lengths", [(2, 3), (3, 4), (4, 3)])
+@pytest.mark.parametrize("shared", [0, 1])
+def test_a_false_branch_is_found_when_both_copies_reach_the_cut(fleet, shared, lengths):
+    a, b, c, d = fleet
+    for node in (b, c, d):
+        fleet.isolate(node)
+    pen = Liar(d)
+
+    def write(pen, texts):
+        return [pen.seal(entries.message(fleet.world.random, "dan", "bob", t, t)) for t in texts]
+
+    start = write(pen, ["true 0"][:shared])
+    branches = {
+        node: start + write(pen.twin(), [f"{word} {n}" for n in range(shared, length)])
+        for node, word, length in zip((a, b), ("true", "false"), lengths, strict=True)
+    }
+    for node, batches in branches.items():
+        for batch in batches:
+            assert node.run(lambda ledger, batch=batch: ledger.entries.append(batch)).chained
+    revocation = a.log(Revocation(d.key, {pen.log: branches[a][1].head})).wait()
+    copy = Liar(a).seal((revocation.header, revocation.body))
+    assert b.run(lambda ledger: ledger.entries.append(copy)).chained
+    for node in (a, b):
+        node.restart()
+    fleet.join(a, b)
+    fleet.run(10)
+    assert a.unread("bob") == b.unread("bob") == ["true 0", "true 1"]
+
+
 def test_a_graft_never_replaces_what_is_shown(mesh):
     a, b, _, _ = mesh
     other = Liar(a, a.process.replica.writer.log)
