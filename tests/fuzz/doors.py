@@ -5,9 +5,10 @@ import time
 from functools import wraps
 from unittest.mock import AsyncMock, Mock, patch
 
-from meshnode.client import responses
+from meshnode.client import memory_results, responses
 from meshnode.ipc.frames import frame
 from meshnode.model.mail import message_id
+from meshnode.model.memories import memory_id, nonce_of
 from meshnode.model.names import fingerprint
 from meshnode.store.audit_reads import count_held
 from meshnode.trust.keys import Purpose
@@ -15,6 +16,7 @@ from meshnode.trust.local import Enrolment
 from meshnode.trust.scope import EVERYTHING
 from meshnode.trust.terms import Role, Term
 from meshnode.wire.v1 import api_pb2 as api
+from meshnode.wire.v1 import memory_pb2 as memory
 from meshnode.wire.v1.api_pb2 import ChangePeer, Report, Request, Response
 from meshnode.wire.v1.hub_pb2 import HubEvent, Listen
 from meshnode.wire.v1.link_pb2 import Envelope, Frame, Gossip, Hello, JoinResponse, Status
@@ -26,6 +28,7 @@ from tests.fuzz.subject import Transport, runner
 from tests.fuzz.target import target
 
 _OWN_ID = message_id("bob", "bob", "key")
+_OWN_MEMORY = memory_id("team/notes", "bob", nonce_of("key"))
 _REPORTS = (Report.TOPIC_STATUS, Report.TOPIC_AGENTS, Report.TOPIC_PEERS, Report.TOPIC_HELD)
 
 
@@ -60,6 +63,41 @@ async def agent_request(node, data):
         request.inbox.wait_ms = 1
         data = request.SerializeToString()
     await node.call("bob", data)
+
+
+def _memory_requests():
+    fields = memory.MemoryFields(
+        title="a title",
+        content="text",
+        tags=memory.Tags(tags=["a"]),
+        metadata='{"a": [1]}',
+        priority=5,
+        confidence=0.5,
+        ttl_ms=60_000,
+    )
+    new = memory.NewMemory(namespace="team/notes", fields=fields, dedupe_key="key")
+    old = memory.NewMemory(fields=fields, dedupe_key=_OWN_MEMORY.hex(), created_at_us=1)
+    select = memory.MemoryFilter(namespace="team/*", tags=["a"], creator="bob", tier="mid")
+    wait, place = {"quorum": 1, "timeout_ms": 1}, f"{2**58}-{_OWN_MEMORY.hex()}"
+    return _requests(
+        {"store_memories": memory.StoreMemories(memories=[new], **wait)},
+        {"store_memories": memory.StoreMemories(memories=[old], importing=True, **wait)},
+        {"edit_memory": memory.EditMemory(id=_OWN_MEMORY, fields=fields, **wait)},
+        {"get_memory": memory.GetMemory(id=_OWN_MEMORY)},
+        {"list_memories": memory.ListMemories(filter=select, limit=1, after=f"m{place}")},
+        {"history": memory.ReadHistory(id=_OWN_MEMORY, limit=1, after=f"v{place}")},
+        {"delete_memory": memory.DeleteMemory(id=_OWN_MEMORY, if_version=bytes(20), **wait)},
+        {"delete_memory": memory.DeleteMemory(id=_OWN_MEMORY, **wait)},
+    )
+
+
+@target(_memory_requests, examples=100)
+@_in_node
+async def memory_request(node, data):
+    """The memory that the requests name is stored first, unless one of them has deleted it."""
+    await node.call("bob", _memory_requests()[0])
+    await node.call("bob", data)
+    await _look_at_memories(node)
 
 
 def _operators_requests():
@@ -177,3 +215,10 @@ async def _look_at(node):
     page = await node.ask("bob", inbox=api.ReadInbox(all=True, peek=True))
     assert isinstance(page, Response) and page.HasField("page")
     responses.inbox("bob", page).to_dict()
+    await _look_at_memories(node)
+
+
+async def _look_at_memories(node):
+    page = await node.ask("", list_memories=memory.ListMemories(limit=20))
+    assert not page.HasField("failure")
+    memory_results.memories(page).to_dict()

@@ -16,7 +16,10 @@ class _Unchecked:
     """In place of the checker of promises, which knows only what was written through it."""
 
     def __getattr__(self, _):
-        return lambda *_, **__: None
+        return self
+
+    def __call__(self, *_, **__):
+        return None
 
 
 def _linked():
@@ -70,10 +73,10 @@ def signed_batch(data):
     mesh, sender, receiver = _linked()
     frame = Frame(batch=sealed(sender.signing_key, bytes(16), data))
     _deliver(mesh, sender, receiver, Envelope(frames=[frame]).SerializeToString())
-    before = sorted(receiver.inbox("bob"))
+    before = sorted(receiver.inbox("bob")), receiver.memories()
     receiver.crash()
     receiver.rebuild()
     receiver.start()
-    assert sorted(receiver.inbox("bob")) == before
+    assert (sorted(receiver.inbox("bob")), receiver.memories()) == before
     receiver.erase()
     return len(receiver.held())

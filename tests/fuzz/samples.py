@@ -7,6 +7,7 @@ from google.protobuf.message import DecodeError
 from meshnode.model.addresses import Address
 from meshnode.model.entries import SALT_BYTES, decode_header, hash_body
 from meshnode.model.mail import message_id
+from meshnode.model.memories import memory_id, nonce_of, version_of
 from meshnode.model.names import AGENTS_NAMESPACE, MESH_NAMESPACE, inbox_of
 from meshnode.replication.chain import extend, genesis
 from meshnode.trust.cards import Card
@@ -16,7 +17,7 @@ from meshnode.trust.records import Grant, Revocation, prove_possession
 from meshnode.trust.scope import EVERYTHING
 from meshnode.trust.terms import Head, Term
 from meshnode.wire.v1 import log_pb2
-from meshnode.wire.v1.log_pb2 import AgentRecord, Batch, Header, Mail
+from meshnode.wire.v1.log_pb2 import AgentRecord, Batch, Header, Mail, MemoryVersion
 from meshnode.wire.v1.trust_pb2 import Signed
 
 OWN_KEY, PEER_KEY, OTHER_KEY, AGENT_KEY = (SigningKey(bytes([n]) * 32) for n in range(1, 5))
@@ -66,9 +67,8 @@ def drafts(origin):
     ending = Revocation(OTHER.key, cut).to_wire()
     revocation = _entry(log_pb2.KIND_REVOCATION, MESH_NAMESPACE, "", ending)
     runs = [letter], [letter, ack, letter], [agent], [grant, narrowing], [grant, revocation]
-    return encoded(
-        *(Batch(headers=[h for h, _ in run], bodies=[b for _, b in run]) for run in runs)
-    )
+    batches = (zip(*run, strict=True) for run in (*runs, _memories()))
+    return encoded(*(Batch(headers=headers, bodies=bodies) for headers, bodies in batches))
 
 
 def sealed(key, log_id, data):
@@ -87,6 +87,32 @@ def sealed(key, log_id, data):
     text = log + len(batch.headers).to_bytes(8) + extend(batch.previous, batch.headers)
     batch.signature = key.sign(Purpose.BATCH, text)
     return batch
+
+
+def _memories():
+    version = MemoryVersion(
+        title="a title",
+        content="text",
+        tags=["a", "b"],
+        metadata='{"a": [1, {"b": null}]}',
+        tier="mid",
+        priority=5,
+        confidence=0.5,
+        created_at_us=CLOCK,
+    )
+
+    def entry(kind, sender, key, content=None, **fields):
+        nonce = nonce_of(key)
+        id_ = memory_id("team/notes", "alice", nonce)
+        fields |= {"object_id": id_, "creator": "alice", "nonce": nonce}
+        return _entry(kind, "team/notes", sender, content, **fields)
+
+    first = entry(log_pb2.KIND_MEMORY, "alice", "first", version)
+    named = Header.FromString(first[0])
+    named.body_hash = hash_body(bytes(SALT_BYTES) + first[1])
+    fields = {"parents": [version_of(named)], "expires_at_ms": 2**42}
+    edit = entry(log_pb2.KIND_MEMORY, "bob", "first", version, **fields)
+    return [first, edit, entry(log_pb2.KIND_MEMORY_DELETE, "", "second")]
 
 
 def _entry(kind, namespace, sender, content=None, **fields):

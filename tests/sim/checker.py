@@ -15,7 +15,7 @@ from tests.sim.witness import Witness
 class Checker(Witness):
     def written(self):
         """Every entry that a key has signed, by its origin and its header."""
-        writes = (*self.lies, *self.receipts)
+        writes = (*self.unasked, *self.receipts)
         return {(each.node.key, each.header.SerializeToString()): each for each in writes}
 
     def check(self, nodes=None, *, settled=False):
@@ -42,6 +42,8 @@ class Checker(Witness):
                     f"{node.name} admits entry {entry.position} of {write.node.name} without right",
                 )
             self._check_inboxes(node, admitted, settled or not injured)
+            self.memory.check(node, settled or not injured)
+            self.memory.check_gone(node)
 
     def check_copies(self):
         """Each disk that was counted still has the write, so any one of them could be lost."""
@@ -52,7 +54,8 @@ class Checker(Witness):
                     kept[disk] = set(disk.rows("SELECT header, body FROM orphans"))
                     kept[disk] |= {(entry.header, entry.body) for entry in entries_on(disk)}
                 raw = receipt.header.SerializeToString()
-                if receipt.id in self.erased or any(each.header == raw for each in disk.injuries):
+                injured = any(each.header == raw for each in disk.injuries)
+                if injured or self.is_erased(receipt.header):
                     continue
                 require((raw, receipt.body or None) in kept[disk], "durable", "a disk lost a write")
 

@@ -2,11 +2,12 @@
 
 from meshnode.model.entries import SALT_BYTES, hash_body
 from meshnode.model.mail import message_id
+from meshnode.model.memories import memory_id, nonce_of, version_of
 from meshnode.model.names import AGENTS_NAMESPACE, MESH_NAMESPACE, inbox_of
 from meshnode.trust.keys import SigningKey
 from meshnode.trust.records import Grant, prove_possession
 from meshnode.wire.v1 import log_pb2
-from meshnode.wire.v1.log_pb2 import AgentRecord, Header, Mail
+from meshnode.wire.v1.log_pb2 import AgentRecord, Header, Mail, MemoryVersion
 
 
 def with_body(random, content, **fields):
@@ -35,6 +36,41 @@ def ack(agent, ids, inbox=None, status=log_pb2.ACK_STATUS_READ):
         acked_ids=ids,
     )
     return header, b""
+
+
+def memory(random, creator, namespace, text, dedupe_key, expires_at_ms=0):
+    nonce = nonce_of(dedupe_key)
+    id_ = memory_id(namespace, creator, nonce)
+    about = Header(namespace=namespace, object_id=id_, creator=creator, nonce=nonce)
+    return memory_version(random, creator, about, text, [], expires_at_ms)
+
+
+def memory_edit(random, sender, listed, text, expires_at_ms=None):
+    """It replaces every version that is listed."""
+    about = listed.shown.header
+    expiry_ms = listed.expires_at_ms if expires_at_ms is None else expires_at_ms
+    parents = [version_of(about), *listed.rivals]
+    return memory_version(random, sender, about, text, parents, expiry_ms)
+
+
+def memory_version(random, sender, about, text, parents, expires_at_ms=0):
+    return with_body(
+        random,
+        MemoryVersion(content=text, tier="mid", priority=5),
+        kind=log_pb2.KIND_MEMORY,
+        sender=sender,
+        parents=parents,
+        expires_at_ms=expires_at_ms,
+        **_naming(about),
+    )
+
+
+def memory_delete(sender, about):
+    return Header(kind=log_pb2.KIND_MEMORY_DELETE, sender=sender, **_naming(about)), b""
+
+
+def _naming(about):
+    return {name: getattr(about, name) for name in ("namespace", "object_id", "creator", "nonce")}
 
 
 def agent_record(random, node, agent):

@@ -3,10 +3,11 @@
 from meshnode.store.database import LOW_BITS
 from meshnode.trust.scope import EVERYTHING, NOTHING, Scope
 from meshnode.wire.v1.link_pb2 import Frame
-from tests.sim import entries, injuries
+from tests.sim import injuries
 from tests.sim.disk import Disk
 from tests.sim.liar import Liar
 from tests.sim.lies import LIES
+from tests.sim.memory_lies import MEMORY_LIES
 from tests.sim.node import Node
 
 YEAR_S = 365 * 86_400
@@ -19,9 +20,21 @@ SCOPES = (
     Scope(senders=("*",), mail_to=("alice",), read=("_inbox/bob",)),
     None,
 )
+MEMORY_SCOPES = (
+    EVERYTHING,
+    NOTHING,
+    Scope(senders=("*",), namespaces=("pub/**",), mail_to=("*",), read=("**",)),
+    Scope(senders=("*",), namespaces=("pub/*", "secret/x"), read=("pub/**",)),
+    Scope(senders=("alice",), namespaces=("**",), read=("secret/*",)),
+    Scope(namespaces=("**",), read=("pub",)),
+    Scope(namespaces=("**",), read=("**",)),
+    None,
+)
 
 
 class Faults:
+    scopes, lies = SCOPES, LIES
+
     def __init__(self, shape, traffic):
         self._shape, self._traffic, self._mesh = shape, traffic, shape.mesh
         self._world, self._random = shape.mesh.world, shape.mesh.world.random
@@ -74,7 +87,7 @@ class Faults:
     # Hosts
 
     def crash(self, node, peer):
-        self._traffic.send(self._random.choice([node, peer]))
+        self._traffic.write(self._random.choice([node, peer]))
         self._mesh.run(self._random.uniform(0, 0.003))
         self._world.effects["crash"] += bool(node.process.writer.unsynced)
         node.crash()
@@ -124,7 +137,7 @@ class Faults:
         mesh.nodes[clone.name] = clone
         self.clones.append(clone)
         clone.start()
-        self._traffic.send(clone)
+        self._traffic.write(clone)
         return True
 
     def fork(self, node, peer):
@@ -134,10 +147,10 @@ class Faults:
         self._mesh.checker.two_penned.add(self._snapshots[node])
         self.replace_disk(node, self._backups[node].copy())
         node.start(resumed=self._snapshots[node])
-        self._traffic.send(node)
+        self._traffic.write(node)
         return True
 
-    def damage(self, node, _):
+    def damage(self, node, _, among=None):
         """Each log once in a run, as two damaged copies of one batch cannot mend each other."""
         part, names = (
             self._random.choice(injuries.PARTS),
@@ -145,6 +158,7 @@ class Faults:
         )
         keys = injuries.targets(node.disk, part)
         keys = [key for key in keys if names[key >> LOW_BITS] not in self._injured_logs]
+        keys = [key for key in keys if among is None or key in among]
         if not keys:
             return False
         key = self._random.choice(keys)
@@ -159,13 +173,13 @@ class Faults:
         return True
 
     def erase(self, node, _):
-        self._traffic.ack(node)
+        self._traffic.settle(node)
         self._mesh.run(0.003)
 
         def done(count):
             self._world.effects["erasure"] += count if isinstance(count, int) else 0
 
-        node.process.store.submit(lambda ledger: ledger.erase(0), done)
+        node.process.store.submit(node.retention(0), done)
         return True
 
     # Members
@@ -178,21 +192,21 @@ class Faults:
 
     def change_scope(self, node, _):
         peer = self._other_than(node)
-        done = self._shape.change_scope(node, peer, self._random.choice(SCOPES))
+        done = self._shape.change_scope(node, peer, self._random.choice(self.scopes))
         self._mesh.run(self._random.choice([0, 0.003]))
-        self._traffic.send(peer)
+        self._traffic.write(peer)
         return done
 
     def revoke(self, node, _):
         peer = self._other_than(node)
         done = self._shape.revoke(node, peer)
-        self._traffic.send(peer)
+        self._traffic.write(peer)
         return done
 
     def lie(self, node, peer):
         if not self._mesh.is_linked(node, peer):
             return False
-        lie = self._random.choice(LIES)
+        lie = self._random.choice(self.lies)
         self._world.note(node.name, f"lies to {peer.name}: {lie.__name__}")
         if frames := lie(node, peer, self._random):
             self._world.effects["lie"] += self._tell(node, peer, *frames)
@@ -221,7 +235,7 @@ class Faults:
         if node not in self._backups:
             self._backups[node] = node.disk.copy()
             self._snapshots[node] = node.process.replica.writer.log
-            self._traffic.send(node)
+            self._traffic.write(node)
             self._mesh.run(self._random.choice([0.002, 0.03]))
 
     def _equivocate(self, node, peer):
@@ -229,8 +243,7 @@ class Faults:
         one = Liar(node)
         pens = {peer: one, self._random.choice(self._mesh.neighbours(node)): one.twin()}
         for listener, pen in pens.items():
-            text = self._traffic.new_text()
-            batch = pen.seal(entries.message(self._random, "alice", "bob", text, text))
+            batch = pen.seal(self._traffic.entry(node))
             self._tell(node, listener, Frame(batch=batch.to_wire()))
         return True
 
@@ -244,3 +257,23 @@ class Faults:
     def _after_a_while(self, undo):
         if delay_s := self._random.choice([0.001, 0.05, 0.3, 1.0, None]):
             self._world.later(delay_s, undo)
+
+
+class MemoryFaults(Faults):
+    scopes, lies = MEMORY_SCOPES, (*LIES, *MEMORY_LIES * 3)
+
+    def __init__(self, shape, traffic):
+        super().__init__(shape, traffic)
+        self.by_name["rebuild"] = self.rebuild
+
+    def rebuild(self, node, peer):
+        """Often after damage to a delete, when its tombstone is all that is left of it."""
+        self._traffic.delete(node)
+        self._mesh.run(0.03)
+        if self._random.random() < 0.5:
+            self.damage(node, peer, {key for (key,) in node.disk.rows("SELECT entry FROM deletes")})
+        node.crash()
+        node.rebuild()
+        node.start()
+        self._world.effects["rebuild"] += bool(node.disk.rows("SELECT 1 FROM tombstones"))
+        return True

@@ -63,9 +63,7 @@ def _has_donor(node, injury, members):
     # A log is relayed only as far as it counts, so past that only a linked peer can help.
     ended = entry.log in forks_on(node.disk) or not node.policy.members[entry.log[:32]].current
     # Nor does a body pass through a node that has erased it.
-    ended |= injury.part == "body" and (
-        Header.FromString(injury.header).object_id in node.mesh.checker.erased
-    )
+    ended |= injury.part == "body" and node.mesh.checker.is_erased(Header.FromString(injury.header))
     for peer in members:
         if peer is node or (ended and peer not in node.mesh.neighbours(node)):
             continue

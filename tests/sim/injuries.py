@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from tests.sim.records import entries_on
+
 _COLUMNS = {
     "body": ("entries", "key"),
     "header": ("entries", "key"),
@@ -22,26 +24,42 @@ class Injury:
     body: bytes | None
     run: tuple[bytes, ...]
     """The sound headers from this entry to its seal."""
+    admitted: tuple[bytes, int] | None
+    """Its log and position, unless it was held."""
+    garbled: bytes | None
+    """What has become of its header, if that is the part."""
 
 
 def injure(disk, key, part, random):
     """Flip one bit of a part of an entry or of its seal, or delete a whole row."""
-    ((header, body),) = disk.rows("SELECT header, body FROM entries WHERE key = ?", (key,))
+    entry = next(each for each in entries_on(disk) if each.key == key)
     sql = """SELECT header FROM entries
              WHERE key BETWEEN ?1 AND (SELECT min(entry) FROM seals WHERE entry >= ?1)"""
     run = tuple(raw for (raw,) in disk.rows(sql, (key,)))
-    disk.injuries.append(Injury(key, part, header, body, run))
+    garbled = None
     if part in _ROWS:
         disk.db.execute("DELETE FROM {} WHERE {} = ?".format(*_ROWS[part]), (key,))
-        return
-    table, column = _COLUMNS[part]
-    ((value,),) = disk.rows(f"SELECT {part} FROM {table} WHERE {column} = ?", (key,))
-    if isinstance(value, int):
-        value ^= 1 << random.randrange(32)
+    elif part == "body" and disk.rows("SELECT 1 FROM placed WHERE entry = ?", (key,)):
+        slot = "id = (SELECT slot FROM placed WHERE entry = ?)"
+        ((was,),) = disk.rows(f"SELECT bytes FROM slots WHERE {slot}", (key,))
+        value = was.replace(entry.body, _flipped(entry.body, random))
+        disk.db.execute(f"UPDATE slots SET bytes = ? WHERE {slot}", (value, key))
     else:
-        value = bytearray(value)
-        value[random.randrange(len(value))] ^= 1 << random.randrange(8)
-    disk.db.execute(f"UPDATE {table} SET {part} = ? WHERE {column} = ?", (value, key))
+        table, column = _COLUMNS[part]
+        ((was,),) = disk.rows(f"SELECT {part} FROM {table} WHERE {column} = ?", (key,))
+        value = _flipped(was, random)
+        disk.db.execute(f"UPDATE {table} SET {part} = ? WHERE {column} = ?", (value, key))
+        garbled = value if part == "header" else None
+    admitted = None if entry.held else (entry.log, entry.position)
+    disk.injuries.append(Injury(key, part, entry.header, entry.body, run, admitted, garbled))
+
+
+def _flipped(value, random):
+    if isinstance(value, int):
+        return value ^ 1 << random.randrange(32)
+    flipped = bytearray(value)
+    flipped[random.randrange(len(value))] ^= 1 << random.randrange(8)
+    return bytes(flipped)
 
 
 def targets(disk, part):

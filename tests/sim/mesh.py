@@ -100,7 +100,7 @@ class Mesh:
         for connection in self._connections[frozenset((sender, receiver))]:
             for end in connection.ends:
                 if connection.open and end.process is sender.process:
-                    end.send(Envelope(frames=frames).SerializeToString())
+                    end.put(Envelope(frames=frames).SerializeToString())
                     return True
         return False
 

@@ -1,4 +1,4 @@
-"""Proves that the checker can fail: `python -m tests.sim.mutants`."""
+"""Proves that the checker can fail: `python -m tests.sim.mutants [NAME...]`."""
 
 import json
 import shutil
@@ -19,12 +19,15 @@ SEEDS = 600
 
 def main():
     survivors = []
+    patches = [patch for patch in PATCHES if patch.name in sys.argv[1:] or not sys.argv[1:]]
+    if len(patches) < len(sys.argv[1:]):
+        sys.exit("Name the faults as tests/sim/patches.py does, or none for all.")
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder)
         for part in ("meshnode", "tests/sim"):
             shutil.copytree(ROOT / part, copy / part, ignore=shutil.ignore_patterns("__pycache__"))
         (copy / "tests/__init__.py").touch()
-        for patch in PATCHES:
+        for patch in patches:
             caught = _try(patch, copy)
             if caught and run_seed(caught[0]).failure:
                 verdict, caught = f"UNPROVEN: seed {caught[0]} fails without it too", None

@@ -38,6 +38,11 @@ class End:
         self._stalled = 0
 
     def send(self, envelope):
+        self.process.on_send(self.other.process.key, envelope)
+        self.put(envelope)
+
+    def put(self, envelope):
+        """Also for what the process itself did not send."""
         self.path.envelopes.append(envelope)
         if self._world.tracing:
             summary = " ".join(map(_describe, Envelope.FromString(envelope).frames))

@@ -8,6 +8,7 @@ from meshnode.replication.effects import Outcome, Write
 from meshnode.services.outbox import Draft
 from meshnode.store.ledger import Ledger
 from meshnode.store.mail_reads import Selection, read_page
+from meshnode.store.memory_reads import Filter, MemoryReader
 from meshnode.trust.cards import Card
 from meshnode.trust.keys import SigningKey
 from meshnode.trust.local import Enrolment
@@ -15,7 +16,9 @@ from meshnode.trust.terms import Role, Term
 from meshnode.wire.v1.log_pb2 import Header, Mail
 from tests.sim import entries
 from tests.sim.disk import Disk, finish
+from tests.sim.memory_model import Memory, text_of
 from tests.sim.process import Process
+from tests.sim.records import BODY
 from tests.sim.world import START_WALL_S
 
 
@@ -111,6 +114,24 @@ class Node:
     def ack(self, agent, *ids, inbox=None, w=1):
         return self.write(*entries.ack(agent, ids, inbox), w=w)
 
+    def remember(self, agent, namespace, text, *, key=None, w=2, ttl_s=None):
+        """A retry appends the same first version again, if this node has it."""
+        expiry_ms = self._expiry_ms(ttl_s) or 0
+        header, body = entries.memory(self._random, agent, namespace, text, key or text, expiry_ms)
+        for first in finish(self._reader.first_versions(header.object_id))[:1]:
+            header, body = first.header, first.body
+            header.ClearField("clock")  # or the checker would take the old entry for this one
+        return self.write(header, body, w=w)
+
+    def edit(self, agent, id_, text, *, w=2, ttl_s=None):
+        """A ttl of None keeps the expiry, and 0 clears it."""
+        (listed,), expiry_ms = self.listed(id_), self._expiry_ms(ttl_s)
+        return self.write(*entries.memory_edit(self._random, agent, listed, text, expiry_ms), w=w)
+
+    def delete(self, agent, id_, *, w=2):
+        (listed,) = self.listed(id_)
+        return self.write(*entries.memory_delete(agent, listed.shown.header), w=w)
+
     def write(self, header, body=b"", *, w=1, hosts=(), is_message=False):
         receipt = Receipt(self, header, body)
 
@@ -154,11 +175,20 @@ class Node:
         return results[0]
 
     def erase(self, retention_s=0.0):
-        """One pass of retention. Returns the number of messages erased."""
+        """One pass of retention. Returns the number of messages and memories erased."""
         erased = 0
-        while count := self.run(lambda ledger: ledger.erase(int(retention_s * 1000))):
+        while count := self.run(self.retention(int(retention_s * 1000))):
             erased += count
         return erased
+
+    def retention(self, retention_ms):
+        """The job behind `erase`: one step."""
+
+        def job(ledger):
+            self.mesh.checker.memory.on_retention(self, self.now_ms - retention_ms)
+            return ledger.erase(retention_ms)
+
+        return job
 
     def verify(self):
         """Have every entry inspected, as `meshnode verify` does."""
@@ -171,8 +201,7 @@ class Node:
 
     def rebuild(self):
         """The node must be stopped."""
-        now_ms = int((START_WALL_S + self._world.now + self.skew_s) * 1000)
-        ledger = Ledger(self.disk.db, self.card, self.disk.local, None, lambda: now_ms)
+        ledger = Ledger(self.disk.db, self.card, self.disk.local, None, lambda: self.now_ms)
         _, changes = ledger.commit([Ledger.rebuild])
         if changes.failure:
             raise RuntimeError(f"a rebuild failed: {changes.failure}")
@@ -190,6 +219,29 @@ class Node:
     @property
     def policy(self):
         return self.process.store.policy
+
+    @property
+    def now_ms(self):
+        return int((START_WALL_S + self._world.now + self.skew_s) * 1000)
+
+    def listed(self, id_=None):
+        """The memories that it shows, or one of them, as the store's reader returns them."""
+        reader, select = self._reader, Filter(self.now_ms)
+        return finish(reader.load(select, [id_]) if id_ else reader.page(select, 1000))[0]
+
+    def memories(self):
+        return {
+            each.shown.header.object_id: Memory(
+                each.shown.header.namespace,
+                each.creator,
+                each.expires_at_ms,
+                each.shown.header.sender,
+                each.shown.origin,
+                text_of(each.shown.body),
+                tuple(text_of(loser.body) for loser in each.conflicts),
+            )
+            for each in self.listed()
+        }
 
     def inbox(self, agent, *, unread_only=False):
         shown, after, more = [], None, True
@@ -215,8 +267,15 @@ class Node:
 
     def has_admitted(self, receipt):
         """On disk, with its body."""
-        sql = "SELECT 1 FROM entries WHERE header = ? AND held IS NULL AND body IS ?"
+        sql = f"SELECT 1 FROM entries WHERE header = ? AND held IS NULL AND {BODY} IS ?"
         return bool(self.disk.rows(sql, (receipt.header.SerializeToString(), receipt.body or None)))
+
+    @property
+    def _reader(self):
+        return self.process.store.memories if self.process else MemoryReader(self.disk.fetch)
+
+    def _expiry_ms(self, ttl_s):
+        return ttl_s and self.now_ms + int(ttl_s * 1000)
 
     def _on_wake(self, agent, arrivals):
         for arrival in arrivals:

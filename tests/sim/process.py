@@ -23,6 +23,7 @@ class Process:
         self.name, self.key, disk = node.name, node.key, node.disk
         self.clock = clock = ProcessClock(world, lambda: node.skew_s)
         self._reads = []
+        self.on_send = partial(node.mesh.checker.memory.on_send, self)
         ledger = Ledger(
             disk.db, node.card, disk.local, disk.save_local, lambda: int(clock.wall() * 1000)
         )

@@ -4,6 +4,10 @@ from typing import NamedTuple
 
 from meshnode.store.database import LOW_BITS, LOW_MASK
 
+BODY = """iif(body = x'', (SELECT substr(bytes, 9, size) FROM placed JOIN slots ON slots.id = slot
+                           WHERE placed.entry = key), body)"""
+"""A memory's is in a slot."""
+
 
 class Entry(NamedTuple):
     key: int
@@ -16,9 +20,16 @@ class Entry(NamedTuple):
 
 
 def entries_on(disk):
-    sql = f"""SELECT key, name, key & {LOW_MASK}, header, held, erased, body
+    sql = f"""SELECT key, name, key & {LOW_MASK}, header, held, erased, {BODY}
               FROM entries JOIN logs ON id = key >> {LOW_BITS} ORDER BY key"""
     return list(map(Entry._make, disk.rows(sql)))
+
+
+def image_of(disk):
+    """Every blob of every row."""
+    tables = disk.rows("SELECT name FROM sqlite_master WHERE type = 'table'")
+    rows = (row for (table,) in tables for row in disk.rows(f"SELECT * FROM {table}"))
+    return b"".join(value for row in rows for value in row if isinstance(value, bytes))
 
 
 def forks_on(disk):
@@ -45,6 +56,10 @@ _VIEWS = {
     "missing": "SELECT * FROM missing",
     "membership": "SELECT * FROM membership",
     "erasures": "SELECT * FROM erasures",
+    **{
+        table: f"SELECT * FROM {table}"
+        for table in ("memories", "versions", "parents", "held_versions", "deletes", "tombstones")
+    },
 }
 
 

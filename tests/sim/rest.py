@@ -1,13 +1,15 @@
 """The promises that hold in the end: once faults have healed and the mesh has come to rest."""
 
+from collections import defaultdict
+
 from meshnode.model.entries import SALT_BYTES, content_digest
 from meshnode.model.names import origin_of
 from meshnode.replication.effects import Outcome
 from meshnode.store.database import LOW_BITS
 from meshnode.store.verifying import view_faults
-from meshnode.wire.v1.log_pb2 import KIND_MESSAGE, Mail
+from meshnode.wire.v1.log_pb2 import KIND_MEMORY_DELETE, KIND_MESSAGE, Mail
 from tests.sim.promises import BrokenPromiseError, require
-from tests.sim.records import entries_on, forks_on, messages_on, views_on
+from tests.sim.records import entries_on, forks_on, image_of, messages_on, views_on
 
 
 def check(mesh, members):
@@ -40,7 +42,8 @@ def check_rebuilt(node):
 
 
 def check_erased(mesh, node):
-    """After a pass of retention, no row of the store holds the text of erased mail."""
+    """After a pass of retention, no row of the store holds the text of what has been erased."""
+    mesh.checker.memory.check_expired(node)
     settled = node.disk.rows("SELECT 1 FROM messages WHERE stage >= 2 AND settled_at_ms <= ?", (
         node.process.clock.wall() * 1000 - 100,
     ))  # fmt: skip
@@ -50,9 +53,7 @@ def check_erased(mesh, node):
     forks = forks_on(node.disk)
     # A copy that policy holds is not this node's mail, and retention leaves it alone.
     held = [e.body for e in entries_on(node.disk) if e.held and e.body and e.log not in forks]
-    tables = node.disk.rows("SELECT name FROM sqlite_master WHERE type = 'table'")
-    rows = (row for (table,) in tables for row in node.disk.rows(f"SELECT * FROM {table}"))
-    image = b"".join(value for row in rows for value in row if isinstance(value, bytes))
+    image = image_of(node.disk)
     for receipt in mesh.checker.receipts:
         if receipt.header.kind == KIND_MESSAGE and receipt.id in erased:
             text = Mail.FromString(receipt.body[SALT_BYTES:]).payload.encode()
@@ -84,13 +85,14 @@ def _check_logs(members, revoked):
 def _check_views(mesh, stored, forks):
     members, written = list(stored), mesh.checker.written()
     # Each node erases in its own time.
-    ids, agents = set(mesh.checker.erased), set()
+    ids, agents, lone = set(mesh.checker.erased), set(), defaultdict(set)
     for node, entries in stored.items():
         for entry in entries:
             if not entry.held and _is_own_choice(node, entry, forks, members):
                 header = written[origin_of(entry.log), entry.header].header
                 ids.update((header.object_id, *header.acked_ids))
                 agents.add(header.sender)
+                lone[node].add(entry.key)
 
     def mail(node):
         return {row for row in messages_on(node.disk) if row[0] not in ids}
@@ -101,6 +103,33 @@ def _check_views(mesh, stored, forks):
 
     _require_same(members, mail, "mail")
     _require_same(members, registered, "agents")
+    _check_memories(mesh.checker, stored, ids, lone)
+
+
+def _check_memories(checker, stored, disputed, lone):
+    """`lone` has the entries that each node may be alone in admitting, `disputed` their ids."""
+    members, memory, written = list(stored), checker.memory, checker.written()
+    deleted = set()
+    for node, entries in stored.items():
+        # A delete that the node still admits is not issued again.
+        apart = (written[origin_of(e.log), e.header].header for e in entries if e.key in lone[node])
+        deleted |= memory.deleted_on(node) - {
+            header.object_id for header in apart if header.kind == KIND_MEMORY_DELETE
+        }
+    for node in members:
+        kept = deleted - memory.deleted_on(node)
+        require(not kept, "deleted stays deleted", f"{node.name} never deletes {_short(kept)}")
+    passed = disputed | deleted
+
+    def current(node):
+        return {row for row in memory.current_on(node).items() if row[0] not in passed}
+
+    def shown(node):
+        listed = node.memories().items()
+        return {(i, each) for i, each in listed if i not in passed and i not in memory.expired}
+
+    _require_same(members, current, "current versions")
+    _require_same(members, shown, "memories")
 
 
 def _is_own_choice(node, entry, forks, members):
@@ -131,7 +160,7 @@ def _check_writes(mesh, stored, forks, revoked):
     for receipt in mesh.checker.receipts:
         if not isinstance(receipt.outcome, Outcome) or receipt.node.key in revoked:
             continue
-        raw = receipt.header.SerializeToString()
+        raw, erased = receipt.header.SerializeToString(), mesh.checker.is_erased(receipt.header)
         holders = [
             node
             for node, disk in receipt.holders
@@ -141,11 +170,11 @@ def _check_writes(mesh, stored, forks, revoked):
         ]
         if forks and holders and _is_past_fork(raw, holders, stored, forks):
             # Only its origin can append it again, from a body on its own disk or a linked peer's.
-            origin = None if receipt.id in mesh.checker.erased else by_key.get(receipt.node.key)
+            origin = None if erased else by_key.get(receipt.node.key)
             holders = [
                 n for n in holders if origin and (n is origin or n in mesh.neighbours(origin))
             ]
-        bodies = [receipt.body or None, *[None] * (receipt.id in mesh.checker.erased)]
+        bodies = [receipt.body or None, *[None] * erased]
         for node in stored if holders else ():
             require(
                 any((raw, body) in shown[node] for body in bodies),

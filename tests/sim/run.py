@@ -4,8 +4,9 @@ from collections import Counter
 
 from meshnode.replication.effects import LinkChanged, Twin
 from tests.sim import rest
-from tests.sim.faults import Faults
+from tests.sim.faults import Faults, MemoryFaults
 from tests.sim.healing import heal
+from tests.sim.memory_traffic import MemoryTraffic
 from tests.sim.mesh import Mesh
 from tests.sim.shapes import Enrolled, Granted
 from tests.sim.traffic import Traffic
@@ -24,6 +25,11 @@ def kind_of(seed):
     return kinds.get(seed % PERIOD, "ordinary")
 
 
+def has_memories(seed):
+    """Four seeds in seven are mostly about memories. The others have mail alone."""
+    return seed % 7 >= 3
+
+
 class Run:
     def __init__(self, seed, tracing=False):
         self.mesh = Mesh("", seed=seed, tracing=tracing)
@@ -40,11 +46,13 @@ class Run:
             size, relays = 3, 0
         kind = random.choice([Enrolled, Granted])
         mesh.world.note("run", f"{size} nodes, {kind.__name__.lower()}, {relays} relays")
-        self._shape, self._traffic = kind(mesh, size, relays), Traffic(mesh)
-        self._faults = Faults(self._shape, self._traffic)
+        memories = has_memories(self._seed)
+        self._shape = kind(mesh, size, relays)
+        self._traffic = (MemoryTraffic if memories else Traffic)(mesh)
+        self._faults = (MemoryFaults if memories else Faults)(self._shape, self._traffic)
         for node in mesh:
             node.disk.commit_s = random.choice([0.001, 0.001, 0.001, 0.02])
-        self._traffic.settle_agents()
+        self._traffic.begin()
         mesh.run(random.choice([0.11, 0.11, 0.35]))
         if self._seed % PERIOD == RESTARTS:
             self._restart_often(random.choice(list(mesh)))
@@ -72,7 +80,7 @@ class Run:
 
     def _restart_often(self, node):
         for _ in range(RESTART_COUNT):
-            self._traffic.send(node)
+            self._traffic.write(node)
             self.mesh.run(self._random.choice([0.0005, 0.003, 0.003, 0.03]))
             self.mesh.world.effects["crash"] += bool(node.process.writer.unsynced)
             node.restart()

@@ -121,7 +121,15 @@ class Granted(Shape):
             members += [node] * (node.name in self.mesh.nodes)
             if not known or known.granted != self._term(node, EVERYTHING):
                 done = not self._grant(self.root, node, EVERYTHING)
+        for node in members[1:]:
+            self._rescue(node)
         return members if done else None
+
+    def _rescue(self, node):
+        """A node that has heard of the removal of its only relay cannot hear that it is back."""
+        near, policy = [peer.key for peer in self.mesh.neighbours(node)], node.policy
+        if self.relays and all(key in policy.members and key not in policy.peers for key in near):
+            self.mesh.routes.append((node, self.root))
 
     def _start(self, node):
         """With the contacts that joining gives a node."""

@@ -13,7 +13,7 @@ class Traffic:
         self._sent = []
         self._texts = 0
 
-    def settle_agents(self):
+    def begin(self):
         nodes = list(self._mesh)
         for agent in AGENTS:
             for node in self._random.sample(nodes, self._random.choice([1, 1, 2])):
@@ -21,6 +21,19 @@ class Traffic:
 
     def act(self, node):
         self._random.choices([self.send, self.retry, self.ack], [5, 2, 3])[0](node)
+
+    def write(self, node):
+        """Something new, for a fault to meet."""
+        self.send(node)
+
+    def entry(self, node):
+        """For a pen outside the node."""
+        text = self.new_text()
+        return entries.message(self._random, "alice", "bob", text, text)
+
+    def settle(self, node):
+        """Give retention something to erase."""
+        self.ack(node)
 
     def new_text(self):
         self._texts += 1
@@ -48,6 +61,8 @@ class Traffic:
 
     def _submit(self, node, sender, recipient, text, key, ttl_s):
         if node.process:
-            self._mesh.world.effects["clock"] += bool(node.skew_s)
-            w = self._random.choice([1, 2, 2, 2, 3, 4])
-            node.send(sender, recipient, text, key=key, w=w, ttl_s=ttl_s)
+            node.send(sender, recipient, text, key=key, w=self._quorum(node), ttl_s=ttl_s)
+
+    def _quorum(self, node):
+        self._mesh.world.effects["clock"] += bool(node.skew_s)
+        return self._random.choice([1, 2, 2, 2, 3, 4])

@@ -5,8 +5,11 @@ from dataclasses import dataclass, field
 
 from meshnode.replication.effects import Outcome
 from meshnode.store.database import LOW_BITS
-from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, Header
+from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, KIND_MEMORY_DELETE, Header
+from tests.sim.memory_model import KINDS
+from tests.sim.memory_witness import MemoryWitness
 from tests.sim.promises import require
+from tests.sim.records import BODY
 from tests.sim.rights import is_membership, records_of, subject_of
 
 _MAIL = f"""SELECT key, m.id, content, agent, stage FROM messages m
@@ -15,8 +18,8 @@ _ACKED = 2
 
 
 @dataclass(eq=False)
-class Lie:
-    """An entry that a node's key signed outside the node."""
+class Unasked:
+    """An entry that no agent wrote: a lie, or a delete that a node issues again."""
 
     node: object
     header: Header
@@ -42,7 +45,8 @@ class Witness:
         self._mesh = mesh
         self._effects = mesh.world.effects
         self.receipts = []
-        self.lies = []
+        self.unasked = []
+        self.memory = MemoryWitness(mesh)
         self.two_penned = set()
         """Logs that a fault gave a second writer. No other may fork."""
         self.erased = set()
@@ -65,13 +69,14 @@ class Witness:
     def on_lie(self, node, batch):
         self.two_penned.add(batch.log)
         for header, body in zip(batch.fields, batch.bodies, strict=True):
-            self.lies.append(Lie(node, header, body))
-            self._note(self.lies[-1])
+            self.unasked.append(Unasked(node, header, body))
+            self._note(self.unasked[-1])
 
     def on_start(self, node):
         """What was readable before a start is found by the poll, and is owed no wake."""
         self._look(node)
         self.histories[node.disk].owed.clear()
+        self.memory.on_start(node)
 
     def on_crash(self, node):
         self._open = [receipt for receipt in self._open if receipt.node is not node]
@@ -88,6 +93,11 @@ class Witness:
         if changes.wrote:
             self._note_holder(node, bool(changes.policy or changes.forks))
             self._look(node)
+        self.memory.on_sync(node, bool(changes.policy or changes.forks), changes.wrote)
+        for header, _ in changes.reissues:
+            if header.kind == KIND_MEMORY_DELETE and not header.sender:
+                self.memory.on_reissue(node, header)
+                self.unasked.append(Unasked(node, header, b""))
 
     def on_settled(self, receipt):
         """Every ack that is reported is a distinct key that has synced and admitted the body."""
@@ -104,6 +114,10 @@ class Witness:
         history.due[id_] -= 1
         history.owed.discard(id_)
 
+    def is_erased(self, header):
+        """Whether any node has erased this entry's body, as each does in its own time."""
+        return header.object_id in self.erased or header.body_hash in self.memory.erased
+
     def may_lose_ack(self, node, id_):
         """Only a fork, or a cut that is heard of late, may take back an admitted ack."""
         doubtful = self._cut_origins | {log[:32] for log in self.two_penned}
@@ -115,6 +129,8 @@ class Witness:
 
     def _note(self, write):
         header = write.header
+        if header.kind in KINDS:
+            self.memory.on_write(write)
         if header.ack_status >= ACK_STATUS_READ:
             for id_ in header.acked_ids:
                 self._acks[id_].append(write)
@@ -122,8 +138,8 @@ class Witness:
 
     def _note_holder(self, node, was_cut):
         """One commit may admit an entry, and then learn of the cut or the fork that holds it."""
-        sql = """SELECT 1 FROM entries
-                 WHERE header = ? AND (held IS NULL OR ?) AND (body IS ? OR erased)"""
+        sql = f"""SELECT 1 FROM entries
+                  WHERE header = ? AND (held IS NULL OR ?) AND ({BODY} IS ? OR erased)"""
         for receipt in self._open:
             if (node, node.disk) not in receipt.holders and node.disk.rows(
                 sql, (receipt.header.SerializeToString(), was_cut, receipt.body or None)
