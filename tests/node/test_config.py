@@ -11,6 +11,10 @@ CONFIG = Config(
     quorum=3,
     log_level="debug",
     http_listen=None,
+    http_certificate="tls/nœud 😀.pem",
+    http_allow_plain=True,
+    http_allowed_hosts=("*.example",),
+    http_allowed_origins=("https://app.example",),
     hub_enabled=False,
 )
 

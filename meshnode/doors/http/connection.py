@@ -85,7 +85,7 @@ class Connection(HttpToolsProtocol):
         self.close_gently()
 
     def close_gently(self) -> None:
-        """A close with bytes unread is a reset, and a client that is still sending loses its answer.
+        """A close with bytes unread is a reset, which costs a client that still sends its answer.
 
         So the rest is thrown away, until the client closes or its time is up.
         """

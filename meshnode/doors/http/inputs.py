@@ -34,7 +34,6 @@ DedupeKey = Annotated[
 Rows = Annotated[int, Field(ge=1, le=limits.PAGE_ROWS)]
 Rank = Annotated[int, Field(ge=1, le=10)]
 Patterns = Annotated[list[str], _about("Namespaces, or patterns such as team/**.")]
-Acting = Annotated[str | None, _about("If given, it must be the acting agent.")]
 
 
 class Input(BaseModel):
@@ -81,7 +80,6 @@ class Notify(Waiting):
     requires_reply: bool | None = None
     ttl_secs: Annotated[float, Field(gt=0, le=limits.TTL_S)] | None = None
     allow_unknown: bool | None = None
-    agent_id: Acting = None
 
 
 class Ack(Input):
@@ -91,7 +89,6 @@ class Ack(Input):
     through: Cursor | None = None
     all: bool | None = None
     status: Annotated[str, _about(enum=list(mail.ACK_STATUSES))] | None = None
-    agent_id: Acting = None
 
 
 class MemoryEdit(Waiting):
@@ -109,7 +106,6 @@ class MemoryEdit(Waiting):
     ttl_secs: Annotated[float, Field(ge=0, le=limits.TTL_S)] | None = Field(
         None, description="0 for never."
     )
-    agent_id: Acting = None
 
 
 class NewMemory(MemoryEdit):

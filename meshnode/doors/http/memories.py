@@ -74,7 +74,7 @@ async def store_memories(exchange: Exchange, query: inputs.Waiting) -> Reply:
             await asyncio.sleep(0)
         try:
             body = inputs.from_body(inputs.NewMemory, item)
-            exchange.check_named(body.agent_id)
+            exchange.check_named(item.get("agent_id"))
             taken[index] = _new(body)
             waits.append(body)
         except MeshnodeError as refusal:

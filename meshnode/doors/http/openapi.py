@@ -11,11 +11,16 @@ from meshnode.doors.http import outputs, replies
 from meshnode.doors.http.exchange import Exchange
 from meshnode.doors.http.operations import PREFIX, Operation, Operations
 from meshnode.doors.http.replies import JSON, Reply
+from meshnode.doors.http.stream import EVENTS
 from meshnode.services.parts import Document
 
 _SUCCESS = {200: "Done.", 201: "Stored.", 202: "Stored and replicating, but quorum was not met."}
 _RENAMED = ("Message", "Receipt")
 """Results whose `sender` is `from` in JSON."""
+_ABOUT = (
+    "Mail, wakes and shared memory for agents. Unknown fields and parameters are ignored, but an"
+    " `agent_id` that is not the acting agent is refused unless the operation describes it."
+)
 _ACTING = "The agent that an operator key acts as. With an agent's key, only that agent."
 
 
@@ -52,7 +57,7 @@ def document(operations: Sequence[Operation]) -> Document:
         "info": {
             "title": "meshnode",
             "version": __version__,
-            "description": "Mail, wakes and shared memory for agents. Unknown fields are ignored.",
+            "description": _ABOUT,
         },
         "security": [{"apiKey": []}, {"bearer": []}],
         "paths": paths,
@@ -77,7 +82,14 @@ def _rename(schema: Document, old: str, new: str) -> None:
 
 def _operation(operation: Operation, schemas: dict[Any, Document]) -> Document:
     error = {"content": {JSON: {"schema": schemas[outputs.Error]}}}
-    answer = {"content": {operation.media_type: {"schema": schemas.get(operation.answer, {})}}}
+    schema = schemas.get(operation.answer, {})
+    if operation.media_type == EVENTS:
+        data = {"type": "string", "contentMediaType": JSON, "contentSchema": schema}
+        schema = {
+            "description": "An event.",
+            "properties": {"id": {"type": "string"}, "data": data},
+        }
+    answer = {"content": {operation.media_type: {"schema": schema}}}
     described: Document = {
         "operationId": operation.handler.__name__,
         "description": operation.handler.__doc__,
@@ -90,7 +102,9 @@ def _operation(operation: Operation, schemas: dict[Any, Document]) -> Document:
     }
     media_type, shape = operation.raw_body or (JSON, operation.body)
     if shape:
-        content = {media_type: {"schema": schemas[shape]}}
+        # Any type is taken, and tools that do not know protobuf know plain bytes.
+        types = [media_type] if media_type == JSON else [media_type, "application/octet-stream"]
+        content = {each: {"schema": schemas[shape]} for each in types}
         described["requestBody"] = {"required": True, "content": content}
     if operation.public:
         described["security"] = []

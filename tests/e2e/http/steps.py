@@ -1,12 +1,15 @@
 """Nodes with HTTP on, their API keys, and clients for them."""
 
+import http.client
 import json
+import socket
 from contextlib import contextmanager
 
 import httpx
+from prometheus_client.parser import text_string_to_metric_families
 
 from meshnode.lab.mesh import PATIENCE_S
-from meshnode.wire.v1.api_pb2 import ChangeToken, Request
+from meshnode.wire.v1.api_pb2 import ChangeToken, Request, Response
 
 
 def serving(rig, names, **settings):
@@ -17,6 +20,17 @@ def serving(rig, names, **settings):
         rig.enroll_all()
         rig.converge()
     return nodes
+
+
+def tuned(rig, name, code, **settings):
+    """A node, not started, whose processes first run this Python, with `bounds` imported."""
+    node = rig.add(name, **{"http_listen": rig.free_address(), **settings})
+    program = (
+        f"from meshnode.doors.http import bounds\n{code}\nimport meshnode.cli.main as m\nm.main()"
+    )
+    python, _, _, *rest_of_it = node.command()
+    node.command = lambda *words: [python, "-c", program, *rest_of_it, *words]
+    return node
 
 
 def url_of(node):
@@ -58,6 +72,65 @@ def refusal(response, status, code):
     body = body_of(response, status)
     assert (body["code"], response.headers["content-type"]) == (code, "application/json")
     return body["error"]
+
+
+def send(sender, recipient, text="hello", **fields):
+    body = {"target_agent_id": recipient.agent_id, "content": text, **fields}
+    return body_of(sender.post("/notify", json=body), 201)
+
+
+def store(client, content="text", **fields):
+    body = {"content": content, "namespace": client.namespace, **fields}
+    return body_of(client.post("/memories", json=body), 201)
+
+
+def read(client, path, **query):
+    return body_of(client.get(path, params=query))
+
+
+def call(client, **request):
+    response = client.post("/call", content=Request(id=7, **request).SerializeToString())
+    assert response.headers["content-type"] == "application/x-protobuf", response.text
+    return Response.FromString(response.content)
+
+
+def metric(client, name, **labels):
+    families = text_string_to_metric_families(client.get("/metrics").text)
+    samples = (sample for family in families for sample in family.samples)
+    return next((s.value for s in samples if s[:2] == (f"meshnode_{name}", labels)), None)
+
+
+class Raw:
+    """A connection for what no client library would send."""
+
+    def __init__(self, node, first=b""):
+        address = node.config.http_listen
+        self.socket = socket.create_connection((address.host, address.port), PATIENCE_S)
+        self.socket.sendall(first)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.socket.close()
+
+    def answer(self):
+        with http.client.HTTPResponse(self.socket) as response:
+            response.begin()
+            return httpx.Response(
+                response.status, headers=response.getheaders(), content=response.read()
+            )
+
+    def rest(self):
+        """All that comes until the node closes."""
+        with self.socket.makefile("rb") as file:
+            return file.read()
+
+
+def head(request, key, *lines):
+    method, path = request.split()
+    start = (f"{method} /api/v1{path} HTTP/1.1", "Host: localhost", f"X-API-Key: {key}")
+    return "\r\n".join((*start, *lines, "", "")).encode()
 
 
 class Events:
