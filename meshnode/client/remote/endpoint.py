@@ -13,8 +13,8 @@ from meshnode import __version__
 from meshnode.model.errors import InvalidError
 
 CONNECT_S = 10.0
-KEEP_IDLE_S = 4.0
-"""Below the 5 s after which servers commonly drop an idle connection."""
+KEEP_IDLE_S = 30.0
+"""Below the 60 s after which proxies commonly drop an idle connection."""
 
 _PREFIX = "/api/v1"
 

@@ -14,7 +14,7 @@ from meshnode.model import limits
 from meshnode.model.errors import InvalidError, MeshnodeError, UnavailableError
 
 STALL_S = 40.0
-"""The node sends something every 15 s, so a connection that is silent for this long is dead."""
+"""The node beats at least every 15 s, so a connection that is silent for this long is dead."""
 
 _LINE_BYTES = 64 * limits.KIB
 _EVENT_STREAM = "text/event-stream"
@@ -103,11 +103,8 @@ class WakeStream:
             line = json.loads(data)
         except (ValueError, RecursionError):
             raise self._no_wake() from None
-        if not isinstance(line, dict):
+        if not (isinstance(line, dict) and "reason" in line):
             raise self._no_wake()
-        if "reason" not in line:
-            # The node's farewell. If the cause lasts, the next connection is refused for it.
-            raise ConnectionResetError
         return Wake(*map(line.get, _FIELDS))  # type: ignore[arg-type]
 
     def _no_wake(self) -> MeshnodeError:

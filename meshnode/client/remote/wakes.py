@@ -1,6 +1,7 @@
 """Wakes over HTTP: the node's stream, and a poll that does not depend on it."""
 
 import asyncio
+import logging
 import random
 from collections.abc import Sequence
 
@@ -9,7 +10,9 @@ from meshnode.client.remote.aio import AsyncHttpCalls
 from meshnode.client.remote.endpoint import Endpoint
 from meshnode.client.remote.stream import NoStreamError, WakeStream
 from meshnode.client.results import Wake
-from meshnode.model.errors import UnavailableError
+from meshnode.model.errors import DeniedError, InvalidError, MeshnodeError, UnavailableError
+
+log = logging.getLogger(__name__)
 
 FIRST_RECONNECT_S = 0.1
 LONGEST_RECONNECT_S = 5.0
@@ -27,6 +30,7 @@ class RemoteWakes:
         self._polling: asyncio.Task[Wake] | None = None
         self._starting: asyncio.Task[Wake] | None = None
         self._closed = False
+        self._last_warning = ""
 
     @property
     def agent_id(self) -> str:
@@ -62,7 +66,11 @@ class RemoteWakes:
 
     async def _welcome(self) -> Wake:
         try:
-            await self._calls.greet()
+            if not (await self._calls.greet()).agent_id:
+                raise InvalidError(
+                    "This is an operator's key. Say which agent listens: give its id, or set"
+                    " MESHNODE_AGENT."
+                )
             try:
                 return await self._stream.read()
             except NoStreamError:
@@ -81,18 +89,27 @@ class RemoteWakes:
                 pause_s = min(2 * pause_s, LONGEST_RECONNECT_S)
             try:
                 return await self._stream.read()
-            except UnavailableError:
-                continue
+            except MeshnodeError as error:
+                self._bear(error)
 
     async def _backstop(self) -> Wake:
         while True:
             await asyncio.sleep(self._poll_s)
             try:
                 wake = await self._poll("backstop")
-            except UnavailableError:
+            except MeshnodeError as error:
+                self._bear(error)
                 continue
             if wake.inbox_count:
                 return wake
+
+    def _bear(self, error: MeshnodeError) -> None:
+        """Only a denial is final. A proxy may say anything while the node behind it is away."""
+        if isinstance(error, DeniedError):
+            raise error
+        if not isinstance(error, UnavailableError) and str(error) != self._last_warning:
+            self._last_warning = str(error)
+            log.warning("The listener goes on trying. %s", error)
 
     async def _poll(self, reason: str) -> Wake:
         counted, state = [await self._calls.call(request) for request in requests.poll()]
