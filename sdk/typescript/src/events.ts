@@ -1,0 +1,28 @@
+/** Server-sent events. */
+
+export interface ServerEvent {
+  id: string | undefined;
+  data: string;
+}
+
+const EVENT_CHARS = 64 * 1024;
+
+/** Comments are passed over, and so is an event that the stream's end cuts short. */
+export async function* eventsOf(chunks: AsyncIterable<string>): AsyncGenerator<ServerEvent> {
+  let unfinished = "";
+  let event: ServerEvent = { id: undefined, data: "" };
+  for await (const chunk of chunks) {
+    const lines = (unfinished + chunk).split(/\r?\n/);
+    unfinished = lines.pop() ?? "";
+    for (const line of lines) {
+      if (line.startsWith("id:")) event.id = line.slice(3).trim();
+      if (line.startsWith("data:")) event.data += line.slice(5);
+      if (line) continue;
+      if (event.data) yield event;
+      event = { id: undefined, data: "" };
+    }
+    if (unfinished.length + event.data.length > EVENT_CHARS) {
+      throw new RangeError("an event is longer than any wake");
+    }
+  }
+}
