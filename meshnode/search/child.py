@@ -45,6 +45,7 @@ class IndexProcess:
         self._changed: list[bytes] = []
         self._needs_review = False
         self._has_removals = False
+        self._is_over = False
         self._forwarding: asyncio.TimerHandle | None = None
         self._numbers = count()
         self._asked: dict[int, asyncio.Future[Answer | None]] = {}
@@ -79,7 +80,14 @@ class IndexProcess:
 
     async def run(self, model: str | None) -> None:
         """From when it is first wanted, until cancelled."""
-        await self._wanted.wait()
+        try:
+            await self._wanted.wait()
+            await self._keep_running(model)
+        finally:
+            self._is_over = True
+            self._started.set()
+
+    async def _keep_running(self, model: str | None) -> None:
         pause_s = RESTART_S[0]
         while True:
             began = time.monotonic()
@@ -97,6 +105,8 @@ class IndexProcess:
     async def _ask_once(self, query: Query) -> Answer | None:
         """None if the process ended first."""
         while self._writer is None:
+            if self._is_over:
+                raise UnavailableError("The node is stopping. Ask again when it is back.")
             await self._started.wait()
         if self._is_backed_up():
             raise UnavailableError("The search index is overloaded. Try again in a moment.")

@@ -80,7 +80,9 @@ class Meaning:
             patience_s = self._loaded_by - time.monotonic()
             self._state.wait_for(lambda: self._ready or self._failure or self._trouble, patience_s)
             if not self._ready:
-                loading = f"The model {self._model} is still loading. Ask again in a moment."
+                loading = (
+                    f"The model {self._model} is still loading, or downloading. Ask again later."
+                )
                 why = self._failure or self._trouble or loading
                 return False, f"This recall went by words alone. {why}"
             missing = len(self._news) + len(self._waiting)

@@ -19,6 +19,7 @@ Phrase = tuple[str, ...]
 PHRASE_TERMS = 16
 """A longer phrase is sought in pieces: its cost is its length times that of the memory."""
 
+_SLICE_CHARS = 256
 _GAP = "\N{MIDDLE DOT}"
 """Follows each run of an unspaced script, so that no phrase reaches into the next."""
 _HAN = "\u3005-\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
@@ -46,13 +47,15 @@ class _Patterns(NamedTuple):
     """Its groups: a run of an unspaced script, or else a word or a pictograph."""
     character: re.Pattern[str]
     """With its marks."""
+    pile: re.Pattern[str]
+    """More marks in a row than any script has. Its group is the first few."""
 
 
 def indexed(text: str) -> str:
     """The terms, with spaces between them."""
     if text.isascii():
         return " ".join(_ASCII_WORD.findall(text.lower()))
-    piece, character = _patterns()
+    piece, character, _ = _patterns()
     return " ".join(
         word or " ".join([*character.findall(run), _GAP])
         for run, word in piece.findall(_folded(text))
@@ -83,7 +86,7 @@ def telling(text: str) -> list[list[Phrase]]:
 
 def _phrases(text: str) -> Iterator[tuple[Phrase, bool]]:
     """Each with whether it is a run of an unspaced script. The parts of foo_bar are one phrase."""
-    piece, character = _patterns()
+    piece, character, _ = _patterns()
     text = _folded(text)
     joined: list[str] = []
     end = 0
@@ -116,7 +119,10 @@ def _is_filler(phrase: Phrase) -> bool:
 
 def _folded(text: str) -> str:
     text = text.replace("\N{TRADE MARK SIGN}", " ")  # which would join its word, as "tm"
-    text = _IGNORED.sub("", unicodedata.normalize("NFKD", text)).casefold()
+    # Normalizing sorts each run of marks, in quadratic time and with the GIL held.
+    slices = (text[at : at + _SLICE_CHARS] for at in range(0, len(text), _SLICE_CHARS))
+    text = "".join(unicodedata.normalize("NFKD", each) for each in slices)
+    text = _patterns().pile.sub(r"\1", _IGNORED.sub("", text)).casefold()
     return unicodedata.normalize("NFC", _STROKED.sub(lambda match: _UNSTROKED[match[0]], text))
 
 
@@ -131,9 +137,8 @@ def _patterns() -> _Patterns:
     mark, pictograph = f"[{ranges['M']}]", f"[{ranges['So']}]"
     character = rf"(?=\w)[{_UNSPACED}]{mark}*+"
     word = rf"(?:[^\W_{_UNSPACED}]++{mark}*+)++"
-    return _Patterns(
-        re.compile(f"((?:{character})++)|({word}|{pictograph})"), re.compile(character)
-    )
+    piece = f"((?:{character})++)|({word}|{pictograph})"
+    return _Patterns(*map(re.compile, (piece, character, f"({mark}{{16}}){mark}++")))
 
 
 def _kind(code: int) -> str:

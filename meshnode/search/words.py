@@ -33,8 +33,8 @@ CREATE VIRTUAL TABLE words USING fts5 (title, content, tags, tokenize = 'porter 
 
 _CHECKED_BYTES = 16 * limits.MIB
 """A larger file is not read through at each start. Its damage shows when it is met."""
-_CANARY = "\N{SECTION SIGN}canary\N{SECTION SIGN}"
-"""No text has this term."""
+OPTIMIZES = 500
+"""In SQLite 3.40 each adds two levels to the index, and with 2,000 it counts as corrupt."""
 
 
 class Words:
@@ -100,19 +100,13 @@ class Words:
                 self.has_remains = False
 
     def _drop_deleted_terms(self) -> None:
-        """FTS5 records a delete by writing the terms again, with a mark.
-
-        `optimize` drops them, unless its segments happen to lie on one level with empty levels
-        above. A deleted canary tells whether it did. `rebuild` always does, but takes far longer.
-        """
-        db = self._db
-        db.execute("REPLACE INTO words (rowid, title) VALUES (0, ?)", (_CANARY,))
-        db.execute("DELETE FROM words WHERE rowid = 0")
-        db.execute("INSERT INTO words (words) VALUES ('optimize')")
-        sql = "SELECT 1 FROM words_data WHERE instr(block, ?) LIMIT 1"
-        # A term is stored without the bytes that it shares with the one before.
-        if db.execute(sql, (_CANARY[1:].encode(),)).fetchall():
-            db.execute("INSERT INTO words (words) VALUES ('rebuild')")
+        """FTS5 records a delete by writing its terms again. Only a merge drops both copies."""
+        before = noted(self._db, "optimizes")
+        count = before + 1 if isinstance(before, int) and before < OPTIMIZES else 0
+        command = "rebuild" if before == OPTIMIZES else "optimize"
+        with transaction(self._db, self._path):
+            self._db.execute("INSERT INTO words (words) VALUES (?)", (command,))
+            note(self._db, "optimizes", count)
 
     def _check(self) -> None:
         if self._db.execute("PRAGMA integrity_check(1)").fetchall() != [("ok",)]:

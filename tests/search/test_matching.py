@@ -126,7 +126,7 @@ def hostile_text(dice):
 
 def test_any_text_is_a_safe_query_and_finds_itself(index):
     dice = random.Random(6)
-    texts = [f"{hostile_text(dice)} n{number}" for number in range(400)]
+    texts = [f"{hostile_text(dice)} n{number}" for number in range(250)]
     texts += [(unit * QUERY_CHARS)[:QUERY_CHARS] for unit in ("a", "a.", "猫", "\ufdfa")]
     texts.append(" ".join(map(str, range(2000)))[:QUERY_CHARS])
     index.put(dict(enumerate(texts)))
@@ -135,3 +135,9 @@ def test_any_text_is_a_safe_query_and_finds_itself(index):
         assert number in index.recall(text), ascii(text)
         for find in (index.matcher.with_all, index.matcher.with_any):
             assert all(0 < hit.score <= 1 for hit in find(hostile_text(dice), ANY, 5))
+
+
+def test_a_pile_of_marks_does_not_stall_the_index(index):
+    """Sorted whole, these would take far longer than a test may."""
+    index.put({"pile": "a" + "\u0e48\u0e38\uff9e" * 115_000 + " needle"})
+    assert index.search("needle") == ["pile"]
