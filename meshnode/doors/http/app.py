@@ -14,6 +14,8 @@ from meshnode.doors.http.operations import PREFIX, Operation, Resource
 from meshnode.doors.http.visitors import Visitors
 from meshnode.model.errors import NotFoundError, excerpt
 
+_BUSIEST = ("/memories", "/notify", "/call")
+
 
 def make_app(shared: Shared, visitors: Visitors, connections: Callable[[], int]) -> ASGIApp:
     metrics = Metrics(shared, connections)
@@ -22,7 +24,8 @@ def make_app(shared: Shared, visitors: Visitors, connections: Callable[[], int])
     ]
     operations += metrics.operations
     operations += Description(operations).operations
-    by_path: dict[str, list[Operation]] = {}
+    # Routes are tried in order.
+    by_path: dict[str, list[Operation]] = {PREFIX + path: [] for path in _BUSIEST}
     for each in operations:
         by_path.setdefault(PREFIX + each.path, []).append(each)
     by_path["/metrics"] = metrics.operations

@@ -2,7 +2,6 @@
 
 import math
 import time
-from types import SimpleNamespace
 from typing import Any
 
 import httptools
@@ -36,6 +35,8 @@ class Connection(HttpToolsProtocol):
     requires. uvicorn would queue without a bound, and would not tell the first request of a
     disconnect.
     """
+
+    _outlet: "_Outlet"
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -140,12 +141,7 @@ class Connection(HttpToolsProtocol):
         super().on_headers_complete()
         if self.expect_100_continue:  # after a refusal, its body may or may not follow
             self.cycle.keep_alive = False
-        if not self.cycle.keep_alive:
-            self.cycle.transport = SimpleNamespace(  # type: ignore[assignment]
-                write=self.transport.write,
-                is_closing=self.transport.is_closing,
-                close=self.close_gently,
-            )
+        self.cycle.transport = self._outlet = _Outlet(self)  # type: ignore[assignment]
         self._in_body, self._unparsed, self._due = True, 0, time.monotonic() + bounds.BODY_S
 
     def on_body(self, body: bytes) -> None:
@@ -161,6 +157,7 @@ class Connection(HttpToolsProtocol):
 
     def on_response_complete(self) -> None:
         """Without uvicorn's timer for each request: `check_time` ends an idle connection."""
+        self._outlet.flush()
         if not self._arriving:
             self._due = time.monotonic() + bounds.IDLE_S
         if not self.transport.is_closing():
@@ -176,3 +173,32 @@ class Connection(HttpToolsProtocol):
         lines = (b"%b: %b\r\n" % header for header in self.headers if header[0] != b"upgrade")
         self.parser = httptools.HttpRequestParser(self)
         return b"".join((start, *lines, b"\r\n"))
+
+
+class _Outlet:
+    """What uvicorn writes an answer to. Head and body leave together, in one system call."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._head = b""
+        self._begun = False
+
+    def write(self, data: bytes) -> None:
+        if self._head:
+            self.flush(data)
+        elif not self._begun and self._connection.cycle.expected_content_length:
+            self._head, self._begun = data, True
+        else:
+            self._connection.transport.write(data)
+
+    def flush(self, body: bytes = b"") -> None:
+        head, self._head = self._head, b""
+        if head and not self.is_closing():
+            self._connection.transport.write(head + body)
+
+    def is_closing(self) -> bool:
+        return self._connection.transport.is_closing()
+
+    def close(self) -> None:
+        self.flush()
+        self._connection.close_gently()

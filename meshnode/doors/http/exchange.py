@@ -76,10 +76,11 @@ class Exchange:
         self._room = 0
         self._slot: asyncio.Semaphore | None = None
         self._interrupt: Callable[[MeshnodeError], None] | None = None
-        self.caller = token.agent_id or self.header(b"x-agent-id") or OPERATOR
+        named = self.header(b"x-agent-id")
+        self.caller = token.agent_id or named or OPERATOR
         """An operator key may name anyone here, until `check_caller`."""
         self._share = (token.id, self.caller)
-        self.check_named(self.header(b"x-agent-id"), "X-Agent-Id")
+        self.check_named(named, "X-Agent-Id")
 
     def close(self) -> None:
         if self._room:

@@ -4,7 +4,7 @@ Limits are only described here: the SDK's builders check them, in the same words
 """
 
 from functools import cache
-from typing import Annotated, Any, Literal, TypeVar, get_origin
+from typing import Annotated, Any, Literal, TypeVar, cast, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -37,7 +37,7 @@ Patterns = Annotated[list[str], _about("Namespaces, or patterns such as team/**.
 
 
 class Input(BaseModel):
-    model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(allow_inf_nan=False, defer_build=True, frozen=True)
 
 
 class Waiting(Input):
@@ -188,6 +188,8 @@ def from_body(model: type[M], document: object) -> M:
 
 def from_query(model: type[M], query: dict[str, list[str]]) -> M:
     """An empty value is no value. A list may be repeated, or have commas."""
+    if not query:
+        return cast(M, _defaults_of(model))
     values: dict[str, object] = {}
     for name, given in query.items():
         if name in _lists_of(model):
@@ -197,6 +199,11 @@ def from_query(model: type[M], query: dict[str, list[str]]) -> M:
         elif given[0] or name in _TEXTS:
             values[name] = given[0]
     return _validated(model, values, "parameter")
+
+
+@cache
+def _defaults_of(model: type[BaseModel]) -> BaseModel:
+    return _validated(model, {}, "parameter")
 
 
 @cache

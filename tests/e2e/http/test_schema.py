@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.http.steps import read, send, serving, store, url_of
+from tests.e2e.http.steps import api_key, read, send, serving, store, url_of
 
 EXAMPLES = os.environ.get("MESHNODE_FUZZ_EXAMPLES")
 SEED = os.environ.get("MESHNODE_FUZZ_SEED", "1")
@@ -34,7 +34,7 @@ def test_no_request_gets_a_5xx_or_an_answer_outside_the_schema(rig, new_client, 
     phases = "examples,coverage,fuzzing,stateful" if EXAMPLES else "fuzzing"
     command = [
         *(Path(sys.executable).with_name("schemathesis"), "run"),
-        *(f"{url_of(node)}/api/v1/openapi.json", "--header", f"X-API-Key: {client.key}"),
+        *(f"{url_of(node)}/api/v1/openapi.json", "--header", f"X-API-Key: {api_key(node)}"),
         *("--header", f"X-Agent-Id: {client.agent_id}"),
         *("--seed", SEED, "--max-examples", EXAMPLES or "5", "--phases", phases),
         *("--exclude-path", "/api/v1/inbox/stream", "--generation-database", "none"),

@@ -6,6 +6,7 @@ import signal
 import socket
 import ssl
 import sys
+from contextlib import ExitStack
 
 import httpx
 import pytest
@@ -55,13 +56,20 @@ def trusting(authority, own=None):
 
 
 def test_tls_with_a_relative_path_serves_the_names_of_its_certificate(rig):
-    node = rig.add(
-        "a", http_listen=rig.free_address(), http_certificate="tls.pem", hub_enabled=False
+    node = tuned(
+        rig,
+        "a",
+        "bounds.CONNECTIONS, bounds.HEAD_S = 4, 600",
+        http_certificate="tls.pem",
+        hub_enabled=False,
     )
     certificate = self_signed(node.home.path / "tls.pem")
     node.start()
     assert node.status()["url"] == f"https://{node.config.http_listen}"
-    with rest(node, api_key(node, "alice"), verify=trusting(certificate)) as client:
+    key = api_key(node, "alice")
+    with rest(node, key, verify=trusting(certificate)) as client, ExitStack() as stack:
+        never_greeting = [stack.enter_context(Raw(node)) for _ in range(8)]
+        assert never_greeting[0].rest() == b""
         about = body_of(client.get("/capabilities", headers={"Host": "node.example"}))
         assert "stream" not in about["features"]
         assert "hub" in refusal(client.get("/inbox/stream"), 503, "unavailable")
