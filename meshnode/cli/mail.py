@@ -1,14 +1,14 @@
 """`notify`, `inbox` and `ack`."""
 
-import sys
 import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from meshnode.cli.arguments import duration, read_stdin
-from meshnode.cli.invocation import Invocation, command, say, tell, warn
+from meshnode.cli.arguments import duration, read_text
+from meshnode.cli.invocation import Invocation, command, say, warn
+from meshnode.cli.receipts import quorum_options, show_receipt
 from meshnode.model import limits
 from meshnode.model.clock import to_iso
 from meshnode.model.globs import split_list
@@ -17,8 +17,6 @@ from meshnode.model.text import counted, safe_line
 
 if TYPE_CHECKING:
     from meshnode.client.results import Inbox, Message
-
-QUORUM_MISSED = 3
 
 
 def _choice(names: Sequence[str] | dict[str, Any]) -> click.Choice[str]:
@@ -30,16 +28,7 @@ def _choice(names: Sequence[str] | dict[str, Any]) -> click.Choice[str]:
 @click.option("--title", default="")
 @click.option("--payload", required=True, metavar="TEXT|-", help="UTF-8, up to 1 MiB.")
 @click.option("--dedupe-key", metavar="KEY", help="Sends with one key are one message.")
-@click.option("--quorum", type=int, metavar="W", help="[default: MESHNODE_QUORUM, or the node's]")
-@click.option(
-    "--timeout",
-    "timeout_s",
-    type=duration,
-    default="2s",
-    show_default=True,
-    metavar="TIME",
-    help="How long to wait for the quorum.",
-)
+@quorum_options()
 @click.option("--priority", type=_choice(PRIORITIES), default="normal")
 @click.option("--policy", "interrupt_policy", type=_choice(POLICIES), default="inject_next_turn")
 @click.option("--reply-to", metavar="ID", help="Supplies recipient, conversation and correlation.")
@@ -58,21 +47,9 @@ def notify(
     if to is None and options["reply_to"] is None:
         raise click.UsageError("Name a recipient with --to, or a message with --reply-to.")
     with invocation.client() as client:
-        text = _read_payload() if payload == "-" else payload
+        text = read_text("payload", check_payload_size) if payload == "-" else payload
         receipt = client.notify(to, text, context_refs=split_list(context), **options)
-    nodes = f"{receipt.acks} of the {receipt.needed} nodes needed"
-    if receipt.quorum_met:
-        nodes = counted(receipt.acks, "node")
-    again = ", not for the first time" if receipt.duplicate else ""
-    invocation.show(receipt.to_dict(), f"{receipt.id} to {receipt.to} is stored on {nodes}{again}.")
-    if not receipt.quorum_met:
-        tell(
-            f"Quorum was not met: {safe_line(receipt.reason or '')}\n"
-            "The message is stored here and goes on replicating. Do not resend it."
-        )
-        sys.exit(QUORUM_MISSED)
-    for refusal in receipt.refused_by:
-        warn(f"{refusal.node} holds it: {safe_line(refusal.reason)}")
+    show_receipt(invocation, receipt, f"{receipt.id} to {receipt.to}", "message")
 
 
 @command()
@@ -121,17 +98,6 @@ def ack(
     result = responses.document(invocation.ask(request))
     marked = f"Marked {counted(result['count'], 'message')} as {status}"
     invocation.show(result, f"{marked}; {result['unread_count']:,} unread.")
-
-
-def _read_payload() -> str:
-    from meshnode.client.requests import not_text
-
-    data = read_stdin(limits.PAYLOAD_BYTES + 1)
-    check_payload_size(len(data))
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        raise not_text("payload") from None
 
 
 def _print_page(page: "Inbox") -> None:

@@ -27,6 +27,7 @@ def test_registering_is_safe_to_repeat(node):
         "agent_type": "claude\x1b[2J",
         "nodes": [node.name],
         "state": "offline",
+        "namespaces": ["**"],
         "key_revoked": False,
     }
     assert r"claude\x1b[2J" in cli(node, "agents", "list").out

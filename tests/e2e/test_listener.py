@@ -38,6 +38,8 @@ def test_a_wake_line_has_every_field_and_once_ends_there(node, alice, bob, wake_
         "inbox_count": 1,
         "recipient_state": "idle",
         "decision": "wake_session",
+        "memory_id": None,
+        "change": None,
     }
     ended = wakes.ended()
     assert (ended.status, ended.out, ended.err) == (0, "", "")
@@ -49,7 +51,7 @@ def test_a_handler_gets_the_fields_and_its_output_stays_off_stdout(alice, bob, w
     line, ended = wakes.next(), wakes.ended()
     for name, value in line.items():
         for prefix in ("MESHNODE", "AI_MEMORY"):
-            assert f"{prefix}_WAKE_{name.upper()}={value}" in ended.err.splitlines()
+            assert f"{prefix}_WAKE_{name.upper()}={value or ''}" in ended.err.splitlines()
     assert (ended.out, "=SECRET" in ended.err) == ("", False)
 
 
