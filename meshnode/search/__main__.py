@@ -7,7 +7,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-NICENESS = 5
+NICENESS = 10
+"""Any lower a priority, and a build on the same host would starve the queries."""
 _PR_SET_PDEATHSIG = 1
 
 
@@ -19,8 +20,6 @@ def main(node_pid: str, folder: str, model: str | None = None) -> None:
         return
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.umask(0o077)
-    with suppress(OSError):
-        os.nice(NICENESS)
 
     from meshnode.model.home import Home
 
@@ -38,6 +37,10 @@ def main(node_pid: str, folder: str, model: str | None = None) -> None:
 
     from meshnode.search.worker import serve
 
+    with suppress(OSError):
+        os.nice(NICENESS)
+        if sys.platform == "linux":  # a thread that wakes then preempts none of the node's
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     serve(home, model)
 
 

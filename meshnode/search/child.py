@@ -21,7 +21,7 @@ from meshnode.search.protocol import BACKLOG_IDS, Answer, Query
 
 log = logging.getLogger(__name__)
 
-FORWARD_S = 0.05
+FORWARD_S = 0.25
 """Changes are gathered for so long, unless a query comes."""
 ANSWER_S = 30.0
 FINISH_S = 5.0

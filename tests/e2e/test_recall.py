@@ -196,11 +196,12 @@ def test_a_damaged_or_removed_index_is_made_anew(rig, new_agent):
 
 def test_an_erased_memorys_words_leave_every_file(rig, new_agent):
     """A node for each way, so that their scrubs are waited for together."""
-    ways = ["deleted", "expired", "index_down", "node_killed", "node_stopped"]
+    ways = ["expired", "index_down", "node_killed", "deleted", "node_stopped"]
     nodes = rig.running(ways, retention=1)
-    for node in nodes:
-        agent = new_agent(node)
+    agents = list(map(new_agent, nodes))
+    for agent in agents:
         agent.memory.store_many({"content": f"filler {number} " * 20} for number in range(200))
+    for node, agent in zip(nodes, agents, strict=True):
         id_ = agent.memory.store("draft", title=f"t{SECRET}", tags=[f"g{SECRET}"]).id
         assert len(agent.memory.search(f"t{SECRET}")) == 1
         agent.memory.update(id_, f"c{SECRET}")

@@ -141,3 +141,9 @@ def test_a_pile_of_marks_does_not_stall_the_index(index):
     """Sorted whole, these would take far longer than a test may."""
     index.put({"pile": "a" + "\u0e48\u0e38\uff9e" * 115_000 + " needle"})
     assert index.search("needle") == ["pile"]
+
+
+def test_expired_memories_take_no_places(index):
+    index.put(dict.fromkeys("abc", "a long text with the word needle"))
+    index.put(dict.fromkeys(range(100), shown("needle")._replace(stamp=(b"v", "alice", 1))))
+    assert index.search("needle", count=2) == ["c", "b"]
