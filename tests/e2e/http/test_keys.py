@@ -131,6 +131,22 @@ def test_no_key_reaches_peers_invites_or_keys(alice, operator):
         assert {call(client, **request).failure.code for client in (alice, operator)} == {"denied"}
 
 
+def test_an_agents_key_traces_only_its_own_mail(node, alice, bob, operator, new_client):
+    id_, third = bytes.fromhex(send(alice, bob)["id"]), new_client(node)
+    for client in (alice, bob, operator):
+        assert bob.agent_id in call(client, trace={"id": id_}).document
+    hidden, absent = (call(third, trace={"id": each}).failure for each in (id_, bytes(20)))
+    assert hidden.code == absent.code == "not_found"
+    assert hidden.message.replace(id_.hex(), "00" * 20) == absent.message
+    assert call(operator, trace={"id": bytes(100_000)}).failure.code == "invalid"
+
+
+def test_no_key_gets_the_reports_that_are_for_the_host(alice, operator):
+    for topic in ("TOPIC_HELD", "TOPIC_PEERS", "TOPIC_HUB", "TOPIC_DISCOVERED"):
+        for client in (alice, operator):
+            assert call(client, report={"topic": topic}).failure.code == "denied"
+
+
 @pytest.mark.parametrize("ended", ["the API key", "the agent's key"])
 def test_a_revocation_ends_streams_polls_and_slow_writes_for_good(node, alice, bob, ended):
     body = b'{"content": "late"}'
