@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
+import httpx
 import pytest
 
 from meshnode import (
@@ -23,9 +24,12 @@ from meshnode import (
     UnavailableError,
     WakeListener,
 )
+from meshnode.client import memory_requests
 from meshnode.client.remote import stream
 from meshnode.client.remote.endpoint import Endpoint
+from meshnode.client.remote.exchange import Exchange
 from meshnode.lab.mesh import PATIENCE_S, wait_for
+from meshnode.wire.v1.api_pb2 import Response
 from tests.e2e.http.steps import api_key, revoke, url_of
 from tests.e2e.remote import Relay, start_three
 from tests.e2e.rig import Stream, acting, cli, next_wake, payloads, run, woken_until
@@ -186,6 +190,19 @@ def test_a_lost_answer_is_retried_once_and_then_unknown(kind, alice, bob, way, r
         with pytest.raises(OutcomeUnknownError):
             call(lambda c: c.memory.update(stored.id, "new"))
         assert len(bob.memory.history(stored.id)) == 2
+
+
+@pytest.mark.parametrize("code", ["storage", "unavailable"])
+def test_a_repeat_that_is_turned_away_says_nothing_of_the_first_attempt(code, way):
+    request = memory_requests.store([memory_requests.new_memory("a", None, "key", {})], None, 1)
+    failure = {"failure": {"code": code, "message": "Nothing was stored."}}
+    for said in (Response(**failure), Response(memory_receipts={"receipts": [failure]})):
+        call = Exchange(Endpoint.of(way["url"], way["api_key"], ""), request)
+        call.on_fault(httpx.ReadError("lost"), was_kept=True)
+        headers = {"Content-Type": "application/x-protobuf"}
+        with pytest.raises(OutcomeUnknownError) as unknown:
+            call.on_answer(httpx.Response(200, headers=headers, content=said.SerializeToString()))
+        assert unknown.value.dedupe_key == "key"
 
 
 def test_clients_waits_and_listeners_ride_out_a_restart(node, alice, bob, way, relay):

@@ -16,6 +16,7 @@ from meshnode.model.errors import (
     DeniedError,
     InvalidError,
     MeshnodeError,
+    StorageError,
     TooLargeError,
     UnavailableError,
     error_for,
@@ -30,6 +31,8 @@ FAULTS = (httpx.TransportError, OSError)
 
 _PROTOBUF = "application/x-protobuf"
 _NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
+_TURNED_AWAY = (UnavailableError.code, StorageError.code)
+"""A repeat that gets one of these learns nothing about the attempt before it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,9 +84,13 @@ class Exchange:
     def on_answer(self, answer: httpx.Response) -> Response:
         if answer.status_code == httpx.codes.OK and is_of_type(answer, _PROTOBUF):
             try:
-                return responses.checked(self._request, decode(Response, answer.content))
-            except UnavailableError as error:
+                response = responses.checked(self._request, decode(Response, answer.content))
+            except (UnavailableError, StorageError) as error:
                 raise self._loss or error from None
+            receipts = response.memory_receipts.receipts
+            if self._loss and any(each.failure.code in _TURNED_AWAY for each in receipts):
+                raise self._loss
+            return response
         cause = refusal(self._endpoint, answer)
         turned_away = answer.status_code == httpx.codes.SERVICE_UNAVAILABLE and _is_ours(answer)
         if answer.is_server_error and not turned_away:
