@@ -1,13 +1,14 @@
 """Routes for memories."""
 
 import asyncio
+import time
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from meshnode.client import memory_requests, memory_results, requests, responses
 from meshnode.client.memory_results import Memory, MemoryReceipt
-from meshnode.doors.http import inputs, outputs, replies
+from meshnode.doors.http import bounds, documents, inputs, outputs, replies
 from meshnode.doors.http.errors import STATUSES
 from meshnode.doors.http.exchange import Exchange
 from meshnode.doors.http.operations import Operations
@@ -17,6 +18,7 @@ from meshnode.model.errors import (
     InvalidError,
     MeshnodeError,
     NotFoundError,
+    OutcomeUnknownError,
     StaleError,
     TooLargeError,
     excerpt,
@@ -28,7 +30,7 @@ from meshnode.wire.v1.memory_pb2 import NewMemory
 
 operations = Operations()
 
-STEP_ITEMS = 32
+STEP_S = 0.002
 """Of a bulk. Then the event loop is free for others."""
 
 _QUORUM_FIELDS = ("quorum_met", "acks", "needed", "reason", "refused_by")
@@ -69,9 +71,11 @@ async def store_memories(exchange: Exchange, query: inputs.Waiting) -> Reply:
     errors: dict[int, MeshnodeError] = {}
     taken: dict[int, NewMemory] = {}
     waits = [query]
+    step_ends = time.monotonic() + STEP_S
     for index, item in enumerate(items):
-        if index % STEP_ITEMS == STEP_ITEMS - 1:
+        if time.monotonic() > step_ends:
             await asyncio.sleep(0)
+            step_ends = time.monotonic() + STEP_S
         try:
             body = inputs.from_body(inputs.NewMemory, item)
             exchange.check_named(item.get("agent_id"))
@@ -142,7 +146,8 @@ async def edit_memory(exchange: Exchange, query: inputs.Waiting, body: inputs.Me
 async def delete_memory(exchange: Exchange, query: inputs.Waiting) -> Reply:
     """Delete a memory, for good and on every node."""
     exchange.agent()
-    request = memory_requests.delete(_id(exchange), _if_match(exchange), *inputs.waiting(query))
+    waiting = inputs.waiting(query, await _optional_body(exchange))
+    request = memory_requests.delete(_id(exchange), _if_match(exchange), *waiting)
     receipt = memory_results.receipt(request, await exchange.call(request))
     return replies.of_write({"deleted": True, **receipt.to_dict()}, 200)
 
@@ -189,6 +194,17 @@ def _id(exchange: Exchange) -> str:
 async def _current(exchange: Exchange) -> Memory:
     response = await exchange.call(memory_requests.get(_id(exchange)))
     return memory_results.memory(response.memory_page.memories[0])
+
+
+async def _optional_body(exchange: Exchange) -> inputs.Waiting:
+    body = await exchange.body(bounds.JSON_BYTES)
+    document = await documents.parse(body) if body.strip() else None
+    exchange.check_caller()
+    if document is None:
+        return inputs.from_query(inputs.Waiting, {})
+    waiting = inputs.from_body(inputs.Waiting, document)
+    exchange.check_named(document.get("agent_id"))
+    return waiting
 
 
 def _if_match(exchange: Exchange) -> str | None:
@@ -260,7 +276,8 @@ def _of_bulk(receipts: list[MemoryReceipt], errors: dict[int, MeshnodeError]) ->
         return replies.of_write({**document, **_quorum(worst)}, 201)
     if not errors:
         return replies.of({**document, **_NOTHING_WRITTEN, "quorum_met": True})
-    first = errors[min(errors)]
+    unknown = [index for index, each in errors.items() if isinstance(each, OutcomeUnknownError)]
+    first = errors[min(unknown or errors)]
     return replies.of(
         {**replies.described(first), **document, **_NOTHING_WRITTEN}, STATUSES[first.code]
     )

@@ -3,8 +3,10 @@ import json
 import pytest
 
 from meshnode import Client
+from meshnode.doors.http.memories import _of_bulk
 from meshnode.lab.mesh import wait_for
 from meshnode.model import limits
+from meshnode.model.errors import InvalidError, OutcomeUnknownError
 from tests.e2e.http.steps import body_of, read, refusal, store
 
 
@@ -108,3 +110,14 @@ def test_a_mebibyte_is_taken_however_it_is_escaped_and_a_byte_more_is_not(alice,
     page = read(alice, "/inbox" if route == "/notify" else route, namespace=alice.namespace)
     assert text in (page.get("messages") or page["memories"])[0].values()
     refusal(alice.post(route, json={**body, "content": f"{text}x"}), 413, "too_large")
+
+
+def test_the_body_of_a_delete_counts_as_that_of_any_write(alice, bob):
+    path = f"/memories/{store(alice)['id']}"
+    refusal(alice.request("DELETE", path, json={"agent_id": bob.agent_id}), 403, "denied")
+    assert body_of(alice.request("DELETE", path, json={"quorum": 2}), 202)["needed"] == 2
+
+
+def test_a_bulk_that_may_be_stored_is_not_called_refused():
+    reply = _of_bulk([], {0: InvalidError("bad"), 1: OutcomeUnknownError("unknown")})
+    assert (reply.status, b'"code":"outcome_unknown","created"' in reply.parts[0]) == (500, True)
