@@ -66,6 +66,7 @@ async def list_agents(exchange: Exchange) -> Reply:
 )
 async def register_agent(exchange: Exchange, body: inputs.NewAgent) -> Reply:
     """Register an agent on this node. It needs an operator key, and is safe to repeat."""
+    _check_operator(exchange)
     request = requests.register(check_agent_id(body.agent_id), body.agent_type, body.namespaces)
     response = await register(exchange, request)
     return replies.of({"registered": True, **responses.document(response)}, 201)
@@ -73,9 +74,13 @@ async def register_agent(exchange: Exchange, body: inputs.NewAgent) -> Reply:
 
 async def register(exchange: Exchange, request: Request) -> Response:
     """As the operator, whichever agent X-Agent-Id names."""
+    _check_operator(exchange)
+    return await exchange.shared.calls.answer(OPERATOR, request)
+
+
+def _check_operator(exchange: Exchange) -> None:
     if exchange.token.agent_id:
         raise DeniedError(
             "Only an operator key can register agents. Make one on the node's host with"
             " `meshnode agents token --operator`."
         )
-    return await exchange.shared.calls.answer(OPERATOR, request)

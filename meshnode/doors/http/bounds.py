@@ -3,6 +3,7 @@
 from meshnode.model.limits import KIB, MIB
 
 CONNECTIONS = 2048
+AGENT_REQUESTS = 1024  # under way, so that one agent's streams and polls leave room for others
 HEAD_BYTES = 64 * KIB
 HEADERS = 128
 QUERY_FIELDS = 256
@@ -15,6 +16,7 @@ UNREAD_S = 60.0  # for a client that takes nothing of its answer
 JSON_BYTES = 16 * MIB
 JSON_DEPTH = 64
 JSON_VALUES = 250_000
+JSON_DIGITS = 400  # in a row; converting them takes quadratic time
 
 SMALL_BYTES = 64 * KIB  # a body that needs no room in the budget
 FLIGHT_BYTES = 128 * MIB

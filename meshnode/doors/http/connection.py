@@ -8,7 +8,7 @@ import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from meshnode.doors.http import bounds, replies
-from meshnode.doors.http.errors import SlowError
+from meshnode.doors.http.errors import GoneError, SlowError
 from meshnode.doors.http.replies import Reply
 from meshnode.model.errors import InvalidError, TooLargeError
 
@@ -43,6 +43,7 @@ class Connection(HttpToolsProtocol):
         self.is_known = False
         """Whether it has ever shown an API key."""
         self._arriving = self._in_body = self._upgrading = self._deaf = False
+        self._waits = self._half_closed = False
         self._unparsed = 0
         self.opened_at = time.monotonic()
         self._due = self.opened_at + bounds.HEAD_S
@@ -98,6 +99,19 @@ class Connection(HttpToolsProtocol):
             if self.transport.can_write_eof():
                 self.transport.write_eof()
 
+    def begin_wait(self) -> None:
+        """For this request, a client that has closed its sending half has left."""
+        self._waits = True
+        if self._half_closed:
+            raise GoneError("A client that closes its sending half cannot read mail. Keep it open.")
+
+    def eof_received(self) -> bool:  # type: ignore[override]
+        """Whether to stay open. netcat closes its half at once, and is still owed its receipt."""
+        is_owed = self._is_answering and not (self._arriving or self._waits)
+        if is_owed and self.transport.can_write_eof():  # TLS has no half-closed state here
+            self._half_closed, self.cycle.keep_alive = True, False
+        return self._half_closed
+
     def data_received(self, data: bytes) -> None:
         if self._deaf:
             return
@@ -122,6 +136,7 @@ class Connection(HttpToolsProtocol):
             raise _StopParsingError
         super().on_message_begin()
         self.scope["connection"] = self  # type: ignore[typeddict-unknown-key]
+        self._waits = False
         self._arriving, self._due = True, time.monotonic() + bounds.HEAD_S
 
     def on_header(self, name: bytes, value: bytes) -> None:

@@ -11,6 +11,8 @@ from meshnode.model.errors import InvalidError, TooLargeError
 _STEP_BYTES = 256 * 1024
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b"[]{},"))
 _RISE = dict(zip(b"[{]}", (1, 1, -1, -1), strict=True))
+_TO_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_LONG_NUMBER = "The body has a number that is far too long. Correct it."
 
 
 def _no_constant(name: str) -> NoReturn:
@@ -33,7 +35,7 @@ async def parse(body: bytes) -> Any:
         cause = f"is not valid JSON: {fault}" if body.strip() else "is empty"
         raise InvalidError(f"The body {cause}. Send one JSON document.") from None
     except ValueError:  # Python converts only so many digits
-        raise InvalidError("The body has a number that is far too long. Correct it.") from None
+        raise InvalidError(_LONG_NUMBER) from None
 
 
 async def _check_shape(body: bytes) -> None:
@@ -46,7 +48,10 @@ async def _check_shape(body: bytes) -> None:
         step = (escape + body[start : start + _STEP_BYTES]).replace(b"\\\\", b"")
         escape = b"\\" if step.endswith(b"\\") else b""
         runs = step.replace(b'\\"', b"").split(b'"')
-        structure = b"".join(runs[in_text::2]).translate(None, _NOT_STRUCTURE)
+        bare = b"".join(runs[in_text::2])
+        if b"0" * (bounds.JSON_DIGITS + 1) in bare.translate(_TO_ZEROS):
+            raise InvalidError(_LONG_NUMBER)
+        structure = bare.translate(None, _NOT_STRUCTURE)
         in_text = (in_text + len(runs) - 1) % 2
         values += sum(map(structure.count, (b",", b"[", b"{")))
         depths = list(

@@ -1,7 +1,7 @@
 """One authenticated request: who acts, what it sent, and for how long its answer is wanted."""
 
 import asyncio
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import asynccontextmanager
 from typing import Any
@@ -39,6 +39,8 @@ class Shared:
         self.reads: dict[Hashable, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(bounds.CALLER_READS)
         )
+        self.under_way: Counter[str] = Counter()
+        """Requests, by the agent that their key belongs to. The operator's have no limit."""
         self.waiting: set[Exchange] = set()
         self.stopping = False
         self.services.tokens.watchers.append(self._review)
@@ -81,8 +83,15 @@ class Exchange:
         """An operator key may name anyone here, until `check_caller`."""
         self._share = (token.id, self.caller)
         self.check_named(named, "X-Agent-Id")
+        if token.agent_id and shared.under_way[token.agent_id] >= bounds.AGENT_REQUESTS:
+            raise UnavailableError(
+                f"{token.agent_id} has {bounds.AGENT_REQUESTS:,} requests under way. Nothing was"
+                " stored. Close the streams and long polls that it does not need, and try again."
+            )
+        shared.under_way[token.agent_id] += 1
 
     def close(self) -> None:
+        self.shared.under_way[self.token.agent_id] -= 1
         if self._room:
             self.shared.budget.give_back(self.token.id, self._room)
         if self._slot:
@@ -199,6 +208,7 @@ class Exchange:
     async def while_wanted(self) -> AsyncIterator[None]:
         """Cancels its block, and raises, if the client leaves, the key ends or the node stops."""
         self.check_standing()
+        self.scope["connection"].begin_wait()
         causes: list[MeshnodeError] = []
         async with Tasks() as tasks:
             try:

@@ -22,6 +22,11 @@ def _about(description: str | None = None, **schema: Any) -> Any:
     return Field(description=description, json_schema_extra=schema)
 
 
+def _list(description: str | None = None, **schema: Any) -> Any:
+    """An error for each of many wrong items would take seconds to make."""
+    return Field(description=description, json_schema_extra=schema, fail_fast=True)
+
+
 Text = Annotated[str, _about("Up to 1 MiB in UTF-8.")]
 Title = Annotated[str, _about(maxLength=limits.TITLE_CHARS)]
 Label = Annotated[str, _about(maxLength=limits.LABEL_CHARS)]
@@ -33,7 +38,7 @@ DedupeKey = Annotated[
 ]
 Rows = Annotated[int, Field(ge=1, le=limits.PAGE_ROWS)]
 Rank = Annotated[int, Field(ge=1, le=10)]
-Patterns = Annotated[list[str], _about("Namespaces, or patterns such as team/**.")]
+Patterns = Annotated[list[str], _list("Namespaces, or patterns such as team/**.")]
 
 
 class Input(BaseModel):
@@ -76,7 +81,7 @@ class Notify(Waiting):
     reply_to: Id | None = None
     conversation_id: Label | None = None
     correlation_id: Label | None = None
-    context_refs: Annotated[list[str], _about(maxItems=limits.CONTEXT_REFS)] | None = None
+    context_refs: Annotated[list[str], _list(maxItems=limits.CONTEXT_REFS)] | None = None
     requires_reply: bool | None = None
     ttl_secs: Annotated[float, Field(gt=0, le=limits.TTL_S)] | None = None
     allow_unknown: bool | None = None
@@ -85,7 +90,7 @@ class Notify(Waiting):
 class Ack(Input):
     """Give one of `ids`, `through` and `all`."""
 
-    ids: Annotated[list[Id], _about(maxItems=ACK_IDS)] | None = None
+    ids: Annotated[list[Id], _list(maxItems=ACK_IDS)] | None = None
     through: Cursor | None = None
     all: bool | None = None
     status: Annotated[str, _about(enum=list(mail.ACK_STATUSES))] | None = None
@@ -97,7 +102,7 @@ class MemoryEdit(Waiting):
     title: Title | None = None
     content: Text | None = None
     namespace: str | None = Field(None, description="It cannot change.")
-    tags: Annotated[list[Label], _about(maxItems=limits.TAGS)] | None = None
+    tags: Annotated[list[Label], _list(maxItems=limits.TAGS)] | None = None
     tier: Label | None = None
     priority: Rank | None = None
     confidence: Annotated[float, Field(ge=0, le=1)] | None = None
@@ -120,7 +125,7 @@ class NewAgent(Input):
     agent_id: AgentId
     agent_type: Label | None = None
     namespaces: Patterns | None = None
-    capabilities: list[str] | None = Field(None, description="Accepted, and not stored.")
+    capabilities: Annotated[list[str], _list("Accepted, and not stored.")] | None = None
 
 
 # Queries

@@ -2,11 +2,13 @@
 
 import gzip
 import json
+import socket
 from contextlib import ExitStack
 
 import pytest
+from pydantic import ValidationError
 
-from meshnode.doors.http import bounds
+from meshnode.doors.http import bounds, inputs
 from meshnode.lab.mesh import wait_for
 from tests.e2e.http.steps import (
     Raw,
@@ -52,6 +54,29 @@ def test_bad_json_is_a_clear_400(alice):
 )
 def test_a_bad_query_is_a_clear_400(alice, query):
     refusal(alice.get(f"/inbox?{query}"), 400, "invalid")
+
+
+def test_what_would_stall_the_node_is_refused_early(alice):
+    body = {"content": "9" * 4000, "unknown": [10**4000] * 20}
+    assert "too long" in refusal(alice.post("/memories", json=body), 400, "invalid")
+    store(alice, "9" * 100_000, metadata={"large": 10**308})
+    refusal(alice.post("/agents", json={"agent_id": "a", "namespaces": ["?*"]}), 403, "denied")
+
+
+@pytest.mark.parametrize(
+    ("model", "field"),
+    [
+        (inputs.Notify, "context_refs"),
+        (inputs.Ack, "ids"),
+        (inputs.NewMemory, "tags"),
+        (inputs.NewAgent, "namespaces"),
+        (inputs.NewAgent, "capabilities"),
+    ],
+)
+def test_a_list_is_checked_no_further_than_its_first_fault(model, field):
+    with pytest.raises(ValidationError) as fault:
+        model.model_validate({"content": "a", "agent_id": "a", field: [1, 2, 3]})
+    assert fault.value.error_count() == 1
 
 
 def test_a_bom_and_brackets_within_text_are_accepted(alice):
@@ -125,6 +150,14 @@ def test_a_trailer_is_no_header(node, alice):
         refusal(raw.answer(), 401, "unauthenticated")
 
 
+def test_a_client_that_closes_its_sending_half_still_gets_its_receipt(node, alice):
+    body = b'{"content": "a"}'
+    with Raw(node, head("POST /memories", alice.key, f"Content-Length: {len(body)}") + body) as raw:
+        raw.socket.shutdown(socket.SHUT_WR)
+        body_of(raw.answer(), 201)
+        assert raw.rest() == b""
+
+
 def test_a_pipeline_gets_one_answer_and_a_close(node):
     with Raw(node, head("GET /health", "k") * 100) as raw:
         assert raw.rest().count(b"200 OK") == 1
@@ -191,7 +224,7 @@ def test_slow_idle_and_deaf_clients_are_ended_but_streams_are_not(hasty, new_cli
 @pytest.fixture(scope="module")
 def small(shared_rig):
     code = "bounds.CONNECTIONS, bounds.CALLER_FLIGHT_BYTES, bounds.ROOM_S = 8, 2**20, 0.05"
-    node = tuned(shared_rig, "small", code)
+    node = tuned(shared_rig, "small", f"{code}\nbounds.AGENT_REQUESTS = 4")
     node.start()
     return node
 
@@ -206,6 +239,19 @@ def test_strangers_cannot_use_up_the_connections(small):
             assert metric(newcomer, "http_connections") <= 8
         known.socket.sendall(head("GET /agents", key))
         body_of(known.answer())
+
+
+def test_one_agent_cannot_use_up_the_connections(small, new_client):
+    greedy, other = new_client(small), new_client(small)
+    with ExitStack() as stack:
+        statuses = [
+            stack.enter_context(Raw(small, head("GET /inbox/stream", greedy.key))).socket.recv(12)
+            for _ in range(8)
+        ]
+        store(other)
+        assert statuses == [b"HTTP/1.1 200"] * 4 + [b"HTTP/1.1 503"] * 4
+    wait_for("room", lambda: metric(other, "listeners") == 0)
+    store(greedy)
 
 
 def test_one_key_cannot_use_up_the_room_for_large_bodies(small, new_client):
