@@ -228,6 +228,8 @@ def _new(body: inputs.NewMemory) -> NewMemory:
 
 
 def _fields(body: inputs.MemoryEdit) -> memory_requests.Fields:
+    if body.metadata:
+        _check_value_count(body.metadata)
     return {
         "title": body.title,
         "tags": body.tags,
@@ -238,6 +240,20 @@ def _fields(body: inputs.MemoryEdit) -> memory_requests.Fields:
         "source": body.source,
         "ttl_s": body.ttl_secs,
     }
+
+
+def _check_value_count(metadata: dict[str, Any]) -> None:
+    """Each value takes two bytes or more. Encoding far too many would stall the event loop."""
+    room = limits.METADATA_BYTES // 2
+    unseen: list[Any] = [metadata]
+    while unseen:
+        if isinstance(each := unseen.pop(), dict | list):
+            if (room := room - len(each)) < 0:
+                raise TooLargeError(
+                    f"The metadata has too many values to fit {limits.METADATA_BYTES // 1024} KiB."
+                    " Move the rest into the content."
+                )
+            unseen += each.values() if isinstance(each, dict) else each
 
 
 def _filters(query: inputs.Filters, creator: str | None) -> memory_requests.Filters:

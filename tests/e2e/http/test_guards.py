@@ -59,6 +59,9 @@ def test_a_bad_query_is_a_clear_400(alice, query):
 def test_what_would_stall_the_node_is_refused_early(alice):
     body = {"content": "9" * 4000, "unknown": [10**4000] * 20}
     assert "too long" in refusal(alice.post("/memories", json=body), 400, "invalid")
+    body = {"content": "a", "metadata": {"a": [{"b": [0] * 33_000}]}}
+    assert "too many values" in refusal(alice.post("/memories", json=body), 413, "too_large")
+    store(alice, metadata={"a": [0] * 32_700})
     store(alice, "9" * 100_000, metadata={"large": 10**308})
     refusal(alice.post("/agents", json={"agent_id": "a", "namespaces": ["?*"]}), 403, "denied")
 
