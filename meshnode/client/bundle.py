@@ -9,7 +9,7 @@ from meshnode.client.identity import Identity
 from meshnode.ipc.frames import frame
 from meshnode.model import limits
 from meshnode.model.clock import to_datetime
-from meshnode.model.entries import decode
+from meshnode.model.decoding import decode
 from meshnode.model.errors import ConflictError, InvalidError
 from meshnode.model.home import write_private
 from meshnode.model.names import KEY_BYTES, fingerprint

@@ -7,7 +7,7 @@ from meshnode.client.identity import Identity, unreachable
 from meshnode.ipc import unix
 from meshnode.ipc.frames import FrameReader, frame
 from meshnode.model import limits
-from meshnode.model.entries import decode
+from meshnode.model.decoding import decode
 from meshnode.model.errors import UnavailableError, error_for
 from meshnode.model.home import Home
 from meshnode.wire.v1.api_pb2 import Request, Response

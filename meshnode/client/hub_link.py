@@ -7,7 +7,7 @@ from meshnode.client.bundle import Bundle
 from meshnode.client.identity import read_challenge, unreachable
 from meshnode.client.streams import FramedStream
 from meshnode.model import limits
-from meshnode.model.entries import decode
+from meshnode.model.decoding import decode
 from meshnode.model.errors import MeshnodeError, error_for
 from meshnode.model.home import Home
 from meshnode.wire.v1.hub_pb2 import Hint, HubEvent, Listen

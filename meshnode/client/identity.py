@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from meshnode.ipc.frames import VERSION, frame
-from meshnode.model.entries import decode
+from meshnode.model.decoding import decode
 from meshnode.model.errors import DeniedError, InvalidError, MeshnodeError, UnavailableError
 from meshnode.model.home import Home
 from meshnode.model.names import check_agent_id

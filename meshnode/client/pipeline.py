@@ -9,7 +9,7 @@ from meshnode.client.identity import Identity, read_challenge, unreachable
 from meshnode.client.streams import FramedStream
 from meshnode.ipc.frames import frame
 from meshnode.model import limits
-from meshnode.model.entries import decode
+from meshnode.model.decoding import decode
 from meshnode.model.errors import MeshnodeError, UnavailableError, error_for
 from meshnode.model.home import Home
 from meshnode.wire.v1.api_pb2 import Request, Response

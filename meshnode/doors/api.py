@@ -12,7 +12,7 @@ from meshnode.doors.load import Load
 from meshnode.ipc.frames import frame
 from meshnode.ipc.server import Session, SocketServer, to_failure
 from meshnode.model import limits
-from meshnode.model.entries import decode
+from meshnode.model.decoding import decode
 from meshnode.model.errors import DeniedError, MeshnodeError, UnavailableError, excerpt
 from meshnode.model.names import fingerprint
 from meshnode.store.changes import Changes

@@ -6,7 +6,7 @@ import grpc
 
 from meshnode.federation import channels
 from meshnode.model.addresses import Address
-from meshnode.model.entries import decode
+from meshnode.model.decoding import decode
 from meshnode.model.errors import DeniedError, UnavailableError
 from meshnode.trust.certificates import make_leaf
 from meshnode.trust.invites import Invite

@@ -11,7 +11,7 @@ from meshnode.federation.refusals import Refusals
 from meshnode.federation.streams import LINGER_S, GrpcStream
 from meshnode.model import limits
 from meshnode.model.addresses import Address
-from meshnode.model.entries import decode
+from meshnode.model.decoding import decode
 from meshnode.model.errors import MeshnodeError, TooLargeError, UnavailableError
 from meshnode.model.names import NodeKey
 from meshnode.trust.certificates import Leaf, signer_of

@@ -4,12 +4,12 @@ import hashlib
 import os
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
 from meshnode.model import limits
 from meshnode.model.clock import LATEST_US
+from meshnode.model.decoding import decode
 from meshnode.model.errors import InvalidError
 from meshnode.model.mail import ID_BYTES, check_mail, message_id
 from meshnode.model.memories import (
@@ -47,8 +47,6 @@ MEMBERSHIP_KINDS = (KIND_GRANT, KIND_REVOCATION)
 MEMORY_KINDS = (KIND_MEMORY, KIND_MEMORY_DELETE)
 PUBLIC_NAMESPACES = (AGENTS_NAMESPACE, MESH_NAMESPACE)
 
-M = TypeVar("M", bound=Message)
-
 
 def make_body(content: Message) -> bytes:
     """The salt keeps a header's hash from confirming a guess at a withheld or erased body."""
@@ -62,13 +60,6 @@ def hash_body(body: bytes) -> bytes:
 def content_digest(body: bytes) -> bytes:
     """Equal for two bodies that differ only in their salt."""
     return hashlib.sha256(body[SALT_BYTES:]).digest()[:16]
-
-
-def decode(kind: type[M], data: bytes) -> M:
-    try:
-        return kind.FromString(data)
-    except DecodeError:
-        raise InvalidError(f"the bytes are not a well-formed {kind.__name__}") from None
 
 
 def decode_header(data: bytes) -> Header:

@@ -149,24 +149,18 @@ def parse_metadata(text: str) -> dict[str, object]:
 def encode_metadata(metadata: object) -> str:
     text = _as_json(metadata)
     _check_metadata_size(len(text))
+    _check_depth(text.decode())
     return text.decode() if metadata else ""
 
 
 def _as_json(metadata: object) -> bytes:
     if not isinstance(metadata, dict):
         raise InvalidError('The metadata should be a JSON object, such as {"ticket": 42}.')
-    level: list[object] = [metadata]
-    for _ in range(limits.JSON_DEPTH):
-        inner = (each.values() if isinstance(each, dict) else each for each in level)
-        level = [v for values in inner for v in values if isinstance(v, dict | list | tuple)]  # type: ignore[attr-defined]
-        if not level:
-            break
-        _check_metadata_size(len(level))
-    else:
-        raise _too_deep()
     try:
         text = json.dumps(metadata, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
         return text.encode()
+    except RecursionError:
+        raise _too_deep() from None
     except (TypeError, ValueError) as fault:
         raise InvalidError(
             f"The metadata cannot be stored as JSON: {str(fault)[:200]}. Use Unicode text, finite"

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from meshnode.model import limits
-from meshnode.model.entries import decode
+from meshnode.model.decoding import decode
 from meshnode.model.names import NodeKey
 from meshnode.replication.chain import ProtocolError
 from meshnode.replication.effects import StatusHeard, Twin

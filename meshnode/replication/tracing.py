@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from meshnode.model.entries import decode
+from meshnode.model.decoding import decode
 from meshnode.model.names import NodeKey
 from meshnode.replication.chain import ProtocolError
 from meshnode.replication.effects import Look, Sighted

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from meshnode.model import limits
-from meshnode.model.entries import SALT_BYTES, decode
+from meshnode.model.decoding import decode
+from meshnode.model.entries import SALT_BYTES
 from meshnode.store.database import Row, explained, in_lists, read_only_uri
 from meshnode.store.integrity import BODY, HEADER, is_sound_body, sound_header
 from meshnode.wire.v1.log_pb2 import MemoryVersion

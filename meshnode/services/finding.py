@@ -6,7 +6,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 
 from meshnode.model import limits
-from meshnode.model.entries import decode
+from meshnode.model.decoding import decode
 from meshnode.model.errors import StorageError, TooLargeError, UnavailableError
 from meshnode.model.memories import DELETED, WITHDRAWN
 from meshnode.search.budget import fitting, tokens_of

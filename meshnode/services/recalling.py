@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from meshnode.model import limits
-from meshnode.model.entries import decode
+from meshnode.model.decoding import decode
 from meshnode.model.errors import DeniedError, InvalidError, NotFoundError, excerpt
 from meshnode.model.globs import check_namespace_glob, matches_namespace
 from meshnode.model.mail import check_length

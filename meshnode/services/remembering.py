@@ -7,7 +7,8 @@ from typing import TypeAlias
 
 from meshnode.ipc.server import to_failure
 from meshnode.model import limits
-from meshnode.model.entries import SALT_BYTES, decode, hash_body, make_body
+from meshnode.model.decoding import decode
+from meshnode.model.entries import SALT_BYTES, hash_body, make_body
 from meshnode.model.errors import (
     ConflictError,
     InvalidError,
@@ -35,7 +36,7 @@ from meshnode.services.parts import Parts
 from meshnode.services.recalling import Recalling, essence
 from meshnode.services.receipts import check_quorum, receipt_of, timeout_of
 from meshnode.services.turns import Turns
-from meshnode.store.memory_reads import Listed
+from meshnode.store.memory_reads import Filter, Listed
 from meshnode.wire.v1.api_pb2 import MemoryReceipt, MemoryReceipts, Receipt
 from meshnode.wire.v1.log_pb2 import KIND_MEMORY, KIND_MEMORY_DELETE, Header, Kind, MemoryVersion
 from meshnode.wire.v1.memory_pb2 import (
@@ -50,6 +51,8 @@ from meshnode.wire.v1.memory_pb2 import (
 STEP_MEMORIES = 32
 STEP_BYTES = limits.MIB
 """Of one bulk. Then the event loop, and the next commit, are free for others."""
+METADATA_WEIGHT = 128
+"""JSON is parsed, which costs about so much more for each byte than text does."""
 
 Call: TypeAlias = StoreMemories | EditMemory | DeleteMemory
 Pending: TypeAlias = "asyncio.Future[Outcome | MeshnodeError]"
@@ -161,10 +164,11 @@ class Remembering:
             _check_same(new, [twin.body])
             new.header, new.pending, new.duplicate = twin.header, twin.pending, True
             return
-        elif known.get(id_):
+        elif id_ in known and (known[id_] or await self._has_expired(id_)):
             raise ConflictError(
-                f"This dedupe key names memory {id_.hex()}, which was deleted, and that is final."
-                " Nothing was stored. For a new memory, use a new key."
+                f"This dedupe key names memory {id_.hex()}, which"
+                f" {'was deleted' if known[id_] else 'has expired'}. Nothing was stored. For a new"
+                " memory, use a new key."
             )
         elif id_ in known and (firsts := await self._parts.store.memories.first_versions(id_)):
             # The same version once more: it gets a quorum of its own, and undoes no edit.
@@ -172,6 +176,11 @@ class Remembering:
             new.header, new.body, new.duplicate = first.header, first.body, True
         earlier[id_] = new
         new.pending = self._submit(new.header, new.body, call)
+
+    async def _has_expired(self, id_: bytes) -> bool:
+        memories = self._parts.store.memories
+        shown, _ = await memories.load(Filter(self._parts.now_ms()), [id_])
+        return not shown and (await memories.fate(id_) or ("", ""))[1] == "expired"
 
     def _imported_as(self, new: _New) -> bytes | None:
         """The memory that was exported, or one that any agent has imported from the same line."""
@@ -289,7 +298,7 @@ def _steps(memories: Sequence[NewMemory]) -> list[list[NewMemory]]:
             steps.append([])
             size = 0
         steps[-1].append(memory)
-        size += memory.ByteSize()
+        size += memory.ByteSize() + METADATA_WEIGHT * len(memory.fields.metadata)
     return steps
 
 

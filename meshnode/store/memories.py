@@ -186,12 +186,8 @@ class MemoryView:
         if after == before:
             return None
         insert(db, "memories", [after])
-        if before and (before.version, before.rivals, before.expires_at_ms) == (
-            after.version,
-            after.rivals,
-            after.expires_at_ms,
-        ):
-            return None
+        if before and before._replace(entry=after.entry) == after:
+            return None  # another entry carries the same version
         cause = next((each for each in readable if each.entry in self._digests), best)
         return self._change(cause, UPDATED if before else STORED, after.expires_at_ms)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from meshnode.model.addresses import Address, dialable
-from meshnode.model.entries import decode
+from meshnode.model.decoding import decode
 from meshnode.model.errors import InvalidError
 from meshnode.model.names import NodeKey, check_node_name
 from meshnode.trust.armor import armor, unarmor

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from meshnode.model.entries import decode
+from meshnode.model.decoding import decode
 from meshnode.model.errors import InvalidError
 from meshnode.model.names import KEY_BYTES, NodeKey
 from meshnode.trust.armor import armor, unarmor

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from meshnode.model import limits
-from meshnode.model.entries import SALT_BYTES, decode
+from meshnode.model.decoding import decode
+from meshnode.model.entries import SALT_BYTES
 from meshnode.model.errors import InvalidError
 from meshnode.model.globs import NAMESPACE_CHARS
 from meshnode.model.mail import check_length

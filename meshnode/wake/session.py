@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from meshnode.ipc.frames import frame
 from meshnode.ipc.server import Session
 from meshnode.model import limits
-from meshnode.model.entries import decode
+from meshnode.model.decoding import decode
 from meshnode.model.errors import DeniedError
 from meshnode.trust.delegation import check_delegation, expired
 from meshnode.trust.keys import Purpose, is_signed

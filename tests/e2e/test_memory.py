@@ -205,11 +205,12 @@ def test_deleted_and_expired_text_leaves_every_file(pair, alice, bob, ns):
     deleted = alice.memory.store("quince " * 2000, metadata={"fruit": "quince"}, **options)
     bob.memory.update(deleted.id, "quince jelly", **SOON)
     assert all(files_with("quince", [node]) for node in pair)
-    expired = alice.memory.store("quince paste", ttl_s=0.2, **options)
+    expired = alice.memory.store("paste", dedupe_key="k", ttl_s=0.2, **options)
     assert ask(pair[1], "memory", "delete", deleted.id, *acting(bob))["deleted"]
     wait_for("the text to leave the files", lambda: not files_with("quince", pair))
     assert "was deleted" in refused(pair[0], "memory", "get", deleted.id)
     assert "ttl has run out" in refused(pair[0], "memory", "get", expired.id)
+    assert code_of(alice.memory.store, "paste", dedupe_key="k", **options) == "conflict"
     assert [each.id for each in bob.memory.list(namespace=ns)] == [kept.id]
     assert ask(pair[1], "verify")["ok"]
 

@@ -1,6 +1,5 @@
 """With `retention` at its shortest, settled text leaves every file."""
 
-
 import pytest
 
 from meshnode.lab.mesh import PATIENCE_S, wait_for

@@ -11,7 +11,7 @@ import httpx
 
 from meshnode.client import responses
 from meshnode.client.remote.endpoint import Endpoint
-from meshnode.model.entries import decode
+from meshnode.model.decoding import decode
 from meshnode.model.errors import (
     DeniedError,
     InvalidError,
