@@ -92,7 +92,7 @@ def restore(invocation: Invocation, file: str) -> None:
     invocation.show(
         {"name": card.name, "fingerprint": fingerprint(card.key), "home": str(home.path)},
         f"Restored {card.name} in {home.path}. Make sure that the original does not run too, and"
-        f" repeat any local `peer remove` or `peer allow` made since.\n"
+        f" repeat any local `peer remove`, `peer allow` or `agents token --revoke` made since.\n"
         f"Start it: {home.command('up')}",
     )
 
