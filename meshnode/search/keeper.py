@@ -18,7 +18,7 @@ SCRUB_S = 2.0
 SCRUB_REST = 20
 """After a scrub, the next waits so many times the processor time that it took."""
 REVIEW_S = 600.0
-"""The store announces neither a mended body nor a creator that has been proved late."""
+"""A body that could not be read here may be mended with no change being announced."""
 RETRY_S = 2.0
 
 
