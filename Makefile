@@ -3,10 +3,12 @@ SEEDS ?= 1000
 FIRST ?= 0
 WORKERS ?= 1
 BIN := .venv/bin
+LONG_TESTS := tests/bench tests/faults tests/fuzz tests/sim/test_seeds.py tests/sim/test_promises.py \
+	tests/e2e/fleet/test_scale.py tests/e2e/fleet/test_networks.py
 PROTOS := $(wildcard proto/meshnode/wire/v1/*.proto)
 PROTOC = $(BIN)/python -m grpc_tools.protoc -I proto --python_out=$(1) --pyi_out=$(1) $(PROTOS)
 
-.PHONY: demo install test lint proto clean sim mutants bench
+.PHONY: demo install test test-long lint proto clean sim mutants bench
 
 demo: install
 	$(BIN)/meshnode demo
@@ -14,7 +16,10 @@ demo: install
 install: .venv/installed
 
 test: lint
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 $(addprefix --ignore=,$(LONG_TESTS))
+
+test-long: .venv/installed-dev
+	$(BIN)/pytest -n 2 $(LONG_TESTS)
 
 sim: .venv/installed
 	$(BIN)/python -m tests.sim --seeds $(SEEDS) --first $(FIRST) --workers $(WORKERS)

@@ -16,6 +16,8 @@ PAGE = Path(__file__).parents[2] / "docs" / "http.md"
 
 IN_THE_CODE = {
     "Connections": [bounds.CONNECTIONS],
+    "Requests under way with one agent's keys, streams included": [bounds.AGENT_REQUESTS],
+    "Digits of a number, in a body over 64 KiB": [bounds.JSON_DIGITS],
     "URL and headers": [bounds.HEAD_BYTES, bounds.HEADERS],
     "Query parameters": [bounds.QUERY_FIELDS],
     "Time for a TLS handshake, or for the headers": [bounds.HEAD_S],
