@@ -10,6 +10,7 @@ from meshnode.model.mail import ID_BYTES
 from meshnode.model.routing import IDLE
 from meshnode.trust.keys import SigningKey
 from meshnode.wake.hub import Hub
+from tests.bench.servers import BenchError
 
 
 class BareHub:
@@ -37,6 +38,9 @@ class BareHub:
     def state_of(self, agent):
         return IDLE
 
+    def namespaces_of(self, agent):
+        return ()
+
     def set_listening(self, agent, listening):
         pass
 
@@ -51,3 +55,5 @@ async def bare_hub():
         bare = BareHub(node.home)
         async with bare.hub.socket:
             yield bare
+        if bare.hub.counters["welcome"] != 1:
+            raise BenchError("The listener lost its connection, so replays were timed.")
