@@ -102,7 +102,7 @@ class Entries:
                 if (header := sound_header(key, *stored)) is None:
                     self._set_aside(log, key, Part.HEADER)
                 elif not body.content:
-                    self._db.execute("INSERT OR IGNORE INTO erased_at VALUES (?, ?)", (key, peer))
+                    self._note_erased_at(peer, key, header)
                 elif len(body.content) <= limits.BODY_BYTES and is_sound_body(header, body.content):
                     self._fill(log, key, header, body.content)
                 else:
@@ -169,6 +169,11 @@ class Entries:
             for position, header in bodiless
             if header.kind != KIND_MEMORY or header.object_id not in deleted
         ]
+
+    def _note_erased_at(self, peer: NodeKey, key: int, header: Header) -> None:
+        """A live memory is asked for again on the next link: the delete may be lost with a disk."""
+        if header.kind != KIND_MEMORY or 0 < header.expires_at_ms <= self.now_ms:
+            self._db.execute("INSERT OR IGNORE INTO erased_at VALUES (?, ?)", (key, peer))
 
     def _agrees(self, batch: Batch) -> bool:
         """Whether the batch and the stored chain are one."""
