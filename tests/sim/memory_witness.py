@@ -175,8 +175,11 @@ class MemoryWitness:
 
     def _erased_on(self, disk):
         """The headers of the versions whose bodies it has erased."""
-        sql = "SELECT header FROM entries WHERE erased"
-        sound = {raw for (raw,) in disk.rows(sql)} - self._garbled(disk)
+        rows = dict(disk.rows("SELECT key, header FROM entries WHERE erased"))
+        garbled = self._garbled(disk) - {None}
+        # One with a damaged header is judged when it is erased, and not when it is mended.
+        injured = {each.header for each in disk.injuries if rows.get(each.key) in garbled}
+        sound = set(rows.values()) - garbled | injured
         erased = {raw for raw in sound if self._header(raw).creator}
         return erased | self._pasts[disk].erased
 

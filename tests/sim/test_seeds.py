@@ -27,6 +27,7 @@ def test_every_promise_holds_and_every_fault_takes_effect(first):
         pytest.param(7385, id="an ack finds mail unexpired after the clock went back"),
         pytest.param(9828, id="the only peer with the other branch of a fork is damaged"),
         pytest.param(6081, id="the only peer calls a body erased, and then loses its delete"),
+        pytest.param(9750, id="an expired memory is erased while one of its headers is damaged"),
     ],
 )
 def test_a_rare_meeting_of_faults_breaks_no_promise(seed):
