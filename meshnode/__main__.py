@@ -1,3 +1,3 @@
-from meshnode.cli.main import main
+from meshnode.cli.entry import main
 
 main()

@@ -22,7 +22,8 @@ _WRITES = ("notify", "store_memories", "edit_memory", "delete_memory")
 
 def patience_s(request: Request) -> float:
     kind = request.WhichOneof("call")
-    asked_ms = getattr(request, kind).timeout_ms if kind in _WRITES else request.inbox.wait_ms
+    waited_ms = request.inbox.wait_ms or request.attend.wait_ms
+    asked_ms = getattr(request, kind).timeout_ms if kind in _WRITES else waited_ms
     return ANSWER_S + int(asked_ms) / 1000
 
 

@@ -71,6 +71,9 @@ class Home:
         """Named by a hash: ids may hold slashes, and may differ only in case."""
         return self.agent_keys / f"{hashlib.sha256(agent_id.encode()).hexdigest()[:32]}.key"
 
+    def busy_mark(self, agent_id: str) -> Path:
+        return self.agent_key(agent_id).with_suffix(".busy")
+
     def command(self, words: str) -> str:
         """A command for this home, ready to paste."""
         if self == Home.locate():

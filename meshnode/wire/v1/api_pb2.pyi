@@ -36,12 +36,14 @@ class Failure(_message.Message):
     def __init__(self, code: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
 
 class Request(_message.Message):
-    __slots__ = ("id", "notify", "inbox", "ack", "agent_state", "store_memories", "edit_memory", "delete_memory", "get_memory", "list_memories", "history", "find_memories", "report", "trace", "change_agent", "change_peer", "invite", "join", "inspect", "change_token")
+    __slots__ = ("id", "notify", "inbox", "ack", "agent_state", "attend", "threads", "store_memories", "edit_memory", "delete_memory", "get_memory", "list_memories", "history", "find_memories", "report", "trace", "change_agent", "change_peer", "invite", "join", "inspect", "change_token", "pause")
     ID_FIELD_NUMBER: _ClassVar[int]
     NOTIFY_FIELD_NUMBER: _ClassVar[int]
     INBOX_FIELD_NUMBER: _ClassVar[int]
     ACK_FIELD_NUMBER: _ClassVar[int]
     AGENT_STATE_FIELD_NUMBER: _ClassVar[int]
+    ATTEND_FIELD_NUMBER: _ClassVar[int]
+    THREADS_FIELD_NUMBER: _ClassVar[int]
     STORE_MEMORIES_FIELD_NUMBER: _ClassVar[int]
     EDIT_MEMORY_FIELD_NUMBER: _ClassVar[int]
     DELETE_MEMORY_FIELD_NUMBER: _ClassVar[int]
@@ -57,11 +59,14 @@ class Request(_message.Message):
     JOIN_FIELD_NUMBER: _ClassVar[int]
     INSPECT_FIELD_NUMBER: _ClassVar[int]
     CHANGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    PAUSE_FIELD_NUMBER: _ClassVar[int]
     id: int
     notify: Notify
     inbox: ReadInbox
     ack: Ack
     agent_state: AgentState
+    attend: Attend
+    threads: ReadThreads
     store_memories: _memory_pb2.StoreMemories
     edit_memory: _memory_pb2.EditMemory
     delete_memory: _memory_pb2.DeleteMemory
@@ -77,7 +82,8 @@ class Request(_message.Message):
     join: UseInvite
     inspect: Inspect
     change_token: ChangeToken
-    def __init__(self, id: _Optional[int] = ..., notify: _Optional[_Union[Notify, _Mapping]] = ..., inbox: _Optional[_Union[ReadInbox, _Mapping]] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ..., agent_state: _Optional[_Union[AgentState, _Mapping]] = ..., store_memories: _Optional[_Union[_memory_pb2.StoreMemories, _Mapping]] = ..., edit_memory: _Optional[_Union[_memory_pb2.EditMemory, _Mapping]] = ..., delete_memory: _Optional[_Union[_memory_pb2.DeleteMemory, _Mapping]] = ..., get_memory: _Optional[_Union[_memory_pb2.GetMemory, _Mapping]] = ..., list_memories: _Optional[_Union[_memory_pb2.ListMemories, _Mapping]] = ..., history: _Optional[_Union[_memory_pb2.ReadHistory, _Mapping]] = ..., find_memories: _Optional[_Union[_memory_pb2.FindMemories, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., trace: _Optional[_Union[Trace, _Mapping]] = ..., change_agent: _Optional[_Union[ChangeAgent, _Mapping]] = ..., change_peer: _Optional[_Union[ChangePeer, _Mapping]] = ..., invite: _Optional[_Union[MakeInvite, _Mapping]] = ..., join: _Optional[_Union[UseInvite, _Mapping]] = ..., inspect: _Optional[_Union[Inspect, _Mapping]] = ..., change_token: _Optional[_Union[ChangeToken, _Mapping]] = ...) -> None: ...
+    pause: Pause
+    def __init__(self, id: _Optional[int] = ..., notify: _Optional[_Union[Notify, _Mapping]] = ..., inbox: _Optional[_Union[ReadInbox, _Mapping]] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ..., agent_state: _Optional[_Union[AgentState, _Mapping]] = ..., attend: _Optional[_Union[Attend, _Mapping]] = ..., threads: _Optional[_Union[ReadThreads, _Mapping]] = ..., store_memories: _Optional[_Union[_memory_pb2.StoreMemories, _Mapping]] = ..., edit_memory: _Optional[_Union[_memory_pb2.EditMemory, _Mapping]] = ..., delete_memory: _Optional[_Union[_memory_pb2.DeleteMemory, _Mapping]] = ..., get_memory: _Optional[_Union[_memory_pb2.GetMemory, _Mapping]] = ..., list_memories: _Optional[_Union[_memory_pb2.ListMemories, _Mapping]] = ..., history: _Optional[_Union[_memory_pb2.ReadHistory, _Mapping]] = ..., find_memories: _Optional[_Union[_memory_pb2.FindMemories, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., trace: _Optional[_Union[Trace, _Mapping]] = ..., change_agent: _Optional[_Union[ChangeAgent, _Mapping]] = ..., change_peer: _Optional[_Union[ChangePeer, _Mapping]] = ..., invite: _Optional[_Union[MakeInvite, _Mapping]] = ..., join: _Optional[_Union[UseInvite, _Mapping]] = ..., inspect: _Optional[_Union[Inspect, _Mapping]] = ..., change_token: _Optional[_Union[ChangeToken, _Mapping]] = ..., pause: _Optional[_Union[Pause, _Mapping]] = ...) -> None: ...
 
 class Response(_message.Message):
     __slots__ = ("id", "failure", "receipt", "page", "memory_receipts", "memory_page", "document")
@@ -162,7 +168,7 @@ class MemoryReceipt(_message.Message):
     def __init__(self, failure: _Optional[_Union[Failure, _Mapping]] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., memory: _Optional[_Union[_memory_pb2.StoredMemory, _Mapping]] = ..., title: _Optional[str] = ...) -> None: ...
 
 class ReadInbox(_message.Message):
-    __slots__ = ("limit", "after", "all", "newest", "peek", "id", "conversation_id", "wait_ms")
+    __slots__ = ("limit", "after", "all", "newest", "peek", "id", "conversation_id", "wait_ms", "batch")
     LIMIT_FIELD_NUMBER: _ClassVar[int]
     AFTER_FIELD_NUMBER: _ClassVar[int]
     ALL_FIELD_NUMBER: _ClassVar[int]
@@ -171,6 +177,7 @@ class ReadInbox(_message.Message):
     ID_FIELD_NUMBER: _ClassVar[int]
     CONVERSATION_ID_FIELD_NUMBER: _ClassVar[int]
     WAIT_MS_FIELD_NUMBER: _ClassVar[int]
+    BATCH_FIELD_NUMBER: _ClassVar[int]
     limit: int
     after: str
     all: bool
@@ -179,7 +186,18 @@ class ReadInbox(_message.Message):
     id: bytes
     conversation_id: str
     wait_ms: int
-    def __init__(self, limit: _Optional[int] = ..., after: _Optional[str] = ..., all: _Optional[bool] = ..., newest: _Optional[bool] = ..., peek: _Optional[bool] = ..., id: _Optional[bytes] = ..., conversation_id: _Optional[str] = ..., wait_ms: _Optional[int] = ...) -> None: ...
+    batch: bool
+    def __init__(self, limit: _Optional[int] = ..., after: _Optional[str] = ..., all: _Optional[bool] = ..., newest: _Optional[bool] = ..., peek: _Optional[bool] = ..., id: _Optional[bytes] = ..., conversation_id: _Optional[str] = ..., wait_ms: _Optional[int] = ..., batch: _Optional[bool] = ...) -> None: ...
+
+class ReadThreads(_message.Message):
+    __slots__ = ("limit", "after", "conversation_id")
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    CONVERSATION_ID_FIELD_NUMBER: _ClassVar[int]
+    limit: int
+    after: str
+    conversation_id: str
+    def __init__(self, limit: _Optional[int] = ..., after: _Optional[str] = ..., conversation_id: _Optional[str] = ...) -> None: ...
 
 class InboxPage(_message.Message):
     __slots__ = ("messages", "unread_count", "next_cursor", "has_more", "warning", "high_watermark", "timed_out")
@@ -200,7 +218,7 @@ class InboxPage(_message.Message):
     def __init__(self, messages: _Optional[_Iterable[_Union[InboxMessage, _Mapping]]] = ..., unread_count: _Optional[int] = ..., next_cursor: _Optional[str] = ..., has_more: _Optional[bool] = ..., warning: _Optional[str] = ..., high_watermark: _Optional[int] = ..., timed_out: _Optional[bool] = ...) -> None: ...
 
 class InboxMessage(_message.Message):
-    __slots__ = ("id", "sender", "origin", "clock", "expires_at_ms", "mail", "status", "conflict")
+    __slots__ = ("id", "sender", "origin", "clock", "expires_at_ms", "mail", "status", "conflict", "wake_id", "recipient_state", "shown", "to")
     ID_FIELD_NUMBER: _ClassVar[int]
     SENDER_FIELD_NUMBER: _ClassVar[int]
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
@@ -209,6 +227,10 @@ class InboxMessage(_message.Message):
     MAIL_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     CONFLICT_FIELD_NUMBER: _ClassVar[int]
+    WAKE_ID_FIELD_NUMBER: _ClassVar[int]
+    RECIPIENT_STATE_FIELD_NUMBER: _ClassVar[int]
+    SHOWN_FIELD_NUMBER: _ClassVar[int]
+    TO_FIELD_NUMBER: _ClassVar[int]
     id: bytes
     sender: str
     origin: str
@@ -217,27 +239,81 @@ class InboxMessage(_message.Message):
     mail: bytes
     status: _log_pb2.AckStatus
     conflict: bool
-    def __init__(self, id: _Optional[bytes] = ..., sender: _Optional[str] = ..., origin: _Optional[str] = ..., clock: _Optional[int] = ..., expires_at_ms: _Optional[int] = ..., mail: _Optional[bytes] = ..., status: _Optional[_Union[_log_pb2.AckStatus, str]] = ..., conflict: _Optional[bool] = ...) -> None: ...
+    wake_id: bytes
+    recipient_state: str
+    shown: bool
+    to: str
+    def __init__(self, id: _Optional[bytes] = ..., sender: _Optional[str] = ..., origin: _Optional[str] = ..., clock: _Optional[int] = ..., expires_at_ms: _Optional[int] = ..., mail: _Optional[bytes] = ..., status: _Optional[_Union[_log_pb2.AckStatus, str]] = ..., conflict: _Optional[bool] = ..., wake_id: _Optional[bytes] = ..., recipient_state: _Optional[str] = ..., shown: _Optional[bool] = ..., to: _Optional[str] = ...) -> None: ...
 
 class Ack(_message.Message):
-    __slots__ = ("status", "ids", "through", "all")
+    __slots__ = ("status", "ids", "through", "all", "failure")
     STATUS_FIELD_NUMBER: _ClassVar[int]
     IDS_FIELD_NUMBER: _ClassVar[int]
     THROUGH_FIELD_NUMBER: _ClassVar[int]
     ALL_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
     status: _log_pb2.AckStatus
     ids: _containers.RepeatedScalarFieldContainer[bytes]
     through: str
     all: bool
-    def __init__(self, status: _Optional[_Union[_log_pb2.AckStatus, str]] = ..., ids: _Optional[_Iterable[bytes]] = ..., through: _Optional[str] = ..., all: _Optional[bool] = ...) -> None: ...
+    failure: str
+    def __init__(self, status: _Optional[_Union[_log_pb2.AckStatus, str]] = ..., ids: _Optional[_Iterable[bytes]] = ..., through: _Optional[str] = ..., all: _Optional[bool] = ..., failure: _Optional[str] = ...) -> None: ...
 
 class AgentState(_message.Message):
-    __slots__ = ("state", "lease_ms")
+    __slots__ = ("state", "lease_ms", "session_id", "begins")
     STATE_FIELD_NUMBER: _ClassVar[int]
     LEASE_MS_FIELD_NUMBER: _ClassVar[int]
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    BEGINS_FIELD_NUMBER: _ClassVar[int]
     state: str
     lease_ms: int
-    def __init__(self, state: _Optional[str] = ..., lease_ms: _Optional[int] = ...) -> None: ...
+    session_id: str
+    begins: bool
+    def __init__(self, state: _Optional[str] = ..., lease_ms: _Optional[int] = ..., session_id: _Optional[str] = ..., begins: _Optional[bool] = ...) -> None: ...
+
+class Attend(_message.Message):
+    __slots__ = ("occasion", "report", "wait_ms", "peek", "urgent_only", "give_back", "continued")
+    class Occasion(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        OCCASION_UNSPECIFIED: _ClassVar[Attend.Occasion]
+        OCCASION_PROMPT: _ClassVar[Attend.Occasion]
+        OCCASION_BOUNDARY: _ClassVar[Attend.Occasion]
+        OCCASION_TURN_END: _ClassVar[Attend.Occasion]
+        OCCASION_IDLE: _ClassVar[Attend.Occasion]
+        OCCASION_OFFLINE: _ClassVar[Attend.Occasion]
+        OCCASION_WORKER: _ClassVar[Attend.Occasion]
+        OCCASION_WAIT: _ClassVar[Attend.Occasion]
+    OCCASION_UNSPECIFIED: Attend.Occasion
+    OCCASION_PROMPT: Attend.Occasion
+    OCCASION_BOUNDARY: Attend.Occasion
+    OCCASION_TURN_END: Attend.Occasion
+    OCCASION_IDLE: Attend.Occasion
+    OCCASION_OFFLINE: Attend.Occasion
+    OCCASION_WORKER: Attend.Occasion
+    OCCASION_WAIT: Attend.Occasion
+    OCCASION_FIELD_NUMBER: _ClassVar[int]
+    REPORT_FIELD_NUMBER: _ClassVar[int]
+    WAIT_MS_FIELD_NUMBER: _ClassVar[int]
+    PEEK_FIELD_NUMBER: _ClassVar[int]
+    URGENT_ONLY_FIELD_NUMBER: _ClassVar[int]
+    GIVE_BACK_FIELD_NUMBER: _ClassVar[int]
+    CONTINUED_FIELD_NUMBER: _ClassVar[int]
+    occasion: Attend.Occasion
+    report: AgentState
+    wait_ms: int
+    peek: bool
+    urgent_only: bool
+    give_back: bool
+    continued: bool
+    def __init__(self, occasion: _Optional[_Union[Attend.Occasion, str]] = ..., report: _Optional[_Union[AgentState, _Mapping]] = ..., wait_ms: _Optional[int] = ..., peek: _Optional[bool] = ..., urgent_only: _Optional[bool] = ..., give_back: _Optional[bool] = ..., continued: _Optional[bool] = ...) -> None: ...
+
+class Pause(_message.Message):
+    __slots__ = ("agent_id", "resume")
+    AGENT_ID_FIELD_NUMBER: _ClassVar[int]
+    RESUME_FIELD_NUMBER: _ClassVar[int]
+    agent_id: str
+    resume: bool
+    def __init__(self, agent_id: _Optional[str] = ..., resume: _Optional[bool] = ...) -> None: ...
 
 class Report(_message.Message):
     __slots__ = ("topic",)

@@ -189,8 +189,15 @@ class Gossip(_message.Message):
     def __init__(self, node: _Optional[bytes] = ..., status: _Optional[_Union[_trust_pb2.Signed, _Mapping]] = ..., age_ms: _Optional[int] = ...) -> None: ...
 
 class Status(_message.Message):
-    __slots__ = ("serial", "instance", "addresses", "links", "agent_states")
+    __slots__ = ("serial", "instance", "addresses", "links", "agent_states", "agent_sessions")
     class AgentStatesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class AgentSessionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -202,12 +209,14 @@ class Status(_message.Message):
     ADDRESSES_FIELD_NUMBER: _ClassVar[int]
     LINKS_FIELD_NUMBER: _ClassVar[int]
     AGENT_STATES_FIELD_NUMBER: _ClassVar[int]
+    AGENT_SESSIONS_FIELD_NUMBER: _ClassVar[int]
     serial: int
     instance: bytes
     addresses: _containers.RepeatedScalarFieldContainer[str]
     links: _containers.RepeatedScalarFieldContainer[bytes]
     agent_states: _containers.ScalarMap[str, str]
-    def __init__(self, serial: _Optional[int] = ..., instance: _Optional[bytes] = ..., addresses: _Optional[_Iterable[str]] = ..., links: _Optional[_Iterable[bytes]] = ..., agent_states: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    agent_sessions: _containers.ScalarMap[str, str]
+    def __init__(self, serial: _Optional[int] = ..., instance: _Optional[bytes] = ..., addresses: _Optional[_Iterable[str]] = ..., links: _Optional[_Iterable[bytes]] = ..., agent_states: _Optional[_Mapping[str, str]] = ..., agent_sessions: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class TraceQuery(_message.Message):
     __slots__ = ("query_id", "message_id", "entry", "asked")
@@ -232,16 +241,20 @@ class TraceReply(_message.Message):
     def __init__(self, query_id: _Optional[bytes] = ..., node: _Optional[bytes] = ..., sighting: _Optional[_Union[_trust_pb2.Signed, _Mapping]] = ...) -> None: ...
 
 class Sighting(_message.Message):
-    __slots__ = ("query_id", "custody", "reason", "entry")
+    __slots__ = ("query_id", "custody", "reason", "entry", "recipient_state", "no_turn")
     QUERY_ID_FIELD_NUMBER: _ClassVar[int]
     CUSTODY_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     ENTRY_FIELD_NUMBER: _ClassVar[int]
+    RECIPIENT_STATE_FIELD_NUMBER: _ClassVar[int]
+    NO_TURN_FIELD_NUMBER: _ClassVar[int]
     query_id: bytes
     custody: Custody
     reason: str
     entry: Cursor
-    def __init__(self, query_id: _Optional[bytes] = ..., custody: _Optional[_Union[Custody, str]] = ..., reason: _Optional[str] = ..., entry: _Optional[_Union[Cursor, _Mapping]] = ...) -> None: ...
+    recipient_state: str
+    no_turn: str
+    def __init__(self, query_id: _Optional[bytes] = ..., custody: _Optional[_Union[Custody, str]] = ..., reason: _Optional[str] = ..., entry: _Optional[_Union[Cursor, _Mapping]] = ..., recipient_state: _Optional[str] = ..., no_turn: _Optional[str] = ...) -> None: ...
 
 class JoinRequest(_message.Message):
     __slots__ = ("card", "proof")

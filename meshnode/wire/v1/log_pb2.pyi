@@ -60,7 +60,7 @@ INTERRUPT_POLICY_QUEUE: InterruptPolicy
 INTERRUPT_POLICY_NOTIFY: InterruptPolicy
 
 class Header(_message.Message):
-    __slots__ = ("clock", "kind", "namespace", "sender", "object_id", "body_hash", "expires_at_ms", "ack_status", "acked_ids", "parents", "creator", "nonce", "revision")
+    __slots__ = ("clock", "kind", "namespace", "sender", "object_id", "body_hash", "expires_at_ms", "ack_status", "acked_ids", "parents", "creator", "nonce", "revision", "depth")
     CLOCK_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
@@ -74,6 +74,7 @@ class Header(_message.Message):
     CREATOR_FIELD_NUMBER: _ClassVar[int]
     NONCE_FIELD_NUMBER: _ClassVar[int]
     REVISION_FIELD_NUMBER: _ClassVar[int]
+    DEPTH_FIELD_NUMBER: _ClassVar[int]
     clock: int
     kind: Kind
     namespace: str
@@ -87,7 +88,8 @@ class Header(_message.Message):
     creator: str
     nonce: bytes
     revision: int
-    def __init__(self, clock: _Optional[int] = ..., kind: _Optional[_Union[Kind, str]] = ..., namespace: _Optional[str] = ..., sender: _Optional[str] = ..., object_id: _Optional[bytes] = ..., body_hash: _Optional[bytes] = ..., expires_at_ms: _Optional[int] = ..., ack_status: _Optional[_Union[AckStatus, str]] = ..., acked_ids: _Optional[_Iterable[bytes]] = ..., parents: _Optional[_Iterable[bytes]] = ..., creator: _Optional[str] = ..., nonce: _Optional[bytes] = ..., revision: _Optional[int] = ...) -> None: ...
+    depth: int
+    def __init__(self, clock: _Optional[int] = ..., kind: _Optional[_Union[Kind, str]] = ..., namespace: _Optional[str] = ..., sender: _Optional[str] = ..., object_id: _Optional[bytes] = ..., body_hash: _Optional[bytes] = ..., expires_at_ms: _Optional[int] = ..., ack_status: _Optional[_Union[AckStatus, str]] = ..., acked_ids: _Optional[_Iterable[bytes]] = ..., parents: _Optional[_Iterable[bytes]] = ..., creator: _Optional[str] = ..., nonce: _Optional[bytes] = ..., revision: _Optional[int] = ..., depth: _Optional[int] = ...) -> None: ...
 
 class Batch(_message.Message):
     __slots__ = ("log", "first", "previous", "headers", "bodies", "signature")

@@ -1,0 +1,7 @@
+"""The `meshnode` command."""
+
+
+def main() -> None:
+    from meshnode.cli.main import main
+
+    main()

@@ -1,0 +1,57 @@
+"""Asking the node whether mail is due. Hooks use this, so it imports little."""
+
+import json
+import math
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from meshnode.model import limits
+from meshnode.model.errors import UnavailableError
+from meshnode.wire.v1.api_pb2 import Attend, Request, Response
+
+
+class Notice(NamedTuple):
+    """The answer to an `Attend`. It holds no title and no payload."""
+
+    due: bool
+    """Unless the call peeked, the caller must now tell the agent, or give the claim back."""
+    unshown_count: int
+    unread_count: int
+    senders: list[str]
+    """Of the newest mail, if any is due."""
+    urgent: bool
+    state: str
+    session_id: str | None
+    session_over: bool
+    """The session that the call named has ended, or another has taken its place."""
+    held: str | None
+    """Why the loop guard keeps mail from starting a turn, and what to do about it."""
+
+
+def notice_of(response: Response) -> Notice:
+    document = json.loads(response.document)
+    return Notice(*(document[name] for name in Notice._fields))
+
+
+def attend(
+    call: Callable[[Request], Response], asked: Attend, wait_s: float = 0.0, retry_s: float = 0.1
+) -> Notice:
+    """Wait that long for mail to be due, even across a restart of the node."""
+    deadline, request = time.monotonic() + wait_s, Request(attend=asked)
+    while True:
+        request.attend.wait_ms = next_wait_ms(deadline)
+        try:
+            notice = notice_of(call(request))
+        except UnavailableError:
+            if time.monotonic() >= deadline:
+                raise
+            time.sleep(retry_s)
+        else:
+            if notice.due or notice.session_over or time.monotonic() >= deadline:
+                return notice
+            request.attend.report.begins = request.attend.give_back = False
+
+
+def next_wait_ms(deadline: float) -> int:
+    return math.ceil(min(max(deadline - time.monotonic(), 0), limits.WAIT_S) * 1000)
