@@ -4,8 +4,8 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -14,6 +14,7 @@ from meshnode.cli.arguments import duration
 from meshnode.cli.invocation import Invocation, command, say, warn
 from meshnode.model.errors import MeshnodeError
 from meshnode.model.text import safe_line
+from meshnode.runners.children import end, stop_deferred
 
 if TYPE_CHECKING:
     from meshnode.client.results import Wake
@@ -120,7 +121,7 @@ def _run(handler: str, wake: "Wake") -> None:
         for prefix in ("MESHNODE", "AI_MEMORY")
     }
     with ExitStack() as ending:
-        with _stop_deferred():  # a stop inside Popen would leave a child that nothing ends
+        with stop_deferred():  # a stop inside Popen would leave a child that nothing ends
             process = subprocess.Popen(
                 handler,
                 shell=True,
@@ -129,34 +130,9 @@ def _run(handler: str, wake: "Wake") -> None:
                 stdout=sys.stderr,
                 start_new_session=True,
             )
-            ending.callback(_end, process)
+            ending.callback(end, process)
         try:
             if status := process.wait(EXEC_S):
                 warn(f"The handler exited with status {status}. Unread mail will wake it again.")
         except subprocess.TimeoutExpired:
             warn(f"The handler was ended after {EXEC_S:g} s. Unread mail will wake it again.")
-
-
-def _end(process: "subprocess.Popen[bytes]") -> None:
-    if process.poll() is None:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-
-
-@contextmanager
-def _stop_deferred() -> Iterator[None]:
-    """By swapping the handlers, since a child would inherit a blocked signal."""
-    caught: list[int] = []
-    handlers = {
-        number: signal.signal(number, lambda number, _: caught.append(number))
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        if callable(signal.getsignal(number))
-    }
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        if caught:
-            signal.raise_signal(caught[0])
