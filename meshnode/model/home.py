@@ -39,6 +39,10 @@ class Home:
         return self.path / "api-keys.json"
 
     @property
+    def bindings(self) -> Path:
+        return self.path / "bindings.json"
+
+    @property
     def store(self) -> Path:
         return self.path / "store.db"
 
