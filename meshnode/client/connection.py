@@ -1,14 +1,16 @@
-"""A blocking session on the API socket, one request at a time. It does not import asyncio."""
+"""A blocking session on the API socket, one request at a time.
+
+Hooks use this, so it does not import asyncio, and loads the SDK's results only when it must.
+"""
 
 import select
 
-from meshnode.client import requests, responses
 from meshnode.client.identity import Identity, unreachable
 from meshnode.ipc import unix
 from meshnode.ipc.frames import FrameReader, frame
 from meshnode.model import limits
 from meshnode.model.decoding import decode
-from meshnode.model.errors import UnavailableError, error_for
+from meshnode.model.errors import MeshnodeError, UnavailableError, error_for
 from meshnode.model.home import Home
 from meshnode.wire.v1.api_pb2 import Request, Response
 
@@ -24,7 +26,7 @@ class Connection:
             raise unreachable(self._home, fault) from None
         try:
             self._socket.sendall(identity.login(key, self._read_frame()))
-            responses.checked(Request(), decode(Response, self._read_frame()))
+            _checked(Request(), decode(Response, self._read_frame()))
         except BaseException as fault:
             self.close()
             raise unreachable(self._home, fault) if isinstance(fault, OSError) else fault from None
@@ -38,22 +40,22 @@ class Connection:
         poll.register(self._socket, select.POLLIN)
         return not poll.poll(0)
 
-    def call(self, request: Request) -> Response:
+    def call(self, request: Request, patience_s: float | None = None) -> Response:
         request.id = 1
         try:
-            self._socket.settimeout(responses.patience_s(request))
+            self._socket.settimeout(patience_s or _patience_s(request))
             self._socket.sendall(frame(request))
             response = decode(Response, self._read_frame())
         except BaseException as fault:
             self.close()
             if isinstance(fault, OSError):
-                raise responses.after_loss(request, unreachable(self._home, fault)) from None
+                raise _after_loss(request, unreachable(self._home, fault)) from None
             raise
         if not response.id:
             self.close()
             farewell = error_for(response.failure.code, response.failure.message)
-            raise responses.after_loss(request, farewell)
-        return responses.checked(request, response)
+            raise _after_loss(request, farewell)
+        return _checked(request, response)
 
     def close(self) -> None:
         self._socket.close()
@@ -70,12 +72,16 @@ class Connection:
 class SocketCalls:
     """One connection for each call under way, kept for the next. Threads can share it."""
 
-    retry_s = requests.RETRY_S
-
     def __init__(self, identity: Identity) -> None:
         self._identity = identity
         self._idle: list[Connection] = []
         self.agent_id = identity.agent_id
+
+    @property
+    def retry_s(self) -> float:
+        from meshnode.client.requests import RETRY_S
+
+        return RETRY_S
 
     def as_operator(self) -> "SocketCalls":
         return SocketCalls(Identity(self._identity.home))
@@ -114,3 +120,23 @@ def answers(home: Home) -> bool:
     except UnavailableError:
         return False
     return True
+
+
+def _patience_s(request: Request) -> float:
+    from meshnode.client.responses import patience_s
+
+    return patience_s(request)
+
+
+def _checked(request: Request, response: Response) -> Response:
+    if not response.HasField("failure"):
+        return response
+    from meshnode.client.responses import checked
+
+    return checked(request, response)
+
+
+def _after_loss(request: Request, cause: MeshnodeError) -> MeshnodeError:
+    from meshnode.client.responses import after_loss
+
+    return after_loss(request, cause)

@@ -1,8 +1,7 @@
 """Who a client is: an agent with its key, or the operator with the node's."""
 
 import os
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from meshnode.ipc.frames import VERSION, frame
 from meshnode.model.decoding import decode
@@ -18,8 +17,7 @@ if TYPE_CHECKING:
 HomePath = str | os.PathLike[str] | None
 
 
-@dataclass(frozen=True, slots=True)
-class Identity:
+class Identity(NamedTuple):
     home: Home
     agent_id: str = ""
     """Empty for the operator."""

@@ -2,14 +2,26 @@
 
 import hashlib
 import os
-import shlex
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Final
 
 
-@dataclass(frozen=True, slots=True)
 class Home:
-    path: Path
+    """A value. It is no dataclass, because that module takes a hook too long to import."""
+
+    __slots__ = ("path",)
+
+    def __init__(self, path: Path) -> None:
+        self.path: Final = path
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Home) and self.path == other.path
+
+    def __hash__(self) -> int:
+        return hash(self.path)
+
+    def __repr__(self) -> str:
+        return f"Home({self.path!r})"
 
     @classmethod
     def locate(cls, given: str | os.PathLike[str] | None = None) -> "Home":
@@ -41,6 +53,10 @@ class Home:
     @property
     def bindings(self) -> Path:
         return self.path / "bindings.json"
+
+    @property
+    def waiters(self) -> Path:
+        return self.path / "waiters.lock"
 
     @property
     def store(self) -> Path:
@@ -80,6 +96,8 @@ class Home:
 
     def command(self, words: str) -> str:
         """A command for this home, ready to paste."""
+        import shlex
+
         if self == Home.locate():
             return f"meshnode {words}"
         return f"meshnode --home {shlex.quote(str(self.path))} {words}"
