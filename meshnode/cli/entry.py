@@ -1,7 +1,41 @@
 """The `meshnode` command."""
 
+import gc
+import os
+import sys
+
 
 def main() -> None:
+    """A hook runs after every tool call and must never exit 2, so it does without click."""
+    words = sys.argv[1:]
+    if _is_hook(words):
+        gc.disable()
+        try:
+            from meshnode.runners.hook import run
+
+            status = run(words)
+        except BaseException:  # even a broken installation must not fail a session's turn
+            status = 0
+        os._exit(status)
+
     from meshnode.cli.main import main
 
     main()
+
+
+def _is_hook(words: list[str]) -> bool:
+    rest = iter(words)
+    for word in rest:
+        if word in ("--home", "--agent-id"):
+            # An unset variable in `--agent-id $ID hook claude` leaves the option with no value.
+            if next(rest, None) == "hook" and words[-2:-1] == ["hook"] and _is_cli(words[-1]):
+                return True
+        elif not word.startswith("-"):
+            return word == "hook" and not {"-h", "--help"} & set(words)
+    return False
+
+
+def _is_cli(word: str) -> bool:
+    from meshnode.runners.dialects import DIALECTS
+
+    return word in DIALECTS

@@ -1,0 +1,167 @@
+"""`install`, `uninstall` and `hook`."""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from meshnode.cli.invocation import Document, Invocation, command
+from meshnode.model.errors import InvalidError
+from meshnode.model.home import Home
+from meshnode.runners.dialects import DIALECTS
+
+if TYPE_CHECKING:
+    from meshnode.runners.install import Plan
+    from meshnode.runners.install_entries import Entries
+
+_NEXT_STEPS = {
+    "claude": "Start Claude Code there. A session that is already open needs a restart.",
+    "codex": (
+        "Start Codex there, and trust the new hooks in /hooks: until then it does not run them.\n"
+        "Its sandbox may keep shell commands from the node, so the agent should use the MCP tools."
+    ),
+    "gemini": (
+        "Start Gemini CLI there, and trust the folder if it asks. Hooks cannot wake it when it is\n"
+        "idle: for that, run it in tmux beside `meshnode watch --tmux-target PANE`."
+    ),
+}
+
+_cli = click.argument("cli", type=click.Choice(list(DIALECTS), case_sensitive=False))
+_dry_run = click.option("--dry-run", is_flag=True, help="Show the changes, and make none.")
+
+
+@command()
+@_cli
+@click.option("--project", metavar="DIR", help="The folder to bind.  [default: the current one]")
+@click.option("--start", metavar="CMD", help="Starts a session for `wake` mail. '' removes it.")
+@_dry_run
+def install(
+    invocation: Invocation, cli: str, project: str | None, start: str | None, dry_run: bool
+) -> None:
+    """Make a CLI's sessions in a folder an agent, with hooks and the MCP server."""
+    from meshnode.runners.install import plan_install
+
+    agent_id, entries = invocation.named_agent(), _entries(invocation, cli)
+    folder = _folder("." if project is None else project)
+    if not folder.is_dir():
+        raise InvalidError(f"{folder} is not a folder. Make it, or name another with --project.")
+
+    def planner() -> "Plan":
+        return plan_install(entries, agent_id, folder, start and start.strip())
+
+    if not dry_run:
+        planner()  # a file that is refused must leave no agent behind
+        _register(invocation, agent_id, cli)
+    plan, result = _carry_out(entries, planner, dry_run)
+    result |= {"agent_id": agent_id, "folder": str(folder), "mcp_server": plan.server}
+    acts = "would act" if dry_run else "acts"
+    lines = [f"In {folder} and below, {entries.dialect.title} {acts} as {agent_id}."]
+    lines += _changes(plan, result) or ["Its hooks and MCP server were already in place."]
+    invocation.show(result, "\n".join(lines if dry_run else [*lines, _NEXT_STEPS[cli]]))
+
+
+@command()
+@_cli
+@click.option("--project", metavar="DIR", help="The folder to unbind.")
+@click.option("--all", "everywhere", is_flag=True, help="Unbind every folder.")
+@_dry_run
+def uninstall(
+    invocation: Invocation, cli: str, project: str | None, everywhere: bool, dry_run: bool
+) -> None:
+    """Unbind a folder. With the last one, the hooks and the MCP server go too.
+
+    With --agent-id it unbinds that agent's folders, and with no option the nearest bound folder.
+    The agent stays registered, and keeps its mail.
+    """
+    from meshnode.model.names import check_agent_id
+    from meshnode.runners.install import plan_uninstall
+
+    if everywhere and project is not None:
+        raise click.UsageError("Give --all or --project, but not both.")
+    entries = _entries(invocation, cli)
+    agent_id = None if invocation.agent_id is None else check_agent_id(invocation.agent_id)
+    folder = None if project is None else _folder(project)
+    plan, result = _carry_out(
+        entries, lambda: plan_uninstall(entries, agent_id, folder, everywhere=everywhere), dry_run
+    )
+    result["unbound"] = [{"folder": b.folder, "agent_id": b.agent_id} for b in plan.unbound]
+    result["still_bound"] = [{"folder": b.folder, "agent_id": b.agent_id} for b in plan.users]
+    verb = "Would unbind" if dry_run else "Unbound"
+    lines = [f"{verb} {each.folder} from {each.agent_id}." for each in plan.unbound]
+    lines = [*lines, *_changes(plan, result)] or ["There was nothing to remove."]
+    if plan.users:
+        lines.append("The hooks and the MCP server stay for these folders; --all unbinds them:")
+        lines += [f"  {each.folder} ({each.agent_id})" for each in plan.users]
+    invocation.show(result, "\n".join(lines))
+
+
+@command()
+@_cli
+@click.option("--wait", is_flag=True, help="Wait until an idle session has mail, and wake it.")
+def hook(invocation: Invocation, cli: str, wait: bool) -> None:
+    """What a CLI runs at each event, with JSON on stdin. `install` sets it up.
+
+    It reports the session's state and announces mail. It exits 0 on any failure of its own.
+    """
+    from meshnode.runners.hook import run
+
+    os._exit(run(sys.argv[1:]))
+
+
+def _entries(invocation: Invocation, cli: str) -> "Entries":
+    from meshnode.runners.install_entries import Entries
+
+    return Entries(DIALECTS[cli], Home.locate(invocation.folder), invocation.is_remote)
+
+
+def _folder(given: str) -> Path:
+    if not given:
+        raise InvalidError("--project is empty. Name a folder, or leave the option out.")
+    return Path(os.path.realpath(os.path.expanduser(given)))  # noqa: PTH111
+
+
+def _register(invocation: Invocation, agent_id: str, cli: str) -> None:
+    """An agent that this node has keeps its type."""
+    from meshnode.client import requests
+
+    if invocation.is_remote:
+        with invocation.client() as client:
+            client.register()
+        return
+    is_known = invocation.home.agent_key(agent_id).exists()
+    invocation.call_running_or_not(requests.register(agent_id, None if is_known else cli))
+
+
+def _carry_out(
+    entries: "Entries", planner: Callable[[], "Plan"], dry_run: bool
+) -> tuple["Plan", Document]:
+    from meshnode.runners.install import carry_out
+
+    plan, backups = (planner(), []) if dry_run else carry_out(entries, planner)
+    return plan, {
+        "cli": entries.dialect.name,
+        "dry_run": dry_run,
+        "changed": bool(plan.edits) or plan.after != plan.before,
+        "files": [str(edit.path) for edit in plan.edits],
+        "backups": [str(path) for path in backups],
+        "warnings": plan.warnings,
+    }
+
+
+def _changes(plan: "Plan", result: Document) -> list[str]:
+    from difflib import unified_diff
+
+    if not result["dry_run"]:
+        written = [f"Wrote {path}" for path in result["files"]]
+        return written + [f"Backup: {path}" for path in result["backups"]]
+    lines: list[str] = []
+    for edit in plan.edits:
+        name = str(edit.path)
+        # No context: the lines around ours may hold keys.
+        lines += unified_diff(
+            edit.before.splitlines(), edit.after.splitlines(), name, name, n=0, lineterm=""
+        )
+    return lines

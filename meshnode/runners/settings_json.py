@@ -1,0 +1,152 @@
+"""JSON that people wrote: read, and changed only where its value changes."""
+
+import json
+import re
+from typing import Any, NamedTuple
+
+_STRING_OR_COMMENT = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|//[^\n]*|/\*.*?\*/', re.DOTALL)
+_SPACE = re.compile(r"\s*")
+_INDENT = re.compile(r"[ \t]*")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_DECODER = json.JSONDecoder()
+
+
+class _Item(NamedTuple):
+    """A member of an object or an element of an array, by its offsets in the text."""
+
+    key: str | None
+    start: int
+    value: int
+    end: int
+
+
+def parse(text: str, *, comments: bool) -> Any:
+    """Raises ValueError. A file with nothing in it is an empty object."""
+    bare = _blanked(text) if comments else text
+    return json.loads(bare, parse_constant=_refuse) if bare.strip() else {}
+
+
+def rewrite(text: str, new: Any) -> str:
+    """The text with this value. Comments and layout stay wherever the value is the same."""
+    if not _blanked(text).strip():
+        text = f"{text.rstrip()}\n{{}}\n".lstrip()
+    indented = re.search(r'^([ \t]+)"', text, re.MULTILINE)
+    editor = _Editor(text, indented[1] if indented else "  ")
+    editor.change(editor.skip(0), new)
+    return editor.text
+
+
+def _refuse(name: str) -> None:
+    raise ValueError(f"{name} is not JSON")
+
+
+def _blanked(text: str) -> str:
+    """With spaces for comments, so that offsets and line numbers stay true."""
+    return _STRING_OR_COMMENT.sub(
+        lambda found: found[0] if found[0][0] == '"' else re.sub(r"[^\n]", " ", found[0]), text
+    )
+
+
+class _Editor:
+    """An edit moves only what follows it, so the offset of an enclosing value stays true."""
+
+    def __init__(self, text: str, step: str) -> None:
+        self.text = text
+        self._bare = _blanked(text)
+        self._step = step
+
+    def skip(self, at: int) -> int:
+        return _SPACE.match(self._bare, at).end()  # type: ignore[union-attr]
+
+    def change(self, at: int, new: Any) -> None:
+        old, end = _DECODER.raw_decode(self._bare, at)
+        if old == new:
+            return
+        if isinstance(old, dict) and isinstance(new, dict):
+            self._change_object(at, old, new)
+        elif isinstance(old, list) and isinstance(new, list):
+            self._change_array(at, old, new)
+        else:
+            self._splice(at, end, self._written(new, self._indent_at(at)))
+
+    def _change_object(self, at: int, old: dict[str, Any], new: dict[str, Any]) -> None:
+        keys = [item.key for item in self._items(at)]
+        for index, key in reversed(list(enumerate(keys))):
+            if key not in new:
+                self._remove(at, index)
+            elif old[key] != new[key]:
+                self.change(self._items(at)[index].value, new[key])
+        for key in new:
+            if key not in old:
+                self._append(at, f"{json.dumps(key)}: ", new[key])
+
+    def _change_array(self, at: int, old: list[Any], new: list[Any]) -> None:
+        left = len(old)
+        for index, value in enumerate(new):
+            while left > len(new) and old[index + len(old) - left] != value:
+                self._remove(at, index)
+                left -= 1
+            if index < left:
+                self.change(self._items(at)[index].value, value)
+            else:
+                self._append(at, "", value)
+        for index in reversed(range(len(new), left)):
+            self._remove(at, index)
+
+    def _items(self, at: int) -> list[_Item]:
+        items, start = [], self.skip(at + 1)
+        while self._bare[start] not in "]}":
+            key, value = None, start
+            if self._bare[at] == "{":
+                key, colon = _DECODER.raw_decode(self._bare, start)
+                value = self.skip(self.skip(colon) + 1)
+            end = _DECODER.raw_decode(self._bare, value)[1]
+            items.append(_Item(key, start, value, end))
+            start = self.skip(end)
+            if self._bare[start] == ",":
+                start = self.skip(start + 1)
+        return items
+
+    def _append(self, at: int, label: str, value: Any) -> None:
+        items = self._items(at)
+        last = items[-1].end if items else at + 1
+        close = self.skip(last)
+        if items and "\n" not in self.text[last:close]:
+            self._splice(last, last, f", {label}{self._written(value, None)}")
+            return
+        outer = self._indent_at(close if items else at)
+        inner = self._indent_at(items[-1].start) if items else outer + self._step
+        remarks = self.text[last:close].rstrip()
+        item = f"\n{inner}{label}{self._written(value, inner)}\n{outer}"
+        self._splice(last, close, ("," if items else "") + remarks + item)
+
+    def _remove(self, at: int, index: int) -> None:
+        items = self._items(at)
+        item = items[index]
+        after = self.skip(item.end)
+        has_comma = self._bare[after] == ","
+        if has_comma:
+            self._splice(after, after + 1, "")
+        start = len(self.text[: item.start].rstrip())
+        # What follows on the item's line must not be drawn up into a comment.
+        if self._bare[start - 1] == " " and self.text[item.end :].partition("\n")[0].strip():
+            start = item.start
+        self._splice(start, item.end, "")
+        if index and not has_comma:
+            comma = self.skip(items[index - 1].end)
+            self._splice(comma, comma + 1, "")
+        if len(items) == 1 and not self.text[at + 1 : self.skip(at + 1)].strip():
+            self._splice(at + 1, self.skip(at + 1), "")
+
+    def _written(self, value: Any, indent: str | None) -> str:
+        """On one line, if there is no indent."""
+        text = json.dumps(value, indent=None if indent is None else self._step, ensure_ascii=False)
+        text = _SURROGATE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+        return text.replace("\n", f"\n{indent}")
+
+    def _indent_at(self, at: int) -> str:
+        return _INDENT.match(self.text, self.text.rfind("\n", 0, at) + 1)[0]  # type: ignore[index]
+
+    def _splice(self, start: int, end: int, text: str) -> None:
+        self.text = self.text[:start] + text + self.text[end:]
+        self._bare = _blanked(self.text)

@@ -1,0 +1,71 @@
+"""TOML that people wrote: read, and changed only where its value changes."""
+
+import tomllib
+from collections.abc import MutableMapping
+from typing import Any
+
+import tomlkit
+from tomlkit.items import InlineTable
+
+
+def parse(text: str) -> dict[str, Any]:
+    """Raises ValueError."""
+    return tomllib.loads(text)
+
+
+def rewrite(text: str, new: dict[str, Any]) -> str:
+    """The text with this value. Comments and layout stay wherever the value is the same."""
+    old = parse(text)
+    # An appended table leaves every byte before it alone, in whichever way the others are written.
+    if appended := _appended(text, old, new):
+        return appended
+    document = tomlkit.parse(text)
+    _change(document, old, new)
+    return _with_comments(tomlkit.dumps(document), text, new)
+
+
+def _appended(text: str, old: dict[str, Any], new: dict[str, Any]) -> str | None:
+    added = {
+        name: {key: value for key, value in table.items() if key not in old.get(name, ())}
+        for name, table in new.items()
+        if isinstance(table, dict) and table != old.get(name)
+    }
+    gap = "" if not text else "\n" if text.endswith("\n") else "\n\n"
+    result = text + gap + tomlkit.dumps(added)
+    return result if _means(result, new) else None
+
+
+def _change(table: MutableMapping[str, Any], old: dict[str, Any], new: dict[str, Any]) -> None:
+    for key in old.keys() - new.keys():
+        del table[key]
+    for key, value in new.items():
+        if isinstance(value, dict) and isinstance(old.get(key), dict):
+            if value != old[key]:
+                _change(table[key], old[key], value)
+        elif isinstance(value, dict) and isinstance(table, InlineTable):
+            table[key] = inline = tomlkit.inline_table()
+            _change(inline, {}, value)
+        elif value != old.get(key):
+            table[key] = value
+
+
+def _with_comments(result: str, text: str, new: dict[str, Any]) -> str:
+    """To tomlkit, the comments above a table belong to the one before it, and go when that does."""
+    from difflib import SequenceMatcher
+
+    before, after = text.splitlines(keepends=True), result.splitlines(keepends=True)
+    lines = []
+    for kind, start, end, first, last in SequenceMatcher(None, before, after, False).get_opcodes():
+        lines += after[first:last]
+        if kind != "equal":
+            lines += [line for line in before[start:end] if line.lstrip().startswith("#")]
+    kept = "".join(lines)
+    kept = kept if _means(kept, new) else result
+    return kept.rstrip("\n") + "\n" if kept.strip() else ""
+
+
+def _means(text: str, value: dict[str, Any]) -> bool:
+    try:
+        return parse(text) == value
+    except ValueError:
+        return False
