@@ -23,6 +23,7 @@ _FEATURES = (
     "recall",
     "call",
     "metrics",
+    "mcp",
 )
 
 

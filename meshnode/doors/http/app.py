@@ -12,6 +12,7 @@ from meshnode.doors.http.metrics import Metrics
 from meshnode.doors.http.openapi import Description
 from meshnode.doors.http.operations import PREFIX, Operation, Resource
 from meshnode.doors.http.visitors import Visitors
+from meshnode.doors.mcp.route import MCP_PATH, McpRoute
 from meshnode.model.errors import NotFoundError, excerpt
 
 _BUSIEST = ("/memories", "/notify", "/call")
@@ -29,6 +30,7 @@ def make_app(shared: Shared, visitors: Visitors, connections: Callable[[], int])
     for each in operations:
         by_path.setdefault(PREFIX + each.path, []).append(each)
     by_path["/metrics"] = metrics.operations
+    by_path[MCP_PATH] = McpRoute().operations
     routes = [Route(path, Resource(at_path)) for path, at_path in by_path.items()]
     public = frozenset(PREFIX + each.path for each in operations if each.public)
     router = Router(routes, redirect_slashes=False, default=_not_found)

@@ -78,6 +78,7 @@ class Exchange:
         self._room = 0
         self._slot: asyncio.Semaphore | None = None
         self._interrupt: Callable[[MeshnodeError], None] | None = None
+        self._abandoned: MeshnodeError | None = None
         named = self.header(b"x-agent-id")
         self.caller = token.agent_id or named or OPERATOR
         """An operator key may name anyone here, until `check_caller`."""
@@ -94,8 +95,7 @@ class Exchange:
         self.shared.under_way[self.token.agent_id] -= 1
         if self._room:
             self.shared.budget.give_back(self.token.id, self._room)
-        if self._slot:
-            self._slot.release()
+        self.end_turn()
 
     # Who acts
 
@@ -125,6 +125,8 @@ class Exchange:
             )
 
     def check_standing(self) -> None:
+        if self._abandoned:
+            raise self._abandoned
         if self.shared.stopping:
             raise UnavailableError("The node is stopping. Try again when it is back.")
         self.check_key()
@@ -185,11 +187,11 @@ class Exchange:
     # Asking the node
 
     async def call(self, request: Request) -> Response:
-        """A write goes on if the client leaves. A read of mail does not, so it marks nothing."""
+        """A write goes on if the client leaves. A read of mail does not: it claims nothing."""
         calls, kind = self.shared.calls, request.WhichOneof("call")
         if kind == "notify":
             return Response(receipt=await self._notify(request))
-        if kind == "inbox":
+        if kind in ("inbox", "attend", "threads"):
             async with self.while_wanted():
                 return await calls.answer(self.caller, request, self.turn)
         return await calls.answer(self.caller, request, self.turn)
@@ -203,6 +205,11 @@ class Exchange:
             self._slot = slot
             self.check_key()
         yield
+
+    def end_turn(self) -> None:
+        if self._slot:
+            self._slot.release()
+            self._slot = None
 
     @asynccontextmanager
     async def while_wanted(self) -> AsyncIterator[None]:
@@ -234,10 +241,15 @@ class Exchange:
         if self._interrupt:
             self._interrupt(error)
 
+    def abandon(self, error: MeshnodeError) -> None:
+        """Ends the wait that is under way, and refuses any that follows."""
+        self._abandoned = error
+        self.interrupt(error)
+
     async def _watch_client(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
-        self.interrupt(GoneError("The client left."))
+        self.abandon(GoneError("The client left."))
 
     async def _notify(self, request: Request) -> Receipt:
         settled: asyncio.Future[Receipt | MeshnodeError] = asyncio.Future()

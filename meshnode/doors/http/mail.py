@@ -7,12 +7,11 @@ from meshnode.client.results import Inbox, Receipt
 from meshnode.doors.http import inputs, outputs, replies
 from meshnode.doors.http.exchange import Exchange
 from meshnode.doors.http.operations import Operations
+from meshnode.doors.http.priorities import priority_name
 from meshnode.doors.http.replies import Reply
 from meshnode.model.errors import InvalidError, OutcomeUnknownError
 
 operations = Operations()
-
-_PRIORITIES: dict[object, str] = {7: "high", 8: "high", 9: "urgent", 10: "urgent"}
 
 
 @operations.add(
@@ -25,7 +24,6 @@ async def notify(exchange: Exchange, query: inputs.Waiting, body: inputs.Notify)
     if payload is None:
         raise InvalidError("A message needs its text. Give it as content or as payload.")
     quorum, timeout_s = inputs.waiting(query, body)
-    priority = body.priority
     request = requests.notify(
         to=_either("target_agent_id", body.target_agent_id, "to", body.to),
         payload=payload,
@@ -33,7 +31,7 @@ async def notify(exchange: Exchange, query: inputs.Waiting, body: inputs.Notify)
         dedupe_key=body.dedupe_key,
         quorum=quorum,
         timeout_s=timeout_s,
-        priority=priority if isinstance(priority, str) else _PRIORITIES.get(priority, "normal"),
+        priority=priority_name(body.priority),
         interrupt_policy=_or(body.interrupt_policy, "inject_next_turn"),
         reply_to=body.reply_to,
         conversation_id=body.conversation_id,

@@ -1,0 +1,248 @@
+"""What the tools take. These models check types; the SDK checks the limits, as for every door.
+
+Each word of a schema costs an agent context, so rare arguments and second names are not listed.
+"""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WithJsonSchema
+from pydantic.json_schema import SkipJsonSchema as Unlisted
+
+from meshnode.doors.mcp import budget
+from meshnode.model import limits, mail
+from meshnode.model.errors import InvalidError
+from meshnode.model.globs import split_list
+from meshnode.model.memories import DEFAULT_NAMESPACE
+
+WAIT_S = 45
+"""Many clients give up on a tool after 60 s."""
+LONGEST_WAIT_S = 3600
+
+SENDER_NAMES = ("agent_id", "from", "sender")
+"""No tool takes these. They are checked against the credential."""
+
+
+def _about(description: str) -> Any:
+    return Field(description=description)
+
+
+def _one_of(names: Mapping[str, object]) -> WithJsonSchema:
+    return WithJsonSchema({"type": "string", "enum": list(names)})
+
+
+def _split(given: object) -> object:
+    return list(split_list([given])) if isinstance(given, str) else given
+
+
+def _wrapped(given: object) -> object:
+    return [given] if isinstance(given, str) else given
+
+
+Words = Annotated[list[str], Field(fail_fast=True), BeforeValidator(_split)]
+Texts = Annotated[list[str], Field(fail_fast=True), BeforeValidator(_wrapped)]
+Rows = Annotated[int, Field(ge=1, le=limits.PAGE_ROWS)]
+Wait = Annotated[float, Field(ge=0, le=LONGEST_WAIT_S)]
+Offset = Annotated[int, Field(ge=0), _about("next_offset, for the rest of a cut text")]
+Cursor = Annotated[str, _about("next_cursor of the last page")]
+Pattern = Annotated[str, _about("A name, or a pattern: team/**")]
+MaxBytes = Annotated[int, Field(ge=budget.LEAST_BYTES, le=budget.MOST_BYTES)]
+
+
+class Arguments(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False, frozen=True)
+
+    second_names: ClassVar[Mapping[str, str]] = {}
+    """Those of REST, ai-memory and the SDK, each with the name that it stands for."""
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        """A null is an argument left out."""
+        values: dict[str, Any] = {}
+        for name, value in given.items():
+            known = cls.second_names.get(name, name)
+            if value is not None and values.setdefault(known, value) != value:
+                both = [each for each in given if cls.second_names.get(each, each) == known]
+                raise InvalidError(f"{' and '.join(both)} mean the same, and differ. Give one.")
+        try:
+            return cls.model_validate(values)
+        except ValidationError as fault:
+            first = fault.errors(include_url=False, include_context=False, include_input=False)[0]
+        name = str(first["loc"][0]) if first["loc"] else "name"
+        problem = "is missing" if first["type"] == "missing" else f"is wrong. {first['msg']}"
+        raise InvalidError(f"The argument {name} {problem}. Call again as the tool's schema says.")
+
+    @classmethod
+    def ignored(cls, given: Mapping[str, Any]) -> list[str]:
+        known = {*cls.model_fields, *cls.second_names, *SENDER_NAMES}
+        return [name for name, value in given.items() if name not in known and value is not None]
+
+    @classmethod
+    def input_schema(cls) -> dict[str, Any]:
+        """With plain types only, which is all that some models' APIs take."""
+        schema = cls.model_json_schema()
+        properties = {name: _plain(each) for name, each in schema["properties"].items()}
+        required = {"required": schema["required"]} if "required" in schema else {}
+        return {"type": "object", "properties": properties, **required}
+
+
+def _plain(field: dict[str, Any]) -> dict[str, Any]:
+    merged = {**field.get("anyOf", [{}])[0], **field}
+    kept = ("type", "enum", "items", "description", "default")
+    return {name: merged[name] for name in kept if merged.get(name)}
+
+
+class Write(Arguments):
+    quorum: Unlisted[int | None] = None
+    timeout_secs: Unlisted[float] = 2.0
+
+
+class Read(Arguments):
+    max_bytes: Unlisted[MaxBytes] = budget.DEFAULT_BYTES
+
+
+class Page(Read):
+    limit: Rows = 20
+
+
+# Mail
+
+_LETTER_NAMES = {"target_agent_id": "to", "content": "payload", "ttl_s": "ttl_secs"}
+_WAIT_NAMES = dict.fromkeys(("timeout_s", "timeout", "wait", "wait_s"), "timeout_secs")
+
+Priority = Annotated[Annotated[int, Field(ge=1, le=10)] | str, _one_of(mail.PRIORITIES)]
+
+
+class Notify(Write):
+    second_names = {**_LETTER_NAMES, "timeout_s": "timeout_secs"}
+
+    to: Annotated[str, _about("An agent id. Not needed with reply_to")] | None = None
+    payload: str
+    title: str = ""
+    reply_to: Annotated[str, _about("Id of the message that this answers and acks")] | None = None
+    conversation_id: str | None = None
+    priority: Priority | None = None
+    interrupt_policy: Annotated[str, _one_of(mail.POLICIES)] = "inject_next_turn"
+    requires_reply: bool = False
+    context_refs: Annotated[Texts, _about("Paths, URLs or memory ids")] = Field([])
+    dedupe_key: Annotated[str, _about("Makes a retry safe")] | None = None
+    correlation_id: Unlisted[str | None] = None
+    ttl_secs: Unlisted[float | None] = None
+    allow_unknown: Unlisted[bool] = False
+
+
+class Ask(Read):
+    second_names = {**_LETTER_NAMES, **_WAIT_NAMES}
+
+    to: str
+    payload: str
+    title: str = ""
+    timeout_secs: Wait = WAIT_S
+    dedupe_key: Annotated[str, _about("Of an earlier ask, to wait again")] | None = None
+    conversation_id: str | None = None
+    priority: Unlisted[Priority | None] = None
+    interrupt_policy: Unlisted[str] = "inject_next_turn"
+    context_refs: Unlisted[Texts] = Field([])
+    quorum: Unlisted[int | None] = None
+    ttl_secs: Unlisted[float | None] = None
+
+
+class ReadInbox(Page):
+    second_names = {"all": "include_acked"}
+
+    after: Cursor | None = None
+    id: str | None = None
+    offset: Offset = 0
+    include_acked: bool = False
+    newest: bool = False
+    conversation_id: Unlisted[str | None] = None
+    unread_only: Unlisted[bool] = True
+    peek: Unlisted[bool] = False
+
+
+class WaitForMail(Page):
+    second_names = _WAIT_NAMES
+
+    timeout_secs: Wait = WAIT_S
+    limit: Unlisted[Rows] = 20
+
+
+class Ack(Arguments):
+    second_names = {"id": "ids"}
+
+    ids: Words | None = None
+    through: Annotated[str, _about("Instead: a next_cursor")] | None = None
+    status: Annotated[str, _one_of(mail.ACK_STATUSES)] = "read"
+    all: Unlisted[bool] = False
+
+
+class ReadThreads(Page):
+    conversation_id: str | None = None
+    after: Cursor | None = None
+
+
+class ListAgents(Read):
+    prefix: Annotated[str, _about("Of their ids")] = ""
+    after: Cursor = ""
+
+
+# Memories
+
+
+class Labels(Write):
+    second_names = {"ttl_s": "ttl_secs", "timeout_s": "timeout_secs"}
+
+    title: str | None = None
+    tags: Words | None = None
+    metadata: dict[str, Any] | None = None
+    ttl_secs: float | None = None
+    tier: Unlisted[str | None] = None
+    priority: Unlisted[int | None] = None
+    confidence: Unlisted[float | None] = None
+    source: Unlisted[str | None] = None
+
+
+class Store(Labels):
+    content: str
+    namespace: str = DEFAULT_NAMESPACE
+    dedupe_key: Annotated[str, _about("Makes a retry safe")] | None = None
+
+
+class Update(Labels):
+    id: str
+    content: str | None = None
+    if_version: Annotated[str, _about("Refuse if the version is another")] | None = None
+    namespace: Unlisted[str | None] = None
+
+
+class Delete(Write):
+    id: str
+    if_version: Unlisted[str | None] = None
+
+
+class Get(Read):
+    id: str
+    offset: Offset = 0
+    version: Annotated[str, _about("One from its conflicts")] | None = None
+
+
+class Filters(Read):
+    namespace: Pattern | None = None
+    tags: Words | None = None
+    limit: Rows = 10
+    created_by: Unlisted[str | None] = None
+    tier: Unlisted[str | None] = None
+
+
+class ListMemories(Filters):
+    after: Cursor | None = None
+
+
+class Search(Filters):
+    second_names = {"context": "query", "q": "query"}
+
+    query: str
+
+
+class Recall(Search):
+    budget_tokens: Unlisted[int | None] = None

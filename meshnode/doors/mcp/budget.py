@@ -1,0 +1,89 @@
+"""Fits rows, which are messages or memories, into a number of bytes of JSON."""
+
+import json
+from bisect import bisect_right
+from collections.abc import Sequence
+from typing import Any
+
+from meshnode.model.errors import InvalidError
+from meshnode.model.limits import MIB
+
+Row = dict[str, Any]
+
+DEFAULT_BYTES = 24_000
+LEAST_BYTES = 8_000
+MOST_BYTES = 2 * MIB
+ROWS = 100
+
+_SHARE_BYTES = 2_000
+"""A page ends rather than leave one of its texts less than this."""
+_PAGE_BYTES = 500  # counts, a cursor and a note
+_MARK_BYTES = 50  # next_offset and total_chars
+_BULKY = ("metadata", "context_refs", "conflicts", "tags")
+
+encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+class Budget:
+    def __init__(self, text_field: str, max_bytes: int) -> None:
+        self._field = text_field
+        self._room = max_bytes - _PAGE_BYTES
+
+    def count(self, rows: Sequence[Row]) -> int:
+        """How many of the first rows belong on one page. If there are any, at least one."""
+        left = self._room
+        for taken, row in enumerate(rows):
+            left -= self._frame_size(self._slim(row)) + _size_up_to(row[self._field], _SHARE_BYTES)
+            if left < 0:
+                return max(taken, 1)
+        return len(rows)
+
+    def fit(self, rows: Sequence[Row], offset: int = 0) -> list[Row]:
+        """Every row. Short texts stay whole, and the long ones share what is left equally."""
+        fitted = [self._slim(row) for row in rows]
+        left = self._room - sum(map(self._frame_size, fitted))
+        shortest_first = sorted(fitted, key=lambda row: _size_up_to(row[self._field], self._room))
+        for done, row in enumerate(shortest_first):
+            self._cut(row, offset, max(left, 0) // (len(fitted) - done))
+            left -= _size(row[self._field])
+        return fitted
+
+    def _cut(self, row: Row, offset: int, share: int) -> None:
+        text = row[self._field]
+        if offset > len(text):
+            raise InvalidError(
+                f"The offset is past the end: the {self._field} has {len(text):,} characters."
+                " Give the next_offset of the last part, or 0."
+            )
+        row[self._field] = part = _start_of(text[offset:], share)
+        if offset + len(part) < len(text):
+            row.update(next_offset=offset + len(part), total_chars=len(text))
+
+    def _slim(self, row: Row) -> Row:
+        """A copy, without the lists and objects that would crowd out its text."""
+        slim = dict(row)
+        for name in sorted(row.keys() & _BULKY, key=lambda each: -_size(row[each])):
+            if self._frame_size(slim) > self._room // 2 and row[name]:
+                slim[name] = type(row[name])()
+                slim.setdefault("omitted", []).append(name)
+        return slim
+
+    def _frame_size(self, row: Row) -> int:
+        return _size({**row, self._field: ""}) + _MARK_BYTES
+
+
+def _size(value: object) -> int:
+    return len(encode(value).encode(errors="backslashreplace"))
+
+
+def _size_up_to(text: str, most: int) -> int:
+    return min(_size(text[:most]), most)
+
+
+def _start_of(text: str, share: int) -> str:
+    """Within a percent of the most that fits. It has a character, so that a reader gets on."""
+    if len(text) <= share and _size(text) <= share:
+        return text
+    lengths = range(1, min(len(text), share) + 1, share // 600 + 1)
+    fitting = bisect_right(lengths, share, key=lambda length: _size(text[:length]))
+    return text[: lengths[fitting - 1] if fitting else 1]

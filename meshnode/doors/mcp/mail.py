@@ -1,0 +1,189 @@
+"""Tools for mail, and for finding whom to write to."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+
+from meshnode.client import requests, responses
+from meshnode.client.aio import AsyncClient
+from meshnode.client.results import Inbox, Message
+from meshnode.doors.http.priorities import priority_name
+from meshnode.doors.mcp import arguments, notes, shapes
+from meshnode.doors.mcp.budget import ROWS, Budget, Row
+from meshnode.doors.mcp.tools import Document, Tools
+from meshnode.model.errors import InvalidError, NotFoundError
+from meshnode.wire.v1.api_pb2 import Attend
+
+tools = Tools()
+
+_RECEIPT_BYTES = 1000
+_DUE_S = 1.0
+"""A read that waits starts at the unshown mail. That is there, unless another reader took it."""
+
+
+@tools.add(arguments.Notify, shapes.RECEIPT, "adds")
+async def memory_notify(client: AsyncClient, given: arguments.Notify) -> Document:
+    """Send a message to an agent on any host. It is kept until acked. Send no mere thanks."""
+    receipt = await client.notify(
+        given.to or None,
+        given.payload,
+        title=given.title,
+        dedupe_key=given.dedupe_key or None,
+        quorum=given.quorum,
+        timeout_s=given.timeout_secs,
+        priority=priority_name(given.priority),
+        interrupt_policy=given.interrupt_policy,
+        reply_to=given.reply_to or None,
+        conversation_id=given.conversation_id,
+        correlation_id=given.correlation_id,
+        context_refs=given.context_refs,
+        requires_reply=given.requires_reply,
+        ttl_s=given.ttl_secs,
+        allow_unknown=given.allow_unknown,
+    )
+    document = receipt.to_dict()
+    return {**document, "note": notes.on_quorum(document)}
+
+
+@tools.add(arguments.ReadInbox, shapes.INBOX, "reads")
+async def memory_inbox(client: AsyncClient, given: arguments.ReadInbox) -> Document:
+    """Read your unacked mail, oldest first, or one message by id. Reading does not ack."""
+    if given.offset and not given.id:
+        raise InvalidError("An offset is a place in one message. Give that message's id too.")
+    read = partial(
+        client.inbox,
+        include_acked=given.include_acked or not given.unread_only,
+        after=given.after,
+        id=given.id or None,
+        conversation_id=given.conversation_id,
+        newest=given.newest,
+    )
+    page = await _page(read, given, given.peek, given.offset)
+    if given.id and not page["messages"]:
+        raise NotFoundError(
+            f"Your inbox has no message {given.id}. Check the id, or read the inbox without one."
+        )
+    return page
+
+
+@tools.add(arguments.Ack, shapes.ACKED, "adds")
+async def memory_ack(client: AsyncClient, given: arguments.Ack) -> Document:
+    """Mark messages as handled. Deferred ones stay unread."""
+    through = given.through or None
+    ids = None if not given.ids and (through or given.all) else given.ids
+    if request := requests.ack(ids, through, given.all, given.status):
+        return responses.document(await client._call(request))
+    unread = (await client.inbox(limit=1, peek=True)).unread_count
+    return {"count": 0, "status": given.status.strip().lower(), "unread_count": unread}
+
+
+@tools.add(arguments.WaitForMail, shapes.WAITED, "reads")
+async def memory_wait(client: AsyncClient, given: arguments.WaitForMail) -> Document:
+    """Wait for mail that you have not been shown, and return it as memory_inbox does."""
+    notice = await client._attend(Attend(occasion=Attend.OCCASION_WAIT), given.timeout_secs)
+    if notice.due:
+        page = await _page(partial(client.inbox, wait_s=_DUE_S), given)
+        return {**page, "timed_out": False}
+    note = None
+    if notice.held:
+        note = "New mail is held back. Stop waiting, and tell the person why."
+    elif notice.unread_count:
+        note = "Nothing is new, but earlier mail is not acked. memory_inbox has it."
+    return {
+        "messages": [],
+        "count": 0,
+        "unread_count": notice.unread_count,
+        "next_cursor": None,
+        "has_more": False,
+        "timed_out": True,
+        "held": notice.held,
+        "note": note,
+    }
+
+
+@tools.add(arguments.Ask, shapes.ANSWER, "adds")
+async def memory_ask(client: AsyncClient, given: arguments.Ask) -> Document:
+    """Send a question and wait for its reply, which is then acked. At the timeout reply is null."""
+    answer = await client.ask(
+        given.to,
+        given.payload,
+        timeout_s=given.timeout_secs,
+        title=given.title,
+        dedupe_key=given.dedupe_key or None,
+        priority=priority_name(given.priority),
+        interrupt_policy=given.interrupt_policy,
+        conversation_id=given.conversation_id,
+        context_refs=given.context_refs,
+        quorum=given.quorum,
+        ttl_s=given.ttl_secs,
+    )
+    receipt = answer.receipt.to_dict()
+    if answer.reply is None:
+        later = (
+            "No reply yet; it will come to your inbox. To wait on without sending twice, repeat"
+            " the call with this dedupe_key."
+        )
+        return {**receipt, "reply": None, "note": notes.joined(notes.on_quorum(receipt), later)}
+    replies = Budget("payload", given.max_bytes - _RECEIPT_BYTES).fit(_rows([answer.reply]))
+    return {**receipt, "reply": replies[0], "note": notes.on_cuts(replies, "memory_inbox")}
+
+
+@tools.add(arguments.ReadThreads, shapes.THREADS, "reads")
+async def memory_threads(client: AsyncClient, given: arguments.ReadThreads) -> Document:
+    """List your conversations, latest first. With an id: what you got and sent in that one."""
+    if given.conversation_id:
+        read = partial(client.thread, given.conversation_id, after=given.after)
+        # A thread marks nothing as shown, so each read of it is a peek.
+        return await _page(lambda limit, peek: read(limit=limit), given, peek=True)
+    page = await client.threads(limit=min(given.limit, ROWS), after=given.after)
+    fitting = Budget("last_title", given.max_bytes).count([each.to_dict() for each in page])
+    if fitting < len(page):
+        page = await client.threads(limit=fitting, after=given.after)  # for its cursor
+    return page.to_dict()
+
+
+@tools.add(arguments.ListAgents, shapes.AGENTS, "reads")
+async def memory_agents(client: AsyncClient, given: arguments.ListAgents) -> Document:
+    """Who you are, and the agents on all hosts with their states."""
+    rows = [
+        shapes.AGENT.pick(each.to_dict())
+        for each in sorted(await client.agents(), key=lambda each: each.agent_id)
+        if each.agent_id.startswith(given.prefix) and each.agent_id > given.after
+    ]
+    page = rows[: Budget("agent_id", given.max_bytes).count(rows)]
+    has_more = len(page) < len(rows)
+    return {
+        "you": client.agent_id or None,
+        "agents": page,
+        "count": len(page),
+        "next_cursor": page[-1]["agent_id"] if has_more else None,
+        "has_more": has_more,
+    }
+
+
+async def _page(
+    read: Callable[..., Awaitable[Inbox]],
+    given: arguments.Page,
+    peek: bool = False,
+    offset: int = 0,
+) -> Document:
+    """A peek finds how many fit. All of the read that follows is returned, as it marks them."""
+    budget = Budget("payload", given.max_bytes)
+    page = await read(limit=min(given.limit, ROWS), peek=True)
+    rows = _rows(page)
+    fitting = budget.count(rows)
+    if fitting < len(rows) or (rows and not peek):
+        budget.fit(rows[:1], offset)  # refuses a bad offset before anything is marked
+        page = await read(limit=fitting, peek=peek)
+    rows = budget.fit(_rows(page), offset)
+    return {
+        "messages": rows,
+        "count": len(rows),
+        "unread_count": page.unread_count,
+        "next_cursor": page.next_cursor,
+        "has_more": page.has_more,
+        "note": notes.joined(page.warning, notes.on_cuts(rows, "memory_inbox")),
+    }
+
+
+def _rows(messages: Iterable[Message]) -> list[Row]:
+    return [shapes.MESSAGE.pick(each.to_dict()) for each in messages]

@@ -1,0 +1,94 @@
+"""/mcp on the node's HTTP door. It imports the SDK only when the first request comes."""
+
+import asyncio
+import secrets
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from meshnode.doors.http import bounds, documents, replies
+from meshnode.doors.http.errors import GoneError
+from meshnode.doors.http.exchange import Exchange
+from meshnode.doors.http.operations import Operations
+from meshnode.doors.http.replies import Reply
+from meshnode.model.errors import InvalidError, TooLargeError
+
+if TYPE_CHECKING:
+    from meshnode.doors.mcp.streamable import Streamable
+
+MCP_PATH = "/mcp"
+
+_SESSION = b"mcp-session-id"
+_PARSE_ERROR = -32700
+
+_Session = tuple[str, str, str]
+"""The key's id, the acting agent, and the session id if the client has one."""
+
+
+class McpRoute:
+    """Keeps nothing between requests, so that a client need not notice a restart of the node.
+
+    Before the protocol's 2026 version, a client cancels a call by its number, in another request.
+    A session id is given out only to tell whose number that is.
+    """
+
+    def __init__(self) -> None:
+        self._loading: asyncio.Future[Streamable] | None = None
+        self._under_way: dict[_Session, dict[Exchange, object]] = {}
+        self.operations = Operations()
+        self.operations.add("POST", MCP_PATH)(self.mcp)
+        self.operations.add("DELETE", MCP_PATH)(self.end_mcp_session)
+
+    async def mcp(self, exchange: Exchange) -> Reply:
+        body = await exchange.body(bounds.JSON_BYTES)
+        try:
+            method, id_, cancelled = _envelope(await documents.parse(body))
+        except TooLargeError:
+            raise
+        except InvalidError as refusal:
+            error = {"code": _PARSE_ERROR, "message": str(refusal)}
+            return replies.of({"jsonrpc": "2.0", "id": None, "error": error}, 400)
+        session = _session_of(exchange)
+        calls = self._under_way.setdefault(session, {})
+        if method == "notifications/cancelled" and cancelled is not None:
+            for each in [each for each, its_id in calls.items() if its_id == cancelled]:
+                each.abandon(GoneError("The call was cancelled."))
+        calls[exchange] = id_
+        try:
+            reply = await (await self._loaded()).answer(exchange, body)
+        finally:
+            del calls[exchange]
+            if not calls:
+                del self._under_way[session]
+        if method == "initialize" and reply.status == 200:
+            reply = reply._replace(headers=[(_SESSION, secrets.token_hex(16).encode())])
+        return reply
+
+    async def end_mcp_session(self, exchange: Exchange) -> Reply:
+        if not exchange.header(_SESSION):
+            raise InvalidError("Say which session ends, in the header Mcp-Session-Id.")
+        for each in self._under_way.get(_session_of(exchange), ()):
+            each.abandon(GoneError("The session was ended."))
+        return replies.of({})
+
+    async def _loaded(self) -> "Streamable":
+        self._loading = self._loading or asyncio.get_running_loop().run_in_executor(None, _load)
+        return await asyncio.shield(self._loading)
+
+
+def _load() -> "Streamable":
+    """It takes a second or two, so it runs in a thread."""
+    streamable: Streamable = import_module("meshnode.doors.mcp.streamable").Streamable()
+    return streamable
+
+
+def _session_of(exchange: Exchange) -> _Session:
+    return exchange.token.id, exchange.caller, exchange.header(_SESSION)
+
+
+def _envelope(message: Any) -> tuple[object, object, object]:
+    """Its method, its id, and the id that it refers to. The SDK refuses what is malformed."""
+    if not isinstance(message, dict):
+        return None, None, None
+    params = message.get("params")
+    referred = params.get("requestId") if isinstance(params, dict) else None
+    return message.get("method"), message.get("id"), referred
