@@ -11,7 +11,17 @@ if TYPE_CHECKING:
     from meshnode.client.bundle import Bundle
     from meshnode.client.listener import AsyncWakeListener, WakeListener
     from meshnode.client.memory_results import Match, Matches, Memories, Memory, MemoryReceipt
-    from meshnode.client.results import Agent, Inbox, Message, Receipt, Refusal, Wake
+    from meshnode.client.results import (
+        Agent,
+        Answer,
+        Inbox,
+        Message,
+        Receipt,
+        Refusal,
+        Thread,
+        Threads,
+        Wake,
+    )
     from meshnode.client.sync import Client
     from meshnode.model.errors import MeshnodeError, OutcomeUnknownError, UnavailableError
 
@@ -19,6 +29,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Agent",
+    "Answer",
     "AsyncClient",
     "AsyncWakeListener",
     "Bundle",
@@ -34,6 +45,8 @@ __all__ = [
     "OutcomeUnknownError",
     "Receipt",
     "Refusal",
+    "Thread",
+    "Threads",
     "UnavailableError",
     "Wake",
     "WakeListener",
@@ -44,7 +57,17 @@ _MODULES = {
     "client.bundle": ("Bundle",),
     "client.listener": ("AsyncWakeListener", "WakeListener"),
     "client.memory_results": ("Match", "Matches", "Memories", "Memory", "MemoryReceipt"),
-    "client.results": ("Agent", "Inbox", "Message", "Receipt", "Refusal", "Wake"),
+    "client.results": (
+        "Agent",
+        "Answer",
+        "Inbox",
+        "Message",
+        "Receipt",
+        "Refusal",
+        "Thread",
+        "Threads",
+        "Wake",
+    ),
     "client.sync": ("Client",),
     "model.errors": ("MeshnodeError", "OutcomeUnknownError", "UnavailableError"),
 }

@@ -65,13 +65,14 @@ def list_agents(invocation: Invocation) -> None:
             say(f"No agents yet. Add one: {register}")
             return
         print_table(
-            ("agent", "type", "nodes", "state"),
+            ("agent", "type", "nodes", "state", "session"),
             (
                 (
                     a["agent_id"],
                     a["agent_type"],
                     ",".join(a["nodes"]),
                     "key revoked" if a["key_revoked"] else a["state"],
+                    a["session_id"] or "",
                 )
                 for a in result["agents"]
             ),
@@ -90,13 +91,25 @@ def list_agents(invocation: Invocation) -> None:
     metavar="TIME",
     help="The state lapses after this long.",
 )
-def state(invocation: Invocation, new_state: str | None, lease: float) -> None:
+@click.option("--session", metavar="ID", help="The session that is in this state.")
+@click.option("--new-session", is_flag=True, help="It has been shown no mail yet.")
+def state(
+    invocation: Invocation,
+    new_state: str | None,
+    lease: float,
+    session: str | None,
+    new_session: bool,
+) -> None:
     """Show or set what an agent is doing."""
     from meshnode.client.requests import set_state
     from meshnode.client.responses import document
     from meshnode.wire.v1.api_pb2 import AgentState, Request
 
-    request = set_state(new_state, lease) if new_state else Request(agent_state=AgentState())
+    request = Request(agent_state=AgentState())
+    if new_state:
+        request = set_state(new_state, lease, session, new_session)
+    elif session or new_session:
+        raise click.UsageError("A session goes with a state. Give that with --set.")
     result = document(invocation.ask(request))
     invocation.show(result, result["state"])
 

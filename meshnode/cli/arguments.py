@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeVar
 
@@ -111,3 +111,7 @@ def _is_file(text: str) -> bool:
         return Path(text).expanduser().exists()
     except (OSError, RuntimeError):
         return False
+
+
+def choice(names: Iterable[str]) -> click.Choice[str]:
+    return click.Choice(list(names), case_sensitive=False)

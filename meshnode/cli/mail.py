@@ -1,26 +1,18 @@
 """`notify`, `inbox` and `ack`."""
 
-import textwrap
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from meshnode.cli.arguments import duration, read_text
-from meshnode.cli.invocation import Invocation, command, say, warn
+from meshnode.cli.arguments import choice, duration, read_text
+from meshnode.cli.invocation import Invocation, command, warn
+from meshnode.cli.messages import print_page
 from meshnode.cli.receipts import quorum_options, show_receipt
 from meshnode.model import limits
-from meshnode.model.clock import to_iso
 from meshnode.model.globs import split_list
 from meshnode.model.mail import ACK_STATUSES, POLICIES, PRIORITIES, check_payload_size
-from meshnode.model.text import counted, safe_line
-
-if TYPE_CHECKING:
-    from meshnode.client.results import Inbox, Message
-
-
-def _choice(names: Sequence[str] | dict[str, Any]) -> click.Choice[str]:
-    return click.Choice(list(names), case_sensitive=False)
+from meshnode.model.text import counted
 
 
 @command()
@@ -29,8 +21,8 @@ def _choice(names: Sequence[str] | dict[str, Any]) -> click.Choice[str]:
 @click.option("--payload", required=True, metavar="TEXT|-", help="UTF-8, up to 1 MiB.")
 @click.option("--dedupe-key", metavar="KEY", help="Sends with one key are one message.")
 @quorum_options()
-@click.option("--priority", type=_choice(PRIORITIES), default="normal")
-@click.option("--policy", "interrupt_policy", type=_choice(POLICIES), default="inject_next_turn")
+@click.option("--priority", type=choice(PRIORITIES), default="normal")
+@click.option("--policy", "interrupt_policy", type=choice(POLICIES), default="inject_next_turn")
 @click.option("--reply-to", metavar="ID", help="Supplies recipient, conversation and correlation.")
 @click.option("--conversation", "conversation_id", metavar="ID")
 @click.option("--correlation", "correlation_id", metavar="ID")
@@ -74,7 +66,7 @@ def inbox(
     wait_s = (limits.WAIT_S if timeout is None else timeout) if wait else 0.0
     with invocation.client() as client:
         page = client.inbox(wait_s=wait_s, **options)
-    invocation.show(page.to_dict(), lambda: _print_page(page))
+    invocation.show(page.to_dict(), lambda: print_page(page))
     if page.warning:
         warn(page.warning)
 
@@ -83,7 +75,7 @@ def inbox(
 @click.argument("ids", nargs=-1, metavar="[ID]...")
 @click.option("--through", metavar="CURSOR", help="All unread mail up to a page's cursor.")
 @click.option("--all", "everything", is_flag=True, help="All unread mail.")
-@click.option("--status", type=_choice(ACK_STATUSES), default="read", help="Deferred stays unread.")
+@click.option("--status", type=choice(ACK_STATUSES), default="read", help="Deferred stays unread.")
 def ack(
     invocation: Invocation, ids: Sequence[str], through: str | None, everything: bool, status: str
 ) -> None:
@@ -98,33 +90,3 @@ def ack(
     result = responses.document(invocation.ask(request))
     marked = f"Marked {counted(result['count'], 'message')} as {status}"
     invocation.show(result, f"{marked}; {result['unread_count']:,} unread.")
-
-
-def _print_page(page: "Inbox") -> None:
-    for message in page:
-        # Indented, so that no payload can pass for the head of another message.
-        payload = textwrap.indent(message.payload.replace("\r\n", "\n").rstrip("\n"), "    ")
-        say("\n".join((*map(safe_line, _head(message)), payload, "")))
-    more = " There is more." if page.has_more else ""
-    cursor = f" Cursor: {page.next_cursor}" if page.count else ""
-    say(f"{counted(page.count, 'message')}; {page.unread_count:,} unread.{more}{cursor}")
-
-
-def _head(message: "Message") -> list[str]:
-    marks = [
-        message.priority != "normal" and message.priority,
-        message.requires_reply and "reply wanted",
-        message.ack_status,
-        message.conflict and "conflict: another message has this id",
-    ]
-    fields = {
-        "title": message.title,
-        "conversation": message.conversation_id != message.id and message.conversation_id,
-        "context": ", ".join(message.context_refs),
-        "expires": message.expires_at and to_iso(message.expires_at),
-    }
-    first = f"{message.id}  from {message.sender} on {message.origin}  {to_iso(message.created_at)}"
-    return [
-        first + "".join(f"  [{mark}]" for mark in marks if mark),
-        *(f"  {name}: {value}" for name, value in fields.items() if value),
-    ]

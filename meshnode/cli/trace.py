@@ -23,11 +23,18 @@ def _print_trace(trace: Document) -> None:
     state = trace["state"].replace("_", " ")
     status = f" ({trace['ack_status']})" if trace["ack_status"] else ""
     route = f"from {trace['from']} on {trace['origin']} to {trace['to']}, {trace['created_at']}"
+    route += f", wake {trace['wake_id']}" if trace["wake_id"] else ""
     say(f"{trace['id']} is {state}{status}\n{safe_line(route)}\n")
     print_table(
-        ("node", "copy", "recipient's host", "shown there"),
+        ("node", "copy", "recipient's host", "its state then", "shown there"),
         (
-            (n["name"], n["custody"].replace("_", " "), _yes(n["recipient_host"]), _yes(n["shown"]))
+            (
+                n["name"],
+                n["custody"].replace("_", " "),
+                _yes(n["recipient_host"]),
+                n["recipient_state"] or "",
+                _yes(n["shown"]),
+            )
             for n in trace["nodes"]
         ),
     )

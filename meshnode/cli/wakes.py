@@ -35,7 +35,7 @@ EXEC_S = 30.0
     "--exec",
     "handler",
     metavar="CMD",
-    help="Run in a shell for each wake, with MESHNODE_WAKE_* set.",
+    help="Run in a shell for each wake that is due, with MESHNODE_WAKE_* set.",
 )
 @click.option("--bundle", metavar="FILE", help="Listen with this instead of the agent's key.")
 @click.option(
@@ -57,6 +57,7 @@ def wake_listen(
     """Print a line whenever an agent has mail. A line never holds a title or a payload."""
     from meshnode.client.bundle import Bundle
     from meshnode.client.listener import WakeListener
+    from meshnode.runners.presenting import is_stale, must_wait
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     who: dict[str, Any] = (
@@ -69,7 +70,9 @@ def wake_listen(
         for number, wake in enumerate(listener):
             invocation.show(wake.to_dict(), _line(wake))
             # Mail that was waiting at the start is work too. After a reconnect it is replayed.
-            if handler and (wake.reason != "welcome" or (wake.inbox_count and not number)):
+            is_work = wake.reason != "welcome" or (wake.inbox_count and not number)
+            is_due = handler and is_work and not must_wait(wake)
+            if handler and is_due and (bundle or not is_stale(wake, invocation.ask)):
                 _run(handler, wake)
             if once and wake.reason != "welcome":
                 return

@@ -25,6 +25,7 @@ class Notice(NamedTuple):
     session_id: str | None
     session_over: bool
     """The session that the call named has ended, or another has taken its place."""
+    paused: bool
     held: str | None
     """Why the loop guard keeps mail from starting a turn, and what to do about it."""
 

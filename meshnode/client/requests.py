@@ -12,7 +12,16 @@ from meshnode.model.errors import InvalidError, TooLargeError, excerpt
 from meshnode.model.globs import check_namespace_globs, split_list
 from meshnode.model.names import check_agent_id
 from meshnode.model.routing import STATES
-from meshnode.wire.v1.api_pb2 import Ack, AgentState, ChangeAgent, ReadInbox, Report, Request
+from meshnode.wire.v1.api_pb2 import (
+    Ack,
+    AgentState,
+    Attend,
+    ChangeAgent,
+    ReadInbox,
+    ReadThreads,
+    Report,
+    Request,
+)
 
 T = TypeVar("T")
 
@@ -137,15 +146,30 @@ def patterns(namespaces: Iterable[str]) -> tuple[str, ...]:
     )
 
 
-def set_state(state: str, lease_s: float) -> Request:
+def set_state(
+    state: str, lease_s: float, session_id: str | None = None, begins: bool = False
+) -> Request:
     chosen = _choice("state", state, dict(zip(STATES, STATES, strict=True)))
     lease_ms = milliseconds("lease", lease_s, limits.LEASE_S)
-    return Request(agent_state=AgentState(state=chosen, lease_ms=lease_ms))
+    session = label("session id", session_id)
+    report = AgentState(state=chosen, lease_ms=lease_ms, session_id=session, begins=begins)
+    return Request(agent_state=report)
+
+
+def threads(conversation_id: str | None, limit: int, after: str | None) -> Request:
+    if conversation_id is not None and not conversation_id:
+        raise InvalidError("The conversation id is empty. Take one from `meshnode threads`.")
+    call = ReadThreads(
+        limit=within("limit", limit, 1, limits.PAGE_ROWS),
+        after=label("cursor", after),
+        conversation_id=label("conversation id", conversation_id),
+    )
+    return Request(threads=call)
 
 
 def poll() -> tuple[Request, Request]:
     """For a listener's backstop: the inbox's counts with no message, and the agent's state."""
-    return Request(inbox=ReadInbox(limit=1, peek=True, id=b"\0")), Request(agent_state=AgentState())
+    return Request(inbox=ReadInbox(limit=1, peek=True, id=b"\0")), Request(attend=Attend())
 
 
 def report(topic: Report.Topic) -> Request:

@@ -1,14 +1,15 @@
 """From responses to the SDK's results and errors."""
 
 import json
+from datetime import datetime
 from typing import Any
 
-from meshnode.client.results import Agent, Inbox, Message, Receipt, Refusal, Wake
+from meshnode.client.results import Agent, Inbox, Message, Receipt, Refusal, Thread, Threads, Wake
 from meshnode.model.clock import to_datetime
 from meshnode.model.errors import MeshnodeError, OutcomeUnknownError, error_for
 from meshnode.model.mail import ACK_NAMES, POLICY_NAMES, PRIORITY_NAMES
 from meshnode.model.names import inbox_of
-from meshnode.model.routing import IDLE, OFFLINE, decide
+from meshnode.model.routing import IDLE, OFFLINE
 from meshnode.wire.v1.api_pb2 import Failure, InboxMessage, Request, Response
 from meshnode.wire.v1.hub_pb2 import Hint
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, Mail
@@ -95,9 +96,18 @@ def inbox(agent_id: str, response: Response) -> Inbox:
 
 def agents(response: Response) -> list[Agent]:
     return [
-        Agent(each["agent_id"], each["agent_type"], tuple(each["nodes"]), each["state"])
-        for each in document(response)["agents"]
+        Agent(a["agent_id"], a["agent_type"], tuple(a["nodes"]), a["state"], a["session_id"])
+        for a in document(response)["agents"]
     ]
+
+
+def threads(response: Response) -> Threads:
+    page = document(response)
+    listed = tuple(
+        Thread(**{**each, "last_at": datetime.fromisoformat(each["last_at"])})
+        for each in page["threads"]
+    )
+    return Threads(listed, len(listed), page["next_cursor"], page["has_more"])
 
 
 def wake(agent_id: str, hub_id: str, hint: Hint) -> Wake:
@@ -122,13 +132,13 @@ def wake(agent_id: str, hub_id: str, hint: Hint) -> Wake:
 def polled(reason: str, counted: Response, asked: Response) -> Hint:
     """From the answers to `requests.poll`."""
     # The node knows a listener by its hub connection, which this one may not have.
-    state = document(asked)["state"].replace(OFFLINE, IDLE)
+    standing = document(asked)
     return Hint(
         reason=reason,
         high_watermark=counted.page.high_watermark,
         unread_count=counted.page.unread_count,
-        recipient_state=state,
-        decision=decide(state, POLICY_NAMES[0]) if counted.page.unread_count else "",
+        recipient_state=standing["state"].replace(OFFLINE, IDLE),
+        decision=standing["decision"] if counted.page.unread_count else "",
     )
 
 
@@ -137,7 +147,7 @@ def _message(agent_id: str, wire: InboxMessage) -> Message:
     return Message(
         id=id_,
         sender=wire.sender,
-        to=agent_id,
+        to=wire.to or agent_id,
         origin=wire.origin,
         title=mail.title,
         payload=mail.payload,
@@ -153,4 +163,6 @@ def _message(agent_id: str, wire: InboxMessage) -> Message:
         requires_reply=mail.requires_reply,
         dedupe_key=mail.dedupe_key,
         conflict=wire.conflict,
+        wake_id=wire.wake_id.hex() or None,
+        recipient_state=wire.recipient_state or None,
     )

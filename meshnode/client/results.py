@@ -75,6 +75,9 @@ class Message(Result):
     dedupe_key: str
     conflict: bool
     """Another message has this id and other content. One ack covers both."""
+    wake_id: str | None
+    recipient_state: str | None
+    """When it became readable on this host. Both are None for mail that a thread shows as sent."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +104,44 @@ class Agent(Result):
     agent_type: str
     nodes: tuple[str, ...]
     state: str
+    session_id: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Answer(Result):
+    """The question's receipt, and its reply unless the time ran out."""
+
+    receipt: Receipt
+    reply: Message | None
+
+
+@dataclass(frozen=True, slots=True)
+class Thread(Result):
+    """One conversation, by the mail of it that this agent has received."""
+
+    conversation_id: str
+    received: int
+    unread_count: int
+    last_id: str
+    last_from: str
+    last_title: str
+    last_at: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Threads(Result):
+    """One page, the latest first. Iterating over it gives its threads."""
+
+    threads: tuple[Thread, ...]
+    count: int
+    next_cursor: str | None
+    has_more: bool
+
+    def __iter__(self) -> Iterator[Thread]:
+        return iter(self.threads)
+
+    def __len__(self) -> int:
+        return self.count
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,16 +3,18 @@
 import math
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Self
 
 from meshnode.client import requests, responses
+from meshnode.client.asking import Question
+from meshnode.client.attending import attend
 from meshnode.client.bundle import Bundle
 from meshnode.client.connection import SocketCalls
 from meshnode.client.identity import HomePath, Identity, locate, no_remote_bundles
-from meshnode.client.results import Agent, Inbox, Message, Receipt
+from meshnode.client.results import Agent, Answer, Inbox, Message, Receipt, Threads
 from meshnode.model.errors import DeniedError, UnavailableError
-from meshnode.wire.v1.api_pb2 import Report, Request, Response
+from meshnode.wire.v1.api_pb2 import Attend, Report, Request, Response
 
 if TYPE_CHECKING:
     from meshnode.client.memory import MemoryClient
@@ -166,6 +168,64 @@ class Client:
             yield from page
             page = self.inbox(after=page.next_cursor, wait_s=math.inf)
 
+    def wait_for_turn(self, timeout_s: float = math.inf) -> bool:
+        """Wait for unshown mail that may start a turn, and spend one. False at the timeout.
+
+        Unlike `inbox` and `messages`, it heeds interrupt policies, pauses and the loop guard.
+        """
+        asked = Attend(occasion=Attend.OCCASION_WORKER)
+        return attend(self._call, asked, requests.check_wait(timeout_s), self._calls.retry_s).due
+
+    def ask(
+        self,
+        to: str,
+        payload: str,
+        *,
+        timeout_s: float = 60.0,
+        title: str = "",
+        dedupe_key: str | None = None,
+        priority: str = "normal",
+        interrupt_policy: str = "inject_next_turn",
+        conversation_id: str | None = None,
+        context_refs: Iterable[str] = (),
+        quorum: int | None = None,
+        ttl_s: float | None = None,
+    ) -> Answer:
+        """Send a message, wait for the first reply to it, and ack that.
+
+        After a timeout, the same call with the receipt's `dedupe_key` waits again, and the
+        recipient still gets one message.
+        """
+        question = Question(conversation_id, timeout_s)
+        receipt = self.notify(
+            to,
+            payload,
+            title=title,
+            dedupe_key=dedupe_key,
+            quorum=quorum,
+            priority=priority,
+            interrupt_policy=interrupt_policy,
+            conversation_id=conversation_id,
+            context_refs=context_refs,
+            requires_reply=True,
+            ttl_s=ttl_s,
+        )
+        with suppress(UnavailableError):  # the question is stored, so its receipt must come back
+            while question.is_open:
+                question.take(receipt, self.inbox(**question.next_read(receipt)))
+            if question.reply:
+                self.ack(question.reply)
+        return Answer(receipt, question.reply)
+
+    def threads(self, *, limit: int = 50, after: str | None = None) -> Threads:
+        """The conversations that have reached this agent, the latest first."""
+        return responses.threads(self._call(requests.threads(None, limit, after)))
+
+    def thread(self, conversation_id: str, *, limit: int = 50, after: str | None = None) -> Inbox:
+        """What it has received and sent in one, oldest first. Nothing is marked as shown."""
+        response = self._call(requests.threads(conversation_id, limit, after))
+        return responses.inbox(self.agent_id, response)
+
     def ack(
         self,
         ids: requests.Acked = None,
@@ -181,9 +241,19 @@ class Client:
     def agents(self) -> list[Agent]:
         return responses.agents(self._call(requests.report(Report.TOPIC_AGENTS)))
 
-    def set_state(self, state: str, *, lease_s: float = 300.0) -> None:
-        """Tell the mesh what this agent is doing. The state lapses unless it is set again."""
-        self._call(requests.set_state(state, lease_s))
+    def set_state(
+        self,
+        state: str,
+        *,
+        lease_s: float = 300.0,
+        session_id: str | None = None,
+        new_session: bool = False,
+    ) -> None:
+        """Tell the mesh what this agent is doing. The state lapses unless it is set again.
+
+        A new session has been shown nothing, so all unacked mail is news to it.
+        """
+        self._call(requests.set_state(state, lease_s, session_id, new_session))
 
     def delegate(self, ttl_s: float = 3600.0) -> Bundle:
         """A credential that can hear this agent's wakes on this node, and do nothing else."""

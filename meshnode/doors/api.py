@@ -29,6 +29,9 @@ UNREAD_BYTES = 256 * limits.MIB
 """Answers that one agent has not taken. Past it, the session with the most of them is ended."""
 
 
+_READS = ("inbox", "attend", "threads", "report", "trace", *MEMORY_READS)
+
+
 class ApiDoor:
     def __init__(self, calls: Calls) -> None:
         self.calls = calls
@@ -131,7 +134,7 @@ class ApiSession(Session):
         if not request.HasField("notify"):
             task = self._calls.services.parts.tasks.spawn(self._answer(request))
             task.add_done_callback(lambda _: self._release(size))
-            if request.WhichOneof("call") in ("inbox", "report", "trace", *MEMORY_READS):
+            if request.WhichOneof("call") in _READS:
                 self._reads.add(task)
                 task.add_done_callback(self._reads.discard)
             return

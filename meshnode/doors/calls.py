@@ -17,8 +17,16 @@ OPERATOR = ""
 
 MEMORY_READS = ("get_memory", "list_memories", "history", "find_memories")
 MEMORY_WRITES = ("store_memories", "edit_memory", "delete_memory")
-_FOR_AGENTS = ("notify", "inbox", "ack", "agent_state", *MEMORY_WRITES)
-_FOR_OPERATOR = ("change_agent", "change_token", "change_peer", "invite", "join", "inspect")
+_FOR_AGENTS = ("notify", "inbox", "ack", "agent_state", "attend", "threads", *MEMORY_WRITES)
+_FOR_OPERATOR = (
+    "change_agent",
+    "change_token",
+    "change_peer",
+    "invite",
+    "join",
+    "inspect",
+    "pause",
+)
 
 
 class Calls:
@@ -39,12 +47,16 @@ class Calls:
         self.check(caller, kind)
         if kind == "inbox":
             return Response(page=await self.services.reading.read(caller, request.inbox, turn))
+        if kind == "threads" and request.threads.conversation_id:
+            async with turn():
+                page = await self.services.conversations.read(caller, request.threads)
+                return Response(page=page)
         if kind in MEMORY_WRITES:
             return Response(memory_receipts=await self._write_memory(caller, kind, request))
         if kind in MEMORY_READS:
             async with turn():
                 return Response(memory_page=await self._read_memory(caller, kind, request))
-        costly = kind in ("report", "trace") or (kind == "ack" and not request.ack.ids)
+        costly = kind in ("report", "trace", "threads") or (kind == "ack" and not request.ack.ids)
         async with turn() if costly else nullcontext():
             return Response(document=json.dumps(await self._document(caller, kind, request)))
 
@@ -76,9 +88,14 @@ class Calls:
             case "ack":
                 return await services.acking.ack(caller, request.ack)
             case "agent_state":
-                if state := request.agent_state.state:
-                    services.directory.set_state(caller, state, request.agent_state.lease_ms / 1000)
-                return {"agent_id": caller, "state": services.directory.state_of(caller)}
+                return await services.attention.report(caller, request.agent_state)
+            case "attend":
+                notice = await services.attention.attend(caller, request.attend)
+                return {**notice, "decision": services.routing.decision_for_poll(caller)}
+            case "threads":
+                return await services.conversations.list(caller, request.threads)
+            case "pause":
+                return await services.guard.change(request.pause)
             case "report":
                 return await self._report(caller, request.report.topic)
             case "trace":
@@ -104,7 +121,9 @@ class Calls:
         match topic:
             case Report.TOPIC_STATUS:
                 status, own = await services.reports.status(), self._reports[topic]()
-                return {**status, **own, "alerts": status["alerts"] + own["alerts"]}
+                guard = await services.guard.report()
+                alerts = status["alerts"] + own["alerts"] + guard["alerts"]
+                return {**status, **own, **guard, "alerts": alerts}
             case Report.TOPIC_AGENTS:
                 return services.directory.report()
             case Report.TOPIC_PEERS:

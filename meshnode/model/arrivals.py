@@ -16,6 +16,7 @@ class Arrival(NamedTuple):
     policy: int
     log: LogName
     position: int
+    depth: int = 0
 
 
 class InboxCounts(NamedTuple):

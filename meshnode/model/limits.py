@@ -28,6 +28,7 @@ ADDRESSES = 16
 
 ACK_IDS = 256  # in one entry
 PARENTS = 256
+DEPTH = 2**32 - 1  # of replies; it stops counting there
 HEADER_BYTES = 16 * KIB
 BODY_BYTES = 2 * MIB
 BATCH_ENTRIES = 1024
@@ -46,6 +47,8 @@ LOGIN_S = 5.0
 
 DELEGATION_S = 24 * 3600
 LEASE_S = 24 * 3600  # of an agent's state
+BUDGET = 1_000_000  # turns in a window, or replies in a row
+SESSION_CHARS = 128
 POLL_S = 60
 
 INVITE_S = 366 * 86_400

@@ -16,9 +16,10 @@ from meshnode.model import limits
 from meshnode.model.addresses import FEDERATION_PORT, Address, dialable
 from meshnode.model.durations import exact, parse_duration
 from meshnode.model.errors import InvalidError, excerpt
-from meshnode.model.globs import split_list
+from meshnode.model.globs import check_agent_glob, split_list
 from meshnode.model.home import Home
 from meshnode.model.names import check_node_name
+from meshnode.model.routing import Budget
 
 HTTP_PORT = 9078
 HTTP_DEFAULT = Address("127.0.0.1", HTTP_PORT)
@@ -50,6 +51,10 @@ class Config:
     http_allowed_origins: tuple[str, ...] = ()
     hub_enabled: bool = True
     recall_model: str | None = RECALL_MODEL
+    guard_turns: int = 200
+    guard_window: float = 3600.0
+    guard_depth: int = 100
+    guard_exempt: tuple[str, ...] = ()
 
     @classmethod
     def load(cls, path: Path) -> "Config":
@@ -76,6 +81,10 @@ class Config:
             raise InvalidError(f"{path} has a number that is far too long. Correct it.") from None
         except InvalidError as fault:
             raise InvalidError(f"{path}: {fault}") from None
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(self.guard_turns, self.guard_window, self.guard_depth, self.guard_exempt)
 
     def http_settings(self, home: Home) -> Settings | None:
         if self.http_listen is None:
@@ -108,6 +117,10 @@ class Config:
             origins=json.dumps(self.http_allowed_origins),
             hub=json.dumps(self.hub_enabled),
             model=json.dumps(self.recall_model or "off", ensure_ascii=False),
+            turns=self.guard_turns,
+            window=json.dumps(exact(self.guard_window)),
+            depth=self.guard_depth,
+            exempt=json.dumps(self.guard_exempt),
         )
 
 
@@ -174,6 +187,28 @@ def _model(text: str) -> str | None:
     return None if text.strip().lower() == "off" else text.strip()
 
 
+def _allowance(number: int) -> int:
+    if not 1 <= number <= limits.BUDGET:
+        raise InvalidError(
+            f"Give a number from 1 to {limits.BUDGET:,}. To lift the limit, list the agent under"
+            ' guard.exempt, or all of them as "*".'
+        )
+    return number
+
+
+def _window(text: str) -> float:
+    if not 1 <= (seconds := parse_duration(text)) <= limits.TTL_S:
+        raise InvalidError('Give a time of 1s or more, such as "1h".')
+    return seconds
+
+
+def _agents(value: str | list[object]) -> tuple[str, ...]:
+    globs = split_list([value] if isinstance(value, str) else map(str, value))
+    for glob in globs:
+        check_agent_glob(glob)
+    return globs
+
+
 def _log_level(text: str) -> str:
     if text.strip().lower() not in LOG_LEVELS:
         raise InvalidError(f"{excerpt(text)} is no level. Use one of: {', '.join(LOG_LEVELS)}.")
@@ -197,11 +232,15 @@ _KEYS: dict[str, tuple[tuple[type, ...], Callable[[Any], object]]] = {
     "http.allowed_origins": ((list, str), _origins),
     "hub.enabled": ((bool,), bool),
     "recall.model": ((str,), _model),
+    "guard.turns": ((int,), _allowance),
+    "guard.window": ((str,), _window),
+    "guard.depth": ((int,), _allowance),
+    "guard.exempt": ((list, str), _agents),
 }
 _TABLES = {key.partition(".")[0] for key in _KEYS if "." in key}
 _TYPE_NAMES = {
     str: "text in quotes",
-    list: "a list of addresses in quotes",
+    list: "a list of texts in quotes",
     int: "a whole number without quotes",
     bool: "true or false without quotes",
 }
@@ -295,4 +334,16 @@ enabled = {hub}
 # With the `semantic` extra, recall also finds memories by their meaning. This is the ONNX model
 # that it uses: a name on the Hugging Face hub, which is downloaded once, a folder, or "off".
 model = {model}
+
+[guard]
+# Past either budget, mail is stored and readable but starts no turn. `meshnode status` says so.
+# The turns that mail may start for one agent within the window.
+turns = {turns}
+window = {window}
+
+# How many replies may follow each other in one conversation.
+depth = {depth}
+
+# Agents without a budget, such as "ci:*".
+exempt = {exempt}
 """

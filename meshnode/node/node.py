@@ -89,7 +89,8 @@ class Node:
             driver.on_commit,
             self._on_commit,
         ]
-        self._services = Services(self._parts, self._gate, self._leaf, self._card, self._describe)
+        self._services = Services(self._parts, self._gate, self._leaf, self._card, config.budget)
+        self._services.presence.watchers.append(lambda _: self._describe())
         self.calls = Calls(
             self._services,
             {
@@ -104,7 +105,15 @@ class Node:
         if config.hub_enabled:
             watermarks = {agent: each.high_watermark for agent, each in parts.store.inboxes.items()}
             epoch = parts.store.opened.epoch
-            self._hub = Hub(parts.home.hub_socket, parts.me, epoch, watermarks, services.directory)
+            self._hub = Hub(
+                parts.home.hub_socket,
+                parts.me,
+                epoch,
+                watermarks,
+                services.directory,
+                services.routing,
+            )
+            services.routing.remind = self._hub.remind
             self._gate.watchers.append(self._hub.wake)
             await stack.enter_async_context(self._hub.socket)
         else:
@@ -165,8 +174,9 @@ class Node:
         return Card.issue(self._parts.key, self.config.name, dialable)
 
     def _describe(self) -> None:
-        driver, states = self._parts.driver, self._services.directory.local_states()
-        driver.act(partial(driver.replica.gossip.describe, list(map(str, self.addresses)), states))
+        driver, presence = self._parts.driver, self._services.presence
+        described = (list(map(str, self.addresses)), dict(presence.states), presence.sessions())
+        driver.act(partial(driver.replica.gossip.describe, *described))
 
     def listening(self) -> Document:
         return {

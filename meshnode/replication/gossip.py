@@ -25,6 +25,7 @@ COALESCE_S = 0.05
 STATUS_BYTES = 512 * limits.KIB
 AGENT_STATES = 2048
 """So that a status always fits. Elsewhere, further agents show as offline."""
+AGENT_SESSIONS = 512
 
 
 def short(key: bytes) -> bytes:
@@ -47,15 +48,21 @@ class Gossip:
         """Kept past expiry, so that an old status cannot be played again as news."""
         self._addresses: Sequence[str] = ()
         self._agent_states: Mapping[str, str] = {}
+        self._agent_sessions: Mapping[str, str] = {}
         self._serial = 0
         self._publish_at = 0.0
         self._rivals: dict[bytes, int] = {}
 
     def describe(
-        self, addresses: Sequence[str], agent_states: Mapping[str, str], now: float
+        self,
+        addresses: Sequence[str],
+        agent_states: Mapping[str, str],
+        agent_sessions: Mapping[str, str],
+        now: float,
     ) -> None:
-        if (addresses, agent_states) != (self._addresses, self._agent_states):
-            self._addresses, self._agent_states = addresses, agent_states
+        described = (addresses, agent_states, agent_sessions)
+        if described != (self._addresses, self._agent_states, self._agent_sessions):
+            self._addresses, self._agent_states, self._agent_sessions = described
             self.publish_soon(now)
 
     def publish_soon(self, now: float) -> None:
@@ -140,6 +147,7 @@ class Gossip:
             addresses=self._addresses,
             links=sorted(map(short, state.links)),
             agent_states=dict(islice(sorted(self._agent_states.items()), AGENT_STATES)),
+            agent_sessions=dict(islice(sorted(self._agent_sessions.items()), AGENT_SESSIONS)),
         )
         content = status.SerializeToString(deterministic=True)
         signed = Signed(content=content, signature=state.key.sign(Purpose.STATUS, content))

@@ -11,9 +11,16 @@ from meshnode.replication.effects import Outcome
 from meshnode.services.cursors import Cursor, inbox_tag, witness_of
 from meshnode.services.directory import Directory
 from meshnode.services.parts import Document, Parts
+from meshnode.store.mail_notes import note_failure, unshow
 from meshnode.store.mail_reads import Selection, read_page, statuses, unread_ids
 from meshnode.wire.v1.api_pb2 import Ack
-from meshnode.wire.v1.log_pb2 import ACK_STATUS_SHOWN, KIND_ACK, AckStatus, Header
+from meshnode.wire.v1.log_pb2 import (
+    ACK_STATUS_DEFERRED,
+    ACK_STATUS_SHOWN,
+    KIND_ACK,
+    AckStatus,
+    Header,
+)
 
 
 class Acking:
@@ -28,8 +35,15 @@ class Acking:
             raise InvalidError("An ack's status is read, deferred or replied.")
         if sum(map(bool, (call.ids, call.through, call.all))) != 1:
             raise InvalidError("Say what to ack in one way: by ids, through a cursor, or all.")
+        if call.failure and not (call.ids and call.status == ACK_STATUS_DEFERRED):
+            raise InvalidError("A failure goes with ids that are deferred.")
         if call.ids:
             count = await self._ack_ids(agent, list(dict.fromkeys(call.ids)), call.status)
+            if call.failure:
+                ids, failure = list(call.ids), call.failure[: limits.LABEL_CHARS]
+                await self._parts.store.run(
+                    lambda ledger: note_failure(ledger.db, agent, ids, failure)
+                )
         else:
             count = await self._ack_through(
                 agent, await self._last_number(agent, call), call.status
@@ -41,6 +55,12 @@ class Acking:
         """The reader does not wait for this, and reads go on even if the disk is full."""
         writes = self._write(agent, ids, ACK_STATUS_SHOWN)
         self._showing[agent] = asyncio.gather(*writes, return_exceptions=True)
+
+    async def forget_shown(self, agent: str) -> None:
+        """For a new session. The receipts stay, so a trace still says that the mail was seen."""
+        await self.settled(agent)
+        if self._directory.counts_of(agent).unread:
+            await self._parts.store.run(lambda ledger: unshow(ledger.db, agent))
 
     async def settled(self, agent: str) -> None:
         """Wait until what the agent was last shown is recorded."""

@@ -2,26 +2,24 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Mapping
 
-from meshnode.federation.driver import Timer
 from meshnode.model import limits
 from meshnode.model.arrivals import InboxCounts
-from meshnode.model.errors import InvalidError, excerpt
 from meshnode.model.names import NodeKey
-from meshnode.model.routing import IDLE, OFFLINE, STATES
+from meshnode.model.routing import OFFLINE, STATES
 from meshnode.services.parts import Document, Parts
+from meshnode.services.presence import Presence
 from meshnode.store.changes import Registration
 
-LEASE_S = 300.0
+_Claims = tuple[Mapping[str, str], Mapping[str, str]]
+"""What one node says of its agents' states, and of their sessions."""
 
 
 class Directory:
-    def __init__(self, parts: Parts, on_states_changed: Callable[[], None]) -> None:
+    def __init__(self, parts: Parts, presence: Presence) -> None:
         self._parts = parts
-        self._on_states_changed = on_states_changed
-        self._leases: dict[str, tuple[str, Timer]] = {}
-        self._listening: set[str] = set()
+        self._presence = presence
 
     def registrations(self, agent: str) -> list[Registration]:
         """On this node and its present peers."""
@@ -62,63 +60,30 @@ class Directory:
         }
         return {agent: nodes for agent, nodes in hosts.items() if len(nodes) > 1}
 
-    # States
-
-    def state_of(self, agent: str) -> str:
-        """On this node: its lease if it has one, else idle while it listens for wakes."""
-        if lease := self._leases.get(agent):
-            return lease[0]
-        return IDLE if agent in self._listening else OFFLINE
-
-    def local_states(self) -> dict[str, str]:
-        states = {agent: self.state_of(agent) for agent in (*self._leases, *self._listening)}
-        return {agent: state for agent, state in states.items() if state != OFFLINE}
-
-    def set_listening(self, agent: str, listening: bool) -> None:
-        (self._listening.add if listening else self._listening.discard)(agent)
-        self._on_states_changed()
-
-    def set_state(self, agent: str, state: str, lease_s: float) -> None:
-        if state not in STATES:
-            raise InvalidError(f"{excerpt(state)} is not a state. Use one of: {', '.join(STATES)}.")
-        if lease_s > limits.LEASE_S:
-            raise InvalidError(
-                "A state's lease can last 24 hours. Set the state again before then."
-            )
-        self._end_lease(agent)
-        if state != OFFLINE:
-            clock = self._parts.driver.clock
-            timer = clock.call_later(lease_s or LEASE_S, lambda: self._end_lease(agent))
-            self._leases[agent] = (state, timer)
-            self._on_states_changed()
-
     def report(self) -> Document:
-        driver = self._parts.driver
+        driver, presence = self._parts.driver, self._presence
         now, gossip = driver.clock.monotonic(), driver.replica.gossip
-        states = {self._parts.me: self.local_states()}
+        claims: dict[NodeKey, _Claims] = {self._parts.me: (presence.states, presence.sessions())}
         for node in gossip.routes(now):
             if heard := gossip.fresh(node, now):
-                states[node] = dict(heard.status.agent_states)
-        described = (self._describe(agent, states) for agent in sorted(self._parts.store.agents))
+                claims[node] = (heard.status.agent_states, heard.status.agent_sessions)
+        described = (self._describe(agent, claims) for agent in sorted(self._parts.store.agents))
         return {"agents": list(filter(None, described))}
 
-    def _describe(self, agent: str, states: dict[NodeKey, dict[str, str]]) -> Document | None:
+    def _describe(self, agent: str, claims: dict[NodeKey, _Claims]) -> Document | None:
         name_of = self._parts.policy.name_of
         registrations = sorted(self.registrations(agent), key=lambda each: name_of(each.node))
         if not registrations:
             return None
-        claimed = (states.get(each.node, {}).get(agent) for each in registrations)
+        at_hosts = (claims[each.node] for each in registrations if each.node in claims)
+        states, sessions = next((c for c in at_hosts if c[0].get(agent) in STATES), ({}, {}))
         types = Counter(each.agent_type for each in registrations if each.agent_type)
         return {
             "agent_id": agent,
             "agent_type": max(types, key=types.__getitem__, default=""),
             "nodes": [name_of(each.node) for each in registrations],
-            "state": next((state for state in claimed if state in STATES), OFFLINE),
+            "state": states.get(agent, OFFLINE),
+            "session_id": sessions.get(agent, "")[: limits.SESSION_CHARS] or None,
             "namespaces": list(dict.fromkeys(g for each in registrations for g in each.namespaces)),
             "key_revoked": all(each.revoked for each in registrations),
         }
-
-    def _end_lease(self, agent: str) -> None:
-        if lease := self._leases.pop(agent, None):
-            lease[1].cancel()
-            self._on_states_changed()

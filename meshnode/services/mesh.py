@@ -4,23 +4,29 @@ from collections.abc import Callable, Sequence
 
 from meshnode.federation.dialler import Dialler
 from meshnode.model.addresses import Address
+from meshnode.model.routing import Budget
 from meshnode.services.acking import Acking
 from meshnode.services.agents import Agents
+from meshnode.services.attention import Attention
+from meshnode.services.conversations import Conversations
 from meshnode.services.directory import Directory
 from meshnode.services.expiry import Expiry
 from meshnode.services.finding import Finding
 from meshnode.services.gate import WakeGate
 from meshnode.services.grants import Grants
+from meshnode.services.guard import Guard
 from meshnode.services.housekeeping import Housekeeping
 from meshnode.services.invites import Invites
 from meshnode.services.joining import Joining
 from meshnode.services.links import Links
 from meshnode.services.parts import Parts
 from meshnode.services.peers import Peers
+from meshnode.services.presence import Presence
 from meshnode.services.reading import Reading
 from meshnode.services.recalling import Recalling
 from meshnode.services.remembering import Remembering
 from meshnode.services.reports import Reports
+from meshnode.services.routing import Routing
 from meshnode.services.sending import Sending
 from meshnode.services.tokens import Tokens
 from meshnode.services.tracing import Tracing
@@ -37,7 +43,7 @@ class Services:
         gate: WakeGate,
         leaf: Leaf,
         own_card: Callable[[Sequence[Address]], Card],
-        on_states_changed: Callable[[], None],
+        budget: Budget,
     ) -> None:
         self.parts = parts
         self.own_card = own_card
@@ -45,12 +51,17 @@ class Services:
         self.links = Links(parts)
         self.dialler = Dialler(parts.driver, leaf, self.whereabouts.addresses_of)
 
-        self.directory = directory = Directory(parts, on_states_changed)
+        self.presence = presence = Presence(parts)
+        self.directory = directory = Directory(parts, presence)
         self.tokens = Tokens(parts, directory)
         self.agents = Agents(parts, directory, self.tokens)
         self.sending = Sending(parts, directory)
         self.acking = Acking(parts, directory)
         self.reading = Reading(parts, directory, self.acking, gate)
+        self.conversations = Conversations(parts)
+        self.guard = Guard(parts, directory, budget)
+        self.routing = Routing(parts, directory, presence, self.guard, self.acking, gate)
+        self.attention = Attention(parts, directory, presence, self.guard, self.acking, gate)
         self.recalling = Recalling(parts, directory)
         self.remembering = Remembering(parts, self.recalling)
         self.finding = Finding(parts, self.recalling)

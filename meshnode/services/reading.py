@@ -9,13 +9,16 @@ from dataclasses import replace
 from meshnode.model import limits
 from meshnode.model.arrivals import Arrival
 from meshnode.model.errors import InvalidError
+from meshnode.model.names import fingerprint
+from meshnode.model.routing import OFFLINE, wake_id
 from meshnode.services.acking import Acking
 from meshnode.services.cursors import Cursor, inbox_tag, witness_of
 from meshnode.services.directory import Directory
 from meshnode.services.gate import WakeGate
 from meshnode.services.parts import Parts
-from meshnode.store.inboxes import NEW
+from meshnode.store.inboxes import NEW, SHOWN
 from meshnode.store.mail_reads import Listed, Selection, first_unshown, read_page
+from meshnode.store.pending import read_batch
 from meshnode.wire.v1.api_pb2 import InboxMessage, InboxPage, ReadInbox
 
 DEFAULT_LIMIT = 50
@@ -50,7 +53,8 @@ class Reading:
             news = await self._wait(select, min(call.wait_ms / 1000, limits.WAIT_S))
         async with turn(), self._slots[agent]:
             await self._acking.settled(agent)
-            listed, has_more = await read_page(store.fetch, news or select, store.suspect)
+            read = read_batch if call.batch else read_page
+            listed, has_more = await read(store.fetch, news or select, store.suspect)
         unshown = [each.header.object_id for each in listed if each.stage == NEW]
         if unshown and not call.peek:
             self._acking.mark_shown(agent, unshown)
@@ -64,9 +68,9 @@ class Reading:
             following = Cursor(tag, last.number, call.newest, witness_of(last.header.object_id))
         found = listed if _waits_for_any(select) else unshown
         return InboxPage(
-            messages=map(self._message, listed),
+            messages=(message_of(self._parts, each) for each in listed),
             unread_count=counts.unread,
-            next_cursor=str(following),
+            next_cursor="" if call.batch else str(following),
             has_more=has_more,
             warning=_FOREIGN if call.after and not cursor else "",
             high_watermark=counts.high_watermark,
@@ -83,6 +87,8 @@ class Reading:
             raise InvalidError(
                 f"A page can hold {limits.PAGE_ROWS} messages. Read the rest with its cursor."
             )
+        if call.batch and call != ReadInbox(batch=True, limit=call.limit, peek=call.peek):
+            raise InvalidError("A batch takes a limit, and no other option.")
         select = Selection(
             agent,
             call.limit or DEFAULT_LIMIT,
@@ -136,18 +142,22 @@ class Reading:
         if bell := self._bells.pop(agent, None):
             bell.set()
 
-    def _message(self, listed: Listed) -> InboxMessage:
-        header = listed.header
-        return InboxMessage(
-            id=header.object_id,
-            sender=header.sender,
-            origin=self._parts.policy.name_of(listed.origin),
-            clock=header.clock,
-            expires_at_ms=header.expires_at_ms,
-            mail=listed.mail,
-            status=listed.status,
-            conflict=listed.conflict,
-        )
+
+def message_of(parts: Parts, listed: Listed) -> InboxMessage:
+    header = listed.header
+    return InboxMessage(
+        id=header.object_id,
+        sender=header.sender,
+        origin=parts.policy.name_of(listed.origin),
+        clock=header.clock,
+        expires_at_ms=header.expires_at_ms,
+        mail=listed.mail,
+        status=listed.status,
+        conflict=listed.conflict,
+        wake_id=wake_id(fingerprint(parts.me), header.object_id),
+        recipient_state=listed.recipient_state or OFFLINE,
+        shown=listed.stage == SHOWN,
+    )
 
 
 def _waits_for_any(select: Selection) -> bool:

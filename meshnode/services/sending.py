@@ -31,34 +31,44 @@ class Sending:
 
     def notify(self, sender: str, call: Notify, done: Done) -> None:
         """Raises if the request is bad. Otherwise `done` gets the receipt, or an error, later."""
-        if call.reply_to:
-            self._address_reply(sender, call)
+        depth = self._join_conversation(sender, call)
         check_agent_id(call.to)
         check_mail(call.mail)
         _check_options(call)
         hosts = self._directory.hosts_of(call.to)
         if hosts or call.allow_unknown or call.reply_to:
-            self._send(sender, call, hosts, done)
+            self._send(sender, call, depth, hosts, done)
         else:
-            self._parts.tasks.spawn(self._send_once_known(sender, call, done))
+            self._parts.tasks.spawn(self._send_once_known(sender, call, depth, done))
 
-    def _address_reply(self, sender: str, call: Notify) -> None:
-        thread = self._parts.store.lookups.thread_of(sender, call.reply_to)
-        if thread is None:
+    def _join_conversation(self, sender: str, call: Notify) -> int:
+        """Returns the message's depth: one more than that of the mail which it answers."""
+        lookups = self._parts.store.lookups
+        if not call.reply_to:
+            named = call.mail.conversation_id
+            last = lookups.last_depth(sender, named) if named else None
+            return 0 if last is None else min(last + 1, limits.DEPTH)
+        parent = lookups.parent(sender, call.reply_to)
+        if parent is None:
             raise NotFoundError(
                 f"There is no message {call.reply_to[:32].hex()} in the inbox of {sender} on this"
                 " node. Take the id from `meshnode inbox --all`."
             )
-        call.to = call.to or thread[0]
-        call.mail.conversation_id = call.mail.conversation_id or thread[1]
+        call.to = call.to or parent.sender
+        call.mail.conversation_id = call.mail.conversation_id or parent.conversation
         call.mail.correlation_id = call.mail.correlation_id or call.reply_to.hex()
+        return min(parent.depth + 1, limits.DEPTH)
 
-    def _send(self, sender: str, call: Notify, hosts: list[NodeKey], done: Done) -> None:
+    def _send(
+        self, sender: str, call: Notify, depth: int, hosts: list[NodeKey], done: Done
+    ) -> None:
         parts, to, body = self._parts, call.to, make_body(call.mail)
         id_ = message_id(sender, to, call.mail.dedupe_key)
         header = Header()  # setting fields is quicker than naming them here
         header.kind, header.namespace, header.sender = KIND_MESSAGE, inbox_of(to), sender
         header.object_id, header.body_hash = id_, hash_body(body)
+        if depth:
+            header.depth = depth
         if call.ttl_ms:
             header.expires_at_ms = parts.now_ms() + call.ttl_ms
 
@@ -86,7 +96,7 @@ class Sending:
         draft = Draft(writes, is_message=True)
         parts.outbox.submit(draft)
 
-    async def _send_once_known(self, sender: str, call: Notify, done: Done) -> None:
+    async def _send_once_known(self, sender: str, call: Notify, depth: int, done: Done) -> None:
         driver = self._parts.driver
 
         def known() -> bool:
@@ -101,7 +111,7 @@ class Sending:
         try:
             if not known():
                 raise await self._unknown(call.to)
-            self._send(sender, call, self._directory.hosts_of(call.to), done)
+            self._send(sender, call, depth, self._directory.hosts_of(call.to), done)
         except MeshnodeError as refusal:
             done(refusal)
 

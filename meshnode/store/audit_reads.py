@@ -1,11 +1,14 @@
 """Reads that explain: what is held and why, and what became of a message."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from meshnode.model import limits
 from meshnode.model.entries import decode_header
-from meshnode.model.names import AGENTS_NAMESPACE, LogName, NodeKey, origin_of
+from meshnode.model.names import AGENTS_NAMESPACE, LogName, NodeKey, origin_of, owner_of
+from meshnode.model.routing import OFFLINE
 from meshnode.store.database import LOW_BITS, LOW_MASK, Fetch
+from meshnode.store.inboxes import NEW
 from meshnode.store.log_reads import base_of
 from meshnode.wire.v1 import link_pb2
 from meshnode.wire.v1.link_pb2 import Cursor, Sighting, TraceQuery
@@ -72,7 +75,9 @@ async def find_message(fetch: Fetch, id_: bytes, hint: Cursor | None = None) -> 
     return None
 
 
-async def look(fetch: Fetch, query: TraceQuery) -> Sighting:
+async def look(
+    fetch: Fetch, query: TraceQuery, no_turn: Callable[[str, int], str | None]
+) -> Sighting:
     entry = await find_message(fetch, query.message_id, query.entry)
     if entry is None:
         return Sighting(query_id=query.query_id)
@@ -83,7 +88,13 @@ async def look(fetch: Fetch, query: TraceQuery) -> Sighting:
     else:
         custody = link_pb2.CUSTODY_STORED if entry.has_body else link_pb2.CUSTODY_HEADER
     place = Cursor(log=entry.log, after=entry.position - 1)
-    return Sighting(query_id=query.query_id, custody=custody, reason=entry.held, entry=place)
+    sighting = Sighting(query_id=query.query_id, custody=custody, reason=entry.held, entry=place)
+    sql = "SELECT recipient_state, stage, depth FROM messages WHERE id = ? LIMIT 1"
+    for state, stage, depth in await fetch(sql, (query.message_id,)):
+        sighting.recipient_state = state or OFFLINE
+        if stage == NEW:
+            sighting.no_turn = no_turn(owner_of(entry.header.namespace) or "", depth) or ""
+    return sighting
 
 
 async def acks_of(fetch: Fetch, agent: str, id_: bytes) -> list[tuple[NodeKey, Header]]:

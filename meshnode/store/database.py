@@ -110,6 +110,18 @@ def explained(path: Path) -> Iterator[None]:
         raise StorageError(f"{path} cannot be used: {_damaged(_BAD_SCHEMA)}") from None
 
 
+def look_up(db: sqlite3.Connection, sql: str, parameters: Sequence[object]) -> list[Row]:
+    """A read on the caller's own thread."""
+    try:
+        return db.execute(sql, parameters).fetchall()
+    except sqlite3.Error as fault:
+        raise read_failed(fault) from None
+
+
+def read_failed(fault: sqlite3.Error) -> StorageError:
+    return StorageError(f"A read failed: {explain(fault)}")
+
+
 def explain(fault: sqlite3.Error) -> str:
     match getattr(fault, "sqlite_errorcode", 0) & 0xFF:
         case sqlite3.SQLITE_FULL:

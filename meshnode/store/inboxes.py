@@ -3,12 +3,13 @@
 import hashlib
 import sqlite3
 from collections import defaultdict
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from meshnode.model.arrivals import Arrival, InboxCounts
 from meshnode.model.clock import LATEST_US
 from meshnode.model.entries import content_digest, decode_mail
+from meshnode.model.mail import POLICY_NAMES, PRIORITY_NAMES
 from meshnode.model.names import INBOX_PREFIX
 from meshnode.store.changes import Changes
 from meshnode.store.database import LOW_BITS, LOW_MASK, Row, in_lists, insert, key_range
@@ -18,6 +19,7 @@ from meshnode.store.logs import Log, Logs
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, ACK_STATUS_SHOWN, Header, Mail
 
 NEW, SHOWN, ACKED, EXPIRED = range(4)
+INBOX_ID = "SELECT id FROM inboxes WHERE agent = ?"
 
 _UNREADABLE = Header(clock=LATEST_US + 1)
 """Stands in for a damaged header: it speaks for a message last of all, and never expires it."""
@@ -34,6 +36,11 @@ class _Inbox:
     unread: int = 0
 
 
+def keys_in(found: list[Row]) -> tuple[int, int]:
+    """The range of an inbox's keys, from what `INBOX_ID` has found."""
+    return key_range(found[0][0] if found else 0)
+
+
 def _stage(status: int, expires_at_ms: int | None, now_ms: int, shown: bool = False) -> int:
     if status >= ACK_STATUS_READ:
         return ACKED
@@ -42,17 +49,35 @@ def _stage(status: int, expires_at_ms: int | None, now_ms: int, shown: bool = Fa
     return SHOWN if shown else NEW
 
 
+def _marks(header: Header, mail: Mail) -> tuple[int, int, int]:
+    """A policy or priority from a later version counts as the default."""
+    policy, priority = mail.interrupt_policy, mail.priority
+    return (
+        policy if policy in POLICY_NAMES else 0,
+        priority if priority in PRIORITY_NAMES else 0,
+        header.depth,
+    )
+
+
 def _arrival(agent: str, key: int, header: Header, mail: Mail, log: Log, entry: int) -> Arrival:
     digest = hashlib.sha256(mail.payload.encode()).digest()
     id_, sender, policy = header.object_id, header.sender, mail.interrupt_policy
-    return Arrival(agent, key & LOW_MASK, id_, sender, digest, policy, log.name, entry - log.base)
+    number, position = key & LOW_MASK, entry - log.base
+    return Arrival(agent, number, id_, sender, digest, policy, log.name, position, header.depth)
 
 
 class InboxView:
-    def __init__(self, db: sqlite3.Connection, logs: Logs, local_agents: Container[str]) -> None:
+    def __init__(
+        self,
+        db: sqlite3.Connection,
+        logs: Logs,
+        local_agents: Container[str],
+        states: Mapping[str, str],
+    ) -> None:
         self._db = db
         self._logs = logs
         self._local_agents = local_agents
+        self._states = states
         self._by_id = {row[0]: _Inbox(*row) for row in db.execute("SELECT * FROM inboxes")}
         self._by_agent = {inbox.agent: inbox for inbox in self._by_id.values()}
         self._touched: set[_Inbox] = set()
@@ -87,20 +112,23 @@ class InboxView:
             key = inbox.id << LOW_BITS | inbox.high_watermark
             status = acked.get((id_, inbox.id), 0) if acked else 0
             expires_at_ms, conversation = header.expires_at_ms or None, mail.conversation_id or None
-            if status or expires_at_ms or conversation:
+            state = self._states.get(inbox.agent)
+            marked = mail.interrupt_policy or mail.priority or header.depth
+            if status or expires_at_ms or conversation or marked:
                 stage = _stage(status, expires_at_ms, now_ms)
                 rest = (expires_at_ms, conversation, None if stage == NEW else now_ms)
-                rows.append((key, id_, content, entry, stage, status, *rest))
+                notes = (*_marks(header, mail), state, None)
+                rows.append((key, id_, content, entry, stage, status, *rest, *notes))
                 if stage != NEW:
                     continue
             else:
-                plain.append((key, id_, content, entry))
+                plain.append((key, id_, content, entry, state))
             inbox.unread += 1
             if expires_at_ms:
                 changes.expiry_ms = min(changes.expiry_ms or expires_at_ms, expires_at_ms)
             if inbox.agent in self._local_agents:
                 self._arrived[key] = _arrival(inbox.agent, key, header, mail, log, entry)
-        insert(self._db, "messages (key, id, content, entry)", plain)
+        insert(self._db, "messages (key, id, content, entry, recipient_state)", plain)
         insert(self._db, "messages", rows)
         insert(self._db, "repeats", repeats)
         for id_, content in dict.fromkeys((id_, content) for id_, _, content in repeats):

@@ -19,6 +19,7 @@ from meshnode.store.database import explain, renew_epoch, truncate_wal
 from meshnode.store.entries import Entries
 from meshnode.store.ids import maybe_known
 from meshnode.store.logs import Logs
+from meshnode.store.mail_notes import put_notes_back, set_notes_aside
 from meshnode.store.rebuilding import DERIVED_TABLES, keep_only_damaged, refill
 from meshnode.store.reissues import Reissues
 from meshnode.store.retention import erase_damaged_copies, erase_forked_copies, erase_settled
@@ -61,6 +62,7 @@ class Snapshot:
     local: LocalTrust
     sightings: dict[NodeKey, tuple[int, list[str]]]
     replicated: dict[LogName, int]
+    paused: set[str]
 
 
 class Ledger:
@@ -76,6 +78,8 @@ class Ledger:
         self._card = card
         self._save_local = save_local
         self._wall_ms = wall_ms
+        self.states: dict[str, str] = {}
+        """Of this node's agents that are not offline. Another thread may keep it current."""
         self._load(local)
         self._told_policy, self._told_local = self.standing.policy, local
         self._loaded = True
@@ -103,6 +107,7 @@ class Ledger:
             local=self.standing.local,
             sightings={node: (seen, addresses.split()) for node, seen, addresses in sightings},
             replicated=dict(self.db.execute("SELECT log, position FROM replicated")),
+            paused={agent for (agent,) in self.db.execute("SELECT agent FROM pauses")},
         )
 
     def commit(self, jobs: Sequence[Job]) -> tuple[list[object], Changes]:
@@ -213,6 +218,7 @@ class Ledger:
     def rebuild(self, advance: Callable[[int], None] = lambda _: None) -> None:
         """A job for a store that nobody is reading. `advance` counts each entry twice."""
         changes, now_ms = self.entries.changes, self.entries.now_ms
+        set_notes_aside(self.db)
         for table in DERIVED_TABLES:
             self.db.execute(f"DELETE FROM {table}")
         self._load(self.standing.local)
@@ -223,6 +229,7 @@ class Ledger:
         keep_only_damaged(self.db)
         self._load(self.standing.local)
         refill(self.db, self.logs, self.views, now_ms, advance)
+        put_notes_back(self.db)
         self._load(self.standing.local)
         self.entries.changes, self.entries.now_ms = changes, now_ms
         for stored in self.logs.by_name.values():
@@ -261,7 +268,7 @@ class Ledger:
     def _load(self, local: LocalTrust) -> None:
         self.logs = Logs(self.db)
         self.standing = Standing(self.db, self.logs, self._card, local)
-        self.views = Views(self.db, self.logs, self._card.key)
+        self.views = Views(self.db, self.logs, self._card.key, self.states)
         self.reissues = Reissues(self.db, self.logs, self._card.key)
         self._damage = Damage(self.db, self.logs, self.standing, self.views)
         self.entries = Entries(self.db, self.logs, self.standing, self.views, self._damage)

@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from meshnode.model import limits
 from meshnode.model.entries import SALT_BYTES
-from meshnode.model.errors import StorageError
 from meshnode.model.globs import matches_namespace
 from meshnode.model.memories import PREFIX_BYTES, VERSION_BYTES
 from meshnode.model.names import NodeKey, origin_of
-from meshnode.store.database import LOW_BITS, LOW_MASK, Fetch, Row, explain, in_lists
+from meshnode.store.database import LOW_BITS, LOW_MASK, Fetch, Row, in_lists, look_up
 from meshnode.store.integrity import BODY, HEADER, Suspect, is_sound_body, sound_header
 from meshnode.store.memories import FIRSTS, label
 from meshnode.wire.v1.log_pb2 import Header
@@ -192,7 +191,7 @@ class MemoryLookups:
                       SELECT id, 0 FROM asked
                       WHERE EXISTS (SELECT 1 FROM versions WHERE id = asked.id)
                       UNION ALL SELECT id, 1 FROM asked CROSS JOIN tombstones USING (id)"""
-            found.update((id_, bool(deleted)) for id_, deleted in self._all(sql, chunk))
+            found.update((id_, bool(deleted)) for id_, deleted in look_up(self._db, sql, chunk))
         return found
 
     def akin(self, namespace: str, id_or_nonce: bytes) -> list[tuple[bytes, str]]:
@@ -209,13 +208,7 @@ class MemoryLookups:
             f"SELECT id, creator FROM {table} WHERE id BETWEEN ?1 AND ?2 AND +namespace = ?3"
             for table in ("memories", "tombstones")
         )
-        return [(id_, creator) for id_, creator in self._all(sql, (low, high, namespace))]
-
-    def _all(self, sql: str, parameters: Sequence[object]) -> list[Row]:
-        try:
-            return self._db.execute(sql, parameters).fetchall()
-        except sqlite3.Error as fault:
-            raise StorageError(f"A read failed: {explain(fault)}") from None
+        return [(id_, creator) for id_, creator in look_up(self._db, sql, (low, high, namespace))]
 
 
 def _names(rivals: bytes) -> list[bytes]:

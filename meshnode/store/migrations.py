@@ -129,8 +129,16 @@ CREATE TABLE messages (
     status INTEGER NOT NULL DEFAULT 0,  -- the highest ack
     expires_at_ms INTEGER,
     conversation TEXT,
-    settled_at_ms INTEGER     -- when it became acked or expired here
+    settled_at_ms INTEGER,    -- when it became acked or expired here
+    policy INTEGER NOT NULL DEFAULT 0,
+    priority INTEGER NOT NULL DEFAULT 0,
+    -- These three are local notes, which a rebuild carries over.
+    depth INTEGER NOT NULL DEFAULT 0,   -- as in its header, until an operator resumes the agent
+    recipient_state TEXT,     -- when it became readable here; NULL for offline
+    failure TEXT              -- why a worker gave up on it
 );
+CREATE INDEX messages_marked ON messages (key) WHERE stage < 2 AND (policy OR priority OR depth);
+CREATE INDEX messages_failed ON messages (key) WHERE stage < 2 AND failure IS NOT NULL;
 CREATE INDEX messages_by_settling ON messages (settled_at_ms) WHERE settled_at_ms IS NOT NULL;
 CREATE INDEX messages_by_id ON messages (id);
 CREATE INDEX messages_unread ON messages (stage, key) WHERE stage < 2;
@@ -223,6 +231,9 @@ CREATE TABLE sightings (
     seen_at_ms INTEGER NOT NULL,
     addresses TEXT NOT NULL   -- separated by spaces
 ) WITHOUT ROWID;
+
+-- Agents that start no turns. '' stands for all of this host's.
+CREATE TABLE pauses (agent TEXT PRIMARY KEY ON CONFLICT IGNORE) WITHOUT ROWID;
 
 -- How far each of this node's own logs is known to be on enough peers for the default quorum.
 CREATE TABLE replicated (log BLOB PRIMARY KEY, position INTEGER NOT NULL) WITHOUT ROWID;

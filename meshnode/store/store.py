@@ -38,6 +38,7 @@ class Store:
     def __init__(
         self,
         snapshot: Snapshot,
+        states: dict[str, str],
         submit: Callable[[Job, Done], None],
         spawn: Spawn,
         lookups: sqlite3.Connection,
@@ -50,6 +51,10 @@ class Store:
         self.local = snapshot.local
         self.inboxes = snapshot.inboxes
         self.agents = snapshot.agents
+        self.states = states
+        """Of this node's agents that are not offline. Each new message is noted with its own."""
+        self.no_turn: Callable[[str, int], str | None] = lambda agent, depth: None
+        """For a trace: why a message of this depth starts no turn for that agent."""
         self.failure: str | None = None
         """Why the last commit failed, if it did."""
         self.lookups = Lookups(lookups)
@@ -141,7 +146,7 @@ class Store:
         self._read(lambda fetch: log_reads.find_missing(fetch, peer, access, after), done, nothing)
 
     def look(self, query: TraceQuery, done: Callable[[Sighting | None], None]) -> None:
-        self._read(lambda fetch: audit_reads.look(fetch, query), done, None)
+        self._read(lambda fetch: audit_reads.look(fetch, query, self.no_turn), done, None)
 
     def _read(
         self, read: Callable[[Fetch], Awaitable[T]], done: Callable[[T], None], nothing: T
@@ -186,7 +191,7 @@ async def open_store(home: Home, card: Card, spawn: Spawn) -> AsyncIterator[Stor
         # Three readers, so that neither a peer's catch-up nor a long listing delays an inbox.
         readers = [await stack.enter_async_context(reader(home.store)) for _ in range(3)]
         writer = Writer(ledger, lambda *commit: store.on_committed(*commit))
-        store = Store(snapshot, writer.submit, spawn, lookups, *readers)
+        store = Store(snapshot, ledger.states, writer.submit, spawn, lookups, *readers)
         await stack.enter_async_context(writer)
         yield store
 

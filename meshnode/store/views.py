@@ -1,7 +1,7 @@
 """Carries admitted entries into and out of the views."""
 
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from meshnode.model.names import NodeKey, origin_of
 from meshnode.store.admitted import Admitted
@@ -25,11 +25,13 @@ from meshnode.wire.v1.log_pb2 import (
 
 
 class Views:
-    def __init__(self, db: sqlite3.Connection, logs: Logs, me: NodeKey) -> None:
+    def __init__(
+        self, db: sqlite3.Connection, logs: Logs, me: NodeKey, states: Mapping[str, str]
+    ) -> None:
         self._db = db
         self.me = me
         self.agents = AgentView(db, me)
-        self.inboxes = InboxView(db, logs, self.agents.local)
+        self.inboxes = InboxView(db, logs, self.agents.local, states)
         self.memories = MemoryView(db, logs)
         self.tombstones = Tombstones(db, self.memories)
 

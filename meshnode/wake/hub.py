@@ -11,29 +11,33 @@ from meshnode.model import limits
 from meshnode.model.arrivals import Arrival, InboxCounts
 from meshnode.model.errors import DeniedError
 from meshnode.model.globs import matches_namespace
-from meshnode.model.mail import ID_BYTES, POLICY_NAMES
+from meshnode.model.mail import ID_BYTES
 from meshnode.model.memories import MemoryChange
 from meshnode.model.names import LogName, NodeKey, fingerprint
-from meshnode.model.routing import PROBE_AGENT, decide, wake_id
+from meshnode.model.routing import PROBE_AGENT, wake_id
 from meshnode.wake.history import REMEMBERED, ChangeHistory, History
 from meshnode.wake.listener import Listener
 from meshnode.wake.session import QUEUED_BYTES, HubSession
 from meshnode.wire.v1.hub_pb2 import Hint
 
-_DEFAULT_POLICY = POLICY_NAMES[0]
-
 
 class Directory(Protocol):
-    """All that the hub may ask of the rest of the node."""
-
     def key_of(self, agent: str) -> bytes | None:
         """The agent's key in force on this node."""
 
     def counts_of(self, agent: str) -> InboxCounts: ...
 
+    def namespaces_of(self, agent: str) -> Sequence[str]: ...
+
+
+class Routing(Protocol):
+    """With `Directory`, all that the hub may ask of the rest of the node."""
+
     def state_of(self, agent: str) -> str: ...
 
-    def namespaces_of(self, agent: str) -> Sequence[str]: ...
+    def decision_for(self, agent: str, policy: int = 0, depth: int = 0) -> str: ...
+
+    def decision_for_inbox(self, agent: str) -> str: ...
 
     def set_listening(self, agent: str, listening: bool) -> None: ...
 
@@ -46,6 +50,7 @@ class Hub:
         epoch: bytes,
         watermarks: dict[str, int],
         directory: Directory,
+        routing: Routing,
     ) -> None:
         self.id = fingerprint(node)
         self.socket = SocketServer(path, self.id, self._new_session)
@@ -53,6 +58,7 @@ class Hub:
         self._node = node
         self._epoch = epoch
         self._directory = directory
+        self._routing = routing
         self._listeners: dict[str, list[Listener]] = {}
         self._watermarks = watermarks
         """Where the history of an inbox that has none would start."""
@@ -73,6 +79,10 @@ class Hub:
         elif arrivals:  # a replica holds the inboxes of the whole mesh, and few have listeners here
             newest = max(arrival.number for arrival in arrivals)
             self._watermarks[agent] = max(newest, self._watermarks.get(agent, 0))
+        self.remind(agent, arrivals)
+
+    def remind(self, agent: str, arrivals: Sequence[Arrival]) -> None:
+        """Wake the listeners that are there now. Nothing is kept for a replay."""
         for listener in self._listeners.get(agent, ()):
             listener.wake(arrivals)
 
@@ -132,7 +142,7 @@ class Hub:
         if listener.namespaces:
             self._following.add(listener)
         if listener.agent != PROBE_AGENT:
-            self._directory.set_listening(listener.agent, True)
+            self._routing.set_listening(listener.agent, True)
 
     def on_left(self, listener: Listener) -> None:
         self._following.discard(listener)
@@ -141,7 +151,7 @@ class Hub:
             listeners.remove(listener)
             if not listeners:
                 del self._listeners[listener.agent]
-                self._directory.set_listening(listener.agent, False)
+                self._routing.set_listening(listener.agent, False)
 
     def missed(self, agent: str, epoch: bytes, after: int) -> list[Arrival] | None:
         """What a listener is owed on admission; None if that is not known."""
@@ -152,17 +162,17 @@ class Hub:
         return self._history(agent).since(after) if epoch == self._epoch else None
 
     def hint_of(self, arrival: Arrival) -> Hint:
-        state = self._directory.state_of(arrival.recipient)
+        agent = arrival.recipient
         return Hint(
             reason="wake",
             message_id=arrival.message_id,
             sender=arrival.sender,
             digest=arrival.digest,
             high_watermark=arrival.number,
-            unread_count=self._directory.counts_of(arrival.recipient).unread,
+            unread_count=self._directory.counts_of(agent).unread,
             wake_id=wake_id(self.id, arrival.message_id),
-            recipient_state=state,
-            decision=decide(state, POLICY_NAMES.get(arrival.policy, _DEFAULT_POLICY)),
+            recipient_state=self._routing.state_of(agent),
+            decision=self._routing.decision_for(agent, arrival.policy, arrival.depth),
         )
 
     def hints_of_changes(
@@ -176,7 +186,8 @@ class Hub:
             for namespace in {change.namespace for _, change in changes}
             if all(matches_namespace(globs, namespace) for globs in lists)
         }
-        state, unread = directory.state_of(agent), directory.counts_of(agent).unread
+        state, unread = self._routing.state_of(agent), directory.counts_of(agent).unread
+        decision = self._routing.decision_for(agent)
         return [
             Hint(
                 reason="wake",
@@ -189,7 +200,7 @@ class Hub:
                 unread_count=unread,
                 wake_id=wake_id(self.id, change.id + number.to_bytes(8)),
                 recipient_state=state,
-                decision=decide(state, _DEFAULT_POLICY),
+                decision=decision,
             )
             for number, change in changes
             if change.namespace in wanted
@@ -197,13 +208,13 @@ class Hub:
 
     def summary(self, reason: str, agent: str) -> Hint:
         """A hint about a whole inbox."""
-        counts, state = self._directory.counts_of(agent), self._directory.state_of(agent)
+        counts, state = self._directory.counts_of(agent), self._routing.state_of(agent)
         return Hint(
             reason=reason,
             high_watermark=counts.high_watermark,
             unread_count=counts.unread,
             recipient_state=state,
-            decision=decide(state, _DEFAULT_POLICY) if counts.unread else "",
+            decision=self._routing.decision_for_inbox(agent) if counts.unread else "",
             epoch=self._epoch,
             change_number=0 if reason == "backstop" else self.changes.last,
         )

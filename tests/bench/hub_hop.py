@@ -7,7 +7,7 @@ from meshnode.client.identity import Identity
 from meshnode.lab.mesh import LabMesh
 from meshnode.model.arrivals import Arrival, InboxCounts
 from meshnode.model.mail import ID_BYTES
-from meshnode.model.routing import IDLE
+from meshnode.model.routing import IDLE, route
 from meshnode.trust.keys import SigningKey
 from meshnode.wake.hub import Hub
 from tests.bench.servers import BenchError
@@ -18,7 +18,8 @@ class BareHub:
 
     def __init__(self, home):
         self.recipient_at = str(home.path)
-        self.hub = Hub(home.hub_socket, SigningKey.load(home.node_key).public, b"bench", {}, self)
+        node = SigningKey.load(home.node_key).public
+        self.hub = Hub(home.hub_socket, node, b"bench", {}, self, self)
         self._key = Identity.of_agent("recipient", home.path).key().public
         self._sent = 0
 
@@ -37,6 +38,11 @@ class BareHub:
 
     def state_of(self, agent):
         return IDLE
+
+    def decision_for(self, agent, policy=0, depth=0):
+        return route(IDLE).decision
+
+    decision_for_inbox = decision_for
 
     def namespaces_of(self, agent):
         return ()

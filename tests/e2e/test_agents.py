@@ -27,6 +27,7 @@ def test_registering_is_safe_to_repeat(node):
         "agent_type": "claude\x1b[2J",
         "nodes": [node.name],
         "state": "offline",
+        "session_id": None,
         "namespaces": ["**"],
         "key_revoked": False,
     }

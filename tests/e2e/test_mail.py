@@ -47,6 +47,8 @@ def test_every_field_comes_back(node, alice, bob):
         "requires_reply": True,
         "dedupe_key": "k1",
         "conflict": False,
+        "wake_id": ask(node, "trace", receipt["id"])["wake_id"],
+        "recipient_state": "offline",
     }
 
 

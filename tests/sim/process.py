@@ -36,7 +36,14 @@ class Process:
             lambda *commit: self.store.on_committed(*commit),
         )
         self.store = Store(
-            opened, writer.submit, self._spawn, disk.db, disk.fetch, disk.fetch, disk.fetch
+            opened,
+            ledger.states,
+            writer.submit,
+            self._spawn,
+            disk.db,
+            disk.fetch,
+            disk.fetch,
+            disk.fetch,
         )
         instance = world.random.randbytes(16)
         state = State(node.signing_key, instance, opened.policy, opened.heads, opened.forks)

@@ -26,6 +26,8 @@ _ALLOWED = (
     "inbox",
     "ack",
     "agent_state",
+    "attend",
+    "threads",
     "report",
     "trace",
     *MEMORY_READS,

@@ -1,0 +1,234 @@
+"""Says when an agent should be told of mail, and sees to it that only one caller tells it."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from meshnode.model import limits
+from meshnode.model.arrivals import Arrival
+from meshnode.model.errors import InvalidError
+from meshnode.model.mail import POLICY_NAMES, PRIORITY_NAMES
+from meshnode.model.routing import (
+    ACTIVE,
+    IDLE,
+    INJECT,
+    OFFLINE,
+    PRESENT,
+    QUEUE,
+    START_SESSION,
+    WAKE_SESSION,
+    Route,
+    route,
+)
+from meshnode.services.acking import Acking
+from meshnode.services.directory import Directory
+from meshnode.services.gate import WakeGate
+from meshnode.services.guard import Guard
+from meshnode.services.parts import Document, Parts
+from meshnode.services.presence import Presence, check_report
+from meshnode.store.pending import Kind, newest_senders, unshown
+from meshnode.wire.v1.api_pb2 import AgentState, Attend
+
+SENDERS = 8
+
+_MENTIONED, _TURNED, _STARTED = "mentioned", "turned", "started"
+
+
+class _Rule(NamedTuple):
+    state: str | None
+    """What the occasion implies. None: the agent's state as it is."""
+    decisions: tuple[str, ...]
+    """Mail with one of these is due,"""
+    once: str | None = None
+    """unless it is behind this mark."""
+    advances: tuple[str, ...] = ()
+    guarded: bool = True
+    spends: bool = True
+
+
+_ANY = (INJECT, PRESENT, QUEUE)
+_RULES: dict[int, _Rule] = {
+    Attend.OCCASION_UNSPECIFIED: _Rule(None, ()),
+    Attend.OCCASION_PROMPT: _Rule(ACTIVE, _ANY, None, (_MENTIONED,), guarded=False, spends=False),
+    Attend.OCCASION_BOUNDARY: _Rule(
+        ACTIVE, (INJECT, PRESENT), _MENTIONED, (_MENTIONED,), spends=False
+    ),
+    Attend.OCCASION_TURN_END: _Rule(IDLE, (WAKE_SESSION,), _TURNED, (_TURNED, _MENTIONED)),
+    Attend.OCCASION_IDLE: _Rule(None, (WAKE_SESSION,), _TURNED, (_TURNED, _MENTIONED)),
+    Attend.OCCASION_OFFLINE: _Rule(None, (START_SESSION,), _STARTED, (_STARTED,)),
+    Attend.OCCASION_WORKER: _Rule(IDLE, (WAKE_SESSION,)),
+    Attend.OCCASION_WAIT: _Rule(ACTIVE, _ANY),
+}
+_ON_ITS_BEHALF = (Attend.OCCASION_IDLE, Attend.OCCASION_WORKER)
+
+
+@dataclass(slots=True)
+class _Told:
+    """How far one agent has been told of its inbox, in message numbers."""
+
+    marks: dict[str, int] = field(default_factory=dict)
+    before: dict[int, dict[str, int]] = field(default_factory=dict)
+    """For each occasion, what its last claim replaced."""
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    bell: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def lower(self, to: dict[str, int]) -> None:
+        self.marks = {name: min(mark, to.get(name, mark)) for name, mark in self.marks.items()}
+
+    def ring(self) -> None:
+        self.bell.set()
+        self.bell = asyncio.Event()
+
+
+class Attention:
+    def __init__(
+        self,
+        parts: Parts,
+        directory: Directory,
+        presence: Presence,
+        guard: Guard,
+        acking: Acking,
+        gate: WakeGate,
+    ) -> None:
+        self._parts = parts
+        self._directory = directory
+        self._presence = presence
+        self._guard = guard
+        self._acking = acking
+        self._gate = gate
+        self._told: dict[str, _Told] = defaultdict(_Told)
+        gate.watchers.append(self._on_arrivals)
+        presence.watchers.append(self._ring)
+        guard.watchers.append(self._ring)
+        guard.on_resumed = self._on_resumed
+
+    async def report(self, agent: str, report: AgentState) -> Document:
+        check_report(report)
+        await self._take(agent, report, report.state)
+        return self._standing(agent)
+
+    async def attend(self, agent: str, call: Attend) -> Document:
+        if call.occasion not in _RULES:
+            raise InvalidError("This node does not know that occasion. Upgrade it.")
+        check_report(call.report)
+        told, ends_turn = self._told[agent], call.occasion == Attend.OCCASION_TURN_END
+        # A turn that goes on must not pass through idle, where another caller would start one.
+        await self._take(agent, call.report, "" if ends_turn else call.report.state)
+        if call.give_back:
+            self._give_back(agent, call.occasion)
+            call = Attend(report=call.report)
+        now = asyncio.get_running_loop().time
+        deadline = now() + min(call.wait_ms / 1000, limits.WAIT_S)
+        with self._presence.waiting(agent) if call.occasion in _ON_ITS_BEHALF else nullcontext():
+            while True:
+                bell = told.bell
+                async with told.lock:
+                    notice = await self._look(agent, call)
+                if notice["due"] or notice["session_over"] or now() >= deadline:
+                    break
+                with suppress(TimeoutError):
+                    async with asyncio.timeout_at(deadline):
+                        await bell.wait()
+        if ends_turn and (state := call.report.state):
+            session, lease_ms = call.report.session_id, 0 if notice["due"] else call.report.lease_ms
+            self._presence.report(agent, ACTIVE if notice["due"] else state, session, lease_ms)
+        return {**notice, **self._standing(agent)}
+
+    async def _take(self, agent: str, report: AgentState, state: str) -> None:
+        if state:
+            self._presence.report(agent, state, report.session_id, report.lease_ms)
+        if report.begins:
+            told = self._told[agent]
+            async with told.lock:
+                await self._acking.forget_shown(agent)
+                # Not `_STARTED`: a session that ignores its mail must not be started for ever.
+                told.lower({_MENTIONED: 0, _TURNED: 0})
+            told.ring()
+
+    async def _look(self, agent: str, call: Attend) -> Document:
+        fetch, guard, rule = self._parts.store.fetch, self._guard, _RULES[call.occasion]
+        count, senders = 0, []
+        kinds: list[Kind] = []
+        if rule.decisions and self._directory.counts_of(agent).unread:
+            await self._acking.settled(agent)
+            # A reader can see a commit before the gate has, and its mail would be told twice.
+            through = self._directory.counts_of(agent).high_watermark
+            count, kinds = await unshown(fetch, agent, through, guard.deepest(agent))
+            if self._due(agent, call, kinds):
+                senders = await newest_senders(fetch, agent)
+        due = self._due(agent, call, kinds)  # after the last wait, so that it still holds
+        if due and not call.peek:
+            self._claim(agent, call.occasion, max(kind.newest for kind in due))
+        depth = limits.DEPTH if any(kind.too_deep for kind in kinds) else 0
+        return {
+            "due": bool(due),
+            "unshown_count": count,
+            "unread_count": self._directory.counts_of(agent).unread,
+            "senders": senders[:SENDERS],
+            "urgent": not all(routed.debounced for routed in due.values()),
+            "session_over": self._is_over(agent, call.report),
+            "paused": guard.is_paused(agent),
+            "held": None if due else guard.no_turn(agent, depth),
+        }
+
+    def _due(self, agent: str, call: Attend, kinds: list[Kind]) -> dict[Kind, Route]:
+        rule, marks, presence = _RULES[call.occasion], self._told[agent].marks, self._presence
+        if rule.guarded and (self._gate.holds(agent) or not self._guard.allows(agent)):
+            return {}
+        if self._is_over(agent, call.report) or (call.continued and not marks.get(_TURNED)):
+            return {}
+        outside = call.occasion == Attend.OCCASION_IDLE
+        state = rule.state or (presence.reported_state if outside else presence.state_of)(agent)
+        mark = marks.get(rule.once, 0) if rule.once else 0
+        routes = {
+            kind: route(state, POLICY_NAMES[kind.policy], PRIORITY_NAMES[kind.priority])
+            for kind in kinds
+            if kind.newest > mark and not (kind.too_deep and rule.guarded)
+        }
+        return {
+            kind: routed
+            for kind, routed in routes.items()
+            if routed.decision in rule.decisions and not (call.urgent_only and routed.debounced)
+        }
+
+    def _claim(self, agent: str, occasion: int, number: int) -> None:
+        rule, told = _RULES[occasion], self._told[agent]
+        before = told.before[occasion] = {name: told.marks.get(name, 0) for name in rule.advances}
+        told.marks.update({name: max(mark, number) for name, mark in before.items()})
+        if rule.spends:
+            self._guard.spend(agent)
+
+    def _give_back(self, agent: str, occasion: int) -> None:
+        told = self._told[agent]
+        if occasion in told.before:
+            told.lower(told.before.pop(occasion))
+            if _RULES[occasion].spends:
+                self._guard.refund(agent)
+            told.ring()
+
+    def _is_over(self, agent: str, report: AgentState) -> bool:
+        presence, session = self._presence, report.session_id
+        if report.state or not session:
+            return False
+        return presence.is_displaced(agent, session) or presence.reported_state(agent) == OFFLINE
+
+    def _standing(self, agent: str) -> Document:
+        state, session = self._presence.state_of(agent), self._presence.session_of(agent)
+        return {"agent_id": agent, "state": state, "session_id": session}
+
+    def _on_arrivals(self, agent: str, arrivals: Sequence[Arrival]) -> None:
+        if told := self._told.get(agent):
+            if arrivals and told.marks:  # mail that is unread again keeps its old number
+                told.lower(dict.fromkeys(told.marks, min(each.number for each in arrivals) - 1))
+            told.ring()
+
+    def _on_resumed(self, agent: str) -> None:
+        if told := self._told.get(agent):
+            told.marks.clear()
+
+    def _ring(self, agent: str) -> None:
+        if told := self._told.get(agent):
+            told.ring()

@@ -1,0 +1,131 @@
+"""The loop guard: pauses, and budgets of turns and of replies. It never keeps mail from a read."""
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+
+from meshnode.model import limits
+from meshnode.model.durations import rough
+from meshnode.model.errors import NotFoundError, excerpt
+from meshnode.model.globs import matches_agent
+from meshnode.model.names import check_agent_id
+from meshnode.model.routing import Budget
+from meshnode.model.text import counted
+from meshnode.services.directory import Directory
+from meshnode.services.parts import Document, Parts
+from meshnode.store import mail_notes, pending
+from meshnode.wire.v1.api_pb2 import Pause
+
+HOST = ""
+
+
+class Guard:
+    def __init__(self, parts: Parts, directory: Directory, budget: Budget) -> None:
+        self._parts = parts
+        self._directory = directory
+        self._budget = budget
+        self._paused = parts.store.opened.paused
+        self._turns: dict[str, deque[float]] = {}
+        """When each agent's last turns began."""
+        self.watchers: list[Callable[[str], None]] = []
+        """Told of an agent that may have turns again."""
+        self.on_resumed: Callable[[str], None] = lambda _: None
+        parts.store.no_turn = self.no_turn
+
+    def is_paused(self, agent: str) -> bool:
+        return agent in self._paused or HOST in self._paused
+
+    def allows(self, agent: str, depth: int = 0) -> bool:
+        if depth and depth > self.deepest(agent):
+            return False
+        return not (self.is_paused(agent) or self._spent_for_s(agent))
+
+    def deepest(self, agent: str) -> int:
+        return limits.DEPTH if matches_agent(self._budget.exempt, agent) else self._budget.depth
+
+    def no_turn(self, agent: str, depth: int = 0) -> str | None:
+        """The cause and the remedy, if the guard does not allow one."""
+        if HOST in self._paused:
+            return "This host is paused, so mail starts no turns. To go on: meshnode resume --host"
+        remedy = f"meshnode resume --agent-id {agent}"
+        if agent in self._paused:
+            return f"{agent} is paused, so mail starts no turns for it. To go on: {remedy}"
+        if depth > self.deepest(agent):
+            return (
+                f"The loop guard starts no turn for {agent} in a conversation past its budget of"
+                f" {counted(self._budget.depth, 'reply', 'replies')} in a row. If it is no loop,"
+                f" raise guard.depth in config.toml, or run: {remedy}"
+            )
+        if left_s := self._spent_for_s(agent):
+            return (
+                f"The loop guard starts no turn for {agent}, which has used its budget of"
+                f" {counted(self._budget.turns, 'turn')} in {rough(self._budget.window_s)}. The"
+                f" next is free in {rough(left_s)}. If it is no loop, raise guard.turns in"
+                f" config.toml, or run: {remedy}"
+            )
+        return None
+
+    def spend(self, agent: str) -> None:
+        if matches_agent(self._budget.exempt, agent):
+            return
+        clock = self._parts.driver.clock
+        self._turns.setdefault(agent, deque(maxlen=self._budget.turns)).append(clock.monotonic())
+        if left_s := self._spent_for_s(agent):
+            clock.call_later(left_s + 0.01, partial(self._tell, agent))
+
+    def refund(self, agent: str) -> None:
+        if turns := self._turns.get(agent):
+            turns.pop()
+
+    async def change(self, call: Pause) -> Document:
+        store, name = self._parts.store, call.agent_id
+        if name and not self._directory.local(check_agent_id(name)):
+            raise NotFoundError(
+                f"{name} is not registered on this node. A pause holds on one host: see"
+                " `meshnode agents list`, and run this on the agent's own."
+            )
+        if call.resume:
+            agents = [name] if name else [a for a in store.agents if self._directory.local(a)]
+            depth = self._budget.depth
+            await store.run(lambda ledger: mail_notes.resume(ledger.db, name, agents, depth))
+            self._paused.discard(name)
+            for agent in agents:
+                self._turns.pop(agent, None)
+                self.on_resumed(agent)
+                self._tell(agent)
+        else:
+            await store.run(lambda ledger: mail_notes.pause(ledger.db, name))
+            self._paused.add(name)
+        return {"agent_id": name or None, "paused": self.is_paused(name), **self._pauses()}
+
+    async def report(self) -> Document:
+        fetch, is_local = self._parts.store.fetch, self._directory.key_of
+        stopped = sorted({*self._paused, *filter(self._spent_for_s, self._turns)})
+        alerts = list(dict.fromkeys(filter(None, map(self.no_turn, stopped))))
+        for deep in await pending.too_deep(fetch, self._budget.depth):
+            if is_local(deep.agent) and self.deepest(deep.agent) < limits.DEPTH:
+                cause = self.no_turn(deep.agent, limits.DEPTH)
+                alerts.append(
+                    f"{deep.agent} has {counted(deep.messages, 'message')} waiting, the newest in"
+                    f" conversation {excerpt(deep.detail)}. {cause}"
+                )
+        for failed in await pending.failed(fetch):
+            alerts.append(
+                f"{failed.agent} could not handle {counted(failed.messages, 'message')}, now"
+                f" deferred. The newest is {failed.newest_id.hex()}: {failed.detail.rstrip('.')}."
+                " Mend the worker and start `meshnode run` again, or ack the mail."
+            )
+        return {**self._pauses(), "alerts": alerts}
+
+    def _pauses(self) -> Document:
+        return {"host_paused": HOST in self._paused, "paused_agents": sorted(self._paused - {HOST})}
+
+    def _spent_for_s(self, agent: str) -> float:
+        turns = self._turns.get(agent)
+        if not turns or len(turns) < self._budget.turns:
+            return 0.0
+        return max(turns[0] + self._budget.window_s - self._parts.driver.clock.monotonic(), 0.0)
+
+    def _tell(self, agent: str) -> None:
+        for watcher in self.watchers:
+            watcher(agent)
