@@ -1,0 +1,25 @@
+"""What `run` and `supervise` say as they go."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from meshnode.model.clock import to_datetime, to_iso
+from meshnode.model.text import safe_line
+
+Show = Callable[[dict[str, Any], str], None]
+"""Takes one event, for a program and for a person."""
+
+
+@dataclass(frozen=True, slots=True)
+class Events:
+    show: Show
+    subject: Mapping[str, str]
+    """The fields that every event has."""
+
+    def __call__(self, event: str, text: str, **fields: object) -> None:
+        at = to_iso(to_datetime(time.time_ns() // 1000))
+        self.show(
+            {"event": event, "at": at, **self.subject, **fields, "text": text}, safe_line(text)
+        )

@@ -1,0 +1,69 @@
+"""When failed mail gets its next pass, and when it is given up. It has no clock and no I/O."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+MOST_BACKOFF_S = 60.0
+
+
+def backoff_s(first_s: float, failures: int) -> float:
+    return min(first_s * 2.0 ** min(failures - 1, 32), max(MOST_BACKOFF_S, first_s))
+
+
+@dataclass(frozen=True, slots=True)
+class Retry:
+    id: str
+    failures: int
+    at: float
+
+
+class Retries:
+    """A collection of the ids that wait for a retry."""
+
+    def __init__(self, max_attempts: int, first_backoff_s: float) -> None:
+        self._max_attempts = max_attempts
+        self._first_backoff_s = first_backoff_s
+        self._waiting: dict[str, Retry] = {}
+        self._streak = 0
+        self._not_before = 0.0
+
+    def __len__(self) -> int:
+        return len(self._waiting)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._waiting)
+
+    def __contains__(self, id_: object) -> bool:
+        return id_ in self._waiting
+
+    def next_at(self) -> float | None:
+        soonest = min((each.at for each in self._waiting.values()), default=None)
+        return None if soonest is None else max(soonest, self._not_before)
+
+    def ready(self, now: float) -> Retry | None:
+        """The one that has failed least, as it is the likeliest to be healthy."""
+        ready = (each for each in self._waiting.values() if max(each.at, self._not_before) <= now)
+        return min(ready, key=lambda each: each.failures, default=None)
+
+    def forget(self, id_: str) -> None:
+        self._waiting.pop(id_, None)
+
+    def on_success(self, ids: Sequence[str]) -> None:
+        self._streak, self._not_before = 0, 0.0
+        for id_ in ids:
+            self.forget(id_)
+
+    def on_failure(self, ids: Sequence[str], alone: bool, now: float) -> list[Retry]:
+        """Returns what is given up. Nothing is, for a failure that may have been another's."""
+        # If every pass fails, the fault is the command's, and going through the mail fast is waste.
+        self._not_before = now + self._first_backoff_s * min(self._streak / 4, 5)
+        self._streak += 1
+        given_up = []
+        for id_ in ids:
+            failures = self._waiting[id_].failures + 1 if id_ in self._waiting else 1
+            self._waiting[id_] = Retry(
+                id_, failures, now + backoff_s(self._first_backoff_s, failures)
+            )
+            if alone and failures >= self._max_attempts:
+                given_up.append(self._waiting.pop(id_))
+        return given_up

@@ -1,0 +1,173 @@
+"""A command that runs under a warden, so that neither it nor its children outlive this process."""
+
+import errno
+import json
+import os
+import selectors
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, Self
+
+from meshnode.model.errors import InvalidError
+
+GRACE_S = 5.0
+"""From SIGTERM to SIGKILL."""
+
+_WARDEN = Path(__file__).with_name("warden.py")
+
+
+class UnrunnableError(InvalidError):
+    """The command never ran, so its failure says nothing about the mail."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    status: int | None
+    """Negative for a signal. None if it is not known."""
+    cause: str = "exit"
+    """Or `timeout`, or `stop`."""
+
+    @property
+    def is_success(self) -> bool:
+        """A command that was told to stop has not done its work, whatever its status."""
+        return self.cause == "exit" and self.status == 0
+
+    def __str__(self) -> str:
+        if self.cause == "timeout":
+            return "ran out of time"
+        if self.cause == "stop" or self.status is None:
+            return "was stopped"
+        if self.status >= 0:
+            return f"exited with status {self.status}"
+        return f"was ended by signal {-self.status} ({signal.strsignal(-self.status)})"
+
+
+class Warded:
+    """Leaving the `with` block ends the command, and waits until it is gone.
+
+    `locks` are descriptors that stay locked while the command lives, and `scratch` is a file that
+    is removed after it.
+    """
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        *,
+        folder: Path | None = None,
+        stdout: IO[Any] | int | None = None,
+        stderr: IO[Any] | int | None = None,
+        timeout_s: float | None = None,
+        grace_s: float = GRACE_S,
+        locks: Sequence[int] = (),
+        scratch: Path | None = None,
+    ) -> None:
+        self._program = command[0]
+        self._ending: Ending | None = None
+        self._lifeline, theirs = socket.socketpair()
+        self._reports = self._lifeline.makefile("rb", buffering=0)
+        orders = {
+            "lifeline": theirs.fileno(),
+            "timeout_s": timeout_s,
+            "grace_s": grace_s,
+            "locks": list(locks),
+            "scratch": scratch and str(scratch),
+        }
+        try:
+            with theirs:
+                self._warden = subprocess.Popen(
+                    [sys.executable, "-P", _WARDEN, json.dumps(orders), *command],
+                    env=environment,
+                    cwd=folder,
+                    stdin=subprocess.DEVNULL,
+                    stdout=stdout,
+                    stderr=stderr,
+                    pass_fds=(theirs.fileno(), *locks),
+                    start_new_session=True,  # out of reach of a kill of the owner's group
+                )
+        except OSError as fault:
+            self._close()
+            raise _not_started(self._program, folder, fault) from None
+        self.stdout, self.stderr = self._warden.stdout, self._warden.stderr
+        self.pid = 0
+
+    def __enter__(self) -> Self:
+        try:
+            report = self._next_report()
+            if "errno" in report:
+                raise _unrunnable(self._program, report["errno"])
+        except BaseException:
+            self.__exit__()
+            raise
+        self.pid = report.get("pid", 0)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._close()
+        self._warden.wait()
+
+    def wait(self, timeout_s: float | None = None, stop: int | None = None) -> Ending | None:
+        """None if it still runs at the timeout, or when the descriptor `stop` is readable."""
+        if self._ending:
+            return self._ending
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._lifeline, selectors.EVENT_READ)
+            if stop is not None:
+                selector.register(stop, selectors.EVENT_READ)
+            if all(key.fileobj is not self._lifeline for key, _ in selector.select(timeout_s)):
+                return None
+        if not (report := self._next_report()) and self.pid:  # the warden itself was killed
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGKILL)
+        self._ending = Ending(report.get("status"), report.get("cause", "stop"))
+        return self._ending
+
+    def _next_report(self) -> dict[str, Any]:
+        return dict(json.loads(self._reports.readline() or "{}"))
+
+    def _close(self) -> None:
+        self._reports.close()
+        self._lifeline.close()
+
+
+def check_runnable(program: str, environment: Mapping[str, str]) -> None:
+    """What can be known without running it."""
+    if not shutil.which(program, path=environment.get("PATH")):
+        is_there = os.sep in program and os.path.exists(program)  # noqa: PTH110 (Path can raise)
+        raise _unrunnable(program, errno.EACCES if is_there else errno.ENOENT)
+
+
+def _unrunnable(program: str, number: int) -> UnrunnableError:
+    if number == errno.ENOEXEC:
+        why = "it is not a program. If it is a script, begin it with a line such as #!/bin/sh."
+    elif number == errno.EACCES:
+        why = "it is not an executable file. Use chmod +x, or put its interpreter before it."
+    elif number != errno.ENOENT:
+        why = f"{os.strerror(number)}. Check the file and this host's limits."
+    elif shutil.which(program):
+        why = "the interpreter on its #! line is missing. Check that line, and that it has no CR."
+    elif " " in program:
+        why = "there is no such program. Give it and its arguments as separate words."
+    elif os.sep not in program and os.path.isfile(program):  # noqa: PTH113
+        why = f"it is not on PATH. For the file in this folder, write ./{program}."
+    else:
+        why = "there is no such program. Check its name and PATH."
+    return UnrunnableError(f"{program[:200]!r} cannot be run: {why}")
+
+
+def _not_started(program: str, folder: Path | None, fault: OSError) -> UnrunnableError:
+    if folder and fault.filename in (folder, str(folder)):
+        return UnrunnableError(
+            f"The folder {folder} cannot be entered: {fault.strerror}. Make it, or name another."
+        )
+    return UnrunnableError(
+        f"No process can be started for {program[:200]!r}: {fault.strerror}. Check this host's"
+        " limits."
+    )

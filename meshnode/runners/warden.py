@@ -1,0 +1,151 @@
+"""The parent of one command. It ends all that the command started, even if its owner is killed.
+
+`warded.py` runs this file as a script, once for each pass, so it imports little. The owner holds
+the other end of a socket, the lifeline. The warden writes lines of JSON to it, and takes its
+closing as the order to stop, which the kernel gives for a dead owner too.
+"""
+
+import fcntl
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_POLL_S = 0.02
+_KILL_S = 5.0
+"""Not for ever: a process of another user, as under sudo, cannot be killed."""
+
+
+class _Family:
+    """The command, its process group and, on Linux, every descendant that has left that group."""
+
+    def __init__(self, command: list[str], inherited: list[int]) -> None:
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # orphans come here, and not to init
+        self._process = subprocess.Popen(
+            command,
+            pass_fds=inherited,
+            start_new_session=True,
+            preexec_fn=lambda: _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
+        )
+        self.pid = self._process.pid
+
+    @property
+    def status(self) -> int | None:
+        return self._process.returncode
+
+    def reap(self) -> bool:
+        """Whether any of them is left."""
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self.pid:
+                    self._process.returncode = os.waitstatus_to_exitcode(ended[1])
+            return True
+        return _send(-self.pid, 0)
+
+    def end(self, grace_s: float) -> None:
+        """The command has the first chance to stop what it has put into other groups."""
+        deadline = time.monotonic() + grace_s
+        _send(-self.pid, signal.SIGTERM)
+        _send(-self.pid, signal.SIGCONT)
+        while self.reap() and self.status is None and time.monotonic() < deadline:
+            time.sleep(_POLL_S)
+        for pid in self._strays():
+            _send(pid, signal.SIGTERM)
+        while self.reap() and time.monotonic() < deadline:
+            time.sleep(_POLL_S)
+        while self.reap() and time.monotonic() < deadline + _KILL_S:
+            for pid in (-self.pid, *self._strays()):
+                _send(pid, signal.SIGKILL)
+            time.sleep(_POLL_S)
+
+    def _strays(self) -> list[int]:
+        import psutil
+
+        strays = []
+        for descendant in psutil.Process().children(recursive=True):
+            with suppress(OSError):
+                if os.getpgid(descendant.pid) != self.pid:
+                    strays.append(descendant.pid)
+        return strays
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        with suppress(ImportError, OSError, AttributeError):
+            import ctypes
+
+            ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+
+
+def _send(target: int, number: int) -> bool:
+    try:
+        os.kill(target, number)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True
+
+
+def _report(lifeline: int, **fields: object) -> None:
+    with suppress(OSError):
+        os.write(lifeline, json.dumps(fields).encode() + b"\n")
+
+
+def _signals() -> int:
+    """A descriptor that yields the number of each signal."""
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    return reader
+
+
+def _watch(family: _Family, lifeline: int, signals: int, timeout_s: float | None) -> str:
+    """Why the watch is over."""
+    deadline = time.monotonic() + (timeout_s or float("inf"))
+    events = select.poll()
+    for descriptor in (lifeline, signals):
+        events.register(descriptor, select.POLLIN)
+    while family.reap() and family.status is None:
+        if (left_s := deadline - time.monotonic()) <= 0:
+            return "timeout"
+        for ready, _ in events.poll(min(left_s, 3600) * 1000):
+            if ready == lifeline or set(os.read(signals, 4096)) != {signal.SIGCHLD}:
+                return "stop"
+    return "exit"
+
+
+def _keep(orders: dict[str, Any], command: list[str]) -> dict[str, object]:
+    signals = _signals()
+    try:
+        family = _Family(command, orders["locks"])
+    except OSError as fault:
+        return {"errno": fault.errno}
+    _report(orders["lifeline"], pid=family.pid)
+    cause = _watch(family, orders["lifeline"], signals, orders["timeout_s"])
+    # What a command that went well leaves behind, it meant to leave.
+    if cause != "exit" or family.status:
+        family.end(orders["grace_s"])
+    return {"cause": cause, "status": family.status}
+
+
+def main() -> None:
+    orders = json.loads(sys.argv[1])
+    outcome = _keep(orders, sys.argv[2:])
+    if orders["scratch"]:
+        with suppress(OSError):
+            Path(orders["scratch"]).unlink()
+    for lock in orders["locks"]:
+        fcntl.flock(lock, fcntl.LOCK_UN)  # for every process that has inherited it
+    _report(orders["lifeline"], **outcome)
+
+
+if __name__ == "__main__":
+    main()
