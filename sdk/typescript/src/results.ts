@@ -48,6 +48,9 @@ export interface Message {
   dedupe_key: string;
   /** Another message has this id and other content. One ack covers both. */
   conflict: boolean;
+  wake_id: string | null;
+  /** When it became readable on this host. */
+  recipient_state: AgentState | null;
 }
 
 export interface Inbox {
@@ -64,6 +67,7 @@ export interface Agent {
   agent_type: string;
   nodes: string[];
   state: AgentState;
+  session_id: string | null;
   namespaces: string[];
   key_revoked: boolean;
 }
