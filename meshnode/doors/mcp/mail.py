@@ -133,7 +133,10 @@ async def memory_threads(client: AsyncClient, given: arguments.ReadThreads) -> D
     if given.conversation_id:
         read = partial(client.thread, given.conversation_id, after=given.after)
         # A thread marks nothing as shown, so each read of it is a peek.
-        return await _page(lambda limit, peek: read(limit=limit), given, peek=True)
+        thread = await _page(lambda limit, peek: read(limit=limit), given, peek=True)
+        if any("next_offset" in row and row["to"] != client.agent_id for row in thread["messages"]):
+            thread["note"] += " For a message that you sent, call this with a higher max_bytes."
+        return thread
     page = await client.threads(limit=min(given.limit, ROWS), after=given.after)
     fitting = Budget("last_title", given.max_bytes).count([each.to_dict() for each in page])
     if fitting < len(page):

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from importlib import import_module
+import sys
 from typing import TYPE_CHECKING, Any
 
 from meshnode.doors.http import bounds, documents, replies
@@ -19,6 +19,7 @@ MCP_PATH = "/mcp"
 
 _SESSION = b"mcp-session-id"
 _PARSE_ERROR = -32700
+_SWITCH_S = 0.0002
 
 _Session = tuple[str, str, str]
 """The key's id, the acting agent, and the session id if the client has one."""
@@ -76,9 +77,15 @@ class McpRoute:
 
 
 def _load() -> "Streamable":
-    """It takes a second or two, so it runs in a thread."""
-    streamable: Streamable = import_module("meshnode.doors.mcp.streamable").Streamable()
-    return streamable
+    """It takes a second, in a thread. The loop waits a switch interval for it at each I/O."""
+    usual_s = sys.getswitchinterval()
+    sys.setswitchinterval(_SWITCH_S)
+    try:
+        from meshnode.doors.mcp.streamable import Streamable
+
+        return Streamable()
+    finally:
+        sys.setswitchinterval(usual_s)
 
 
 def _session_of(exchange: Exchange) -> _Session:

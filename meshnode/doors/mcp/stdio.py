@@ -5,12 +5,11 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from mcp.server.stdio import stdio_server
-
 from meshnode.client.aio import AsyncClient
+from meshnode.doors.mcp.pipes import Pipes
 from meshnode.doors.mcp.server import Context, make_server
 from meshnode.doors.mcp.tools import Document, Tool
-from meshnode.model.errors import UnavailableError
+from meshnode.model.errors import MeshnodeError, UnavailableError
 from meshnode.wire.v1.api_pb2 import Request, Response
 
 RESTART_S = 5.0
@@ -77,11 +76,14 @@ class _Session:
 async def serve(acting: Acting) -> None:
     """Until stdin closes."""
     session = _Session(acting)
-    server = make_server(session.run)
     try:
-        async with stdio_server() as (incoming, outgoing):
-            await server.run(incoming, outgoing, server.create_initialization_options())
-    except* BrokenPipeError:
-        pass  # the client has gone
+        await Pipes().serve(make_server(session.run))
+    except ExceptionGroup as faults:
+        if not faults.subgroup(OSError):
+            raise
+        if not faults.subgroup(ConnectionError):  # the client has gone, which is no failure
+            raise MeshnodeError(
+                "stdin could not be read, or stdout written. Start `meshnode mcp` with pipes."
+            ) from None
     finally:
         await session.close()

@@ -7,6 +7,7 @@ import pytest
 
 from meshnode.doors.mcp import mail, memories
 from meshnode.doors.mcp.budget import DEFAULT_BYTES
+from meshnode.lab.mesh import wait_for
 from tests.e2e.http.mcp_steps import over_http, over_stdio, result_of
 from tests.e2e.http.steps import api_key, serving
 from tests.e2e.rig import arrived, cli
@@ -151,6 +152,13 @@ def test_ask_waits_again_without_resending_and_the_thread_has_both(me, other):
     assert payloads(me.call("threads", conversation_id=first["id"])) == ["ship it?", "yes"]
 
 
+def test_a_thread_says_how_to_read_a_long_message_that_was_sent(me, other):
+    text = "x" * DEFAULT_BYTES
+    id_ = arrived(other.own, me.own.notify(other.agent_id, text)).id
+    assert "max_bytes" in me.call("threads", conversation_id=id_)["note"]
+    assert payloads(me.call("threads", conversation_id=id_, max_bytes=50_000)) == [text]
+
+
 def test_a_wait_says_why_mail_is_held_and_returns_none(me):
     cli(me.node, "pause", "--agent-id", me.agent_id)
     mail_to(me, "held")
@@ -198,6 +206,24 @@ def test_a_memory_is_stored_found_edited_and_deleted(me, other):
     assert (memory["title"], memory["content"]) == ("Deploys", "No Mondays")
     assert me.call("delete", id=id_)["deleted"]
     other.refused("not_found", "get", id=id_)
+
+
+def test_a_conflict_is_named_and_can_be_read(rig):
+    a, b = serving(rig, ["a", "b"])
+    with a.agent("ann") as ann, b.agent("ben") as ben:
+        id_ = ann.memory.store("first").id
+        b.kill()
+        ann.memory.update(id_, "ann's")
+        a.kill()
+        b.start()
+        ben.memory.update(id_, "ben's")
+        a.start()
+        wait_for("the conflict", lambda: ben.memory.get(id_).conflicts)
+    with over_http(b, api_key(b, "ben")) as session:
+        memory = session.call("get", id=id_)["memory"]
+        [lost] = memory["conflicts"]
+        assert (memory["content"], lost["updated_by"]) == ("ben's", "ann")
+        assert session.call("get", id=id_, version=lost["version"])["memory"]["content"] == "ann's"
 
 
 def test_long_memories_are_paged_and_cut(me):

@@ -10,6 +10,7 @@ from meshnode.lab.mesh import PATIENCE_S
 from meshnode.runners import bindings
 from tests.e2e.http.mcp_steps import INITIALIZE, over_stdio, request, result_of, tool_call
 from tests.e2e.http.steps import api_key, serving, url_of
+from tests.e2e.rig import cli
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +39,9 @@ def test_it_starts_with_no_agent_and_no_node_and_rides_out_a_restart(rig, tmp_pa
         waiting = session.start("wait")
         assert session.call("agents")["you"] == "bob"
         node.kill()
+        listing = session.start("agents")
         node.start()
+        assert result_of(listing)["count"] == 1
         session.call("notify", to="bob", payload="back")
         assert payloads(result_of(waiting)) == ["back"]
 
@@ -103,6 +106,13 @@ def test_it_survives_garbage_heeds_a_cancel_and_exits_when_stdin_closes(
     assert all(json.loads(line)["jsonrpc"] for line in out.splitlines())
     alice.notify(bob.agent_id, "after")
     assert bob.wait_for_turn(0)
+
+
+def test_a_script_that_closes_stdin_at_once_gets_its_receipt(node, alice, bob):
+    lines = map(json.dumps, (INITIALIZE, tool_call(1, "notify", to=bob.agent_id, payload="x")))
+    ran = cli(node, "mcp", "--agent-id", alice.agent_id, stdin="\n".join(lines).encode())
+    receipt = json.loads(ran.out.splitlines()[-1])["result"]["structuredContent"]
+    assert [each.id for each in bob.inbox()] == [receipt["id"]]
 
 
 def test_the_variable_outranks_the_folder_and_an_interrupt_ends_it(
