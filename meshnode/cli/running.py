@@ -63,8 +63,7 @@ def supervise(invocation: Invocation, config: str) -> None:
         [agents."ci:tests"]
         run = ["./work.sh"]
         [agents."ai:bob"]
-        tmux_target = "bob"
-        start = "tmux new-session -d -s bob gemini"
+        start = "claude -p 'Read your meshnode inbox.'"
     """
     from meshnode.runners import roster
     from meshnode.runners.supervisor import Supervisor

@@ -43,6 +43,7 @@ class Keeper:
         self._events = events
         self._stop = stop
         self._tell = tell
+        self._hurried = threading.Event()
         self.is_resting = False
 
     def serve(self) -> None:
@@ -58,9 +59,18 @@ class Keeper:
             rest_s = backoff_s(FIRST_BACKOFF_S, failures)
             text = f"{text} Restarting in {rest_s:g} s."
             self._events("exited", text, status=status, retry_in_s=rest_s)
-            self.is_resting = True
-            self._stop.sleep(rest_s)
-            self.is_resting = False
+            self._rest(rest_s)
+
+    def hurry(self) -> None:
+        """What the child lacked may be there now, so the next restart does not wait."""
+        self._hurried.set()
+
+    def _rest(self, seconds: float) -> None:
+        """A stop need not end it, since the supervisor does not wait for a job that rests."""
+        self.is_resting = True
+        self._hurried.wait(seconds)
+        self._hurried.clear()
+        self.is_resting = False
 
     def _run_once(self) -> tuple[int | None, str]:
         child = Warded(

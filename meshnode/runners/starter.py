@@ -2,7 +2,6 @@
 
 import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from meshnode.model.routing import OFFLINE
 from meshnode.model.text import counted
 from meshnode.runners import bindings
 from meshnode.runners.events import Events
+from meshnode.runners.keeping import Keeper
 from meshnode.runners.posts import Post
 from meshnode.runners.retries import backoff_s
 from meshnode.runners.roster import Entry, for_shell
@@ -38,15 +38,16 @@ class Starter:
         post: Post,
         events: Events,
         stop: Stop,
-        has_worker: Callable[[], bool],
+        worker: Keeper | None,
+        watcher: Keeper | None,
     ) -> None:
-        """`has_worker` tells of a `run` that lives, though it may have reported no state yet."""
         self._entry = entry
         self._station = station
         self._post = post
         self._events = events
         self._stop = stop
-        self._has_worker = has_worker
+        self._worker = worker
+        self._watcher = watcher
         self._failures = 0
         self._said: str | None = None
 
@@ -82,6 +83,10 @@ class Starter:
             except UnrunnableError as fault:
                 failure = str(fault)
             return self._after(failure)
+
+    def _has_worker(self) -> bool:
+        """A `run` that is starting has reported no state yet."""
+        return self._worker is not None and not self._worker.is_resting
 
     def _launch(self) -> _Launch | None:
         """Looked up each time, so that an install takes effect at once."""
@@ -120,6 +125,8 @@ class Starter:
         if not is_up and not ending.is_success:
             return f"The start command {ending} before the agent was up."
         self._events("exited", f"The start command {ending}.", status=ending.status)
+        if self._watcher:  # it has been failing for want of the pane
+            self._watcher.hurry()
         while not is_up and time.monotonic() < deadline:  # it may have left a session that boots
             self._stop.sleep(_POLL_S)
             is_up = self._is_up()

@@ -65,17 +65,12 @@ class Supervisor:
                 lambda line: self._speak(self._tell, f"{entry.agent_id} {job}: {line}"),
             )
 
-        def has_worker() -> bool:
-            return worker is not None and not worker.is_resting
-
-        worker = keeper("run", entry.run.to_words()) if entry.run else None
-        if worker:
-            yield worker.serve
-        if entry.watch is not None:
-            yield keeper("watch", entry.watch).serve
+        worker = None if entry.run is None else keeper("run", entry.run.to_words())
+        watcher = None if entry.watch is None else keeper("watch", entry.watch)
+        yield from (each.serve for each in (worker, watcher) if each)
         if entry.start != ():
             events = self._events(entry, "start")
-            yield Starter(entry, station, post, events, self._stop, has_worker).serve
+            yield Starter(entry, station, post, events, self._stop, worker, watcher).serve
 
     def _events(self, entry: Entry, job: str) -> Events:
         def show(document: dict[str, Any], text: str) -> None:
