@@ -60,13 +60,11 @@ class Batches:
             if not each.message.read and now <= (each.message.expires_at or now)
         ]
 
-    def standing(self, batch: Sequence[Item], succeeded: bool) -> Standing:
+    def standing(self, batch: Sequence[Item]) -> Standing:
         standing = Standing([], [])
         for id_, before in {each.message.id: each.deferrals for each in batch}.items():
             for now in self.unread(id_)[:1]:
-                # A second deferral leaves no trace, and an ack cannot be taken back.
-                is_deferred = now.deferrals > before or (succeeded and before)
-                (standing.deferred if is_deferred else standing.open).append(id_)
+                (standing.deferred if now.deferrals > before else standing.open).append(id_)
         self._deferred.update(standing.deferred)
         return standing
 
@@ -82,10 +80,7 @@ class Batches:
         if not response.page.unread_count:
             self._deferred.clear()
         rows = zip(responses.inbox(self._agent_id, response), response.page.messages, strict=True)
-        return [
-            Item(message, wire.shown, int(wire.status == ACK_STATUS_DEFERRED))
-            for message, wire in rows
-        ]
+        return [Item(message, wire.shown, wire.deferrals) for message, wire in rows]
 
     def _mark(self, ids: Sequence[str], status: AckStatus, failure: str = "") -> None:
         if not ids:

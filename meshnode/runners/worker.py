@@ -125,7 +125,7 @@ class _Worker:
         with self._shift.active():
             ending = self._passes.run(messages, attempt, self._shift.renew)
             took_s = round(time.monotonic() - began, 3)
-            left, deferred = self._batches.standing(batch, ending.is_success)
+            left, deferred = self._batches.standing(batch)
             for id_ in set(ids).difference(left):
                 self._retries.forget(id_)
             if not ending.is_success:

@@ -116,7 +116,9 @@ class Acking:
                 " nothing was acked. Take the ids from `meshnode inbox`."
             )
         rising = [id_ for id_ in ids if known.get(id_, status) < status]
-        await asyncio.gather(*self._write(agent, rising, status))
+        # Written too, so that `run` can tell that its pass has deferred a message again.
+        again = [id_ for id_ in ids if known.get(id_) == status == ACK_STATUS_DEFERRED]
+        await asyncio.gather(*self._write(agent, rising + again, status))
         return len(rising)
 
     def _write(

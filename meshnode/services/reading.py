@@ -157,6 +157,7 @@ def message_of(parts: Parts, listed: Listed) -> InboxMessage:
         wake_id=wake_id(fingerprint(parts.me), header.object_id),
         recipient_state=listed.recipient_state or OFFLINE,
         shown=listed.stage == SHOWN,
+        deferrals=listed.deferrals,
     )
 
 

@@ -14,7 +14,7 @@ from meshnode.store.database import LOW_BITS, LOW_MASK, Fetch, in_lists, look_up
 from meshnode.store.ids import maybe_known
 from meshnode.store.inboxes import INBOX_ID, NEW, SHOWN, keys_in
 from meshnode.store.integrity import HEADER, PLAIN_BODY, Suspect, is_sound_body, sound_header
-from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, AckStatus, Header
+from meshnode.wire.v1.log_pb2 import ACK_STATUS_DEFERRED, ACK_STATUS_READ, AckStatus, Header
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +38,7 @@ class Listed(NamedTuple):
     status: AckStatus
     conflict: bool
     recipient_state: str | None
+    deferrals: int
 
 
 class Parent(NamedTuple):
@@ -84,7 +85,11 @@ async def read_keys(fetch: Fetch, keys: list[int], suspect: Suspect) -> tuple[li
             f"""SELECT m.key, entry, {HEADER}, name, {PLAIN_BODY}, agent, stage, status,
                     EXISTS (SELECT 1 FROM messages WHERE id = m.id AND key != m.key)
                     OR EXISTS (SELECT 1 FROM erasures WHERE id = m.id AND content != m.content),
-                    recipient_state
+                    recipient_state,
+                    CASE status WHEN {ACK_STATUS_DEFERRED} THEN (
+                        SELECT count(*) FROM acks a
+                        WHERE a.id = m.id AND a.inbox = inboxes.id AND a.status = m.status
+                    ) ELSE 0 END
                 FROM messages m LEFT JOIN entries e ON e.key = m.entry
                 JOIN logs ON logs.id = m.entry >> {LOW_BITS}
                 JOIN inboxes ON inboxes.id = m.key >> {LOW_BITS}

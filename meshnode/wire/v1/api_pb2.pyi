@@ -218,7 +218,7 @@ class InboxPage(_message.Message):
     def __init__(self, messages: _Optional[_Iterable[_Union[InboxMessage, _Mapping]]] = ..., unread_count: _Optional[int] = ..., next_cursor: _Optional[str] = ..., has_more: _Optional[bool] = ..., warning: _Optional[str] = ..., high_watermark: _Optional[int] = ..., timed_out: _Optional[bool] = ...) -> None: ...
 
 class InboxMessage(_message.Message):
-    __slots__ = ("id", "sender", "origin", "clock", "expires_at_ms", "mail", "status", "conflict", "wake_id", "recipient_state", "shown", "to")
+    __slots__ = ("id", "sender", "origin", "clock", "expires_at_ms", "mail", "status", "conflict", "wake_id", "recipient_state", "shown", "to", "deferrals")
     ID_FIELD_NUMBER: _ClassVar[int]
     SENDER_FIELD_NUMBER: _ClassVar[int]
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
@@ -231,6 +231,7 @@ class InboxMessage(_message.Message):
     RECIPIENT_STATE_FIELD_NUMBER: _ClassVar[int]
     SHOWN_FIELD_NUMBER: _ClassVar[int]
     TO_FIELD_NUMBER: _ClassVar[int]
+    DEFERRALS_FIELD_NUMBER: _ClassVar[int]
     id: bytes
     sender: str
     origin: str
@@ -243,7 +244,8 @@ class InboxMessage(_message.Message):
     recipient_state: str
     shown: bool
     to: str
-    def __init__(self, id: _Optional[bytes] = ..., sender: _Optional[str] = ..., origin: _Optional[str] = ..., clock: _Optional[int] = ..., expires_at_ms: _Optional[int] = ..., mail: _Optional[bytes] = ..., status: _Optional[_Union[_log_pb2.AckStatus, str]] = ..., conflict: _Optional[bool] = ..., wake_id: _Optional[bytes] = ..., recipient_state: _Optional[str] = ..., shown: _Optional[bool] = ..., to: _Optional[str] = ...) -> None: ...
+    deferrals: int
+    def __init__(self, id: _Optional[bytes] = ..., sender: _Optional[str] = ..., origin: _Optional[str] = ..., clock: _Optional[int] = ..., expires_at_ms: _Optional[int] = ..., mail: _Optional[bytes] = ..., status: _Optional[_Union[_log_pb2.AckStatus, str]] = ..., conflict: _Optional[bool] = ..., wake_id: _Optional[bytes] = ..., recipient_state: _Optional[str] = ..., shown: _Optional[bool] = ..., to: _Optional[str] = ..., deferrals: _Optional[int] = ...) -> None: ...
 
 class Ack(_message.Message):
     __slots__ = ("status", "ids", "through", "all", "failure")

@@ -107,6 +107,11 @@ def test_deferred_mail_stays_unread_and_waits_for_the_next_run(node, alice, bob,
     worker = shop.run(node, bob)
     assert worker.until("done")["deferred"] == [deferred]
     assert unread(bob) == ["defer"]
+    worker.stop()
+
+    shop.touch("mended")
+    assert shop.run(node, bob).until("done")["handled"] == [deferred]
+    assert not unread(bob)
 
 
 def test_a_poison_message_is_isolated_and_raises_an_alert(node, alice, bob, shop):
