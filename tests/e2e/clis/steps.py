@@ -1,0 +1,45 @@
+"""What the tests send, and what they look for."""
+
+import re
+from dataclasses import dataclass
+from itertools import count
+
+from meshnode.lab.mesh import PATIENCE_S, wait_for
+from tests.e2e.rig import arrived
+
+_serials = count(1)
+
+
+@dataclass(frozen=True)
+class Mail:
+    id: str
+    title: str
+    payload: str
+
+
+def send(sender, recipient):
+    """Returns once the recipient's node has it. No other text holds its title or its payload."""
+    serial = next(_serials)
+    title, payload = f"title-{serial}-quince", f"payload-{serial}-medlar"
+    receipt = sender.notify(recipient.agent_id, payload, title=title, timeout_s=PATIENCE_S)
+    arrived(recipient, receipt)
+    return Mail(receipt.id, title, payload)
+
+
+def notices(request):
+    """The count and the sender of each that the model has not seen before."""
+    found = re.findall(r"(\d+) new messages? from ([\w-]+)", request.news)
+    return [(int(number), sender) for number, sender in found]
+
+
+def reveals(request, mail):
+    return mail.title in request.text or mail.payload in request.text
+
+
+def state_of(agent):
+    [record] = [each for each in agent.agents() if each.agent_id == agent.agent_id]
+    return record.state
+
+
+def becomes(agent, state):
+    wait_for(f"{agent.agent_id} to be {state}", lambda: state_of(agent) == state)
