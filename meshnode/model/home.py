@@ -94,6 +94,9 @@ class Home:
     def busy_mark(self, agent_id: str) -> Path:
         return self.agent_key(agent_id).with_suffix(".busy")
 
+    def subagents(self, agent_id: str) -> Path:
+        return self.path / self.agent_key(agent_id).with_suffix(".subagents").name
+
     def command(self, words: str) -> str:
         """A command for this home, ready to paste."""
         import shlex

@@ -60,7 +60,7 @@ GEMINI = Dialect(
         "BeforeAgent": Moment.PROMPT,
         "BeforeTool": Moment.BEFORE_TOOL,
         "AfterTool": Moment.AFTER_TOOL,
-        "Notification": Moment.ASKING,
+        "Notification": Moment.NOTIFICATION,
         "PreCompress": Moment.BEFORE_COMPACTION,
         "AfterAgent": Moment.TURN_END,
         "SessionEnd": Moment.END,

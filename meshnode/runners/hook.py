@@ -12,8 +12,8 @@ from meshnode.client.attending import Notice, attend
 from meshnode.model.errors import InvalidError, MeshnodeError, UnavailableError
 from meshnode.model.resting import note_state
 from meshnode.model.routing import IDLE
-from meshnode.runners import hook_events, hook_options
-from meshnode.runners.dialects import CODEX, Moment
+from meshnode.runners import hook_events, hook_options, hook_subagents
+from meshnode.runners.dialects import CODEX, GEMINI, Moment
 from meshnode.runners.hook_events import Event
 from meshnode.runners.hook_session import Session, session_of
 from meshnode.wire.v1.api_pb2 import Attend
@@ -50,11 +50,13 @@ def _run(options: hook_options.Options) -> int:
         from meshnode.runners.hook_waiter import wait
 
         return wait(session, options.cli_pid)
+    if session.dialect is GEMINI:
+        event = hook_subagents.follow(session, event)
     asked = hook_events.question(event)
     try:
         notice = _ask(session, asked)
     except UnavailableError:
-        if not session.url and asked.report.state:
+        if not session.url:
             note_state(session.home, session.agent_id, asked.report.state)
         # Gemini CLI shows stderr to its user, who need not hear of this after every tool.
         if event.moment is Moment.START:
@@ -62,7 +64,11 @@ def _run(options: hook_options.Options) -> int:
         notice = None
     if notice and notice.due:
         _announce(session, event, asked, notice)
-    if session.dialect is CODEX and (notice or asked.report).state == IDLE:
+    if hook_events.ends_unseen(event) and not session.url:
+        note_state(session.home, session.agent_id, IDLE)  # for when the lease has lapsed
+    # Codex reports a start only together with the first prompt.
+    rests = (notice or asked.report).state == IDLE and event.moment is not Moment.START
+    if session.dialect is CODEX and rests:
         from meshnode.runners.hook_waiter import leave_waiter
 
         leave_waiter(session, data)

@@ -37,11 +37,10 @@ _STEPS = {
     Moment.END: (OFFLINE, Attend.OCCASION_UNSPECIFIED),
 }
 
-_NOTIFICATIONS = {
-    "idle_prompt": Moment.REST,
-    "permission_prompt": Moment.ASKING,
-    "elicitation_dialog": Moment.ASKING,
-}
+UNENDED_COMPACTION_S = 60
+
+_QUESTIONS = ("permission_prompt", "elicitation_dialog", "ToolPermission", "")
+"""Kinds of notification. One of no kind counts, since nothing is typed at an agent that waits."""
 
 
 class Event(NamedTuple):
@@ -49,6 +48,7 @@ class Event(NamedTuple):
     moment: Moment
     session_id: str
     folder: str
+    tool: str
     cause: str
     """The `source` of a start, or the `trigger` of a compaction."""
     continued: bool
@@ -71,7 +71,7 @@ def parse(dialect: Dialect, data: bytes) -> Event | None:
 
     moment = dialect.events.get(text("hook_event_name"))
     if moment is Moment.NOTIFICATION:
-        moment = _NOTIFICATIONS.get(text("notification_type"))
+        moment = Moment.ASKING if text("notification_type") in _QUESTIONS else None
     # A subagent may run while its parent rests. Only its questions take over the terminal.
     if moment is None or (fields.get("agent_id") and moment is not Moment.ASKING):
         return None
@@ -80,6 +80,7 @@ def parse(dialect: Dialect, data: bytes) -> Event | None:
         moment=moment,
         session_id=_as_session_id(text("session_id")),
         folder=text("cwd"),
+        tool=text("tool_name"),
         cause=text("source") or text("trigger"),
         continued=fields.get("stop_hook_active") is True,
         is_echo=MARK in text("prompt"),
@@ -97,8 +98,8 @@ def question(event: Event) -> Attend:
     state, occasion = _STEPS[event.moment]
     begins = event.moment is Moment.START
     if begins and event.cause == "compact":
-        # It may come within a turn or between two, so the state is left to the other events.
-        return Attend(occasion=occasion, report=AgentState(session_id=event.session_id))
+        # If a person asked for it, the event that ends it, or the next prompt, comes after this.
+        state, begins = "active", False
     if event.moment is Moment.AFTER_COMPACTION and event.cause == "manual":
         state = IDLE
     if event.moment is Moment.PROMPT and event.is_echo:
@@ -107,7 +108,14 @@ def question(event: Event) -> Attend:
         occasion=occasion, report=report(state, event.session_id), continued=event.continued
     )
     asked.report.begins = begins
+    if ends_unseen(event):
+        asked.report.lease_ms = 1000 * UNENDED_COMPACTION_S
     return asked
+
+
+def ends_unseen(event: Event) -> bool:
+    """Gemini CLI is idle again after /compress, and no event says so."""
+    return event.name == "PreCompress" and event.cause == "manual"
 
 
 def report(state: str, session_id: str) -> AgentState:

@@ -44,6 +44,10 @@ def _starter() -> psutil.Process | None:
 
 def _can_rest(dialect: Dialect, cli: psutil.Process) -> bool:
     if dialect is CLAUDE:
-        return not os.environ.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk")
+        # Without a terminal it waits for its background hooks, and would never start or end.
+        in_terminal = os.environ.get("CLAUDE_CODE_ENTRYPOINT", "cli") == "cli"
+        # If it has died already, the nearest ancestor is whichever process adopts orphans.
+        pid = os.environ.get("CLAUDE_PID", "")
+        return in_terminal and (not pid.isdecimal() or psutil.pid_exists(int(pid)))
     is_codex = dialect is CODEX and cli.name().startswith(CODEX.name)
     return is_codex and not _CODEX_ONE_TURN & set(cli.cmdline()[1:])

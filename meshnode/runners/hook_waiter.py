@@ -36,19 +36,20 @@ QUEUE_S = 30.0
 
 
 def wait(session: Session, cli_pid: int | None) -> int:
-    """The exit status."""
+    """The exit status. It wakes once, so a burst is one turn, whose end brings a new waiter."""
     gc.enable()
     cli = hook_process.find(session.dialect, cli_pid)
     if not cli or not session.id or (seat := _take_seat(session)) is None:
         return 0
     threading.Thread(target=_end_with, args=(cli, session), daemon=True).start()
-    while notice := _next_due(session):
-        text = announcement(session, notice)
-        if session.dialect is CLAUDE and _rewake(text, seat):
-            return REWAKE
-        if not (session.dialect is CODEX and _queue(cli, session, text)):
-            attend(session.call, _idle(session, give_back=True))
-            break
+    if not (notice := _next_due(session)):
+        return 0
+    os.close(seat)
+    text = announcement(session, notice)
+    if session.dialect is CLAUDE and _rewake(text):
+        return REWAKE
+    if not (session.dialect is CODEX and _queue(cli, session, text)):
+        attend(session.call, _idle(session, give_back=True))
     return 0
 
 
@@ -110,8 +111,7 @@ def _idle(session: Session, *, give_back: bool = False) -> Attend:
     )
 
 
-def _rewake(text: str, seat: int) -> bool:
-    os.close(seat)
+def _rewake(text: str) -> bool:
     try:
         os.write(2, os.fsencode(text) + b"\n")
     except OSError:

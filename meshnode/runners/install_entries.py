@@ -23,6 +23,8 @@ WAITER_S = 21 * 86_400
 _NOT_INSTALLED = ("PostToolBatch",)  # it would be one more process, just after PostToolUse
 _WAITS_AFTER = ("SessionStart", "Stop", "StopFailure")
 _MATCHERS = {"PreCompress": "manual"}  # `auto` fires before every call of the model
+_REWAKE_LABELS = {"rewakeSummary": "New mail", "rewakeMessage": "Mail has arrived."}
+"""Without them, Claude Code presents a wake as a hook's error."""
 _SESSION_VARIABLES = (
     "MESHNODE_AGENT",
     "MESHNODE_PASS",
@@ -91,7 +93,7 @@ class Entries:
             return [handler | {"timeout": CODEX_LAST_HOOK_S}]
         if self.dialect is CLAUDE and event in _WAITS_AFTER:
             waiter = {"command": f"{command} --wait", "timeout": WAITER_S, "asyncRewake": True}
-            return [handler, handler | waiter]
+            return [handler, handler | waiter | _REWAKE_LABELS]
         return [handler]
 
     def _words(self, *command: str) -> tuple[str, ...]:
