@@ -11,6 +11,7 @@ def main() -> None:
     if _is_hook(words):
         gc.disable()
         try:
+            _defer("google.protobuf.internal.python_message")
             from meshnode.runners.hook import run
 
             status = run(words)
@@ -21,6 +22,22 @@ def main() -> None:
     from meshnode.cli.main import main
 
     main()
+
+
+def _defer(name: str) -> None:
+    """Load this module on its first use, and not when it is imported.
+
+    Protobuf imports its pure Python implementation even when it uses the compiled one, which is a
+    fifth of a hook's time.
+    """
+    from importlib.util import LazyLoader, find_spec, module_from_spec
+
+    if (spec := find_spec(name)) and spec.loader and name not in sys.modules:
+        spec.loader = LazyLoader(spec.loader)
+        module = sys.modules[name] = module_from_spec(spec)
+        spec.loader.exec_module(module)
+        package, _, child = name.rpartition(".")
+        setattr(sys.modules[package], child, module)
 
 
 def _is_hook(words: list[str]) -> bool:

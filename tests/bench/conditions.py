@@ -1,6 +1,7 @@
 """One round of meshnode alone: its wakes under strain, its catch-up and its footprint."""
 
 import asyncio
+import json
 import re
 import statistics
 import subprocess
@@ -11,9 +12,10 @@ from contextlib import AsyncExitStack, contextmanager
 from pathlib import Path
 
 from meshnode import AsyncClient
+from meshnode.runners import bindings
 from tests.bench import crowd, recipient
 from tests.bench.hub_hop import bare_hub
-from tests.bench.servers import eventually
+from tests.bench.servers import BenchError, eventually
 from tests.bench.systems import meshnode
 from tests.bench.workloads import (
     PAYLOAD,
@@ -81,18 +83,28 @@ def _frozen(node):
 
 
 def _launches(cluster, sizes):
-    home = cluster.mesh.nodes[0].home.path
+    """The hook is the one after a tool, as installed: its agent has no mail, and a bound folder."""
+    node = cluster.mesh.nodes[0]
+    home, hooked = node.home.path, node.agent("hooked")
+    bindings.write(node.home, [bindings.Binding(str(home.resolve()), "claude", hooked.agent_id)])
+    event = json.dumps({"hook_event_name": "PostToolUse", "session_id": "1", "cwd": str(home)})
+    program = [Path(sys.executable).with_name("meshnode"), "--home", home]
     notify = ("notify", "--agent-id", "sender", "--to", "recipient", "--payload", PAYLOAD)
     commands = {
-        "notify_process_ms": [Path(sys.executable).with_name("meshnode"), "--home", home, *notify],
+        "notify_process_ms": [*program, *notify],
+        "hook_process_ms": [*program, "hook", "claude"],
         "bare_python_ms": [sys.executable, "-c", "pass"],
     }
     times = {name: [] for name in commands}
     for _ in range(sizes.launches):
         for name, command in commands.items():
             began = time.monotonic()
-            subprocess.run(command, check=True, capture_output=True)
+            subprocess.run(command, input=event.encode(), check=True, capture_output=True)
             times[name].append(1000 * (time.monotonic() - began))
+    with hooked:
+        states = {agent.agent_id: agent.state for agent in hooked.agents()}
+    if states[hooked.agent_id] != "active":
+        raise BenchError("The hook did not reach its node, though it exited 0.")
     return {name: statistics.median(each) for name, each in times.items()}
 
 

@@ -22,6 +22,7 @@ _OWN_RATIOS = {
     "many_listeners_vs_plain": ("crowded_wake_p50_ms", "plain_wake_p50_ms"),
     "catch_up_vs_live": ("catch_up_per_s", "live_per_s"),
     "notify_vs_bare_python": ("notify_process_ms", "bare_python_ms"),
+    "hook_vs_bare_python": ("hook_process_ms", "bare_python_ms"),
     "send_large_vs_small_store": ("large_store_send_ms", "small_store_send_ms"),
     "page_large_vs_small_store": ("large_store_page_ms", "small_store_page_ms"),
     "start_large_vs_small_store": ("large_store_start_ms", "small_store_start_ms"),
