@@ -28,7 +28,8 @@ class Question:
         }
 
     def take(self, receipt: Receipt, page: Inbox) -> None:
-        """A reply may come from another agent, to which the question was passed on."""
+        """Anyone who has seen the question's id can name it, so the sender counts too."""
         self._cursor = page.next_cursor
-        self.reply = next((each for each in page if each.correlation_id == receipt.id), None)
+        asked = (each for each in page if each.sender == receipt.to)
+        self.reply = next((each for each in asked if each.correlation_id == receipt.id), None)
         self.is_open = not self.reply and (page.has_more or time.monotonic() < self._deadline)

@@ -85,3 +85,13 @@ def test_threads_list_the_latest_first_and_show_both_sides(node, alice, bob, new
     assert "no mail in conversation" in refused(node, "threads", "lunch", *acting(carol))
     assert "not a cursor" in refused(node, "threads", *acting(bob), "--after", page.next_cursor)
     assert bob.wait_for_turn(0)
+
+
+def test_only_the_agent_that_was_asked_can_answer(node, alice, bob, new_agent):
+    eve = new_agent(node, "eve")
+    with ThreadPoolExecutor(1) as pool:
+        asking = pool.submit(alice.ask, bob.agent_id, "deploy?", timeout_s=PATIENCE_S)
+        [question] = bob.inbox(wait_s=PATIENCE_S)
+        eve.notify(alice.agent_id, "yes", conversation_id=question.id, correlation_id=question.id)
+        bob.notify(None, "no", reply_to=question.id)
+    assert asking.result().reply.payload == "no"
