@@ -1,6 +1,8 @@
 """An agent's conversations, as threads. Reading them marks nothing as shown."""
 
+import asyncio
 import re
+from collections import defaultdict
 
 from meshnode.model import limits
 from meshnode.model.clock import iso_ms
@@ -15,16 +17,19 @@ from meshnode.wire.v1.api_pb2 import InboxPage, ReadThreads
 from meshnode.wire.v1.log_pb2 import Mail
 
 _LIST_CURSOR = re.compile(r"t([0-9]{1,12})")
-_THREAD_CURSOR = re.compile(r"m([0-9]{1,20})-([0-9]{1,19})")
+_THREAD_CURSOR = re.compile(r"m([0-9]{1,18})-([0-9]{1,18})")
 
 
 class Conversations:
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
+        self._scans: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        """All agents share one reader, so each has one query in it at most."""
 
     async def list(self, agent: str, call: ReadThreads) -> Document:
         limit, (before,) = _limit(call), _place(_LIST_CURSOR, call.after) or (None,)
-        found = await latest(self._parts.store.fetch, agent, before, limit + 1)
+        async with self._scans[agent]:
+            found = await latest(self._parts.store.fetch, agent, before, limit + 1)
         described = [await self._describe(each) for each in found[:limit]]
         more = len(found) > limit
         return {
@@ -34,14 +39,17 @@ class Conversations:
         }
 
     async def read(self, agent: str, call: ReadThreads) -> InboxPage:
-        store, limit, after = self._parts.store, _limit(call), _place(_THREAD_CURSOR, call.after)
-        places = await members(store.fetch, agent, call.conversation_id)
-        if not places:
+        store, limit = self._parts.store, _limit(call)
+        clock, key = _place(_THREAD_CURSOR, call.after) or (0, 0)
+        async with self._scans[agent]:
+            places = await members(
+                store.fetch, agent, call.conversation_id, (clock, key), limit + 1
+            )
+        if not (places or call.after):
             raise NotFoundError(
                 f"{agent} has no mail in conversation {excerpt(call.conversation_id)} on this node."
                 " Take an id from `meshnode threads`."
             )
-        places = [place for place in places if place > after]
         keys = [key for _, key in places[:limit]]
         listed, taken = await read_keys(store.fetch, keys, store.suspect)
         page = InboxPage(

@@ -118,7 +118,8 @@ class InboxView:
                 stage = _stage(status, expires_at_ms, now_ms)
                 rest = (expires_at_ms, conversation, None if stage == NEW else now_ms)
                 notes = (*_marks(header, mail), state, None)
-                rows.append((key, id_, content, entry, stage, status, *rest, *notes))
+                in_thread = (header.clock, header.sender) if conversation else (None, None)
+                rows.append((key, id_, content, entry, stage, status, *rest, *in_thread, *notes))
                 if stage != NEW:
                     continue
             else:
@@ -236,8 +237,10 @@ class InboxView:
         first = min(headers, key=lambda e: (headers[e].clock, self._logs.of_entry(e).name, e))
         db.execute("DELETE FROM repeats WHERE id = ? AND entry = ?", (id_, first))
         if first != listed:
-            sql = "UPDATE messages SET entry = ?, expires_at_ms = ? WHERE key = ?"
-            db.execute(sql, (first, headers[first].expires_at_ms or None, key))
+            sql = """UPDATE messages SET entry = ?, expires_at_ms = ?,
+                     clock = CASE WHEN conversation IS NOT NULL THEN ? END WHERE key = ?"""
+            header = headers[first]
+            db.execute(sql, (first, header.expires_at_ms or None, header.clock, key))
             self._announce_again(inbox, self._restage(inbox, [id_], now_ms, changes), first)
             if key in self._unannounced:
                 self._arrive_late(inbox.agent, key, first)

@@ -3,11 +3,12 @@
 import sqlite3
 from collections.abc import Iterable, Sequence
 
-from meshnode.store.database import in_lists
+from meshnode.store.database import LOW_BITS, in_lists
 from meshnode.store.inboxes import INBOX_ID, NEW, SHOWN, keys_in
 
 MARKED = "stage < 2 AND (policy OR priority OR depth)"
 """The condition of the index `messages_marked`. Most mail is outside it."""
+DEEP = "messages INDEXED BY messages_deep WHERE stage < 2 AND depth"
 
 
 def unshow(db: sqlite3.Connection, agent: str) -> None:
@@ -30,10 +31,11 @@ def pause(db: sqlite3.Connection, name: str) -> None:
 def resume(db: sqlite3.Connection, name: str, agents: Iterable[str], deepest: int) -> None:
     """Unread mail that is too deep counts from 0 again, and so do the replies to it."""
     db.execute("DELETE FROM pauses WHERE agent = ?", (name,))
-    sql = f"""UPDATE messages INDEXED BY messages_marked SET depth = 0
-              WHERE {MARKED} AND key BETWEEN ? AND ? AND depth > ?"""
+    sql = f"""UPDATE messages SET depth = 0 WHERE key IN (
+                  SELECT key FROM {DEEP} AND key >> {LOW_BITS} = ({INBOX_ID})
+                  AND stage IN ({NEW}, {SHOWN}) AND depth > ?)"""
     for agent in agents:
-        db.execute(sql, (*_keys(db, agent), deepest))
+        db.execute(sql, (agent, deepest))
 
 
 def set_notes_aside(db: sqlite3.Connection) -> None:

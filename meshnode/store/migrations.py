@@ -130,6 +130,8 @@ CREATE TABLE messages (
     expires_at_ms INTEGER,
     conversation TEXT,
     settled_at_ms INTEGER,    -- when it became acked or expired here
+    clock INTEGER,            -- this and the next are NULL without a conversation
+    sender TEXT,
     policy INTEGER NOT NULL DEFAULT 0,
     priority INTEGER NOT NULL DEFAULT 0,
     -- These three are local notes, which a rebuild carries over.
@@ -137,7 +139,11 @@ CREATE TABLE messages (
     recipient_state TEXT,     -- when it became readable here; NULL for offline
     failure TEXT              -- why a worker gave up on it
 );
-CREATE INDEX messages_marked ON messages (key) WHERE stage < 2 AND (policy OR priority OR depth);
+CREATE INDEX messages_marked ON messages (stage, policy, priority, key, depth)
+    WHERE stage < 2 AND (policy OR priority OR depth);
+CREATE INDEX messages_deep ON messages (key >> 40, stage, depth) WHERE stage < 2 AND depth;
+CREATE INDEX messages_in_thread ON messages (conversation, clock, key, sender)
+    WHERE conversation IS NOT NULL;
 CREATE INDEX messages_failed ON messages (key) WHERE stage < 2 AND failure IS NOT NULL;
 CREATE INDEX messages_by_settling ON messages (settled_at_ms) WHERE settled_at_ms IS NOT NULL;
 CREATE INDEX messages_by_id ON messages (id);

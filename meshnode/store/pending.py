@@ -2,16 +2,38 @@
 
 from typing import NamedTuple
 
+from meshnode.model.mail import POLICIES, PRIORITIES
 from meshnode.store.database import LOW_BITS, LOW_MASK, Fetch
 from meshnode.store.inboxes import NEW, SHOWN
 from meshnode.store.integrity import HEADER, Suspect, sound_header
-from meshnode.store.mail_notes import MARKED
+from meshnode.store.mail_notes import DEEP, MARKED
 from meshnode.store.mail_reads import Listed, Selection, keys_of, read_keys
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_DEFERRED
 
 _UNREAD = "messages INDEXED BY messages_unread WHERE stage < 2 AND key BETWEEN ?1 AND ?2"
 _MARKED = f"messages INDEXED BY messages_marked WHERE {MARKED} AND key BETWEEN ?1 AND ?2"
 _SENDERS_FROM_ROWS = 64
+_FEW_ROWS = 1000
+_TURNING = (POLICIES["inject_next_turn"], POLICIES["wake"])
+
+_COUNT = f"""
+    SELECT CASE WHEN few < {_FEW_ROWS} THEN few ELSE
+        (SELECT unread FROM inboxes WHERE id = ?1 >> {LOW_BITS})
+        - (SELECT count(*) FROM messages INDEXED BY messages_unread
+           WHERE stage = {SHOWN} AND stage < 2 AND key BETWEEN ?1 AND ?1 | {LOW_MASK})
+        - (SELECT count(*) FROM messages INDEXED BY messages_unread
+           WHERE stage = {NEW} AND stage < 2 AND key BETWEEN ?2 + 1 AND ?1 | {LOW_MASK}) END
+    FROM (SELECT count(*) AS few FROM (
+        SELECT 1 FROM {_UNREAD} AND stage = {NEW} LIMIT {_FEW_ROWS}))"""
+"""Of unshown mail. A backlog is not counted row by row, as a worker asks before each batch."""
+
+_NEWEST_MARKED = " UNION ALL ".join(
+    f"""SELECT * FROM (
+        SELECT policy, priority, 0, key FROM {_MARKED} AND stage = {NEW} AND policy = {policy}
+        AND priority = {priority} AND depth <= ?3 ORDER BY key DESC LIMIT 1)"""
+    for policy in POLICIES.values()
+    for priority in PRIORITIES.values()
+)
 
 
 class Kind(NamedTuple):
@@ -35,14 +57,18 @@ async def unshown(fetch: Fetch, agent: str, through: int, deepest: int) -> tuple
     """How many there are up to that number, and their kinds."""
     low, _ = await keys_of(fetch, agent)
     (count, *_), *rows = await fetch(
-        f"""SELECT count(*), 0, 0, 0 FROM {_UNREAD} AND stage = {NEW}
-            UNION ALL SELECT * FROM (
-                SELECT 0, 0, 0, key FROM {_UNREAD} AND stage = {NEW}
-                AND NOT (policy OR priority OR depth) ORDER BY key DESC LIMIT 1)
-            UNION ALL SELECT policy, priority, depth > ?3, max(key) FROM {_MARKED}
-                AND stage = {NEW} GROUP BY 1, 2, 3""",
+        f"""SELECT *, 0, 0, 0 FROM ({_COUNT}) UNION ALL {_NEWEST_MARKED}
+            UNION ALL SELECT policy, priority, 1, max(key) FROM {DEEP}
+                AND key >> {LOW_BITS} = ?1 >> {LOW_BITS} AND stage = {NEW} AND depth > ?3
+                AND +key <= ?2 GROUP BY 1, 2""",
         (low, low + through, deepest),
     )
+    if count:
+        # Plain mail adds nothing if newer mail is due whenever it would be.
+        above = max((key for p, _, deep, key in rows if p in _TURNING and not deep), default=low)
+        plain = f"""SELECT 0, 0, 0, key FROM {_UNREAD} AND stage = {NEW}
+                    AND NOT (policy OR priority OR depth) ORDER BY key DESC LIMIT 1"""
+        rows += await fetch(plain, (above, low + through))
     return count, [Kind(each[0], each[1], bool(each[2]), each[3] & LOW_MASK) for each in rows]
 
 
@@ -61,33 +87,39 @@ async def read_batch(
 ) -> tuple[list[Listed], bool]:
     """Mail that was shown and never acked is taken along, unless it was deferred."""
     bounds, wanted = await keys_of(fetch, select.agent), select.limit + 1
-    neglected = f"stage = {SHOWN} AND status < {ACK_STATUS_DEFERRED}"
-    queries = (
-        f"""SELECT key FROM {_MARKED} AND priority AND (stage = {NEW} OR {neglected})
-            ORDER BY priority DESC, key LIMIT ?3""",
-        f"""SELECT key FROM {_UNREAD} AND NOT priority AND stage = {NEW}
-            UNION ALL SELECT key FROM {_UNREAD} AND NOT priority AND {neglected}
-            ORDER BY key LIMIT ?3""",
-    )
-    keys = [key for sql in queries for (key,) in await fetch(sql, (*bounds, wanted))]
+    stages = (f"stage = {NEW}", f"stage = {SHOWN} AND status < {ACK_STATUS_DEFERRED}")
+    keys: list[int] = []
+    for priority in sorted(PRIORITIES.values(), reverse=True):
+        marked = [f"{_MARKED} AND policy = {policy}" for policy in POLICIES.values()]
+        ranges = " UNION ALL ".join(
+            f"SELECT key FROM {rows} AND priority = {priority} AND {stage}"
+            for rows in (marked if priority else [_UNREAD])
+            for stage in stages
+        )
+        if room := wanted - len(keys):
+            keys += (
+                key for (key,) in await fetch(f"{ranges} ORDER BY 1 LIMIT ?3", (*bounds, room))
+            )
     page, taken = await read_keys(fetch, keys[: select.limit], suspect)
     return page, taken < len(keys)
 
 
 async def too_deep(fetch: Fetch, deepest: int) -> list[Stuck]:
     """For each inbox. The detail is the newest one's conversation."""
-    rows = f"messages_marked WHERE {MARKED} AND stage = {NEW} AND depth > ?"
+    rows = f"""{DEEP} AND key >> {LOW_BITS} IN (SELECT id FROM inboxes)
+               AND stage = {NEW} AND depth > ?"""
     return await _stuck(fetch, "coalesce(conversation, lower(hex(id)))", rows, deepest)
 
 
 async def failed(fetch: Fetch) -> list[Stuck]:
     """For each inbox. The detail is the newest one's failure."""
-    return await _stuck(fetch, "failure", "messages_failed WHERE stage < 2 AND failure IS NOT NULL")
+    rows = "messages INDEXED BY messages_failed WHERE stage < 2 AND failure IS NOT NULL"
+    return await _stuck(fetch, "failure", rows)
 
 
 async def _stuck(fetch: Fetch, detail: str, rows: str, *parameters: object) -> list[Stuck]:
     sql = f"""SELECT agent, messages, newest, detail FROM (
                   SELECT max(key) AS key, count(*) AS messages, id AS newest, {detail} AS detail
-                  FROM messages INDEXED BY {rows} GROUP BY key >> {LOW_BITS}
+                  FROM {rows} GROUP BY key >> {LOW_BITS}
               ) JOIN inboxes ON inboxes.id = key >> {LOW_BITS} ORDER BY agent"""
     return [Stuck(*row) for row in await fetch(sql, parameters)]

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from meshnode import AsyncClient
 from meshnode.lab.mesh import PATIENCE_S
-from tests.e2e.rig import acting, ask, cli, payloads, refused
+from tests.e2e.agents.test_attention import notice
+from tests.e2e.rig import acting, ask, cli, payloads, refused, send_many
 
 
 def test_ask_gets_its_own_reply_from_another_host(rig):
@@ -95,3 +96,20 @@ def test_only_the_agent_that_was_asked_can_answer(node, alice, bob, new_agent):
         eve.notify(alice.agent_id, "yes", conversation_id=question.id, correlation_id=question.id)
         bob.notify(None, "no", reply_to=question.id)
     assert asking.result().reply.payload == "no"
+
+
+def test_a_backlog_is_counted_and_listed_like_a_few(node, alice, bob):
+    alice.notify(bob.agent_id, "old", conversation_id="old")
+    alice.notify(bob.agent_id, "start", conversation_id="long")
+    ids = [receipt.id for receipt in send_many(node, alice, bob, 2500)]
+    alice.notify(bob.agent_id, "end", conversation_id="long", interrupt_policy="queue")
+    bob.inbox(limit=7)
+    bob.ack(ids[-3:])
+    waiting = notice(bob, "WORKER", peek=True)
+    assert (waiting.due, waiting.unshown_count, waiting.unread_count) == (True, 2493, 2500)
+
+    pages = [bob.threads(limit=1000)]
+    while pages[-1].has_more:
+        pages.append(bob.threads(limit=1000, after=pages[-1].next_cursor))
+    listed = [each.conversation_id for page in pages for each in page]
+    assert listed == ["long", *reversed(ids), "old"]
