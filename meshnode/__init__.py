@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from meshnode.client.aio import AsyncClient
     from meshnode.client.bundle import Bundle
+    from meshnode.client.interests import Interest
     from meshnode.client.listener import AsyncWakeListener, WakeListener
     from meshnode.client.memory_results import Match, Matches, Memories, Memory, MemoryReceipt
     from meshnode.client.results import (
@@ -35,6 +36,7 @@ __all__ = [
     "Bundle",
     "Client",
     "Inbox",
+    "Interest",
     "Match",
     "Matches",
     "Memories",
@@ -55,6 +57,7 @@ __all__ = [
 _MODULES = {
     "client.aio": ("AsyncClient",),
     "client.bundle": ("Bundle",),
+    "client.interests": ("Interest",),
     "client.listener": ("AsyncWakeListener", "WakeListener"),
     "client.memory_results": ("Match", "Matches", "Memories", "Memory", "MemoryReceipt"),
     "client.results": (

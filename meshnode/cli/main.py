@@ -32,6 +32,7 @@ _COMMANDS = {
     "threads": "conversations",
     "trace": "trace",
     "memory": "memory",
+    "interest": "interests",
     "run": "running",
     "supervise": "running",
     "watch": "watching",

@@ -18,6 +18,7 @@ from meshnode.model.errors import DeniedError, UnavailableError
 from meshnode.wire.v1.api_pb2 import Attend, Report, Request, Response
 
 if TYPE_CHECKING:
+    from meshnode.client.interests import AsyncInterestClient
     from meshnode.client.memory import AsyncMemoryClient
     from meshnode.client.remote.aio import AsyncHttpCalls
     from meshnode.client.remote.endpoint import Endpoint
@@ -73,6 +74,12 @@ class AsyncClient:
         from meshnode.client.memory import AsyncMemoryClient
 
         return AsyncMemoryClient(self._call, self._quorum)
+
+    @property
+    def interests(self) -> "AsyncInterestClient":
+        from meshnode.client.interests import AsyncInterestClient
+
+        return AsyncInterestClient(self._call)
 
     async def register(
         self, agent_type: str | None = None, *, namespaces: Iterable[str] | None = None

@@ -17,6 +17,7 @@ from meshnode.model.errors import DeniedError, UnavailableError
 from meshnode.wire.v1.api_pb2 import Attend, Report, Request, Response
 
 if TYPE_CHECKING:
+    from meshnode.client.interests import InterestClient
     from meshnode.client.memory import MemoryClient
     from meshnode.client.remote.blocking import HttpCalls
     from meshnode.client.remote.endpoint import Endpoint
@@ -69,6 +70,12 @@ class Client:
         from meshnode.client.memory import MemoryClient
 
         return MemoryClient(self._call, self._quorum)
+
+    @property
+    def interests(self) -> "InterestClient":
+        from meshnode.client.interests import InterestClient
+
+        return InterestClient(self._call)
 
     def register(
         self, agent_type: str | None = None, *, namespaces: Iterable[str] | None = None

@@ -17,7 +17,16 @@ OPERATOR = ""
 
 MEMORY_READS = ("get_memory", "list_memories", "history", "find_memories")
 MEMORY_WRITES = ("store_memories", "edit_memory", "delete_memory")
-_FOR_AGENTS = ("notify", "inbox", "ack", "agent_state", "attend", "threads", *MEMORY_WRITES)
+_FOR_AGENTS = (
+    "notify",
+    "inbox",
+    "ack",
+    "agent_state",
+    "attend",
+    "threads",
+    "change_interest",
+    *MEMORY_WRITES,
+)
 _FOR_OPERATOR = (
     "change_agent",
     "change_token",
@@ -94,6 +103,10 @@ class Calls:
                 return {**notice, "decision": services.routing.decision_for_poll(caller)}
             case "threads":
                 return await services.conversations.list(caller, request.threads)
+            case "change_interest":
+                if request.change_interest.text:
+                    services.finding.index.want()  # so that the model is there for the first match
+                return await services.interests.change(caller, request.change_interest)
             case "pause":
                 return await services.guard.change(request.pause)
             case "report":
@@ -123,6 +136,7 @@ class Calls:
                 status, own = await services.reports.status(), self._reports[topic]()
                 guard = await services.guard.report()
                 alerts = status["alerts"] + own["alerts"] + guard["alerts"]
+                alerts += filter(None, [services.relevance.trouble])
                 return {**status, **own, **guard, "alerts": alerts}
             case Report.TOPIC_AGENTS:
                 return services.directory.report()

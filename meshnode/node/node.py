@@ -133,6 +133,7 @@ class Node:
         chores = await stack.enter_async_context(Tasks())
         chores.spawn(services.expiry.run())
         chores.spawn(services.finding.run(config.recall_model))
+        chores.spawn(services.relevance.run())
         chores.spawn(services.housekeeping.watch_for_room())
         chores.spawn(services.housekeeping.scrub())
         if config.retention:
@@ -141,6 +142,7 @@ class Node:
 
     async def drain(self) -> None:
         parts, services = self._parts, self._services
+        await services.relevance.finish()
         parts.outbox.close()
         await until(lambda: not parts.outbox.busy and parts.driver.replica.is_settled, DRAIN_S)
         services.whereabouts.save(even_if_same=parts.online)

@@ -8,16 +8,17 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import count
+from typing import Any
 
 from meshnode.model import limits
 from meshnode.model.errors import UnavailableError
 from meshnode.model.home import Home
 from meshnode.model.tasks import until
 from meshnode.search import protocol
-from meshnode.search.protocol import BACKLOG_IDS, Answer, Query
+from meshnode.search.protocol import BACKLOG_IDS, Answer, Match, Query, Seeker
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +49,8 @@ class IndexProcess:
         self._is_over = False
         self._forwarding: asyncio.TimerHandle | None = None
         self._numbers = count()
-        self._asked: dict[int, asyncio.Future[Answer | None]] = {}
+        self._asked: dict[int, asyncio.Future[list[Any] | None]] = {}
+        self._seekers_told: Sequence[Seeker] | None = None
         self._last_error = ""
 
     def want(self) -> None:
@@ -66,11 +68,23 @@ class IndexProcess:
 
     async def ask(self, query: Query) -> Answer:
         """The answer covers every change that `on_changed` was told of, or has a warning."""
+        return Answer.from_json(await self._request(protocol.QUERY, query.to_json()))
+
+    async def match(
+        self, seekers: Sequence[Seeker], memories: Sequence[tuple[str, bool]]
+    ) -> tuple[int, list[Match]]:
+        """See `Seeking.match`."""
+        done, matches = await self._request(protocol.MATCH, memories, seekers)
+        return done, list(map(Match._make, matches))
+
+    async def _request(
+        self, kind: str, fields: object, seekers: Sequence[Seeker] | None = None
+    ) -> list[Any]:
         self.want()
         try:
             async with asyncio.timeout(ANSWER_S):
                 for _ in range(ATTEMPTS):
-                    if answer := await self._ask_once(query):
+                    if answer := await self._ask_once(kind, fields, seekers):
                         return answer
             problem = "The search index keeps failing."
         except TimeoutError:
@@ -102,7 +116,9 @@ class IndexProcess:
             await asyncio.sleep(pause_s)
             pause_s = min(2 * pause_s, RESTART_S[1])
 
-    async def _ask_once(self, query: Query) -> Answer | None:
+    async def _ask_once(
+        self, kind: str, fields: object, seekers: Sequence[Seeker] | None
+    ) -> list[Any] | None:
         """None if the process ended first."""
         while self._writer is None:
             if self._is_over:
@@ -114,7 +130,10 @@ class IndexProcess:
         self._asked[number] = asyncio.get_running_loop().create_future()
         try:
             self._forward()
-            self._send(protocol.QUERY, number, query.to_json())
+            if seekers and seekers is not self._seekers_told:
+                self._seekers_told = seekers
+                self._send(protocol.SEEKERS, seekers)
+            self._send(kind, number, fields)
             return await self._asked[number]
         finally:
             del self._asked[number]
@@ -161,7 +180,7 @@ class IndexProcess:
                     case protocol.ANSWER, number, fields:
                         self._last_error = ""
                         if (asked := self._asked.get(number)) and not asked.done():
-                            asked.set_result(Answer.from_json(fields))
+                            asked.set_result(fields)
                     case protocol.MODEL, is_loaded:
                         self.model_failed = not is_loaded
                     case protocol.LOG, level, text:
@@ -173,6 +192,7 @@ class IndexProcess:
         if self._writer:
             self._writer.transport.abort()
         self._writer, self._changed, self._needs_review = None, [], False
+        self._seekers_told = None
         self._started.clear()
         for asked in self._asked.values():
             if not asked.done():

@@ -95,6 +95,12 @@ class Meaning:
             remedy = self._trouble or "The node is embedding them: ask again later."
             return True, f"Memories that only their words can find so far: {missing:,}. {remedy}"
 
+    def wait_for_model(self) -> "Embedder | None":
+        with self._state:
+            patience_s = self._loaded_by - time.monotonic()
+            self._state.wait_for(lambda: self._embedder or self._failure, patience_s)
+            return self._embedder
+
     def compare(self, text: str) -> "Cosines":
         assert self._ready
         embedder, vectors = self._ready

@@ -1,9 +1,11 @@
 """What a node and its index process say to each other: a line of JSON for each message."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple, Self
 
+from meshnode.model.interests import StoredInterest
 from meshnode.store.memory_reads import Filter
 
 BACKLOG_IDS = 50_000
@@ -15,6 +17,10 @@ CHANGED = "changed"
 REVIEW = "review"
 """Compare the whole index with the store."""
 QUERY = "query"
+SEEKERS = "seekers"
+"""All the interests, in place of those that the process had."""
+MATCH = "match"
+"""Ids of memories to match against them, each with whether it came live."""
 FINISH = "finish"
 """Erase what is due, without the usual delay, and end."""
 
@@ -62,6 +68,28 @@ class Answer:
     def from_json(cls, fields: list[Any]) -> Self:
         hits, *rest = fields
         return cls([Hit(bytes.fromhex(id_), score, tokens) for id_, score, tokens in hits], *rest)
+
+
+class Seeker(NamedTuple):
+    agent: str
+    readable: Sequence[str]
+    interests: Sequence[StoredInterest]
+
+    @classmethod
+    def from_json(cls, fields: list[Any]) -> Self:
+        agent, readable, interests = fields
+        return cls(agent, readable, list(map(StoredInterest._make, interests)))
+
+
+class Match(NamedTuple):
+    memory_id: str
+    namespace: str
+    agent: str
+    interest_id: str
+    score: float
+    is_hybrid: bool
+    is_late: bool
+    """It came by catch-up, or long after it was written."""
 
 
 def line(kind: str, *fields: object) -> bytes:

@@ -33,6 +33,12 @@ class Shown(NamedTuple):
     labels: str
     stamp: Row
     version: MemoryVersion
+    sender: str = ""
+    clock: int = 0
+
+    @property
+    def expires_at_ms(self) -> int:
+        return int(self.stamp[2] or 0)
 
     @property
     def digest(self) -> bytes:
@@ -70,7 +76,9 @@ class Source:
                 header = sound_header(key, raw, checksum)
                 if header and body and header.object_id == id_ and is_sound_body(header, body):
                     version = decode(MemoryVersion, body[SALT_BYTES:])
-                    found[id_] = Shown(namespace, labels, tuple(stamp), version)
+                    found[id_] = Shown(
+                        namespace, labels, tuple(stamp), version, header.sender, header.clock
+                    )
         return found
 
     def _step(self, ids: Sequence[bytes]) -> Sequence[bytes]:

@@ -19,7 +19,8 @@ from meshnode.search import files, protocol
 from meshnode.search.answering import Answering
 from meshnode.search.files import DamagedError
 from meshnode.search.keeper import Keeper
-from meshnode.search.protocol import Query
+from meshnode.search.protocol import Query, Seeker
+from meshnode.search.seeking import Seeking
 from meshnode.search.source import Source
 from meshnode.search.words import Words
 
@@ -70,6 +71,9 @@ class Worker:
         self._keeper = Keeper(Source(home.store), words, self._meaning)
         self._answering = Answering(path, self._keeper, self._meaning)
         self._queries = ThreadPoolExecutor(QUERY_THREADS)
+        self._seeking = Seeking(home.store, self._meaning)
+        self._seekers: list[Seeker] = []
+        self._matching = ThreadPoolExecutor(1)
         _start(self._keep)
 
     def listen(self) -> None:
@@ -90,6 +94,13 @@ class Worker:
                 query, ticket = Query.from_json(fields), self._keeper.ticket
                 answer = partial(self._answer, number, query, ticket, time.monotonic())
                 self._queries.submit(_or_end, answer)
+            case protocol.SEEKERS, seekers:
+                self._seekers = list(map(Seeker.from_json, seekers))
+            case protocol.MATCH, number, memories:
+                self._matching.submit(_or_end, partial(self._match, number, memories))
+
+    def _match(self, number: int, memories: list[tuple[str, bool]]) -> None:
+        self._channel.send(protocol.ANSWER, number, self._seeking.match(self._seekers, memories))
 
     def _answer(self, number: int, query: Query, ticket: int, came_at: float) -> None:
         answer = self._answering.answer(query, ticket, came_at)

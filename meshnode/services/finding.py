@@ -35,7 +35,7 @@ class Finding:
     def __init__(self, parts: Parts, recalling: Recalling) -> None:
         self._parts = parts
         self._recalling = recalling
-        self._index = IndexProcess(parts.home)
+        self.index = IndexProcess(parts.home)
         self._model: str | None = None
         self._slots: dict[str, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(AGENT_QUERIES)
@@ -45,15 +45,15 @@ class Finding:
     @property
     def is_semantic(self) -> bool:
         """The extra is installed, a model is set, and it has not failed to load."""
-        return self._model is not None and not self._index.model_failed
+        return self._model is not None and not self.index.model_failed
 
     async def run(self, model: str | None) -> None:
         """Keeps the index going, until cancelled. A node that has no memories pays nothing."""
         self._model = model if model and all(map(find_spec, _EXTRA)) else None
         with suppress(StorageError):
             if self._parts.home.index.exists() or await self._parts.store.fetch(ANY_MEMORY):
-                self._index.want()
-        await self._index.run(self._model)
+                self.index.want()
+        await self.index.run(self._model)
 
     async def find(self, caller: str, call: FindMemories) -> MemoryPage:
         limit = page_rows(call.limit, RECALL_LIMIT if call.recall else SEARCH_LIMIT)
@@ -91,7 +91,7 @@ class Finding:
             raise UnavailableError(f"Only a running node can search. Start it with `{start}`.")
         async with self._slots[caller]:
             select = self._recalling.filter_for(caller, call.filter)
-            answer = await self._index.ask(Query(call.text, select, count, call.recall))
+            answer = await self.index.ask(Query(call.text, select, count, call.recall))
         if answer.failure:
             raise UnavailableError(answer.failure)
         return answer
@@ -100,7 +100,7 @@ class Finding:
         shown, erased = changes.memories, changes.expired_memories
         if shown or erased:
             any_removed = bool(erased) or any(c.change in (DELETED, WITHDRAWN) for c in shown)
-            self._index.on_changed([*(c.id for c in shown), *erased], any_removed=any_removed)
+            self.index.on_changed([*(c.id for c in shown), *erased], any_removed=any_removed)
 
 
 def _tokens(memory: StoredMemory) -> int:

@@ -16,6 +16,7 @@ from meshnode.services.gate import WakeGate
 from meshnode.services.grants import Grants
 from meshnode.services.guard import Guard
 from meshnode.services.housekeeping import Housekeeping
+from meshnode.services.interests import Interests
 from meshnode.services.invites import Invites
 from meshnode.services.joining import Joining
 from meshnode.services.links import Links
@@ -24,6 +25,7 @@ from meshnode.services.peers import Peers
 from meshnode.services.presence import Presence
 from meshnode.services.reading import Reading
 from meshnode.services.recalling import Recalling
+from meshnode.services.relevance import Relevance
 from meshnode.services.remembering import Remembering
 from meshnode.services.reports import Reports
 from meshnode.services.routing import Routing
@@ -65,6 +67,8 @@ class Services:
         self.recalling = Recalling(parts, directory)
         self.remembering = Remembering(parts, self.recalling)
         self.finding = Finding(parts, self.recalling)
+        self.interests = Interests(parts, directory, self.recalling)
+        self.relevance = Relevance(parts, self.interests, self.finding.index, self.sending)
         self.expiry = Expiry(parts)
         self.housekeeping = Housekeeping(parts)
         self.tracing = Tracing(parts, directory)

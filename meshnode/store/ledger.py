@@ -10,9 +10,11 @@ from dataclasses import dataclass
 from meshnode.model import limits
 from meshnode.model.arrivals import InboxCounts
 from meshnode.model.errors import MeshnodeError, StorageError
+from meshnode.model.interests import StoredInterest
 from meshnode.model.names import LogName, NodeKey
 from meshnode.replication.chain import Batch, Fork
 from meshnode.replication.effects import Applied
+from meshnode.store import interests
 from meshnode.store.changes import Changes, Registration
 from meshnode.store.damage import Damage
 from meshnode.store.database import explain, renew_epoch, truncate_wal
@@ -63,6 +65,7 @@ class Snapshot:
     sightings: dict[NodeKey, tuple[int, list[str]]]
     replicated: dict[LogName, int]
     paused: set[str]
+    interests: list[StoredInterest]
 
 
 class Ledger:
@@ -108,6 +111,7 @@ class Ledger:
             sightings={node: (seen, addresses.split()) for node, seen, addresses in sightings},
             replicated=dict(self.db.execute("SELECT log, position FROM replicated")),
             paused={agent for (agent,) in self.db.execute("SELECT agent FROM pauses")},
+            interests=interests.every(self.db),
         )
 
     def commit(self, jobs: Sequence[Job]) -> tuple[list[object], Changes]:
@@ -123,6 +127,7 @@ class Ledger:
             self._settle()
             results = [self._run(job) for job in jobs]
             self.views.flush(changes)
+            interests.enqueue(self.db, changes.memories)
             if self._opened:
                 changes.reissues = self.reissues.take() or self.views.tombstones.take_due(
                     self.entries.now_ms

@@ -238,6 +238,22 @@ CREATE TABLE sightings (
     addresses TEXT NOT NULL   -- separated by spaces
 ) WITHOUT ROWID;
 
+CREATE TABLE interests (
+    id TEXT PRIMARY KEY,
+    agent TEXT NOT NULL,
+    text TEXT NOT NULL,
+    namespace TEXT NOT NULL,  -- a pattern
+    tags TEXT NOT NULL,       -- a JSON array
+    threshold REAL,           -- NULL for the default of the mode
+    created_us INTEGER NOT NULL
+);
+
+-- Memories that have changed since there was an interest, and have yet to be matched.
+CREATE TABLE unmatched (
+    place INTEGER PRIMARY KEY AUTOINCREMENT,
+    id BLOB NOT NULL UNIQUE ON CONFLICT REPLACE
+);
+
 -- Agents that start no turns. '' stands for all of this host's.
 CREATE TABLE pauses (agent TEXT PRIMARY KEY ON CONFLICT IGNORE) WITHOUT ROWID;
 

@@ -21,6 +21,7 @@ _FEATURES = (
     "history",
     "search",
     "recall",
+    "interests",
     "call",
     "metrics",
     "mcp",

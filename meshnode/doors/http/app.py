@@ -5,7 +5,7 @@ from collections.abc import Callable
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from meshnode.doors.http import about, mail, memories, stream, tunnel
+from meshnode.doors.http import about, interests, mail, memories, stream, tunnel
 from meshnode.doors.http.exchange import Shared
 from meshnode.doors.http.guard import Guard
 from meshnode.doors.http.metrics import Metrics
@@ -21,7 +21,9 @@ _BUSIEST = ("/memories", "/notify", "/call")
 def make_app(shared: Shared, visitors: Visitors, connections: Callable[[], int]) -> ASGIApp:
     metrics = Metrics(shared, connections)
     operations = [
-        each for part in (tunnel, mail, memories, stream, about) for each in part.operations
+        each
+        for part in (tunnel, mail, memories, stream, interests, about)
+        for each in part.operations
     ]
     operations += metrics.operations
     operations += Description(operations).operations

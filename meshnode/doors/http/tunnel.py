@@ -28,6 +28,7 @@ _ALLOWED = (
     "agent_state",
     "attend",
     "threads",
+    "change_interest",
     "report",
     "trace",
     *MEMORY_READS,

@@ -8,7 +8,7 @@ from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 
 from meshnode import __version__
-from meshnode.doors.mcp import mail, memories
+from meshnode.doors.mcp import interests, mail, memories
 from meshnode.doors.mcp.budget import encode
 from meshnode.doors.mcp.tools import Document, Tool
 from meshnode.model.errors import MeshnodeError, excerpt
@@ -31,7 +31,7 @@ Context = ServerRequestContext[Any, Any]
 Run = Callable[[Context, Tool, Mapping[str, Any]], Awaitable[Document]]
 """A transport's part: to run the tool with the client of whoever called it."""
 
-_TOOLS = {each.name: each for each in (*mail.tools, *memories.tools)}
+_TOOLS = {each.name: each for each in (*mail.tools, *memories.tools, *interests.tools)}
 
 
 def make_server(run: Run) -> Server[Any]:

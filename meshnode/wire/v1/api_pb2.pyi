@@ -36,7 +36,7 @@ class Failure(_message.Message):
     def __init__(self, code: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
 
 class Request(_message.Message):
-    __slots__ = ("id", "notify", "inbox", "ack", "agent_state", "attend", "threads", "store_memories", "edit_memory", "delete_memory", "get_memory", "list_memories", "history", "find_memories", "report", "trace", "change_agent", "change_peer", "invite", "join", "inspect", "change_token", "pause")
+    __slots__ = ("id", "notify", "inbox", "ack", "agent_state", "attend", "threads", "change_interest", "store_memories", "edit_memory", "delete_memory", "get_memory", "list_memories", "history", "find_memories", "report", "trace", "change_agent", "change_peer", "invite", "join", "inspect", "change_token", "pause")
     ID_FIELD_NUMBER: _ClassVar[int]
     NOTIFY_FIELD_NUMBER: _ClassVar[int]
     INBOX_FIELD_NUMBER: _ClassVar[int]
@@ -44,6 +44,7 @@ class Request(_message.Message):
     AGENT_STATE_FIELD_NUMBER: _ClassVar[int]
     ATTEND_FIELD_NUMBER: _ClassVar[int]
     THREADS_FIELD_NUMBER: _ClassVar[int]
+    CHANGE_INTEREST_FIELD_NUMBER: _ClassVar[int]
     STORE_MEMORIES_FIELD_NUMBER: _ClassVar[int]
     EDIT_MEMORY_FIELD_NUMBER: _ClassVar[int]
     DELETE_MEMORY_FIELD_NUMBER: _ClassVar[int]
@@ -67,6 +68,7 @@ class Request(_message.Message):
     agent_state: AgentState
     attend: Attend
     threads: ReadThreads
+    change_interest: ChangeInterest
     store_memories: _memory_pb2.StoreMemories
     edit_memory: _memory_pb2.EditMemory
     delete_memory: _memory_pb2.DeleteMemory
@@ -83,7 +85,7 @@ class Request(_message.Message):
     inspect: Inspect
     change_token: ChangeToken
     pause: Pause
-    def __init__(self, id: _Optional[int] = ..., notify: _Optional[_Union[Notify, _Mapping]] = ..., inbox: _Optional[_Union[ReadInbox, _Mapping]] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ..., agent_state: _Optional[_Union[AgentState, _Mapping]] = ..., attend: _Optional[_Union[Attend, _Mapping]] = ..., threads: _Optional[_Union[ReadThreads, _Mapping]] = ..., store_memories: _Optional[_Union[_memory_pb2.StoreMemories, _Mapping]] = ..., edit_memory: _Optional[_Union[_memory_pb2.EditMemory, _Mapping]] = ..., delete_memory: _Optional[_Union[_memory_pb2.DeleteMemory, _Mapping]] = ..., get_memory: _Optional[_Union[_memory_pb2.GetMemory, _Mapping]] = ..., list_memories: _Optional[_Union[_memory_pb2.ListMemories, _Mapping]] = ..., history: _Optional[_Union[_memory_pb2.ReadHistory, _Mapping]] = ..., find_memories: _Optional[_Union[_memory_pb2.FindMemories, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., trace: _Optional[_Union[Trace, _Mapping]] = ..., change_agent: _Optional[_Union[ChangeAgent, _Mapping]] = ..., change_peer: _Optional[_Union[ChangePeer, _Mapping]] = ..., invite: _Optional[_Union[MakeInvite, _Mapping]] = ..., join: _Optional[_Union[UseInvite, _Mapping]] = ..., inspect: _Optional[_Union[Inspect, _Mapping]] = ..., change_token: _Optional[_Union[ChangeToken, _Mapping]] = ..., pause: _Optional[_Union[Pause, _Mapping]] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., notify: _Optional[_Union[Notify, _Mapping]] = ..., inbox: _Optional[_Union[ReadInbox, _Mapping]] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ..., agent_state: _Optional[_Union[AgentState, _Mapping]] = ..., attend: _Optional[_Union[Attend, _Mapping]] = ..., threads: _Optional[_Union[ReadThreads, _Mapping]] = ..., change_interest: _Optional[_Union[ChangeInterest, _Mapping]] = ..., store_memories: _Optional[_Union[_memory_pb2.StoreMemories, _Mapping]] = ..., edit_memory: _Optional[_Union[_memory_pb2.EditMemory, _Mapping]] = ..., delete_memory: _Optional[_Union[_memory_pb2.DeleteMemory, _Mapping]] = ..., get_memory: _Optional[_Union[_memory_pb2.GetMemory, _Mapping]] = ..., list_memories: _Optional[_Union[_memory_pb2.ListMemories, _Mapping]] = ..., history: _Optional[_Union[_memory_pb2.ReadHistory, _Mapping]] = ..., find_memories: _Optional[_Union[_memory_pb2.FindMemories, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., trace: _Optional[_Union[Trace, _Mapping]] = ..., change_agent: _Optional[_Union[ChangeAgent, _Mapping]] = ..., change_peer: _Optional[_Union[ChangePeer, _Mapping]] = ..., invite: _Optional[_Union[MakeInvite, _Mapping]] = ..., join: _Optional[_Union[UseInvite, _Mapping]] = ..., inspect: _Optional[_Union[Inspect, _Mapping]] = ..., change_token: _Optional[_Union[ChangeToken, _Mapping]] = ..., pause: _Optional[_Union[Pause, _Mapping]] = ...) -> None: ...
 
 class Response(_message.Message):
     __slots__ = ("id", "failure", "receipt", "page", "memory_receipts", "memory_page", "document")
@@ -308,6 +310,32 @@ class Attend(_message.Message):
     give_back: bool
     continued: bool
     def __init__(self, occasion: _Optional[_Union[Attend.Occasion, str]] = ..., report: _Optional[_Union[AgentState, _Mapping]] = ..., wait_ms: _Optional[int] = ..., peek: _Optional[bool] = ..., urgent_only: _Optional[bool] = ..., give_back: _Optional[bool] = ..., continued: _Optional[bool] = ...) -> None: ...
+
+class ChangeInterest(_message.Message):
+    __slots__ = ("action", "text", "namespace", "tags", "threshold", "id")
+    class Action(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        ACTION_UNSPECIFIED: _ClassVar[ChangeInterest.Action]
+        ACTION_ADD: _ClassVar[ChangeInterest.Action]
+        ACTION_LIST: _ClassVar[ChangeInterest.Action]
+        ACTION_REMOVE: _ClassVar[ChangeInterest.Action]
+    ACTION_UNSPECIFIED: ChangeInterest.Action
+    ACTION_ADD: ChangeInterest.Action
+    ACTION_LIST: ChangeInterest.Action
+    ACTION_REMOVE: ChangeInterest.Action
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    TAGS_FIELD_NUMBER: _ClassVar[int]
+    THRESHOLD_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    action: ChangeInterest.Action
+    text: str
+    namespace: str
+    tags: _containers.RepeatedScalarFieldContainer[str]
+    threshold: float
+    id: str
+    def __init__(self, action: _Optional[_Union[ChangeInterest.Action, str]] = ..., text: _Optional[str] = ..., namespace: _Optional[str] = ..., tags: _Optional[_Iterable[str]] = ..., threshold: _Optional[float] = ..., id: _Optional[str] = ...) -> None: ...
 
 class Pause(_message.Message):
     __slots__ = ("agent_id", "resume")

@@ -1,0 +1,43 @@
+"""What an agent wants to hear of."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from meshnode.model import limits
+from meshnode.model.errors import InvalidError
+from meshnode.model.globs import check_namespace_glob
+from meshnode.model.mail import check_length
+
+ID_BYTES = 8
+
+
+class StoredInterest(NamedTuple):
+    id: str
+    agent: str
+    text: str
+    namespace: str
+    tags: Sequence[str]
+    threshold: float | None
+    created_us: int
+
+
+def interest_id(agent: str, text: str, namespace: str, tags: Sequence[str]) -> str:
+    """The same on each of an agent's hosts, so that their pointers are one message."""
+    named = json.dumps(["meshnode/v1/interest", agent, text, namespace, sorted(tags)])
+    return hashlib.sha256(named.encode()).digest()[:ID_BYTES].hex()
+
+
+def check_interest(text: str, namespace: str, tags: Sequence[str], threshold: float | None) -> None:
+    if not text.strip():
+        raise InvalidError("An interest needs its text, such as: failures of database migrations")
+    check_length("interest", text, limits.INTEREST_CHARS)
+    if namespace:
+        check_namespace_glob(namespace)
+    if len(tags) > limits.TAGS:
+        raise InvalidError(f"An interest can name {limits.TAGS} tags. Give fewer.")
+    for tag in tags:
+        check_length("tag", tag, limits.LABEL_CHARS)
+    if threshold is not None and not 0 < threshold <= 1:
+        raise InvalidError(f"A threshold is above 0 and at most 1, not {threshold:g}.")

@@ -1,0 +1,113 @@
+"""Adds, lists and removes the interests of this node's agents."""
+
+import asyncio
+
+from meshnode.model import limits
+from meshnode.model.clock import iso_ms
+from meshnode.model.errors import InvalidError, NotFoundError, TooLargeError, excerpt
+from meshnode.model.interests import StoredInterest, check_interest, interest_id
+from meshnode.search.protocol import Seeker
+from meshnode.services.directory import Directory
+from meshnode.services.parts import Document, Parts
+from meshnode.services.recalling import Recalling
+from meshnode.store import interests
+from meshnode.store.changes import Changes
+from meshnode.wire.v1.api_pb2 import ChangeInterest
+
+
+class Interests:
+    def __init__(self, parts: Parts, directory: Directory, recalling: Recalling) -> None:
+        self._parts = parts
+        self._directory = directory
+        self._recalling = recalling
+        self.by_id = {each.id: each for each in parts.store.opened.interests}
+        self._seekers: list[Seeker] | None = None
+        self._lock = asyncio.Lock()
+        parts.store.watchers.append(self._on_commit)
+
+    @property
+    def seekers(self) -> list[Seeker]:
+        """For the index process. It is the same list until an interest or a right changes."""
+        if self._seekers is None:
+            by_agent: dict[str, list[StoredInterest]] = {}
+            for each in self.by_id.values():
+                if self._directory.key_of(each.agent):
+                    by_agent.setdefault(each.agent, []).append(each)
+            readable = self._directory.namespaces_of
+            self._seekers = [Seeker(agent, readable(agent), own) for agent, own in by_agent.items()]
+        return self._seekers
+
+    async def change(self, agent: str, call: ChangeInterest) -> Document:
+        async with self._lock:
+            match call.action:
+                case ChangeInterest.ACTION_ADD:
+                    return await self._add(agent, call)
+                case ChangeInterest.ACTION_LIST:
+                    listed = list(map(_described, self._of(agent)))
+                    return {"interests": listed, "count": len(listed)}
+                case ChangeInterest.ACTION_REMOVE:
+                    return await self._remove(agent, call.id.strip().lower())
+        raise InvalidError("This node does not know that change. Upgrade it.")
+
+    async def _add(self, agent: str, call: ChangeInterest) -> Document:
+        from meshnode.search.relevance import has_subject
+
+        threshold = call.threshold if call.HasField("threshold") else None
+        check_interest(call.text, call.namespace, call.tags, threshold)
+        text, namespace = call.text.strip(), call.namespace or "**"
+        tags = list(dict.fromkeys(filter(None, map(str.strip, call.tags))))
+        if "*" not in namespace:
+            self._recalling.check_allowed(agent, namespace)
+        if not has_subject(text):
+            raise InvalidError(
+                f"{excerpt(text)} has no word that says what it is about. Name a subject. To hear"
+                " of every change in a namespace, use `meshnode wake-listen --namespace`."
+            )
+        id_ = interest_id(agent, text, namespace, tags)
+        if known := self.by_id.get(id_):
+            interest = known._replace(threshold=threshold)
+        else:
+            self._check_room(agent)
+            now_us = self._parts.now_ms() * 1000
+            interest = StoredInterest(id_, agent, text, namespace, tags, threshold, now_us)
+        await self._parts.store.run(lambda ledger: interests.put(ledger.db, interest))
+        self.by_id[id_], self._seekers = interest, None
+        return _described(interest)
+
+    async def _remove(self, agent: str, id_: str) -> Document:
+        interest = self.by_id.get(id_)
+        if interest is None or interest.agent != agent:
+            raise NotFoundError(
+                f"{agent} has no interest {excerpt(id_)} on this node. Take an id from"
+                " `meshnode interest list`."
+            )
+        await self._parts.store.run(lambda ledger: interests.remove(ledger.db, id_))
+        del self.by_id[id_]
+        self._seekers = None
+        return {**_described(interest), "removed": True}
+
+    def _check_room(self, agent: str) -> None:
+        if len(self._of(agent)) >= limits.AGENT_INTERESTS or len(self.by_id) >= limits.INTERESTS:
+            raise TooLargeError(
+                f"An agent can have {limits.AGENT_INTERESTS} interests, and a node"
+                f" {limits.INTERESTS:,}. Remove some: see `meshnode interest list`."
+            )
+
+    def _of(self, agent: str) -> list[StoredInterest]:
+        return [each for each in self.by_id.values() if each.agent == agent]
+
+    def _on_commit(self, changes: Changes) -> None:
+        if changes.agents:
+            self._seekers = None
+
+
+def _described(interest: StoredInterest) -> Document:
+    return {
+        "id": interest.id,
+        "agent_id": interest.agent,
+        "text": interest.text,
+        "namespace": interest.namespace,
+        "tags": interest.tags,
+        "threshold": interest.threshold,
+        "created_at": iso_ms(interest.created_us // 1000),
+    }
