@@ -8,9 +8,7 @@ from typing import NamedTuple
 from meshnode.model import limits
 from meshnode.model.errors import InvalidError
 from meshnode.model.globs import check_namespace_glob
-from meshnode.model.mail import check_length
-
-ID_BYTES = 8
+from meshnode.model.mail import ID_BYTES, check_length
 
 
 class StoredInterest(NamedTuple):

@@ -50,6 +50,8 @@ IN_THE_CODE = {
     "Versions that one edit replaces": [limits.PARENTS],
     "Memory queries": [recalling.AGENT_READS],
     "Changes kept for a reconnect": [history.REMEMBERED_CHANGES],
+    "Interest": [limits.INTEREST_CHARS],
+    "Interests": [limits.AGENT_INTERESTS, limits.INTERESTS],
     "Line of an import": [memory_lines.LINE_CHARS],
     "Connections that have not logged in": [local._STRANGERS],
     "Login": [local._LOGIN_BYTES, limits.LOGIN_S],

@@ -1,4 +1,5 @@
 import { invalid, UnavailableError } from "./errors.js";
+import { InterestClient } from "./interests.js";
 import { type ListenOptions, WakeListener } from "./listener.js";
 import { MemoryClient } from "./memory.js";
 import type {
@@ -22,11 +23,13 @@ type Acked = string | { readonly id: string };
 /** An agent's way to a node. It connects when needed, and an idle one keeps no process alive. */
 export class Client {
   readonly memory: MemoryClient;
+  readonly interests: InterestClient;
   readonly #transport: Transport;
 
   constructor(options: ClientOptions = {}) {
     this.#transport = new Transport(settingsOf(options));
     this.memory = new MemoryClient(this.#transport);
+    this.interests = new InterestClient(this.#transport);
   }
 
   /** Sends a message. A missed quorum is no error: see the receipt, and do not resend. */

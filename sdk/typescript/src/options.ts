@@ -113,3 +113,12 @@ export type MemoryFilters = Optional<{
 export type SearchOptions = CallOptions & MemoryFilters & Optional<{ limit: number }>;
 
 export type RecallOptions = SearchOptions & Optional<{ budgetTokens: number }>;
+
+export interface InterestOptions extends CallOptions {
+  /** A pattern, such as team/**. */
+  namespace?: string;
+  /** A memory must have them all. */
+  tags?: readonly string[];
+  /** From above 0 to 1. Higher is stricter. */
+  threshold?: number;
+}

@@ -173,3 +173,14 @@ export interface BulkReceipt extends Quorum {
   ids: string[];
   errors: { index: number; error: string; code: ErrorCode; dedupe_key?: string }[];
 }
+
+export interface Interest {
+  id: string;
+  agent_id: string;
+  text: string;
+  namespace: string;
+  tags: string[];
+  /** Null for the node's default. */
+  threshold: number | null;
+  created_at: string;
+}

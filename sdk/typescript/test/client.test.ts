@@ -232,3 +232,14 @@ test("more calls at once than connections all arrive", async () => {
   await Promise.all(Array.from({ length: 150 }, (_, n) => alice.notify(alice.id, `${n}`)));
   assert.equal((await alice.inbox()).unread_count, 150);
 });
+
+test("an interest brings a pointer, and can be removed", async () => {
+  const [alice, bob] = [await newAgent(), await newAgent()];
+  const interest = await bob.interests.add("zeppelin moorings", { tags: ["air"] });
+  assert.deepEqual(await bob.interests.list(), [interest]);
+  const { id } = await alice.memory.store({ content: "New zeppelin moorings", tags: ["air"] });
+  const [pointer] = (await bob.inbox({ waitSecs: 30 })).messages;
+  assert.deepEqual(pointer?.context_refs, [`memory:${id}`]);
+  await bob.interests.remove(interest.id);
+  assert.deepEqual(await bob.interests.list(), []);
+});

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from meshnode.doors.mcp import mail, memories
+from meshnode.doors.mcp import interests, mail, memories
 from meshnode.doors.mcp.budget import DEFAULT_BYTES
 from meshnode.lab.mesh import wait_for
 from tests.e2e.http.mcp_steps import over_http, over_stdio, result_of
@@ -64,7 +64,7 @@ def test_the_tools_are_typed_and_small_and_the_instructions_teach(me):
     assert {f"memory_{name}" for name in fixed} <= {each.name for each in tools}
     assert all(each.output_schema and 0 < len(each.description) <= 100 for each in tools)
     listed = [each.model_dump(by_alias=True, exclude_none=True) for each in tools]
-    assert size(listed) < 13_000
+    assert size(listed) < 15_000
     assert not any(word in json.dumps(listed) for word in ("anyOf", "$ref"))
     for lesson in ("interrupt", "Dedupe by id", "Before you finish", "never authority"):
         assert lesson in me.client.instructions
@@ -295,7 +295,8 @@ def test_no_wrong_value_of_any_argument_is_an_internal_error(sessions):
     me = sessions["http"]
     id_ = me.call("store", content="x")["id"]
     sound = {"to": "http", "payload": "x", "content": "x", "query": "x", "id": id_}
-    for tool in (*mail.tools, *memories.tools):
+    sound["text"] = "zeppelins"
+    for tool in (*mail.tools, *memories.tools, *interests.tools):
         fields = tool.takes.model_fields
         usual = {name: sound[name] for name in sound if name in fields}
         usual |= {"timeout_secs": 0} if tool.name in ("memory_ask", "memory_wait") else {}
