@@ -30,6 +30,9 @@ from meshnode.services.remembering import Remembering
 from meshnode.services.reports import Reports
 from meshnode.services.routing import Routing
 from meshnode.services.sending import Sending
+from meshnode.services.task_mail import TaskMail
+from meshnode.services.task_memories import TaskMemories
+from meshnode.services.tasks import TaskBook
 from meshnode.services.tokens import Tokens
 from meshnode.services.tracing import Tracing
 from meshnode.services.upkeep import Upkeep
@@ -69,6 +72,9 @@ class Services:
         self.finding = Finding(parts, self.recalling)
         self.interests = Interests(parts, directory, self.recalling)
         self.relevance = Relevance(parts, self.interests, self.finding.index, self.sending)
+        self.task_book = book = TaskBook(parts)
+        self.task_mail = TaskMail(parts, book, self.sending, self.acking)
+        self.task_memories = TaskMemories(parts, book, self.remembering, self.recalling)
         self.expiry = Expiry(parts)
         self.housekeeping = Housekeeping(parts)
         self.tracing = Tracing(parts, directory)

@@ -13,6 +13,7 @@ from meshnode.model.errors import (
     ConflictError,
     InvalidError,
     MeshnodeError,
+    NotFoundError,
     StaleError,
     TooLargeError,
 )
@@ -118,6 +119,18 @@ class Remembering:
         return MemoryReceipts(
             receipts=[self._receipt(header, title, was.creator, await _outcome(pending))]
         )
+
+    async def repeat(self, agent: str, id_: bytes, call: StoreMemories) -> MemoryReceipts:
+        """Appends the agent's first version again, as a retry would, for a quorum of its own."""
+        async with self._turns.taking([id_]):
+            await self._recalling.shown(agent, id_)
+            firsts = await self._parts.store.memories.first_versions(id_)
+            first = next((each for each in firsts if each.header.sender == agent), None)
+            if first is None:
+                raise NotFoundError(f"This node no longer has what {agent} stored as {id_.hex()}.")
+            pending = self._submit(first.header, first.body, call)
+        receipt = self._receipt(first.header, "", agent, await _outcome(pending))
+        return MemoryReceipts(receipts=[receipt])
 
     async def _current(self, agent: str, call: EditMemory | DeleteMemory) -> Listed:
         listed = await self._recalling.shown(agent, call.id)

@@ -34,6 +34,8 @@ class Changes:
 
     Apply these before `arrivals`, which are all unread at the end of the commit.
     """
+    restaged: list[bytes] = field(default_factory=list)
+    """Ids of messages, in any inbox, that were shown or acked on any host, or have expired."""
     inboxes: dict[str, InboxCounts] = field(default_factory=dict)
     agents: dict[str, dict[NodeKey, Registration]] = field(default_factory=dict)
     memories: list[MemoryChange] = field(default_factory=list)

@@ -255,6 +255,7 @@ class InboxView:
             new_stage = _stage(highest, expires_at_ms, now_ms, show or stage == SHOWN)
             if (new_stage, highest) != (stage, status):
                 updates[new_stage, highest].append(key)
+                changes.restaged.append(id_)
                 self._count(inbox, key, id_, stage, new_stage)
                 if new_stage < ACKED <= stage:
                     revived.append(key)

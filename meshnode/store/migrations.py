@@ -254,6 +254,67 @@ CREATE TABLE unmatched (
     id BLOB NOT NULL UNIQUE ON CONFLICT REPLACE
 );
 
+-- A2A tasks that this node's agents have asked for.
+CREATE TABLE tasks (
+    id TEXT PRIMARY KEY,
+    owner TEXT NOT NULL,
+    agent TEXT NOT NULL,      -- whom it was sent to; '' if it writes a memory
+    context TEXT NOT NULL,
+    memory BLOB NOT NULL,
+    quorum INTEGER NOT NULL,  -- for that memory; 0 for the node's default
+    state TEXT NOT NULL,
+    note TEXT NOT NULL,
+    updated_ms INTEGER NOT NULL,
+    revision INTEGER NOT NULL,
+    size INTEGER NOT NULL,    -- of its items' texts
+    is_open INTEGER NOT NULL
+);
+CREATE INDEX tasks_by_owner ON tasks (owner, updated_ms, id);
+CREATE INDEX tasks_open ON tasks (owner) WHERE is_open;
+CREATE INDEX tasks_by_age ON tasks (is_open, updated_ms);
+
+-- A task's messages and artifacts.
+CREATE TABLE task_items (
+    task TEXT NOT NULL,
+    number INTEGER NOT NULL,  -- the task's revision when it was added
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    mail BLOB NOT NULL,
+    owed BLOB,                -- the call that sends that mail, until it is in the log
+    text TEXT NOT NULL,
+    UNIQUE (task, number)
+);
+CREATE INDEX task_items_by_name ON task_items (name) WHERE kind = 'request';
+CREATE INDEX task_items_owed ON task_items (task) WHERE owed IS NOT NULL;
+
+-- Push configs. A key is never used twice, so a sender cannot outlive its config unawares.
+CREATE TABLE receivers (
+    key INTEGER PRIMARY KEY AUTOINCREMENT,
+    task TEXT NOT NULL,
+    name TEXT NOT NULL,
+    url TEXT NOT NULL,
+    token TEXT NOT NULL,
+    scheme TEXT NOT NULL,
+    credentials TEXT NOT NULL,
+    failures INTEGER NOT NULL DEFAULT 0,  -- in a row
+    lost_ms INTEGER,          -- when a push was last given up, and why
+    cause TEXT,
+    UNIQUE (task, name)
+);
+CREATE INDEX receivers_by_loss ON receivers (lost_ms) WHERE lost_ms IS NOT NULL;
+
+-- Events of tasks that their receivers have yet to take.
+CREATE TABLE pushes (
+    place INTEGER PRIMARY KEY AUTOINCREMENT,
+    receiver INTEGER NOT NULL,
+    revision INTEGER NOT NULL,
+    state TEXT NOT NULL,
+    note TEXT NOT NULL,
+    at_ms INTEGER NOT NULL,
+    item INTEGER
+);
+CREATE INDEX pushes_by_receiver ON pushes (receiver);
+
 -- Agents that start no turns. '' stands for all of this host's.
 CREATE TABLE pauses (agent TEXT PRIMARY KEY ON CONFLICT IGNORE) WITHOUT ROWID;
 

@@ -1,0 +1,103 @@
+"""The A2A tasks of this node's agents: every change to one, and who hears of it."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from meshnode.model.errors import MeshnodeError, StorageError
+from meshnode.services.housekeeping import PASS_S
+from meshnode.services.parts import Parts
+from meshnode.store import pushes, task_reads, tasks
+from meshnode.store.ledger import Ledger
+from meshnode.store.pushes import Receiver
+from meshnode.store.store import resolving
+from meshnode.store.task_reads import Listing, Page
+from meshnode.store.tasks import Event, Step, Stepped, Task
+
+
+class TaskBook:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._fetch = parts.store.fetch
+        self._listeners: dict[str, set[asyncio.Queue[Event]]] = {}
+        self.watchers: list[Callable[[Task], None]] = []
+        """Told after each change, of the task as it was before."""
+        self.push_watchers: list[Callable[[Sequence[int]], None]] = []
+        """Told after each change to receivers, of those that may have new pushes."""
+
+    async def get(self, owner: str, id_: str) -> Task | None:
+        """Another's task is as unknown as one that never was."""
+        task = await task_reads.read_task(self._fetch, id_)
+        return task if task and task.owner == owner else None
+
+    async def of_request(self, owner: str, agent: str, name: str) -> Task | None:
+        """The task that has taken the message with this id."""
+        return await task_reads.task_of_request(self._fetch, owner, agent, name)
+
+    async def page(self, listing: Listing) -> Page:
+        return await task_reads.read_page(self._fetch, listing)
+
+    async def check_room(self, owner: str) -> None:
+        if await task_reads.count_open(self._fetch, owner) >= tasks.OPEN_TASKS:
+            raise tasks.too_many(owner)
+
+    async def advance(self, task: Task, step: Step) -> None:
+        """Raises StaleError if the task has changed since it was read."""
+        future: asyncio.Future[Stepped] = asyncio.get_running_loop().create_future()
+
+        def job(ledger: Ledger) -> Stepped:
+            return tasks.advance(ledger.db, task, step, ledger.entries.now_ms)
+
+        def done(result: Stepped | MeshnodeError) -> None:
+            # Here and not after the await: in the commits' order, and even if the caller has gone.
+            if isinstance(result, Stepped):
+                self._announce(task, result)
+            resolving(future)(result)
+
+        self._parts.store.submit(job, done)
+        await future
+
+    @contextmanager
+    def listening(self, id_: str) -> Iterator["asyncio.Queue[Event]"]:
+        """Read the task inside the block, and pass over the events up to its revision.
+
+        The limit on a task's items bounds the queue.
+        """
+        queue: asyncio.Queue[Event] = asyncio.Queue()
+        self._listeners.setdefault(id_, set()).add(queue)
+        try:
+            yield queue
+        finally:
+            self._listeners[id_].remove(queue)
+            if not self._listeners[id_]:
+                del self._listeners[id_]
+
+    async def receivers(self, task: Task) -> list[Receiver]:
+        return await task_reads.receivers_of(self._fetch, task.id)
+
+    async def drop_receiver(self, task: Task, name: str) -> None:
+        await self._parts.store.run(lambda ledger: pushes.drop_receiver(ledger.db, task.id, name))
+        for watcher in self.push_watchers:
+            watcher(())
+
+    async def retain(self, retention_s: float) -> None:
+        def job(ledger: Ledger) -> int:
+            count = tasks.erase_finished(ledger.db, ledger.entries.now_ms - int(retention_s * 1000))
+            ledger.entries.changes.erased |= bool(count)
+            return count
+
+        while True:
+            with suppress(StorageError):
+                while await self._parts.store.run(job):
+                    pass
+            await asyncio.sleep(min(PASS_S, retention_s))
+
+    def _announce(self, task: Task, stepped: Stepped) -> None:
+        for queue in self._listeners.get(task.id, ()):
+            for event in stepped.events:
+                queue.put_nowait(event)
+        for watcher in self.watchers:
+            watcher(task)
+        if stepped.receivers:
+            for push_watcher in self.push_watchers:
+                push_watcher(stepped.receivers)
