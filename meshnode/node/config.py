@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from meshnode.doors.a2a import settings as a2a
 from meshnode.doors.http.settings import Settings
 from meshnode.model import limits
 from meshnode.model.addresses import FEDERATION_PORT, Address, dialable
@@ -49,6 +50,9 @@ class Config:
     http_allow_plain: bool = False
     http_allowed_hosts: tuple[str, ...] = ()
     http_allowed_origins: tuple[str, ...] = ()
+    a2a_enabled: bool = False
+    a2a_public_url: str = ""
+    a2a_push_hosts: tuple[str, ...] = ()
     hub_enabled: bool = True
     recall_model: str | None = RECALL_MODEL
     guard_turns: int = 200
@@ -94,12 +98,21 @@ class Config:
             for path in (self.http_certificate, self.http_key, self.http_client_ca)
         )
         own = [each.host for each in (self.listen, *self.advertise) if each and not each.ip]
+        if self.a2a_enabled and self.a2a_public_url:
+            public = a2a.address_of(self.a2a_public_url)
+            own += [] if public.ip else [public.host.removesuffix(".")]
         hosts, origins = (*own, *self.http_allowed_hosts), self.http_allowed_origins
         return Settings(
             self.http_listen, certificate, key, client_ca, hosts, origins, self.http_allow_plain
         )
 
+    def a2a_settings(self, home: Home) -> a2a.Settings | None:
+        if not self.a2a_enabled:
+            return None
+        return a2a.Settings(self.a2a_public_url, self.a2a_push_hosts, self.http_settings(home))
+
     def to_text(self) -> str:
+        has_a2a = self.a2a_enabled or self.a2a_public_url or self.a2a_push_hosts
         return _TEMPLATE.format(
             name=json.dumps(self.name),
             listen=json.dumps(str(self.listen or "off")),
@@ -121,6 +134,11 @@ class Config:
             window=json.dumps(exact(self.guard_window)),
             depth=self.guard_depth,
             exempt=json.dumps(self.guard_exempt),
+            # Left as comments, so that a table which someone appends is not a second one.
+            unset="" if has_a2a else "# ",
+            a2a=json.dumps(self.a2a_enabled),
+            public_url=json.dumps(self.a2a_public_url),
+            push_hosts=json.dumps(self.a2a_push_hosts),
         )
 
 
@@ -169,6 +187,14 @@ def _origins(value: str | list[object]) -> tuple[str, ...]:
             )
         origins.append(re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", origin))
     return tuple(origins)
+
+
+def _push_hosts(value: str | list[object]) -> tuple[str, ...]:
+    from meshnode.services.push_hosts import PushHosts  # it loads asyncio
+
+    entries = split_list([value] if isinstance(value, str) else map(str, value))
+    PushHosts(entries)
+    return entries
 
 
 def _retention(text: str) -> float | None:
@@ -230,6 +256,9 @@ _KEYS: dict[str, tuple[tuple[type, ...], Callable[[Any], object]]] = {
     "http.allow_plain": ((bool,), bool),
     "http.allowed_hosts": ((list, str), _hosts),
     "http.allowed_origins": ((list, str), _origins),
+    "a2a.enabled": ((bool,), bool),
+    "a2a.public_url": ((str,), a2a.parse_public_url),
+    "a2a.push_hosts": ((list, str), _push_hosts),
     "hub.enabled": ((bool,), bool),
     "recall.model": ((str,), _model),
     "guard.turns": ((int,), _allowance),
@@ -346,4 +375,14 @@ depth = {depth}
 
 # Agents without a budget, such as "ci:*".
 exempt = {exempt}
+
+{unset}[a2a]
+# The Agent2Agent protocol, on the HTTP door. It needs the `a2a` extra.
+{unset}enabled = {a2a}
+
+# Where clients reach that door, for the agent cards: https, or http on loopback.
+{unset}public_url = {public_url}
+
+# Where pushes may go, such as "hooks.example", "*.example", "127.0.0.1:8080" or "10.1.0.0/16".
+{unset}push_hosts = {push_hosts}
 """

@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
+from meshnode.doors.a2a.settings import Settings as A2aSettings
 from meshnode.doors.api import ApiDoor
 from meshnode.doors.calls import Calls
 from meshnode.doors.http.settings import Settings
@@ -38,6 +39,7 @@ from meshnode.wake.hub import Hub
 from meshnode.wire.v1.api_pb2 import Report
 
 if TYPE_CHECKING:
+    from meshnode.doors.a2a.door import A2aDoor
     from meshnode.federation.discovery import Discovery, Neighbour
 
 log = logging.getLogger(__name__)
@@ -75,6 +77,7 @@ class Node:
         self._server: FederationServer | None = None
         self._hub: Hub | None = None
         self._discovery: Discovery | None = None
+        self._a2a: A2aDoor | None = None
         self._url: str | None = None
         self._http_alert: str | None = None
 
@@ -102,6 +105,8 @@ class Node:
 
     async def go_online(self, stack: AsyncExitStack) -> None:
         parts, services, config = self._parts, self._services, self.config
+        if a2a := config.a2a_settings(parts.home):
+            self._a2a = self._load_a2a(a2a)
         if config.hub_enabled:
             watermarks = {agent: each.high_watermark for agent, each in parts.store.inboxes.items()}
             epoch = parts.store.opened.epoch
@@ -127,6 +132,8 @@ class Node:
         await stack.enter_async_context(services.dialler)
         if config.discovery:
             await self._start_discovery(stack)
+        if self._a2a:
+            await stack.enter_async_context(self._a2a.running())
         if settings := config.http_settings(parts.home):
             await self._start_http(stack, settings)
         await stack.enter_async_context(ApiDoor(self.calls).socket)
@@ -138,6 +145,7 @@ class Node:
         chores.spawn(services.housekeeping.scrub())
         if config.retention:
             chores.spawn(services.housekeeping.retain(config.retention))
+            chores.spawn(services.task_book.retain(config.retention))
         chores.spawn(self._do_chores())
 
     async def drain(self) -> None:
@@ -181,12 +189,14 @@ class Node:
         driver.act(partial(driver.replica.gossip.describe, *described))
 
     def listening(self) -> Document:
+        alerts = [self._services.tokens.damage, self._http_alert]
+        alerts += self._a2a.pushing.alerts if self._a2a else []
         return {
             "listen": str(self.config.listen or "off"),
             "addresses": list(map(str, self.addresses)),
             "hub": self._hub is not None,
             "url": self._url,
-            "alerts": list(filter(None, [self._services.tokens.damage, self._http_alert])),
+            "alerts": list(filter(None, alerts)),
         }
 
     async def _do_chores(self) -> None:
@@ -216,13 +226,19 @@ class Node:
         if self._discovery:
             await self._discovery.follow(addresses)
 
+    def _load_a2a(self, settings: A2aSettings) -> "A2aDoor":
+        settings.check(self._parts.home.config)
+        from meshnode.doors.a2a.door import A2aDoor
+
+        return A2aDoor(settings, self._services)
+
     async def _start_http(self, stack: AsyncExitStack, settings: Settings) -> None:
         """Nobody chose the default address, so a second node on a host starts without it."""
         from meshnode.doors.http.server import AddressTakenError, HttpDoor
 
         settings.check(self._parts.home.config)
         try:
-            await stack.enter_async_context(HttpDoor(settings, self.calls, self._hub))
+            await stack.enter_async_context(HttpDoor(settings, self.calls, self._hub, self._a2a))
             self._url = settings.url
         except AddressTakenError as error:
             if settings.listen != HTTP_DEFAULT:

@@ -39,7 +39,11 @@ async def capabilities(exchange: Exchange) -> Reply:
     """What this node is and can do, and who the caller is."""
     services = exchange.shared.services
     parts = services.parts
-    optional = {"stream": exchange.shared.hub is not None, "semantic": services.finding.is_semantic}
+    optional = {
+        "stream": exchange.shared.hub is not None,
+        "semantic": services.finding.is_semantic,
+        "a2a": exchange.shared.a2a is not None,
+    }
     return replies.of(
         {
             "version": __version__,

@@ -105,6 +105,11 @@ class Connection(HttpToolsProtocol):
         if self._half_closed:
             raise GoneError("A client that closes its sending half cannot read mail. Keep it open.")
 
+    def allow_caching(self) -> None:
+        """This request's answer brings its own Cache-Control."""
+        usual = self.cycle.default_headers
+        self.cycle.default_headers = [each for each in usual if each[0] != b"cache-control"]
+
     def eof_received(self) -> bool:  # type: ignore[override]
         """Whether to stay open. netcat closes its half at once, and is still owed its receipt."""
         is_owed = self._is_answering and not (self._arriving or self._waits)

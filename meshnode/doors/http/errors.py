@@ -37,6 +37,7 @@ STATUSES = {
     "stale": 412,
     "too_large": 413,
     "unsupported_encoding": 415,
+    "exhausted": 429,
     "failed": 500,
     "outcome_unknown": 500,
     "storage": 503,

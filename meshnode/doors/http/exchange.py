@@ -11,6 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from meshnode.doors.calls import OPERATOR, Calls
 from meshnode.doors.http import bounds, documents
+from meshnode.doors.http.annex import Annex
 from meshnode.doors.http.errors import EncodingError, GoneError, UnauthenticatedError
 from meshnode.doors.http.shares import Budget
 from meshnode.model import limits
@@ -31,10 +32,11 @@ from meshnode.wire.v1.api_pb2 import Receipt, Request, Response
 class Shared:
     """What all the exchanges of one door have in common."""
 
-    def __init__(self, calls: Calls, hub: Hub | None) -> None:
+    def __init__(self, calls: Calls, hub: Hub | None, a2a: Annex | None) -> None:
         self.calls = calls
         self.services = calls.services
         self.hub = hub
+        self.a2a = a2a
         self.budget = Budget()
         self.reads: dict[Hashable, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(bounds.CALLER_READS)

@@ -7,6 +7,7 @@ import time
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from meshnode.doors.http import replies
+from meshnode.doors.http.annex import Closed, is_annexed
 from meshnode.doors.http.errors import UnauthenticatedError
 from meshnode.doors.http.exchange import Exchange, Shared
 from meshnode.doors.http.metrics import Metrics
@@ -35,17 +36,20 @@ class Guard:
         self._shared = shared
         self._visitors = visitors
         self._metrics = metrics
+        self._annex = shared.a2a or Closed()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began, status = time.monotonic(), 0
         cors: Headers = ()
+        path = scope["path"]
+        annex = self._annex if is_annexed(path) else None
 
         async def answer(message: Message) -> None:
             nonlocal status
             if not status:
                 status = message["status"]
-                if cors:
-                    message["headers"] = [*message["headers"], *cors]
+                if added := (*cors, *annex.headers) if annex else cors:
+                    message["headers"] = [*message["headers"], *added]
             await send(message)
 
         try:
@@ -57,20 +61,20 @@ class Guard:
                 await answer({"type": "http.response.start", "status": 204, "headers": PREFLIGHT})
                 await answer({"type": "http.response.body"})
             else:
-                if scope["path"] not in self._public:
+                if not (annex.is_public(path) if annex else path in self._public):
                     token = self._authenticate(headers)
                     scope["connection"].is_known = True
                     scope["exchange"] = Exchange(
                         self._shared, scope, receive, answer, headers, token
                     )
-                await self._app(scope, receive, answer)
+                await (annex or self._app)(scope, receive, answer)
         except asyncio.CancelledError:
             if not self._shared.stopping:  # uvicorn would log it as a fault
                 raise
         except Exception as fault:
             if status:
                 raise
-            await replies.of_error(_explained(fault)).send(answer)
+            await (annex.refusal if annex else replies.of_error)(_explained(fault)).send(answer)
         finally:
             if exchange := scope.pop("exchange", None):
                 exchange.close()

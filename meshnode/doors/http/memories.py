@@ -50,7 +50,7 @@ _Bulk = Annotated[list[inputs.NewMemory], Field(max_length=limits.BULK_MEMORIES)
 async def store_memory(exchange: Exchange, query: inputs.Waiting, body: inputs.NewMemory) -> Reply:
     """Store a memory."""
     exchange.agent()
-    request = memory_requests.store([_new(body)], *inputs.waiting(query, body))
+    request = memory_requests.store([new_of(body)], *inputs.waiting(query, body))
     receipt = memory_results.receipt(request, await exchange.call(request))
     return replies.of_write(receipt.to_dict(), 201, _tagged(receipt.version))
 
@@ -79,7 +79,7 @@ async def store_memories(exchange: Exchange, query: inputs.Waiting) -> Reply:
         try:
             body = inputs.from_body(inputs.NewMemory, item)
             exchange.check_named(item.get("agent_id"))
-            taken[index] = _new(body)
+            taken[index] = new_of(body)
             waits.append(body)
         except MeshnodeError as refusal:
             errors[index] = refusal
@@ -93,7 +93,7 @@ async def store_memories(exchange: Exchange, query: inputs.Waiting) -> Reply:
 @operations.add("GET", "/memories", query=inputs.ListMemories, answer=outputs.Listing)
 async def list_memories(exchange: Exchange, query: inputs.ListMemories) -> Reply:
     """List memories, newest first."""
-    request = memory_requests.page(_filters(query, query.agent_id), query.limit, query.after)
+    request = memory_requests.page(filters_of(query, query.agent_id), query.limit, query.after)
     return await replies.of_page(await exchange.call(request), memory_results.memories)
 
 
@@ -162,7 +162,7 @@ async def memory_history(exchange: Exchange, query: inputs.Page) -> Reply:
 @operations.add("GET", "/search", query=inputs.Search, answer=outputs.Searched)
 async def search(exchange: Exchange, query: inputs.Search) -> Reply:
     """Find memories by their words."""
-    filters = _filters(query, query.created_by)
+    filters = filters_of(query, query.created_by)
     request = memory_requests.find(query.q, filters, query.limit, False, None)
     return await replies.of_page(await exchange.call(request), memory_results.matches, "results")
 
@@ -172,7 +172,7 @@ async def recall(exchange: Exchange, query: inputs.Recall) -> Reply:
     """Find memories by their words and, if the node has the feature `semantic`, their meaning."""
     if query.context is None and query.q is None:
         raise InvalidError("Say what to recall, in the parameter context or q.")
-    text, filters = query.context or query.q or "", _filters(query, query.created_by)
+    text, filters = query.context or query.q or "", filters_of(query, query.created_by)
     request = memory_requests.find(text, filters, query.limit, True, query.budget_tokens)
     return await replies.of_page(await exchange.call(request), memory_results.matches)
 
@@ -223,7 +223,7 @@ def _tagged(version: str | None) -> Headers:
     return [(b"etag", f'"{version}"'.encode())]
 
 
-def _new(body: inputs.NewMemory) -> NewMemory:
+def new_of(body: inputs.NewMemory) -> NewMemory:
     return memory_requests.new_memory(body.content, body.namespace, body.dedupe_key, _fields(body))
 
 
@@ -256,7 +256,7 @@ def _check_value_count(metadata: dict[str, Any]) -> None:
             unseen += each.values() if isinstance(each, dict) else each
 
 
-def _filters(query: inputs.Filters, creator: str | None) -> memory_requests.Filters:
+def filters_of(query: inputs.Filters, creator: str | None) -> memory_requests.Filters:
     return {
         "namespace": query.namespace,
         "tags": query.tags,

@@ -22,7 +22,7 @@ STEP_BYTES = 256 * limits.KIB
 """Of a page. Then the event loop is free for others."""
 
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
-_ERROR_HEADERS = {
+ERROR_HEADERS = {
     401: [(b"www-authenticate", b'Bearer realm="meshnode"')],
     503: [(b"retry-after", b"1")],
 }
@@ -65,7 +65,7 @@ def of_write(document: Document, status: int, headers: Headers = ()) -> Reply:
 
 def of_error(error: MeshnodeError, headers: Headers = ()) -> Reply:
     status = STATUSES[error.code]
-    return of(described(error), status, [*headers, *_ERROR_HEADERS.get(status, ())])
+    return of(described(error), status, [*headers, *ERROR_HEADERS.get(status, ())])
 
 
 def described(error: MeshnodeError) -> Document:

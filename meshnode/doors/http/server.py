@@ -19,6 +19,7 @@ from uvicorn.server import ServerState
 
 from meshnode.doors.calls import Calls
 from meshnode.doors.http import bounds, tls
+from meshnode.doors.http.annex import Annex
 from meshnode.doors.http.app import make_app
 from meshnode.doors.http.connection import Connection
 from meshnode.doors.http.exchange import Shared
@@ -43,14 +44,16 @@ class AddressTakenError(ConflictError):
 
 
 class HttpDoor:
-    def __init__(self, settings: Settings, calls: Calls, hub: Hub | None) -> None:
+    def __init__(
+        self, settings: Settings, calls: Calls, hub: Hub | None, a2a: Annex | None
+    ) -> None:
         """Binds the address, and leaves no trace if it cannot."""
         self._tls = tls.context_of(settings)
         visitors = Visitors(
             settings, tls.names_in(settings.certificate) if settings.certificate else ()
         )
         self._socket = _bind(settings.listen)
-        self._shared = Shared(calls, hub)
+        self._shared = Shared(calls, hub, a2a)
         self._state = ServerState()
         self._tasks = Tasks()
         self._greetings: dict[asyncio.Task[None], None] = {}

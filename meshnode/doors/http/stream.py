@@ -20,8 +20,8 @@ from meshnode.wire.v1.hub_pb2 import Hint, Listen
 operations = Operations()
 
 EVENTS = "text/event-stream"
+EVENT_HEADERS = [(b"content-type", EVENTS.encode()), (b"x-accel-buffering", b"no")]
 
-_HEADERS = [(b"content-type", EVENTS.encode()), (b"x-accel-buffering", b"no")]
 _PLACE = re.compile(r"((?:[0-9a-f]{2}){1,32})-([0-9a-f]{1,16})-([0-9a-f]{1,16})")
 _NO_EPOCH = b"?"
 """No store has it, so a listener that brings it is told of a gap."""
@@ -47,7 +47,7 @@ async def stream_wakes(exchange: Exchange, query: inputs.Stream) -> None:
     place.namespaces[:] = requests.patterns(query.namespace)
     place.backstop_ms = math.ceil(query.poll_secs * 1000)
     exchange.check_standing()
-    await exchange.send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
+    await exchange.send({"type": "http.response.start", "status": 200, "headers": EVENT_HEADERS})
     events = _Events(hub, exchange, place)
     try:
         async with exchange.while_wanted():

@@ -53,7 +53,7 @@ class Visitors:
         if text in self._origins:
             return (
                 (b"access-control-allow-origin", origin),
-                (b"access-control-expose-headers", b"etag, retry-after"),
+                (b"access-control-expose-headers", b"etag, retry-after, a2a-version"),
                 (b"vary", b"origin"),
             )
         if host and origin.lower() in (b"http://" + host.lower(), b"https://" + host.lower()):

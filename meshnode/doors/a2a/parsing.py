@@ -1,0 +1,172 @@
+"""From a request to the SDK's types, with every check that comes before anything runs."""
+
+import json
+import re
+from typing import Any, TypeVar
+
+from a2a.types import Message, Part, Role, SendMessageRequest
+from a2a.utils.constants import PROTOCOL_VERSION_0_3, VERSION_HEADER
+from a2a.utils.errors import (
+    ContentTypeNotSupportedError,
+    InvalidParamsError,
+    VersionNotSupportedError,
+)
+from a2a.utils.proto_utils import parse_lenient, parse_params, validate_proto_required_fields
+from google.protobuf import json_format
+from google.protobuf.message import Message as Proto
+from starlette.datastructures import QueryParams
+
+from meshnode.doors.http import documents
+from meshnode.doors.http.exchange import Exchange
+from meshnode.model import limits
+from meshnode.model.errors import InvalidError, TooLargeError, excerpt
+from meshnode.model.mail import check_length
+
+P = TypeVar("P", bound=Proto)
+
+BODY_BYTES = 8 * limits.MIB
+"""1 MiB of text fits, however it is escaped."""
+DEPTH = 32
+"""Protobuf's decoders stop at 100 levels, and take three for each JSON object."""
+VALUES = 10_000
+PARTS = 64
+ID_CHARS = 250
+
+_IDENTITIES = frozenset(("sourceagent", "tenantid", "agentid", "principal"))
+_VERSION = re.compile(r"1\.0(\.[0-9]+)?")
+_READABLE = re.compile(r"(text/[^;\s]+|application/([^;\s]+\+)?json)?\s*(;.*)?", re.IGNORECASE)
+_MALFORMED = (json_format.Error, ValueError, TypeError, OverflowError)
+
+
+def check_head(exchange: Exchange) -> None:
+    query = exchange.query()
+    for name in query:
+        _check_name(name)
+    in_query = (values[-1] for name, values in query.items() if name.lower() == "a2a-version")
+    version = exchange.header(b"a2a-version") or next(in_query, "")
+    if not _VERSION.fullmatch(version):
+        said = excerpt(version) if version else f"missing, which means {PROTOCOL_VERSION_0_3}"
+        raise VersionNotSupportedError(
+            f"{VERSION_HEADER} is {said}, and this node speaks only 1.0. Send the header"
+            f" `{VERSION_HEADER}: 1.0`."
+        )
+
+
+async def from_body(exchange: Exchange, kind: type[P]) -> P:
+    """An empty body is an empty message."""
+    body = await exchange.body(BODY_BYTES)
+    document = await documents.parse(body) if body.strip() else {}
+    exchange.check_caller()
+    _check_document(document)
+    try:
+        parsed = parse_lenient(document, kind())
+        json_format.MessageToDict(parsed)  # a number too large for a double fails only here
+    except _MALFORMED as fault:
+        raise _malformed("body", kind, fault) from None
+    if getattr(parsed, "tenant", ""):
+        raise InvalidError("This node's cards declare no tenant. Leave `tenant` out.")
+    return parsed
+
+
+def from_query(exchange: Exchange, kind: type[P]) -> P:
+    parsed = kind()
+    pairs = [(name, values[-1]) for name, values in exchange.query().items() if values[-1]]
+    try:
+        parse_params(QueryParams(pairs), parsed)
+    except _MALFORMED as fault:
+        raise _malformed("query", kind, fault) from None
+    return parsed
+
+
+def check_required(parsed: Proto) -> None:
+    """The SDK names the fields only in the error's details, and its metadata must be text."""
+    try:
+        validate_proto_required_fields(parsed)
+    except InvalidParamsError as refusal:
+        fields = ", ".join(_camel(each["field"]) for each in (refusal.data or {})["errors"])
+        raise InvalidError(f"The request lacks {fields}. Give each a value.") from None
+
+
+def check_send(request: SendMessageRequest) -> Message:
+    message = request.message
+    if len(message.parts) > PARTS:
+        raise TooLargeError(f"A message can have {PARTS} parts. Join some of them.")
+    check_required(request)
+    if message.role != Role.ROLE_USER:
+        raise InvalidError("A client's message has the role ROLE_USER. Set that.")
+    check_length("messageId", message.message_id, ID_CHARS)
+    check_length("contextId", message.context_id, ID_CHARS)
+    for part in message.parts:
+        _check_part(part)
+    return message
+
+
+def plain(parsed: Proto) -> Any:
+    """As JSON values. Protobuf holds each number as a double, and keeps no order among keys.
+
+    So whole numbers become integers again, and keys are sorted, to make a retry the same.
+    """
+    text = json.dumps(json_format.MessageToDict(parsed), sort_keys=True)
+    return json.loads(text, parse_float=_number)
+
+
+def _number(text: str) -> int | float:
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) <= 2**53 else number
+
+
+def _check_part(part: Part) -> None:
+    match part.WhichOneof("content"):
+        case None:
+            raise InvalidError("A part is empty. Give it one of text, data and url.")
+        case "raw":
+            raise ContentTypeNotSupportedError(
+                "Mail and memories are text, so no part can have raw bytes. Send the text in a"
+                " text part, or send an agent the file's url."
+            )
+        case "text" | "data" if not _READABLE.fullmatch(part.media_type):
+            raise ContentTypeNotSupportedError(
+                f"The media type {excerpt(part.media_type)} is not supported. Use text/plain or"
+                " application/json."
+            )
+
+
+def _check_document(document: object) -> None:
+    level, count = [document], 0
+    for _ in range(DEPTH + 1):
+        nested = [each for each in level if isinstance(each, dict | list)]
+        if not nested:
+            return
+        if (count := count + sum(map(len, nested))) > VALUES:
+            raise TooLargeError(
+                f"The request has more than {VALUES:,} JSON values. Send large data as text."
+            )
+        level = []
+        for each in nested:
+            if isinstance(each, dict):
+                for name in each:
+                    _check_name(name)
+            level += each.values() if isinstance(each, dict) else each
+    raise InvalidError(f"The request is nested more than {DEPTH} deep. Flatten it.")
+
+
+def _check_name(name: str) -> None:
+    if name.replace("_", "").lower() in _IDENTITIES:
+        raise InvalidError(
+            f"The request names {excerpt(name)}, but who acts comes from the API key alone."
+            " Nothing was done. Leave it out; to filter by a memory's creator, use created_by."
+        )
+
+
+def _malformed(where: str, kind: type[Proto], fault: Exception) -> InvalidError:
+    """Only the names of the fields, since the parser's text quotes values, secrets among them."""
+    fields = ".".join(re.findall(r"Failed to parse ([A-Za-z_]{1,40}) field", str(fault))[:6])
+    return InvalidError(
+        f"The {where} is not a well-formed {kind.DESCRIPTOR.name}"
+        f"{f', at {fields}' if fields else ''}. Check its types and ranges against A2A 1.0, and"
+        " that its text is valid Unicode."
+    )
+
+
+def _camel(name: str) -> str:
+    return re.sub(r"_([a-z])", lambda match: match[1].upper(), name)

@@ -1,0 +1,57 @@
+"""One request to the node or to one of its mesh's agents, and the tasks that it can see."""
+
+from dataclasses import dataclass
+
+from a2a.utils.constants import A2A_JSON_MEDIA_TYPE
+from a2a.utils.errors import TaskNotFoundError
+
+from meshnode.doors.http import replies
+from meshnode.doors.http.exchange import Exchange
+from meshnode.doors.http.replies import Reply
+from meshnode.model.errors import NotFoundError, excerpt
+from meshnode.services.mesh import Services
+from meshnode.services.parts import Document
+from meshnode.services.posting import Posting
+from meshnode.store.changes import Registration
+from meshnode.store.tasks import Task
+
+
+@dataclass(frozen=True, slots=True)
+class Visit:
+    exchange: Exchange
+    services: Services
+    posting: Posting | None
+    """None if pushes may go nowhere."""
+    agent: str
+    """Whose URL was called. Empty for the node's, which sees all of its owner's tasks."""
+    task_id: str
+    config_id: str
+
+    @property
+    def owner(self) -> str:
+        return self.exchange.agent()
+
+    async def task(self, id_: str | None = None) -> Task:
+        """By default, the one in the path."""
+        id_ = id_ or self.task_id
+        task = await self.services.task_book.get(self.owner, id_)
+        if task is None or self.agent not in ("", task.agent):
+            raise TaskNotFoundError(
+                f"{self.owner} has no task {excerpt(id_)} at this URL. A task is kept by the node"
+                " that took it, until retention erases it. GET /tasks lists them."
+            )
+        return task
+
+    def registration(self) -> Registration:
+        directory = self.services.directory
+        if found := next((r for r in directory.registrations(self.agent) if not r.revoked), None):
+            return found
+        nearest = [each for each in directory.nearest(self.agent[:128]) if each != self.agent]
+        hint = f"Did you mean {' or '.join(nearest)}?" if nearest else "/api/v1/agents lists them."
+        raise NotFoundError(
+            f"No agent {excerpt(self.agent)} with a key in force is known on this node. {hint}"
+        )
+
+
+def answer(document: Document) -> Reply:
+    return Reply(200, [replies.encoded(document)], (), A2A_JSON_MEDIA_TYPE)
