@@ -25,11 +25,11 @@ from meshnode.model.tasks import Tasks, until
 from meshnode.node.config import HTTP_DEFAULT, Config
 from meshnode.replication.replica import Replica
 from meshnode.replication.state import State
-from meshnode.services.gate import WakeGate
 from meshnode.services.links import STOPPING
 from meshnode.services.mesh import Services
 from meshnode.services.outbox import Outbox
 from meshnode.services.parts import Document, Parts
+from meshnode.services.reply_gate import ReplyGate
 from meshnode.store.changes import Changes
 from meshnode.store.store import Store, open_store
 from meshnode.trust.cards import Card
@@ -84,7 +84,7 @@ class Node:
         state = State(key, os.urandom(16), store.policy, store.opened.heads, store.opened.forks)
         driver = Driver(Replica(state, partial(os.urandom, LOG_ID_BYTES)), store, LoopClock())
         outbox = Outbox(driver, store.lookups.contents)
-        self._gate = WakeGate(driver)
+        self._gate = ReplyGate(driver)
         self._parts = Parts(home, key, store, driver, outbox, tasks, config.quorum, online)
         store.watchers += [
             self._on_withdrawn,
@@ -107,6 +107,8 @@ class Node:
         parts, services, config = self._parts, self._services, self.config
         if a2a := config.a2a_settings(parts.home):
             self._a2a = self._load_a2a(a2a)
+            self._gate.is_awaited = services.task_mail.is_awaited
+            await stack.enter_async_context(self._a2a.running())
         if config.hub_enabled:
             watermarks = {agent: each.high_watermark for agent, each in parts.store.inboxes.items()}
             epoch = parts.store.opened.epoch
@@ -132,8 +134,6 @@ class Node:
         await stack.enter_async_context(services.dialler)
         if config.discovery:
             await self._start_discovery(stack)
-        if self._a2a:
-            await stack.enter_async_context(self._a2a.running())
         if settings := config.http_settings(parts.home):
             await self._start_http(stack, settings)
         await stack.enter_async_context(ApiDoor(self.calls).socket)

@@ -96,6 +96,11 @@ class TaskMail:
         notice = _owing(task, Item(CANCEL, ""), Notify(mail=mail))
         await self._book.advance(task, Step([notice], tasks.CANCELED))
 
+    def is_awaited(self, arrival: Arrival) -> bool:
+        """Whether an open task may take this mail as its reply."""
+        is_heeded = self._followers.is_heeded
+        return is_heeded((arrival.recipient, arrival.sender)) and is_heeded(self._topic_of(arrival))
+
     def _on_change(self, task: Task) -> None:
         if task.agent:
             self._followers.attend(task.id)
@@ -105,7 +110,7 @@ class TaskMail:
             for id_ in changes.restaged:
                 self._followers.ring(id_)
             for arrival in changes.arrivals:
-                if self._followers.is_heeded((arrival.recipient, arrival.sender)):
+                if self.is_awaited(arrival):
                     self._followers.ring(self._topic_of(arrival))
 
     def _topic_of(self, arrival: Arrival) -> tuple[str, ...]:
@@ -120,14 +125,14 @@ class TaskMail:
         fetch = self._parts.store.fetch
         scanned = self._watermarks.pop(id_, 0)
         while task := await task_reads.read_task(fetch, id_, with_text=False):
+            last = task.of_kind(REQUEST)[-1].mail
+            for topic in (last, (task.owner, task.agent), (task.owner, task.agent, task.context)):
+                bell.heed(topic)
             if unsent := next((item for item in task.items if item.owed), None):
                 await self._post(task, unsent)
                 continue
             if not task.is_open:
                 return
-            last = task.of_kind(REQUEST)[-1].mail
-            for topic in (last, (task.owner, task.agent), (task.owner, task.agent, task.context)):
-                bell.heed(topic)
             # Read first, so that no ack is seen without the replies that came before it.
             progress = await task_reads.progress_of(fetch, task.agent, last)
             if progress.status and task.state == tasks.SUBMITTED:

@@ -14,6 +14,7 @@ from a2a.utils.errors import (
 from meshnode.lab.mesh import wait_for
 from tests.e2e.a2a.steps import a2a_node, message, next_mail, note, outputs, refusal, state
 from tests.e2e.http.steps import api_key, revoke
+from tests.e2e.rig import woken_until
 
 
 def said(task):
@@ -111,6 +112,18 @@ def test_only_that_agents_reply_counts_and_an_ack_is_none(caller, alice, bob):
     assert (outputs(done := client.get(task)), note(done)) == (["Late."], "")
     with caller.node.agent(caller.agent_id) as owner:
         assert [each.payload for each in owner.inbox()] == ["Forged.", "Something else."]
+
+
+def test_a_reply_does_not_wake_the_owner_and_other_mail_does(node, caller, bob, listen):
+    client, wakes = caller.to(bob), listen(node, caller)
+    task = client.start(message("Well?"))
+    mail = next_mail(bob)
+    aside = bob.notify(caller.agent_id, "An aside.", conversation_id=mail.conversation_id)
+    assert woken_until(wakes, aside) == [aside.id]
+    bob.notify(None, "Done.", reply_to=mail.id)
+    later = bob.notify(caller.agent_id, "Later.")
+    assert woken_until(wakes, later) == [later.id]
+    assert outputs(client.until(task, "completed")) == ["Done."]
 
 
 def test_a_cancel_is_mail_to_the_agent(caller, bob):
