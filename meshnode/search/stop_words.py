@@ -13,3 +13,14 @@ _CHINESE = (
 )
 
 STOP_WORDS = frozenset(f"{_ENGLISH} {_CHINESE}".split())
+
+_VAGUE = """
+affect affects bad bug bugs cause caused causes change changed changes error errors especially fail
+failed fails failure failures get gets getting go goes going happen happens include includes
+including issue issues let lets like make makes new news often one only other out problem problems
+really result results run running see stuff thing things topic topics trouble up update updates use
+used uses using way ways work works
+"""
+
+VAGUE_WORDS = frozenset(_VAGUE.split())
+"""They fit any subject. In an interest they count for less, as there is no corpus to say so."""
