@@ -3,12 +3,11 @@
 import sqlite3
 from collections.abc import Iterable, Sequence
 
-from meshnode.store.database import LOW_BITS, in_lists
+from meshnode.store.database import in_lists
 from meshnode.store.inboxes import INBOX_ID, NEW, SHOWN, keys_in
 
 MARKED = "stage < 2 AND (policy OR priority OR depth)"
 """The condition of the index `messages_marked`. Most mail is outside it."""
-DEEP = "messages INDEXED BY messages_deep WHERE stage < 2 AND depth"
 
 
 def unshow(db: sqlite3.Connection, agent: str) -> None:
@@ -31,25 +30,27 @@ def pause(db: sqlite3.Connection, name: str) -> None:
 def resume(db: sqlite3.Connection, name: str, agents: Iterable[str], deepest: int) -> None:
     """Unread mail that is too deep counts from 0 again, and so do the replies to it."""
     db.execute("DELETE FROM pauses WHERE agent = ?", (name,))
-    sql = f"""UPDATE messages SET depth = 0 WHERE key IN (
-                  SELECT key FROM {DEEP} AND key >> {LOW_BITS} = ({INBOX_ID})
-                  AND stage IN ({NEW}, {SHOWN}) AND depth > ?)"""
+    sql = f"""UPDATE messages INDEXED BY messages_unread SET depth = 0
+              WHERE stage IN ({NEW}, {SHOWN}) AND stage < 2 AND key BETWEEN ? AND ? AND depth > ?"""
     for agent in agents:
-        db.execute(sql, (agent, deepest))
+        db.execute(sql, (*_keys(db, agent), deepest))
 
 
 def set_notes_aside(db: sqlite3.Connection) -> None:
     """Before a rebuild, which cannot derive them."""
-    db.execute("""CREATE TEMP TABLE notes AS
-                  SELECT id, content, depth, recipient_state, failure FROM messages
-                  WHERE conversation IS NOT NULL OR recipient_state IS NOT NULL
-                  OR failure IS NOT NULL""")
+    db.execute(f"""CREATE TEMP TABLE notes AS
+                   SELECT id, content, depth, recipient_state, failure,
+                       stage = {NEW} AND status > 0 AS forgotten
+                   FROM messages WHERE conversation IS NOT NULL OR recipient_state IS NOT NULL
+                   OR failure IS NOT NULL OR (stage = {NEW} AND status > 0)""")
 
 
 def put_notes_back(db: sqlite3.Connection) -> None:
-    db.execute("""UPDATE messages
-                  SET depth = n.depth, recipient_state = n.recipient_state, failure = n.failure
-                  FROM temp.notes n WHERE messages.id = n.id AND messages.content = n.content""")
+    """A receipt says that mail was shown, but not that a new session has begun since."""
+    db.execute(f"""UPDATE messages
+                   SET depth = n.depth, recipient_state = n.recipient_state, failure = n.failure,
+                       stage = CASE WHEN forgotten AND stage = {SHOWN} THEN {NEW} ELSE stage END
+                   FROM temp.notes n WHERE messages.id = n.id AND messages.content = n.content""")
     db.execute("DROP TABLE temp.notes")
 
 

@@ -141,7 +141,7 @@ CREATE TABLE messages (
 );
 CREATE INDEX messages_marked ON messages (stage, policy, priority, key, depth)
     WHERE stage < 2 AND (policy OR priority OR depth);
-CREATE INDEX messages_deep ON messages (key >> 40, stage, depth) WHERE stage < 2 AND depth;
+CREATE INDEX messages_deep ON messages (key >> 40, depth) WHERE stage = 0 AND depth;
 CREATE INDEX messages_in_thread ON messages (conversation, clock, key, sender)
     WHERE conversation IS NOT NULL;
 CREATE INDEX messages_failed ON messages (key) WHERE stage < 2 AND failure IS NOT NULL;

@@ -6,12 +6,13 @@ from meshnode.model.mail import POLICIES, PRIORITIES
 from meshnode.store.database import LOW_BITS, LOW_MASK, Fetch
 from meshnode.store.inboxes import NEW, SHOWN
 from meshnode.store.integrity import HEADER, Suspect, sound_header
-from meshnode.store.mail_notes import DEEP, MARKED
+from meshnode.store.mail_notes import MARKED
 from meshnode.store.mail_reads import Listed, Selection, keys_of, read_keys
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_DEFERRED
 
 _UNREAD = "messages INDEXED BY messages_unread WHERE stage < 2 AND key BETWEEN ?1 AND ?2"
 _MARKED = f"messages INDEXED BY messages_marked WHERE {MARKED} AND key BETWEEN ?1 AND ?2"
+_DEEP = f"messages INDEXED BY messages_deep WHERE stage = {NEW} AND depth"
 _SENDERS_FROM_ROWS = 64
 _FEW_ROWS = 1000
 _TURNING = (POLICIES["inject_next_turn"], POLICIES["wake"])
@@ -43,7 +44,7 @@ class Kind(NamedTuple):
     priority: int
     too_deep: bool
     newest: int
-    """A message's number."""
+    """A message's number. All that is too deep is one kind, and this only bounds it."""
 
 
 class Stuck(NamedTuple):
@@ -58,9 +59,9 @@ async def unshown(fetch: Fetch, agent: str, through: int, deepest: int) -> tuple
     low, _ = await keys_of(fetch, agent)
     (count, *_), *rows = await fetch(
         f"""SELECT *, 0, 0, 0 FROM ({_COUNT}) UNION ALL {_NEWEST_MARKED}
-            UNION ALL SELECT policy, priority, 1, max(key) FROM {DEEP}
-                AND key >> {LOW_BITS} = ?1 >> {LOW_BITS} AND stage = {NEW} AND depth > ?3
-                AND +key <= ?2 GROUP BY 1, 2""",
+            UNION ALL SELECT * FROM (
+                SELECT policy, priority, 1, ?2 FROM {_DEEP} AND key >> {LOW_BITS} = ?1 >> {LOW_BITS}
+                AND depth > ?3 AND +key <= ?2 LIMIT 1)""",
         (low, low + through, deepest),
     )
     if count:
@@ -106,9 +107,8 @@ async def read_batch(
 
 async def too_deep(fetch: Fetch, deepest: int) -> list[Stuck]:
     """For each inbox. The detail is the newest one's conversation."""
-    rows = f"""{DEEP} AND key >> {LOW_BITS} IN (SELECT id FROM inboxes)
-               AND stage = {NEW} AND depth > ?"""
-    return await _stuck(fetch, "coalesce(conversation, lower(hex(id)))", rows, deepest)
+    rows = f"inboxes i CROSS JOIN {_DEEP} AND key >> {LOW_BITS} = +i.id AND depth > ?"
+    return await _stuck(fetch, "coalesce(conversation, lower(hex(messages.id)))", rows, deepest)
 
 
 async def failed(fetch: Fetch) -> list[Stuck]:
@@ -119,7 +119,8 @@ async def failed(fetch: Fetch) -> list[Stuck]:
 
 async def _stuck(fetch: Fetch, detail: str, rows: str, *parameters: object) -> list[Stuck]:
     sql = f"""SELECT agent, messages, newest, detail FROM (
-                  SELECT max(key) AS key, count(*) AS messages, id AS newest, {detail} AS detail
+                  SELECT max(key) AS key, count(*) AS messages, messages.id AS newest,
+                      {detail} AS detail
                   FROM {rows} GROUP BY key >> {LOW_BITS}
               ) JOIN inboxes ON inboxes.id = key >> {LOW_BITS} ORDER BY agent"""
     return [Stuck(*row) for row in await fetch(sql, parameters)]
