@@ -28,6 +28,8 @@ class Notice(NamedTuple):
     paused: bool
     held: str | None
     """Why the loop guard keeps mail from starting a turn, and what to do about it."""
+    unanswered: bool
+    """Since its last turn was claimed, the agent has read nothing and reported no state."""
 
 
 def notice_of(response: Response) -> Notice:

@@ -121,7 +121,7 @@ class Calls:
         match topic:
             case Report.TOPIC_STATUS:
                 status, own = await services.reports.status(), self._reports[topic]()
-                guard = await services.guard.report()
+                guard = await services.guard.report(caller)
                 alerts = status["alerts"] + own["alerts"] + guard["alerts"]
                 return {**status, **own, **guard, "alerts": alerts}
             case Report.TOPIC_AGENTS:

@@ -1,7 +1,7 @@
 """Acks, and the receipts that say that mail was shown. Both are entries, and both replicate."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from meshnode.model import limits
 from meshnode.model.errors import InvalidError, NotFoundError
@@ -28,6 +28,8 @@ class Acking:
         self._parts = parts
         self._directory = directory
         self._showing: dict[str, asyncio.Future[list[Outcome | BaseException]]] = {}
+        self.watchers: list[Callable[[str], None]] = []
+        """Told of an agent that has been shown mail, or has acked some."""
 
     async def ack(self, agent: str, call: Ack) -> Document:
         """`count` is the number of messages whose status rose."""
@@ -67,6 +69,12 @@ class Acking:
         showing = self._showing.get(agent)
         if showing and not showing.done():
             await asyncio.shield(showing)
+
+    def has_lost_shown(self, agent: str) -> bool:
+        """Whether what it was last shown could not be recorded."""
+        showing = self._showing.get(agent)
+        outcomes = showing.result() if showing and showing.done() else []
+        return any(isinstance(each, BaseException) for each in outcomes)
 
     async def is_current(self, agent: str, cursor: Cursor) -> bool:
         """Whether its number means here what it meant when it was made."""
@@ -124,6 +132,8 @@ class Acking:
     def _write(
         self, agent: str, ids: Sequence[bytes], status: AckStatus
     ) -> list[asyncio.Future[Outcome]]:
+        for watcher in self.watchers if ids else ():
+            watcher(agent)
         hosts = self._directory.hosts_of(agent)
         headers = (
             Header(

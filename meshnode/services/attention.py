@@ -29,6 +29,7 @@ from meshnode.services.gate import WakeGate
 from meshnode.services.guard import Guard
 from meshnode.services.parts import Document, Parts
 from meshnode.services.presence import Presence, check_report
+from meshnode.store.changes import Changes
 from meshnode.store.pending import Kind, newest_senders, unshown
 from meshnode.wire.v1.api_pb2 import AgentState, Attend
 
@@ -59,8 +60,8 @@ _RULES: dict[int, _Rule] = {
     Attend.OCCASION_TURN_END: _Rule(IDLE, (WAKE_SESSION,), _TURNED, (_TURNED, _MENTIONED)),
     Attend.OCCASION_IDLE: _Rule(None, (WAKE_SESSION,), _TURNED, (_TURNED, _MENTIONED)),
     Attend.OCCASION_OFFLINE: _Rule(None, (START_SESSION,), _STARTED, (_STARTED,)),
-    Attend.OCCASION_WORKER: _Rule(IDLE, (WAKE_SESSION,)),
-    Attend.OCCASION_WAIT: _Rule(ACTIVE, _ANY),
+    Attend.OCCASION_WORKER: _Rule(IDLE, (WAKE_SESSION,), None, (_TURNED,)),
+    Attend.OCCASION_WAIT: _Rule(ACTIVE, _ANY, None, (_TURNED,)),
 }
 _ON_ITS_BEHALF = (Attend.OCCASION_IDLE, Attend.OCCASION_WORKER)
 
@@ -72,6 +73,11 @@ class _Told:
     marks: dict[str, int] = field(default_factory=dict)
     before: dict[int, dict[str, int]] = field(default_factory=dict)
     """For each occasion, what its last claim replaced."""
+    has_turned: bool = False
+    """In this session."""
+    has_read: bool = False
+    """Since its last turn was claimed."""
+    unanswered: bool = False
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     bell: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -100,23 +106,40 @@ class Attention:
         self._acking = acking
         self._gate = gate
         self._told: dict[str, _Told] = defaultdict(_Told)
+        self._stalled: set[str] = set()
+        """Agents that wait for the store to be written again."""
+        parts.store.no_turn = self._no_turn
+        parts.store.watchers.append(self._on_commit)
+        acking.watchers.append(self._on_read)
         gate.watchers.append(self._on_arrivals)
         presence.watchers.append(self._ring)
         guard.watchers.append(self._ring)
-        guard.on_resumed = self._on_resumed
+        guard.resumptions.append(self._on_resumed)
 
     async def report(self, agent: str, report: AgentState) -> Document:
         check_report(report)
-        await self._take(agent, report, report.state)
+        await self._take(agent, report)
         return self._standing(agent)
 
     async def attend(self, agent: str, call: Attend) -> Document:
         if call.occasion not in _RULES:
             raise InvalidError("This node does not know that occasion. Upgrade it.")
         check_report(call.report)
-        told, ends_turn = self._told[agent], call.occasion == Attend.OCCASION_TURN_END
-        # A turn that goes on must not pass through idle, where another caller would start one.
-        await self._take(agent, call.report, "" if ends_turn else call.report.state)
+        report, ends_turn = call.report, call.occasion == Attend.OCCASION_TURN_END
+        goes_on = False
+        try:
+            await self._take(agent, report, ends_turn)
+            notice = await self._wait(agent, call)
+            goes_on = notice["due"] and not call.peek
+        finally:
+            # Only now: a turn that goes on must not pass through idle, where another would start.
+            if ends_turn and report.state:
+                state, lease_ms = (ACTIVE, 0) if goes_on else (report.state, report.lease_ms)
+                self._presence.report(agent, state, report.session_id, lease_ms)
+        return {**notice, **self._standing(agent)}
+
+    async def _wait(self, agent: str, call: Attend) -> Document:
+        told = self._told[agent]
         if call.give_back:
             self._give_back(agent, call.occasion)
             call = Attend(report=call.report)
@@ -128,24 +151,27 @@ class Attention:
                 async with told.lock:
                     notice = await self._look(agent, call)
                 if notice["due"] or notice["session_over"] or now() >= deadline:
-                    break
+                    return notice
                 with suppress(TimeoutError):
                     async with asyncio.timeout_at(deadline):
                         await bell.wait()
-        if ends_turn and (state := call.report.state):
-            session, lease_ms = call.report.session_id, 0 if notice["due"] else call.report.lease_ms
-            self._presence.report(agent, ACTIVE if notice["due"] else state, session, lease_ms)
-        return {**notice, **self._standing(agent)}
 
-    async def _take(self, agent: str, report: AgentState, state: str) -> None:
-        if state:
-            self._presence.report(agent, state, report.session_id, report.lease_ms)
+    async def _take(self, agent: str, report: AgentState, ends_turn: bool = False) -> None:
+        told = self._told[agent]
+        if told.has_read and (ends_turn or report.state == IDLE):
+            # It did not ignore its mail, so what it has not got to, past a page say, is due again.
+            told.has_read = False
+            told.lower({_TURNED: 0})
+        if report.state:
+            told.unanswered = False
+        if report.state and not ends_turn:
+            self._presence.report(agent, report.state, report.session_id, report.lease_ms)
         if report.begins:
-            told = self._told[agent]
             async with told.lock:
                 await self._acking.forget_shown(agent)
                 # Not `_STARTED`: a session that ignores its mail must not be started for ever.
                 told.lower({_MENTIONED: 0, _TURNED: 0})
+                told.has_turned = False
             told.ring()
 
     async def _look(self, agent: str, call: Attend) -> Document:
@@ -159,6 +185,7 @@ class Attention:
             count, kinds = await unshown(fetch, agent, through, guard.deepest(agent))
             if self._due(agent, call, kinds):
                 senders = await newest_senders(fetch, agent)
+        unanswered = self._told[agent].unanswered
         due = self._due(agent, call, kinds)  # after the last wait, so that it still holds
         if due and not call.peek:
             self._claim(agent, call.occasion, max(kind.newest for kind in due))
@@ -171,18 +198,22 @@ class Attention:
             "urgent": not all(routed.debounced for routed in due.values()),
             "session_over": self._is_over(agent, call.report),
             "paused": guard.is_paused(agent),
-            "held": None if due else guard.no_turn(agent, depth),
+            "held": None if due else guard.no_turn(agent, depth) or self._stall(agent),
+            "unanswered": unanswered,
         }
 
     def _due(self, agent: str, call: Attend, kinds: list[Kind]) -> dict[Kind, Route]:
-        rule, marks, presence = _RULES[call.occasion], self._told[agent].marks, self._presence
+        rule, told, presence = _RULES[call.occasion], self._told[agent], self._presence
         if rule.guarded and (self._gate.holds(agent) or not self._guard.allows(agent)):
             return {}
-        if self._is_over(agent, call.report) or (call.continued and not marks.get(_TURNED)):
+        if self._is_over(agent, call.report) or (call.continued and not told.has_turned):
+            return {}
+        if rule.spends and self._stall(agent):
+            self._stalled.add(agent)
             return {}
         outside = call.occasion == Attend.OCCASION_IDLE
         state = rule.state or (presence.reported_state if outside else presence.state_of)(agent)
-        mark = marks.get(rule.once, 0) if rule.once else 0
+        mark = told.marks.get(rule.once, 0) if rule.once else 0
         routes = {
             kind: route(state, POLICY_NAMES[kind.policy], PRIORITY_NAMES[kind.priority])
             for kind in kinds
@@ -198,6 +229,8 @@ class Attention:
         rule, told = _RULES[occasion], self._told[agent]
         before = told.before[occasion] = {name: told.marks.get(name, 0) for name in rule.advances}
         told.marks.update({name: max(mark, number) for name, mark in before.items()})
+        if _TURNED in rule.advances:
+            told.has_turned, told.has_read, told.unanswered = True, False, True
         if rule.spends:
             self._guard.spend(agent)
 
@@ -206,8 +239,25 @@ class Attention:
         if occasion in told.before:
             told.lower(told.before.pop(occasion))
             if _RULES[occasion].spends:
+                told.unanswered = False
                 self._guard.refund(agent)
             told.ring()
+
+    def _stall(self, agent: str) -> str | None:
+        """Mail that cannot be marked as shown would start one turn after another."""
+        if (failure := self._parts.store.failure) and self._acking.has_lost_shown(agent):
+            return f"No turn starts while this node cannot record what {agent} reads: {failure}"
+        return None
+
+    def _no_turn(self, agent: str, depth: int, number: int) -> str | None:
+        if cause := self._guard.no_turn(agent, depth) or self._stall(agent):
+            return cause
+        if (told := self._told.get(agent)) and number <= told.marks.get(_TURNED, 0):
+            return (
+                f"{agent} has had its turn for this mail, and has not read it yet. New mail or a"
+                f" new session gives it another, and so does: meshnode resume --agent-id {agent}"
+            )
+        return None
 
     def _is_over(self, agent: str, report: AgentState) -> bool:
         presence, session = self._presence, report.session_id
@@ -225,9 +275,18 @@ class Attention:
                 told.lower(dict.fromkeys(told.marks, min(each.number for each in arrivals) - 1))
             told.ring()
 
+    def _on_read(self, agent: str) -> None:
+        if told := self._told.get(agent):
+            told.has_read, told.unanswered = True, False
+
+    def _on_commit(self, _: Changes) -> None:
+        while self._stalled and not self._parts.store.failure:
+            self._ring(self._stalled.pop())
+
     def _on_resumed(self, agent: str) -> None:
         if told := self._told.get(agent):
             told.marks.clear()
+            told.unanswered = False
 
     def _ring(self, agent: str) -> None:
         if told := self._told.get(agent):

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
+from meshnode.federation.driver import Timer
 from meshnode.model import limits
 from meshnode.model.durations import rough
 from meshnode.model.errors import NotFoundError, excerpt
@@ -29,8 +30,9 @@ class Guard:
         """When each agent's last turns began."""
         self.watchers: list[Callable[[str], None]] = []
         """Told of an agent that may have turns again."""
-        self.on_resumed: Callable[[str], None] = lambda _: None
-        parts.store.no_turn = self.no_turn
+        self.resumptions: list[Callable[[str], None]] = []
+        """Told first, if an operator is the cause."""
+        self._refills: dict[str, Timer] = {}
 
     def is_paused(self, agent: str) -> bool:
         return agent in self._paused or HOST in self._paused
@@ -71,7 +73,9 @@ class Guard:
         clock = self._parts.driver.clock
         self._turns.setdefault(agent, deque(maxlen=self._budget.turns)).append(clock.monotonic())
         if left_s := self._spent_for_s(agent):
-            clock.call_later(left_s + 0.01, partial(self._tell, agent))
+            if earlier := self._refills.get(agent):  # a refunded turn can be spent without end
+                earlier.cancel()
+            self._refills[agent] = clock.call_later(left_s + 0.01, partial(self._tell, agent))
 
     def refund(self, agent: str) -> None:
         if turns := self._turns.get(agent):
@@ -91,18 +95,22 @@ class Guard:
             self._paused.discard(name)
             for agent in agents:
                 self._turns.pop(agent, None)
-                self.on_resumed(agent)
+                for watcher in self.resumptions:
+                    watcher(agent)
                 self._tell(agent)
         else:
             await store.run(lambda ledger: mail_notes.pause(ledger.db, name))
             self._paused.add(name)
         return {"agent_id": name or None, "paused": self.is_paused(name), **self._pauses()}
 
-    async def report(self) -> Document:
+    async def report(self, caller: str) -> Document:
+        """An agent is not told of the conversations and failures of others."""
         fetch, is_local = self._parts.store.fetch, self._directory.key_of
         stopped = sorted({*self._paused, *filter(self._spent_for_s, self._turns)})
         alerts = list(dict.fromkeys(filter(None, map(self.no_turn, stopped))))
         for deep in await pending.too_deep(fetch, self._budget.depth):
+            if caller not in (HOST, deep.agent):
+                continue
             if is_local(deep.agent) and self.deepest(deep.agent) < limits.DEPTH:
                 cause = self.no_turn(deep.agent, limits.DEPTH)
                 alerts.append(
@@ -110,6 +118,8 @@ class Guard:
                     f" conversation {excerpt(deep.detail)}. {cause}"
                 )
         for failed in await pending.failed(fetch):
+            if caller not in (HOST, failed.agent):
+                continue
             alerts.append(
                 f"{failed.agent} could not handle {counted(failed.messages, 'message')}, now"
                 f" deferred. The newest is {failed.newest_id.hex()}: {failed.detail.rstrip('.')}."

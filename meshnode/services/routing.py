@@ -51,6 +51,7 @@ class Routing:
         gate.watchers.append(self._on_arrivals)
         presence.watchers.append(self._on_change)
         guard.watchers.append(self._on_change)
+        guard.resumptions.append(self._on_resumed)
 
     def decision_for(self, agent: str, policy: int = 0, depth: int = 0) -> str:
         return self._decide(agent, self.state_of(agent), policy, depth)
@@ -88,6 +89,10 @@ class Routing:
             depth = max((each.depth for each in arrivals if each.policy not in _QUIET), default=-1)
             if depth >= 0:
                 self._told[agent] = _STRENGTHS.get(self.decision_for(agent, 0, depth), 0)
+
+    def _on_resumed(self, agent: str) -> None:
+        if agent in self._told:
+            self._told[agent] = 0
 
     def _on_change(self, agent: str) -> None:
         if agent not in self._looking and self._is_owed(agent):

@@ -76,7 +76,7 @@ async def find_message(fetch: Fetch, id_: bytes, hint: Cursor | None = None) -> 
 
 
 async def look(
-    fetch: Fetch, query: TraceQuery, no_turn: Callable[[str, int], str | None]
+    fetch: Fetch, query: TraceQuery, no_turn: Callable[[str, int, int], str | None]
 ) -> Sighting:
     entry = await find_message(fetch, query.message_id, query.entry)
     if entry is None:
@@ -89,11 +89,12 @@ async def look(
         custody = link_pb2.CUSTODY_STORED if entry.has_body else link_pb2.CUSTODY_HEADER
     place = Cursor(log=entry.log, after=entry.position - 1)
     sighting = Sighting(query_id=query.query_id, custody=custody, reason=entry.held, entry=place)
-    sql = "SELECT recipient_state, stage, depth FROM messages WHERE id = ? LIMIT 1"
-    for state, stage, depth in await fetch(sql, (query.message_id,)):
+    sql = "SELECT recipient_state, stage, depth, key FROM messages WHERE id = ? LIMIT 1"
+    for state, stage, depth, key in await fetch(sql, (query.message_id,)):
         sighting.recipient_state = state or OFFLINE
         if stage == NEW:
-            sighting.no_turn = no_turn(owner_of(entry.header.namespace) or "", depth) or ""
+            agent = owner_of(entry.header.namespace) or ""
+            sighting.no_turn = no_turn(agent, depth, key & LOW_MASK) or ""
     return sighting
 
 

@@ -53,8 +53,8 @@ class Store:
         self.agents = snapshot.agents
         self.states = states
         """Of this node's agents that are not offline. Each new message is noted with its own."""
-        self.no_turn: Callable[[str, int], str | None] = lambda agent, depth: None
-        """For a trace: why a message of this depth starts no turn for that agent."""
+        self.no_turn: Callable[[str, int, int], str | None] = lambda agent, depth, number: None
+        """For a trace: why a message of this depth and number starts no turn for that agent."""
         self.failure: str | None = None
         """Why the last commit failed, if it did."""
         self.lookups = Lookups(lookups)

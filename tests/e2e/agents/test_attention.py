@@ -1,14 +1,19 @@
 """When the node says that mail is due."""
 
+import asyncio
+import resource
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
+from meshnode import AsyncClient
 from meshnode.client.attending import attend
 from meshnode.client.responses import inbox
 from meshnode.lab.mesh import PATIENCE_S, wait_for
 from meshnode.wire.v1.api_pb2 import AgentState, Attend, ReadInbox, Request
-from tests.e2e.rig import payloads
+from tests.e2e.rig import ask, cli, payloads
 from tests.model.test_routing import COLUMNS, ROWS
 
 
@@ -18,6 +23,10 @@ def notice(agent, occasion, wait_s=0.0, **fields):
 
 def due(agent, occasion, **fields):
     return notice(agent, occasion, **fields).due
+
+
+def ack_two_unseen(agent):
+    agent.ack(list(agent.inbox(limit=2, peek=True)))
 
 
 @pytest.mark.parametrize("policy", COLUMNS)
@@ -120,3 +129,81 @@ def test_a_batch_is_by_priority_and_leaves_out_what_was_deferred(alice, bob):
     assert batch(4) == ["4", "2"]
     bob.set_state("idle", new_session=True)
     assert batch(4) == ["3", "4", "0", "2"]
+
+
+@pytest.mark.parametrize("handle", [lambda bob: bob.inbox(limit=2), ack_two_unseen])
+def test_what_a_turn_did_not_get_to_has_the_next(alice, bob, handle):
+    resting = AgentState(state="idle")
+    for number in range(5):
+        alice.notify(bob.agent_id, str(number))
+    assert due(bob, "IDLE")
+    handle(bob)
+    assert not due(bob, "IDLE")
+    going_on = notice(bob, "TURN_END", report=resting, continued=True)
+    assert (going_on.due, going_on.unshown_count) == (True, 3)
+    assert not due(bob, "TURN_END", report=resting, continued=True)
+
+
+@pytest.mark.parametrize("reader", ["WORKER", "WAIT"])
+def test_a_session_is_not_woken_for_what_a_reader_has_claimed(alice, bob, reader):
+    alice.notify(bob.agent_id, "x")
+    assert [due(bob, reader), due(bob, "IDLE")] == [True, False]
+    notice(bob, reader, give_back=True)
+    assert due(bob, "IDLE")
+
+
+def test_mail_that_was_ignored_says_why_it_has_no_turn(node, alice, bob):
+    receipt = alice.notify(bob.agent_id, "x")
+    assert due(bob, "IDLE")
+    assert "has had its turn" in ask(node, "trace", receipt.id)["advice"][0]
+    cli(node, "resume", bob.agent_id)
+    assert "has had its turn" not in ask(node, "trace", receipt.id)["advice"][0]
+    assert due(bob, "IDLE")
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="it needs prlimit")
+def test_a_full_disk_does_not_give_one_message_turn_after_turn(rig):
+    [node] = rig.running("a")
+    bob, pid = node.agent("bob"), node.status()["pid"]
+    bob.notify("bob", "x")
+    limits = resource.prlimit(pid, resource.RLIMIT_FSIZE)
+    written = Path(f"{node.home.store}-wal").stat().st_size
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, (written, limits[1]))
+    assert bob.wait_for_turn(0)
+    assert payloads(bob.inbox()) == ["x"]
+    again = notice(bob, "WORKER")
+    assert not again.due
+    assert "cannot record" in again.held
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(bob.wait_for_turn, PATIENCE_S)
+        resource.prlimit(pid, resource.RLIMIT_FSIZE, limits)
+        assert waiting.result(PATIENCE_S / 2)
+
+
+def test_a_rebuild_keeps_mail_news_for_a_new_session(rig):
+    [node] = rig.running("a")
+    bob = node.agent("bob")
+    bob.notify("bob", "left over")
+    bob.inbox()
+    bob.set_state("idle", new_session=True)
+    node.kill()
+    cli(node, "rebuild")
+    node.start()
+    assert due(bob, "IDLE")
+
+
+def test_a_turn_ends_even_if_its_caller_gives_up(node, bob):
+    async def give_up():
+        async with AsyncClient(bob.agent_id, home=node.home.path) as client:
+            await client.set_state("active", lease_s=10 * PATIENCE_S)
+            ending = Attend(occasion=Attend.OCCASION_TURN_END, report=AgentState(state="idle"))
+            ending.wait_ms = 60_000
+            waiting = asyncio.create_task(client._call(Request(attend=ending)))
+            await asyncio.sleep(0)
+            await client.agents()  # behind it on the connection
+            waiting.cancel()
+            with suppress(asyncio.CancelledError):
+                await waiting
+
+    asyncio.run(give_up())
+    wait_for("the turn's end", lambda: notice(bob, "UNSPECIFIED").state == "idle")

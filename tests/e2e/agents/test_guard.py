@@ -1,12 +1,17 @@
 """The loop guard, `pause` and `resume`."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
-from meshnode import MeshnodeError
+from meshnode import AsyncClient, Client, MeshnodeError
+from meshnode.client.responses import document
 from meshnode.lab.mesh import PATIENCE_S
-from meshnode.wire.v1.api_pb2 import Pause, Request
+from meshnode.wire.v1.api_pb2 import Ack, Attend, Pause, Report, Request
+from meshnode.wire.v1.log_pb2 import ACK_STATUS_DEFERRED
+from tests.e2e.http.steps import api_key, url_of
 from tests.e2e.rig import acting, arrived, ask, cli, next_wake, payloads, refused
 
 
@@ -121,3 +126,48 @@ def test_only_the_operator_resumes_and_only_a_known_agent(node, bob):
         bob._call(Request(pause=Pause(agent_id=bob.agent_id, resume=True)))
     assert "not registered on this node" in refused(node, "pause", "nobody")
     assert "one agent" in cli(node, "pause", bob.agent_id, "--host", status=2).err
+
+
+def test_an_agent_is_told_only_of_its_own_stuck_mail(rig):
+    [node] = rig.running("a", guard_depth=1, http_listen=rig.free_address())
+    bob, eve = node.agent("bob"), node.agent("eve")
+    for _ in range(3):
+        receipt = bob.notify("bob", "x", conversation_id="merger")
+    failure = Ack(status=ACK_STATUS_DEFERRED, ids=[bytes.fromhex(receipt.id)], failure="secret")
+    bob._call(Request(ack=failure))
+    bob.notify("bob", "x", conversation_id="merger")
+
+    def alerts(agent):
+        with Client(url=url_of(node), api_key=api_key(node, agent.agent_id)) as remote:
+            asked = Request(report=Report(topic=Report.TOPIC_STATUS))
+            return document(remote._call(asked))["alerts"]
+
+    deep, failed = node.status()["alerts"]
+    assert "merger" in deep
+    assert "secret" in failed
+    assert (alerts(bob), alerts(eve)) == ([deep, failed], [])
+
+
+def test_resume_announces_mail_that_a_listener_has_heard_of(node, alice, bob, listen):
+    listener = listen(node, bob)
+    receipt = alice.notify(bob.agent_id, "x")
+    next_wake(listener)
+    cli(node, "pause", bob.agent_id)
+    cli(node, "resume", bob.agent_id)
+    wake = next_wake(listener)
+    assert (wake.inbox_row_id, wake.decision) == (receipt.id, "wake_session")
+
+
+def test_a_turn_that_is_claimed_and_given_back_leaves_nothing_behind(rig):
+    [node] = rig.running("a", guard_turns=1)
+    node.agent("bob").notify("bob", "x")
+
+    async def churn(rounds):
+        async with AsyncClient("bob", home=node.home.path) as bob:
+            for give_back in (False, True) * rounds:
+                asked = Attend(occasion=Attend.OCCASION_WAIT, give_back=give_back)
+                await bob._call(Request(attend=asked))
+        return psutil.Process(node.process.pid).memory_info().rss
+
+    before = asyncio.run(churn(500))
+    assert asyncio.run(churn(5000)) - before < 1_500_000
