@@ -16,6 +16,8 @@ LOOK_S = 2.0
 """How often the pane is looked at. While it cannot be nudged, the agent does not count as idle."""
 BEFORE_ENTER_S = 0.3
 """A return that comes with the text is taken for part of a paste."""
+ANSWER_S = 60.0
+"""For this long, a nudge that the agent has not acted on speaks for further mail too."""
 
 
 class Nudger:
@@ -24,6 +26,7 @@ class Nudger:
         self._pane = pane
         self._events = events
         self._last_cause: str | None = None
+        self._patient_until = 0.0
 
     def run(self) -> None:
         """For ever. A node that is stopped at the start is an error; later it is waited for."""
@@ -46,6 +49,8 @@ class Nudger:
             busy = notice.unshown_count and notice.state != IDLE
             self._wait_because(notice.held or ("The agent is not idle." if busy else None))
             return None
+        if notice.unanswered and time.monotonic() < self._patient_until:
+            return "The agent has yet to act on the last nudge."
         if cause := self._hindrance():
             return cause
         notice = self._ask(Attend(occasion=Attend.OCCASION_IDLE))
@@ -54,7 +59,7 @@ class Nudger:
                 self._ask(Attend(occasion=Attend.OCCASION_IDLE, give_back=True))
             return cause
         if notice.due:
-            self._last_cause = None
+            self._last_cause, self._patient_until = None, time.monotonic() + ANSWER_S
             waiting = counted(notice.unshown_count, "message")
             self._events("nudged", f"Nudged for {waiting}.", count=notice.unshown_count)
         return None

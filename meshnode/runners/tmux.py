@@ -1,5 +1,6 @@
 """One tmux pane, and the one line that is ever typed into it."""
 
+import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import PurePath
@@ -29,6 +30,10 @@ class _Place:
     """Its process and start, as a new server uses the same ids again."""
     session: str
     pane: str
+    address: str
+    """The session's name, and the numbers of the window and the pane."""
+    names: tuple[str, str]
+    """Of the session and the window."""
 
 
 class Pane:
@@ -70,8 +75,10 @@ class Pane:
         except TmuxError:
             pass
         found, last = _find(self.target), self._place
-        reused_id = self.target.startswith(("%", "@", "$"))
-        if reused_id or (found.server, found.session) == (last.server, last.session):
+        # tmux gives ids, and numbers for names, to whatever comes next.
+        is_named = _name_in(self.target) == last.names[0]
+        is_anew = (found.server, found.session) != (last.server, last.session)
+        if not (is_named and is_anew and found.address == last.address):
             raise TmuxError("the pane has closed")
         self._place = found
 
@@ -79,21 +86,35 @@ class Pane:
 def _find(target: str) -> _Place:
     if not target.strip() or target.endswith(";"):
         raise TmuxError("that cannot name one")
-    pid, start, session, pane = _show(target, "pid", "start_time", "session_id", "pane_id")
-    return _Place(f"{pid}-{start}", session, pane)
+    ids = ("pid", "start_time", "session_id", "pane_id", "window_index", "pane_index")
+    pid, start, session, pane, window, index, name, title = _show(
+        target, *ids, "session_name", "window_name"
+    )
+    address = f"{name}:{window}.{index}"
+    if _name_in(target) not in (None, name, title):
+        raise TmuxError(f"it would take {excerpt(address)}, whose name is only similar")
+    return _Place(f"{pid}-{start}", session, pane, address, (name, title))
+
+
+def _name_in(target: str) -> str | None:
+    """The name that it starts with, if it is one that a person has chosen."""
+    name = re.split("[:.]", target.removeprefix("="))[0]
+    return name if name and not name.isdigit() and name[0] not in "%@${!+-^~" else None
 
 
 def _show(target: str, *names: str) -> list[str]:
     # Alone, display-message falls back to another pane if there is no such target.
     check = ("capture-pane", "-p", "-S", "0", "-E", "0", "-t", target)
-    fields = "|".join(f"#{{{name}}}" for name in names)
+    fields = ":".join(f"#{{{name}}}" for name in names)  # only a window's name can hold one
     printed = _tmux(*check, ";", "display-message", "-p", "-t", target, fields)
-    return printed.splitlines()[-1].split("|")
+    return printed.splitlines()[-1].split(":", len(names) - 1)
 
 
 def _is_at_prompt(tty: str) -> bool:
     """Whether what reads the terminal is a shell that runs no script and no command."""
     listed = _run("ps", "-o", "pid=", "-o", "tpgid=", "-o", "args=", "-t", tty).stdout
+    if not listed.strip():
+        raise TmuxError("ps does not say what runs there")
     for pid, foreground, program, *arguments in map(str.split, listed.splitlines()):
         if pid == foreground:
             scripted = any(each[0] != "-" for each in arguments[:1]) or any(
@@ -104,7 +125,7 @@ def _is_at_prompt(tty: str) -> bool:
 
 
 def _tmux(*words: str) -> str:
-    done = _run("tmux", *words)
+    done = _run("tmux", "-u", *words)  # or names come back in ASCII
     if done.returncode:
         raise TmuxError(done.stderr.strip() or f"it exited with status {done.returncode}")
     return done.stdout

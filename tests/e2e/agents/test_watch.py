@@ -171,3 +171,44 @@ def test_a_wrong_target_is_refused(node, bob, tmux):
         assert "tmux has no pane" in refused(node, "watch", *acting(bob), "--tmux-target", target)
     both = cli(node, "watch", *acting(bob), "--tmux-target", "other", "--auto-ack", status=2)
     assert "nobody has read" in both.err
+
+
+def test_a_name_is_not_taken_for_the_start_of_another(node, alice, bob, watch, agent, tmux):
+    stranger = agent("stranger", ("new-session", "-d", "-s", "workshop"))
+    assert "workshop" in refused(node, "watch", *acting(bob), "--tmux-target", "work")
+    agent()
+    events = watch("--tmux-target", "work:0.0")
+    until(events, "Nudging")
+    tmux("kill-session", "-t", "=work")
+    alice.notify(bob.agent_id, "pending")
+    until(events, "it is gone")
+    assert (wait_for("the line", agent("again")), stranger()) == ([NUDGE], [])
+
+
+@pytest.mark.parametrize("target", ["work:0.0", ":0.0"])
+def test_it_does_not_follow_into_a_session_of_another_name(alice, bob, watch, agent, tmux, target):
+    agent("stranger", ("new-session", "-d", "-s", "workshop"))
+    agent()
+    events = watch("--tmux-target", target)
+    alice.notify(bob.agent_id, "first")
+    until(events, "Nudged")
+    bob.inbox()
+    tmux("kill-session", "-t", "=work")
+    alice.notify(bob.agent_id, "pending")
+    until(events, "it is gone")
+
+
+def test_mail_that_joins_an_unanswered_nudge_gets_none_of_its_own(alice, bob, watch, agent):
+    lines = agent()
+    events = watch("--tmux-target", "work")
+    until(events, "Nudging")
+    alice.notify(bob.agent_id, "first")
+    assert events.next()["count"] == 1
+    for _ in range(2):
+        alice.notify(bob.agent_id, "while it is busy")
+    until(events, "last nudge")
+    assert len(bob.inbox()) == 3
+    alice.notify(bob.agent_id, "later")
+    assert events.next()["count"] == 1
+    wait_for("both lines", lambda: len(lines()) > 1)
+    assert lines() == [NUDGE] * 2
