@@ -1,5 +1,6 @@
 """Who a client is: an agent with its key, or the operator with the node's."""
 
+import errno
 import os
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -99,6 +100,11 @@ def another_users(home: Home) -> DeniedError:
 
 
 def unreachable(home: Home, fault: OSError) -> MeshnodeError:
+    if fault.errno == errno.EPERM:  # a file's mode gives EACCES
+        return DeniedError(
+            "A sandbox keeps this command from the node's socket. Use the MCP tools, such as"
+            " memory_inbox, which run outside it."
+        )
     if isinstance(fault, PermissionError):
         return another_users(home)
     if isinstance(fault, FileNotFoundError | ConnectionRefusedError):

@@ -22,7 +22,7 @@ FORMAT = 1
 
 _MANIFEST = "meshnode-backup.json"
 _MEMBER = re.compile(
-    r"config\.toml|node\.key|trust\.json|api-keys\.json|store\.db|agents/[0-9a-f]{32}\.key"
+    r"config\.toml|node\.key|(trust|api-keys|bindings)\.json|store\.db|agents/[0-9a-f]{32}\.key"
 )
 _SMALL_BYTES = 256 * 1024 * 1024
 """For every member but the store."""
@@ -57,7 +57,7 @@ def back_up(home: Home, target: Path, *, overwrite: bool) -> None:
                 store.chmod(0o600)
                 archive.write(store, store.name)
             keys = (home.node_key, home.api_keys, *home.agent_keys.glob("*.key"))
-            for path in (home.config, home.trust, *keys):
+            for path in (home.config, home.trust, home.bindings, *keys):
                 if path.exists():
                     archive.write(path, path.relative_to(home.path))
             manifest = {"format": FORMAT, "version": __version__, "files": len(archive.filelist)}
@@ -149,7 +149,7 @@ def _unpack(
         except MeshnodeError as fault:
             cause = str(fault).replace(f"{draft.path}/", "its ")
             raise type(fault)(f"Nothing was restored from {source}: {cause}") from None
-        data = (draft.store, draft.trust, draft.agent_keys, draft.api_keys)
+        data = (draft.store, draft.trust, draft.agent_keys, draft.api_keys, draft.bindings)
         for path in (*data, draft.config, draft.node_key):
             if path.exists():
                 path.replace(home.path / path.name)

@@ -11,6 +11,7 @@ from meshnode.model.errors import InvalidError, MeshnodeError
 from meshnode.model.home import Home
 from meshnode.node.backups import restore
 from meshnode.node.homes import card_of
+from meshnode.runners.bindings import agent_at
 from meshnode.wire.v1.api_pb2 import MakeInvite, Request
 from tests.e2e.care import alter, ids, lose_store, sending, stop, whole_inbox
 from tests.e2e.rig import arrived, ask, cli, payloads, refused, run
@@ -202,3 +203,11 @@ def test_a_lost_store_comes_back_from_a_peer(rig, new_agent, meeting):
     b.start()
     assert is_back()
     assert bob.notify(alice.agent_id, "back", timeout_s=PATIENCE_S).quorum_met
+
+
+def test_a_restored_home_knows_its_bound_folders(node, tmp_path):
+    cli(node, "install", "gemini", "--agent-id", "bound", "--project", str(tmp_path))
+    cli(node, "backup", str(tmp_path / "backup"))
+    home = Home(tmp_path / "home")
+    restore(tmp_path / "backup", home)
+    assert agent_at(home, tmp_path) == "bound"
