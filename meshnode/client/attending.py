@@ -12,7 +12,10 @@ from meshnode.wire.v1.api_pb2 import Attend, Request, Response
 
 
 class Notice(NamedTuple):
-    """The answer to an `Attend`. It holds no title and no payload."""
+    """The answer to an `Attend`. It holds no title and no payload.
+
+    A field that is added needs a default: a node goes on running while its hooks are upgraded.
+    """
 
     due: bool
     """Unless the call peeked, the caller must now tell the agent, or give the claim back."""
@@ -34,7 +37,7 @@ class Notice(NamedTuple):
 
 def notice_of(response: Response) -> Notice:
     document = json.loads(response.document)
-    return Notice(*(document[name] for name in Notice._fields))
+    return Notice(**{name: document[name] for name in Notice._fields if name in document})
 
 
 def attend(

@@ -60,6 +60,12 @@ class Calls:
         async with turn() if costly else nullcontext():
             return Response(document=json.dumps(await self._document(caller, kind, request)))
 
+    async def status(self, caller: str) -> Document:
+        status, own = await self.services.reports.status(), self._reports[Report.TOPIC_STATUS]()
+        guard = await self.services.guard.report(caller)
+        alerts = status["alerts"] + own["alerts"] + guard["alerts"]
+        return {**status, **own, **guard, "alerts": alerts}
+
     async def _write_memory(self, agent: str, kind: str, request: Request) -> MemoryReceipts:
         remembering = self.services.remembering
         match kind:
@@ -120,10 +126,7 @@ class Calls:
         services = self.services
         match topic:
             case Report.TOPIC_STATUS:
-                status, own = await services.reports.status(), self._reports[topic]()
-                guard = await services.guard.report(caller)
-                alerts = status["alerts"] + own["alerts"] + guard["alerts"]
-                return {**status, **own, **guard, "alerts": alerts}
+                return await self.status(caller)
             case Report.TOPIC_AGENTS:
                 return services.directory.report()
             case Report.TOPIC_PEERS:

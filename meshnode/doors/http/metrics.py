@@ -11,6 +11,7 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from meshnode.doors.calls import OPERATOR
 from meshnode.doors.http.exchange import Exchange, Shared
 from meshnode.doors.http.operations import Operations
 from meshnode.doors.http.replies import Reply
@@ -44,7 +45,8 @@ class Metrics(Collector):
         """Figures in Prometheus's text format. They are also at the bare path /metrics."""
         reports = self._shared.services.reports
         async with exchange.turn():
-            self._status = {**await reports.status(), "unread": await reports.unread()}
+            status = await self._shared.calls.status(OPERATOR)
+            self._status = {**status, "unread": await reports.unread()}
         return Reply(200, [generate_latest(self._registry)], media_type=TEXT)
 
     def collect(self) -> Iterator[Metric]:

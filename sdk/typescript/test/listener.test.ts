@@ -58,7 +58,12 @@ test("it reconnects, and resumes with the wakes that it missed", async (t) => {
   const relay = await newRelay(t);
   const [alice, bob] = [await newAgent(), await newAgent(nodes.plain, relay.url)];
   const { payloads, woken, handlers } = collector();
-  const { errors } = await listen(t, bob, handlers);
+  const onMessage = async (message: Message) => {
+    // A read can get through before the stream is back, and acked mail is not replayed.
+    await until("the wakes", () => woken().length === 2);
+    handlers.onMessage(message);
+  };
+  const { errors } = await listen(t, bob, { ...handlers, onMessage });
   relay.goDown();
   await until("the report", () => errors.length);
   const missed = [await alice.notify(bob.id, "1"), await alice.notify(bob.id, "2")];
