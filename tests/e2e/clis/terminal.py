@@ -36,9 +36,9 @@ class Terminal:
 
         wait_for(f"{key} to be taken", has_worked)
 
-    def enter(self, line, until):
+    def enter(self, line, until, once_shown=None):
         self._tmux("set-buffer", line, ";", "paste-buffer", "-p")
-        self.shows(line)
+        self.shows(once_shown or line)
         self.press("Enter", until)
 
     def has_ended(self):
