@@ -23,7 +23,7 @@ def _print_trace(trace: Document) -> None:
     state = trace["state"].replace("_", " ")
     status = f" ({trace['ack_status']})" if trace["ack_status"] else ""
     route = f"from {trace['from']} on {trace['origin']} to {trace['to']}, {trace['created_at']}"
-    route += f", wake {trace['wake_id']}" if trace["wake_id"] else ""
+    route += f", wake {trace['wake_id']}"
     say(f"{trace['id']} is {state}{status}\n{safe_line(route)}\n")
     print_table(
         ("node", "copy", "recipient's host", "its state then", "shown there"),

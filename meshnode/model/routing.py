@@ -57,6 +57,6 @@ def route(state: str, policy: str = INJECT, priority: str = "normal") -> Route:
     return Route(decision, priority != "urgent")
 
 
-def wake_id(hub_id: str, message_id: bytes) -> bytes:
-    """The same for every listener, and for a replay, on one host."""
-    return hashlib.sha256(hub_id.encode() + message_id).digest()[:16]
+def wake_id(subject: bytes) -> bytes:
+    """Of a message, by its id: the same for every listener and every host, and for a replay."""
+    return hashlib.sha256(b"meshnode/v1/wake\0" + subject).digest()[:16]

@@ -60,7 +60,7 @@ class Conversations:
         for each in listed:
             message = message_of(self._parts, each)
             if (to := owner_of(each.header.namespace)) != agent:
-                # A wake is known only on its recipient's host.
+                # Its delivery is known only on its recipient's host.
                 message.to, message.wake_id, message.recipient_state = to or "", b"", ""
             page.messages.append(message)
         return page

@@ -9,7 +9,6 @@ from dataclasses import replace
 from meshnode.model import limits
 from meshnode.model.arrivals import Arrival
 from meshnode.model.errors import InvalidError
-from meshnode.model.names import fingerprint
 from meshnode.model.routing import OFFLINE, wake_id
 from meshnode.services.acking import Acking
 from meshnode.services.cursors import Cursor, inbox_tag, witness_of
@@ -154,7 +153,7 @@ def message_of(parts: Parts, listed: Listed) -> InboxMessage:
         mail=listed.mail,
         status=listed.status,
         conflict=listed.conflict,
-        wake_id=wake_id(fingerprint(parts.me), header.object_id),
+        wake_id=wake_id(header.object_id),
         recipient_state=listed.recipient_state or OFFLINE,
         shown=listed.stage == SHOWN,
         deferrals=listed.deferrals,

@@ -8,7 +8,7 @@ from meshnode.federation.driver import Notice
 from meshnode.model.clock import iso_ms
 from meshnode.model.errors import NotFoundError
 from meshnode.model.mail import ACK_NAMES
-from meshnode.model.names import NodeKey, fingerprint, origin_of, owner_of
+from meshnode.model.names import NodeKey, origin_of, owner_of
 from meshnode.model.routing import STATES, wake_id
 from meshnode.model.tasks import until
 from meshnode.replication.effects import Sighted
@@ -57,14 +57,14 @@ class Tracing:
                 "reason": (seen.reason[:1000] or None) if seen else None,
                 "recipient_host": key in hosts,
                 "shown": any(node == key for node, _ in acks),
-                **_delivery(key, id_, seen if key in hosts else None),
+                **_delivery(seen if key in hosts else None),
             }
             for key in sorted((policy.me, *policy.peers), key=policy.name_of)
             for seen in [sightings.get(key)]
         ]
         due = 0 < header.expires_at_ms <= self._parts.now_ms()
         at_hosts = [node for node in nodes if node["recipient_host"]]
-        woken = next((node for node in at_hosts if node["wake_id"]), {})
+        states = (node["recipient_state"] for node in at_hosts)
         facts = {
             "acked": status >= ACK_STATUS_READ,
             "expired": due and status < ACK_STATUS_READ,
@@ -81,8 +81,8 @@ class Tracing:
             "expires_at": iso_ms(header.expires_at_ms) if header.expires_at_ms else None,
             "state": next((fact for fact, true in facts.items() if true), "in_transit"),
             **facts,
-            "wake_id": woken.get("wake_id"),
-            "recipient_state": woken.get("recipient_state"),
+            "wake_id": wake_id(id_).hex(),
+            "recipient_state": next(filter(None, states), None),
             "ack_status": ACK_NAMES.get(status),
             "stored_on": [node["name"] for node in nodes if node["custody"] == "stored"],
             "erased_on": [node["name"] for node in nodes if node["custody"] == "erased"],
@@ -139,14 +139,10 @@ class Tracing:
                 self._answers[notice.sighting.query_id][notice.node] = notice.sighting
 
 
-def _delivery(host: NodeKey, id_: bytes, seen: Sighting | None) -> Document:
+def _delivery(seen: Sighting | None) -> Document:
     if not seen or seen.recipient_state not in STATES:
-        return dict.fromkeys(("wake_id", "recipient_state", "no_turn"))
-    return {
-        "wake_id": wake_id(fingerprint(host), id_).hex(),
-        "recipient_state": seen.recipient_state,
-        "no_turn": seen.no_turn[:1000] or None,
-    }
+        return dict.fromkeys(("recipient_state", "no_turn"))
+    return {"recipient_state": seen.recipient_state, "no_turn": seen.no_turn[:1000] or None}
 
 
 def _advice(trace: Document, hosts: list[Document]) -> list[str]:

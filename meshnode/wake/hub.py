@@ -170,7 +170,7 @@ class Hub:
             digest=arrival.digest,
             high_watermark=arrival.number,
             unread_count=self._directory.counts_of(agent).unread,
-            wake_id=wake_id(self.id, arrival.message_id),
+            wake_id=wake_id(arrival.message_id),
             recipient_state=self._routing.state_of(agent),
             decision=self._routing.decision_for(agent, arrival.policy, arrival.depth),
         )
@@ -198,7 +198,7 @@ class Hub:
                 sender=change.sender,
                 digest=change.digest,
                 unread_count=unread,
-                wake_id=wake_id(self.id, change.id + number.to_bytes(8)),
+                wake_id=wake_id(change.id + number.to_bytes(8)),
                 recipient_state=state,
                 decision=decision,
             )

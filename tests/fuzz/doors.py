@@ -42,6 +42,7 @@ def _requests(*calls):
 
 def _agents_requests():
     mail = Mail(dedupe_key="key", title="a title", payload="text", context_refs=["a.py"])
+    session = api.AgentState(state="idle", lease_ms=1000, session_id="s", begins=True)
     return _requests(
         {"notify": api.Notify(to="bob", mail=mail, quorum=1, timeout_ms=1, ttl_ms=60_000)},
         {"notify": api.Notify(mail=Mail(dedupe_key="re", payload="text"), reply_to=_OWN_ID)},
@@ -50,6 +51,12 @@ def _agents_requests():
         {"ack": api.Ack(status=3, ids=[_OWN_ID])},
         {"ack": api.Ack(status=2, all=True)},
         {"agent_state": api.AgentState(state="active", lease_ms=1000)},
+        {"inbox": api.ReadInbox(limit=5, batch=True)},
+        {"ack": api.Ack(status=2, ids=[_OWN_ID], failure="it failed")},
+        {"attend": api.Attend(occasion=3, report=session, continued=True)},
+        {"attend": api.Attend(occasion=4, wait_ms=1, give_back=True)},
+        {"threads": api.ReadThreads(limit=1, after="t9")},
+        {"threads": api.ReadThreads(limit=1, after="m1-1", conversation_id=_OWN_ID.hex())},
         {"trace": api.Trace(id=_OWN_ID)},
         {"report": Report(topic=Report.TOPIC_STATUS)},
     )
@@ -59,9 +66,10 @@ def _agents_requests():
 @_in_node
 async def agent_request(node, data):
     request = parsed(Request, data)
-    if request.inbox.wait_ms:
-        request.inbox.wait_ms = 1
-        data = request.SerializeToString()
+    for waiting in (request.inbox, request.attend):
+        if waiting.wait_ms:
+            waiting.wait_ms = 1
+            data = request.SerializeToString()
     await node.call("bob", data)
 
 
@@ -112,6 +120,7 @@ def _operators_requests():
                 scope=scope, ttl_ms=9, uses=2, ephemeral_s=9, addresses=addresses
             )
         },
+        *({"pause": api.Pause(agent_id="bob", resume=each)} for each in (False, True)),
         {"join": api.UseInvite(token=INVITE.to_text())},
         {"inspect": api.Inspect(entries=[Mark(log=PEER.key + bytes(16), position=1)])},
     )

@@ -81,7 +81,8 @@ class Subject:
         self.services = node.calls.services
         self.parts = parts = self.services.parts
         self.door = ApiDoor(node.calls)
-        self.hub = Hub(home.hub_socket, parts.me, b"epoch", {}, self.services.directory)
+        known = (self.services.directory, self.services.routing)
+        self.hub = Hub(home.hub_socket, parts.me, b"epoch", {}, *known)
         register = ChangeAgent(action=ChangeAgent.ACTION_REGISTER, agent_id="bob")
         await self.services.agents.change(register)
         batch = Batch.verify(sealed(PEER_KEY, bytes(16), drafts(PEER.key)[2]))

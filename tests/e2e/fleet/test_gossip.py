@@ -69,7 +69,8 @@ def test_an_agents_state_crosses_a_relay_and_ends_with_its_lease_or_its_host(rig
 
     cli(b, "agents", "state", "--agent-id", "bob", "--set", "blocked")
     wait_until_bob_is("blocked")
-    assert ["bob", "-", "b", "blocked"] in map(str.split, cli(c, "agents", "list").out.split("\n"))
+    rows = map(str.split, cli(c, "agents", "list").out.split("\n"))
+    assert ["bob", "-", "b", "blocked", "-"] in rows
     bob.set_state("running_tool", lease_s=2)
     wait_until_bob_is("running_tool")
     wait_until_bob_is("offline")

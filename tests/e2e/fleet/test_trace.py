@@ -32,7 +32,7 @@ def test_trace_follows_a_message_from_transit_to_its_ack(rig):
     assert trace_in("acked", a, sent)["advice"] == []
     text = cli(a, "trace", sent.id).out
     assert f"{sent.id} is acked (read)\nfrom alice on a to bob" in text
-    assert re.search(r"^b +stored +yes +yes$", text, re.MULTILINE)
+    assert re.search(r"^b +stored +yes +offline +yes$", text, re.MULTILINE)
 
 
 def test_trace_says_what_to_do_about_a_message_that_is_stuck(rig):
