@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from itertools import count
 
+import pytest
+
 from meshnode.lab.mesh import PATIENCE_S, wait_for
 from tests.e2e.rig import arrived
 
@@ -15,6 +17,10 @@ class Mail:
     id: str
     title: str
     payload: str
+
+
+def only(vendor):
+    return pytest.mark.parametrize("vendor", [vendor], ids=[vendor.name])
 
 
 def send(sender, recipient):

@@ -2,12 +2,15 @@
 
 import os
 import re
+import shlex
 from contextlib import suppress
 
 import pytest
 
 from meshnode.lab.mesh import wait_for
-from tests.e2e.clis.steps import becomes, notices, reveals, send, state_of
+from tests.e2e.clis.steps import becomes, notices, only, reveals, send, state_of
+from tests.e2e.clis.vendors import Codex
+from tests.e2e.rig import acting
 
 pytestmark = pytest.mark.timeout(420)  # the first test may have to install the CLIs
 
@@ -78,3 +81,13 @@ def test_late_mail_makes_the_turn_go_on_once(desk, vendor, alice, bob):
     request.say("I will not read it.")
     desk.finish()
     assert [message.id for message in bob.inbox(peek=True)] == [mail.id]
+
+
+@only(Codex)
+def test_a_command_in_the_sandbox_points_to_mcp(desk, node, bob):
+    desk.start(*Codex.headless, "Begin.")
+    Codex.run_shell(desk.request(), shlex.join(node.command("inbox", *acting(bob))))
+    request = desk.request()
+    assert "A sandbox keeps this command" in request.news and "memory_inbox" in request.news
+    request.say("Done.")
+    desk.finish()

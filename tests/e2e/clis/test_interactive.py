@@ -2,15 +2,11 @@
 
 import pytest
 
-from tests.e2e.clis.steps import becomes, notices, reveals, send, state_of
+from tests.e2e.clis.steps import becomes, notices, only, reveals, send, state_of
 from tests.e2e.clis.vendors import Claude, Codex, Gemini
 from tests.e2e.rig import acting
 
 pytestmark = pytest.mark.timeout(420)  # the first test may have to install the CLIs
-
-
-def only(vendor):
-    return pytest.mark.parametrize("vendor", [vendor], ids=[vendor.name])
 
 
 def wake(desk, sender, agent, count=1):
