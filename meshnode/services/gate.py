@@ -40,7 +40,7 @@ class WakeGate:
             else:
                 live.setdefault(arrival.recipient, []).append(arrival)
         for agent, arrivals in live.items():
-            self._release(agent, arrivals)
+            self.release(agent, arrivals)
 
     def _hold(self, arrival: Arrival) -> None:
         self._held.setdefault(arrival.recipient, {})[arrival.message_id] = arrival
@@ -58,8 +58,8 @@ class WakeGate:
             return
         held, self._held, self._count, self._open_at = self._held, {}, 0, None
         for agent, arrivals in held.items():
-            self._release(agent, list(arrivals.values()))
+            self.release(agent, list(arrivals.values()))
 
-    def _release(self, agent: str, arrivals: Sequence[Arrival]) -> None:
+    def release(self, agent: str, arrivals: Sequence[Arrival]) -> None:
         for watcher in self.watchers:
             watcher(agent, arrivals)

@@ -33,10 +33,10 @@ class ReplyGate(WakeGate):
                     self._let_go(agent, kept)
         super().on_commit(changes)
 
-    def _release(self, agent: str, arrivals: Sequence[Arrival]) -> None:
+    def release(self, agent: str, arrivals: Sequence[Arrival]) -> None:
         if agent not in self._kept:
             if not any(map(self.is_awaited, arrivals)):
-                super()._release(agent, arrivals)
+                super().release(agent, arrivals)
                 return
             kept = self._kept[agent] = {}
             self._driver.clock.call_later(KEEP_S, lambda: self._let_go(agent, kept))
@@ -45,4 +45,4 @@ class ReplyGate(WakeGate):
     def _let_go(self, agent: str, kept: dict[bytes, tuple[Arrival, bool]]) -> None:
         if self._kept.get(agent) is kept:
             del self._kept[agent]
-            super()._release(agent, [arrival for arrival, _ in kept.values()])
+            super().release(agent, [arrival for arrival, _ in kept.values()])
