@@ -8,6 +8,7 @@ from meshnode.model.routing import Budget
 from meshnode.services.acking import Acking
 from meshnode.services.agents import Agents
 from meshnode.services.attention import Attention
+from meshnode.services.console_logins import ConsoleLogins
 from meshnode.services.conversations import Conversations
 from meshnode.services.directory import Directory
 from meshnode.services.expiry import Expiry
@@ -59,6 +60,7 @@ class Services:
         self.presence = presence = Presence(parts)
         self.directory = directory = Directory(parts, presence)
         self.tokens = Tokens(parts, directory)
+        self.console_logins = ConsoleLogins(parts, directory)
         self.agents = Agents(parts, directory, self.tokens)
         self.sending = Sending(parts, directory)
         self.acking = Acking(parts, directory)

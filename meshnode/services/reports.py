@@ -1,8 +1,9 @@
-"""What `status`, `peer list` and `peer held` show."""
+"""What `status`, `peer list`, `peer held` and the console show."""
 
 import os
 import time
 from collections.abc import Iterator
+from itertools import combinations
 
 from meshnode import __version__
 from meshnode.federation.channels import REFUSAL_ADVICE, REFUSES_US
@@ -16,8 +17,8 @@ from meshnode.services.links import Links
 from meshnode.services.parts import Document, Parts
 from meshnode.services.whereabouts import Whereabouts
 from meshnode.store.audit_reads import Stored, count_damaged, count_held, list_held
-from meshnode.store.unread import oldest_unread_clock
-from meshnode.wire.v1.log_pb2 import Kind
+from meshnode.store.oldest_unread import oldest_unread
+from meshnode.wire.v1.log_pb2 import Header, Kind
 
 SKEW_ALERT_S = 30.0
 
@@ -78,9 +79,38 @@ class Reports:
         """How many messages wait for this node's agents, and the age of the oldest in seconds."""
         store, directory = self._parts.store, self._directory
         counts = {a: n.unread for a, n in store.inboxes.items() if n.unread and directory.key_of(a)}
-        clock = await oldest_unread_clock(store.fetch, list(counts))
-        age_s = 0.0 if clock is None else self._parts.driver.clock.wall() - clock / 1e6
-        return sum(counts.values()), max(age_s, 0.0)
+        oldest = await oldest_unread(store.fetch, list(counts))
+        return sum(counts.values()), max(map(self._age_s, oldest.values()), default=0.0)
+
+    async def agents_with_mail(self) -> list[Document]:
+        """`unread` is None for an agent of another node, none of whose mail is stored here."""
+        store, directory = self._parts.store, self._directory
+        oldest = await oldest_unread(store.fetch, [a for a, n in store.inboxes.items() if n.unread])
+        agents: list[Document] = directory.report()["agents"]
+        for each in agents:
+            agent = each["agent_id"]
+            counts, header = directory.counts_of(agent), oldest.get(agent)
+            each["unread"] = (
+                counts.unread if counts.high_watermark or directory.local(agent) else None
+            )
+            each["oldest_unread"] = (
+                {"id": header.object_id.hex(), "age_s": self._age_s(header)} if header else None
+            )
+        return agents
+
+    def links_among_peers(self) -> list[tuple[str, str]]:
+        """Those that both ends report. The last word of an unreachable node does not count."""
+        name_of, driver = self._parts.policy.name_of, self._parts.driver
+        gossip = driver.replica.gossip
+        reachable = sorted(gossip.routes(driver.clock.monotonic()))
+        return [
+            (name_of(one), name_of(other))
+            for one, other in combinations(reachable, 2)
+            if gossip.are_linked(one, other) and gossip.are_linked(other, one)
+        ]
+
+    def _age_s(self, header: Header) -> float:
+        return max(self._parts.driver.clock.wall() - header.clock / 1e6, 0.0)
 
     def _identity(self, key: NodeKey) -> Document:
         policy = self._parts.policy

@@ -1,4 +1,4 @@
-"""The paths that the guard hands to A2A, which has its own headers and its own form of errors."""
+"""A door behind the guard with its own headers and its own form of errors, and A2A's paths."""
 
 from typing import Protocol
 

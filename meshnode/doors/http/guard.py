@@ -6,8 +6,9 @@ import time
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from meshnode.doors.console.mount import ConsoleMount, is_console
 from meshnode.doors.http import replies
-from meshnode.doors.http.annex import Closed, is_annexed
+from meshnode.doors.http.annex import Annex, Closed, is_annexed
 from meshnode.doors.http.errors import UnauthenticatedError
 from meshnode.doors.http.exchange import Exchange, Shared
 from meshnode.doors.http.metrics import Metrics
@@ -36,13 +37,14 @@ class Guard:
         self._shared = shared
         self._visitors = visitors
         self._metrics = metrics
-        self._annex = shared.a2a or Closed()
+        self._a2a = shared.a2a or Closed()
+        self._console = ConsoleMount(shared)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began, status = time.monotonic(), 0
         cors: Headers = ()
         path = scope["path"]
-        annex = self._annex if is_annexed(path) else None
+        annex = self._annex_of(path)
 
         async def answer(message: Message) -> None:
             nonlocal status
@@ -80,6 +82,11 @@ class Guard:
                 exchange.close()
             if status:
                 self._metrics.on_request(scope.get("operation"), status, time.monotonic() - began)
+
+    def _annex_of(self, path: str) -> Annex | None:
+        if is_annexed(path):
+            return self._a2a
+        return self._console if is_console(path) else None
 
     def _authenticate(self, headers: dict[bytes, bytes]) -> Token:
         tokens = self._shared.services.tokens

@@ -1,0 +1,1 @@
+"""The web console: its page, and the routes that only that page calls."""

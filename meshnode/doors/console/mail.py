@@ -1,0 +1,66 @@
+"""The mail of the session's agent. Only opening a message marks it as shown."""
+
+from meshnode.client import requests, responses
+from meshnode.doors.console.previews import preview
+from meshnode.doors.console.views import Named
+from meshnode.doors.console.visits import Visit
+from meshnode.doors.http import inputs, replies
+from meshnode.doors.http import mail as rest
+from meshnode.doors.http.operations import Operations
+from meshnode.doors.http.replies import Reply
+from meshnode.model.errors import NotFoundError
+from meshnode.wire.v1.api_pb2 import Request
+
+operations = Operations()
+
+MAIL_ROWS = 50
+_LISTED = ("id", "from", "to", "title", "created_at", "read", "ack_status", "priority")
+
+
+class Listing(inputs.Input):
+    all: bool = False
+    after: str | None = None
+
+
+class Letter(inputs.Notify):
+    dedupe_key: str
+
+
+@operations.add("GET", "/inbox", query=Listing)
+async def inbox(visit: Visit, query: Listing) -> Reply:
+    request = requests.inbox(query.all, MAIL_ROWS, query.after, None, None, newest=True, peek=True)
+    return await _previews(visit, request)
+
+
+@operations.add("GET", "/conversation", query=Named)
+async def conversation(visit: Visit, query: Named) -> Reply:
+    return await _previews(visit, requests.threads(query.id, MAIL_ROWS, None))
+
+
+@operations.add("POST", "/open", body=Named)
+async def open_message(visit: Visit, body: Named) -> Reply:
+    agent = visit.agent()
+    request = requests.inbox(True, MAIL_ROWS, None, body.id, None, newest=False, peek=False)
+    page = responses.inbox(agent, await visit.call(request))
+    if not page.messages:
+        raise NotFoundError(
+            f"The inbox of {agent} has no such message. It may have expired, or been erased."
+        )
+    return replies.of(page.to_dict())
+
+
+@operations.add("POST", "/ack", body=inputs.Ack)
+async def ack(visit: Visit, body: inputs.Ack) -> Reply | None:
+    return await rest.ack(visit, body)
+
+
+@operations.add("POST", "/send", query=inputs.Waiting, body=Letter)
+async def send(visit: Visit, query: inputs.Waiting, body: Letter) -> Reply | None:
+    return await rest.notify(visit, query, body)
+
+
+async def _previews(visit: Visit, request: Request) -> Reply:
+    agent = visit.agent()
+    page = responses.inbox(agent, await visit.call(request)).to_dict()
+    listed = [preview(each, "payload", _LISTED) for each in page["messages"]]
+    return replies.of({**page, "messages": listed})

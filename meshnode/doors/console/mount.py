@@ -1,0 +1,44 @@
+"""Where the guard hands over to the console, which is loaded when it is first asked for."""
+
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from meshnode.doors.http import replies
+from meshnode.doors.http.exchange import Shared
+from meshnode.doors.http.replies import Headers, Reply
+from meshnode.model.errors import MeshnodeError
+
+_POLICY = (
+    b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self';"
+    b" base-uri 'none'; form-action 'none'; frame-ancestors 'none';"
+    b" require-trusted-types-for 'script'; trusted-types 'none'"
+)
+
+
+def is_console(path: str) -> bool:
+    return path == "/console" or path.startswith("/console/")
+
+
+class ConsoleMount:
+    headers: Headers = (
+        (b"content-security-policy", _POLICY),
+        (b"referrer-policy", b"no-referrer"),
+        (b"cross-origin-resource-policy", b"same-origin"),
+    )
+
+    def __init__(self, shared: Shared) -> None:
+        self._shared = shared
+        self._door: ASGIApp | None = None
+
+    def is_public(self, path: str) -> bool:
+        """API keys count for nothing here. The door asks for a session instead."""
+        return True
+
+    def refusal(self, error: MeshnodeError) -> Reply:
+        return replies.of_error(error)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self._door is None:
+            from meshnode.doors.console.door import ConsoleDoor
+
+            self._door = ConsoleDoor(self._shared)
+        await self._door(scope, receive, send)
