@@ -110,6 +110,10 @@ class Driver:
         self.state = replica.state
         self.clock = clock
         self.watchers: list[Callable[[Notice], None]] = []
+        self.reception_watchers: list[Callable[[], None]] = []
+        """Called when a peer has said what it allows this node, or `strangers` has changed."""
+        self.strangers = False
+        """Whether something that is not trusted here keeps dialling the port."""
         self.traffic: Counter[str] = Counter()
         """Bytes of envelopes `sent` and `received`."""
         self.meter: Meter | None = None
@@ -161,6 +165,13 @@ class Driver:
             self.disconnect(link, "protocol error: it sent bytes that are not an envelope")
         else:
             self.act(partial(self.replica.on_frames, link, frames))
+            if any(frame.HasField("access") for frame in frames):
+                self._tell_of_reception()
+
+    def on_strangers(self, dialling: bool) -> None:
+        if dialling != self.strangers:
+            self.strangers = dialling
+            self._tell_of_reception()
 
     def disconnect(self, link: LinkId, reason: str) -> None:
         self.act(partial(self.replica.on_disconnect, link, reason))
@@ -184,6 +195,10 @@ class Driver:
         self.act(partial(self.replica.close, reason))
         if self._timer:
             self._timer.cancel()
+
+    def _tell_of_reception(self) -> None:
+        for watcher in () if self._closed else self.reception_watchers:
+            watcher()
 
     def _perform_all(self, todo: list[effects.Effect]) -> None:
         outgoing: dict[LinkId, list[Frame]] = {}

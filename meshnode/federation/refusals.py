@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Callable
 
 from meshnode.model.text import counted, safe_line
 
@@ -20,7 +21,9 @@ class Refusals:
     But it asks for the roots before each handshake, and every node that passes makes one call.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, on_strangers: Callable[[bool], None] = lambda _: None) -> None:
+        """`on_strangers` is told at each review whether handshakes keep failing."""
+        self._on_strangers = on_strangers
         self.handshakes = 0
         """Counted from gRPC's threads."""
         self.calls = 0
@@ -37,6 +40,11 @@ class Refusals:
         """Call every second or so. Handshakes since the last call may still be under way."""
         if now >= self._count_anew_at:
             self._lines, self._count_anew_at = 0, now + REPEAT_S
+        self._count_failures(now)
+        lasting = self._last_at >= self._first_at + LASTING_S
+        self._on_strangers(lasting and now <= self._last_at + LASTING_S)
+
+    def _count_failures(self, now: float) -> None:
         failed, self._settled = self._settled - self.calls, self.handshakes
         if failed <= self._failed:
             return

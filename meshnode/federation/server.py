@@ -37,7 +37,7 @@ class FederationServer:
         self._roots: tuple[bytes, ...] = ()
         self._invites: tuple[NodeKey, ...] = ()
         self._joins = 0
-        self.refusals = Refusals()
+        self.refusals = Refusals(driver.on_strangers)
 
     def trust(self, policy: Policy, local: LocalTrust) -> None:
         """Connections outlive their roots, so each call is also checked when it is made."""

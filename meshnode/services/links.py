@@ -10,6 +10,7 @@ from meshnode.replication.effects import LinkChanged, Twin
 from meshnode.replication.state import Link
 from meshnode.replication.streams import DUPLICATE
 from meshnode.services.parts import Parts
+from meshnode.services.reception import ReceptionNotes
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +42,7 @@ class Links:
         self._twins: dict[NodeKey, float] = {}
         self._replicated = dict(parts.store.opened.replicated)
         self._saved = dict(self._replicated)
+        self._reception = ReceptionNotes(parts)
         parts.driver.watchers.append(self._on_notice)
 
     def down_because(self, peer: NodeKey) -> str | None:
@@ -79,6 +81,7 @@ class Links:
         return [node for node, seen_at in self._twins.items() if now < seen_at + TWIN_ALERT_S]
 
     def save(self) -> None:
+        self._reception.save()
         self.unreplicated()
         if changed := list(self._replicated.items() - self._saved.items()):
             self._saved.update(changed)

@@ -1,0 +1,51 @@
+"""Local notes on how other nodes receive this one. `doctor` reads them beside the running node."""
+
+import sqlite3
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from meshnode.model.decoding import decode
+from meshnode.store.database import explained, read_only_uri
+from meshnode.trust.scope import Scope
+from meshnode.wire.v1 import trust_pb2
+
+_SCOPE_AT = "scope_at/"
+_STRANGERS = "strangers"
+
+
+@dataclass(frozen=True, slots=True)
+class Reception:
+    scopes: Mapping[str, Scope] = field(default_factory=dict)
+    """What each peer last said that it allows this node, by the peer's fingerprint."""
+    strangers: bool = False
+    """Something that is not trusted here keeps dialling."""
+
+
+def note_reception(db: sqlite3.Connection, reception: Reception) -> None:
+    """Other peers keep their notes. What is noted already costs no write."""
+    rows = [
+        (_SCOPE_AT + peer, scope.to_wire().SerializeToString(deterministic=True))
+        for peer, scope in reception.scopes.items()
+    ]
+    if reception.strangers:
+        rows.append((_STRANGERS, b""))
+    else:
+        db.execute("DELETE FROM meta WHERE name = ?", (_STRANGERS,))
+    db.executemany(
+        """INSERT INTO meta VALUES (?, ?) ON CONFLICT (name)
+           DO UPDATE SET value = excluded.value WHERE value != excluded.value""",
+        rows,
+    )
+
+
+def read_reception(path: Path) -> Reception:
+    with explained(path), closing(sqlite3.connect(read_only_uri(path), uri=True)) as db:
+        notes = dict(db.execute("SELECT CAST(name AS TEXT), CAST(value AS BLOB) FROM meta"))
+    scopes = {
+        name.removeprefix(_SCOPE_AT): Scope.from_wire(decode(trust_pb2.Scope, value))
+        for name, value in notes.items()
+        if name.startswith(_SCOPE_AT)
+    }
+    return Reception(scopes, _STRANGERS in notes)
