@@ -1,16 +1,24 @@
-"""Checks the hub by using it."""
+"""Checks the hub, and the whole path of a message, by using them."""
 
 import asyncio
+import os
 import time
+from contextlib import closing
+from dataclasses import dataclass
 
+from meshnode.client.aio import AsyncClient
 from meshnode.client.bundle import Bundle
 from meshnode.client.hub_link import HubLink
 from meshnode.client.identity import Identity
+from meshnode.client.results import Receipt
 from meshnode.model import limits
-from meshnode.model.errors import UnavailableError
+from meshnode.model.errors import MeshnodeError, UnavailableError
 from meshnode.model.home import Home
 from meshnode.model.names import fingerprint
 from meshnode.model.routing import PROBE_AGENT
+from meshnode.model.tasks import until
+
+PROBE_TTL_S = 60.0
 
 
 def probe_hub(home: Home) -> float:
@@ -32,3 +40,89 @@ def probe_hub(home: Home) -> float:
         return time.perf_counter() - began
 
     return asyncio.run(probe())
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    receipt: Receipt
+    sent_s: float
+    woken_s: float | None
+    not_woken: str
+    """Why, if a listener was wanted."""
+
+
+def probe_mail(agent: Identity, agent_type: str, quorum: int, *, listen: bool) -> Delivery:
+    """The agent mails itself, is woken, reads the message and acks it.
+
+    It is registered if need be, with no right to any memory. The message starts no turn, and
+    expires by itself if this is interrupted.
+    """
+
+    async def probe() -> Delivery:
+        async with AsyncClient(agent.agent_id, home=agent.home.path) as client:
+            await client.register(agent_type, namespaces=())
+            with closing(_Ear(agent)) as ear:
+                if listen:
+                    await ear.open()
+                return await _deliver(client, quorum, ear)
+
+    return asyncio.run(probe())
+
+
+async def _deliver(client: AsyncClient, quorum: int, ear: "_Ear") -> Delivery:
+    payload, began = os.urandom(8).hex(), time.perf_counter()
+    receipt = await client.notify(
+        client.agent_id,
+        payload,
+        title="meshnode doctor",
+        quorum=quorum,
+        interrupt_policy="queue",
+        ttl_s=PROBE_TTL_S,
+    )
+    sent_s = time.perf_counter() - began
+    woken_at = await ear.woken_at(receipt.id)
+    read = [message.payload for message in await client.inbox(id=receipt.id, peek=True)]
+    if read != [payload]:
+        raise MeshnodeError(f"It is not in the inbox as it was sent: {receipt.reason or read}")
+    await client.ack(receipt.id)
+    return Delivery(receipt, sent_s, woken_at and woken_at - began, ear.failure)
+
+
+class _Ear:
+    """A listener that notes when each wake came, since one can come before its receipt."""
+
+    def __init__(self, agent: Identity) -> None:
+        self._agent = agent
+        self._hub = HubLink(agent.home)
+        self._heard: dict[str, float] = {}
+        self._hearing: asyncio.Task[None] | None = None
+        self.failure = ""
+
+    async def open(self) -> None:
+        try:
+            await self._hub.open(Bundle._mint(self._agent, PROBE_TTL_S))
+            self._hearing = asyncio.create_task(self._hear())
+        except MeshnodeError as fault:
+            there = self._agent.home.hub_socket.exists()
+            self.failure = str(fault) if there else "The hub's socket is gone."
+
+    async def woken_at(self, message_id: str) -> float | None:
+        if self._hearing:
+            await until(lambda: message_id in self._heard or bool(self.failure), limits.LOGIN_S)
+            if message_id not in self._heard and not self.failure:
+                self.failure = f"The hub admitted it, but was silent for {limits.LOGIN_S:g} s."
+        return self._heard.get(message_id)
+
+    def close(self) -> None:
+        if self._hearing:
+            self._hearing.cancel()
+        self._hub.close()
+
+    async def _hear(self) -> None:
+        try:
+            while True:
+                hint = await self._hub.read()
+                if hint.reason == "wake":
+                    self._heard.setdefault(hint.message_id.hex(), time.perf_counter())
+        except MeshnodeError as fault:
+            self.failure = str(fault)

@@ -1,0 +1,1 @@
+"""`doctor`: checks of one home, its node and its peers. They repair nothing."""

@@ -1,0 +1,41 @@
+"""Whether the mesh could still invite and revoke after losing one host."""
+
+from meshnode.node.doctor.case import Case, unmistakable
+from meshnode.node.doctor.findings import Verdicts, listed, ok, shell, warn
+
+
+def check_admins(case: Case) -> Verdicts:
+    reports = case.reports()
+    me, peers = reports.status, reports.peers
+    admins = [node for node in (me, *peers) if node["role"] in ("admin", "root")]
+    roots = [node for node in admins if node["role"] == "root"]
+    if me in roots and not any(peer["trusted_by"] == "grant" for peer in peers):
+        yield ok("No peer came by an invite, so this node depends on no other's authority.")
+        return
+    lasting = (peer for peer in peers if not peer["ephemeral_s"])
+    members = [me, *sorted(lasting, key=lambda peer: not peer["connected"])]
+    heir = next((node for node in members if node["role"] == "member"), None)
+    if not roots:
+        heir = heir or me
+        yield warn(
+            "The mesh has no root, so nobody can make or revoke an admin"
+            + ("." if admins else ", and nobody can invite or revoke a member."),
+            f"Choose one, such as {heir['name']}, and run this on every host, that one included:",
+            shell("meshnode", "peer", "allow", unmistakable(heir), "--admin", "--local"),
+        )
+    elif len(admins) == 1:
+        lone = roots[0]["name"]
+        detail = f"{lone} is the only admin. If it is lost, nobody can invite or revoke a member."
+        if heir is None:
+            invite = case.home.command("peer invite --admin")
+            yield warn(detail, "Invite a lasting host that you trust as much:", invite)
+            return
+        words = shell("peer", "allow", unmistakable(heir), "--admin")
+        yield warn(
+            detail,
+            f"Make a second one, of a host that you trust as much, such as {heir['name']}."
+            + (" Run:" if me in roots else f" On {lone}, run:"),
+            case.home.command(words) if me in roots else f"meshnode {words}",
+        )
+    else:
+        yield ok(f"These can invite and revoke: {listed(node['name'] for node in admins)}.")

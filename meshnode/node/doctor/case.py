@@ -1,0 +1,85 @@
+"""What the checks have learnt so far, for those that come after them."""
+
+from dataclasses import dataclass
+
+from meshnode.client.health import Delivery
+from meshnode.model.home import Home
+from meshnode.node.doctor.findings import UncheckedError
+from meshnode.services.parts import Document
+from meshnode.store.reception import Reception, read_reception
+
+
+@dataclass(frozen=True, slots=True)
+class Reports:
+    status: Document
+    former: list[Document]
+    held: Document
+    agents: list[Document]
+
+    @property
+    def peers(self) -> list[Document]:
+        return list(self.status["peers"])
+
+    @property
+    def linked(self) -> list[Document]:
+        return [peer for peer in self.peers if peer["connected"]]
+
+    @property
+    def own_agents(self) -> list[Document]:
+        """Those with a key in force. A name that two nodes share is shown with a fingerprint."""
+        name = self.status["name"]
+        names = {name, f"{name}~{self.status['fingerprint'][:8]}"}
+        return [a for a in self.agents if names & set(a["nodes"]) and not a["key_revoked"]]
+
+    @property
+    def is_shut_out(self) -> bool:
+        return self.status["role"] in ("removed", "revoked")
+
+
+@dataclass(slots=True)
+class Case:
+    home: Home
+    has_home: bool = False
+    has_key: bool = False
+    has_trust: bool = False
+    has_config: bool = False
+    has_store: bool = False
+    """It is there and sound enough to be opened, in this version's format."""
+    running: bool = False
+    known: Reports | None = None
+    delivery: Delivery | None = None
+    """Of the probe's message."""
+
+    def need_home(self) -> Home:
+        if not self.has_home:
+            raise UncheckedError("There is no home to look at.", "home")
+        return self.home
+
+    def reports(self) -> Reports:
+        """Of the running node, or from the store of a stopped one."""
+        self.need_home()
+        if self.known is None:
+            raise _no_answer()
+        return self.known
+
+    def live(self) -> Reports:
+        reports = self.reports()
+        if not self.running:
+            raise _no_answer()
+        return reports
+
+    def reception(self) -> Reception:
+        self.reports()
+        return read_reception(self.home.store)
+
+    def restart(self) -> tuple[str, str]:
+        return self.home.command("down"), self.home.command("up")
+
+
+def _no_answer() -> UncheckedError:
+    return UncheckedError("The node could not be asked.", "node")
+
+
+def unmistakable(node: Document) -> str:
+    """A name that works on any host, whatever the node is called there."""
+    return f"{node['name'].partition('~')[0]}~{node['fingerprint'][:8]}"

@@ -1,0 +1,98 @@
+"""Entries that this node holds, and agents of its own whose entries a peer holds."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from meshnode.model.globs import matches_agent, matches_namespace
+from meshnode.model.names import owner_of
+from meshnode.model.text import counted
+from meshnode.node.doctor.case import Case, Reports, unmistakable
+from meshnode.node.doctor.findings import Verdict, Verdicts, listed, ok, shell, warn
+from meshnode.node.doctor.probe_ids import is_probe
+from meshnode.services.parts import Document
+
+_OUT_OF_SCOPE = "meshnode peer allow"
+"""Every reason that a wider scope would cure ends in this command."""
+
+
+def check_held(case: Case) -> Verdicts:
+    reports = case.reports()
+    verdicts = [*_held_here(case, reports), *_held_there(case, reports)]
+    if verdicts:
+        yield from verdicts
+    elif count := reports.held["count"]:
+        yield ok(
+            f"Held as intended: {_entries(count)} from former peers, or from the probes of"
+            " `doctor` on other hosts."
+        )
+    else:
+        yield ok("Nothing is held.")
+
+
+def _held_here(case: Case, reports: Reports) -> Verdicts:
+    peers = {peer["name"]: peer for peer in reports.peers}
+    former = {node["name"] for node in reports.former}
+    entries, listing = reports.held["held"], case.home.command("peer held")
+    out_of_scope: dict[str, list[Document]] = defaultdict(list)
+    others: dict[tuple[str, str], int] = defaultdict(int)
+    for entry in entries:
+        origin = entry["origin"]
+        if origin in peers and _OUT_OF_SCOPE in entry["reason"]:
+            if not is_probe(entry["sender"], peers[origin]["fingerprint"]):
+                out_of_scope[origin].append(entry)
+        elif origin not in former:
+            others[origin, entry["reason"]] += 1
+    for origin, theirs in out_of_scope.items():
+        yield _out_of_scope(case, peers[origin], theirs)
+    for (origin, reason), count in others.items():
+        detail = f"Held: {_entries(count)} from {origin}, because {reason}"
+        advice = "Upgrade this node." if "a newer meshnode" in reason else "They block nothing."
+        yield warn(detail, f"{advice} To list them:", listing)
+    if unlisted := reports.held["count"] - len(entries):
+        detail = f"Held: {_entries(unlisted)} beyond the first {len(entries):,}, not looked at."
+        yield warn(detail, "Release those that you can, and run doctor again. See:", listing)
+
+
+def _out_of_scope(case: Case, peer: Document, entries: Sequence[Document]) -> Verdict:
+    """One command for them all, since each `peer allow` replaces the lists that it is given."""
+    inboxes = (owner_of(each["namespace"]) or "" for each in entries if each["kind"] == "message")
+    spaces = (each["namespace"] for each in entries if each["kind"].startswith("memory"))
+    lacking = {
+        "senders": _unmatched(peer["senders"], (each["sender"] for each in entries)),
+        "mail_to": _unmatched(peer["mail_to"], inboxes),
+        "namespaces": sorted({n for n in spaces if not matches_namespace(peer["namespaces"], n)}),
+    }
+    words, causes = ["peer", "allow", peer["name"]], []
+    for key, names in lacking.items():
+        if names:
+            words += (f"--{key.replace('_', '-')}", ",".join([*peer[key], *names]))
+            causes.append(f"{key.replace('_', '-')}: {listed(names)}")
+    return warn(
+        f"Held: {_entries(len(entries))} from {peer['name']}, whose scope lacks"
+        f" {'; '.join(causes)}.",
+        "If it should have those rights, this releases them, and nothing needs to be sent again:",
+        case.home.command(shell(*words)),
+    )
+
+
+def _held_there(case: Case, reports: Reports) -> Verdicts:
+    me, scopes = reports.status, case.reception().scopes
+    own = (each["agent_id"] for each in reports.own_agents)
+    agents = [agent for agent in own if not is_probe(agent, me["fingerprint"])]
+    for peer in reports.linked:
+        scope = scopes.get(peer["fingerprint"])
+        if scope and (barred := _unmatched(scope.senders, agents)):
+            senders = ",".join([*scope.senders, *barred])
+            yield warn(
+                f"{peer['name']} holds whatever this node writes as {listed(barred)}.",
+                f"If it should not, run on {peer['name']}:",
+                shell("meshnode", "peer", "allow", unmistakable(me), "--senders", senders),
+            )
+
+
+def _unmatched(globs: Sequence[str], agents: Iterable[str]) -> list[str]:
+    return sorted({agent for agent in agents if agent and not matches_agent(globs, agent)})
+
+
+def _entries(count: int) -> str:
+    return counted(count, "entry", "entries")

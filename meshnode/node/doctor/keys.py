@@ -1,0 +1,64 @@
+"""The node's key, its trust file and its agents' keys."""
+
+from pathlib import Path
+
+from meshnode.client.identity import Identity
+from meshnode.model.errors import DeniedError, InvalidError
+from meshnode.model.names import fingerprint
+from meshnode.model.text import counted
+from meshnode.node.doctor.case import Case
+from meshnode.node.doctor.findings import Verdicts, fail, listed, ok, shell, warn
+from meshnode.node.doctor.probe_ids import is_probe
+from meshnode.trust.keys import SigningKey
+from meshnode.trust.local import LocalTrust
+
+
+def check_keys(case: Case) -> Verdicts:
+    home = case.need_home()
+    try:
+        key = SigningKey.load(home.node_key)
+        case.has_key = True
+    except (FileNotFoundError, InvalidError) as fault:
+        cause = str(fault) if isinstance(fault, InvalidError) else f"{home.node_key} is missing."
+        if isinstance(fault, InvalidError) or home.store.exists():
+            advice = (
+                "Take it from a backup, whose file is BACKUP here. Without one, make a new node in"
+                " another home and revoke this one."
+            )
+            yield fail(cause, advice, *_from_backup(home.node_key))
+        else:
+            yield fail(cause, "If this node is new, make its key:", home.command("init"))
+    try:
+        LocalTrust.load(home.trust)
+        case.has_trust = True
+    except InvalidError as fault:
+        advice = "Take it from a backup, whose file is BACKUP here, and redo later local changes."
+        yield fail(str(fault), advice, *_from_backup(home.trust))
+    if case.has_key and case.has_trust:
+        yield ok(f"This node's fingerprint is {fingerprint(key.public)}.")
+
+
+def check_agents(case: Case) -> Verdicts:
+    reports = case.reports()
+    own = [each["agent_id"] for each in reports.own_agents]
+    own = [agent for agent in own if not is_probe(agent, reports.status["fingerprint"])]
+    if keyless := [agent for agent in own if not _has_key(Identity(case.home, agent))]:
+        yield warn(
+            f"The key file is missing or damaged for {listed(keyless)}.",
+            "Make a new key. Mail is kept.",
+            *(case.home.command(shell("agents", "register", "--agent-id", a)) for a in keyless),
+        )
+    else:
+        yield ok(f"{counted(len(own), 'agent')} on this node, and none lacks its key.")
+
+
+def _has_key(identity: Identity) -> bool:
+    try:
+        identity.key()
+    except DeniedError:
+        return False
+    return True
+
+
+def _from_backup(path: Path) -> tuple[str, str]:
+    return shell("unzip", "-o", "BACKUP", path.name, "-d", path.parent), shell("chmod", "600", path)

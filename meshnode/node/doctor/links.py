@@ -1,0 +1,185 @@
+"""Each peer's link, and what follows from the links: quorum, clocks and replication."""
+
+from meshnode.federation.channels import REFUSES_US
+from meshnode.model.addresses import dialable
+from meshnode.model.durations import rough
+from meshnode.model.globs import matches_namespace
+from meshnode.model.names import inbox_of
+from meshnode.model.text import counted
+from meshnode.node.doctor.case import Case, Reports, unmistakable
+from meshnode.node.doctor.findings import (
+    Verdict,
+    Verdicts,
+    fail,
+    listed,
+    ok,
+    shell,
+    skipped,
+    warn,
+)
+from meshnode.services.parts import Document
+from meshnode.services.reports import SKEW_ALERT_S
+from meshnode.trust.cards import Card
+from meshnode.trust.keys import SigningKey
+
+BACKLOG = 1000
+"""Entries. Fewer can be on their way between any two busy nodes."""
+
+
+def check_peers(case: Case) -> Verdicts:
+    reports = case.live()
+    for peer in reports.peers:
+        yield _peer(case, peer)
+    if not reports.peers:
+        yield ok("This node has no peers, so its disk holds the only copy of its mail.")
+    if case.reception().strangers:
+        enroll = "peer enroll peer.card --senders '*' --namespaces '**'"
+        yield warn(
+            "Something keeps dialling this node, and fails its TLS handshake: a node that trusts"
+            " this one but is not enrolled here, a former peer, or another program.",
+            "`meshnode doctor` on such a node says so. To enrol it, run `meshnode peer card >"
+            " peer.card` there, copy that file here, and run this with the scope that you mean:",
+            case.home.command(enroll),
+        )
+
+
+def check_quorum(case: Case) -> Verdicts:
+    reports = case.live()
+    quorum, linked = reports.status["quorum"], reports.linked
+    needs = f"A write needs {counted(quorum, 'node')}, this one included,"
+    replicas = [peer for peer in linked if matches_namespace(peer["read"], inbox_of("*"))]
+    if quorum > 1 + len(reports.peers):
+        yield fail(
+            f"{needs} but this node has {counted(len(reports.peers), 'peer')}.",
+            f"Lower `quorum` in {case.home.config} and restart, or invite another host:",
+            case.home.command("peer invite"),
+        )
+    elif quorum > 1 + len(linked):
+        away = listed(peer["name"] for peer in reports.peers if not peer["connected"])
+        yield fail(
+            f"{needs} and it is linked with {counted(len(linked), 'peer')}. Writes are kept, but"
+            " miss their quorum.",
+            f"Link {quorum - 1 - len(linked)} more of {away}: see the peers findings. A relayed"
+            " peer does not count.",
+        )
+    elif quorum > 1 + len(replicas):
+        narrow = next(peer for peer in linked if peer not in replicas)
+        read = ",".join([*narrow["read"], inbox_of("*")])
+        yield warn(
+            f"{needs} but only {len(replicas)} of its linked peers may read every inbox. Mail that"
+            " too few may read misses its quorum.",
+            f"Bring up a full replica, or let {narrow['name']} keep a copy of all mail:",
+            case.home.command(shell("peer", "allow", narrow["name"], "--read", read)),
+        )
+    else:
+        yield ok(f"{needs} and it is linked with {counted(len(linked), 'peer')}.")
+
+
+def check_clock(case: Case) -> Verdicts:
+    reports = case.live()
+    heard = [peer for peer in reports.peers if peer["clock_offset_ms"] is not None]
+    offsets_s = {peer["name"]: peer["clock_offset_ms"] / 1000 for peer in heard}
+    skewed = {name: each for name, each in offsets_s.items() if abs(each) > SKEW_ALERT_S}
+    for name, offset_s in skewed.items():
+        # A peer that agrees with this node is a witness against the other.
+        suspect = name if len(skewed) < len(offsets_s) else f"this host and on {name}"
+        yield warn(
+            f"The clock of {name} is {rough(abs(offset_s))}"
+            f" {'ahead of' if offset_s > 0 else 'behind'} this node's. Mail is delivered, but"
+            " times and ttls are off.",
+            f"Turn on time synchronisation on {suspect}. With systemd:",
+            "sudo timedatectl set-ntp true",
+        )
+    if not offsets_s:
+        yield skipped("No peer is linked, so there is no clock to compare.", "Link a peer.")
+    elif not skewed:
+        widest_s = max(map(abs, offsets_s.values()))
+        yield ok(f"Every linked peer's clock is within {widest_s:.3f} s of this node's.")
+
+
+def check_replication(case: Case) -> Verdicts:
+    """A probe that has met its quorum shows that the writes before it were only on their way."""
+    reports = case.live()
+    status, watch = reports.status, case.home.command("status")
+    unreplicated, to_catch_up = status["unreplicated"], status["to_catch_up"]
+    verdicts = []
+    quorum_met = case.delivery and case.delivery.receipt.quorum_met
+    if unreplicated > (BACKLOG if quorum_met else 0):
+        verdicts.append(_unreplicated(reports, watch))
+    if to_catch_up > BACKLOG:
+        detail = f"This node is {_entries(to_catch_up)} behind its peers."
+        verdicts.append(warn(detail, "If that does not fall, see the disk finding. Watch:", watch))
+    for peer in reports.linked:
+        if (peer["lag"] or 0) > BACKLOG:
+            advice = f"If that does not fall, look at its disk and load. On {peer['name']}:"
+            detail = f"{peer['name']} is {_entries(peer['lag'])} behind."
+            verdicts.append(warn(detail, advice, "meshnode doctor"))
+    yield from verdicts or [ok("No write waits for its copies, and no linked peer is far behind.")]
+
+
+def _unreplicated(reports: Reports, watch: str) -> Verdict:
+    count = _entries(reports.status["unreplicated"])
+    return warn(
+        f"Unreplicated: {count} written here, which too few peers are known to have.",
+        "Do not resend, and keep this node's store. They replicate by themselves once enough peers"
+        " are linked and can write. Watch:",
+        watch,
+    )
+
+
+def _peer(case: Case, peer: Document) -> Verdict:
+    name, problem = peer["name"], peer["problem"]
+    if peer["connected"]:
+        round_trip = peer["round_trip_ms"]
+        return ok(f"{name} is linked" + (f", {round_trip:.1f} ms away." if round_trip else "."))
+    if REFUSES_US in problem:
+        return _refusing(case, peer)
+    if peer["via"] and not peer["addresses"] and not case.live().status["addresses"]:
+        return ok(
+            f"{name} is relayed by {peer['via']}, as neither it nor this node listens. It does not"
+            " count for the quorum."
+        )
+    if peer["via"]:
+        return warn(
+            f"{name} is only relayed, by {peer['via']}, so it does not count for the quorum."
+            f" Direct: {problem}.",
+            "Open the port of either node to the other, or correct `advertise` in its config.toml."
+            f" To see the other direction, run on {name}:",
+            "meshnode doctor",
+        )
+    seen = (
+        f"It was last seen at {peer['last_seen']}." if peer["last_seen"] else "It was never seen."
+    )
+    unknown = "" if peer["addresses"] else " It may also not have enrolled this node."
+    return warn(
+        f"{name} is unreachable: {problem}. {seen}{unknown}",
+        "If the host is gone for good, end its trust with `peer remove`. If not, start the node and"
+        f" see what else is wrong. On {name}:",
+        "meshnode up",
+        "meshnode doctor",
+    )
+
+
+def _refusing(case: Case, peer: Document) -> Verdict:
+    status, name = case.live().status, peer["name"]
+    detail = f"Trust is one way: {name} answers, but has not enrolled this node, or has removed it."
+    if peer["trusted_by"] == "grant":
+        return fail(
+            detail,
+            f"If {name} has just returned, it learns of this node from any member that it knows. If"
+            f" this node was removed, it needs a new invite. On {name}, look for"
+            f" {unmistakable(status)} in:",
+            "meshnode peer list",
+        )
+    key = SigningKey.load(case.home.node_key)
+    card = Card.issue(key, status["name"], dialable(status["addresses"])).to_text()
+    namespaces = ",".join(peer["namespaces"])
+    return fail(
+        detail,
+        f"On {name}, run this, with the scope that you mean:",
+        shell("meshnode", "peer", "enroll", card, "--senders", "*", "--namespaces", namespaces),
+    )
+
+
+def _entries(count: int) -> str:
+    return counted(count, "entry", "entries")

@@ -1,0 +1,106 @@
+"""The store, read as `verify` reads it, for as long as a person will wait."""
+
+import sqlite3
+import time
+from contextlib import closing
+
+from meshnode.model.errors import StorageError
+from meshnode.model.home import Home
+from meshnode.model.text import counted
+from meshnode.node.doctor.case import Case
+from meshnode.node.doctor.findings import Verdict, Verdicts, fail, listed, ok, shell, skipped
+from meshnode.store.database import explained, read_only_uri
+from meshnode.store.migrations import APPLICATION_ID, MIGRATIONS
+from meshnode.store.verifying import Findings, verify_store
+
+READ_S = 3.0
+
+
+class _TooLongError(Exception):
+    pass
+
+
+def check_store(case: Case) -> Verdicts:
+    home = case.need_home()
+    try:
+        version = _format_of(home)
+        if version == len(MIGRATIONS):
+            found = _verified(home)
+            case.has_store = True
+            yield _judged(case, found)
+        elif version > len(MIGRATIONS):
+            yield fail(
+                f"The store has format {version}, and this meshnode reads {len(MIGRATIONS)}.",
+                "Upgrade meshnode to the version that wrote it. The store is unharmed.",
+            )
+        else:
+            cause = "The store has an older format." if version else "There is no store yet."
+            yield skipped(cause, "The node makes it ready at its next start.")
+    except _TooLongError:
+        case.has_store = True
+        yield skipped(
+            f"The store opens, but could not be read in full within {READ_S:g} s.",
+            "To check every entry:",
+            home.command("verify"),
+        )
+    except StorageError as fault:
+        yield _unusable(case, fault)
+
+
+def _format_of(home: Home) -> int:
+    """0 if nothing was ever stored. What is not a store is left for `verify_store` to refuse."""
+    if not home.store.exists():
+        return 0
+    with explained(home.store), closing(sqlite3.connect(read_only_uri(home.store), uri=True)) as db:
+        (application,) = db.execute("PRAGMA application_id").fetchone()
+        if application != APPLICATION_ID and db.execute("SELECT 1 FROM sqlite_master").fetchone():
+            return len(MIGRATIONS)
+        return int(db.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _verified(home: Home) -> Findings:
+    deadline = time.monotonic() + READ_S
+
+    def give_up_in_time(done: int, total: int) -> None:
+        if done < total and time.monotonic() > deadline:
+            raise _TooLongError
+
+    return verify_store(home.store, give_up_in_time)
+
+
+def _judged(case: Case, found: Findings) -> Verdict:
+    home = case.home
+    if found.faults:
+        down, up = case.restart()
+        return fail(
+            f"The store's file or its views are damaged: {listed(found.faults)}.",
+            "Check the disk, and make the views anew. If that does not cure it, move store.db and"
+            " store.db-wal away, and peers fill the store again.",
+            *(down, home.command("rebuild"), up),
+        )
+    if found.flaws:
+        return fail(
+            f"Damage was found in {counted(len(set(found.flaws)), 'place')} in the logs.",
+            "Check the disk. This has the node fetch sound copies from its peers, while it runs:",
+            home.command("verify"),
+        )
+    entries = counted(found.entries, "entry", "entries")
+    return ok(f"Every chain, signature and body is sound, in {entries}.")
+
+
+def _unusable(case: Case, fault: StorageError) -> Verdict:
+    """Only damage is a reason to give a store up. A full disk or a wrong mode is not."""
+    home = case.home
+    if not any(sign in str(fault) for sign in ("the store is damaged", "another program")):
+        return fail(str(fault), "Mend the permissions and disk findings, and run doctor again.")
+    aside = home.path / time.strftime("damaged-%Y%m%dT%H%M%SZ", time.gmtime())
+    down, up = case.restart()
+    return fail(
+        str(fault),
+        "Check the disk, and set the store aside. Peers fill a new one. What no peer holds comes"
+        " back only from a backup.",
+        down,
+        shell("mkdir", aside),
+        f"mv {shell(home.store)}* {shell(aside)}",
+        up,
+    )
