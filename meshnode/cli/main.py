@@ -20,7 +20,10 @@ _COMMANDS = {
     "serve": "node",
     "up": "node",
     "down": "node",
+    "service": "service",
     "status": "status",
+    "doctor": "doctor",
+    "console": "console",
     "peer": "peers",
     "join": "fleet",
     "agents": "agents",
@@ -49,6 +52,8 @@ _COMMANDS = {
     "backup": "care",
     "restore": "care",
     "bench": "lab",
+    "gate": "gate",
+    "completion": "completion",
 }
 
 

@@ -1,0 +1,1 @@
+"""The acceptance gate: a throwaway mesh, scenarios against it, and the evidence."""

@@ -1,0 +1,1 @@
+"""Where the hosts of a campaign come from, and how they are cut apart."""

@@ -1,0 +1,73 @@
+"""Network namespaces on one bridge, which has a namespace too.
+
+None has a name. Each is kept by a process that ends with this one, so none can be left behind, and
+the machine's own network is never touched.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+
+from meshnode.model.errors import MeshnodeError
+
+_REMEDY = "Run it as root on Linux, with iproute2, util-linux and nftables, or use --driver local."
+
+
+class Lan:
+    def __init__(self) -> None:
+        self._keepers: list[subprocess.Popen[bytes]] = []
+
+    def open(self) -> None:
+        if sys.platform != "linux" or os.geteuid() != 0:
+            raise MeshnodeError(f"Network namespaces need root on Linux. {_REMEDY}")
+        _program("nft")
+        self._ip(self._add_space(), "link add name br0 up type bridge")
+
+    def add_host(self) -> tuple[str, list[str]]:
+        """Returns its address, and the words to put before a command to run it there."""
+        switch, host = self._keepers[0].pid, self._add_space()
+        number = len(self._keepers) - 1
+        address = f"198.51.100.{number}"
+        pair = f"type veth peer name eth0 netns {host}"
+        self._ip(switch, f"link add name port{number} up master br0 {pair}")
+        self._ip(host, f"address add {address}/24 dev eth0", "link set lo up", "link set eth0 up")
+        return address, _inside(host)
+
+    def close(self) -> None:
+        while self._keepers:
+            keeper = self._keepers.pop()
+            keeper.kill()
+            keeper.communicate()
+
+    def _add_space(self) -> int:
+        pipe = subprocess.PIPE
+        keeper = subprocess.Popen(
+            [_program("unshare"), "--net", "sh", "-c", "echo; exec cat"],
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            start_new_session=True,
+        )
+        assert keeper.stdout
+        if not keeper.stdout.readline():
+            cause = keeper.communicate()[1].decode(errors="replace").strip()
+            raise MeshnodeError(f"No network namespace could be made: {cause}. {_REMEDY}")
+        self._keepers.append(keeper)
+        return keeper.pid
+
+    def _ip(self, space: int, *commands: str) -> None:
+        batch = [*_inside(space), _program("ip"), "-batch", "-"]
+        done = subprocess.run(batch, input="\n".join(commands), capture_output=True, text=True)
+        if done.returncode:
+            raise MeshnodeError(f"ip failed: {done.stderr.strip()}. {_REMEDY}")
+
+
+def _inside(space: int) -> list[str]:
+    return [_program("nsenter"), "--target", str(space), "--net"]
+
+
+def _program(name: str) -> str:
+    if not (path := shutil.which(name, path=f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin")):
+        raise MeshnodeError(f"{name} is not installed. {_REMEDY}")
+    return path

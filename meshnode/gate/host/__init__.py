@@ -1,0 +1,1 @@
+"""What runs on each host of a campaign, and does there what the gate asks."""

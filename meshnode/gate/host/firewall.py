@@ -1,0 +1,42 @@
+"""Drops the mesh's packets from other hosts, in an nftables table of its own."""
+
+import ipaddress
+import os
+import shutil
+import subprocess
+
+from meshnode.model.errors import MeshnodeError
+
+
+class Firewall:
+    def __init__(self) -> None:
+        self._table = f"inet meshnode_gate_{os.urandom(4).hex()}"
+        self._is_up = False
+
+    def block(self, sources: list[str], ports: list[int]) -> None:
+        """Only these ports, so that ssh from one of the sources goes on."""
+        listed = ", ".join(str(int(port)) for port in sorted(set(ports)))
+        rules = "".join(
+            f"{'ip' if ip.version == 4 else 'ip6'} saddr {ip} tcp {end} {{ {listed} }} drop\n"
+            for ip in map(ipaddress.ip_address, sources)
+            for end in ("sport", "dport")
+        )
+        chain = f"chain inbound {{\ntype filter hook input priority 0\n{rules}}}"
+        _nft(f"table {self._table} {{\n{chain}\n}}\n")
+        self._is_up = True
+
+    def lift(self) -> None:
+        if self._is_up:
+            _nft(f"delete table {self._table}\n")
+            self._is_up = False
+
+
+def _nft(script: str) -> None:
+    program = shutil.which("nft", path=f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin")
+    sudo = [] if os.geteuid() == 0 else ["sudo", "-n"]
+    remedy = "A partition needs nftables on each host, and root or sudo without a password."
+    if not program or (sudo and not shutil.which("sudo")):
+        raise MeshnodeError(f"{'sudo' if program else 'nft'} is not installed. {remedy}")
+    done = subprocess.run([*sudo, program, "-f", "-"], input=script, capture_output=True, text=True)
+    if done.returncode:
+        raise MeshnodeError(f"nft failed: {done.stderr.strip()}. {remedy}")

@@ -1,0 +1,140 @@
+"""The mesh while something is broken."""
+
+import asyncio
+import itertools
+import signal
+from datetime import datetime, timedelta
+from functools import partial
+
+from meshnode.gate.journal import Document, check, measure, same, together, until
+from meshnode.gate.mesh import Mesh
+from meshnode.gate.scenarios.scenario import Scenario, delivered, durable, missed, shown, unread
+
+SKEW = timedelta(days=365)
+_WRITERS = 8
+_BEFORE_CRASH = 100
+
+
+async def hub_off(mesh: Mesh) -> None:
+    sender, recipient, _ = mesh.agents
+    await recipient.restart(hub=False)
+    same("the hub is off", await recipient.report("hub"), {"enabled": False}, fault=True)
+    await recipient.cli("wake-hub", "--health", status=1)
+    await mesh.settle()
+    await recipient.call("listen", agent=recipient.agent, poll_s=1)
+    sent = await sender.mcp("notify", to=recipient.agent, payload="Found by polling.")
+    durable("the message", sent)
+    poll = await recipient.call("next_wake", reason="backstop")
+    same("a listener's poll finds it", poll["inbox_count"], 1)
+    read = [each["id"] for each in (await recipient.mcp("wait"))["messages"]]
+    same("the agent reads it", read, [sent["id"]])
+
+
+async def quorum_miss(mesh: Mesh) -> None:
+    sender, recipient, *_ = mesh.nodes
+    await together(*(node.stop() for node in mesh.nodes[1:]))
+    await until(f"{sender.name} is alone", sender.linked, lambda up: not up, True)
+    send = partial(sender.mcp, "notify", to=recipient.agent, payload="Alone.", dedupe_key="alone")
+    missed("the message", await send())
+    status, stored = await sender.rest(
+        "POST", "/memories", {"namespace": "gate/quorum-miss", "content": "Alone."}
+    )
+    same("REST answers 202", status, 202)
+    words = ("notify", "--agent-id", sender.agent, "--to", recipient.agent, "--payload", "Too.")
+    missed("a send by the command line", typed := await sender.cli(*words, status=3))
+    await together(*(node.start() for node in mesh.nodes[1:]))
+    await shown(mesh.nodes, "gate/quorum-miss", {stored["id"]: "Alone."})
+    await mesh.settle()
+    await until("both arrive with no resend", recipient.mail, lambda mail: len(mail) == 2)
+    durable("a retry", again := await send())
+    await delivered(recipient, again, typed)
+
+
+async def partition(mesh: Mesh) -> None:
+    one, two, three, store = mesh.nodes
+    await three.call("listen", agent=three.agent, poll_s=60)
+    await mesh.partition([one, two], [three, store])
+    out, back = await together(
+        one.mcp("notify", to=three.agent, payload="Across."),
+        three.mcp("notify", to=one.agent, payload="Back."),
+    )
+    durable("a write on each side", out, back)
+    beside = await one.mcp("notify", to=two.agent, payload="This side.")
+    await delivered(two, beside)
+    same("nothing crosses", [await unread(one), await unread(three)], [[], []], fault=True)
+    await mesh.heal()
+    await delivered(three, out)
+    await delivered(one, back)
+    woken = await three.call("next_wake", reason="wake")
+    same("the healing wakes the recipient", woken["inbox_row_id"], out["id"])
+
+
+async def crash(mesh: Mesh) -> None:
+    _, victim, recipient = mesh.agents
+    acked: list[Document] = []
+    cut_off: list[int] = []
+    numbers, is_busy = itertools.count(), asyncio.Event()
+
+    async def send(number: int) -> Document:
+        key = f"crash-{number}"
+        return await victim.sdk("notify", to=recipient.agent, payload=key, dedupe_key=key)
+
+    async def write() -> None:
+        for number in numbers:
+            if "error" in (receipt := await send(number)):
+                check("a send fails only once the node is killed", not victim.pid, receipt)
+                cut_off.append(number)
+                return
+            acked.append(receipt)
+            if len(acked) >= _BEFORE_CRASH:
+                is_busy.set()
+
+    async def kill() -> None:
+        await is_busy.wait()
+        same("SIGKILL ends it", await victim.stop(hard=True), -signal.SIGKILL, fault=True)
+
+    await together(kill(), *(write() for _ in range(_WRITERS)))
+    measure(acknowledged=len(acked), cut_off=len(cut_off))
+    promised = {receipt["id"] for receipt in acked if receipt["quorum_met"]}
+    check("writes had met quorum", promised, len(promised))
+
+    async def lost() -> set[str]:
+        return promised.difference(await unread(recipient))
+
+    await until("each of them arrives while its origin is dead", lost, lambda ids: not ids)
+    await victim.start()
+    await mesh.settle()
+    retried = await together(*map(send, cut_off))
+    durable("each retry of a send that was cut off", *retried)
+    await delivered(recipient, *acked, *retried)
+    check("its logs are sound", (verified := await victim.cli("verify"))["ok"], verified)
+
+
+async def clock_skew(mesh: Mesh) -> None:
+    sound, skewed, recipient = mesh.agents
+    namespace = "gate/clock-skew"
+    await skewed.restart(skew_s=int(SKEW.total_seconds()))
+    await mesh.settle()
+    early = await skewed.mcp("notify", to=recipient.agent, payload="From next year.")
+    stored = await skewed.mcp("store", namespace=namespace, content="From next year.")
+    await shown(mesh.nodes, namespace, {stored["id"]: "From next year."})
+    timely = await sound.mcp("notify", to=recipient.agent, payload="From today.")
+    durable("each write", early, stored, timely)
+    await delivered(recipient, early, timely)
+    dates = {m["id"]: datetime.fromisoformat(m["created_at"]) for m in await recipient.mail()}
+    ahead = dates[early["id"]] - dates[timely["id"]]
+    is_apart = abs(ahead - SKEW) < timedelta(days=1)
+    check("one clock is a year ahead, and drags no other", is_apart, str(ahead), fault=True)
+    durable("a later edit", await sound.mcp("update", id=stored["id"], content="From today."))
+    await shown(mesh.nodes, namespace, {stored["id"]: "From today."})
+
+
+SCENARIOS = (
+    Scenario("hub-off", "Without the hub, a poll still finds the mail.", hub_off, True),
+    Scenario("quorum-miss", "A write without peers says so, and arrives later.", quorum_miss, True),
+    Scenario(
+        "partition", "Both halves take writes, and all arrive at the healing.", partition, True
+    ),
+    Scenario("crash", "A node killed under load loses and doubles nothing.", crash, True),
+    Scenario("clock-skew", "A clock a year ahead stops nothing.", clock_skew, True),
+)

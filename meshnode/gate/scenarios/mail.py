@@ -1,0 +1,121 @@
+"""Agents working together by mail, on a sound mesh."""
+
+import statistics
+from functools import partial
+
+from meshnode.gate.journal import becomes, check, measure, same, together
+from meshnode.gate.member import Member
+from meshnode.gate.mesh import Mesh
+from meshnode.gate.scenarios.scenario import Scenario, delivered, durable, refused, shown
+
+BURST = 30
+VOLLEYS = 50
+
+
+async def canary(mesh: Mesh) -> None:
+    agents = mesh.agents
+    for sender, recipient in zip(agents, [*agents[1:], agents[0]], strict=True):
+        sent = await sender.mcp("notify", to=recipient.agent, payload="canary")
+        durable(f"the message from {sender.name}", sent)
+        await delivered(recipient, sent)
+        read = [[m["id"], m["from"]] for m in (await recipient.mcp("inbox"))["messages"]]
+        same(f"the agent on {recipient.name} reads it", read, [[sent["id"], sender.agent]])
+
+
+async def hand_off(mesh: Mesh) -> None:
+    author, reviewer, releaser = mesh.agents
+    namespace, draft = "gate/hand-off", "Raise the pool size to 32."
+    stored = await author.mcp("store", namespace=namespace, content=draft)
+    asked = await author.mcp(
+        "notify", to=reviewer.agent, payload="Please review.", context_refs=[stored["id"]]
+    )
+    durable("the draft and the request", stored, asked)
+
+    [request] = (await reviewer.mcp("wait"))["messages"]
+    memory = (await reviewer.mcp("get", id=request["context_refs"][0]))["memory"]
+    same("the reviewer finds the draft by the message alone", memory["content"], draft)
+    edited = await reviewer.mcp("update", id=memory["id"], content=f"{draft} Approved.")
+    answered = await reviewer.mcp("notify", reply_to=request["id"], payload="Approved.")
+    passed_on = await reviewer.mcp("notify", to=releaser.agent, payload=memory["id"])
+    durable("the review", edited, answered, passed_on)
+
+    [order] = (await releaser.mcp("wait"))["messages"]
+    memory = (await releaser.mcp("get", id=order["payload"]))["memory"]
+    same("the third agent reads the reviewed text", memory["content"], f"{draft} Approved.")
+    [reply] = (await author.mcp("wait"))["messages"]
+    same("the reply is in the request's conversation", reply["conversation_id"], asked["id"])
+    await delivered(reviewer)
+    await shown(mesh.nodes, namespace, {stored["id"]: f"{draft} Approved."})
+
+
+async def burst(mesh: Mesh) -> None:
+    agents = mesh.agents
+    recipients = [*agents[1:], agents[0]]
+    bursts = await together(
+        *(
+            sender.mcp_each("notify", [{"to": to.agent, "payload": f"{n}"} for n in range(BURST)])
+            for sender, to in zip(agents, recipients, strict=True)
+        )
+    )
+    for recipient, receipts in zip(recipients, bursts, strict=True):
+        durable(f"each message to {recipient.name}", *receipts)
+        await delivered(recipient, *receipts)
+        payloads = sorted(int(message["payload"]) for message in await recipient.mail())
+        same("each payload came once", payloads, list(range(BURST)))
+
+
+async def retry(mesh: Mesh) -> None:
+    sender, recipient, _ = mesh.agents
+    send = partial(sender.mcp, "notify", to=recipient.agent)
+    first = await send(payload="once", dedupe_key="retry")
+    again = await send(payload="once", dedupe_key="retry")
+    same("the retry is the same message", [again["id"], again["duplicate"]], [first["id"], True])
+    refused("other text with that key", await send(payload="other", dedupe_key="retry"), "conflict")
+    last = await send(payload="once")
+    durable("each send", first, again, last)
+    await delivered(recipient, first, last)
+
+
+async def registration(mesh: Mesh) -> None:
+    sender, host, _ = mesh.agents
+    newcomer = f"{host.name}:newcomer"
+    refused(
+        "mail to an unknown id", await sender.mcp("notify", to=newcomer, payload="hi"), "not_found"
+    )
+    await host.cli("agents", "register", "--agent-id", newcomer)
+
+    async def homes(node: Member) -> list[list[str]]:
+        agents = (await node.report("agents"))["agents"]
+        return [each["nodes"] for each in agents if each["agent_id"] == newcomer]
+
+    for node in mesh.nodes:
+        await becomes(f"{node.name} lists the newcomer", partial(homes, node), [[host.name]])
+    listed = [each["agent_id"] for each in (await sender.mcp("agents"))["agents"]]
+    check("an agent on another node finds it", newcomer in listed, listed)
+    sent = await sender.mcp("notify", to=newcomer, payload="Welcome.")
+    page = await host.sdk("inbox", acting=newcomer, wait_s=30)
+    same("it gets its mail", [each["id"] for each in page["messages"]], [sent["id"]])
+
+
+async def wake(mesh: Mesh) -> None:
+    near, far, _ = mesh.agents
+    await together(*(node.call("listen", agent=node.agent, poll_s=60) for node in (near, far)))
+    here, there = await together(
+        near.call("volley", to=far.agent, rounds=VOLLEYS, first=True),
+        far.call("volley", to=near.agent, rounds=VOLLEYS, first=False),
+    )
+    same("each message woke its recipient, once", there["woken"], here["sent"])
+    same("each answer woke the asker, once", here["woken"], there["sent"])
+    one_way_ms = [round_trip / 2 for round_trip in here["round_trips_ms"]]
+    measure(
+        wake_p50_ms=round(statistics.median(one_way_ms), 2), wake_max_ms=round(max(one_way_ms), 2)
+    )
+
+
+SCENARIOS = (
+    Scenario("hand-off", "Three agents pass a review along, by the mesh alone.", hand_off),
+    Scenario("burst", f"Three agents each send {BURST} messages at once.", burst),
+    Scenario("retry", "A retried send is one message.", retry),
+    Scenario("registration", "A new agent becomes known and reachable everywhere.", registration),
+    Scenario("wake", f"{2 * VOLLEYS} messages each wake an agent on another node.", wake),
+)

@@ -1,0 +1,123 @@
+"""Shared memory across the nodes."""
+
+from functools import partial
+
+from meshnode.gate.journal import becomes, check, same, together, until
+from meshnode.gate.member import Member
+from meshnode.gate.mesh import Mesh
+from meshnode.gate.scenarios.scenario import Scenario, contents, durable, refused, shown
+
+BULK = 500
+
+
+async def bulk(mesh: Mesh) -> None:
+    namespace, texts = "gate/bulk", [f"Row {number}." for number in range(BULK)]
+    rows = [{"namespace": namespace, "content": text} for text in texts]
+    status, answer = await mesh.agents[1].rest("POST", "/memories/bulk", rows, timeout_secs=30)
+    same("all rows are taken", [status, answer["created"], answer["errors"]], [201, BULK, []])
+    durable("each row", answer)
+    await shown(mesh.nodes, namespace, dict(zip(answer["ids"], texts, strict=True)))
+
+
+async def edit(mesh: Mesh) -> None:
+    author, editor, reader = mesh.agents
+    namespace = "gate/edit"
+    stored = await author.mcp("store", namespace=namespace, title="Plan", content="First.")
+    await shown([editor], namespace, {stored["id"]: "First."})
+    durable("the edit", await editor.mcp("update", id=stored["id"], content="Second."))
+    await shown(mesh.nodes, namespace, {stored["id"]: "Second."})
+    memory = (await reader.mcp("get", id=stored["id"]))["memory"]
+    same(
+        "the title and the creator are kept, and the editor is named",
+        [memory["title"], memory["agent_id"], memory["updated_by"]],
+        ["Plan", author.agent, editor.agent],
+    )
+    late = await author.mcp("update", id=stored["id"], content="X", if_version=stored["version"])
+    refused("an edit of the replaced version", late, "stale")
+
+
+async def concurrent_edit(mesh: Mesh) -> None:
+    one, two, three, store = mesh.nodes
+    namespace = "gate/concurrent-edit"
+    memory_id = (await one.mcp("store", namespace=namespace, content="Base."))["id"]
+    await shown(mesh.nodes, namespace, {memory_id: "Base."})
+    await mesh.partition([one, store], [two, three])
+    left, right = await together(
+        one.mcp("update", id=memory_id, content="Left."),
+        two.mcp("update", id=memory_id, content="Right."),
+    )
+    durable("each edit", left, right)
+    apart = [(await contents(node, namespace))[memory_id] for node in (store, three)]
+    same("the sides differ", apart, ["Left.", "Right."], fault=True)
+    await mesh.heal()
+
+    async def versions(node: Member) -> list[str]:
+        memory = (await node.memories(namespace))[memory_id]
+        return [each["content"] for each in (memory, *memory["conflicts"])]
+
+    both = await until("both edits are kept", partial(versions, one), lambda seen: len(seen) == 2)
+    same("they are the two that were made", sorted(both), ["Left.", "Right."])
+    for node in mesh.nodes:
+        await becomes(f"{node.name} has the same winner", partial(versions, node), both)
+    durable("the merge", await three.mcp("update", id=memory_id, content="Merged."))
+    for node in mesh.nodes:
+        await becomes(f"{node.name} has no conflict", partial(versions, node), ["Merged."])
+
+
+async def delete(mesh: Mesh) -> None:
+    author, deleter, absent = mesh.agents
+    namespace = "gate/delete"
+    doomed, kept = await author.mcp_each(
+        "store", [{"namespace": namespace, "content": text} for text in ("Doomed.", "Kept.")]
+    )
+    await shown(mesh.nodes, namespace, {doomed["id"]: "Doomed.", kept["id"]: "Kept."})
+    await absent.stop()
+    await until(f"{absent.name} is away", deleter.linked, lambda up: absent.name not in up, True)
+    durable("the delete", await deleter.mcp("delete", id=doomed["id"]))
+    await absent.start()
+    await mesh.settle()
+    await shown(mesh.nodes, namespace, {kept["id"]: "Kept."})
+    revived = await absent.mcp("update", id=doomed["id"], content="Back.")
+    refused("an edit on the node that was away", revived, "not_found")
+
+
+async def search(mesh: Mesh) -> None:
+    author, *readers = mesh.agents
+    namespace = "gate/search"
+    texts = ("Failover of the ledger takes nine seconds.", "The canteen closes at three.")
+    wanted, other = await author.mcp_each(
+        "store", [{"namespace": namespace, "content": text} for text in texts]
+    )
+    await shown(mesh.nodes, namespace, {wanted["id"]: texts[0], other["id"]: texts[1]})
+    queries = (("search", "ledger failover"), ("recall", "how long does a failover take?"))
+    for reader, (tool, query) in zip(readers, queries, strict=True):
+        found = await reader.mcp(tool, query=query, namespace=namespace)
+        ids = [each["id"] for each in found["memories"]]
+        same(f"{tool} on {reader.name} finds that one alone", ids, [wanted["id"]])
+
+
+async def interest(mesh: Mesh) -> None:
+    author, _, watcher = mesh.agents
+    namespace = "gate/interest"
+    added = await watcher.mcp("interest_add", text="certificate rotation", namespace=namespace)
+    await author.mcp("store", namespace=namespace, content="The canteen closes at three.")
+    stored = await author.mcp(
+        "store", namespace=namespace, content="Certificate rotation now happens every week."
+    )
+    pointers = await until("a pointer arrives", watcher.mail, bool)
+    check(
+        "there is one, and it names the memory that matches",
+        len(pointers) == 1 and stored["id"] in pointers[0]["payload"],
+        pointers,
+    )
+    await watcher.mcp("interest_remove", id=added["id"])
+
+
+SCENARIOS = (
+    Scenario("bulk", f"{BULK} memories in one request reach every node.", bulk),
+    Scenario("edit", "An edit on another node replaces the text everywhere.", edit),
+    Scenario("concurrent-edit", "Edits across a partition are both kept.", concurrent_edit, True),
+    Scenario("delete", "A delete holds on a node that was away.", delete, True),
+    Scenario("search", "Other nodes find a memory by its words.", search),
+    Scenario("interest", "A memory finds an interested agent on another node.", interest),
+)

@@ -1,0 +1,44 @@
+"""Keeps secrets out of the evidence, and looks for any that got in all the same."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from meshnode.trust.armor import prefix
+
+_HANDLED = re.compile(rf"mnk_[0-9a-f]{{12}}_[0-9a-f]+|{prefix('invite')}[a-z2-7]+", re.IGNORECASE)
+"""API keys and invites, which the gate itself makes and passes on."""
+_PEM = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY-----[A-Za-z0-9+/=\s\\]*")
+_HEX = re.compile(r"[0-9a-fA-F]{64,}")
+_KEY_DIGITS = 64
+MARK = "[redacted]"
+
+
+def redact(text: str) -> str:
+    return _HANDLED.sub(MARK, text)
+
+
+def purge(folder: Path, key_digests: Iterable[str]) -> list[str]:
+    """Returns the files that held a secret, which no longer do."""
+    digests, leaky = frozenset(key_digests), []
+    for path in sorted(each for each in folder.rglob("*") if each.is_file()):
+        text = path.read_text("utf-8")
+        if (clean := without_secrets(text, digests)) != text:
+            path.write_text(clean, "utf-8")
+            leaky.append(str(path.relative_to(folder)))
+    return leaky
+
+
+def without_secrets(text: str, key_digests: frozenset[str]) -> str:
+    for key in set(_keys_in(text, key_digests)):
+        text = text.replace(key, MARK)
+    return _PEM.sub(MARK, redact(text))
+
+
+def _keys_in(text: str, digests: frozenset[str]) -> Iterator[str]:
+    for run in set(_HEX.findall(text)):
+        for start in range(len(run) - _KEY_DIGITS + 1):
+            word = run[start : start + _KEY_DIGITS]
+            if hashlib.sha256(word.lower().encode()).hexdigest() in digests:
+                yield word
