@@ -13,9 +13,11 @@ from meshnode.services.followers import Bell, Followers
 from meshnode.services.parts import Parts
 from meshnode.services.posting import Posting, origin_of
 from meshnode.services.tasks import TaskBook
+from meshnode.services.tokens import Tokens
 from meshnode.store import pushes, task_reads
 from meshnode.store.task_reads import Push
 from meshnode.store.tasks import Event
+from meshnode.wire.v1.api_pb2 import ChangeToken
 
 log = logging.getLogger(__name__)
 
@@ -34,12 +36,16 @@ class Pushing:
         self,
         parts: Parts,
         directory: Directory,
+        tokens: Tokens,
         book: TaskBook,
         posting: Posting,
         render: Callable[[Event], bytes],
     ) -> None:
         self._parts = parts
         self._directory = directory
+        self._tokens = tokens
+        self._in_force: set[str] = set()
+        """The ids of API keys, as listed since the last revocation."""
         self._book = book
         self._posting = posting
         self._render = render
@@ -51,6 +57,7 @@ class Pushing:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         async with self._reviewer, self._senders:
+            self._tokens.watchers.append(self._in_force.clear)
             self._book.push_watchers.append(self._on_change)
             self._on_change(await task_reads.waiting_receivers(self._parts.store.fetch))
             self._reviewer.attend(None)
@@ -87,6 +94,8 @@ class Pushing:
         if (push := await task_reads.next_push(store.fetch, key)) is None:
             return 0.0
         try:
+            if not await self._is_in_force(api_key := push.receiver.api_key):
+                return await self._give_up(key, push, f"with the revoked API key {api_key}.")
             if not self._directory.key_of(push.owner):
                 raise DeniedError(f"The key of {push.owner} has been revoked.")
             await self._posting.post(push.receiver, self._render(push.event))
@@ -95,16 +104,25 @@ class Pushing:
         await store.run(lambda ledger: pushes.note_delivered(ledger.db, key, push.place))
         return 0.0
 
+    async def _is_in_force(self, api_key: str) -> bool:
+        """Raises while the file of keys is damaged, since then nobody can tell."""
+        if api_key not in self._in_force:
+            listed = await self._tokens.change(ChangeToken(action=ChangeToken.ACTION_LIST))
+            self._in_force.update(each["id"] for each in listed["tokens"])
+        return api_key in self._in_force
+
     async def _failed(self, key: int, push: Push, cause: str) -> float:
+        if push.failures + 1 >= ATTEMPTS:
+            return await self._give_up(key, push, f"after {ATTEMPTS} attempts. {cause}")
+        level = logging.DEBUG if push.failures else logging.INFO
+        log.log(level, "%s failed, and will be tried again. %s", _named(push), cause)
+        await self._parts.store.run(lambda ledger: pushes.note_failed(ledger.db, key))
+        return float(min(FIRST_S * 2**push.failures, LONGEST_S))
+
+    async def _give_up(self, key: int, push: Push, why: str) -> float:
         store, now_ms = self._parts.store, self._parts.now_ms()
-        which = f"a push of task {push.event.task} to {origin_of(push.receiver.url)}"
-        if push.failures + 1 < ATTEMPTS:
-            level = logging.DEBUG if push.failures else logging.INFO
-            log.log(level, "%s failed, and will be tried again. %s", which, cause)
-            await store.run(lambda ledger: pushes.note_failed(ledger.db, key))
-            return float(min(FIRST_S * 2**push.failures, LONGEST_S))
-        log.warning("%s was given up. %s", which, cause)
-        await store.run(lambda ledger: pushes.note_lost(ledger.db, key, push.place, cause, now_ms))
+        log.warning("%s was given up %s", _named(push), why)
+        await store.run(lambda ledger: pushes.note_lost(ledger.db, key, push.place, why, now_ms))
         self._reviewer.attend(None)
         return 0.0
 
@@ -115,11 +133,14 @@ class Pushing:
             for owner, url, cause in await task_reads.losses(self._parts.store.fetch, since_ms):
                 causes.setdefault((owner, origin_of(url)), cause)
             self.alerts = [
-                f"A2A pushes of {owner} to {origin} were given up after {ATTEMPTS} attempts."
-                f" {cause} Its tasks can still be read. To end this alert, it can create those"
-                " push configs again, or delete them."
+                f"A2A pushes of {owner} to {origin} were given up {cause} Its tasks can still be"
+                " read. To end this alert, it can create those push configs again, or delete them."
                 for (owner, origin), cause in list(causes.items())[:ALERTS]
             ]
             if not self.alerts:
                 return
             await bell.wait(_REVIEW_S)
+
+
+def _named(push: Push) -> str:
+    return f"a push of task {push.event.task} to {origin_of(push.receiver.url)}"

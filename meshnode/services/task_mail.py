@@ -5,6 +5,7 @@ the task takes it, and is looked for among acked mail too. So a crash loses and 
 """
 
 import asyncio
+import hashlib
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
@@ -123,9 +124,12 @@ class TaskMail:
 
     async def _follow(self, id_: str, bell: Bell) -> None:
         fetch = self._parts.store.fetch
-        scanned = self._watermarks.pop(id_, 0)
-        while task := await task_reads.read_task(fetch, id_, with_text=False):
-            last = task.of_kind(REQUEST)[-1].mail
+        start = self._watermarks.pop(id_, 0)
+        scanned, last = start, b""
+        while task := await task_reads.read_task(fetch, id_):
+            if last != (newest := task.of_kind(REQUEST)[-1].mail):
+                # After a restore, a follow-up that is sent again may have its reply already.
+                scanned, last = start, newest
             for topic in (last, (task.owner, task.agent), (task.owner, task.agent, task.context)):
                 bell.heed(topic)
             if unsent := next((item for item in task.items if item.owed), None):
@@ -185,9 +189,11 @@ def _is_full(task: Task) -> bool:
 
 
 def _owing(task: Task, item: Item, call: Notify) -> Item:
+    """The key comes from the item, since a restored task counts the same revisions again."""
     call.to, call.allow_unknown = task.agent, True
     call.mail.conversation_id = task.context
-    call.mail.dedupe_key = key = f"a2a:{task.id}:{task.revision}"
+    digest = hashlib.sha256(f"{item.kind} {item.text}".encode()).hexdigest()[:32]
+    call.mail.dedupe_key = key = f"a2a:{task.id}:{digest}"
     check_mail(call.mail)
     id_ = message_id(task.owner, task.agent, key)
     return replace(item, mail=id_, owed=call.SerializeToString())

@@ -26,13 +26,16 @@ class TaskBook:
         """Told after each change to receivers, of those that may have new pushes."""
 
     async def get(self, owner: str, id_: str) -> Task | None:
-        """Another's task is as unknown as one that never was."""
+        """Without its texts. Another's task is as unknown as one that never was."""
         task = await task_reads.read_task(self._fetch, id_)
         return task if task and task.owner == owner else None
 
     async def of_request(self, owner: str, agent: str, name: str) -> Task | None:
-        """The task that has taken the message with this id."""
+        """The task that has taken the message with this id, without its texts."""
         return await task_reads.task_of_request(self._fetch, owner, agent, name)
+
+    async def with_texts(self, task: Task) -> Task:
+        return await task_reads.with_items(self._fetch, task)
 
     async def page(self, listing: Listing) -> Page:
         return await task_reads.read_page(self._fetch, listing)

@@ -296,6 +296,7 @@ CREATE TABLE receivers (
     token TEXT NOT NULL,
     scheme TEXT NOT NULL,
     credentials TEXT NOT NULL,
+    api_key TEXT NOT NULL,    -- the id of the one that last gave it
     failures INTEGER NOT NULL DEFAULT 0,  -- in a row
     lost_ms INTEGER,          -- when a push was last given up, and why
     cause TEXT,

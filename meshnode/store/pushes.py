@@ -5,7 +5,7 @@ from dataclasses import astuple, dataclass, field
 
 RECEIVERS = 8  # of one task
 
-RECEIVER = "name, url, token, scheme, credentials"
+RECEIVER = "name, url, token, scheme, credentials, api_key"
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +17,8 @@ class Receiver:
     token: str = field(repr=False)
     scheme: str
     credentials: str = field(repr=False)
+    api_key: str = field(compare=False)
+    """The id of the key that last gave this config, which lasts no longer than that key."""
 
 
 def keys_of(db: sqlite3.Connection, task: str) -> list[int]:
@@ -30,11 +32,14 @@ def has_room(db: sqlite3.Connection, task: str, receiver: Receiver) -> bool:
 
 def put_receiver(db: sqlite3.Connection, task: str, receiver: Receiver) -> int | None:
     """Replaces one of that name, under a new key. None if it is there already, and in order."""
-    sql = f"SELECT {RECEIVER} FROM receivers WHERE task = ? AND name = ? AND lost_ms IS NULL"
-    if db.execute(sql, (task, receiver.name)).fetchone() == astuple(receiver):
+    where = "WHERE task = ? AND name = ? AND lost_ms IS NULL"
+    found = db.execute(f"SELECT {RECEIVER} FROM receivers {where}", (task, receiver.name))
+    if (row := found.fetchone()) and Receiver(*row) == receiver:
+        sql = f"UPDATE receivers SET api_key = ? {where}"
+        db.execute(sql, (receiver.api_key, task, receiver.name))
         return None
     drop_receiver(db, task, receiver.name)
-    sql = f"INSERT INTO receivers (task, {RECEIVER}) VALUES (?, ?, ?, ?, ?, ?)"
+    sql = f"INSERT INTO receivers (task, {RECEIVER}) VALUES (?, ?, ?, ?, ?, ?, ?)"
     return db.execute(sql, (task, *astuple(receiver))).lastrowid
 
 

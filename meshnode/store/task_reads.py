@@ -45,9 +45,10 @@ class Push(NamedTuple):
     event: Event
 
 
-async def read_task(fetch: Fetch, id_: str, with_text: bool = True) -> Task | None:
+async def read_task(fetch: Fetch, id_: str) -> Task | None:
+    """Without the texts of its items, which can take megabytes."""
     for row in await fetch(f"SELECT {TASK} FROM tasks WHERE id = ?", (id_,)):
-        return await _with_items(fetch, Task(*row), with_text)
+        return await with_items(fetch, Task(*row), with_text=False)
     return None
 
 
@@ -83,11 +84,11 @@ async def read_page(fetch: Fetch, listing: Listing) -> Page:
     )
     tasks = [Task(*row) for row in rows[: listing.limit]]
     fitting = sum(size <= limits.PAGE_BYTES for size in accumulate(task.size for task in tasks))
-    page = [await _with_items(fetch, task, True) for task in tasks[: max(fitting, 1)]]
+    page = [await with_items(fetch, task) for task in tasks[: max(fitting, 1)]]
     return Page(page, total, len(page) < len(rows))
 
 
-async def _with_items(fetch: Fetch, task: Task, with_text: bool) -> Task:
+async def with_items(fetch: Fetch, task: Task, with_text: bool = True) -> Task:
     """As they were when the task's row was read."""
     sql = f"""SELECT kind, name, {"text" if with_text else "''"}, mail, owed, number
               FROM task_items WHERE task = ? AND number <= ? ORDER BY number"""
@@ -120,14 +121,14 @@ async def destination(fetch: Fetch, key: int) -> tuple[str, str] | None:
 
 
 async def next_push(fetch: Fetch, key: int) -> Push | None:
-    sql = """SELECT place, owner, failures, r.name, url, token, scheme, credentials,
+    sql = """SELECT place, owner, failures, r.name, url, token, scheme, credentials, api_key,
                  t.id, context, p.revision, p.state, p.note, at_ms, kind, i.name, text
              FROM pushes p JOIN receivers r ON r.key = receiver JOIN tasks t ON t.id = r.task
              LEFT JOIN task_items i ON i.task = t.id AND number = p.item
              WHERE receiver = ? ORDER BY place LIMIT 1"""
     for row in await fetch(sql, (key,)):
-        event = replace(Event(*row[8:14]), item=Item(*row[14:]) if row[14] else None)
-        return Push(row[0], row[1], row[2], Receiver(*row[3:8]), event)
+        event = replace(Event(*row[9:15]), item=Item(*row[15:]) if row[15] else None)
+        return Push(row[0], row[1], row[2], Receiver(*row[3:9]), event)
     return None
 
 

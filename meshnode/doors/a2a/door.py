@@ -74,7 +74,12 @@ class A2aDoor:
         posting = Posting(PushHosts(settings.push_hosts))
         self._posting = posting if settings.push_hosts else None
         self.pushing = Pushing(
-            services.parts, services.directory, services.task_book, posting, of_push
+            services.parts,
+            services.directory,
+            services.tokens,
+            services.task_book,
+            posting,
+            of_push,
         )
 
     @asynccontextmanager

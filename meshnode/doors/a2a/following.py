@@ -1,4 +1,7 @@
-"""Requests that stay with a task: a stream of its events, and a send that blocks."""
+"""Requests that stay with a task: a stream of its events, and a send that blocks.
+
+They can last for days, so while they wait they hold neither the task's texts nor a turn.
+"""
 
 import asyncio
 from contextlib import suppress
@@ -22,19 +25,22 @@ Events = asyncio.Queue[Event]
 _UNDER_WAY = (SUBMITTED, WORKING)
 
 
-async def settled(visit: Visit, task: Task, events: Events) -> Task:
+async def settled(visit: Visit, id_: str) -> Task:
     """The task once it has ended or needs input. Only the wait ends with the request."""
-    if task.state not in _UNDER_WAY:
-        return task
-    try:
-        async with visit.exchange.while_wanted():
-            while not _is_last(task, await events.get()):
-                pass
-    except UnavailableError as cause:
-        raise UnavailableError(
-            f"{cause} Task {task.id} is stored, and the same messageId finds it."
-        ) from None
-    return await visit.task(task.id)
+    with visit.services.task_book.listening(id_) as events:
+        task = await visit.task(id_)
+        if task.state not in _UNDER_WAY:
+            return task
+        visit.exchange.end_turn()
+        try:
+            async with visit.exchange.while_wanted():
+                while not _is_last(task, await events.get()):
+                    pass
+        except UnavailableError as cause:
+            raise UnavailableError(
+                f"{cause} Task {id_} is stored, and the same messageId finds it."
+            ) from None
+    return await visit.task(id_)
 
 
 async def subscribe(visit: Visit) -> None:
@@ -44,37 +50,52 @@ async def subscribe(visit: Visit) -> None:
             raise UnsupportedOperationError(
                 f"This task is {task.state}, so it has no further events. Get it instead."
             )
-        await stream(visit.exchange, {"task": rendering.of_task(task)}, task, events)
+        await _begin_with(visit, task, None)
+        await _stream(visit, task, events)
 
 
-async def stream_sent(exchange: Exchange, first: Document, task: Task, events: Events) -> None:
-    if task.state in _UNDER_WAY:
-        await stream(exchange, first, task, events)
-    else:
-        await stream_one(exchange, first)
+async def stream_sent(visit: Visit, id_: str, history_length: int | None) -> None:
+    with visit.services.task_book.listening(id_) as events:
+        task = await visit.task(id_)
+        await _begin_with(visit, task, history_length)
+        if task.state in _UNDER_WAY:
+            await _stream(visit, task, events)
+        else:
+            await _send(visit.exchange, b"", more=False)
 
 
 async def stream_one(exchange: Exchange, document: Document) -> None:
     await _begin(exchange)
-    await _send(exchange, _framed(document), more=False)
+    await _send(exchange, _framed(document))
+    await _send(exchange, b"", more=False)
 
 
-async def stream(exchange: Exchange, first: Document, task: Task, events: Events) -> None:
-    await _begin(exchange)
-    await _send(exchange, _framed(first))
-    last = b""
+async def _begin_with(visit: Visit, task: Task, history_length: int | None) -> None:
+    first = _framed({"task": rendering.of_task(await visit.with_texts(task), history_length)})
+    await _begin(visit.exchange)
+    await _hand_over(visit.exchange, first)
+
+
+async def _stream(visit: Visit, task: Task, events: Events) -> None:
+    exchange, error, is_over = visit.exchange, b"", False
     try:
         async with exchange.while_wanted():
-            while not last:
+            while not is_over:
                 if (event := await _next(events)) is None:
                     await _send(exchange, b": heartbeat\n\n")
-                elif _is_last(task, event):
-                    last = _framed(rendering.of_event(event))
                 elif event.revision > task.revision:
-                    await _send(exchange, _framed(rendering.of_event(event)))
+                    await visit.make_room(len(event.item.text) if event.item else 0)
+                    await _hand_over(exchange, _framed(rendering.of_event(event)))
+                    is_over = _is_last(task, event)
     except MeshnodeError as cause:
-        last = b"event: error\n" + _framed(errors.described(cause))
-    await _send(exchange, last, more=False)
+        error = b"event: error\n" + _framed(errors.described(cause))
+    await _send(exchange, error, more=False)
+
+
+async def _hand_over(exchange: Exchange, frame: bytes) -> None:
+    await _send(exchange, frame)
+    await _send(exchange, b"")  # which waits until the client has taken what came before
+    exchange.end_turn()
 
 
 def _is_last(task: Task, event: Event) -> bool:

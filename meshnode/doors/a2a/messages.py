@@ -3,7 +3,7 @@
 import json
 import uuid
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from a2a.types import Message, SendMessageRequest
 from a2a.utils.errors import UnsupportedOperationError
@@ -13,21 +13,36 @@ from meshnode.doors.a2a.tasks import history_length
 from meshnode.doors.a2a.visits import Visit, answer
 from meshnode.doors.http.replies import Reply
 from meshnode.model.errors import ConflictError, InvalidError, StaleError
+from meshnode.services.parts import Document
 from meshnode.store.pushes import Receiver
 from meshnode.store.tasks import REQUEST, Item, Task
 
 
-async def send_message(visit: Visit) -> Reply | None:
-    return await _send(visit, streaming=False)
+class _Taken(NamedTuple):
+    """All that a wait keeps of its request."""
+
+    task: str
+    history_length: int | None
+    blocks: bool
 
 
-async def stream_message(visit: Visit) -> Reply | None:
-    return await _send(visit, streaming=True)
+async def send_message(visit: Visit) -> Reply:
+    if not isinstance(taken := await _take(visit), _Taken):
+        return answer(taken)
+    task = await (following.settled(visit, taken.task) if taken.blocks else visit.task(taken.task))
+    return answer({"task": rendering.of_task(await visit.with_texts(task), taken.history_length)})
 
 
-async def _send(visit: Visit, streaming: bool) -> Reply | None:
-    exchange = visit.exchange
-    request = await parsing.from_body(exchange, SendMessageRequest)
+async def stream_message(visit: Visit) -> None:
+    if isinstance(taken := await _take(visit), _Taken):
+        await following.stream_sent(visit, taken.task, taken.history_length)
+    else:
+        await following.stream_one(visit.exchange, taken)
+
+
+async def _take(visit: Visit) -> _Taken | Document:
+    """The message's task, or the answer of a skill that needs none."""
+    request = await parsing.from_body(visit.exchange, SendMessageRequest)
     message, options = parsing.check_send(request), request.configuration
     length = history_length(options)
     if visit.agent or message.task_id:
@@ -35,23 +50,11 @@ async def _send(visit: Visit, streaming: bool) -> Reply | None:
     else:
         skill, fields = skills.chosen(message)
         if skill in skills.READS:
-            found = await skills.read(exchange, skill, fields)
+            found = await skills.read(visit.exchange, skill, fields)
             context = message.context_id or str(uuid.uuid4())
-            said = {"message": rendering.of_answer(context, found, options.accepted_output_modes)}
-            if not streaming:
-                return answer(said)
-            await following.stream_one(exchange, said)
-            return None
+            return {"message": rendering.of_answer(context, found, options.accepted_output_modes)}
         id_ = await _write(visit, message, skill, fields, await _receiver(visit, request))
-    with visit.services.task_book.listening(id_) as events:
-        task = await visit.task(id_)
-        if streaming:
-            first = {"task": rendering.of_task(task, length)}
-            await following.stream_sent(exchange, first, task, events)
-            return None
-        if not options.return_immediately:
-            task = await following.settled(visit, task, events)
-    return answer({"task": rendering.of_task(task, length)})
+    return _Taken(id_, length, not options.return_immediately)
 
 
 async def _receiver(visit: Visit, request: SendMessageRequest) -> Receiver | None:
@@ -70,7 +73,7 @@ async def _to_agent(visit: Visit, message: Message, receiver: Receiver | None) -
                 f"Task {task.id} has another contextId. Leave that out, or give the task's own."
             )
         if earlier := await visit.services.task_book.of_request(task.owner, task.agent, item.name):
-            _check_repeat(earlier, message, item)
+            _check_repeat(await visit.with_texts(earlier), message, item)
             return earlier.id
         if task.revision:
             _check_takes_more(task)
@@ -90,7 +93,7 @@ async def _write(
     parts = [{"data": {"skill": skill}}]
     item = _item({"messageId": message.message_id, "role": "ROLE_USER", "parts": parts})
     if earlier := await book.of_request(new.owner, "", item.name):
-        _check_repeat(earlier, message, item)
+        _check_repeat(await visit.with_texts(earlier), message, item)
     await visit.services.task_memories.write(earlier or new, item, call, skill == "share", receiver)
     return (await book.of_request(new.owner, "", item.name) or new).id
 

@@ -24,7 +24,8 @@ async def checked(visit: Visit, config: TaskPushNotificationConfig) -> Receiver:
     if "/" in config.id or config.id in (".", "..") or not config.id.isprintable():
         raise InvalidError("A push config's id must fit one segment of a path. Leave it out.")
     name = config.id or str(uuid.uuid5(uuid.NAMESPACE_URL, config.url))
-    receiver = Receiver(name, config.url, config.token, proof.scheme, proof.credentials)
+    api_key = visit.exchange.token.id
+    receiver = Receiver(name, config.url, config.token, proof.scheme, proof.credentials, api_key)
     await posting.check(receiver)
     visit.exchange.check_key()  # a slow look-up must not outlast a revocation
     return receiver

@@ -33,8 +33,7 @@ def history_length(
 
 async def get_task(visit: Visit) -> Reply:
     length = history_length(parsing.from_query(visit.exchange, GetTaskRequest))
-    async with visit.exchange.turn():
-        return answer(rendering.of_task(await visit.task(), length))
+    return answer(rendering.of_task(await visit.with_texts(await visit.task()), length))
 
 
 async def list_tasks(visit: Visit) -> Reply:
@@ -60,7 +59,7 @@ async def cancel_task(visit: Visit) -> Reply:
     while (task := await visit.task()).is_open:
         with suppress(StaleError):
             await (services.task_mail if task.agent else services.task_memories).cancel(task)
-            return answer(rendering.of_task(await visit.task()))
+            return answer(rendering.of_task(await visit.with_texts(await visit.task())))
     raise TaskNotCancelableError(f"This task is {task.state} already. Get it to see its end.")
 
 

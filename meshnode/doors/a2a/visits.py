@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from a2a.utils.constants import A2A_JSON_MEDIA_TYPE
 from a2a.utils.errors import TaskNotFoundError
 
-from meshnode.doors.http import replies
+from meshnode.doors.http import bounds, replies
 from meshnode.doors.http.exchange import Exchange
 from meshnode.doors.http.replies import Reply
 from meshnode.model.errors import NotFoundError, excerpt
@@ -32,7 +32,7 @@ class Visit:
         return self.exchange.agent()
 
     async def task(self, id_: str | None = None) -> Task:
-        """By default, the one in the path."""
+        """By default, the one in the path. Its items have no texts."""
         id_ = id_ or self.task_id
         task = await self.services.task_book.get(self.owner, id_)
         if task is None or self.agent not in ("", task.agent):
@@ -41,6 +41,16 @@ class Visit:
                 " that took it, until retention erases it. GET /tasks lists them."
             )
         return task
+
+    async def with_texts(self, task: Task) -> Task:
+        await self.make_room(task.size)
+        return await self.services.task_book.with_texts(task)
+
+    async def make_room(self, size: int) -> None:
+        """For a large answer, takes one of the caller's turns. End it before any wait."""
+        if size > bounds.SMALL_BYTES:
+            async with self.exchange.turn():
+                pass
 
     def registration(self) -> Registration:
         directory = self.services.directory
@@ -54,4 +64,7 @@ class Visit:
 
 
 def answer(document: Document) -> Reply:
-    return Reply(200, [replies.encoded(document)], (), A2A_JSON_MEDIA_TYPE)
+    """The last byte of a large one waits until the client has taken the rest, and so its turn."""
+    body = replies.encoded(document)
+    parts = [body[:-1], body[-1:]] if len(body) > bounds.SMALL_BYTES else [body]
+    return Reply(200, parts, (), A2A_JSON_MEDIA_TYPE)

@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from meshnode.lab.mesh import wait_for
 from tests.e2e.a2a.steps import QUICK_RETRIES, a2a_node, message, next_mail, refusal, state
 from tests.e2e.a2a.webhook import HANG
+from tests.e2e.http.steps import api_key, revoke
 
 _FAKE_RESOLVER = """
 import json, pathlib, sys
@@ -178,3 +179,28 @@ def test_a_push_goes_only_where_it_was_checked_to(rig, new_caller, webhook, tmp_
     client.add_config(redirected, id="r", url=redirecting.url, **secrets)
     redirecting.until("completed")
     wait_for("its alert to end", lambda: len(node.status()["alerts"]) == 2)
+
+
+def test_pushes_end_with_the_key_that_made_their_config(rig, new_caller, new_agent, webhook):
+    node = a2a_node(rig, "a")
+    node.start()
+    caller, bob, leaked, kept = new_caller(node), new_agent(node), webhook(), webhook()
+    client, old = caller.to(bob), api_key(node, caller.agent_id)
+    task = client.start(message("Well?"))
+    for hook in (leaked, kept):
+        path = f"/tasks/{task['id']}/pushNotificationConfigs"
+        assert caller.http.post(path, json={"url": hook.url}, headers={"X-API-Key": old}).is_success
+        hook.until("submitted")
+    client.add_config(task, url=kept.url)
+    revoke(node, old)
+
+    bob.notify(None, "For the owner alone.", reply_to=next_mail(bob).id)
+    assert list(map(state, kept.until("completed"))) == ["submitted", "working", None, "completed"]
+    wait_for("its pushes to be settled", lambda: node.status()["alerts"] or leaked.taken[1:])
+    assert len(leaked.attempts) == 1
+    [alert] = node.status()["alerts"]
+    assert f"API key {old.split('_')[1]}" in alert and f":{leaked.port} " in alert
+
+    client.add_config(task, url=leaked.url)
+    assert leaked.until("completed")[1:] == kept.taken[2:]
+    wait_for("the alert to end", lambda: not node.status()["alerts"])

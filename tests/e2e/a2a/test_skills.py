@@ -64,3 +64,13 @@ def test_no_task_or_push_keeps_the_text_of_a_deleted_memory(node, caller, webhoo
     files = list(node.home.path.glob("store.db*"))
     wait_for("the scrub", lambda: not any(b"xylophone" in each.read_bytes() for each in files))
     assert "xylophone" not in str([client.get(task), [each.event for each in hook.attempts]])
+
+
+def test_a_retry_does_not_bring_a_deleted_memory_back(node, caller):
+    client, sent = caller.to(), message({"skill": "remember", "content": "Briefly."})
+    task = client.send(sent)
+    with node.agent(caller.agent_id) as owner:
+        owner.memory.delete(task["metadata"]["memory_id"])
+    response = caller.http.post("/message:send", json={"message": sent})
+    assert "was deleted" in refusal(response, 409, "CONFLICT")
+    assert client.skill("query", created_by=caller.agent_id)["count"] == 0

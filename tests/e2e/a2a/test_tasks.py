@@ -2,7 +2,9 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
+import psutil
 import pytest
 from a2a.utils.errors import (
     InvalidParamsError,
@@ -259,3 +261,28 @@ def test_a_client_that_leaves_ends_its_wait_and_not_its_task(caller, bob):
         assert stream.headers["content-type"] == "text/event-stream"
     bob.notify(None, "Here.", reply_to=next_mail(bob).id)
     assert outputs(caller.to(bob).send(sent)) == ["Here."]
+
+
+@pytest.mark.parametrize("verb", ["subscribe", "send"])
+def test_waits_keep_no_copy_of_a_large_task(rig, new_caller, new_agent, verb):
+    node = a2a_node(rig, "a")
+    node.start()
+    caller, bob, first = new_caller(node), new_agent(node), message("Read these.")
+    client, process = caller.to(bob), psutil.Process(node.process.pid)
+    task = client.start(first)
+    for _ in range(4):
+        client.start(message("x" * 1_000_000, taskId=task["id"]), historyLength=0)
+    before = process.memory_info().rss
+    with ThreadPoolExecutor(60) as pool, ExitStack() as waits:
+        waits.callback(client.cancel, task)
+        for _ in range(60):
+            if verb == "send":
+                body = {"message": first, "configuration": {"historyLength": 0}}
+                pool.submit(caller.http.post, f"/agents/{bob.agent_id}/message:send", json=body)
+                client.get(task, historyLength=0)
+            else:
+                stream = caller.http.stream("POST", f"/tasks/{task['id']}:subscribe")
+                chunks = waits.enter_context(stream).iter_raw()
+                waits.callback(chunks.close)
+                assert any(b"\n\n" in chunk for chunk in chunks)
+        assert process.memory_info().rss - before < 120_000_000  # a copy for each is twice that
