@@ -83,27 +83,27 @@ def serve(invocation: Invocation, quiet: bool) -> None:
 
 @command()
 def up(invocation: Invocation) -> None:
-    """Start the node in the background, and return when it answers."""
+    """Start the node in the background, or as its service, and return when it answers."""
     from meshnode.client.requests import report
-    from meshnode.node.background import start
+    from meshnode.node.user_service import UserService
     from meshnode.wire.v1.api_pb2 import Report
 
     home = made_home(invocation)
-    started = start(home)
+    started, warnings = UserService(home).up()
     status = invocation.call(report(Report.TOPIC_STATUS))
     live = {key: status[key] for key in ("name", "fingerprint", "listen", "addresses", "pid")}
     result = {**live, "url": status["url"], "home": str(home.path), "started": started}
     invocation.show(result, _running(result, "running" if started else "already running"))
-    for alert in status["alerts"]:
-        warn(alert)
+    for warning in (*warnings, *status["alerts"]):
+        warn(warning)
 
 
 @command()
 def down(invocation: Invocation) -> None:
     """Stop the node, and return when it has stopped."""
-    from meshnode.node.background import stop
+    from meshnode.node.user_service import UserService
 
-    stopped = stop(invocation.home)
+    stopped = UserService(invocation.home).down()
     text = "The node has stopped." if stopped else f"No node was running in {invocation.home.path}."
     invocation.show({"stopped": stopped}, text)
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 from meshnode.client.connection import answers
 from meshnode.model.errors import MeshnodeError
 from meshnode.model.home import Home
+from meshnode.node import readiness
 from meshnode.node.config import Config
 from meshnode.node.homes import holder_of
 
@@ -18,24 +19,41 @@ STOP_S = 30.0
 _POLL_S = 0.02
 
 
+def serve_command(home: Home) -> list[str]:
+    return [sys.executable, "-P", "-m", "meshnode", "--home", str(home.path), "serve", "--quiet"]
+
+
+def last_words(home: Home, offset: int) -> str:
+    """The error in the log past this offset, or else the end of what is there."""
+    with home.log.open("rb") as log:
+        log.seek(offset)
+        said = log.read()[-2000:].decode(errors="replace").strip()
+    return said.rpartition("error: ")[2]
+
+
 def start(home: Home) -> bool:
     """Returns once a node answers: True if it is a new one."""
     if answers(home):
         return False
     Config.load(home.config)
-    command = [sys.executable, "-P", "-m", "meshnode", "--home", str(home.path), "serve", "--quiet"]
+    # If the caller is a service, that socket is the caller's own.
+    environment = {name: text for name, text in os.environ.items() if name != readiness.VARIABLE}
     with os.fdopen(
         os.open(home.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab"
     ) as output:
         written = home.log.stat().st_size
         child = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+            serve_command(home),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            env=environment,
+            start_new_session=True,
         )
     deadline = time.monotonic() + START_S
     while not answers(home):
         if child.poll() is not None and not holder_of(home):
-            said = home.log.read_bytes()[written:][-2000:].decode(errors="replace").strip()
-            cause = said.rpartition("error: ")[2] or f"it ended with status {child.returncode}."
+            cause = last_words(home, written) or f"it ended with status {child.returncode}."
             raise MeshnodeError(f"The node did not start. {cause}")
         if time.monotonic() > deadline:
             pid = holder_of(home) or child.pid

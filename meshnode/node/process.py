@@ -20,6 +20,7 @@ from meshnode.model import limits
 from meshnode.model.home import Home
 from meshnode.node.config import Config
 from meshnode.node.homes import holding
+from meshnode.node.readiness import Readiness
 from meshnode.wire.v1.api_pb2 import Request, Response
 
 # gRPC reads these when it is first imported. The system's resolver knows .local names and VPNs.
@@ -43,6 +44,7 @@ Ready = Callable[[dict[str, Any]], None]
 
 def serve(home: Home, on_ready: Ready, *, to_stderr: bool) -> None:
     """Returns after SIGTERM or SIGINT."""
+    readiness = Readiness()
     config = Config.load(home.config)
     os.umask(0o077)
     with holding(home, PREDECESSOR_S, serving=True):
@@ -51,7 +53,7 @@ def serve(home: Home, on_ready: Ready, *, to_stderr: bool) -> None:
         wanted = DESCRIPTORS + (bounds.CONNECTIONS if config.http_listen else 0)
         wanted = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-        uvloop.run(_serve(home, config, on_ready))
+        uvloop.run(_serve(home, config, on_ready, readiness))
 
 
 def answer_offline(home: Home, request: Request) -> Response:
@@ -67,7 +69,7 @@ def answer_offline(home: Home, request: Request) -> Response:
         return uvloop.run(answer())
 
 
-async def _serve(home: Home, config: Config, on_ready: Ready) -> None:
+async def _serve(home: Home, config: Config, on_ready: Ready, readiness: Readiness) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN or number == signal.SIGTERM:
@@ -78,7 +80,9 @@ async def _serve(home: Home, config: Config, on_ready: Ready) -> None:
         gc.freeze()
         gc.set_threshold(50_000, 20, 20)
         on_ready(node.listening())
+        readiness.ready()
         await stop.wait()
+        readiness.stopping()
     log.info("%s has stopped", config.name)
 
 
