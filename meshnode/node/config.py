@@ -21,12 +21,12 @@ from meshnode.model.globs import check_agent_glob, split_list
 from meshnode.model.home import Home
 from meshnode.model.names import check_node_name
 from meshnode.model.routing import Budget
+from meshnode.model.toml_files import faults_explained, read_text
 
 HTTP_PORT = 9078
 HTTP_DEFAULT = Address("127.0.0.1", HTTP_PORT)
 RECALL_MODEL = "Xenova/all-MiniLM-L6-v2"
 LOG_LEVELS = ("debug", "info", "warning", "error")
-_FILE_BYTES = 256 * limits.KIB
 
 
 def host_name() -> str:
@@ -63,28 +63,17 @@ class Config:
     @classmethod
     def load(cls, path: Path) -> "Config":
         try:
-            if path.stat().st_size > _FILE_BYTES:
-                raise InvalidError("it is larger than 256 KiB, so it cannot be a configuration.")
-            text = path.read_text("utf-8-sig")
-            if not text.strip():
-                # A failed save must not rename the node and open its port on every interface.
-                raise InvalidError("it is empty. Restore it, or delete it and run `meshnode init`.")
-            return cls(**_settings(tomllib.loads(text)))
+            with faults_explained(path):
+                if not (text := read_text(path)).strip():
+                    # A failed save must not rename the node and open its port on every interface.
+                    raise InvalidError(
+                        "it is empty. Restore it, or delete it and run `meshnode init`."
+                    )
+                return cls(**_settings(tomllib.loads(text)))
         except FileNotFoundError:
             raise InvalidError(
                 f"{path} is missing. Restore it, or run `meshnode init`, which keeps the key."
             ) from None
-        except (tomllib.TOMLDecodeError, RecursionError) as fault:
-            raise InvalidError(
-                f"{path} is not valid TOML: {fault}. Write each key once, as key = value, with"
-                " text in straight quotes."
-            ) from None
-        except UnicodeDecodeError:
-            raise InvalidError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-        except ValueError:  # Python converts only so many digits
-            raise InvalidError(f"{path} has a number that is far too long. Correct it.") from None
-        except InvalidError as fault:
-            raise InvalidError(f"{path}: {fault}") from None
 
     @property
     def budget(self) -> Budget:

@@ -10,13 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from meshnode.model import limits
 from meshnode.model.durations import parse_duration
 from meshnode.model.errors import InvalidError, excerpt
 from meshnode.model.names import check_agent_id
+from meshnode.model.toml_files import faults_explained, read_text
 from meshnode.runners.run_settings import RunSettings
 
-FILE_BYTES = 256 * limits.KIB
 AGENTS = 100
 START_GRACE_S = 30.0
 
@@ -39,26 +38,12 @@ class Entry:
 
 def load(path: Path) -> list[Entry]:
     try:
-        with path.open("rb") as file:
-            data = file.read(FILE_BYTES + 1)
-        if len(data) > FILE_BYTES:
-            raise InvalidError("it is larger than 256 KiB, so it cannot be a configuration.")
-        return _entries(tomllib.loads(data.decode("utf-8-sig")), path.absolute().parent)
+        with faults_explained(path, 'An agent\'s id needs them too: [agents."ai:bob"].'):
+            return _entries(tomllib.loads(read_text(path)), path.absolute().parent)
     except OSError as fault:
         raise InvalidError(
             f"{path} cannot be read: {fault.strerror}. Name a TOML file with --config."
         ) from None
-    except (tomllib.TOMLDecodeError, RecursionError) as fault:
-        raise InvalidError(
-            f"{path} is not valid TOML: {fault}. Write each key once, as key = value, with text in"
-            ' straight quotes. An agent\'s id needs them too: [agents."ai:bob"].'
-        ) from None
-    except UnicodeDecodeError:
-        raise InvalidError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except ValueError:  # Python converts only so many digits
-        raise InvalidError(f"{path} has a number that is far too long. Correct it.") from None
-    except InvalidError as fault:
-        raise InvalidError(f"{path}: {fault}") from None
 
 
 def for_shell(command: str) -> tuple[str, ...]:

@@ -7,8 +7,8 @@ from meshnode.cli import memory_lines
 from meshnode.doors import api, load
 from meshnode.federation import channels, discovery, refusals, server, streams
 from meshnode.ipc import server as local
-from meshnode.model import globs, limits
-from meshnode.node import backups, config, process
+from meshnode.model import globs, limits, toml_files
+from meshnode.node import backups, process
 from meshnode.replication import answers, bodies, feed, gossip, positions, state, tracing
 from meshnode.replication import streams as links
 from meshnode.services import gate, reading, recalling
@@ -98,7 +98,7 @@ IN_THE_CODE = {
     "`node.log`": [process.LOG_BYTES],
     "Log lines about refused calls": [refusals.LINES, refusals.REPEAT_S],
     "Nodes seen by mDNS": [discovery.MAX_NEIGHBOURS],
-    "`config.toml`": [config._FILE_BYTES],
+    "`config.toml`": [toml_files.FILE_BYTES],
     "A backup's files, other than the store": [backups._SMALL_BYTES],
 }
 
