@@ -36,19 +36,17 @@ class Batches:
 
     def take(self, failing: Collection[str], *, peek: bool = False) -> list[Item]:
         """The next batch. The node also lists the mail that waits for a retry."""
-        limit = min(self._size + len(failing), limits.PAGE_ROWS)
-        listed = self._read(ReadInbox(batch=True, limit=limit, peek=peek))
-        fresh = [each for each in listed if each.message.id not in failing]
-        return [each for each in fresh if each.message.id not in self._deferred][: self._size]
+        return self._fresh(self._size + len(failing), failing, peek)[: self._size]
 
     def has_stranded(self, failing: Collection[str]) -> bool:
         """Whether mail wants a pass that the node will not call for, since it has been shown.
 
-        Any read of the inbox as this agent does that, such as one from within a pass.
+        Any read of the inbox as this agent does that, such as one from within a pass. It may lie
+        behind more than a batch of mail that starts no pass.
         """
         return any(
             each.shown and route(IDLE, each.message.interrupt_policy).decision == WAKE_SESSION
-            for each in self.take(failing, peek=True)
+            for each in self._fresh(limits.PAGE_ROWS, failing, peek=True)
         )
 
     def unread(self, id_: str) -> list[Item]:
@@ -74,6 +72,11 @@ class Batches:
     def give_up(self, id_: str, failure: str) -> None:
         self._mark([id_], ACK_STATUS_DEFERRED, failure)
         self._deferred.add(id_)
+
+    def _fresh(self, rows: int, failing: Collection[str], peek: bool) -> list[Item]:
+        listed = self._read(ReadInbox(batch=True, limit=min(rows, limits.PAGE_ROWS), peek=peek))
+        fresh = [each for each in listed if each.message.id not in failing]
+        return [each for each in fresh if each.message.id not in self._deferred]
 
     def _read(self, asked: ReadInbox) -> list[Item]:
         response = self._call(Request(inbox=asked))

@@ -95,6 +95,17 @@ def test_a_self_notify_continues_even_if_the_pass_reads_its_inbox(node, alice, b
     assert shop.batches() == [["again read"], ["more"]]
 
 
+def test_mail_that_a_pass_has_read_is_found_behind_a_batch_of_quiet_mail(node, alice, bob, shop):
+    worker = shop.run(node, bob, "--batch", "1")
+    send(alice, bob, "block read")
+    shop.noted("blocked")
+    send(alice, bob, "quiet", interrupt_policy="queue")
+    send(alice, bob, "work")
+    shop.touch("open")
+    worker.until("done", 3)
+    assert shop.batches() == [["block read"], ["quiet"], ["work"]]
+
+
 def test_deferred_mail_stays_unread_and_waits_for_the_next_run(node, alice, bob, shop):
     [deferred, _] = send(alice, bob, "defer", "fine")
     worker = shop.run(node, bob)
