@@ -1,7 +1,8 @@
 """Plans for `install` and `uninstall`. Every file is read and checked before any is written."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from meshnode.runners import bindings
@@ -10,7 +11,9 @@ from meshnode.runners.dialects import CLAUDE, CODEX, GEMINI
 from meshnode.runners.install_entries import Entries
 from meshnode.runners.install_merging import set_hooks, set_server
 from meshnode.runners.install_places import places_of
-from meshnode.runners.settings_files import Edit, SettingsFile
+from meshnode.runners.settings_files import ChangedError, Edit, SettingsFile
+
+ATTEMPTS = 5
 
 _SWITCHES = (
     (CLAUDE, ("disableAllHooks",), True),
@@ -86,20 +89,32 @@ def carry_out(entries: Entries, planner: Callable[[], Plan]) -> tuple[Plan, list
     """Plans anew, since a running CLI rewrites its files. Returns the backups too."""
     home = entries.home
     if not home.path.exists():
-        plan = planner()
-        if not plan.after:
-            return plan, _apply(plan)
+        if not planner().after:
+            return _apply(planner)
         home.path.mkdir(0o700, parents=True, exist_ok=True)
     with bindings.locked(home):
-        plan = planner()
-        backups = _apply(plan)
+        plan, backups = _apply(planner)
         if plan.after != plan.before:
             bindings.write(home, plan.after)
     return plan, backups
 
 
-def _apply(plan: Plan) -> list[Path]:
-    return [backup for edit in plan.edits if (backup := edit.apply())]
+def _apply(planner: Callable[[], Plan]) -> tuple[Plan, list[Path]]:
+    """If another program saves a file meanwhile, what is left to do is planned again."""
+    done: list[Edit] = []
+    backups: list[Path] = []
+
+    def attempt() -> tuple[Plan, list[Path]]:
+        plan = planner()
+        for edit in plan.edits:
+            backups.extend(filter(None, [edit.apply()]))
+            done.append(edit)
+        return replace(plan, edits=done), backups
+
+    for _ in range(ATTEMPTS - 1):
+        with suppress(ChangedError):
+            return attempt()
+    return attempt()
 
 
 def _plan(

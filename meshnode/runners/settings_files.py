@@ -1,5 +1,6 @@
 """Another program's settings file: read as people save it, and replaced whole, with a backup."""
 
+import errno
 import os
 import stat
 import tempfile
@@ -11,9 +12,13 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from meshnode.model.errors import InvalidError
+from meshnode.model.errors import ConflictError, InvalidError, MeshnodeError
 from meshnode.model.home import sync_to_disk, write_private
 from meshnode.runners import settings_json, settings_toml
+
+
+class ChangedError(ConflictError):
+    """Another program has saved the file since it was read."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +36,12 @@ class Edit:
         target.parent.mkdir(0o700, parents=True, exist_ok=True)
         line_end = "\r\n" if b"\r\n" in (self.original or b"") else "\n"
         backup = None if self.original is None else _back_up(self.path, self.original)
-        _replace(target, self.after.replace("\n", line_end).encode())
+        try:
+            _replace(target, self.original, self.after.replace("\n", line_end).encode())
+        except MeshnodeError:
+            if backup:
+                backup.unlink()
+            raise
         return backup
 
 
@@ -42,10 +52,9 @@ class SettingsFile:
         self.path = path
         self._comments = comments
         self._is_toml = path.suffix == ".toml"
-        try:
-            self._original: bytes | None = path.read_bytes()
-        except FileNotFoundError:
-            self._original = None
+        if path.exists() and not path.is_file():  # such as a link to the null device
+            raise self.refusal("it is not an ordinary file")
+        self._original = _content(path)
         try:
             # A byte order mark is not written back: not every CLI reads a file that has one.
             self._text = (self._original or b"").decode("utf-8-sig").replace("\r\n", "\n")
@@ -91,6 +100,13 @@ class SettingsFile:
         return settings_json.parse(text, comments=self._comments)
 
 
+def _content(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return None
+
+
 def _is_writable(path: Path) -> bool:
     target = Path(os.path.realpath(path))
     folders = (next(up for up in each.parents if up.exists()) for each in (path, target))
@@ -109,7 +125,7 @@ def _back_up(path: Path, content: bytes) -> Path:
     return backup
 
 
-def _replace(target: Path, content: bytes) -> None:
+def _replace(target: Path, expected: bytes | None, content: bytes) -> None:
     descriptor, name = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
     draft = Path(name)
     try:
@@ -122,7 +138,19 @@ def _replace(target: Path, content: bytes) -> None:
             file.write(content)
             file.flush()
             os.fsync(descriptor)
+        if _content(target) != expected:  # last of all, since the syncs take long
+            raise ChangedError(
+                f"Another program keeps saving {target}, so it was left alone. Close that program,"
+                " and try again."
+            )
         draft.replace(target)
+    except OSError as fault:
+        if fault.errno != errno.EBUSY:
+            raise
+        raise InvalidError(
+            f"{target} is mounted by itself, so it cannot be replaced safely. Mount its folder"
+            " instead, and try again."
+        ) from None
     finally:
         draft.unlink(missing_ok=True)
     sync_to_disk(target.parent)

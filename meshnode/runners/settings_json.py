@@ -74,7 +74,7 @@ class _Editor:
         for index, key in reversed(list(enumerate(keys))):
             if key not in new:
                 self._remove(at, index)
-            elif old[key] != new[key]:
+            elif old[key] != new[key] and key not in keys[index + 1 :]:  # the last one counts
                 self.change(self._items(at)[index].value, new[key])
         for key in new:
             if key not in old:

@@ -5,6 +5,7 @@ from collections.abc import MutableMapping
 from typing import Any
 
 import tomlkit
+from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import InlineTable
 
 
@@ -14,13 +15,19 @@ def parse(text: str) -> dict[str, Any]:
 
 
 def rewrite(text: str, new: dict[str, Any]) -> str:
-    """The text with this value. Comments and layout stay wherever the value is the same."""
+    """The text with this value. Comments and layout stay wherever the value is the same.
+
+    Raises ValueError if it cannot be written.
+    """
     old = parse(text)
     # An appended table leaves every byte before it alone, in whichever way the others are written.
     if appended := _appended(text, old, new):
         return appended
-    document = tomlkit.parse(text)
-    _change(document, old, new)
+    try:
+        document = tomlkit.parse(text)
+        _change(document, old, new)
+    except (TOMLKitError, LookupError) as fault:  # it trips over some scattered tables
+        raise ValueError(fault) from None
     return _with_comments(tomlkit.dumps(document), text, new)
 
 

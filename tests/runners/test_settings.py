@@ -3,7 +3,9 @@ import random
 
 import pytest
 
+from meshnode.model.errors import InvalidError
 from meshnode.runners import settings_json, settings_toml
+from meshnode.runners.settings_files import SettingsFile
 
 _GAPS = ["", " ", "\n", "\n\t", ' // a "remark", ]\n', "/* {[, */"]
 
@@ -52,7 +54,7 @@ def test_json_is_as_it_was_once_an_addition_is_taken_out(text):
 
 def test_a_key_that_json_has_twice_is_changed_where_it_counts():
     text = '{"a": [1], "a": [2]}'
-    assert json.loads(settings_json.rewrite(text, {"a": [2, 3]})) == {"a": [2, 3]}
+    assert settings_json.rewrite(text, {"a": [2, 3]}) == '{"a": [1], "a": [2, 3]}'
     assert settings_json.rewrite(text, {}) == "{}"
 
 
@@ -74,6 +76,15 @@ def test_a_table_is_added_to_toml_however_that_is_written(text):
     added = settings_toml.rewrite(text, new)
     assert settings_toml.parse(added) == new
     assert "".join(settings_toml.rewrite(added, old).split()) == "".join(text.split())
+
+
+def test_toml_that_is_too_scattered_to_edit_is_refused(tmp_path):
+    text = "[s.db.env]\n[s]\n[x.b]\n[s.ours.env]\n[[y]]\n[s.ours]\na = 1\n[x.a]\n"
+    (tmp_path / "config.toml").write_text(text)
+    file = SettingsFile(tmp_path / "config.toml")
+    del file.value["s"]["ours"]
+    with pytest.raises(InvalidError, match="Nothing was changed"):
+        file.edit()
 
 
 def test_the_remark_above_the_next_toml_table_outlives_ours():

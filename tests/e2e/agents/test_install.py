@@ -11,6 +11,9 @@ import pytest
 from meshnode.lab.mesh import PATIENCE_S, free_address
 from meshnode.model.home import Home
 from meshnode.runners import bindings
+from meshnode.runners.dialects import CLAUDE
+from meshnode.runners.install import carry_out, plan_install
+from meshnode.runners.install_entries import Entries
 from tests.e2e.agents.hooked import PROGRAM, event, no_cli_around  # noqa: F401
 from tests.e2e.http.steps import api_key, url_of
 from tests.e2e.rig import ask, cli, refused, run
@@ -170,6 +173,29 @@ def test_a_file_that_cannot_be_read_is_refused_before_any_change(node, name, pat
     error = refused(node, "install", name, "--agent-id", "refused")
     assert str(saved) in error and cause in error
     assert files() == before and not node.home.agent_key("refused").exists()
+
+
+def test_what_is_no_ordinary_file_is_refused(node):
+    path = Path.home() / SERVERS["claude"]
+    os.mkfifo(path)
+    assert "not an ordinary file" in refused(node, "install", "claude", "--agent-id", "refused")
+    assert path.is_fifo()
+
+
+def test_what_a_running_cli_saves_during_an_install_is_kept(tmp_path):
+    path = save(SERVERS["claude"], '{"starts": 1}')
+    entries, saves = Entries(CLAUDE, Home(tmp_path), False), ['{"starts": 2}']
+
+    def planner():
+        plan = plan_install(entries, "bob", tmp_path, None)
+        if saves:
+            path.write_text(saves.pop())
+        return plan
+
+    plan, backups = carry_out(entries, planner)
+    assert (load(SERVERS["claude"])["starts"], len(plan.edits)) == (2, 2)
+    assert "meshnode" in load(SERVERS["claude"])["mcpServers"]
+    assert list(Path.home().glob("*.bak")) == backups
 
 
 def test_mode_symlink_and_line_ends_are_kept(node):
