@@ -1,5 +1,6 @@
 """What the checks have learnt so far, for those that come after them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from meshnode.client.health import Delivery
@@ -78,6 +79,11 @@ class Case:
 
 def _no_answer() -> UncheckedError:
     return UncheckedError("The node could not be asked.", "node")
+
+
+def highest(peers: Iterable[Document]) -> Document:
+    """Where to run a `peer allow`: on an admin it changes an invited member for the whole mesh."""
+    return min(peers, key=lambda peer: (peer["role"] != "root", peer["role"] != "admin"))
 
 
 def unmistakable(node: Document) -> str:

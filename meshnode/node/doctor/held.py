@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from meshnode.model.globs import matches_agent, matches_namespace
 from meshnode.model.names import owner_of
 from meshnode.model.text import counted
-from meshnode.node.doctor.case import Case, Reports, unmistakable
+from meshnode.node.doctor.case import Case, Reports, highest, unmistakable
 from meshnode.node.doctor.findings import Verdict, Verdicts, listed, ok, shell, warn
 from meshnode.node.doctor.probe_ids import is_probe
 from meshnode.services.parts import Document
@@ -79,13 +79,17 @@ def _held_there(case: Case, reports: Reports) -> Verdicts:
     me, scopes = reports.status, case.reception().scopes
     own = (each["agent_id"] for each in reports.own_agents)
     agents = [agent for agent in own if not is_probe(agent, me["fingerprint"])]
+    alike: dict[tuple[str, ...], list[Document]] = defaultdict(list)
     for peer in reports.linked:
-        scope = scopes.get(peer["fingerprint"])
-        if scope and (barred := _unmatched(scope.senders, agents)):
-            senders = ",".join([*scope.senders, *barred])
+        if scope := scopes.get(peer["fingerprint"]):
+            alike[scope.senders].append(peer)
+    for allowed, peers in alike.items():
+        if barred := _unmatched(allowed, agents):
+            senders = ",".join([*allowed, *barred])
             yield warn(
-                f"{peer['name']} holds whatever this node writes as {listed(barred)}.",
-                f"If it should not, run on {peer['name']}:",
+                f"Whatever this node writes as {listed(barred)} is held by"
+                f" {listed(peer['name'] for peer in peers)}.",
+                f"If it should not be, run on {highest(peers)['name']}:",
                 shell("meshnode", "peer", "allow", unmistakable(me), "--senders", senders),
             )
 

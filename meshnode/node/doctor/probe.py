@@ -6,7 +6,7 @@ from meshnode.model.errors import MeshnodeError
 from meshnode.model.globs import matches_agent, matches_namespace
 from meshnode.model.names import inbox_of
 from meshnode.node.doctor import probe_ids
-from meshnode.node.doctor.case import Case, Reports, unmistakable
+from meshnode.node.doctor.case import Case, Reports, highest, unmistakable
 from meshnode.node.doctor.findings import (
     UncheckedError,
     Verdict,
@@ -100,7 +100,8 @@ def _not_allowed(reports: Reports, scopes: dict[str, Scope]) -> Verdict:
     me = reports.status
     agent = probe_ids.plain_id(me["fingerprint"])
     strict = {name: scope for name, scope in scopes.items() if not probe_ids.admits(scope, agent)}
-    name, scope = next(iter(strict.items()))
+    name = highest(peer for peer in reports.peers if peer["name"] in strict)["name"]
+    scope = strict[name]
     words = ["meshnode", "peer", "allow", unmistakable(me)]
     for flag, globs in (("--senders", scope.senders), ("--mail-to", scope.mail_to)):
         if not matches_agent(globs, agent):
