@@ -66,7 +66,11 @@ def _open_in_browser(home: Home, url: str) -> bool:
     except OSError as fault:
         warn(f"{path} could not be written: {fault.strerror}. Open the link yourself.")
         return False
-    return webbrowser.open(path.as_uri())
+    try:
+        return webbrowser.open(path.as_uri())
+    except (ValueError, webbrowser.Error) as fault:
+        warn(f"No browser could be started: {fault}. Check BROWSER, or open the link yourself.")
+        return False
 
 
 def _has_desktop() -> bool:

@@ -58,6 +58,7 @@ def _agents_requests():
         {"threads": api.ReadThreads(limit=1, after="t9")},
         {"threads": api.ReadThreads(limit=1, after="m1-1", conversation_id=_OWN_ID.hex())},
         {"trace": api.Trace(id=_OWN_ID)},
+        {"open_console": api.OpenConsole(code="0" * 48)},
         {"report": Report(topic=Report.TOPIC_STATUS)},
     )
 

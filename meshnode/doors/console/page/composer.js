@@ -17,7 +17,11 @@ export function composer(agent, { replyTo, agents = [] }, onSent) {
   const inputs = {
     to: el("input", { name: "to", list: "agents", required: true, autocomplete: "off" }),
     title: el("input", { name: "title", maxlength: TITLE_CHARS, autocomplete: "off" }),
-    priority: el("select", { name: "priority" }, PRIORITIES.map((name) => el("option", {}, name))),
+    priority: el(
+      "select",
+      { name: "priority" },
+      PRIORITIES.map((name) => el("option", {}, name)),
+    ),
     payload: el("textarea", { name: "payload", rows: replyTo ? 4 : 10, required: true }),
   };
   const fieldset = el("fieldset", { class: "stack" });
@@ -43,7 +47,11 @@ export function composer(agent, { replyTo, agents = [] }, onSent) {
     fieldset.disabled = true;
     fill(outcome, muted("Sending…"));
     try {
-      const receipt = await post("send", { ...fields, to: fields.to.trim(), reply_to: replyTo?.id });
+      const receipt = await post("send", {
+        ...fields,
+        to: fields.to.trim(),
+        reply_to: replyTo?.id,
+      });
       // The same draft may have been opened again, and changed, while this was on its way.
       if (JSON.stringify(draft.load()) === JSON.stringify(fields)) draft.discard();
       restore();
@@ -67,7 +75,8 @@ export function composer(agent, { replyTo, agents = [] }, onSent) {
   }
 
   function keydown(event) {
-    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.currentTarget.requestSubmit();
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey))
+      event.currentTarget.requestSubmit();
   }
 
   restore();
@@ -82,7 +91,11 @@ export function composer(agent, { replyTo, agents = [] }, onSent) {
 }
 
 function suggestions(agents) {
-  return el("datalist", { id: "agents" }, agents.map((each) => el("option", {}, each.agent_id)));
+  return el(
+    "datalist",
+    { id: "agents" },
+    agents.map((each) => el("option", {}, each.agent_id)),
+  );
 }
 
 function replyTitle(message) {

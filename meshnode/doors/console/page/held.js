@@ -17,7 +17,9 @@ export function heldView() {
     async update(state) {
       if (isLoading || state.stale) return;
       isLoading = true;
-      const content = await get("held").then(groups, problem).finally(() => (isLoading = false));
+      const content = await get("held")
+        .then(groups, problem)
+        .finally(() => (isLoading = false));
       patch(node, content);
     },
   };
@@ -30,7 +32,12 @@ function groups({ held, count }) {
   }
   const reasons = [...new Set(held.map((entry) => entry.reason))];
   return [
-    reasons.map((reason) => group(reason, held.filter((entry) => entry.reason === reason))),
+    reasons.map((reason) =>
+      group(
+        reason,
+        held.filter((entry) => entry.reason === reason),
+      ),
+    ),
     count > held.length && muted(`These are the first ${number(held.length)} of ${number(count)}.`),
   ];
 }

@@ -10,7 +10,10 @@ import { moment } from "./words.js";
 export function inboxView({ inbox }) {
   if (!inbox) {
     const command = code("meshnode console --agent-id ID");
-    const advice = ["To read and answer mail, open the console as an agent of this node: ", command];
+    const advice = [
+      "To read and answer mail, open the console as an agent of this node: ",
+      command,
+    ];
     return { node: card("Inbox", empty("This session has no inbox", advice)) };
   }
   const list = messageList();
@@ -105,7 +108,12 @@ function row(message, chosen) {
       class: message.read ? "read" : "unread",
       "aria-current": message.id === chosen && "true",
     },
-    el("span", { class: "line" }, el("strong", {}, message.from), muted(moment(message.created_at))),
+    el(
+      "span",
+      { class: "line" },
+      el("strong", {}, message.from),
+      muted(moment(message.created_at)),
+    ),
     el("span", { class: "line" }, el("span", {}, message.title || "No title"), marks(message)),
     el("span", { class: "preview" }, message.preview),
   );

@@ -51,7 +51,8 @@ function updateView() {
   const current = place().name;
   const tabs = [...VIEWS].map(([name, { label, count }]) => {
     const attributes = { href: `#/${name}`, "aria-current": name === current && "page" };
-    const waiting = count?.(state) > 0 && badge(number(count(state)), name === "held" ? "warn" : "info");
+    const waiting =
+      count?.(state) > 0 && badge(number(count(state)), name === "held" ? "warn" : "info");
     return el("a", attributes, label, waiting);
   });
   patch(nav, tabs);
@@ -128,7 +129,12 @@ async function follow() {
 
 document.querySelector("#logout").addEventListener("click", async () => {
   const untold = "This tab has forgotten its session, but the node could not be told.";
-  showLoggedOut(await logOut().then(() => "You are logged out.", () => untold));
+  showLoggedOut(
+    await logOut().then(
+      () => "You are logged out.",
+      () => untold,
+    ),
+  );
 });
 session.addEventListener("ended", (event) => showLoggedOut(event.detail));
 document.addEventListener("visibilitychange", poll);

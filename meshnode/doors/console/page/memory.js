@@ -22,14 +22,22 @@ export function memoryView() {
     const onPage = (page) => {
       results.append(...page.memories.map(result));
       fill(summary, summed(page, results.childElementCount, query));
-      fill(more, page.has_more && ui.button("More", () => load({ ...query, after: page.next_cursor })));
+      fill(
+        more,
+        page.has_more && ui.button("More", () => load({ ...query, after: page.next_cursor })),
+      );
     };
     loading(get("memories", query), onPage, (failure) => fill(summary, ui.problem(failure)));
   }
 
   const search = () => load({ q: words.value.trim(), namespace: namespace.value.trim() });
   const fields = [ui.field("Words", words), ui.field("Namespace", namespace)];
-  const bar = ui.form({ class: "bar" }, search, fields, el("button", { class: "primary" }, "Search"));
+  const bar = ui.form(
+    { class: "bar" },
+    search,
+    fields,
+    el("button", { class: "primary" }, "Search"),
+  );
   return { node: ui.card("Shared memory", bar, summary, results, more), show: search };
 }
 
@@ -39,7 +47,8 @@ function summed(page, count, { q, namespace }) {
     const found = `${counted(count, "match", "matches")} ${MODES[page.mode]}, the best first`;
     return [warning, ui.muted(q ? found : "The newest first")];
   }
-  if (q || namespace) return [warning, ui.empty("Nothing found", "Try other words, or all namespaces.")];
+  if (q || namespace)
+    return [warning, ui.empty("Nothing found", "Try other words, or all namespaces.")];
   return ui.empty("No memories yet", "To add one, run ", ui.code("meshnode memory store"), ".");
 }
 

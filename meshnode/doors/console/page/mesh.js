@@ -11,9 +11,9 @@ const TONES = { direct: "good", relayed: "warn", down: "bad" };
 const LEGEND = { direct: "direct", relayed: "relayed", down: "down", among: "between peers" };
 
 export function meshView() {
-  const [top, drawing, peers, agents] = ["stack", "drawing", "", ""].map((name) =>
-    el("div", { class: name }),
-  );
+  const top = el("div", { class: "stack" });
+  const drawing = el("div", { class: "drawing" });
+  const [peers, agents] = [el("div"), el("div")];
   const keys = Object.entries(LEGEND).map(([name, label]) => el("li", { class: name }, label));
   const mesh = card("Mesh", drawing, el("ul", { class: "legend" }, keys));
   const halves = el("div", { class: "halves" }, mesh, card("Peers", peers));
@@ -55,7 +55,8 @@ function peerTable(state) {
   if (!state.peers.length) {
     return empty("No peers yet", "To add one, run ", code("meshnode peer invite"), ".");
   }
-  const rows = state.peers.map((peer) => [
+  const ailingFirst = [...state.peers].sort((one, other) => one.connected - other.connected);
+  const rows = ailingFirst.map((peer) => [
     el("strong", { title: `${peer.role}, fingerprint ${peer.fingerprint}` }, peer.name),
     badge(peer.via ? `via ${peer.via}` : linkOf(peer), TONES[linkOf(peer)]),
     peer.round_trip_ms === null ? null : milliseconds(peer.round_trip_ms),

@@ -20,9 +20,13 @@ export function messagePane(copies, onChange) {
   const [message] = copies;
   const actions = el("div", { class: "bar actions" });
   const conversation = el("div");
+  let current = message;
 
-  function drawActions(current, failure) {
-    const ack = (label, status) => button(label, () => changed(post("ack", { ids: [message.id], status })));
+  function ack(label, status) {
+    return button(label, () => changed(post("ack", { ids: [message.id], status })));
+  }
+
+  function drawActions(failure) {
     const acks = [ack("Mark as read", "read"), !current.ack_status && ack("Defer", "deferred")];
     const trace = traceLink(message.id, "Trace");
     fill(actions, marks(current), !current.read && acks, trace, failure && problem(failure));
@@ -32,9 +36,10 @@ export function messagePane(copies, onChange) {
     const hadFocus = actions.contains(document.activeElement);
     try {
       await change;
-      drawActions((await post("open", { id: message.id })).messages[0]);
+      [current] = (await post("open", { id: message.id })).messages;
+      drawActions();
     } catch (failure) {
-      drawActions(message, failure);
+      drawActions(failure);
     }
     if (hadFocus) actions.querySelector("button, a").focus();
     onChange();
@@ -46,7 +51,7 @@ export function messagePane(copies, onChange) {
     fill(conversation, await asked.then((page) => thread(page, message), problem));
   }
 
-  drawActions(message);
+  drawActions();
   loadConversation();
   return [
     copies.length > 1 && notice("warn", "These messages have one id. One ack covers them all."),
@@ -66,7 +71,8 @@ function letter(message) {
       Sent: moment(message.created_at),
       Expires: message.expires_at && moment(message.expires_at),
       Reply: message.requires_reply && "asked for",
-      References: message.context_refs.length > 0 && message.context_refs.map((r) => el("div", {}, r)),
+      References:
+        message.context_refs.length > 0 && message.context_refs.map((r) => el("div", {}, r)),
     }),
     el("pre", {}, message.payload),
   ];

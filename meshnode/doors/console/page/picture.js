@@ -18,7 +18,11 @@ export const linkOf = (peer) => (peer.connected ? "direct" : peer.via ? "relayed
 export function picture(state, room) {
   const width = Math.max(room, LEAST_WIDTH);
   const height = Math.max(Math.ceil(state.peers.length / 2) * ROW + 20, LEAST_HEIGHT);
-  const places = layOut(state.peers, Math.min(width / 2 - labelWidth(state.peers), 260), height / 2 - 10);
+  const places = layOut(
+    state.peers,
+    Math.min(width / 2 - labelWidth(state.peers), 260),
+    height / 2 - 10,
+  );
   const relays = new Map(state.peers.map((peer) => [peer.name, peer.via]));
   const among = state.links.filter(([a, b]) => relays.get(a) !== b && relays.get(b) !== a);
   const isCrowded = state.peers.length > 8;
@@ -30,7 +34,11 @@ export function picture(state, room) {
       role: "img",
       "aria-label": `The mesh as ${state.name} sees it. The table of peers has the same facts.`,
     },
-    svg("g", {}, among.map(([one, other]) => chord(places.get(one), places.get(other)))),
+    svg(
+      "g",
+      {},
+      among.map(([one, other]) => chord(places.get(one), places.get(other))),
+    ),
     state.peers.map((peer) => spoke(peer, places)),
     state.peers.map((peer) => marker(peer, places.get(peer.name), isCrowded ? 7 : 11)),
     middle(state),
@@ -70,7 +78,9 @@ function chord(from, to) {
 /** A relayed peer hangs on the peer that leads to it. */
 function spoke(peer, places) {
   const to = places.get(peer.name);
-  const path = peer.via ? chord(places.get(peer.via), to) : svg("path", { d: `M0 0L${to.x} ${to.y}` });
+  const path = peer.via
+    ? chord(places.get(peer.via), to)
+    : svg("path", { d: `M0 0L${to.x} ${to.y}` });
   path.setAttribute("class", `link ${linkOf(peer)}`);
   return path;
 }

@@ -34,7 +34,11 @@ export function traceView() {
 
   const go = el("button", { class: "primary" }, "Trace");
   return {
-    node: card("Trace a message", form({ class: "bar" }, submit, field("Message id", id), go), result),
+    node: card(
+      "Trace a message",
+      form({ class: "bar" }, submit, field("Message id", id), go),
+      result,
+    ),
     show(argument) {
       id.value = argument;
       load();

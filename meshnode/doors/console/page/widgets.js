@@ -30,15 +30,32 @@ export function card(heading, ...content) {
 }
 
 export function table(headings, rows) {
-  const row = (tag, cells) => el("tr", {}, cells.map((cell) => el(tag, {}, cell ?? NONE)));
-  const body = el("tbody", {}, rows.map((cells) => row("td", cells)));
-  return el("div", { class: "scroll" }, el("table", {}, el("thead", {}, row("th", headings)), body));
+  const row = (tag, cells) =>
+    el(
+      "tr",
+      {},
+      cells.map((cell) => el(tag, {}, cell ?? NONE)),
+    );
+  const body = el(
+    "tbody",
+    {},
+    rows.map((cells) => row("td", cells)),
+  );
+  return el(
+    "div",
+    { class: "scroll" },
+    el("table", {}, el("thead", {}, row("th", headings)), body),
+  );
 }
 
 /** Those with no value are left out. */
 export function facts(named) {
   const pairs = Object.entries(named).filter(([, value]) => value || value === 0);
-  return el("dl", {}, pairs.map(([name, value]) => [el("dt", {}, name), el("dd", {}, value)]));
+  return el(
+    "dl",
+    {},
+    pairs.map(([name, value]) => [el("dt", {}, name), el("dd", {}, value)]),
+  );
 }
 
 export function form(attributes, onSubmit, ...content) {

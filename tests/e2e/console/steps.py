@@ -1,0 +1,48 @@
+"""Login links, and sessions without a browser."""
+
+from contextlib import contextmanager
+
+import httpx
+
+from meshnode.client.connection import call_once
+from meshnode.client.identity import Identity
+from meshnode.client.responses import document
+from meshnode.lab.mesh import PATIENCE_S
+from meshnode.wire.v1.api_pb2 import OpenConsole, Request
+from tests.e2e.http.steps import body_of, url_of
+
+
+def open_console(node, agent_id="", code=""):
+    request = Request(open_console=OpenConsole(code=code))
+    return document(call_once(Identity(node.home, agent_id), request))
+
+
+def link(node, agent=None):
+    """As `meshnode console` gets it."""
+    login = open_console(node)
+    return (open_console(node, agent.agent_id, login["code"]) if agent else login)["url"]
+
+
+def request(node, method, path, secret=None, **headers):
+    if secret:
+        headers["Authorization"] = f"Bearer {secret}"
+    url = url_of(node) + path
+    return httpx.request(method, url, headers=headers, timeout=PATIENCE_S, trust_env=False)
+
+
+def spend(node, url, **headers):
+    return request(node, "POST", "/console/data/login", url.partition("#code=")[2], **headers)
+
+
+@contextmanager
+def session(node, agent=None):
+    """An httpx client whose paths are under /console/data. It has its `secret`."""
+    secret = body_of(spend(node, link(node, agent)))["session"]
+    with httpx.Client(
+        base_url=f"{url_of(node)}/console/data",
+        headers={"Authorization": f"Bearer {secret}"},
+        timeout=PATIENCE_S,
+        trust_env=False,
+    ) as client:
+        client.secret = secret
+        yield client
