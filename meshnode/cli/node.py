@@ -112,7 +112,9 @@ def made_home(invocation: Invocation) -> Home:
     """With the defaults of `init`, if it is new."""
     from meshnode.node.config import Config
     from meshnode.node.homes import is_made, make_home
+    from meshnode.node.ownership import check_owner
 
+    check_owner(invocation.home)
     if not is_made(invocation.home):
         make_home(invocation.home, Config())
     return invocation.home

@@ -20,6 +20,7 @@ from meshnode.model import limits
 from meshnode.model.home import Home
 from meshnode.node.config import Config
 from meshnode.node.homes import holding
+from meshnode.node.ownership import check_owner
 from meshnode.node.readiness import Readiness
 from meshnode.wire.v1.api_pb2 import Request, Response
 
@@ -58,6 +59,7 @@ def serve(home: Home, on_ready: Ready, *, to_stderr: bool) -> None:
 
 def answer_offline(home: Home, request: Request) -> Response:
     """Answer for a stopped node. Raises HomeBusyError if something else has the home."""
+    check_owner(home)
     config = Config.load(home.config)
     os.umask(0o077)
 
