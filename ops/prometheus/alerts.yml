@@ -1,0 +1,100 @@
+groups:
+  - name: meshnode
+    rules:
+      - alert: MeshnodeDown
+        expr: up{job=~"meshnode.*"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer, or refuses the API key."
+          runbook: docs/runbook.md
+
+      - alert: MeshnodeRestarting
+        expr: changes(process_start_time_seconds{job=~"meshnode.*"}[15m]) >= 3
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps restarting."
+          runbook: docs/runbook.md
+
+      - alert: MeshnodeWritesFail
+        expr: sum without (kind) (increase(meshnode_write_failures_total[10m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot write to its store."
+          runbook: docs/runbook.md
+
+      - alert: MeshnodeQuorumMissed
+        expr: sum without (kind) (increase(meshnode_quorum_misses_total[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Writes on {{ $labels.instance }} keep missing their quorum."
+          runbook: docs/runbook.md
+
+      - alert: MeshnodeUnreplicated
+        expr: meshnode_unreplicated_entries > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has entries that too few nodes hold."
+          runbook: docs/runbook.md
+
+      # A laptop sleeps, and two hosts behind NAT never link. Leave those out with {peer!~"..."}.
+      - alert: MeshnodePeerDown
+        expr: meshnode_peer_connected == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has no link with {{ $labels.peer }}."
+          runbook: docs/runbook.md
+
+      - alert: MeshnodePeerBehind
+        expr: >-
+          min_over_time(meshnode_peer_lag_entries[5m]) > 1000
+          and delta(meshnode_peer_lag_entries[5m]) >= 0
+          and meshnode_peer_connected == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.peer }} is linked with {{ $labels.instance }}, but does not catch up."
+          runbook: docs/runbook.md
+
+      - alert: MeshnodeWritesSlow
+        expr: histogram_quantile(0.9, sum without (kind) (rate(meshnode_write_seconds_bucket[5m]))) > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A tenth of the writes on {{ $labels.instance }} take over half a second."
+          runbook: docs/runbook.md
+
+      - alert: MeshnodeEntriesHeld
+        expr: delta(meshnode_held_entries[1h]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} holds new entries that it does not admit."
+          runbook: docs/runbook.md
+
+      - alert: MeshnodeMailUnread
+        expr: meshnode_oldest_unread_seconds > 3600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Mail on {{ $labels.instance }} has been unread for over an hour."
+          runbook: docs/runbook.md
+
+      - alert: MeshnodeNeedsAttention
+        expr: meshnode_alerts > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "`meshnode status` on {{ $labels.instance }} shows an alert."
+          runbook: docs/runbook.md
+
+      - alert: MeshnodeDescriptorsLow
+        expr: process_open_fds{job=~"meshnode.*"} / process_max_fds > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is running out of file descriptors."
+          runbook: docs/runbook.md
