@@ -54,6 +54,7 @@ async def _take(visit: Visit) -> _Taken | Document:
             context = message.context_id or str(uuid.uuid4())
             return {"message": rendering.of_answer(context, found, options.accepted_output_modes)}
         id_ = await _write(visit, message, skill, fields, await _receiver(visit, request))
+    visit.exchange.end_body()
     return _Taken(id_, length, not options.return_immediately)
 
 

@@ -95,9 +95,14 @@ class Exchange:
 
     def close(self) -> None:
         self.shared.under_way[self.token.agent_id] -= 1
+        self.end_body()
+        self.end_turn()
+
+    def end_body(self) -> None:
+        """Gives back the room of a large body, once nothing of that is kept."""
         if self._room:
             self.shared.budget.give_back(self.token.id, self._room)
-        self.end_turn()
+            self._room = 0
 
     # Who acts
 

@@ -286,3 +286,11 @@ def test_waits_keep_no_copy_of_a_large_task(rig, new_caller, new_agent, verb):
                 waits.callback(chunks.close)
                 assert any(b"\n\n" in chunk for chunk in chunks)
         assert process.memory_info().rss - before < 120_000_000  # a copy for each is twice that
+
+
+def test_a_wait_gives_back_the_room_of_its_body(rig, new_caller, new_agent):
+    node = a2a_node(rig, "a", "bounds.CALLER_FLIGHT_BYTES, bounds.ROOM_S = 300_000, 0.5")
+    node.start()
+    caller, bob = new_caller(node), new_agent(node)
+    streams = [caller.to(bob).stream(message("x" * 200_000)) for _ in range(2)]
+    assert [state(next(each)) for each in streams] == ["submitted", "submitted"]
