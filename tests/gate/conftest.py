@@ -1,0 +1,1 @@
+from tests.e2e.conftest import scratch_environment  # noqa: F401
