@@ -109,6 +109,14 @@ def test_hostile_text_in_every_field_stays_text(mesh, tab, new_agent, person, wi
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
+def test_the_mesh_view_has_alerts_and_the_links_between_peers(mesh, tab, person):
+    page = tab(link(mesh[0]))
+    expect(page.locator(".link.direct")).to_have_count(2)
+    expect(page.locator(".link.among")).to_have_count(1)
+    mesh[1].agent(person.agent_id).close()
+    expect(page.locator("main .notice")).to_contain_text(f"{person.agent_id} is registered on a, b")
+
+
 def test_the_policy_stops_markup_and_the_watch_sees_it(mesh, tab):
     page = tab(link(mesh[0]))
     with pytest.raises(Exception, match="TrustedHTML"):
