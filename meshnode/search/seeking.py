@@ -1,5 +1,6 @@
 """Matches changed memories against the node's interests, in the index process."""
 
+import logging
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +14,8 @@ from meshnode.search.source import Shown, Source
 
 if TYPE_CHECKING:
     from meshnode.search.meaning import Meaning
+
+log = logging.getLogger(__name__)
 
 LATE_S = 600.0
 """A version that is older than this is no news, however it came."""
@@ -41,7 +44,11 @@ class Seeking:
         for (id_, is_live), shown in zip(memories, step.values(), strict=False):
             if shown and not 0 < shown.expires_at_ms <= time.time() * 1000:
                 is_late = not is_live or shown.clock < (time.time() - LATE_S) * 1e6
-                matches += self._best(seekers, id_, shown, is_late)
+                try:
+                    matches += self._best(seekers, id_, shown, is_late)
+                except Exception as fault:  # it would end this process at each retry, for ever
+                    cause = type(fault).__name__  # its text may quote the memory
+                    log.warning("memory %s could not be matched to interests: %s", id_, cause)
             done += 1
             if time.monotonic() > deadline or len(matches) >= STEP_MATCHES:
                 break

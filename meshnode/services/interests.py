@@ -5,6 +5,7 @@ import asyncio
 from meshnode.model import limits
 from meshnode.model.clock import iso_ms
 from meshnode.model.errors import InvalidError, NotFoundError, TooLargeError, excerpt
+from meshnode.model.globs import matches_namespace
 from meshnode.model.interests import StoredInterest, check_interest, interest_id
 from meshnode.search.protocol import Seeker
 from meshnode.services.directory import Directory
@@ -37,6 +38,13 @@ class Interests:
             self._seekers = [Seeker(agent, readable(agent), own) for agent, own in by_agent.items()]
         return self._seekers
 
+    def is_in_force(self, id_: str, namespace: str) -> bool:
+        """Whether the interest is still there, and its agent may still read that namespace."""
+        interest, directory = self.by_id.get(id_), self._directory
+        if interest is None or not directory.key_of(interest.agent):
+            return False
+        return matches_namespace(directory.namespaces_of(interest.agent), namespace)
+
     async def change(self, agent: str, call: ChangeInterest) -> Document:
         async with self._lock:
             match call.action:
@@ -67,7 +75,7 @@ class Interests:
         if known := self.by_id.get(id_):
             interest = known._replace(threshold=threshold)
         else:
-            self._check_room(agent)
+            await self._make_room(agent)
             now_us = self._parts.now_ms() * 1000
             interest = StoredInterest(id_, agent, text, namespace, tags, threshold, now_us)
         await self._parts.store.run(lambda ledger: interests.put(ledger.db, interest))
@@ -81,17 +89,30 @@ class Interests:
                 f"{agent} has no interest {excerpt(id_)} on this node. Take an id from"
                 " `meshnode interest list`."
             )
-        await self._parts.store.run(lambda ledger: interests.remove(ledger.db, id_))
-        del self.by_id[id_]
-        self._seekers = None
+        await self._drop([id_])
         return {**_described(interest), "removed": True}
 
-    def _check_room(self, agent: str) -> None:
-        if len(self._of(agent)) >= limits.AGENT_INTERESTS or len(self.by_id) >= limits.INTERESTS:
+    async def _make_room(self, agent: str) -> None:
+        if len(self._of(agent)) >= limits.AGENT_INTERESTS:
             raise TooLargeError(
-                f"An agent can have {limits.AGENT_INTERESTS} interests, and a node"
-                f" {limits.INTERESTS:,}. Remove some: see `meshnode interest list`."
+                f"An agent can have {limits.AGENT_INTERESTS} interests. Remove some: see"
+                " `meshnode interest list`."
             )
+        if len(self.by_id) >= limits.INTERESTS:
+            # Only its own agent can remove an interest, and a revoked one never will.
+            key_of = self._directory.key_of
+            await self._drop([each.id for each in self.by_id.values() if not key_of(each.agent)])
+        if len(self.by_id) >= limits.INTERESTS:
+            raise TooLargeError(
+                f"This node has its limit of {limits.INTERESTS:,} interests. Remove some, or have"
+                " its operator revoke the keys of agents that are no longer used."
+            )
+
+    async def _drop(self, ids: list[str]) -> None:
+        await self._parts.store.run(lambda ledger: interests.remove(ledger.db, ids))
+        for id_ in ids:
+            del self.by_id[id_]
+        self._seekers = None
 
     def _of(self, agent: str) -> list[StoredInterest]:
         return [each for each in self.by_id.values() if each.agent == agent]

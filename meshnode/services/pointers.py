@@ -2,8 +2,8 @@
 
 import asyncio
 import json
-from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -12,6 +12,7 @@ from meshnode.model.errors import ConflictError
 from meshnode.model.mail import message_id, mint_dedupe_key
 from meshnode.model.text import counted
 from meshnode.search.protocol import Match
+from meshnode.services.interests import Interests
 from meshnode.services.parts import Document, Parts
 from meshnode.services.sending import Sending
 from meshnode.store.store import resolving
@@ -23,77 +24,114 @@ LIVE_POINTERS = 100
 LATE_POINTERS = 10
 """For one agent within the window."""
 SUMMARY_S = 60.0
-"""At least so long between an agent's summaries."""
+"""At least so long between the node's rounds of summaries."""
 SUMMARY_MATCHES = 50
 
 
 @dataclass(slots=True)
 class _Overflow:
-    count: int = 0
-    best: dict[str, Document] = field(default_factory=dict)
+    counts: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """By interest and namespace, since either may be out of force when the summary is due."""
+    best: dict[str, Match] = field(default_factory=dict)
     """By memory."""
+
+    def add(self, match: Match) -> None:
+        if earlier := self.best.get(match.memory_id):
+            self.discard(earlier)
+        self.counts[match.interest_id, match.namespace] += 1
+        self.best[match.memory_id] = match
+        if len(self.best) > SUMMARY_MATCHES:
+            del self.best[min(self.best.values(), key=_score).memory_id]
+
+    def discard(self, match: Match) -> None:
+        del self.best[match.memory_id]
+        self.counts[match.interest_id, match.namespace] -= 1
 
 
 class Pointers:
-    def __init__(self, parts: Parts, sending: Sending) -> None:
+    def __init__(self, parts: Parts, interests: Interests, sending: Sending) -> None:
         self._parts = parts
+        self._interests = interests
         self._sending = sending
         self._sent_at: dict[tuple[str, bool], deque[float]] = {}
         self._overflows: dict[str, _Overflow] = defaultdict(_Overflow)
-        self._next_summary: dict[str, float] = {}
+        self._next_summary = 0.0
 
     @property
     def has_overflow(self) -> bool:
         return bool(self._overflows)
 
-    async def point(self, matches: Sequence[tuple[Match, str]]) -> None:
-        """Each comes with its interest's text. Returns once the pointers are on disk."""
-        ids = [message_id(match.agent, match.agent, _key(match)) for match, _ in matches]
-        known = self._parts.store.lookups.contents(ids)
-        fresh = [each for id_, each in zip(ids, matches, strict=True) if id_ not in known]
-        sends = []
-        for match, text in sorted(fresh, key=lambda each: -each[0].score):
-            pointer = _pointer(match, text)
-            if self._take_allowance(match.agent, match.is_late):
-                title = f"A memory matches your interest: {text}"[: limits.TITLE_CHARS]
-                payload = {"type": "memory_match", **pointer}
-                sends.append(
-                    self._send(match.agent, _key(match), title, payload, [match.memory_id])
-                )
-            else:
-                self._put_off(match.agent, pointer)
-        for result in await asyncio.gather(*sends, return_exceptions=True):
-            if result:
-                raise result
+    @property
+    def is_summary_due(self) -> bool:
+        return self.has_overflow and self._next_summary <= self._parts.driver.clock.monotonic()
 
-    async def summarise(self, *, at_once: bool = False) -> None:
-        now = self._parts.driver.clock.monotonic()
+    async def point(self, matches: Sequence[Match]) -> set[str]:
+        """Returns once the pointers are on disk, with the memories that wait for a summary."""
+        single: list[Match] = []
+        put_off: list[Match] = []
+        for match in self._still_due(matches):
+            (single if self._take_allowance(match) else put_off).append(match)
+        results = await asyncio.gather(*map(self._point_to, single), return_exceptions=True)
+        faults = [(match, fault) for match, fault in zip(single, results, strict=True) if fault]
+        for match, _ in faults:  # the caller comes again with these
+            self._sent_at[match.agent, match.is_late].pop()
+        if faults:
+            raise faults[0][1]
+        for match in put_off:
+            self._overflows[match.agent].add(match)
+        return {match.memory_id for match in put_off}
+
+    async def summarise(self) -> None:
         for agent, overflow in list(self._overflows.items()):
-            if at_once or self._next_summary.get(agent, now) <= now:
-                best = _best_first(overflow)
-                more = counted(overflow.count, "more memory", "more memories")
-                title = f"Your interests match {more}"
-                payload = {"type": "memory_matches", "count": overflow.count, "matches": best}
-                named = [each["memory_id"] for each in best]
+            best = self._still_due(list(overflow.best.values()))
+            for match in set(overflow.best.values()).difference(best):
+                overflow.discard(match)
+            in_force = self._interests.is_in_force
+            if count := sum(n for place, n in overflow.counts.items() if in_force(*place)):
+                title = f"Your interests match {counted(count, 'more memory', 'more memories')}"
+                pointers = list(map(self._pointer, best))
+                payload = {"type": "memory_matches", "count": count, "matches": pointers}
+                named = [each.memory_id for each in best]
                 await self._send(agent, mint_dedupe_key(), title, payload, named)
-                del self._overflows[agent]
-                self._next_summary[agent] = now + SUMMARY_S
+            del self._overflows[agent]
+        self._next_summary = self._parts.driver.clock.monotonic() + SUMMARY_S
 
-    def _take_allowance(self, agent: str, is_late: bool) -> bool:
-        most = LATE_POINTERS if is_late else LIVE_POINTERS
-        times = self._sent_at.setdefault((agent, is_late), deque(maxlen=most))
+    def _still_due(self, matches: Sequence[Match]) -> list[Match]:
+        """Best first. Interests, rights and inboxes may have changed since they were matched."""
+        by_id = {
+            message_id(each.agent, each.agent, _key(each)): each
+            for each in sorted(matches, key=_score, reverse=True)
+            if self._interests.is_in_force(each.interest_id, each.namespace)
+        }
+        known = self._parts.store.lookups.contents(list(by_id))
+        return [each for id_, each in by_id.items() if id_ not in known]
+
+    def _take_allowance(self, match: Match) -> bool:
+        most = LATE_POINTERS if match.is_late else LIVE_POINTERS
+        times = self._sent_at.setdefault((match.agent, match.is_late), deque(maxlen=most))
         now = self._parts.driver.clock.monotonic()
         if len(times) == most and now < times[0] + WINDOW_S:
             return False
         times.append(now)
         return True
 
-    def _put_off(self, agent: str, pointer: Document) -> None:
-        overflow = self._overflows[agent]
-        overflow.count += pointer["memory_id"] not in overflow.best
-        overflow.best[pointer["memory_id"]] = pointer
-        if len(overflow.best) > SUMMARY_MATCHES:
-            del overflow.best[_best_first(overflow)[-1]["memory_id"]]
+    def _point_to(self, match: Match) -> Awaitable[None]:
+        """The interest is read at once, since it may be gone when the send begins."""
+        pointer = self._pointer(match)
+        title = f"A memory matches your interest: {pointer['interest']}"[: limits.TITLE_CHARS]
+        payload = {"type": "memory_match", **pointer}
+        return self._send(match.agent, _key(match), title, payload, [match.memory_id])
+
+    def _pointer(self, match: Match) -> Document:
+        """None of the memory's text: mail outlives a delete, and goes to peers by other rules."""
+        return {
+            "memory_id": match.memory_id,
+            "namespace": match.namespace,
+            "interest_id": match.interest_id,
+            "interest": self._interests.by_id[match.interest_id].text,
+            "score": round(match.score, 3),
+            "mode": "hybrid" if match.is_hybrid else "keyword",
+        }
 
     async def _send(
         self, agent: str, key: str, title: str, payload: Document, memories: list[str]
@@ -115,17 +153,5 @@ def _key(match: Match) -> str:
     return f"memory-match:{match.memory_id}"
 
 
-def _pointer(match: Match, text: str) -> Document:
-    """Nothing of the memory's text: mail outlives a delete, and goes to peers by other rules."""
-    return {
-        "memory_id": match.memory_id,
-        "namespace": match.namespace,
-        "interest_id": match.interest_id,
-        "interest": text,
-        "score": round(match.score, 3),
-        "mode": "hybrid" if match.is_hybrid else "keyword",
-    }
-
-
-def _best_first(overflow: _Overflow) -> list[Document]:
-    return sorted(overflow.best.values(), key=lambda each: -each["score"])
+def _score(match: Match) -> float:
+    return match.score

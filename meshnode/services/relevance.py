@@ -1,24 +1,29 @@
-"""Works off the queue of changed memories, behind the write path."""
+"""Works off the queue of changed memories, behind the write path.
+
+A memory that waits for a summary stays in the queue, so that a restart matches it again.
+"""
 
 import asyncio
 import logging
 from contextlib import suppress
 
 from meshnode.model.errors import MeshnodeError
-from meshnode.model.globs import matches_namespace
+from meshnode.model.tasks import until
 from meshnode.search.child import IndexProcess
-from meshnode.search.protocol import BACKLOG_IDS, Match
+from meshnode.search.protocol import BACKLOG_IDS
 from meshnode.services.interests import Interests
 from meshnode.services.parts import Parts
 from meshnode.services.pointers import Pointers
 from meshnode.services.sending import Sending
 from meshnode.store.changes import Changes
-from meshnode.store.interests import dequeue, unmatched
+from meshnode.store.interests import dequeue, dequeue_through, unmatched
 
 log = logging.getLogger(__name__)
 
 STEP_MEMORIES = 256
 RETRY_S = 2.0
+CATCH_UP_S = 10.0
+"""How long matching waits for the rest of a backlog."""
 _GATHER_S = 0.02
 _SUMMARY_LOOK_S = 0.5
 
@@ -30,10 +35,13 @@ class Relevance:
         self._parts = parts
         self._interests = interests
         self._index = index
-        self._pointers = Pointers(parts, sending)
+        self._pointers = Pointers(parts, interests, sending)
         self._news = asyncio.Event()
         self._live: set[bytes] = set()
         """Queued memories that did not come by catch-up."""
+        self._matched_through = 0
+        self._is_patient = True
+        self._summarising = asyncio.Lock()
         self.trouble: str | None = None
         # First, while the core still counts this commit as backlog.
         parts.store.watchers.insert(0, self._on_commit)
@@ -44,8 +52,8 @@ class Relevance:
             try:
                 while await self._step():
                     pass
-                if self._parts.driver.replica.caught_up:
-                    await self._pointers.summarise()
+                if self._pointers.is_summary_due and self._parts.driver.replica.caught_up:
+                    await self._summarise()
                 self.trouble = None
             except MeshnodeError as fault:
                 trouble = f"Memories are waiting to be matched against interests. {fault}"
@@ -62,33 +70,41 @@ class Relevance:
             await asyncio.sleep(_GATHER_S)
 
     async def finish(self) -> None:
-        """Before a stop, since the matches that wait for a summary are kept only in memory."""
-        with suppress(MeshnodeError):
-            await self._pointers.summarise(at_once=True)
+        """Before a stop: a summary that is under way is sent, and no other begins."""
+        await self._summarising.acquire()
 
     async def _step(self) -> bool:
         store = self._parts.store
-        queued = await unmatched(store.fetch, STEP_MEMORIES)
+        queued = await unmatched(store.fetch, self._matched_through, STEP_MEMORIES)
         if not queued:
             return False
+        await self._wait_for_backlog()
+        put_off: set[str] = set()
         if seekers := self._interests.seekers:
             memories = [(id_.hex(), id_ in self._live) for _, id_ in queued]
             done, matches = await self._index.match(seekers, memories)
             queued = queued[:done]
-            await self._pointers.point(self._still_wanted(matches))
-        await store.run(lambda ledger: dequeue(ledger.db, queued[-1][0]))
+            put_off = await self._pointers.point(matches)
+        finished = [place for place, id_ in queued if id_.hex() not in put_off]
+        await store.run(lambda ledger: dequeue(ledger.db, finished))
+        self._matched_through = queued[-1][0]
         self._live.difference_update(id_ for _, id_ in queued)
         return True
 
-    def _still_wanted(self, matches: list[Match]) -> list[tuple[Match, str]]:
-        """Interests and rights may have changed while the index worked."""
-        readable = {seeker.agent: seeker.readable for seeker in self._interests.seekers}
-        return [
-            (match, interest.text)
-            for match in matches
-            if (interest := self._interests.by_id.get(match.interest_id))
-            and matches_namespace(readable.get(match.agent, ()), match.namespace)
-        ]
+    async def _wait_for_backlog(self) -> None:
+        """It may hold a memory's delete, or its pointer from before a restore or another host."""
+        driver = self._parts.driver
+        self._is_patient = await until(
+            lambda: driver.replica.caught_up and not driver.state.first_dials,
+            CATCH_UP_S if self._is_patient else 0,
+        )
+
+    async def _summarise(self) -> None:
+        """In this order, so that a kill between the two commits repeats nothing."""
+        through = self._matched_through
+        async with self._summarising:
+            await self._parts.store.run(lambda ledger: dequeue_through(ledger.db, through))
+            await self._pointers.summarise()
 
     def _on_commit(self, changes: Changes) -> None:
         if changes.memories and self._interests.by_id:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from meshnode.model.interests import StoredInterest
 from meshnode.model.memories import STORED, UPDATED, MemoryChange
-from meshnode.store.database import Fetch, insert
+from meshnode.store.database import Fetch, in_lists, insert
 
 
 def every(db: sqlite3.Connection) -> list[StoredInterest]:
@@ -20,8 +20,8 @@ def put(db: sqlite3.Connection, interest: StoredInterest) -> None:
     db.execute(sql, interest._replace(tags=json.dumps(interest.tags)))
 
 
-def remove(db: sqlite3.Connection, id_: str) -> None:
-    db.execute("DELETE FROM interests WHERE id = ?", (id_,))
+def remove(db: sqlite3.Connection, ids: Sequence[str]) -> None:
+    db.executemany("DELETE FROM interests WHERE id = ?", [(id_,) for id_ in ids])
 
 
 def enqueue(db: sqlite3.Connection, changes: Sequence[MemoryChange]) -> None:
@@ -31,10 +31,16 @@ def enqueue(db: sqlite3.Connection, changes: Sequence[MemoryChange]) -> None:
         insert(db, "unmatched (id)", shown)
 
 
-async def unmatched(fetch: Fetch, count: int) -> list[tuple[int, bytes]]:
+async def unmatched(fetch: Fetch, after: int, count: int) -> list[tuple[int, bytes]]:
     """Places and ids, the oldest first. A memory that changes again moves to the end."""
-    return await fetch("SELECT place, id FROM unmatched ORDER BY place LIMIT ?", (count,))
+    sql = "SELECT place, id FROM unmatched WHERE place > ? ORDER BY place LIMIT ?"
+    return await fetch(sql, (after, count))
 
 
-def dequeue(db: sqlite3.Connection, through: int) -> None:
-    db.execute("DELETE FROM unmatched WHERE place <= ?", (through,))
+def dequeue(db: sqlite3.Connection, places: Sequence[int]) -> None:
+    for marks, chunk in in_lists(places):
+        db.execute(f"DELETE FROM unmatched WHERE place IN ({marks})", chunk)
+
+
+def dequeue_through(db: sqlite3.Connection, place: int) -> None:
+    db.execute("DELETE FROM unmatched WHERE place <= ?", (place,))

@@ -1,6 +1,7 @@
 """Interests, and the pointers that matching memories bring."""
 
 import json
+import shutil
 import signal
 import sqlite3
 from contextlib import closing
@@ -10,13 +11,17 @@ import pytest
 from meshnode import MeshnodeError
 from meshnode.lab.mesh import PATIENCE_S, wait_for
 from meshnode.model import limits
+from meshnode.model.interests import StoredInterest
 from meshnode.node.config import RECALL_MODEL
+from meshnode.search.protocol import Seeker
+from meshnode.search.relevance import Judge
+from meshnode.search.seeking import Seeking
 from meshnode.services.pointers import LATE_POINTERS, LIVE_POINTERS
 from meshnode.store.database import read_only_uri
 from tests.e2e.care import stop
 from tests.e2e.http.mcp_steps import over_http
-from tests.e2e.http.steps import api_key, body_of, refusal, rest, serving
-from tests.e2e.rig import acting, ask, cli, next_wake, refused
+from tests.e2e.http.steps import api_key, body_of, refusal, rest, serving, tuned
+from tests.e2e.rig import acting, ask, cli, next_wake, refused, woken_until
 from tests.e2e.test_recall import index_frozen, model_folder  # noqa: F401
 
 MIGRATIONS = "database migration failures"
@@ -27,10 +32,14 @@ def pointers(agent):
     return [json.loads(each.payload) for each in agent.inbox(include_acked=True, limit=1000)]
 
 
+def queued(node):
+    with closing(sqlite3.connect(read_only_uri(node.home.store), uri=True)) as db:
+        return db.execute("SELECT count(*) FROM unmatched").fetchone()[0]
+
+
 def settled(node, agent):
     """The agent's pointers, once the node has matched all that it has."""
-    with closing(sqlite3.connect(read_only_uri(node.home.store), uri=True)) as db:
-        wait_for("the queue", lambda: not db.execute("SELECT 1 FROM unmatched").fetchall())
+    wait_for("the queue", lambda: not queued(node))
     return pointers(agent)
 
 
@@ -155,17 +164,137 @@ def test_a_new_node_gets_no_pointers_to_the_past_and_a_returning_one_few(rig):
     wait_for("the live one", lambda: pointers(bob)[-1].get("memory_id") == live.id)
 
 
-def test_an_import_ends_in_a_summary_and_a_stop_sends_the_last(rig):
+@pytest.mark.parametrize("ending", [stop, lambda node: node.kill()], ids=["stopped", "killed"])
+def test_a_bulk_ends_in_a_summary_and_a_restart_loses_none_of_the_next(rig, ending):
     [node] = rig.running("a")
     alice, bob = node.agent("alice"), node.agent("bob")
     bob.interests.add(MIGRATIONS)
-    many(alice, LIVE_POINTERS + 20)
+    stored = many(alice, LIVE_POINTERS + 20)
     wait_for("the summary", lambda: len(pointers(bob)) > LIVE_POINTERS)
-    many(alice, 3)
-    assert len(settled(node, bob)) == LIVE_POINTERS + 1
-    stop(node)
+    stored += many(alice, LATE_POINTERS + 3)
+    alice.memory.store("Lunch is at noon on Fridays.")
+    wait_for("the matching", lambda: queued(node) <= LATE_POINTERS + 3)
+    assert len(pointers(bob)) == LIVE_POINTERS + 1
+    ending(node)
     node.start()
-    assert [each["count"] for each in pointers(bob)[LIVE_POINTERS:]] == [20, 3]
+    wait_for("the rest", lambda: len(pointers(bob)) == LIVE_POINTERS + LATE_POINTERS + 2)
+    found = settled(node, bob)
+    assert [each["count"] for each in found if "count" in each] == [20, 3]
+    told = [match for each in found for match in each.get("matches", [each])]
+    assert sorted(named(told)) == sorted(stored)
+
+
+# Every match goes to a summary, which is due while the home has the file `due`.
+_SUMMARIES_ON_DEMAND = """
+from meshnode.services.pointers import Pointers
+Pointers._take_allowance = lambda *_: False
+Pointers.is_summary_due = property(
+    lambda self: self.has_overflow and (self._parts.home.path / "due").exists())
+"""
+
+
+def test_a_summary_names_nothing_that_the_agent_has_lost_the_right_to(rig):
+    node = tuned(rig, "a", _SUMMARIES_ON_DEMAND)
+    node.start()
+    alice, bob = node.agent("alice"), node.agent("bob")
+    bob.interests.add(MIGRATIONS)
+    kept = alice.memory.store(FAILED, namespace="open").id
+    alice.memory.store(FAILED, namespace="secret")
+    alice.memory.store("Lunch is at noon on Fridays.")
+    wait_for("the matching", lambda: queued(node) == 2)
+    bob.register(namespaces=["open"])
+    (node.home.path / "due").touch()
+    [summary] = wait_for("the summary", lambda: pointers(bob))
+    assert (summary["count"], named(summary["matches"])) == (1, [kept])
+
+
+_FAILING_SENDS = """
+from meshnode.model.errors import StorageError
+from meshnode.services import pointers, relevance
+relevance.RETRY_S, send, left = 0.001, pointers.Pointers._send, list(range(pointers.LIVE_POINTERS))
+async def failing(*given):
+    if left:
+        raise StorageError(f"The disk is full, {left.pop()}.")
+    await send(*given)
+pointers.Pointers._send = failing
+"""
+
+
+def test_sends_that_fail_use_up_no_allowance(rig):
+    node = tuned(rig, "a", _FAILING_SENDS)
+    node.start()
+    alice, bob = node.agent("alice"), node.agent("bob")
+    bob.interests.add(MIGRATIONS)
+    stored = many(alice, 10)
+    wait_for("the pointers", lambda: pointers(bob))
+    assert sorted(each.get("memory_id", "") for each in settled(node, bob)) == sorted(stored)
+
+
+def test_a_restored_node_repeats_no_pointer(rig, tmp_path, listen):
+    patient = "from meshnode.services import relevance\nrelevance.CATCH_UP_S = 600"
+    a, b = rig.add("a"), tuned(rig, "b", patient)
+    rig.start([a, b])
+    rig.enroll_all()
+    rig.converge()
+    alice, bob = a.agent("alice"), b.agent("bob")
+    bob.interests.add(MIGRATIONS)
+    cli(b, "backup", str(tmp_path / "backup"))
+    for _ in range(30):  # so that the pointers lie deep in the log that is to be lost
+        bob.notify("alice", "x" * limits.PAYLOAD_BYTES, timeout_s=PATIENCE_S)
+    stored = many(alice, 30)
+    wait_for("the pointers", lambda: len(pointers(bob)) == len(stored))
+    bob.ack(all=True)
+    rig.converge()
+    b.kill()
+    shutil.rmtree(b.home.path)
+    cli(b, "restore", str(tmp_path / "backup"))
+    stop(a)
+    b.start()
+    bob.memory.search("anything")  # the index process is up before the backlog comes
+    listener = listen(b, bob)
+    a.start()
+    rig.converge()
+    assert sorted(each.get("memory_id", "") for each in settled(b, bob)) == sorted(stored)
+    last = alice.notify("bob", "the end")
+    assert woken_until(listener, last) == [last.id]
+
+
+def test_a_memory_that_is_held_matches_once_it_is_admitted(rig):
+    a, b = rig.running("ab")
+    a.enroll(b)
+    b.enroll(a, senders="carol")
+    alice, bob = a.agent("alice"), b.agent("bob")
+    bob.interests.add(MIGRATIONS)
+    stored = alice.memory.store(FAILED, timeout_s=PATIENCE_S)
+    assert stored.refused_by and settled(b, bob) == []
+    for senders in ("*", "carol", "*"):
+        cli(b, "peer", "allow", "a", "--senders", senders)
+        wait_for("the pointer", lambda: pointers(bob))
+    assert named(settled(b, bob)) == [stored.id]
+
+
+def test_a_full_node_drops_the_interests_of_revoked_agents(rig):
+    node = tuned(rig, "a", "from meshnode.model import limits\nlimits.INTERESTS = 2")
+    node.start()
+    alice, bob = node.agent("alice"), node.agent("bob")
+    alice.interests.add(MIGRATIONS)
+    bob.interests.add(MIGRATIONS)
+    assert "revoke the keys" in refused(node, "interest", "add", "flaky tests", *acting(bob))
+    cli(node, "agents", "revoke-key", *acting(alice))
+    bob.interests.add("flaky tests")
+    assert len(bob.interests.list()) == 2
+
+
+def test_a_memory_that_cannot_be_scored_is_passed_over(rig, monkeypatch):
+    [node] = rig.running("a")
+    alice = node.agent("alice")
+    bad, good = (alice.memory.store(FAILED, title=title).id for title in ("bad", "good"))
+    scores = Judge.scores
+    monkeypatch.setattr(Judge, "scores", lambda *given: scores(*given) * {"good": 1}[given[2]])
+    seeker = Seeker("bob", ["**"], [StoredInterest("1", "bob", MIGRATIONS, "**", [], None, 0)])
+    seeking = Seeking(node.home.store, None)
+    assert seeking.match([seeker], [(bad, True)]) == (1, [])
+    assert [each.memory_id for each in seeking.match([seeker], [(good, True)])[1]] == [good]
 
 
 def test_a_paraphrase_matches_by_meaning(rig, model_folder):  # noqa: F811
@@ -184,10 +313,8 @@ def test_over_rest_and_mcp(rig):
     with rest(node, key) as http, over_http(node, key) as mcp:
         added = body_of(http.post("/interests", json={"text": MIGRATIONS, "tags": ["db"]}), 201)
         other = mcp.call("interest_add", text="flaky tests", namespace="ci/**")
-        assert [each["id"] for each in mcp.call("interest_list")["interests"]] == [
-            added["id"],
-            other["id"],
-        ]
+        listed = mcp.call("interest_list")["interests"]
+        assert {each["id"] for each in listed} == {added["id"], other["id"]}
         stored = node.agent("alice").memory.store(FAILED, tags=["db"])
         assert mcp.call("wait")["messages"][0]["context_refs"] == [f"memory:{stored.id}"]
         assert body_of(http.delete(f"/interests/{other['id']}"))["removed"]
