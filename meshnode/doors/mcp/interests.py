@@ -6,8 +6,9 @@ from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema as Unlisted
 
 from meshnode.client.aio import AsyncClient
-from meshnode.doors.mcp.arguments import Arguments, Pattern, Words
-from meshnode.doors.mcp.shapes import COUNT, TEXT, Shape, many
+from meshnode.doors.mcp.arguments import Arguments, Cursor, Pattern, Read, Words
+from meshnode.doors.mcp.budget import ROWS, Budget
+from meshnode.doors.mcp.shapes import PAGE, TEXT, Shape, many
 from meshnode.doors.mcp.tools import Document, Tools
 
 tools = Tools()
@@ -16,7 +17,7 @@ _INTEREST = Shape(
     {"id": TEXT, "text": TEXT, "namespace": TEXT},
     {"tags": many(TEXT), "threshold": {"type": "number"}, "note": TEXT},
 )
-_LISTING = Shape({"interests": many({"type": "object"}), "count": COUNT}, {"note": TEXT})
+_LISTING = Shape({"interests": many({"type": "object"}), **PAGE}, {"note": TEXT})
 
 
 class Add(Arguments):
@@ -24,6 +25,10 @@ class Add(Arguments):
     namespace: Pattern | None = None
     tags: Words | None = None
     threshold: Unlisted[float | None] = None
+
+
+class List(Read):
+    after: Cursor = ""
 
 
 class Remove(Arguments):
@@ -39,11 +44,20 @@ async def memory_interest_add(client: AsyncClient, given: Add) -> Document:
     return added.to_dict()
 
 
-@tools.add(Arguments, _LISTING, "reads")
-async def memory_interest_list(client: AsyncClient, given: Arguments) -> Document:
+@tools.add(List, _LISTING, "reads")
+async def memory_interest_list(client: AsyncClient, given: List) -> Document:
     """List your interests."""
-    listed = [_INTEREST.pick(each.to_dict()) for each in await client.interests.list()]
-    return {"interests": listed, "count": len(listed)}
+    by_id = {each.id: each for each in await client.interests.list()}
+    rows = [_INTEREST.pick(by_id[id_].to_dict()) for id_ in sorted(by_id) if id_ > given.after]
+    budget = Budget("text", given.max_bytes)
+    page = budget.fit(rows[: budget.count(rows[:ROWS])])
+    has_more = len(page) < len(rows)
+    return {
+        "interests": page,
+        "count": len(page),
+        "next_cursor": page[-1]["id"] if has_more else None,
+        "has_more": has_more,
+    }
 
 
 @tools.add(Remove, _INTEREST, "replaces")

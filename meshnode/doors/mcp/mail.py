@@ -1,21 +1,25 @@
 """Tools for mail, and for finding whom to write to."""
 
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from functools import partial
 
 from meshnode.client import requests, responses
 from meshnode.client.aio import AsyncClient
+from meshnode.client.asking import Question
 from meshnode.client.results import Inbox, Message
 from meshnode.doors.http.priorities import priority_name
 from meshnode.doors.mcp import arguments, notes, shapes
 from meshnode.doors.mcp.budget import ROWS, Budget, Row
 from meshnode.doors.mcp.tools import Document, Tools
-from meshnode.model.errors import InvalidError, NotFoundError
+from meshnode.model.errors import InvalidError, NotFoundError, UnavailableError
 from meshnode.wire.v1.api_pb2 import Attend
 
 tools = Tools()
 
 _RECEIPT_BYTES = 1000
+_ATTENDED_S = 55.0
+"""Many clients give up on a call after 60 s, and some do not say so."""
 _DUE_S = 1.0
 """A read that waits starts at the unshown mail. That is there, unless another reader took it."""
 
@@ -102,11 +106,12 @@ async def memory_wait(client: AsyncClient, given: arguments.WaitForMail) -> Docu
 
 @tools.add(arguments.Ask, shapes.ANSWER, "adds")
 async def memory_ask(client: AsyncClient, given: arguments.Ask) -> Document:
-    """Send a question and wait for its reply, which is then acked. At the timeout reply is null."""
-    answer = await client.ask(
+    """Send a question and wait for its reply. At the timeout reply is null."""
+    question = Question(given.conversation_id, given.timeout_secs)
+    sent = await client.notify(
         given.to,
         given.payload,
-        timeout_s=given.timeout_secs,
+        requires_reply=True,
         title=given.title,
         dedupe_key=given.dedupe_key or None,
         priority=priority_name(given.priority),
@@ -116,15 +121,24 @@ async def memory_ask(client: AsyncClient, given: arguments.Ask) -> Document:
         quorum=given.quorum,
         ttl_s=given.ttl_secs,
     )
-    receipt = answer.receipt.to_dict()
-    if answer.reply is None:
+    is_acked = False
+    with suppress(UnavailableError):  # the question is stored, so its receipt must come back
+        while question.is_open:
+            question.take(sent, await client.inbox(**question.next_read(sent)))
+        if question.reply and given.timeout_secs <= _ATTENDED_S:
+            await client.ack(question.reply)
+            is_acked = True
+    receipt = sent.to_dict()
+    if question.reply is None:
         later = (
             "No reply yet; it will come to your inbox. To wait on without sending twice, repeat"
             " the call with this dedupe_key."
         )
         return {**receipt, "reply": None, "note": notes.joined(notes.on_quorum(receipt), later)}
-    replies = Budget("payload", given.max_bytes - _RECEIPT_BYTES).fit(_rows([answer.reply]))
-    return {**receipt, "reply": replies[0], "note": notes.on_cuts(replies, "memory_inbox")}
+    replies = Budget("payload", given.max_bytes - _RECEIPT_BYTES).fit(_rows([question.reply]))
+    owed = None if is_acked else "The reply is not acked. Once it is handled, call memory_ack."
+    note = notes.joined(owed, notes.on_cuts(replies, "memory_inbox"))
+    return {**receipt, "reply": replies[0], "note": note}
 
 
 @tools.add(arguments.ReadThreads, shapes.THREADS, "reads")

@@ -42,7 +42,7 @@ _NOTE = _texts("note")
 _CUT = {"next_offset": COUNT, "total_chars": COUNT, "omitted": many(TEXT)}
 _QUORUM = {"quorum_met": FLAG, "acks": COUNT, "needed": COUNT, "duplicate": FLAG}
 _MISS = {"reason": TEXT, "refused_by": many({"type": "object"})}
-_PAGE = {"count": COUNT, "next_cursor": or_null(TEXT), "has_more": FLAG}
+PAGE = {"count": COUNT, "next_cursor": or_null(TEXT), "has_more": FLAG}
 
 RECEIPT = Shape({**_texts("id", "from", "to"), **_QUORUM, "dedupe_key": TEXT}, _MISS | _NOTE)
 MESSAGE = Shape(
@@ -60,16 +60,16 @@ MESSAGE = Shape(
 _A_MESSAGE = Shape(_texts("id", "from", "title", "payload")).schema
 """The whole shape is listed once, with the inbox."""
 
-INBOX = Shape({"messages": many(MESSAGE.schema), "unread_count": COUNT, **_PAGE}, _NOTE)
+INBOX = Shape({"messages": many(MESSAGE.schema), "unread_count": COUNT, **PAGE}, _NOTE)
 WAITED = Shape(
-    {"messages": many(_A_MESSAGE), "unread_count": COUNT, **_PAGE, "timed_out": FLAG},
+    {"messages": many(_A_MESSAGE), "unread_count": COUNT, **PAGE, "timed_out": FLAG},
     _texts("held", "note"),
 )
 ANSWER = Shape({**RECEIPT.always, "reply": or_null(_A_MESSAGE)}, RECEIPT.if_set)
 ACKED = Shape({"count": COUNT, "status": TEXT, "unread_count": COUNT}, _NOTE)
-THREADS = Shape(_PAGE, {"threads": many({"type": "object"}), "messages": many(_A_MESSAGE), **_NOTE})
+THREADS = Shape(PAGE, {"threads": many({"type": "object"}), "messages": many(_A_MESSAGE), **_NOTE})
 AGENT = Shape({**_texts("agent_id", "agent_type", "state"), "nodes": many(TEXT)})
-AGENTS = Shape({"you": or_null(TEXT), "agents": many(AGENT.schema), **_PAGE}, _NOTE)
+AGENTS = Shape({"you": or_null(TEXT), "agents": many(AGENT.schema), **PAGE}, _NOTE)
 
 WRITTEN = Shape(
     {**_texts("id", "namespace", "title", "agent_id"), **_QUORUM},
@@ -102,5 +102,5 @@ WHOLE_MEMORY = Shape(
 _A_MEMORY = Shape(_texts("id", "namespace", "title", "content")).schema
 
 FOUND = Shape({"memory": WHOLE_MEMORY.schema}, _NOTE)
-LISTING = Shape({"memories": many(_A_MEMORY), **_PAGE}, _NOTE)
+LISTING = Shape({"memories": many(_A_MEMORY), **PAGE}, _NOTE)
 MATCHES = Shape({"memories": many(_A_MEMORY), "count": COUNT, "mode": TEXT}, _NOTE)

@@ -152,6 +152,27 @@ def test_ask_waits_again_without_resending_and_the_thread_has_both(me, other):
     assert payloads(me.call("threads", conversation_id=first["id"])) == ["ship it?", "yes"]
 
 
+def test_an_ask_that_may_outlast_its_client_leaves_the_reply_unread(me, other):
+    asking = me.start("ask", to=other.agent_id, payload="ship it?", timeout_secs=600)
+    [asked] = other.call("wait")["messages"]
+    other.call("notify", reply_to=asked["id"], payload="yes")
+    answer = result_of(asking)
+    assert answer["reply"]["payload"] == "yes"
+    assert payloads(me.call("wait", timeout_secs=0)) == ["yes"]
+    assert "memory_ack" in answer["note"]
+
+
+def test_interests_are_paged(me):
+    texts = [f"topic{number} {'x' * 1000}" for number in range(30)]
+    added = [me.own.interests.add(text) for text in texts]
+    first = me.call("interest_list")
+    assert size(first) <= DEFAULT_BYTES
+    rest = me.call("interest_list", after=first["next_cursor"])
+    assert sorted(each["text"] for each in first["interests"] + rest["interests"]) == sorted(texts)
+    for each in added:
+        me.own.interests.remove(each.id)
+
+
 def test_a_thread_says_how_to_read_a_long_message_that_was_sent(me, other):
     text = "x" * DEFAULT_BYTES
     id_ = arrived(other.own, me.own.notify(other.agent_id, text)).id
