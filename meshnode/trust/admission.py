@@ -129,5 +129,6 @@ class Judge:
 
 
 def _allow(name: str, flag: str, globs: tuple[str, ...], addition: str) -> str:
-    listed = shlex.quote(",".join((*globs, addition))) if len(globs) < 20 else f"...,{addition}"
+    # The stand-in is no pattern, so pasting it cannot narrow the scope.
+    listed = shlex.quote(",".join((*(globs if len(globs) < 20 else ["<its list>"]), addition)))
     return f"To allow it, run on the node that holds it: meshnode peer allow {name} {flag} {listed}"

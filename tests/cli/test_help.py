@@ -9,8 +9,9 @@ from meshnode.cli.main import meshnode
 def commands(group=meshnode, words=()):
     context = click.Context(group)
     for name in group.list_commands(context):
-        yield (*words, name)
-        if isinstance(command := group.get_command(context, name), click.Group):
+        if not (command := group.get_command(context, name)).hidden:
+            yield (*words, name)
+        if isinstance(command, click.Group):
             yield from commands(command, (*words, name))
 
 
