@@ -7,21 +7,21 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} does not answer, or refuses the API key."
-          runbook: docs/runbook.md
+          runbook: docs/runbook.md#the-node-is-down
 
       - alert: MeshnodeRestarting
         expr: changes(process_start_time_seconds{job=~"meshnode.*"}[15m]) >= 3
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} keeps restarting."
-          runbook: docs/runbook.md
+          runbook: docs/runbook.md#the-node-is-down
 
       - alert: MeshnodeWritesFail
         expr: sum without (kind) (increase(meshnode_write_failures_total[10m])) > 0
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} cannot write to its store."
-          runbook: docs/runbook.md
+          runbook: docs/runbook.md#the-disk-is-full
 
       - alert: MeshnodeQuorumMissed
         expr: sum without (kind) (increase(meshnode_quorum_misses_total[5m])) > 0
@@ -29,7 +29,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Writes on {{ $labels.instance }} keep missing their quorum."
-          runbook: docs/runbook.md
+          runbook: docs/runbook.md#quorum-is-missed
 
       - alert: MeshnodeUnreplicated
         expr: meshnode_unreplicated_entries > 0
@@ -37,7 +37,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} has entries that too few nodes hold."
-          runbook: docs/runbook.md
+          runbook: docs/runbook.md#quorum-is-missed
 
       # A laptop sleeps, and two hosts behind NAT never link. Leave those out with {peer!~"..."}.
       - alert: MeshnodePeerDown
@@ -46,7 +46,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} has no link with {{ $labels.peer }}."
-          runbook: docs/runbook.md
+          runbook: docs/runbook.md#a-peer-is-down
 
       - alert: MeshnodePeerBehind
         expr: >-
@@ -57,7 +57,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.peer }} is linked with {{ $labels.instance }}, but does not catch up."
-          runbook: docs/runbook.md
+          runbook: docs/runbook.md#a-node-lags
 
       - alert: MeshnodeWritesSlow
         expr: histogram_quantile(0.9, sum without (kind) (rate(meshnode_write_seconds_bucket[5m]))) > 0.5
@@ -65,7 +65,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A tenth of the writes on {{ $labels.instance }} take over half a second."
-          runbook: docs/runbook.md
+          runbook: docs/runbook.md#a-node-lags
 
       - alert: MeshnodeEntriesHeld
         expr: delta(meshnode_held_entries[1h]) > 0
@@ -73,7 +73,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} holds new entries that it does not admit."
-          runbook: docs/runbook.md
+          runbook: docs/runbook.md#entries-are-held
 
       - alert: MeshnodeMailUnread
         expr: meshnode_oldest_unread_seconds > 3600
@@ -81,7 +81,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Mail on {{ $labels.instance }} has been unread for over an hour."
-          runbook: docs/runbook.md
+          runbook: docs/runbook.md#it-said-sent-and-nobody-saw-it
 
       - alert: MeshnodeNeedsAttention
         expr: meshnode_alerts > 0
@@ -89,7 +89,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "`meshnode status` on {{ $labels.instance }} shows an alert."
-          runbook: docs/runbook.md
+          runbook: docs/runbook.md#doctor
 
       - alert: MeshnodeDescriptorsLow
         expr: process_open_fds{job=~"meshnode.*"} / process_max_fds > 0.8
@@ -97,4 +97,4 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} is running out of file descriptors."
-          runbook: docs/runbook.md
+          runbook: docs/runbook.md#doctor

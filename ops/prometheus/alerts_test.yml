@@ -19,7 +19,7 @@ tests:
           - exp_labels: {job: meshnode, instance: a, severity: critical}
             exp_annotations:
               summary: "a does not answer, or refuses the API key."
-              runbook: docs/runbook.md
+              runbook: docs/runbook.md#the-node-is-down
 
   - interval: 1m
     input_series:
@@ -35,7 +35,7 @@ tests:
           - exp_labels: {job: meshnode, instance: a, severity: warning}
             exp_annotations:
               summary: "a keeps restarting."
-              runbook: docs/runbook.md
+              runbook: docs/runbook.md#the-node-is-down
 
   - interval: 1m
     input_series:
@@ -51,7 +51,7 @@ tests:
           - exp_labels: {job: meshnode, instance: a, severity: critical}
             exp_annotations:
               summary: "a cannot write to its store."
-              runbook: docs/runbook.md
+              runbook: docs/runbook.md#the-disk-is-full
 
   - interval: 1m
     input_series:
@@ -67,7 +67,7 @@ tests:
           - exp_labels: {job: meshnode, instance: a, severity: warning}
             exp_annotations:
               summary: "Writes on a keep missing their quorum."
-              runbook: docs/runbook.md
+              runbook: docs/runbook.md#quorum-is-missed
 
   - interval: 1m
     input_series:
@@ -83,7 +83,7 @@ tests:
           - exp_labels: {job: meshnode, instance: a, severity: critical}
             exp_annotations:
               summary: "a has entries that too few nodes hold."
-              runbook: docs/runbook.md
+              runbook: docs/runbook.md#quorum-is-missed
 
   - interval: 1m
     input_series:
@@ -99,7 +99,7 @@ tests:
           - exp_labels: {job: meshnode, instance: a, peer: c, severity: warning}
             exp_annotations:
               summary: "a has no link with c."
-              runbook: docs/runbook.md
+              runbook: docs/runbook.md#a-peer-is-down
 
   - interval: 1m
     input_series:
@@ -119,7 +119,7 @@ tests:
           - exp_labels: {job: meshnode, instance: a, peer: c, severity: warning}
             exp_annotations:
               summary: "c is linked with a, but does not catch up."
-              runbook: docs/runbook.md
+              runbook: docs/runbook.md#a-node-lags
 
   - interval: 1m
     input_series:
@@ -143,7 +143,7 @@ tests:
           - exp_labels: {job: meshnode, instance: a, severity: warning}
             exp_annotations:
               summary: "A tenth of the writes on a take over half a second."
-              runbook: docs/runbook.md
+              runbook: docs/runbook.md#a-node-lags
 
   - interval: 1m
     input_series:
@@ -159,7 +159,7 @@ tests:
           - exp_labels: {job: meshnode, instance: a, severity: warning}
             exp_annotations:
               summary: "a holds new entries that it does not admit."
-              runbook: docs/runbook.md
+              runbook: docs/runbook.md#entries-are-held
 
   - interval: 1m
     input_series:
@@ -175,7 +175,7 @@ tests:
           - exp_labels: {job: meshnode, instance: a, severity: warning}
             exp_annotations:
               summary: "Mail on a has been unread for over an hour."
-              runbook: docs/runbook.md
+              runbook: docs/runbook.md#it-said-sent-and-nobody-saw-it
 
   - interval: 1m
     input_series:
@@ -191,7 +191,7 @@ tests:
           - exp_labels: {job: meshnode, instance: a, severity: warning}
             exp_annotations:
               summary: "`meshnode status` on a shows an alert."
-              runbook: docs/runbook.md
+              runbook: docs/runbook.md#doctor
 
   - interval: 1m
     input_series:
@@ -211,4 +211,4 @@ tests:
           - exp_labels: {job: meshnode, instance: a, severity: warning}
             exp_annotations:
               summary: "a is running out of file descriptors."
-              runbook: docs/runbook.md
+              runbook: docs/runbook.md#doctor
