@@ -137,9 +137,10 @@ def _progress(record: "Journal") -> str:
 def _verdict(summary: Document, out: Path, is_partial: bool) -> str:
     scenarios = summary["scenarios"]
     left_out = [] if is_partial else summary["not_covered"]
+    chosen = "chosen " if is_partial else ""
     return (
         "".join(f"\nNot covered: {each['name']}, since {each['why']}." for each in left_out)
         + f"\nThe gate {'passed' if summary['overall_pass'] else 'FAILED'}:"
-        f" {sum(each['pass'] for each in scenarios)} of {len(scenarios)} scenarios passed."
+        f" {sum(each['pass'] for each in scenarios)} of {len(scenarios)} {chosen}scenarios passed."
         f" Evidence: {out / 'index.html'}"
     )

@@ -5,6 +5,7 @@ import signal
 import time
 import traceback
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -23,7 +24,7 @@ from meshnode.model.clock import iso_ms
 from meshnode.model.errors import MeshnodeError
 
 FORMAT = 1
-_COLLECTING_S = 15.0
+_COLLECTING_S = 30.0
 _STEPS = {
     "provision": "Four nodes start and join, and three get an agent.",
     "baseline": "Each node is seen to be what the scenarios assume.",
@@ -59,16 +60,19 @@ class Campaign:
         """Returns the summary. A signal ends the scenarios, but not the teardown."""
         work = asyncio.create_task(self._work())
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            asyncio.get_running_loop().add_signal_handler(number, work.cancel)
+            under_nohup = number == signal.SIGHUP and signal.getsignal(number) is signal.SIG_IGN
+            if not under_nohup:
+                asyncio.get_running_loop().add_signal_handler(number, work.cancel)
         await asyncio.wait([work])
-        await self._step("teardown", self._tear_down, _COLLECTING_S + 2 * CLEANING_S)
-        if not work.cancelled():
-            work.result()
-        self._publish()
-        await self._step("secrets", self._look_for_secrets)
-        summary = self._publish()
-        secrets.purge(self._evidence.folder, self._key_digests)
-        return summary
+        try:
+            await self._step("teardown", self._tear_down, _COLLECTING_S + 2 * CLEANING_S)
+            if not work.cancelled():
+                work.result()
+            self._publish()
+            await self._step("secrets", self._look_for_secrets)
+            return self._publish()
+        finally:
+            secrets.purge(self._evidence.folder, self._key_digests)
 
     async def _work(self) -> None:
         if not await self._step("provision", self._mesh.provision):
@@ -120,7 +124,8 @@ class Campaign:
         if record.error:
             record.error = secrets.without_secrets(record.error, frozenset(self._key_digests))
         self._evidence.journal(kind, record)
-        self._on_end(record)
+        with suppress(OSError):  # The evidence is owed even if nobody reads the progress.
+            self._on_end(record)
 
     async def _learn_keys(self) -> None:
         for node in self._mesh.nodes:
@@ -129,11 +134,13 @@ class Campaign:
     async def _tear_down(self) -> None:
         try:
             nodes = [node for node in (*self._mesh.nodes, *self._mesh.outsiders) if node.host]
-            await together(*map(self._collect, nodes))
+            collected = await together(*map(self._collect, nodes))
         finally:
             await self._mesh.remove()
+        missing = [n.name for n, has in zip(nodes, collected, strict=True) if n.card and not has]
+        same("the log of each node that ran was collected", missing, [])
 
-    async def _collect(self, node: Member) -> None:
+    async def _collect(self, node: Member) -> bool:
         """The keys first: a log is not kept unless it can be searched for them."""
         try:
             async with asyncio.timeout(_COLLECTING_S):
@@ -141,6 +148,8 @@ class Campaign:
                 self._evidence.text(f"nodes/{node.name}.log", await node.call("log"))
         except (HostError, TimeoutError) as fault:
             note(f"The log of {node.name} was not collected: {fault!r}")
+            return False
+        return True
 
     async def _look_for_secrets(self) -> None:
         leaky = secrets.purge(self._evidence.folder, self._key_digests)

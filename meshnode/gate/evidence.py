@@ -15,7 +15,7 @@ class Evidence:
             raise InvalidError(
                 f"{folder} is not an empty folder. Give --out a new one, or remove it first."
             )
-        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "steps").mkdir(parents=True)  # One that cannot be written fails before any work.
         self.folder = folder
 
     def text(self, name: str, text: str) -> None:

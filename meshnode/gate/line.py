@@ -15,6 +15,8 @@ CLEANING_S = 30.0
 _PING_S = 10.0
 _LINE_BYTES = 64 * limits.MIB
 _COMPLAINT_BYTES = 2000
+_UNRECORDED = ("agent_command",)
+"""It may hold credentials of any shape."""
 
 
 class HostError(MeshnodeError):
@@ -46,7 +48,8 @@ class Line:
         return cls(name, process)
 
     async def call(self, operation: str, /, **arguments: object) -> Any:
-        note(f"{self.name} <- {operation} {quoted(arguments)}")
+        recorded = {name: value for name, value in arguments.items() if name not in _UNRECORDED}
+        note(f"{self.name} <- {operation} {quoted(recorded)}")
         number = self._send(operation, arguments)
         answered = self._waiting[number] = asyncio.get_running_loop().create_future()
         try:

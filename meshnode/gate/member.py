@@ -23,6 +23,7 @@ class Member:
         self.api_key = ""
         self.pid: int | None = None
         self.is_altered = False
+        self.bad_exit: int | None = None
 
     async def call(self, operation: str, /, **arguments: object) -> Any:
         return await self.line.call(operation, node=self.name, **arguments)
@@ -34,6 +35,8 @@ class Member:
     async def stop(self, *, hard: bool = False) -> int | None:
         self.pid = None
         status: int | None = await self.call("stop", hard=hard)
+        if status and not hard:
+            self.bad_exit = status
         return status
 
     async def restart(self, **settings: object) -> None:

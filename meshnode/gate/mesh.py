@@ -74,7 +74,7 @@ class Mesh:
         await self.heal()
         await together(*(node.sdk("ack", all=True) for node in self.agents))
         died = {node.name: status for node, status in exits.items() if status is not None}
-        same("no node ended by itself", died, {})
+        same("no node ended by itself, or badly when it was stopped", died, {})
 
     async def remove(self) -> None:
         try:
@@ -115,12 +115,12 @@ class Mesh:
     async def _employ(self, node: Member) -> None:
         await node.cli("agents", "register", "--agent-id", node.agent)
         node.api_key = (await node.cli("agents", "token", "--agent-id", node.agent))["token"]
-        await node.call("hire", agent=node.agent, command=self.agent_command)
+        await node.call("hire", agent=node.agent, agent_command=self.agent_command)
 
     async def _revive(self, node: Member) -> int | None:
-        """Returns the exit status of a process that ended unasked."""
+        """Returns the exit status of a process that ended unasked, or failed as it stopped."""
         state = await node.call("state")
         if state["exit"] is not None or not state["pid"] or node.is_altered:
             await node.restart()
-        status: int | None = state["exit"]
-        return status
+        bad_exit, node.bad_exit = node.bad_exit, None
+        return bad_exit if state["exit"] is None else int(state["exit"])

@@ -9,7 +9,7 @@ from meshnode.trust.armor import prefix
 
 _HANDLED = re.compile(rf"mnk_[0-9a-f]{{12}}_[0-9a-f]+|{prefix('invite')}[a-z2-7]+", re.IGNORECASE)
 """API keys and invites, which the gate itself makes and passes on."""
-_PEM = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY-----[A-Za-z0-9+/=\s\\]*")
+_PEM = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?:[A-Za-z0-9+/=\s]|\\+[nr])*")
 _HEX = re.compile(r"[0-9a-fA-F]{64,}")
 _KEY_DIGITS = 64
 MARK = "[redacted]"
@@ -23,9 +23,9 @@ def purge(folder: Path, key_digests: Iterable[str]) -> list[str]:
     """Returns the files that held a secret, which no longer do."""
     digests, leaky = frozenset(key_digests), []
     for path in sorted(each for each in folder.rglob("*") if each.is_file()):
-        text = path.read_text("utf-8")
+        text = path.read_text("utf-8", "surrogateescape")
         if (clean := without_secrets(text, digests)) != text:
-            path.write_text(clean, "utf-8")
+            path.write_text(clean, "utf-8", "surrogateescape")
             leaky.append(str(path.relative_to(folder)))
     return leaky
 

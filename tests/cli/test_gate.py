@@ -98,3 +98,19 @@ def test_each_kind_of_secret_is_found_and_removed(tmp_path):
     assert purge(tmp_path, digests) == sorted(secrets)
     assert (tmp_path / "key").read_text() == "seen: 00[redacted]ff"
     assert purge(tmp_path, digests) == []
+
+
+def test_a_search_keeps_json_sound_and_gets_past_a_file_that_is_not_text(tmp_path):
+    pem = "-----BEGIN PRIVATE KEY-----\nMIGHAgEAMB==\n"
+    (tmp_path / ".DS_Store").write_bytes(b"\x00\xff\xfe")
+    (tmp_path / "step.json").write_text(json.dumps({"seen": quoted(pem)}))
+    assert purge(tmp_path, []) == ["step.json"]
+    assert json.loads((tmp_path / "step.json").read_text()) == {"seen": '"[redacted]"'}
+
+
+def test_a_driver_that_cannot_work_here_leaves_the_folder_for_the_next_try(tmp_path, monkeypatch):
+    (tmp_path / "hosts").write_text(TOML)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    words = ("--driver", "ssh", "--inventory", tmp_path / "hosts", "--out", tmp_path / "out")
+    assert "ssh is not installed" in run([*GATE, "run", *words], status=1).err
+    assert not (tmp_path / "out").exists()

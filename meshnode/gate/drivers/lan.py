@@ -16,12 +16,13 @@ _REMEDY = "Run it as root on Linux, with iproute2, util-linux and nftables, or u
 
 class Lan:
     def __init__(self) -> None:
+        if sys.platform != "linux" or os.geteuid() != 0:
+            raise MeshnodeError(f"Network namespaces need root on Linux. {_REMEDY}")
+        for name in ("nft", "ip", "unshare", "nsenter"):
+            _program(name)
         self._keepers: list[subprocess.Popen[bytes]] = []
 
     def open(self) -> None:
-        if sys.platform != "linux" or os.geteuid() != 0:
-            raise MeshnodeError(f"Network namespaces need root on Linux. {_REMEDY}")
-        _program("nft")
         self._ip(self._add_space(), "link add name br0 up type bridge")
 
     def add_host(self) -> tuple[str, list[str]]:

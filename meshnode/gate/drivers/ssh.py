@@ -18,11 +18,11 @@ class SshDriver(Firewalled):
     )
 
     def __init__(self, hosts: list[Host]) -> None:
+        if not shutil.which("ssh"):
+            raise MeshnodeError("ssh is not installed. Install OpenSSH's client.")
         self._hosts = hosts
 
     async def open(self) -> list[Site]:
-        if not shutil.which("ssh"):
-            raise MeshnodeError("ssh is not installed. Install OpenSSH's client.")
         return [Site(h.name, _command(h), h.address, h.address) for h in self._hosts]
 
     async def close(self) -> None:

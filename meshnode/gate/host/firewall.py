@@ -4,6 +4,7 @@ import ipaddress
 import os
 import shutil
 import subprocess
+import threading
 
 from meshnode.model.errors import MeshnodeError
 
@@ -12,6 +13,8 @@ class Firewall:
     def __init__(self) -> None:
         self._table = f"inet meshnode_gate_{os.urandom(4).hex()}"
         self._is_up = False
+        self._is_closed = False
+        self._changing = threading.Lock()
 
     def block(self, sources: list[str], ports: list[int]) -> None:
         """Only these ports, so that ssh from one of the sources goes on."""
@@ -22,13 +25,22 @@ class Firewall:
             for end in ("sport", "dport")
         )
         chain = f"chain inbound {{\ntype filter hook input priority 0\n{rules}}}"
-        _nft(f"table {self._table} {{\n{chain}\n}}\n")
-        self._is_up = True
+        with self._changing:
+            if self._is_closed:
+                raise MeshnodeError("The host is being cleaned.")
+            _nft(f"table {self._table} {{\n{chain}\n}}\n")
+            self._is_up = True
 
     def lift(self) -> None:
-        if self._is_up:
-            _nft(f"delete table {self._table}\n")
-            self._is_up = False
+        with self._changing:
+            if self._is_up:
+                _nft(f"delete table {self._table}\n")
+                self._is_up = False
+
+    def close(self) -> None:
+        """Also lifts rules that are being set at this moment."""
+        self._is_closed = True
+        self.lift()
 
 
 def _nft(script: str) -> None:

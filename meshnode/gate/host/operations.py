@@ -7,7 +7,7 @@ import socket
 import subprocess
 import tempfile
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from importlib.util import find_spec
 from operator import attrgetter
@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import httpx
+import psutil
 
 from meshnode import __version__
 from meshnode.client.connection import call_once
@@ -40,6 +41,7 @@ from meshnode.trust.keys import SigningKey
 from meshnode.wire.v1.api_pb2 import Report
 
 _LOG_BYTES = 2 * 1024 * 1024
+_DYING_S = 3.0
 
 
 class Operations:
@@ -48,13 +50,20 @@ class Operations:
         self._folder = Path(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="meshnode-gate-"))
         )
+        stack.callback(_end_descendants)
         self._firewall = Firewall()
-        stack.callback(self._firewall.lift)
         self._nodes: dict[str, HostedNode] = {}
         self._clients: dict[tuple[str, str], Client] = {}
         self._agents: dict[str, ScriptedAgent | CommandedAgent] = {}
         self._listeners: dict[str, WakeListener] = {}
         self._lock = threading.Lock()
+        self._is_closed = False
+
+    def close(self) -> None:
+        """Comes before the stack unwinds, so that no slow agent keeps the rules in place."""
+        with self._lock:
+            self._is_closed = True
+        self._firewall.close()
 
     def ping(self) -> None:
         """Any request shows that the gate is still there."""
@@ -82,8 +91,11 @@ class Operations:
             a2a_public_url=f"http://{door}" if a2a else "",
             recall_model=None,
         )
-        self._nodes[node] = HostedNode(Home(self._folder / node), config)
-        self._stack.callback(self._nodes[node].close)
+        with self._lock:
+            if self._is_closed:
+                raise MeshnodeError("The host is being cleaned.")
+            self._nodes[node] = HostedNode(Home(self._folder / node), config)
+            self._stack.callback(self._nodes[node].close)
 
     def start(self, node: str, skew_s: int = 0, hub: bool = True) -> Document:
         self._nodes[node].start_with(skew_s, hub)
@@ -162,10 +174,10 @@ class Operations:
         with ExitStack() as stack:
             return ScriptedAgent(stack, over_http(url, key)).perform(calls)
 
-    def hire(self, node: str, agent: str, command: str | None) -> None:
+    def hire(self, node: str, agent: str, agent_command: str | None) -> None:
         server = self._nodes[node].command("mcp", "--agent-id", agent)
-        if command:
-            self._agents[node] = commanded = CommandedAgent(command, server, self._folder)
+        if agent_command:
+            self._agents[node] = commanded = CommandedAgent(agent_command, server, self._folder)
             self._stack.callback(commanded.close)
         else:
             log = self._stack.enter_context(self._nodes[node].home.log.open("a"))
@@ -196,6 +208,15 @@ class Operations:
             if (node, agent) not in self._clients:
                 self._clients[node, agent] = Client(agent, home=self._nodes[node].home.path)
             return self._clients[node, agent]
+
+
+def _end_descendants() -> None:
+    """A command that is still running would write to a home while it is being removed."""
+    descendants = psutil.Process().children(recursive=True)
+    for process in descendants:
+        with suppress(psutil.Error):
+            process.kill()
+    psutil.wait_procs(descendants, _DYING_S)
 
 
 def _address(text: str) -> Address:

@@ -25,8 +25,10 @@ def serve() -> None:
     for number in _ENDINGS:
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     with ExitStack() as stack:
-        answers = _Answers(Operations(stack), sys.stdout.buffer)
+        operations = Operations(stack)
+        answers = _Answers(operations, sys.stdout.buffer)
         try:
+            print(flush=True)  # A login script may have left a line unfinished.
             signal.alarm(SILENCE_S)
             for line in sys.stdin.buffer:
                 signal.alarm(SILENCE_S)
@@ -34,6 +36,7 @@ def serve() -> None:
         finally:
             for number in _ENDINGS:
                 signal.signal(number, lambda *_: None)
+            operations.close()
 
 
 class _Answers:

@@ -36,14 +36,20 @@ async def quorum_miss(mesh: Mesh) -> None:
     await until(f"{sender.name} is alone", sender.linked, lambda up: not up, True)
     send = partial(sender.mcp, "notify", to=recipient.agent, payload="Alone.", dedupe_key="alone")
     missed("the message", await send())
-    status, stored = await sender.rest(
-        "POST", "/memories", {"namespace": "gate/quorum-miss", "content": "Alone."}
-    )
+    memory = {"namespace": "gate/quorum-miss", "content": "Alone."}
+    status, by_rest = await sender.rest("POST", "/memories", memory)
     same("REST answers 202", status, 202)
+    stored = {
+        "REST": by_rest,
+        "the SDK": await sender.sdk("memory.store", **memory),
+        "MCP over HTTP": await sender.mcp_http("store", **memory),
+    }
+    for door, receipt in stored.items():
+        missed(f"a memory through {door}", receipt)
     words = ("notify", "--agent-id", sender.agent, "--to", recipient.agent, "--payload", "Too.")
     missed("a send by the command line", typed := await sender.cli(*words, status=3))
     await together(*(node.start() for node in mesh.nodes[1:]))
-    await shown(mesh.nodes, "gate/quorum-miss", {stored["id"]: "Alone."})
+    await shown(mesh.nodes, memory["namespace"], {each["id"]: "Alone." for each in stored.values()})
     await mesh.settle()
     await until("both arrive with no resend", recipient.mail, lambda mail: len(mail) == 2)
     durable("a retry", again := await send())

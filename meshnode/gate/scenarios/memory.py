@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from meshnode.gate.journal import becomes, check, same, together, until
+from meshnode.gate.journal import becomes, same, together, until
 from meshnode.gate.member import Member
 from meshnode.gate.mesh import Mesh
 from meshnode.gate.scenarios.scenario import Scenario, contents, durable, refused, shown
@@ -100,16 +100,13 @@ async def interest(mesh: Mesh) -> None:
     author, _, watcher = mesh.agents
     namespace = "gate/interest"
     added = await watcher.mcp("interest_add", text="certificate rotation", namespace=namespace)
-    await author.mcp("store", namespace=namespace, content="The canteen closes at three.")
+    other = await author.mcp("store", namespace=namespace, content="The canteen closes at three.")
     stored = await author.mcp(
         "store", namespace=namespace, content="Certificate rotation now happens every week."
     )
     pointers = await until("a pointer arrives", watcher.mail, bool)
-    check(
-        "there is one, and it names the memory that matches",
-        len(pointers) == 1 and stored["id"] in pointers[0]["payload"],
-        pointers,
-    )
+    named = [[m["id"] for m in (stored, other) if m["id"] in each["payload"]] for each in pointers]
+    same("there is one, and it names only the memory that matches", named, [[stored["id"]]])
     await watcher.mcp("interest_remove", id=added["id"])
 
 

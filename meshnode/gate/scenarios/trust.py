@@ -20,7 +20,9 @@ async def inbox_privacy(mesh: Mesh) -> None:
     sender, owner, _ = mesh.agents
     snoop = f"{owner.name}:snoop"
     await owner.cli("agents", "register", "--agent-id", snoop)
-    sent = await sender.mcp("notify", to=owner.agent, payload="The safe's code is zebrafish.")
+    sent = await sender.mcp(
+        "notify", to=owner.agent, payload="The zebrafish safe opens with marmalade."
+    )
     await delivered(owner, sent)
     third = mesh.agents[2]
     trace = await until(
@@ -30,18 +32,22 @@ async def inbox_privacy(mesh: Mesh) -> None:
         True,
     )
     answers = [
+        await third.mcp("inbox"),
         await third.mcp("inbox", include_acked=True),
         await third.mcp("inbox", id=sent["id"]),
         await third.mcp("threads", conversation_id=sent["id"]),
         await third.mcp("search", query="zebrafish"),
         await third.mcp("get", id=sent["id"]),
         await third.mcp("list", namespace=f"_inbox/{owner.agent}"),
+        await owner.sdk("inbox", acting=snoop),
         await owner.sdk("inbox", acting=snoop, id=sent["id"]),
         await owner.sdk("ack", acting=snoop, ids=[sent["id"]]),
         await third.mcp("ack", ids=[sent["id"]]),
         trace,
     ]
-    same("no other agent gets the text", [a for a in answers if "safe's code" in str(a)], [])
+    broken = [a for a in answers if "error" in a and a["code"] not in ("not_found", "denied")]
+    same("each attempt is answered or refused, and none merely fails", broken, [])
+    same("no other agent gets the text", [a for a in answers if "marmalade" in str(a)], [])
     status, answer = await third.http("GET", "/api/v1/inbox", None, {"X-Agent-Id": owner.agent})
     check("another's inbox answers 403", status == 403, answer)
     await mesh.settle()
