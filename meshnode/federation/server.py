@@ -37,7 +37,7 @@ class FederationServer:
         self._roots: tuple[bytes, ...] = ()
         self._invites: tuple[NodeKey, ...] = ()
         self._joins = 0
-        self.refusals = Refusals(driver.on_strangers)
+        self.refusals = Refusals(lambda dialling: driver.on_strangers(dialling))
 
     def trust(self, policy: Policy, local: LocalTrust) -> None:
         """Connections outlive their roots, so each call is also checked when it is made."""
