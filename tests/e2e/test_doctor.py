@@ -17,7 +17,14 @@ from meshnode.node.background import stop as stop_home
 from meshnode.node.doctor import examination, links, storage
 from tests.e2e.care import alter, stop
 from tests.e2e.fleet.needs import need
-from tests.e2e.fleet.steps import admit, peers, send, wait_for_links, wait_for_problem
+from tests.e2e.fleet.steps import (
+    admit,
+    peers,
+    send,
+    wait_for_alert,
+    wait_for_links,
+    wait_for_problem,
+)
 from tests.e2e.rig import arrived, ask, cli, run
 from tests.faults.disks import can_mount, tmpfs
 
@@ -232,6 +239,24 @@ def test_a_pause_and_a_lost_agent_key(solo):
     assert not doctor(solo).troubles
 
 
+def test_one_agent_on_two_hosts_and_one_key_in_two_processes(rig):
+    a, b = rig.enrolled("ab")
+    a.agent("alice")
+    b.agent("alice")
+    rig.converge()
+    twice = doctor(a).find("alerts", "warn", "registered on a, b")
+    paste(twice, MESHNODE_HOME=str(b.home.path))
+    wait_for("the alert to end", lambda: not doctor(a).troubles | doctor(b).troubles)
+
+    copy = rig.add("b")
+    for name in ("node.key", "trust.json"):
+        shutil.copy(b.home.path / name, copy.home.path)
+    copy.start()
+    wait_for_alert(a, "Two live processes")
+    paste(doctor(a).find("alerts", "fail", "Two live"), MESHNODE_HOME=str(copy.home.path))
+    assert copy.process.wait(60) == 0
+
+
 def test_damaged_entries_and_views_and_a_store_too_large_to_read(rig, monkeypatch):
     a, b = rig.enrolled("ab")
     alice = a.agent("alice")
@@ -294,7 +319,9 @@ def test_an_unreachable_peer_a_missed_quorum_and_unreplicated_writes(rig):
     report.find("replication", "warn", "Unreplicated: 2 entries")
     report.find("wake", "ok")
     report.find("clock", "skipped")
-    paste(report.find("peers", "warn", "b is unreachable: 127.0.0.1"), on=b, status=None)
+    there = paste(report.find("peers", "warn", "b is unreachable: 127.0.0.1"), on=b, status=1)
+    assert "The node is not running." in there.out
+    paste(doctor(b).find("node", "fail"))
     wait_for_links(a, "b")
     assert doctor(a).troubles == {"peers"}
 

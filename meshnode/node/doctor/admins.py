@@ -2,6 +2,7 @@
 
 from meshnode.node.doctor.case import Case, unmistakable
 from meshnode.node.doctor.findings import Verdicts, listed, ok, shell, warn
+from meshnode.services.parts import Document
 
 
 def check_admins(case: Case) -> Verdicts:
@@ -13,7 +14,8 @@ def check_admins(case: Case) -> Verdicts:
         yield ok("No peer came by an invite, so this node depends on no other's authority.")
         return
     lasting = (peer for peer in peers if not peer["ephemeral_s"])
-    members = [me, *sorted(lasting, key=lambda peer: not peer["connected"])]
+    # In one order on every host that sees the same nodes, so that they all name the same heir.
+    members = sorted((me, *lasting), key=lambda node: (_is_away(node), node["name"]))
     heir = next((node for node in members if node["role"] == "member"), None)
     if not roots:
         heir = heir or me
@@ -39,3 +41,7 @@ def check_admins(case: Case) -> Verdicts:
         )
     else:
         yield ok(f"These can invite and revoke: {listed(node['name'] for node in admins)}.")
+
+
+def _is_away(node: Document) -> bool:
+    return not node.get("connected", True) and not node["via"]

@@ -26,13 +26,6 @@ class Reports:
         return [peer for peer in self.peers if peer["connected"]]
 
     @property
-    def own_agents(self) -> list[Document]:
-        """Those with a key in force. A name that two nodes share is shown with a fingerprint."""
-        name = self.status["name"]
-        names = {name, f"{name}~{self.status['fingerprint'][:8]}"}
-        return [a for a in self.agents if names & set(a["nodes"]) and not a["key_revoked"]]
-
-    @property
     def is_shut_out(self) -> bool:
         return self.status["role"] in ("removed", "revoked")
 
@@ -68,6 +61,21 @@ class Case:
         if not self.running:
             raise _no_answer()
         return reports
+
+    def own_agents(self) -> list[str]:
+        """Those with a key in force here.
+
+        For an agent on several hosts, the report does not say which has revoked its key. A
+        revocation deletes the key's file.
+        """
+        reports = self.reports()
+        names = {reports.status["name"], unmistakable(reports.status)}
+        return [
+            each["agent_id"]
+            for each in reports.agents
+            if names & set(each["nodes"]) and not each["key_revoked"]
+            if len(each["nodes"]) == 1 or self.home.agent_key(each["agent_id"]).exists()
+        ]
 
     def reception(self) -> Reception:
         self.reports()

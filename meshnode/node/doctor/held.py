@@ -77,8 +77,7 @@ def _out_of_scope(case: Case, peer: Document, entries: Sequence[Document]) -> Ve
 
 def _held_there(case: Case, reports: Reports) -> Verdicts:
     me, scopes = reports.status, case.reception().scopes
-    own = (each["agent_id"] for each in reports.own_agents)
-    agents = [agent for agent in own if not is_probe(agent, me["fingerprint"])]
+    agents = [agent for agent in case.own_agents() if not is_probe(agent, me["fingerprint"])]
     alike: dict[tuple[str, ...], list[Document]] = defaultdict(list)
     for peer in reports.linked:
         if scope := scopes.get(peer["fingerprint"]):

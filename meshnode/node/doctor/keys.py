@@ -39,9 +39,8 @@ def check_keys(case: Case) -> Verdicts:
 
 
 def check_agents(case: Case) -> Verdicts:
-    reports = case.reports()
-    own = [each["agent_id"] for each in reports.own_agents]
-    own = [agent for agent in own if not is_probe(agent, reports.status["fingerprint"])]
+    me = case.reports().status
+    own = [agent for agent in case.own_agents() if not is_probe(agent, me["fingerprint"])]
     if keyless := [agent for agent in own if not _has_key(Identity(case.home, agent))]:
         yield warn(
             f"The key file is missing or damaged for {listed(keyless)}.",

@@ -153,9 +153,8 @@ def _peer(case: Case, peer: Document) -> Verdict:
     unknown = "" if peer["addresses"] else " It may also not have enrolled this node."
     return warn(
         f"{name} is unreachable: {problem}. {seen}{unknown}",
-        "If the host is gone for good, end its trust with `peer remove`. If not, start the node and"
-        f" see what else is wrong. On {name}:",
-        "meshnode up",
+        "If the host is gone for good, end its trust with `peer remove`. If it is up, and this"
+        f" finds nothing, look at the network and its firewall. On {name}:",
         "meshnode doctor",
     )
 

@@ -30,8 +30,7 @@ def check_send(case: Case) -> Verdicts:
     scopes = {
         p["name"]: noted[p["fingerprint"]] for p in reports.peers if p["fingerprint"] in noted
     }
-    registered = [each["agent_id"] for each in reports.own_agents]
-    agent = probe_ids.choose_id(me["fingerprint"], registered, scopes.values())
+    agent = probe_ids.choose_id(me["fingerprint"], case.own_agents(), scopes.values())
     if agent is None:
         yield _not_allowed(reports, scopes)
         return

@@ -99,8 +99,6 @@ def _unusable(case: Case, fault: StorageError) -> Verdict:
         str(fault),
         "Check the disk, and set the store aside. Peers fill a new one. What no peer holds comes"
         " back only from a backup.",
-        down,
-        shell("mkdir", aside),
-        f"mv {shell(home.store)}* {shell(aside)}",
-        up,
+        # One line, so that nothing is moved from under a node that has not stopped.
+        f"{down} && mkdir {shell(aside)} && mv {shell(home.store)}* {shell(aside)} && {up}",
     )
