@@ -106,9 +106,9 @@ class Campaign:
         timeout_s = self._plan.timeout_s
         try:
             await _attempt(record, partial(scenario.play, self._mesh), timeout_s)
-            if not (is_whole := await _attempt(record, self._mesh.restore, timeout_s)):
-                is_whole = await _attempt(record, self._mesh.settle, timeout_s)
-            return is_whole
+            restore = partial(_attempt, record, self._mesh.restore, timeout_s)
+            # The first also fails for a death that it has made good.
+            return await restore() or await restore()
         finally:
             self._end("scenarios", record)
 

@@ -20,7 +20,6 @@ import psutil
 from meshnode import __version__
 from meshnode.client.connection import call_once
 from meshnode.client.identity import Identity
-from meshnode.client.listener import WakeListener
 from meshnode.client.memory import MemoryClient
 from meshnode.client.requests import report
 from meshnode.client.sync import Client
@@ -55,7 +54,7 @@ class Operations:
         self._nodes: dict[str, HostedNode] = {}
         self._clients: dict[tuple[str, str], Client] = {}
         self._agents: dict[str, ScriptedAgent | CommandedAgent] = {}
-        self._listeners: dict[str, WakeListener] = {}
+        self._listeners: dict[str, wakes.SharedListener] = {}
         self._lock = threading.Lock()
         self._is_closed = False
 
@@ -188,7 +187,7 @@ class Operations:
 
     def listen(self, node: str, agent: str, poll_s: float) -> None:
         self.deafen(node)
-        listener = WakeListener(agent, home=self._nodes[node].home.path, poll_s=poll_s)
+        listener = wakes.SharedListener(agent, self._nodes[node].home, poll_s)
         self._listeners[node] = listener.__enter__()
 
     def deafen(self, node: str) -> None:

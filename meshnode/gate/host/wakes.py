@@ -1,13 +1,31 @@
 """A message and its answer, each awaited at the hub. One clock times both, so hosts may differ."""
 
+import threading
 import time
 
 from meshnode.client.listener import WakeListener
 from meshnode.client.results import Wake
 from meshnode.client.sync import Client
 from meshnode.model.errors import MeshnodeError
+from meshnode.model.home import Home
 
 WAKE_S = 20.0
+
+
+class SharedListener(WakeListener):
+    """A failed scenario may leave a thread waiting on it. Closing lets that one wait end first."""
+
+    def __init__(self, agent_id: str, home: Home, poll_s: float) -> None:
+        super().__init__(agent_id, home=home.path, poll_s=poll_s)
+        self._in_use = threading.Lock()
+
+    def wait(self, timeout_s: float | None = None) -> Wake | None:
+        with self._in_use:
+            return super().wait(timeout_s)
+
+    def close(self) -> None:
+        with self._in_use:
+            super().close()
 
 
 def next_wake(listener: WakeListener, reason: str) -> Wake:
