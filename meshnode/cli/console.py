@@ -16,20 +16,16 @@ def console(invocation: Invocation, no_open: bool) -> None:
 
     With --agent-id, it also has that agent's inbox.
     """
-    from meshnode.client.identity import Identity, named_agent
+    from meshnode.client.identity import named_agent
     from meshnode.wire.v1.api_pb2 import OpenConsole, Request
 
-    home, agent = invocation.home, named_agent(invocation.agent_id)
-    login = invocation.call(Request(open_console=OpenConsole()))
-    if agent:
-        request = Request(open_console=OpenConsole(code=login["code"]))
-        login = invocation.call(request, Identity(home, agent))
-    result = {name: login[name] for name in ("url", "agent_id", "expires_in_s")}
+    call = OpenConsole(agent_id=named_agent(invocation.agent_id))
+    result = invocation.call(Request(open_console=call))
     invocation.show(result, result["url"])
     if invocation.json:
         return
     tell(_terms(result))
-    if no_open or not _open_in_browser(home, result["url"]):
+    if no_open or not _open_in_browser(invocation.home, result["url"]):
         tell(_tunnel_advice(result["url"]))
 
 

@@ -6,7 +6,6 @@ from contextlib import nullcontext
 
 from meshnode.model import limits
 from meshnode.model.errors import DeniedError, InvalidError
-from meshnode.services import console_logins
 from meshnode.services.mesh import Services
 from meshnode.services.parts import Document
 from meshnode.services.reading import Turn
@@ -36,6 +35,7 @@ _FOR_OPERATOR = (
     "join",
     "inspect",
     "pause",
+    "open_console",
 )
 
 
@@ -122,7 +122,8 @@ class Calls:
             case "trace":
                 return await services.tracing.trace(request.trace.id)
             case "open_console":
-                return self._open_console(caller, request.open_console.code)
+                url = self._reports[Report.TOPIC_STATUS]()["url"]
+                return services.console_logins.make_link(url, request.open_console.agent_id)
             case "change_agent":
                 return await services.agents.change(request.change_agent)
             case "change_token":
@@ -138,25 +139,6 @@ class Calls:
                     raise InvalidError("No log has such a position. Run `meshnode verify` again.")
                 return await services.housekeeping.inspect(request.inspect)
         raise _unknown()
-
-    def _open_console(self, caller: str, code: str) -> Document:
-        logins, home = self.services.console_logins, self.services.parts.home
-        if not (url := self._reports[Report.TOPIC_STATUS]()["url"]):
-            raise InvalidError(
-                "The console needs HTTP, which is off on this node, or found its address taken. Set"
-                f' `listen` under [http] in {home.config} to a free one, such as "127.0.0.1:9079",'
-                " and restart the node."
-            )
-        if caller == OPERATOR:
-            code = logins.make_code()
-        else:
-            logins.add_inbox(code, caller)
-        return {
-            "url": f"{url}/console/#code={code}",
-            "code": code,
-            "agent_id": caller or None,
-            "expires_in_s": console_logins.CODE_S,
-        }
 
     async def _report(self, caller: str, topic: int) -> Document:
         services = self.services

@@ -2,11 +2,12 @@
 
 import hashlib
 import secrets
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from meshnode.model.errors import DeniedError
+from meshnode.model.errors import InvalidError, NotFoundError
+from meshnode.model.names import check_agent_id
 from meshnode.services.directory import Directory
-from meshnode.services.parts import Parts
+from meshnode.services.parts import Document, Parts
 
 CODE_S = 300
 SESSION_S = 12 * 3600
@@ -28,23 +29,30 @@ class Login:
 class ConsoleLogins:
     def __init__(self, parts: Parts, directory: Directory) -> None:
         self._now = parts.driver.clock.wall
+        self._home = parts.home
         self._directory = directory
         self._codes: dict[str, Login] = {}
         self._sessions: dict[str, Login] = {}
 
-    def make_code(self) -> str:
+    def make_link(self, url: str | None, agent: str) -> Document:
         """For the operator only: a session shows much that an agent may not see."""
-        return self._issue(self._codes, CODE_S, "", None)
-
-    def add_inbox(self, code: str, agent: str) -> None:
-        login = self._codes.get(_digest(code))
-        if login is None or login.agent_id or not self._is_valid(login):
-            raise DeniedError(
-                "Only the node's operator can open the console, and for one agent. Run `meshnode"
-                " console --agent-id ID` as the user who owns the node."
+        if not url:
+            raise InvalidError(
+                "The console needs HTTP, which is off on this node, or found its address taken. Set"
+                f" `listen` under [http] in {self._home.config} to a free one, such as"
+                ' "127.0.0.1:9079", and restart the node.'
             )
-        key = self._directory.key_of(agent)
-        self._codes[login.digest] = replace(login, agent_id=agent, agent_key=key)
+        key = self._directory.key_of(check_agent_id(agent)) if agent else None
+        if agent and key is None:
+            command = self._home.command(f"agents register --agent-id {agent}")
+            raise NotFoundError(
+                f"{agent} is not registered on this node, or its key was revoked. Run: {command}"
+            )
+        return {
+            "url": f"{url}/console/#code={self._issue(self._codes, CODE_S, agent, key)}",
+            "agent_id": agent or None,
+            "expires_in_s": CODE_S,
+        }
 
     def spend(self, code: str) -> str | None:
         """The secret of a new session."""

@@ -12,15 +12,10 @@ from meshnode.wire.v1.api_pb2 import OpenConsole, Request
 from tests.e2e.http.steps import body_of, url_of
 
 
-def open_console(node, agent_id="", code=""):
-    request = Request(open_console=OpenConsole(code=code))
-    return document(call_once(Identity(node.home, agent_id), request))
-
-
 def link(node, agent=None):
     """As `meshnode console` gets it."""
-    login = open_console(node)
-    return (open_console(node, agent.agent_id, login["code"]) if agent else login)["url"]
+    request = Request(open_console=OpenConsole(agent_id=agent.agent_id if agent else ""))
+    return document(call_once(Identity(node.home), request))["url"]
 
 
 def request(node, method, path, secret=None, **headers):

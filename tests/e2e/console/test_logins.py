@@ -10,7 +10,7 @@ from meshnode.client.identity import Identity
 from meshnode.model.errors import DeniedError
 from meshnode.services.console_logins import CODE_S, LOGINS, SESSION_S
 from meshnode.wire.v1.api_pb2 import ChangeAgent, OpenConsole, Request
-from tests.e2e.console.steps import link, open_console, request, session, spend
+from tests.e2e.console.steps import link, request, session, spend
 from tests.e2e.http.steps import api_key, body_of, call, read, refusal, rest, tuned, url_of
 from tests.e2e.rig import acting, ask, cli, refused
 
@@ -59,20 +59,22 @@ def test_the_command_says_what_is_missing(rig, node):
     assert "`listen` under [http]" in refused(closed, "console")
 
 
-def test_an_inbox_takes_the_keys_of_both_the_operator_and_the_agent(node, alice, bob):
-    for code in (
-        "",
-        "0" * 48,
-        open_console(node, bob.agent_id, open_console(node)["code"])["code"],
-    ):
+def test_no_agent_can_make_a_link(node, alice, bob):
+    for inbox in ("", alice.agent_id, bob.agent_id):
+        opening = OpenConsole(agent_id=inbox)
         with pytest.raises(DeniedError, match="operator"):
-            open_console(node, alice.agent_id, code)
-    naming = Request(open_console=OpenConsole(code=open_console(node)["code"]))
-    assert json.loads(call_once(Identity(node.home), naming).document)["agent_id"] is None
+            call_once(Identity(node.home, alice.agent_id), Request(open_console=opening))
+
+
+def test_an_agent_with_no_key_file_on_the_host_has_an_inbox_too(node, alice):
+    node.home.agent_key(alice.agent_id).unlink()
+    url = ask(node, "console", *acting(alice))["url"]
+    secret = body_of(spend(node, url))["session"]
+    assert body_of(state_with(node, secret))["inbox"]["agent_id"] == alice.agent_id
 
 
 def test_no_data_without_a_session(node):
-    code = open_console(node)["code"]
+    code = link(node).partition("#code=")[2]
     routes = [("GET", name) for name in READS] + [("POST", name) for name in WRITES]
     for secret in (None, code, api_key(node)):
         for method, name in routes:
