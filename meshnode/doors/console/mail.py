@@ -1,6 +1,7 @@
-"""The mail of the session's agent. Only opening a message marks it as shown."""
+"""The mail of the session's agent. No read marks it as shown: the page says what it drew."""
 
 from meshnode.client import requests, responses
+from meshnode.client.results import Inbox
 from meshnode.doors.console.previews import preview
 from meshnode.doors.console.views import Named
 from meshnode.doors.console.visits import Visit
@@ -37,16 +38,15 @@ async def conversation(visit: Visit, query: Named) -> Reply:
     return await _previews(visit, requests.threads(query.id, MAIL_ROWS, None))
 
 
-@operations.add("POST", "/open", body=Named)
-async def open_message(visit: Visit, body: Named) -> Reply:
-    agent = visit.agent()
-    request = requests.inbox(True, MAIL_ROWS, None, body.id, None, newest=False, peek=False)
-    page = responses.inbox(agent, await visit.call(request))
-    if not page.messages:
-        raise NotFoundError(
-            f"The inbox of {agent} has no such message. It may have expired, or been erased."
-        )
-    return replies.of(page.to_dict())
+@operations.add("GET", "/message", query=Named)
+async def message(visit: Visit, query: Named) -> Reply:
+    return replies.of((await _copies(visit, query.id, peek=True)).to_dict())
+
+
+@operations.add("POST", "/shown", body=Named)
+async def shown(visit: Visit, body: Named) -> Reply:
+    await _copies(visit, body.id, peek=False)
+    return replies.of({})
 
 
 @operations.add("POST", "/ack", body=inputs.Ack)
@@ -57,6 +57,17 @@ async def ack(visit: Visit, body: inputs.Ack) -> Reply | None:
 @operations.add("POST", "/send", query=inputs.Waiting, body=Letter)
 async def send(visit: Visit, query: inputs.Waiting, body: Letter) -> Reply | None:
     return await rest.notify(visit, query, body)
+
+
+async def _copies(visit: Visit, id_: str, *, peek: bool) -> Inbox:
+    agent = visit.agent()
+    request = requests.inbox(True, MAIL_ROWS, None, id_, None, newest=False, peek=peek)
+    page = responses.inbox(agent, await visit.call(request))
+    if not page.messages:
+        raise NotFoundError(
+            f"The inbox of {agent} has no such message. It may have expired, or been erased."
+        )
+    return page
 
 
 async def _previews(visit: Visit, request: Request) -> Reply:

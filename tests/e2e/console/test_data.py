@@ -17,7 +17,8 @@ def test_a_session_without_an_agent_has_no_mail_whomever_it_names(node, alice, b
         for response in (
             client.get("/inbox"),
             client.get("/conversation", params={"id": sent.id}),
-            client.post("/open", json={"id": sent.id}),
+            client.get("/message", params={"id": sent.id}),
+            client.post("/shown", json={"id": sent.id}),
             client.post("/ack", json={"all": True}),
             client.post("/send", json=letter(alice)),
         ):
@@ -34,7 +35,8 @@ def test_a_session_has_the_mail_of_its_own_agent_only(node, alice, bob):
         for response in (
             client.get("/conversation", params={"id": sent.id}),
             client.get("/memory", params={"id": sent.id}),
-            client.post("/open", json={"id": sent.id}),
+            client.get("/message", params={"id": sent.id}),
+            client.post("/shown", json={"id": sent.id}),
             client.post("/ack", json={"ids": [sent.id]}),
             client.post("/send", json=letter(bob, reply_to=sent.id)),
         ):
@@ -44,7 +46,7 @@ def test_a_session_has_the_mail_of_its_own_agent_only(node, alice, bob):
     assert payloads(bob.inbox()) == ["private"]
 
 
-def test_only_opening_a_message_marks_it_as_shown(node, alice, bob):
+def test_no_read_marks_a_message_as_shown(node, alice, bob):
     first, second = (alice.notify(bob.agent_id, "x" * 5000) for _ in range(2))
     with session(node, bob) as client:
         listed = read(client, "/inbox")["messages"]
@@ -53,9 +55,11 @@ def test_only_opening_a_message_marks_it_as_shown(node, alice, bob):
         read(client, "/state")
         read(client, "/conversation", id=first.id)
         read(client, "/trace", id=first.id)
-
-        [opened] = body_of(client.post("/open", json={"id": second.id}))["messages"]
+        [opened] = read(client, "/message", id=first.id)["messages"]
         assert opened["payload"] == "x" * 5000
+        refusal(client.post("/shown", json={"id": ""}), 400, "invalid")
+
+        body_of(client.post("/shown", json={"id": second.id}))
         wait_for("the receipt", lambda: read(client, "/trace", id=second.id)["shown"])
         assert not read(client, "/trace", id=first.id)["shown"]
 

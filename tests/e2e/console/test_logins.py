@@ -14,8 +14,8 @@ from tests.e2e.console.steps import link, request, session, spend
 from tests.e2e.http.steps import api_key, body_of, call, read, refusal, rest, tuned, url_of
 from tests.e2e.rig import acting, ask, cli, refused
 
-READS = ("state", "held", "trace", "memories", "memory", "inbox", "conversation")
-WRITES = ("logout", "open", "ack", "send")
+READS = ("state", "held", "trace", "memories", "memory", "inbox", "conversation", "message")
+WRITES = ("logout", "shown", "ack", "send")
 
 
 def state_with(node, secret):

@@ -11,7 +11,7 @@ from meshnode.lab.mesh import wait_for
 from tests.e2e.console.browser import go
 from tests.e2e.console.steps import link, request
 from tests.e2e.http.steps import serving
-from tests.e2e.rig import arrived, cli, payloads
+from tests.e2e.rig import arrived, ask, cli, payloads
 
 MARKUP = "\"'></pre></text><img/data-injected/src=x/onerror=alert(1)><script>alert(2)</script>"
 HOSTILE = f"{MARKUP}\u202egpj.exe\x1b[31m\u200b&amp;${{7*7}}"
@@ -219,6 +219,82 @@ def test_sending_again_after_a_lost_answer_makes_one_message(mesh, tab, person):
     assert payloads(person.inbox()) == ["one", "two", "two, edited"]
 
 
+def hold(page, pattern):
+    """Returns a function that waits for the next such request, and gives its unanswered route."""
+    routes = []
+    page.route(pattern, lambda route: routes.append(route), times=1)
+    return lambda: wait_for("the request", lambda: page.title() and routes)[0]
+
+
+def test_a_message_that_never_reached_the_screen_is_not_shown(mesh, tab, person, bot):
+    seen, passed = (bot.notify(person.agent_id, text) for text in ("seen", "passed"))
+    arrived(person, passed)
+    page = reading(tab, mesh[0], person, seen)
+    slow = hold(page, "**/data/message?*")
+    page.locator(f".messages a[href$='{passed.id}']").click()
+    route = slow()
+    expect(page.get_by_role("button", name="Mark as read")).to_have_count(0)
+    go(page, "Agents")
+    expect(page.get_by_label("Filter")).to_be_visible()
+    route.fulfill(response=route.fetch())
+    go(page, "Inbox")
+    expect(page.locator(".pane")).to_contain_text("No message open")
+    wait_for("the receipt", lambda: page.title() and ask(mesh[0], "trace", seen.id)["shown"])
+    assert not ask(mesh[0], "trace", passed.id)["shown"]
+
+
+def test_an_open_message_follows_its_conversation_and_its_acks(mesh, tab, person, bot):
+    asked = bot.notify(person.agent_id, "May I deploy?")
+    page = reading(tab, mesh[0], person, asked)
+    page.get_by_label("Message").fill("Yes")
+    bot.notify(person.agent_id, "Wait, the tests fail.", conversation_id=asked.id)
+    expect(page.locator(".thread")).to_contain_text("Wait, the tests fail.")
+    person.ack(asked.id)
+    expect(page.locator(".actions .badge")).to_have_text("read")
+    expect(page.get_by_label("Message")).to_be_focused()
+
+
+def test_bad_news_of_a_reply_reaches_someone_who_has_moved_on(mesh, tab, person, bot):
+    def send_and_leave():
+        slow = hold(page, "**/send")
+        page.get_by_role("button", name="Send").click()
+        go(page, "Agents")
+        expect(page.get_by_label("Filter")).to_be_visible()
+        return slow()
+
+    page = reading(tab, mesh[0], person, bot.notify(person.agent_id, "May I deploy?"))
+    page.get_by_label("Message").fill("No!")
+    send_and_leave().abort()
+    expect(page.locator("body")).to_contain_text("It is unknown whether")
+    page.get_by_role("link", name="Open the draft").click()
+    page.get_by_role("button", name="Dismiss").click()
+    expect(page.get_by_label("Message")).to_have_value("No!")
+
+    route = send_and_leave()
+    route.continue_(url=f"{route.request.url}?quorum=4")
+    expect(page.locator("#tray")).to_contain_text("Stored, not yet on 4 nodes.")
+    assert payloads(bot.inbox(wait_s=30)) == ["No!"]
+
+
+def test_a_logout_clears_the_screen_before_the_node_answers(mesh, tab, person, bot):
+    page = reading(tab, mesh[0], person, bot.notify(person.agent_id, "private"))
+    slow = hold(page, "**/logout")
+    page.get_by_role("button", name="Log out").click()
+    route = slow()
+    assert "private" not in page.content()
+    route.abort()
+    expect(page.locator("main")).to_contain_text("could not be told")
+
+
+def test_a_narrow_window_has_every_column(mesh, tab, person):
+    page = tab(link(mesh[0]), viewport={"width": 380, "height": 800})
+    expect(page.locator("table")).to_have_count(2)
+    edges = page.locator("td").evaluate_all(
+        "all => all.map((c) => c.getBoundingClientRect().right)"
+    )
+    assert max(edges) <= 380
+
+
 def test_long_lists_come_a_page_at_a_time(mesh, tab, person, bot):
     for number in range(55):
         last = bot.notify(person.agent_id, str(number))
@@ -268,6 +344,7 @@ def test_the_picture_follows_an_outage_and_a_receipt_admits_it(rig, tab):
     near.kill()
     expect(page.locator("#outage")).to_contain_text("The node does not answer")
     expect(page.locator(".picture .self")).to_contain_text("no answer")
+    expect(page.get_by_role("cell", name="now", exact=True)).to_have_count(0)
     near.start()
     expect(page.locator("main")).to_contain_text("This session has ended")
     page.goto(link(near))

@@ -3,6 +3,7 @@
 import { el, fill } from "./dom.js";
 import { draftOf, mintKey } from "./drafts.js";
 import { post } from "./node.js";
+import { addToTray } from "./tray.js";
 import { field, form, muted, notice, problem, traceLink } from "./widgets.js";
 import { counted } from "./words.js";
 
@@ -56,12 +57,18 @@ export function composer(agent, { replyTo, agents = [] }, onSent) {
       if (JSON.stringify(draft.load()) === JSON.stringify(fields)) draft.discard();
       restore();
       fill(outcome, described(receipt));
+      if (!receipt.quorum_met || receipt.refused_by.length) tellIfLeft(fields);
       onSent();
     } catch (failure) {
       fill(outcome, explained(failure));
+      tellIfLeft(fields, el("a", { href: `#/inbox/${replyTo?.id ?? "new"}` }, "Open the draft"));
     }
     fieldset.disabled = false;
     outcome.focus();
+  }
+
+  function tellIfLeft({ to }, link) {
+    if (!outcome.isConnected) addToTray(`Your message to ${to}`, [...outcome.childNodes], link);
   }
 
   function explained(failure) {

@@ -4,6 +4,8 @@
 
 const tooLarge = new Map();
 
+export const forgetLargeDrafts = () => tooLarge.clear();
+
 export function mintKey() {
   const random = crypto.getRandomValues(new Uint8Array(12));
   const hex = (value, digits) => value.toString(16).padStart(digits, "0");

@@ -3,7 +3,7 @@
 import { composer } from "./composer.js";
 import { el, fill, patch } from "./dom.js";
 import { marks, messagePane } from "./message.js";
-import { get, latest, post } from "./node.js";
+import { get, latest } from "./node.js";
 import { button, card, code, empty, muted, problem } from "./widgets.js";
 import { moment } from "./words.js";
 
@@ -20,24 +20,35 @@ export function inboxView({ inbox }) {
   const pane = el("section", { class: "card pane", tabindex: "-1" });
   const opening = latest();
   const compose = el("a", { class: "button primary", href: "#/inbox/new" }, "New message");
+  let opened;
 
   async function content(argument, { agents }) {
-    if (!argument) return empty("No message open", "Choose one from the list, or write a new one.");
-    if (argument === "new") {
-      return [el("h2", {}, "New message"), composer(inbox.agent_id, { agents }, list.reload)];
+    if (!argument) {
+      return { node: empty("No message open", "Choose one from the list, or write a new one.") };
     }
-    const { messages } = await post("open", { id: argument });
+    if (argument === "new") {
+      const form = composer(inbox.agent_id, { agents }, list.reload);
+      return { node: [el("h2", {}, "New message"), form] };
+    }
+    const { messages } = await get("message", { id: argument });
     return messagePane(messages, list.reload);
   }
 
   const side = card("Inbox", el("div", { class: "bar spread" }, list.filter, compose), list.node);
   return {
     node: el("div", { class: "mail" }, side, pane),
-    update: list.update,
+    update(state) {
+      list.update(state);
+      opened?.update?.(state);
+    },
     show(argument, state) {
       list.choose(argument);
-      const onContent = (children) => {
-        fill(pane, children);
+      opened = undefined;
+      fill(pane, empty("Opening…")); // or the last message's buttons would pass for this one's
+      const onContent = (loaded) => {
+        opened = loaded;
+        fill(pane, opened.node);
+        opened.update?.(state);
         if (argument) pane.focus();
       };
       opening(content(argument, state), onContent, (failure) => fill(pane, problem(failure)));

@@ -5,12 +5,14 @@
 
 import { agentsView } from "./agents.js";
 import { el, fill, patch } from "./dom.js";
+import { forgetLargeDrafts } from "./drafts.js";
 import { heldView } from "./held.js";
 import { inboxView } from "./inbox.js";
 import { memoryView } from "./memory.js";
 import { meshView } from "./mesh.js";
 import { get, hasSession, latest, logIn, logOut, session } from "./node.js";
 import { traceView } from "./trace.js";
+import { clearTray } from "./tray.js";
 import { badge, code, empty, muted, notice } from "./widgets.js";
 import { number } from "./words.js";
 
@@ -129,12 +131,15 @@ async function follow() {
 
 document.querySelector("#logout").addEventListener("click", async () => {
   const untold = "This tab has forgotten its session, but the node could not be told.";
-  showLoggedOut(
-    await logOut().then(
-      () => "You are logged out.",
-      () => untold,
-    ),
+  const told = logOut();
+  forgetLargeDrafts();
+  clearTray();
+  showLoggedOut("Logging out…"); // the mail leaves the screen now, however long the node takes
+  const outcome = await told.then(
+    () => "You are logged out.",
+    () => untold,
   );
+  if (!hasSession()) showLoggedOut(outcome);
 });
 session.addEventListener("ended", (event) => showLoggedOut(event.detail));
 document.addEventListener("visibilitychange", poll);

@@ -61,7 +61,7 @@ function peerTable(state) {
     badge(peer.via ? `via ${peer.via}` : linkOf(peer), TONES[linkOf(peer)]),
     peer.round_trip_ms === null ? null : milliseconds(peer.round_trip_ms),
     peer.lag === null ? null : entries(peer.lag),
-    lastSeen(peer, state.now_ms),
+    state.stale ? null : lastSeen(peer, state.now_ms),
   ]);
   const down = state.peers.filter((peer) => linkOf(peer) === "down");
   return [

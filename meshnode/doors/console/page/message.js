@@ -1,8 +1,8 @@
 // One open message, with its conversation and a form for the reply.
 
 import { composer } from "./composer.js";
-import { el, fill } from "./dom.js";
-import { get, post } from "./node.js";
+import { el, fill, patch } from "./dom.js";
+import { get, latest, post } from "./node.js";
 import { badge, button, facts, muted, notice, problem, traceLink } from "./widgets.js";
 import { moment } from "./words.js";
 
@@ -18,49 +18,88 @@ export function marks({ priority, read, ack_status: status }) {
 /** There are several `copies` only if their sender used one dedupe key for different texts. */
 export function messagePane(copies, onChange) {
   const [message] = copies;
+  const letters = el("div", { class: "stack letters" });
   const actions = el("div", { class: "bar actions" });
-  const conversation = el("div");
-  let current = message;
+  const [trouble, conversation] = [el("div"), el("div")];
+  const [loading, loadingThread] = [latest(), latest()];
+  let counts, status;
+  let drawn = 0;
+  let reported = 0;
 
-  function ack(label, status) {
-    return button(label, () => changed(post("ack", { ids: [message.id], status })));
+  function draw(fresh) {
+    const warning = "These messages have one id. One ack covers them all.";
+    patch(letters, fresh.length > 1 && notice("warn", warning), fresh.map(letter));
+    drawn = fresh.length;
+    if (status !== fresh[0].ack_status) drawActions(fresh[0]);
+    reportShown();
   }
 
-  function drawActions(failure) {
-    const acks = [ack("Mark as read", "read"), !current.ack_status && ack("Defer", "deferred")];
-    const trace = traceLink(message.id, "Trace");
-    fill(actions, marks(current), !current.read && acks, trace, failure && problem(failure));
-  }
-
-  async function changed(change) {
+  function drawActions(current) {
     const hadFocus = actions.contains(document.activeElement);
-    try {
-      await change;
-      [current] = (await post("open", { id: message.id })).messages;
-      drawActions();
-    } catch (failure) {
-      drawActions(failure);
-    }
+    const acks = [ack("Mark as read", "read"), !current.ack_status && ack("Defer", "deferred")];
+    fill(actions, marks(current), !current.read && acks, traceLink(message.id, "Trace"));
+    status = current.ack_status;
     if (hadFocus) actions.querySelector("button, a").focus();
+  }
+
+  /** Only what is on the screen: its sender takes a receipt to mean that someone has seen it. */
+  function reportShown() {
+    if (reported >= drawn || !letters.isConnected || document.hidden) return;
+    reported = drawn;
+    post("shown", { id: message.id }).catch((failure) => {
+      if (failure.code !== "not_found") reported = 0;
+    });
+  }
+
+  function ack(label, wanted) {
+    const onFailure = (failure) => fill(trouble, problem(failure));
+    return button(label, () =>
+      post("ack", { ids: [message.id], status: wanted }).then(changed, onFailure),
+    );
+  }
+
+  function changed() {
+    fill(trouble);
     onChange();
+    refresh();
+  }
+
+  function refresh() {
+    const onFailure = (failure) => {
+      if (failure.code === "not_found") fill(trouble, problem(failure));
+      else counts = ""; // so that the next state brings another try
+    };
+    loading(get("message", { id: message.id }), (page) => draw(page.messages), onFailure);
     loadConversation();
   }
 
-  async function loadConversation() {
-    const asked = get("conversation", { id: message.conversation_id });
-    fill(conversation, await asked.then((page) => thread(page, message), problem));
+  function loadConversation() {
+    loadingThread(
+      get("conversation", { id: message.conversation_id }),
+      (page) => patch(conversation, thread(page, message)),
+      (failure) => patch(conversation, problem(failure)),
+    );
   }
 
-  drawActions();
+  draw(copies);
   loadConversation();
-  return [
-    copies.length > 1 && notice("warn", "These messages have one id. One ack covers them all."),
-    copies.map(letter),
-    actions,
-    conversation,
-    el("h3", {}, `Reply to ${message.from}`),
-    composer(message.to, { replyTo: message }, changed),
-  ];
+  return {
+    node: [
+      letters,
+      actions,
+      trouble,
+      conversation,
+      el("h3", {}, `Reply to ${message.from}`),
+      composer(message.to, { replyTo: message }, changed),
+    ],
+    update({ inbox, stale }) {
+      if (stale) return;
+      reportShown();
+      const before = counts;
+      counts = JSON.stringify(inbox);
+      if (before !== undefined && before !== counts) refresh();
+    },
+  };
 }
 
 function letter(message) {

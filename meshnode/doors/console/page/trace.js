@@ -65,6 +65,7 @@ function described(trace) {
       Sent: moment(trace.created_at),
       Expires: trace.expires_at && moment(trace.expires_at),
       "Wake id": code(trace.wake_id),
+      "As of": `${new Date().toLocaleTimeString()}. Trace it again for news.`,
     }),
     table(["Node", "Copy", "Recipient's host", "Its state then", "Shown there"], rows),
   ];

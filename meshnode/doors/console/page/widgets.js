@@ -34,7 +34,9 @@ export function table(headings, rows) {
     el(
       "tr",
       {},
-      cells.map((cell) => el(tag, {}, cell ?? NONE)),
+      cells.map((cell, column) =>
+        el(tag, { "data-label": headings[column], class: cell === null && "none" }, cell ?? NONE),
+      ),
     );
   const body = el(
     "tbody",
