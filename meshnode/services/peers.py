@@ -113,10 +113,12 @@ class Peers:
         role = member.role
         if call.HasField("admin") and not call.admin:
             role = Role.MEMBER
-        elif call.admin and role is Role.MEMBER:
-            role = Role.ADMIN if member.granted and not call.local else Role.ROOT
+        elif call.admin and (call.local or not member.granted):
+            role = Role.ROOT
+        elif call.admin:
+            role = max(role, Role.ADMIN)
         term = Term(changed_scope(member.current.scope, call.scope), role)
-        if Role.ADMIN in (role, member.role) and role != member.role:
+        if {role, member.role} == {Role.MEMBER, Role.ADMIN}:
             self._grants.require(Role.ROOT, "make or unmake an admin")
             # A promotion outranks an admin's revocation, so first hear of any.
             await self._parts.sync_with_peers()

@@ -18,7 +18,7 @@ def check_admins(case: Case) -> Verdicts:
     members = sorted((me, *lasting), key=lambda node: (_is_away(node), node["name"]))
     heir = next((node for node in members if node["role"] == "member"), None)
     if not roots:
-        heir = heir or me
+        heir = min(members, key=lambda node: (_is_away(node), node["role"] != "admin"))
         yield warn(
             "The mesh has no root, so nobody can make or revoke an admin"
             + ("." if admins else ", and nobody can invite or revoke a member."),

@@ -1,3 +1,5 @@
+import pytest
+
 from meshnode.lab.mesh import wait_for
 from tests.e2e.fleet.steps import (
     admit,
@@ -89,12 +91,16 @@ def test_a_revoked_admin_cannot_come_back_with_an_invite_that_it_made_earlier(ri
     assert peers(a).keys() == {"early"}
 
 
-def test_a_root_is_removed_on_each_host_and_another_takes_its_place(rig):
+@pytest.mark.parametrize("heir", ["member", "admin"])
+def test_a_root_is_removed_on_each_host_and_another_takes_its_place(rig, heir):
     a, b, c = rig.joined("abc")
+    if heir == "admin":
+        cli(a, "peer", "allow", "b", "--admin")
+        wait_for("the grant", lambda: b.status()["role"] == peers(c)["b"]["role"] == "admin")
     d = rig.add("d")
     key = a.status()["fingerprint"]
     a.kill()
-    assert "Only an admin" in refused(b, "peer", "revoke", "c")
+    assert "Only a" in refused(c, "peer", "revoke", "b")
     assert f"meshnode peer remove {key}" in refused(b, "peer", "revoke", "a")
 
     for node in (b, c):
@@ -103,7 +109,7 @@ def test_a_root_is_removed_on_each_host_and_another_takes_its_place(rig):
     cli(b, "peer", "allow", "b", "--admin")
     assert ask(c, "peer", "allow", "b", "--admin", "--local")["role"] == "root"
 
-    admit(b, d)
+    assert admit(b, d, "--admin")["role"] == "admin"
     rig.start([a, d])
     wait_for_links(d, "bc")
     wait_for_problem(a, "b", "refused")
