@@ -23,6 +23,14 @@ groups:
           summary: "{{ $labels.instance }} cannot write to its store."
           runbook: docs/runbook.md#the-disk-is-full
 
+      - alert: MeshnodeDiskLow
+        expr: meshnode_disk_free_bytes < 2^30
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has less than 1 GiB of disk left."
+          runbook: docs/runbook.md#the-disk-is-full
+
       - alert: MeshnodeQuorumMissed
         expr: sum without (kind) (increase(meshnode_quorum_misses_total[5m])) > 0
         for: 10m
@@ -39,13 +47,13 @@ groups:
           summary: "{{ $labels.instance }} has entries that too few nodes hold."
           runbook: docs/runbook.md#quorum-is-missed
 
-      # A laptop sleeps, and two hosts behind NAT never link. Leave those out with {peer!~"..."}.
+      # A laptop sleeps. Leave those out with {peer!~"..."}.
       - alert: MeshnodePeerDown
-        expr: meshnode_peer_connected == 0
+        expr: meshnode_peer_reachable == 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} has no link with {{ $labels.peer }}."
+          summary: "{{ $labels.instance }} cannot reach {{ $labels.peer }}."
           runbook: docs/runbook.md#a-peer-is-down
 
       - alert: MeshnodePeerBehind

@@ -87,9 +87,25 @@ tests:
 
   - interval: 1m
     input_series:
-      - series: meshnode_peer_connected{job="meshnode",instance="a",peer="c"}
+      - series: meshnode_disk_free_bytes{job="meshnode",instance="a"}
+        values: 1000000000x30
+      - series: meshnode_disk_free_bytes{job="meshnode",instance="b"}
+        values: 2000000000x30
+    alert_rule_test:
+      - {alertname: MeshnodeDiskLow, eval_time: 4m}
+      - alertname: MeshnodeDiskLow
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: meshnode, instance: a, severity: warning}
+            exp_annotations:
+              summary: "a has less than 1 GiB of disk left."
+              runbook: docs/runbook.md#the-disk-is-full
+
+  - interval: 1m
+    input_series:
+      - series: meshnode_peer_reachable{job="meshnode",instance="a",peer="c"}
         values: 0x30
-      - series: meshnode_peer_connected{job="meshnode",instance="b",peer="c"}
+      - series: meshnode_peer_reachable{job="meshnode",instance="b",peer="c"}
         values: 0x10 1x20
     alert_rule_test:
       - {alertname: MeshnodePeerDown, eval_time: 14m}
@@ -98,7 +114,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: meshnode, instance: a, peer: c, severity: warning}
             exp_annotations:
-              summary: "a has no link with c."
+              summary: "a cannot reach c."
               runbook: docs/runbook.md#a-peer-is-down
 
   - interval: 1m

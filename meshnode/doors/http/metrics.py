@@ -1,5 +1,6 @@
 """The node's figures for Prometheus. They are counted in plain numbers, and dressed at a scrape."""
 
+import shutil
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import accumulate
@@ -71,10 +72,15 @@ class Metrics(Collector):
         linked = {peer["name"]: peer["connected"] for peer in status["peers"]}
         lags = {peer["name"]: peer["lag"] for peer in status["peers"] if peer["lag"] is not None}
         yield _family(GaugeMetricFamily, "peer_connected", "1 if linked.", "peer", linked)
+        reached = {peer["name"]: peer["connected"] or bool(peer["via"]) for peer in status["peers"]}
+        about = "1 if linked, or reached through another."
+        yield _family(GaugeMetricFamily, "peer_reachable", about, "peer", reached)
         yield _family(GaugeMetricFamily, "peer_lag_entries", "Entries it lacks.", "peer", lags)
         yield _gauge("held_entries", "Stored, and not admitted.", status["held"])
         yield _gauge("unreplicated_entries", "Own entries short of quorum.", status["unreplicated"])
         yield _gauge("alerts", "Alerts that `meshnode status` shows.", len(status["alerts"]))
+        free = shutil.disk_usage(self._shared.services.parts.home.path).free
+        yield _gauge("disk_free_bytes", "On the disk that holds the home.", free)
 
     def _of_mail(self) -> Iterator[Metric]:
         hub, (unread, oldest_s) = self._shared.hub, self._status["unread"]

@@ -113,6 +113,9 @@ def test_concurrent_edits_converge_and_a_delete_holds_on_a_node_that_was_down(no
     body_of(a.put(f"/memories/{edited}", json={"content": "by a", **patient}))
     assert body_of(a.delete(f"/memories/{doomed}", params=patient))["deleted"] is True
     assert metric(a, "peer_connected", peer="d") == 0
+    wait_for("the gossip", lambda: metric(a, "peer_reachable", peer="d") == 0)
+    assert metric(a, "peer_reachable", peer="b") == 1
+    assert metric(a, "disk_free_bytes") > 0
     assert metric(a, "peer_lag_entries", peer="d") >= 2
     for node in up:
         stop(node)
