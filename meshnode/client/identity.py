@@ -111,4 +111,6 @@ def unreachable(home: Home, fault: OSError) -> MeshnodeError:
         return UnavailableError(f"The node is not running. Start it with: {home.command('up')}")
     if isinstance(fault, TimeoutError | BlockingIOError):
         return UnavailableError(f"The node does not answer. It may be paused; see {home.log}.")
+    if home.path.exists() and home.path.stat().st_uid != os.geteuid():  # it hangs up on root too
+        return another_users(home)
     return UnavailableError(f"The connection to the node was lost. See {home.log}.")

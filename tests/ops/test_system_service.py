@@ -132,6 +132,10 @@ def test_systemd_restarts_a_killed_node_and_a_stop_is_clean(host):
     host.run("systemctl", "start", "meshnode")
 
 
+def test_root_is_told_whose_node_it_is(host):
+    assert "another user" in host.run("meshnode", "--home", HOME, "status", status=1).err
+
+
 def test_root_leaves_no_file_in_the_home_of_a_stopped_service(host):
     host.run("systemctl", "stop", "meshnode")
     try:
