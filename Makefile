@@ -4,7 +4,8 @@ FIRST ?= 0
 WORKERS ?= 1
 BIN := .venv/bin
 LONG_TESTS := tests/bench tests/faults tests/fuzz tests/sim/test_seeds.py tests/sim/test_promises.py \
-	tests/e2e/fleet tests/e2e/clis tests/e2e/test_floods.py
+	tests/gate tests/ops tests/e2e/fleet tests/e2e/clis tests/e2e/test_floods.py \
+	tests/e2e/test_doctor.py tests/e2e/console/test_page.py tests/e2e/a2a/test_restores.py
 PROTOS := $(wildcard proto/meshnode/wire/v1/*.proto)
 PROTOC = $(BIN)/python -m grpc_tools.protoc -I proto --python_out=$(1) --pyi_out=$(1) $(PROTOS)
 

@@ -58,7 +58,6 @@ def _agents_requests():
         {"threads": api.ReadThreads(limit=1, after="t9")},
         {"threads": api.ReadThreads(limit=1, after="m1-1", conversation_id=_OWN_ID.hex())},
         {"trace": api.Trace(id=_OWN_ID)},
-        {"open_console": api.OpenConsole(code="0" * 48)},
         {"report": Report(topic=Report.TOPIC_STATUS)},
     )
 
@@ -122,6 +121,7 @@ def _operators_requests():
             )
         },
         *({"pause": api.Pause(agent_id="bob", resume=each)} for each in (False, True)),
+        {"open_console": api.OpenConsole(agent_id="bob")},
         {"join": api.UseInvite(token=INVITE.to_text())},
         {"inspect": api.Inspect(entries=[Mark(log=PEER.key + bytes(16), position=1)])},
     )
