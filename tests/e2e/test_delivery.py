@@ -104,9 +104,13 @@ def test_the_largest_payload_crosses_the_mesh_unchanged(nodes, new_agent):
     assert payloads(bob.inbox()) == [text]
 
 
-def test_status_shows_the_peers(shared_rig, nodes):
-    shared_rig.converge()
-    status = ask(nodes[0], "status")
+def test_status_shows_the_peers(nodes):
+    def level():
+        """An earlier read's receipt is written behind it, and may be on its way."""
+        status = ask(nodes[0], "status")
+        return all(peer["lag"] == 0 for peer in status["peers"]) and status
+
+    status = wait_for("the peers to be level", level)
     assert (status["name"], status["held"], status["unreplicated"]) == ("a", 0, 0)
     assert isinstance(status["alerts"], list)
     assert [(p["name"], p["role"], p["connected"], p["lag"]) for p in status["peers"]] == [

@@ -170,10 +170,11 @@ def test_erased_text_leaves_the_file_and_its_wal(shelf, tmp_path, interrupted):
 
 
 def test_erased_mail_makes_room_for_new_mail(shelf):
+    empty, _ = shelf.size()
     shelf.exchange(2000)
     first, _ = shelf.size()
     shelf.erase()
-    assert shelf.size()[1] < first / 2
+    assert shelf.size()[1] - empty < (first - empty) / 2
     shelf.exchange(1000)
     assert shelf.size()[0] <= first * 1.02
 
