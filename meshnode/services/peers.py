@@ -120,12 +120,28 @@ class Peers:
         term = Term(changed_scope(member.current.scope, call.scope), role)
         if {role, member.role} == {Role.MEMBER, Role.ADMIN}:
             self._grants.require(Role.ROOT, "make or unmake an admin")
-            # A promotion outranks an admin's revocation, so first hear of any.
-            await self._parts.sync_with_peers()
-            self._check_not_revoked(self._parts.policy.members.get(member.card.key))
             if call.local:
                 raise InvalidError("An admin's role comes from a grant. Leave out --local.")
-        return await self._set(member, term, call)
+        if role != member.role:
+            # A promotion outranks a revocation, so first hear of any.
+            await self._parts.sync_with_peers()
+            self._check_not_revoked(self._parts.policy.members.get(member.card.key))
+        result = await self._set(member, term, call)
+        return {**result, "warnings": [*result["warnings"], *self._role_warnings(member, role)]}
+
+    def _role_warnings(self, before: Member, wanted: Role) -> list[str]:
+        """Where `--admin` gave more, or `--no-admin` took less, than the flag suggests."""
+        policy, key = self._parts.policy, before.card.key
+        name, role = policy.name_of(key), policy.members[key].role
+        undo = f"meshnode peer allow {name} --no-admin"
+        if role is Role.ROOT and before.role is not Role.ROOT:
+            return [
+                f"{name} is now a root on this node: it can make admins, and no revocation of it"
+                f" counts here. To undo: {undo}"
+            ]
+        if role > wanted:
+            return [f"{name} is still an admin, by its grant. To end that, run on a root: {undo}"]
+        return []
 
     async def _set(self, member: Member, term: Term | None, call: ChangePeer) -> Document:
         """Change the grant, if there is one and this node may; otherwise this node's own view."""

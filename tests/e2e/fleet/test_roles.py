@@ -125,3 +125,13 @@ def test_a_removed_member_keeps_its_mail_and_can_be_invited_again(rig):
     wait_for_links(c, "ab")
     send(carol, "bob", "after")
     assert mail_through(bob, "after") == ["before", "after"]
+
+
+def test_making_and_unmaking_a_root_on_one_host_says_what_it_did(rig):
+    a, _, c = rig.joined("abc")
+    assert not ask(a, "peer", "allow", "b", "--admin")["warnings"]
+    wait_for("the grant", lambda: peers(c)["b"]["role"] == "admin")
+    made = ask(c, "peer", "allow", "b", "--admin", "--local")
+    assert "no revocation of it counts here" in made["warnings"][0]
+    undone = ask(c, "peer", "allow", "b", "--no-admin")
+    assert undone["role"] == "admin" and "still an admin" in undone["warnings"][0]
