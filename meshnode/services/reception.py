@@ -7,6 +7,9 @@ from meshnode.model.names import fingerprint
 from meshnode.services.parts import Parts
 from meshnode.store.reception import Reception, note_reception
 
+PROMPT_NOTES = 16
+"""Between two calls of `save`. Each costs a sync, and a peer can change its word without end."""
+
 
 class ReceptionNotes:
     def __init__(self, parts: Parts) -> None:
@@ -14,10 +17,16 @@ class ReceptionNotes:
         self._noted: Reception | None = None
         self._noting = False
         """One job at a time, however often a peer changes its word."""
-        parts.driver.reception_watchers.append(self.save)
+        self._allowance = PROMPT_NOTES
+        parts.driver.reception_watchers.append(self._note)
 
     def save(self) -> None:
-        if self._noting:
+        """Call every few seconds."""
+        self._allowance = PROMPT_NOTES
+        self._note()
+
+    def _note(self) -> None:
+        if self._noting or not self._allowance:
             return
         driver = self._parts.driver
         scopes = {
@@ -27,11 +36,13 @@ class ReceptionNotes:
         }
         if (now := Reception(scopes, driver.strangers)) != self._noted:
             self._noting = True
+            self._allowance -= 1
+            peers = set(map(fingerprint, self._parts.policy.peers))
             done = partial(self._on_noted, now)
-            self._parts.store.submit(lambda ledger: note_reception(ledger.db, now), done)
+            self._parts.store.submit(lambda ledger: note_reception(ledger.db, now, peers), done)
 
     def _on_noted(self, reception: Reception, result: object) -> None:
         self._noting = False
         if not isinstance(result, MeshnodeError):
             self._noted = reception
-            self.save()
+            self._note()

@@ -1,7 +1,7 @@
 """Local notes on how other nodes receive this one. `doctor` reads them beside the running node."""
 
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,8 +23,11 @@ class Reception:
     """Something that is not trusted here keeps dialling."""
 
 
-def note_reception(db: sqlite3.Connection, reception: Reception) -> None:
-    """Other peers keep their notes. What is noted already costs no write."""
+def note_reception(db: sqlite3.Connection, reception: Reception, peers: Collection[str]) -> None:
+    """The rest of `peers` keep their notes, and former ones do not. Old news costs no write."""
+    noted = db.execute("SELECT name FROM meta WHERE name GLOB ?", (f"{_SCOPE_AT}*",)).fetchall()
+    former = [(name,) for (name,) in noted if name.removeprefix(_SCOPE_AT) not in peers]
+    db.executemany("DELETE FROM meta WHERE name = ?", former)
     rows = [
         (_SCOPE_AT + peer, scope.to_wire().SerializeToString(deterministic=True))
         for peer, scope in reception.scopes.items()
