@@ -32,6 +32,7 @@ def init(
     from meshnode.model.names import check_node_name
     from meshnode.node.config import HTTP_PORT, Config, check_quorum, parse_listen
     from meshnode.node.homes import make_home
+    from meshnode.node.ownership import check_owner
 
     settings: dict[str, Any] = {}
     if name is not None:
@@ -48,6 +49,7 @@ def init(
         settings["quorum"] = check_quorum(quorum)
 
     home = invocation.home
+    check_owner(home)
     existed = home.node_key.exists()
     if home.config.exists():
         config = Config.load(home.config)

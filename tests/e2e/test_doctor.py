@@ -1,6 +1,7 @@
 """Each finding is provoked for real, and its remedy is pasted into a shell."""
 
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -196,10 +197,33 @@ def test_several_broken_files_are_all_found_and_none_is_touched(solo, tmp_path):
 
 def test_files_of_another_user(solo):
     need(os.geteuid() == 0, "root")
-    for path, check in ((solo.home.node_key, "permissions"), (solo.home.path, "home")):
-        os.chown(path, 54321, -1)
-        paste(doctor(solo).find(check, "fail"))
-        assert doctor(solo).troubles == {"node"}
+    os.chown(solo.home.node_key, 54321, -1)
+    paste(doctor(solo).find("permissions", "fail"))
+    assert doctor(solo).troubles == {"node"}
+
+    os.chown(solo.home.path, 54321, -1)
+    _, command = doctor(solo).find("home", "fail")["remedy"].split("\n")
+    as_owner = ["sudo", "-u", "#54321", "meshnode", "--home", str(solo.home.path), "doctor"]
+    assert shlex.split(command) == as_owner
+
+
+def test_root_adds_no_file_to_the_home_of_another_user(solo):
+    need(os.geteuid() == 0, "root")
+    solo.home.config.unlink()
+    os.chown(solo.home.node_key, 54321, -1)
+    assert "belongs to another user" in cli(solo, "init", status=1).err
+    assert not solo.home.config.exists()
+
+
+def test_no_hand_enrolled_or_narrow_peer_is_proposed_as_an_admin(rig):
+    hub, by_hand, ci, full = rig.running(["hub", "by-hand", "ci", "full"])
+    admit(hub, ci, "--senders", "ci:*")
+    assert doctor(hub).find("admins", "warn")["remedy"].endswith("peer invite --admin")
+    admit(hub, full)
+    hub.enroll(by_hand)
+    paste(doctor(hub).find("admins", "warn"))
+    roles = {name: peer["role"] for name, peer in peers(hub).items()}
+    assert roles == {"by-hand": "member", "ci": "member", "full": "admin"}
 
 
 def test_settings_that_parse_but_keep_a_node_from_starting(solo):
@@ -419,7 +443,9 @@ def test_one_command_releases_all_that_is_held(rig):
     rig.converge()
     doctor(a).find("held", "warn", "writes as eve is held by b")
     stop(b)
-    paste(doctor(b).find("held", "warn", "senders: eve; mail-to: bob; namespaces: ops"))
+    held = doctor(b).find("held", "warn", "senders: eve; mail-to: bob; namespaces: ops")
+    assert "read their inboxes" in held["remedy"]
+    paste(held)
     b.start()
     assert arrived(bob, receipt).payload == "hello" and not b.status()["held"]
 

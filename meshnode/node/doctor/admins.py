@@ -3,6 +3,7 @@
 from meshnode.node.doctor.case import Case, unmistakable
 from meshnode.node.doctor.findings import Verdicts, listed, ok, shell, warn
 from meshnode.services.parts import Document
+from meshnode.trust.scope import EVERYTHING
 
 
 def check_admins(case: Case) -> Verdicts:
@@ -16,13 +17,14 @@ def check_admins(case: Case) -> Verdicts:
     lasting = (peer for peer in peers if not peer["ephemeral_s"])
     # In one order on every host that sees the same nodes, so that they all name the same heir.
     members = sorted((me, *lasting), key=lambda node: (_is_away(node), node["name"]))
-    heir = next((node for node in members if node["role"] == "member"), None)
+    heir = next(filter(_could_be_admin, members), None)
     if not roots:
         heir = min(members, key=lambda node: (_is_away(node), node["role"] != "admin"))
         yield warn(
             "The mesh has no root, so nobody can make or revoke an admin"
             + ("." if admins else ", and nobody can invite or revoke a member."),
-            f"Choose one, such as {heir['name']}, and run this on every host, that one included:",
+            f"Choose one, such as {heir['name']}. It can then grant anything, and cannot be"
+            " revoked. Run this on every host, that one included:",
             shell("meshnode", "peer", "allow", unmistakable(heir), "--admin", "--local"),
         )
     elif len(admins) == 1:
@@ -41,6 +43,16 @@ def check_admins(case: Case) -> Verdicts:
         )
     else:
         yield ok(f"These can invite and revoke: {listed(node['name'] for node in admins)}.")
+
+
+def _could_be_admin(node: Document) -> bool:
+    """`--admin` makes a root of an enrolled peer, and an admin can grant more than it has."""
+    if node["role"] != "member":
+        return False
+    if "trusted_by" not in node:  # this node, whose operator is asking
+        return True
+    everything = EVERYTHING.lists().items()
+    return node["trusted_by"] == "grant" and all(glob in node[key] for key, (glob,) in everything)
 
 
 def _is_away(node: Document) -> bool:

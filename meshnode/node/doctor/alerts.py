@@ -6,7 +6,9 @@ from meshnode.node.doctor.case import Case
 from meshnode.node.doctor.findings import Verdict, Verdicts, edit, fail, ok, warn
 
 _CHECKED_ELSEWHERE = ("The default quorum is", "The clock of")
-_ENDS_IN_RESUME = re.compile(r"(?:To go on|or run): meshnode (resume --(?:host|agent-id \S+))$")
+_ENDS_IN_RESUME = re.compile(
+    r"(?:To go on|or run): meshnode (resume --(?:host|agent-id [\w:@./-]+))$"
+)
 _ON_SEVERAL_HOSTS = re.compile(r"Agent \S+ is registered on .*: (meshnode agents revoke-key .*)")
 
 

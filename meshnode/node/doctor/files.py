@@ -27,12 +27,7 @@ def check_home(case: Case) -> Verdicts:
     if not stat.S_ISDIR(folder.st_mode):
         yield fail(f"{home.path} is not a folder.", "Name the node's folder with --home.")
     elif folder.st_uid != os.geteuid():
-        owner = _user(folder.st_uid)
-        yield fail(
-            f"{home.path} belongs to {owner}, and a node serves only its own user.",
-            f"Run doctor as {owner}. Or, if the node should be yours, take the folder over:",
-            _take_over(home),
-        )
+        yield _foreign(home, folder.st_uid)
     elif not os.access(home.path, os.R_OK | os.X_OK):
         yield fail(f"{home.path} cannot be opened.", "Run:", shell("chmod", "700", home.path))
     elif not any(map(os.path.lexists, (home.node_key, home.config, home.store))):
@@ -84,6 +79,18 @@ def check_disk(case: Case) -> Verdicts:
         yield warn(f"{cause}: {room}", advice, shell("df", "-h", home.path))
     else:
         yield ok(room)
+
+
+def _foreign(home: Home, uid: int) -> Verdict:
+    """No `chown` to paste: this may be a service's home, or a system folder named by mistake."""
+    owner = _user(uid)
+    user = f"#{uid}" if owner == str(uid) else owner
+    return fail(
+        f"{home.path} belongs to {owner}, and a node serves only its own user.",
+        "If it is a home that should be yours, stop its node and change the owner of its files."
+        f" Otherwise run doctor as {owner}:",
+        shell("sudo", "-u", user, "meshnode", "--home", home.path, "doctor"),
+    )
 
 
 def _no_node(home: Home) -> Verdict:

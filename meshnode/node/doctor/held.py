@@ -67,10 +67,14 @@ def _out_of_scope(case: Case, peer: Document, entries: Sequence[Document]) -> Ve
         if names:
             words += (f"--{key.replace('_', '-')}", ",".join([*peer[key], *names]))
             causes.append(f"{key.replace('_', '-')}: {listed(names)}")
+    reads = " It could then act as those senders, and read their inboxes." * bool(
+        lacking["senders"]
+    )
     return warn(
         f"Held: {_entries(len(entries))} from {peer['name']}, whose scope lacks"
         f" {'; '.join(causes)}.",
-        "If it should have those rights, this releases them, and nothing needs to be sent again:",
+        f"The peer chose these names, so read the command first.{reads} If it should have those"
+        " rights, this releases the entries, and nothing needs to be sent again:",
         case.home.command(shell(*words)),
     )
 

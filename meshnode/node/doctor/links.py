@@ -38,7 +38,8 @@ def check_peers(case: Case) -> Verdicts:
             "Something keeps dialling this node, and fails its TLS handshake: a node that trusts"
             " this one but is not enrolled here, a former peer, or another program.",
             "`meshnode doctor` on such a node says so. To enrol it, run `meshnode peer card >"
-            " peer.card` there, copy that file here, and run this with the scope that you mean:",
+            " peer.card` there, copy that file here, and run this. It grants everything, unless you"
+            " narrow it:",
             case.home.command(enroll),
         )
 
@@ -175,7 +176,8 @@ def _refusing(case: Case, peer: Document) -> Verdict:
     namespaces = ",".join(peer["namespaces"])
     return fail(
         detail,
-        f"On {name}, run this, with the scope that you mean:",
+        f"On {name}, run this. Unless you narrow it, this node may then act as any agent there,"
+        " and read every inbox:",
         shell("meshnode", "peer", "enroll", card, "--senders", "*", "--namespaces", namespaces),
     )
 
