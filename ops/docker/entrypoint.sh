@@ -3,7 +3,7 @@
 #
 #   NODE_NAME, NODE_LISTEN, NODE_ADVERTISE, NODE_HTTP   as the flags of `meshnode init`
 #   NODE_ALLOW_PLAIN_HTTP=yes                           likewise
-#   NODE_INVITE_TO=FILE, NODE_PEERS=N                   write an invite there until it has N peers
+#   NODE_INVITE_TO=FILE, NODE_PEERS=N                   write an invite there until N peers have joined
 #   NODE_JOIN_FROM=FILE                                 join with the invite there, if it has no peers
 #   NODE_JOIN_TRIES=N                                   a second apart; 60 by default
 set -eu
@@ -21,9 +21,13 @@ check_count() {
     esac
 }
 
-count_peers() {
+# Adds up the named lists of `meshnode peer list`.
+count_listed() {
     listed=$(meshnode peer list --json) || fail "The peers cannot be listed."
-    printf '%s' "$listed" | python -c 'import json, sys; print(len(json.load(sys.stdin)["peers"]))'
+    printf '%s' "$listed" | python -c '
+import json, sys
+listed = json.load(sys.stdin)
+print(sum(len(listed[name]) for name in sys.argv[1:]))' "$@"
 }
 
 init() {
@@ -35,8 +39,9 @@ init() {
     meshnode init "$@"
 }
 
+# Former peers count: a revoked node can still read the file, and would come back with a new key.
 invite() {
-    peers=$(count_peers)
+    peers=$(count_listed peers former)
     if [ "$peers" -ge "$NODE_PEERS" ]; then
         rm -f "$NODE_INVITE_TO"
         return
@@ -46,7 +51,7 @@ invite() {
 }
 
 join() {
-    peers=$(count_peers)
+    peers=$(count_listed peers)
     [ "$peers" -eq 0 ] || return 0
     until [ -s "$NODE_JOIN_FROM" ] && meshnode join - <"$NODE_JOIN_FROM"; do
         tries=$((tries - 1))

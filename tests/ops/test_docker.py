@@ -13,7 +13,8 @@ from meshnode.client.connection import answers
 from meshnode.lab.mesh import PATIENCE_S, LabNode, wait_for
 from meshnode.model.home import Home
 from meshnode.node.config import Config
-from tests.e2e.rig import arrived, run
+from tests.e2e.fleet.steps import stop
+from tests.e2e.rig import arrived, cli, run
 from tests.ops import wheel
 from tests.ops.programs import OPS, ROOT, check
 
@@ -99,6 +100,20 @@ def test_the_compose_file_gives_a_joined_mesh_that_outlives_a_restart(compose, r
     with Client("bob", home=nodes[3].home.path) as bob:
         assert arrived(bob, receipt).payload == "hello"
     assert not list((rig.path / "invite").iterdir())
+
+
+def test_revoking_a_node_leaves_it_no_new_invite(rig):
+    a, _ = rig.joined("ab")
+    cli(a, "peer", "revoke", "b")
+    stop(a)
+    token = rig.path / "token"
+    variables = {"MESHNODE_HOME": str(a.home.path), "NODE_INVITE_TO": str(token), "NODE_PEERS": "1"}
+    with subprocess.Popen([ENTRYPOINT], env=environment(**variables)) as founder:
+        try:
+            wait_for("the founder", lambda: answers(a.home))
+        finally:
+            founder.terminate()
+    assert not token.exists()
 
 
 def test_plain_http_is_published_on_loopback_only(compose):
