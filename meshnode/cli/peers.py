@@ -111,7 +111,11 @@ def list_peers(invocation: Invocation) -> None:
 @command(peer)
 @click.argument("name")
 @scope_options()
-@click.option("--admin/--no-admin", default=None, help="Let it invite and revoke members, or not.")
+@click.option(
+    "--admin/--no-admin",
+    default=None,
+    help="Let it invite and revoke members, or not. With --local, or if it was enrolled, as a root.",
+)
 @_LOCAL
 def allow(
     invocation: Invocation, name: str, admin: bool | None, local: bool, **lists: Sequence[str]

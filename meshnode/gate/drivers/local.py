@@ -16,7 +16,7 @@ _CHUNK_BYTES = 256 * 1024
 
 class LocalDriver:
     name = "local"
-    partitions_by = "relays on loopback that close connections"
+    partitions_by = "relays on loopback that cut and ignore connections"
     advice = "Check that `python -m meshnode --version` works."
 
     def __init__(self) -> None:
@@ -33,11 +33,11 @@ class LocalDriver:
     async def partition(self, left: Sequence[Placed], right: Sequence[Placed]) -> None:
         for side, others in ((left, right), (right, left)):
             for each in side:
-                self._relays[each.site].bar([other.pid for other in others if other.pid])
+                await self._relays[each.site].bar([other.pid for other in others if other.pid])
 
     async def heal(self, everyone: Sequence[Placed]) -> None:
         for relay in self._relays.values():
-            relay.bar([])
+            relay.lift()
 
     async def close(self) -> None:
         for relay in self._relays.values():
@@ -55,45 +55,61 @@ class _Relay:
         self._target = target
         self._barred: list[int] = []
         self._callers: set[asyncio.StreamWriter] = set()
+        self._lifted = asyncio.Event()
         self._server: asyncio.Server | None = None
         self._tasks = Tasks()
 
     async def open(self, address: Address) -> None:
         self._server = await asyncio.start_server(self._accept, address.host, address.port)
 
-    def bar(self, pids: list[int]) -> None:
+    async def bar(self, pids: list[int]) -> None:
         self._barred = pids
-        for caller in filter(self._is_barred, self._callers):
+        self._lifted.clear()
+        for caller in await self._barred_among(list(self._callers)):
             caller.transport.abort()
+
+    def lift(self) -> None:
+        self._barred = []
+        self._lifted.set()
 
     async def close(self) -> None:
         if self._server:
             self._server.close()
         await self._tasks.__aexit__()
 
-    def _is_barred(self, caller: asyncio.StreamWriter) -> bool:
-        port = caller.get_extra_info("peername")[1]
-        for pid in self._barred:
-            with suppress(psutil.NoSuchProcess):
-                if any(c.laddr[1] == port for c in psutil.Process(pid).net_connections("tcp")):
-                    return True
-        return False
+    async def _barred_among(
+        self, callers: list[asyncio.StreamWriter]
+    ) -> list[asyncio.StreamWriter]:
+        """In a thread: the look is slow, and this loop carries every link."""
+        ports = await asyncio.to_thread(_ports_of, self._barred) if self._barred else set()
+        return [each for each in callers if each.get_extra_info("peername")[1] in ports]
 
     def _accept(self, reader: asyncio.StreamReader, caller: asyncio.StreamWriter) -> None:
-        if self._is_barred(caller):
-            caller.transport.abort()
-        else:
+        if caller.get_extra_info("peername"):
             self._callers.add(caller)
             self._tasks.spawn(self._carry(reader, caller))
+        else:
+            caller.close()
 
     async def _carry(self, reader: asyncio.StreamReader, caller: asyncio.StreamWriter) -> None:
         try:
+            if await self._barred_among([caller]):
+                await self._lifted.wait()  # If it were refused, it would dial again at once.
+                return
             with suppress(OSError):
                 answers, node = await asyncio.open_connection(self._target.host, self._target.port)
                 await asyncio.gather(_copy(reader, node), _copy(answers, caller))
         finally:
             self._callers.discard(caller)
             caller.close()
+
+
+def _ports_of(pids: list[int]) -> set[int]:
+    ports: set[int] = set()
+    for pid in pids:
+        with suppress(psutil.NoSuchProcess):
+            ports.update(each.laddr[1] for each in psutil.Process(pid).net_connections("tcp"))
+    return ports
 
 
 async def _copy(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
