@@ -114,7 +114,7 @@ def list_peers(invocation: Invocation) -> None:
 @click.option(
     "--admin/--no-admin",
     default=None,
-    help="Let it invite and revoke members, or not. With --local, or if it was enrolled, as a root.",
+    help="Let it invite and revoke members, or not. With --local, or if enrolled, as a root.",
 )
 @_LOCAL
 def allow(
