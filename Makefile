@@ -19,8 +19,10 @@ install: .venv/installed
 test: lint
 	$(BIN)/pytest -n 2 $(addprefix --ignore=,$(LONG_TESTS))
 
+# A gate starts some twenty processes at once, which would starve the tests beside it.
 test-long: .venv/installed-dev
-	$(BIN)/pytest -n 2 $(LONG_TESTS)
+	$(BIN)/pytest -n 2 $(filter-out tests/gate,$(LONG_TESTS))
+	$(BIN)/pytest -n 2 tests/gate
 
 sim: .venv/installed
 	$(BIN)/python -m tests.sim --seeds $(SEEDS) --first $(FIRST) --workers $(WORKERS)

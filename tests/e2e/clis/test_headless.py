@@ -23,8 +23,12 @@ def writer_of(pipe):
 
 
 def test_the_cli_lists_the_server(desk, vendor):
-    ran = desk.run(vendor.name, "mcp", "list")
-    assert re.search(vendor.listed, ran.out + ran.err), ran
+    def is_listed():
+        """Gemini CLI gives a server a few seconds to start, which a busy machine can exceed."""
+        print(ran := desk.run(vendor.name, "mcp", "list"))
+        return re.search(vendor.listed, ran.out + ran.err)
+
+    wait_for("the CLI to list the server", is_listed)
 
 
 def test_waiting_mail_is_announced_at_the_prompt_then_read_and_acked(desk, vendor, alice, bob):
