@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from meshnode.model.names import LogName
+from meshnode.model.names import LogName, NodeKey, origin_of
 from meshnode.store.database import LOW_BITS, LOW_MASK, check_version, explained, read_only_uri
 from meshnode.store.inboxes import ACKED, EXPIRED, NEW
 from meshnode.store.integrity import Flaw, Part, checked_runs
@@ -63,6 +63,11 @@ class Findings:
     """Those that a peer's copy can mend, whether found now or earlier."""
     faults: list[str] = field(default_factory=list)
     """In the file's own structure, or in the views."""
+
+
+def read_origins(path: Path) -> set[NodeKey]:
+    with explained(path), closing(sqlite3.connect(read_only_uri(path), uri=True)) as db:
+        return {origin_of(name) for name, _, _ in db.execute(_LOGS)}
 
 
 def verify_store(path: Path, progress: Progress) -> Findings:

@@ -195,6 +195,31 @@ def test_several_broken_files_are_all_found_and_none_is_touched(solo, tmp_path):
     assert kept.read_bytes() == before[home.store]
 
 
+@pytest.mark.parametrize("cure", ["backup", "invite"])
+def test_a_lost_trust_file(rig, tmp_path, cure):
+    need(shutil.which("unzip"), "unzip")
+    a, b = rig.running("ab")
+    doctor(b).find("keys", "ok")
+    admit(a, b)
+    bob = b.agent("bob")
+    rig.converge()
+    a.agent("alice").notify("bob", "from before")
+    rig.converge()
+    cli(b, "backup", str(tmp_path / "BACKUP"))
+    stop(b)
+    b.home.trust.unlink()
+    doctor(b).find("keys", "fail", "trust.json is missing")
+    b.start()
+    lost = doctor(b).find("keys", "fail", "trust.json is missing")
+    if cure == "backup":
+        paste(lost, cwd=tmp_path)
+    else:
+        admit(a, b)
+    wait_for_links(b, "a")
+    doctor(b).find("keys", "ok")
+    wait_for("the old mail", lambda: bob.inbox().count == 1)
+
+
 def test_files_of_another_user(solo):
     need(os.geteuid() == 0, "root")
     os.chown(solo.home.node_key, 54321, -1)

@@ -3,12 +3,14 @@
 from pathlib import Path
 
 from meshnode.client.identity import Identity
-from meshnode.model.errors import DeniedError, InvalidError
+from meshnode.model.errors import DeniedError, InvalidError, StorageError
+from meshnode.model.home import Home
 from meshnode.model.names import fingerprint
 from meshnode.model.text import counted
 from meshnode.node.doctor.case import Case
-from meshnode.node.doctor.findings import Verdicts, fail, listed, ok, shell, warn
+from meshnode.node.doctor.findings import Verdict, Verdicts, fail, listed, ok, shell, warn
 from meshnode.node.doctor.probe_ids import is_probe
+from meshnode.store.verifying import read_origins
 from meshnode.trust.keys import SigningKey
 from meshnode.trust.local import LocalTrust
 
@@ -30,7 +32,10 @@ def check_keys(case: Case) -> Verdicts:
             yield fail(cause, "If this node is new, make its key:", home.command("init"))
     try:
         LocalTrust.load(home.trust)
-        case.has_trust = True
+        if case.has_key and not home.trust.exists() and _has_had_peers(home, key.public):
+            yield _lost_trust(case)
+        else:
+            case.has_trust = True
     except InvalidError as fault:
         advice = "Take it from a backup, whose file is BACKUP here, and redo later local changes."
         yield fail(str(fault), advice, *_from_backup(home.trust))
@@ -49,6 +54,25 @@ def check_agents(case: Case) -> Verdicts:
         )
     else:
         yield ok(f"{counted(len(own), 'agent')} on this node, and none lacks its key.")
+
+
+def _has_had_peers(home: Home, me: bytes) -> bool:
+    """Without a peer, a node needs no trust file. A store's faults are for its own check."""
+    try:
+        return bool(read_origins(home.store) - {me})
+    except StorageError:
+        return False
+
+
+def _lost_trust(case: Case) -> Verdict:
+    down, up = case.restart()
+    return fail(
+        f"{case.home.trust} is missing, though the store has other nodes' logs. Started without it,"
+        " the node forgets the mesh that it joined and the peers that it enrolled.",
+        "No mail is lost. Without a backup, join or enrol again. With one, whose file is BACKUP"
+        " here, run:",
+        *(down, *_from_backup(case.home.trust), up),
+    )
 
 
 def _has_key(identity: Identity) -> bool:
