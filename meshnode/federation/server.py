@@ -58,7 +58,7 @@ class FederationServer:
         )
         credentials = channels.server_credentials(self._leaf, self._roots, self._on_handshake)
         try:
-            _check_free(self._listen)
+            check_free(self._listen)
             self._server.add_secure_port(str(self._listen), credentials)
         except (OSError, RuntimeError) as fault:
             raise UnavailableError(
@@ -111,7 +111,7 @@ def _caller(context: Context, candidates: Iterable[bytes]) -> NodeKey | None:
     return signer_of(leaves[0], candidates) if leaves else None
 
 
-def _check_free(address: Address) -> None:
+def check_free(address: Address) -> None:
     """gRPC does not say why it cannot bind, and is content with one of a name's addresses."""
     for family, kind, _, _, where in socket.getaddrinfo(
         address.host, address.port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE

@@ -116,3 +116,10 @@ def test_a_host_that_cannot_be_used_is_named_and_the_others_cleaned(tmp_path, fl
     ran = fleet.run(tmp_path, status=1, name="fourth", **change)
     assert list(ran.errors) == ["provision"]
     assert all(part in ran.err for part in ("fourth", cause, "meshnode --version"))
+
+
+def test_a_port_that_is_taken_is_blamed_on_the_inventory(tmp_path, fleet):
+    ran = fleet.run(tmp_path, status=1, port=22)
+    assert list(ran.errors) == ["provision"]
+    assert all(part in ran.err for part in (":22", "in use", "inventory", "`port`"))
+    assert "config.toml" not in ran.err

@@ -23,6 +23,7 @@ from meshnode.client.identity import Identity
 from meshnode.client.memory import MemoryClient
 from meshnode.client.requests import report
 from meshnode.client.sync import Client
+from meshnode.federation.server import check_free
 from meshnode.gate.host import wakes
 from meshnode.gate.host.commanded import CommandedAgent
 from meshnode.gate.host.firewall import Firewall
@@ -82,7 +83,7 @@ class Operations:
         door = _address(http) if http else free_address()
         config = Config(
             name=node,
-            listen=_address(listen) if listen else None,
+            listen=_usable(_address(listen)) if listen else None,
             advertise=(_address(advertise),) if advertise else (),
             quorum=2,
             http_listen=door,
@@ -216,6 +217,18 @@ def _end_descendants() -> None:
         with suppress(psutil.Error):
             process.kill()
     psutil.wait_procs(descendants, _DYING_S)
+
+
+def _usable(address: Address) -> Address:
+    """The node's own refusal names config.toml, which the gate's user does not write."""
+    try:
+        check_free(address)
+    except OSError as fault:
+        raise MeshnodeError(
+            f"Cannot listen on {address}: {fault.strerror}. In an inventory, a host needs an"
+            " `address` of its own, and a `port` that is free there."
+        ) from None
+    return address
 
 
 def _address(text: str) -> Address:
