@@ -62,7 +62,8 @@ def test_a_scenario_finds_it_and_the_others_go_on(tmp_path, node, how, failing):
 
 def test_an_open_port_fails_the_baseline_and_nothing_runs(tmp_path):
     run = finished(tmp_path, status=1, **sabotaged(tmp_path, "node-3", "asks for no certificate"))
-    assert list(run.errors) in (["baseline"], ["provision"])
+    assert list(run.errors) == ["baseline"]
+    assert "node-3 lets only members through TLS" in run.errors["baseline"]
     assert not any(each["pass"] for each in run.summary["scenarios"])
 
 
