@@ -81,8 +81,6 @@ def test_a_bundle_has_a_backstop_too(alice, bob, wake_listen, tmp_path):
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 0), (signal.SIGINT, 130)])
 def test_a_signal_ends_it_quietly(bob, wake_listen, number, status):
-    if signal.getsignal(number) is signal.SIG_IGN:
-        pytest.skip("a background job inherits an ignored SIGINT")
     wakes = wake_listen()
     bob.agents()  # so that it is most likely waiting
     wakes.process.send_signal(number)
