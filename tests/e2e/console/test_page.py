@@ -351,13 +351,16 @@ def test_the_picture_follows_an_outage_and_a_receipt_admits_it(rig, tab):
     expect(page.locator(".picture .self")).to_contain_text("this node")
 
 
-@pytest.mark.parametrize("peers", [0, 1, 2, 7, 30])
-def test_no_labels_overlap_or_leave_the_picture(mesh, tab, peers):
+@pytest.mark.parametrize(
+    ("peers", "stem"),
+    [*((count, "build-runner-eu-west") for count in (0, 1, 2, 7, 30)), (6, "m" * 20 + "-runner")],
+)
+def test_no_labels_overlap_or_leave_the_picture(mesh, tab, peers, stem):
     """The node's answer is padded with peers, which would take long to start."""
 
     def pad(route):
         state = route.fetch().json()
-        names = [f"build-runner-eu-west-{number}" for number in range(peers)]
+        names = [f"{stem}-{number}" for number in range(peers)]
         state["peers"] = [{**state["peers"][0], "name": name} for name in names]
         route.fulfill(json={**state, "links": list(combinations(names, 2))})
 

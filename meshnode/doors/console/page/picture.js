@@ -9,20 +9,21 @@ import { milliseconds, number, shortened } from "./words.js";
 const LEAST_WIDTH = 480;
 const LEAST_HEIGHT = 290;
 const ROW = 38;
-const CHAR_WIDTH = 7.5;
+const DETAIL_WIDTH = 112;
+const NAME_FONT = "600 13px"; // as in views.css
 const NAME_CHARS = 19;
+const OWN_NAME_CHARS = 15;
 const CLEARANCE = 60; // around the middle, for links that are not this node's
+
+const ruler = document.createElement("canvas").getContext("2d");
 
 export const linkOf = (peer) => (peer.connected ? "direct" : peer.via ? "relayed" : "down");
 
 export function picture(state, room) {
-  const width = Math.max(room, LEAST_WIDTH);
+  const label = labelWidth(state.peers);
+  const width = Math.max(room, LEAST_WIDTH, 2 * (label + 30) + middleWidth(state));
   const height = Math.max(Math.ceil(state.peers.length / 2) * ROW + 20, LEAST_HEIGHT);
-  const places = layOut(
-    state.peers,
-    Math.min(width / 2 - labelWidth(state.peers), 260),
-    height / 2 - 10,
-  );
+  const places = layOut(state.peers, Math.min(width / 2 - label, 260), height / 2 - 10);
   const relays = new Map(state.peers.map((peer) => [peer.name, peer.via]));
   const among = state.links.filter(([a, b]) => relays.get(a) !== b && relays.get(b) !== a);
   const isCrowded = state.peers.length > 8;
@@ -47,8 +48,18 @@ export function picture(state, room) {
 
 /** With room for the usual figures, so that the peers do not move as those change. */
 function labelWidth(peers) {
-  const lengths = peers.map((peer) => Math.min(peer.name.length, NAME_CHARS));
-  return 20 + CHAR_WIDTH * Math.max(15, ...lengths);
+  const names = peers.map((peer) => nameWidth(shortened(peer.name, NAME_CHARS)));
+  return 24 + Math.max(DETAIL_WIDTH, ...names);
+}
+
+function middleWidth(state) {
+  return Math.max(nameWidth(shortened(state.name, OWN_NAME_CHARS)) + 28, 96);
+}
+
+/** Measured, because the font is the reader's own. */
+function nameWidth(name) {
+  ruler.font = `${NAME_FONT} ${getComputedStyle(document.body).fontFamily}`;
+  return Math.ceil(ruler.measureText(name).width);
 }
 
 function layOut(peers, reachX, reachY) {
@@ -104,8 +115,8 @@ function detail(peer) {
 }
 
 function middle(state) {
-  const name = shortened(state.name, 15);
-  const width = Math.max(name.length * 8.5 + 28, 96);
+  const name = shortened(state.name, OWN_NAME_CHARS);
+  const width = middleWidth(state);
   return svg(
     "g",
     { class: "self" },
