@@ -1,6 +1,13 @@
 """What every test needs of the process that runs it."""
 
+import os
 import signal
+import sys
+
+# The tests start thousands of processes. Many container images forbid the bytecode cache, and
+# each of those processes would then compile the package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 
 def pytest_configure():
