@@ -10,6 +10,7 @@ from meshnode.model.routing import OFFLINE
 from meshnode.store.database import LOW_BITS, LOW_MASK, Fetch
 from meshnode.store.inboxes import NEW
 from meshnode.store.log_reads import base_of
+from meshnode.trust.policy import Policy
 from meshnode.wire.v1 import link_pb2
 from meshnode.wire.v1.link_pb2 import Cursor, Sighting, TraceQuery
 from meshnode.wire.v1.log_pb2 import KIND_AGENT, KIND_MESSAGE, Header
@@ -76,7 +77,10 @@ async def find_message(fetch: Fetch, id_: bytes, hint: Cursor | None = None) -> 
 
 
 async def look(
-    fetch: Fetch, query: TraceQuery, no_turn: Callable[[str, int, int], str | None]
+    fetch: Fetch,
+    query: TraceQuery,
+    no_turn: Callable[[str, int, int], str | None],
+    policy: Policy | None = None,
 ) -> Sighting:
     entry = await find_message(fetch, query.message_id, query.entry)
     if entry is None:
