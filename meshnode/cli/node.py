@@ -115,8 +115,10 @@ def made_home(invocation: Invocation) -> Home:
     from meshnode.node.config import Config
     from meshnode.node.homes import is_made, make_home
     from meshnode.node.ownership import check_owner
+    from meshnode.store.sqlite_version import check_sqlite
 
     check_owner(invocation.home)
+    check_sqlite()
     if not is_made(invocation.home):
         make_home(invocation.home, Config())
     return invocation.home

@@ -12,6 +12,7 @@ from meshnode.model import limits
 from meshnode.model.errors import ConflictError, InvalidError
 from meshnode.model.home import Home, sync_to_disk, write_private
 from meshnode.node.config import Config
+from meshnode.store.sqlite_version import check_sqlite
 from meshnode.trust.cards import Card
 from meshnode.trust.keys import SigningKey
 
@@ -39,6 +40,7 @@ def make_home(home: Home, config: Config) -> None:
 
 
 def make_folder(home: Home) -> None:
+    check_sqlite()
     home.path.mkdir(0o700, parents=True, exist_ok=True)
     _check_not_shared(home)
     home.path.chmod(0o700)
@@ -68,6 +70,7 @@ class HomeBusyError(ConflictError):
 @contextmanager
 def holding(home: Home, patience_s: float, *, serving: bool) -> Iterator[None]:
     """The kernel drops the lock when its process ends. A node writes its pid there."""
+    check_sqlite()
     descriptor = os.open(home.lock, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         deadline = time.monotonic() + patience_s

@@ -107,7 +107,7 @@ class Vectors:
     def save(self) -> None:
         if not self._unsaved:
             return
-        sql = "INSERT INTO slots VALUES (?1, ?2) ON CONFLICT DO UPDATE SET bytes = ?2"
+        sql = "INSERT INTO slots VALUES (?1, ?2) ON CONFLICT (slot) DO UPDATE SET bytes = ?2"
         with transaction(self._db, self._path):
             self._db.executemany(sql, sorted(self._unsaved.items()))
         self._unsaved = {}

@@ -71,8 +71,9 @@ class Words:
         with transaction(db, self._path):
             before: dict[bytes, int] = {}
             for marks, chunk in in_lists(list(memories)):
-                sql = f"DELETE FROM memories WHERE id IN ({marks}) RETURNING id, row"
-                before.update(db.execute(sql, chunk))
+                rows = f"FROM memories WHERE id IN ({marks})"
+                before.update(db.execute(f"SELECT id, row {rows}", chunk))
+                db.execute(f"DELETE {rows}", chunk)
             db.executemany("DELETE FROM words WHERE rowid = ?", zip(sorted(before.values())))
             if any(memories[id_] is None for id_ in before):
                 note(db, "remains", True)

@@ -12,10 +12,12 @@ from meshnode.store.database import (
     read_only_uri,
     renew_epoch,
 )
+from meshnode.store.sqlite_version import check_sqlite
 
 
 def copy_store(path: Path, copy: Path) -> None:
     """As of one commit, and without free pages, so with no trace of what was erased."""
+    check_sqlite()
     with explained(path), closing(sqlite3.connect(read_only_uri(path), uri=True)) as db:
         check_version(db, path)
         db.execute("VACUUM INTO ?", (str(copy),))

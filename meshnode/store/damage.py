@@ -118,7 +118,7 @@ class Damage:
             db.execute(
                 """INSERT INTO entries (key, header, checksum, held, body)
                    VALUES (?1, x'', -1, ?2, (SELECT x'' FROM placed WHERE entry = ?1))
-                   ON CONFLICT DO UPDATE SET held = ?2""",
+                   ON CONFLICT (key) DO UPDATE SET held = ?2""",
                 (key, DAMAGED),
             )
         elif header := sound_header(key, raw, stored):

@@ -88,7 +88,7 @@ class Logs:
             return False
         self._db.execute(
             """INSERT INTO membership SELECT key, header, checksum, body FROM entries WHERE key = ?
-               ON CONFLICT DO UPDATE SET spare_header = excluded.spare_header,
+               ON CONFLICT (entry) DO UPDATE SET spare_header = excluded.spare_header,
                    spare_checksum = excluded.spare_checksum,
                    spare_body = coalesce(excluded.spare_body, spare_body)""",
             (key,),

@@ -15,11 +15,14 @@ from meshnode.store.admitted import Admitted
 from meshnode.store.changes import Changes
 from meshnode.store.database import Row, in_lists, insert
 from meshnode.store.logs import Logs
+from meshnode.store.sqlite_version import delete_returning
 from meshnode.wire.v1.log_pb2 import MemoryVersion
 
 FIRSTS = """FROM versions INDEXED BY versions_by_standing
             WHERE id = ? AND replaced IN (0, 1) AND first = 1"""
 """A memory's versions without parents, found without reading its history."""
+
+_WITHOUT_BODY = "UPDATE versions SET created_us = NULL, labels = NULL"
 
 
 class _Version(NamedTuple):
@@ -91,16 +94,15 @@ class MemoryView:
 
     def retract(self, entry: int) -> None:
         db = self._db
-        sql = "DELETE FROM versions WHERE entry = ? RETURNING id"
-        for (id_,) in db.execute(sql, (entry,)).fetchall():
-            sql = "DELETE FROM parents WHERE entry = ? RETURNING version"
-            self._mark_replaced(id_, [parent for (parent,) in db.execute(sql, (entry,)).fetchall()])
+        for id_ in delete_returning(db, "id", "versions WHERE entry = ?", (entry,)):
+            parents = delete_returning(db, "version", "parents WHERE entry = ?", (entry,))
+            self._mark_replaced(id_, parents)
             self._touch(id_)
 
     def hide(self, entry: int) -> None:
         """A damaged version keeps its standing: an older one's ttl must not come into force."""
-        sql = "UPDATE versions SET created_us = NULL, labels = NULL WHERE entry = ? RETURNING id"
-        for (id_,) in self._db.execute(sql, (entry,)).fetchall():
+        self._db.execute(f"{_WITHOUT_BODY} WHERE entry = ?", (entry,))
+        for (id_,) in self._db.execute("SELECT id FROM versions WHERE entry = ?", (entry,)):
             self._touch(id_)
 
     def winner(self, id_: bytes) -> int | None:
@@ -113,13 +115,13 @@ class MemoryView:
         self._touch(id_)
         self._touched[id_] = deleted_by
         self._db.execute("DELETE FROM parents WHERE id = ?", (id_,))
-        sql = "DELETE FROM versions WHERE id = ? RETURNING entry"
-        return [entry for (entry,) in self._db.execute(sql, (id_,)).fetchall()]
+        return delete_returning(self._db, "entry", "versions WHERE id = ?", (id_,))
 
     def strip(self, id_: bytes) -> list[int]:
         """Its versions keep their standing without their bodies. Returns their entries."""
         self._db.execute("DELETE FROM memories WHERE id = ?", (id_,))
-        sql = "UPDATE versions SET created_us = NULL, labels = NULL WHERE id = ? RETURNING entry"
+        self._db.execute(f"{_WITHOUT_BODY} WHERE id = ?", (id_,))
+        sql = "SELECT entry FROM versions WHERE id = ?"
         return [entry for (entry,) in self._db.execute(sql, (id_,)).fetchall()]
 
     def flush(self, changes: Changes) -> None:

@@ -3,6 +3,8 @@
 import sqlite3
 from dataclasses import astuple, dataclass, field
 
+from meshnode.store.sqlite_version import delete_returning
+
 RECEIVERS = 8  # of one task
 
 RECEIVER = "name, url, token, scheme, credentials, api_key"
@@ -44,10 +46,8 @@ def put_receiver(db: sqlite3.Connection, task: str, receiver: Receiver) -> int |
 
 
 def drop_receiver(db: sqlite3.Connection, task: str, name: str) -> None:
-    sql = "DELETE FROM receivers WHERE task = ? AND name = ? RETURNING key"
-    db.executemany(
-        "DELETE FROM pushes WHERE receiver = ?", db.execute(sql, (task, name)).fetchall()
-    )
+    keys = delete_returning(db, "key", "receivers WHERE task = ? AND name = ?", (task, name))
+    db.executemany("DELETE FROM pushes WHERE receiver = ?", zip(keys))
 
 
 def note_delivered(db: sqlite3.Connection, key: int, place: int) -> None:

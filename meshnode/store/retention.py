@@ -12,6 +12,7 @@ from meshnode.store.database import Row, in_lists, insert
 from meshnode.store.ids import maybe_known
 from meshnode.store.integrity import HEADER, PLAIN_BODY, sound_header
 from meshnode.store.logs import Logs
+from meshnode.store.sqlite_version import delete_returning
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, Header, Mail
 
 STEP_MESSAGES = 512
@@ -32,8 +33,8 @@ def erase_settled(db: sqlite3.Connection, before_ms: int) -> int:
     for key, id_, content, entry, length in due:
         if size > STEP_BYTES:
             break
-        sql = "DELETE FROM repeats WHERE id = ? AND content = ? RETURNING entry"
-        entries = [entry, *(each for (each,) in db.execute(sql, (id_, content)).fetchall())]
+        repeats = "repeats WHERE id = ? AND content = ?"
+        entries = [entry, *delete_returning(db, "entry", repeats, (id_, content))]
         keys.append(key)
         erasures += ((id_, each, content) for each in entries)
         size += (length or 0) * len(entries)

@@ -9,6 +9,7 @@ import sqlite3
 from collections.abc import Iterable, Sequence
 
 from meshnode.store.database import Row, insert
+from meshnode.store.sqlite_version import delete_returning
 
 IN_SLOT = b""
 """In `entries.body`."""
@@ -39,13 +40,13 @@ def place(db: sqlite3.Connection, bodies: Sequence[tuple[int, bytes]]) -> None:
 def release(db: sqlite3.Connection, entries: Iterable[int]) -> None:
     """A slot names its owner, so that a damaged pointer cannot erase another's body."""
     for entry in entries:
-        sql = "DELETE FROM placed WHERE entry = ? RETURNING slot"
-        for (slot,) in db.execute(sql, (entry,)).fetchall():
+        for slot in delete_returning(db, "slot", "placed WHERE entry = ?", (entry,)):
             sql = f"""UPDATE slots SET bytes = zeroblob(length(CAST(bytes AS BLOB)))
                       WHERE id = ?1 AND (substr(bytes, 1, {_OWNER_BYTES}) = ?2
-                          OR NOT EXISTS (SELECT 1 FROM placed WHERE slot = ?1))
-                      RETURNING length(bytes), id"""
-            insert(db, "free_slots", db.execute(sql, (slot, _owner(entry))).fetchall())
+                          OR NOT EXISTS (SELECT 1 FROM placed WHERE slot = ?1))"""
+            if db.execute(sql, (slot, _owner(entry))).rowcount:
+                sql = "INSERT INTO free_slots SELECT length(bytes), id FROM slots WHERE id = ?"
+                db.execute(sql, (slot,))
 
 
 def drop_unused(db: sqlite3.Connection) -> None:
@@ -56,9 +57,9 @@ def drop_unused(db: sqlite3.Connection) -> None:
 
 def _reuse(db: sqlite3.Connection, filled: bytes) -> int | None:
     size = len(filled)
-    sql = """DELETE FROM free_slots WHERE (size, slot) IN
-             (SELECT size, slot FROM free_slots WHERE size = ? LIMIT 1) RETURNING slot"""
+    sql = "SELECT slot FROM free_slots WHERE size = ? LIMIT 1"
     for (slot,) in db.execute(sql, (size,)).fetchall():
+        db.execute("DELETE FROM free_slots WHERE size = ? AND slot = ?", (size, slot))
         sql = "UPDATE slots SET bytes = ? WHERE id = ? AND bytes = zeroblob(?)"
         if db.execute(sql, (filled, slot, size)).rowcount:
             return int(slot)

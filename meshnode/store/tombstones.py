@@ -13,6 +13,7 @@ from meshnode.store.changes import Changes
 from meshnode.store.database import in_lists, insert
 from meshnode.store.integrity import HEADER, sound_header
 from meshnode.store.memories import MemoryView
+from meshnode.store.sqlite_version import delete_returning
 from meshnode.wire.v1.log_pb2 import KIND_MEMORY, KIND_MEMORY_DELETE, Header
 
 REISSUES = 128
@@ -35,18 +36,16 @@ class Tombstones:
         self._db.execute("REPLACE INTO deletes VALUES (?, ?)", (entry, id_))
         self._handed_out.discard(id_)
         self._erase(id_, self._memories.forget(id_, header.sender))
-        sql = "DELETE FROM held_versions WHERE id = ? RETURNING entry"
-        self._erase(id_, [held for (held,) in self._db.execute(sql, (id_,)).fetchall()])
+        self._erase(id_, delete_returning(self._db, "entry", "held_versions WHERE id = ?", (id_,)))
         self._db.execute("UPDATE orphans SET body = NULL WHERE memory = ?", (id_,))
         changes.erased = True
 
     def retract(self, entry: int) -> None:
         """The tombstone stays, and is due to be issued again unless another delete backs it."""
-        sql = "DELETE FROM deletes WHERE entry = ? RETURNING id"
-        for row in self._db.execute(sql, (entry,)).fetchall():
+        for id_ in delete_returning(self._db, "id", "deletes WHERE entry = ?", (entry,)):
             sql = """UPDATE tombstones SET backed = EXISTS (SELECT 1 FROM deletes WHERE id = ?1)
                      WHERE id = ?1"""
-            self._db.execute(sql, row)
+            self._db.execute(sql, (id_,))
             self._may_be_due = True
 
     def spare(self, versions: Sequence[Admitted], changes: Changes) -> list[Admitted]:

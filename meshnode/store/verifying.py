@@ -10,6 +10,7 @@ from meshnode.model.names import LogName, NodeKey, origin_of
 from meshnode.store.database import LOW_BITS, LOW_MASK, check_version, explained, read_only_uri
 from meshnode.store.inboxes import ACKED, EXPIRED, NEW
 from meshnode.store.integrity import Flaw, Part, checked_runs
+from meshnode.store.sqlite_version import check_sqlite
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ
 
 Progress = Callable[[int, int], None]
@@ -71,6 +72,7 @@ def read_origins(path: Path) -> set[NodeKey]:
 
 
 def verify_store(path: Path, progress: Progress) -> Findings:
+    check_sqlite()
     findings = Findings()
     with explained(path), closing(sqlite3.connect(read_only_uri(path), uri=True)) as db:
         check_version(db, path)

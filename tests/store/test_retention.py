@@ -2,7 +2,9 @@
 
 import random
 import re
+import sqlite3
 from contextlib import closing
+from tempfile import NamedTemporaryFile
 
 import pytest
 
@@ -30,7 +32,9 @@ def texts(node):
 
 
 def has_text(node):
-    return TEXT.encode() in node.disk.db.serialize()
+    with NamedTemporaryFile() as file, closing(sqlite3.connect(file.name)) as copy:
+        node.disk.db.backup(copy)
+        return TEXT.encode() in file.read()
 
 
 def test_only_mail_that_has_been_acked_or_expired_for_long_enough_is_erased(mesh):
