@@ -24,9 +24,11 @@ def parse(words: list[str]) -> Options:
     for word in rest:
         option, equals, value = word.partition("=")
         if option in ("--home", "--agent-id", "--cli-pid"):
-            values[option] = value if equals else next(rest, "")
-            if not values[option]:
+            value = value if equals else next(rest, "")
+            if not value:
                 raise InvalidError(f"{option} needs a value. {_USAGE}")
+            if values.setdefault(option, value) != value:
+                raise InvalidError(f"{option} was given different values. Give it once. {_USAGE}")
         elif word in ("--wait", "--json"):
             values[word] = ""
         elif word.startswith("-"):
