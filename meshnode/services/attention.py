@@ -252,6 +252,8 @@ class Attention:
     def _no_turn(self, agent: str, depth: int, number: int) -> str | None:
         if cause := self._guard.no_turn(agent, depth) or self._stall(agent):
             return cause
+        if self._presence.state_of(agent) == OFFLINE:
+            return None  # `resume` would start nothing, and a new session gets the mail anyway
         if (told := self._told.get(agent)) and number <= told.marks.get(_TURNED, 0):
             return (
                 f"{agent} has had its turn for this mail, and has not read it yet. New mail or a"
