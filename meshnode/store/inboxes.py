@@ -19,6 +19,8 @@ from meshnode.store.logs import Log, Logs
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, ACK_STATUS_SHOWN, Header, Mail
 
 NEW, SHOWN, ACKED, EXPIRED = range(4)
+KEPT = 4
+"""Added to NEW or SHOWN while a catch-up keeps the message back. See `kept_mail.py`."""
 INBOX_ID = "SELECT id FROM inboxes WHERE agent = ?"
 
 _UNREADABLE = Header(clock=LATEST_US + 1)
@@ -252,7 +254,9 @@ class InboxView:
         revived = []
         updates: dict[tuple[int, int], list[int]] = defaultdict(list)
         for key, id_, stage, status, expires_at_ms, highest in self._rows(inbox, ids):
-            new_stage = _stage(highest, expires_at_ms, now_ms, show or stage == SHOWN)
+            new_stage = _stage(highest, expires_at_ms, now_ms, show or stage % KEPT == SHOWN)
+            if stage >= KEPT and new_stage < ACKED:
+                new_stage += KEPT
             if (new_stage, highest) != (stage, status):
                 updates[new_stage, highest].append(key)
                 changes.restaged.append(id_)
@@ -264,7 +268,7 @@ class InboxView:
         for change, keys in updates.items():
             for marks, chunk in in_lists(keys):
                 sql = f"""UPDATE messages SET stage = ?1, status = ?2, settled_at_ms =
-                          CASE WHEN ?1 >= {ACKED} THEN coalesce(settled_at_ms, ?3) END
+                          CASE WHEN ?1 IN ({ACKED}, {EXPIRED}) THEN coalesce(settled_at_ms, ?3) END
                           WHERE key IN ({marks})"""
                 self._db.execute(sql, (*change, now_ms, *chunk))
         return sorted(revived)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from meshnode.model.names import LogName, NodeKey, origin_of
 from meshnode.store.database import LOW_BITS, LOW_MASK, check_version, explained, read_only_uri
-from meshnode.store.inboxes import ACKED, EXPIRED, NEW
+from meshnode.store.inboxes import ACKED, KEPT, NEW, SHOWN
 from meshnode.store.integrity import Flaw, Part, checked_runs
 from meshnode.store.sqlite_version import check_sqlite
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ
@@ -24,7 +24,7 @@ SELECT CAST(name AS BLOB), id << {LOW_BITS}, coalesce((SELECT max(key) & {LOW_MA
 _VIEW_CHECKS = {
     "messages whose state does not follow from their acks": f"""
         SELECT count(*) FROM messages m
-        WHERE stage NOT BETWEEN {NEW} AND {EXPIRED}
+        WHERE stage NOT BETWEEN {NEW} AND {KEPT + SHOWN}
         OR (stage = {ACKED}) != (status >= {ACK_STATUS_READ})
         OR status != (SELECT coalesce(max(status), 0) FROM acks
                       WHERE id = m.id AND inbox = m.key >> {LOW_BITS})""",
