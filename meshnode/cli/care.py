@@ -105,7 +105,7 @@ def _set_aside(invocation: Invocation, flaws: Sequence[tuple[LogName, "Flaw"]]) 
         marks = [Mark(log=log, position=flaw.position) for log, flaw in flaws[start : start + 100]]
         try:
             invocation.call_running_or_not(Request(inspect=Inspect(entries=marks)))
-        except MeshnodeError as fault:
+        except (MeshnodeError, OSError) as fault:
             tell(f"warning: the node could not be told of the damage: {fault}")
             return
 

@@ -2,15 +2,14 @@
 
 import sqlite3
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from meshnode.model.names import LogName, NodeKey, origin_of
-from meshnode.store.database import LOW_BITS, LOW_MASK, check_version, explained, read_only_uri
+from meshnode.store.copies import read_store
+from meshnode.store.database import LOW_BITS, LOW_MASK, check_version
 from meshnode.store.inboxes import ACKED, KEPT, NEW, SHOWN
 from meshnode.store.integrity import Flaw, Part, checked_runs
-from meshnode.store.sqlite_version import check_sqlite
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ
 
 Progress = Callable[[int, int], None]
@@ -67,36 +66,35 @@ class Findings:
 
 
 def read_origins(path: Path) -> set[NodeKey]:
-    with explained(path), closing(sqlite3.connect(read_only_uri(path), uri=True)) as db:
-        return {origin_of(name) for name, _, _ in db.execute(_LOGS)}
+    return read_store(path, lambda db: {origin_of(name) for name, _, _ in db.execute(_LOGS)})
 
 
 def verify_store(path: Path, progress: Progress) -> Findings:
-    check_sqlite()
+    return read_store(path, lambda db: _verify(db, path, progress))
+
+
+def _verify(db: sqlite3.Connection, path: Path, progress: Progress) -> Findings:
+    check_version(db, path)
     findings = Findings()
-    with explained(path), closing(sqlite3.connect(read_only_uri(path), uri=True)) as db:
-        check_version(db, path)
-        logs = db.execute(_LOGS).fetchall()
-        total = sum(length for _, _, length in logs)
-        for name, base, length in logs:
-            signed = 0
-            for positions, flaws in checked_runs(db, name, base):
-                findings.flaws += ((name, flaw) for flaw in flaws)
-                findings.signatures += 1
-                findings.entries += len(positions)
-                signed = positions[-1]
-                progress(findings.entries, total)
-            if signed < length:
-                findings.faults.append(
-                    f"a log has {length - signed} entries past its last signature"
-                )
-        findings.logs = sum(length > 0 for _, _, length in logs)
-        sql = f"""SELECT name, entry & {LOW_MASK} FROM damaged
-                  JOIN logs ON id = entry >> {LOW_BITS} WHERE part = 'body'"""
-        findings.flaws += ((name, Flaw(position, Part.BODY)) for name, position in db.execute(sql))
-        checked = db.execute("PRAGMA integrity_check(10)").fetchall()
-        findings.faults += (line for (line,) in checked if line != "ok")
-        findings.faults += view_faults(db)
+    logs = db.execute(_LOGS).fetchall()
+    total = sum(length for _, _, length in logs)
+    for name, base, length in logs:
+        signed = 0
+        for positions, flaws in checked_runs(db, name, base):
+            findings.flaws += ((name, flaw) for flaw in flaws)
+            findings.signatures += 1
+            findings.entries += len(positions)
+            signed = positions[-1]
+            progress(findings.entries, total)
+        if signed < length:
+            findings.faults.append(f"a log has {length - signed} entries past its last signature")
+    findings.logs = sum(length > 0 for _, _, length in logs)
+    sql = f"""SELECT name, entry & {LOW_MASK} FROM damaged
+              JOIN logs ON id = entry >> {LOW_BITS} WHERE part = 'body'"""
+    findings.flaws += ((name, Flaw(position, Part.BODY)) for name, position in db.execute(sql))
+    checked = db.execute("PRAGMA integrity_check(10)").fetchall()
+    findings.faults += (line for (line,) in checked if line != "ok")
+    findings.faults += view_faults(db)
     return findings
 
 
