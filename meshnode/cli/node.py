@@ -87,6 +87,7 @@ def serve(invocation: Invocation, quiet: bool) -> None:
 def up(invocation: Invocation) -> None:
     """Start the node in the background, or as its service, and return when it answers."""
     from meshnode.client.requests import report
+    from meshnode.node.mounts import network_warning
     from meshnode.node.user_service import UserService
     from meshnode.wire.v1.api_pb2 import Report
 
@@ -96,7 +97,7 @@ def up(invocation: Invocation) -> None:
     live = {key: status[key] for key in ("name", "fingerprint", "listen", "addresses", "pid")}
     result = {**live, "url": status["url"], "home": str(home.path), "started": started}
     invocation.show(result, _running(result, "running" if started else "already running"))
-    for warning in (*warnings, *status["alerts"]):
+    for warning in filter(None, (*warnings, network_warning(home), *status["alerts"])):
         warn(warning)
 
 

@@ -8,14 +8,16 @@ import time
 from contextlib import suppress
 
 from meshnode.client.connection import answers
-from meshnode.model.errors import MeshnodeError
+from meshnode.model.errors import ConflictError, MeshnodeError
 from meshnode.model.home import Home
 from meshnode.node import readiness
 from meshnode.node.config import Config
-from meshnode.node.homes import holder_of
+from meshnode.node.homes import holder_of, pid_in_lock, why_busy
 
 START_S = 120.0
 STOP_S = 30.0
+_EXITING_S = 1.0
+"""A process that is ending may still have the lock when its files can no longer be seen."""
 _POLL_S = 0.02
 
 
@@ -61,7 +63,7 @@ def start(home: Home) -> bool:
                 f"The node (pid {pid}) has not answered in {START_S:g} s. See {home.log}."
             )
         time.sleep(_POLL_S)
-    if holder_of(home) == child.pid:
+    if pid_in_lock(home) == child.pid:
         return True
     # Another start won. Left alone, this one would take the home after the next `down`.
     child.terminate()
@@ -71,18 +73,22 @@ def start(home: Home) -> bool:
 
 def stop(home: Home) -> bool:
     """Returns once the home is free: True if a node had it."""
-    deadline, signalled = time.monotonic() + STOP_S, 0
-    while (pid := holder_of(home)) is not None:
-        if pid and not signalled:
-            signalled = pid
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGTERM)
-        elif pid and pid != signalled:
+    began, signalled = time.monotonic(), 0
+    while (pid := pid_in_lock(home)) is not None:
+        waited_s = time.monotonic() - began
+        if signalled and pid not in (0, signalled):
             break  # a supervisor has started the next one
-        if time.monotonic() > deadline:
-            remedy = (
-                f"To end it at once, which loses nothing: kill -9 {pid}" if pid else "Try again."
-            )
+        if pid and not signalled:
+            if holder_of(home) == pid:
+                signalled = pid
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGTERM)
+            elif waited_s > _EXITING_S:
+                raise ConflictError(f"Nothing was stopped. {why_busy(home)}")
+        if waited_s > STOP_S:
+            remedy = "Try again."
+            if signalled:
+                remedy = f"To end it at once, which loses nothing: kill -9 {signalled}"
             raise MeshnodeError(f"{home.path} is still in use after {STOP_S:g} s. {remedy}")
         time.sleep(_POLL_S)
     return bool(signalled)

@@ -5,7 +5,6 @@ import json
 import os
 import re
 import shutil
-import tempfile
 import zipfile
 import zlib
 from dataclasses import replace
@@ -14,6 +13,7 @@ from pathlib import Path
 from meshnode import __version__
 from meshnode.model.errors import ConflictError, InvalidError, MeshnodeError
 from meshnode.model.home import Home, sync_to_disk
+from meshnode.node import scratch
 from meshnode.node.homes import card_of, holding, make_folder
 from meshnode.store.copies import copy_store, revive_copy
 from meshnode.trust.local import LocalTrust
@@ -45,9 +45,7 @@ def back_up(home: Home, target: Path, *, overwrite: bool) -> None:
         raise InvalidError("A backup inside the home is lost with it. Name a file elsewhere.")
     if not target.parent.is_dir():
         raise InvalidError(f"There is no folder {target.parent}. Make it, or name another file.")
-    with tempfile.TemporaryDirectory(prefix=".meshnode-", dir=target.parent) as scratch:
-        draft, store = Path(scratch, "backup"), Path(scratch, "store.db")
-        draft.touch(0o600)
+    with scratch.for_backup(home, target.parent) as (draft, store):
         with zipfile.ZipFile(
             draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
         ) as archive:
@@ -56,6 +54,7 @@ def back_up(home: Home, target: Path, *, overwrite: bool) -> None:
                 copy_store(home.store, store)
                 store.chmod(0o600)
                 archive.write(store, store.name)
+                store.unlink()
             keys = (home.node_key, home.api_keys, *home.agent_keys.glob("*.key"))
             for path in (home.config, home.trust, home.bindings, *keys):
                 if path.exists():
@@ -63,9 +62,10 @@ def back_up(home: Home, target: Path, *, overwrite: bool) -> None:
             manifest = {"format": FORMAT, "version": __version__, "files": len(archive.filelist)}
             archive.writestr(_MANIFEST, json.dumps(manifest))
         sync_to_disk(draft)
-        if not overwrite:
-            target.touch(0o600, exist_ok=False)  # not a hard link, which removable disks may lack
-        draft.replace(target)
+        with scratch.uninterrupted():
+            if not overwrite:
+                target.touch(0o600, exist_ok=False)  # removable disks may lack hard links
+            draft.replace(target)
     sync_to_disk(target.parent)
 
 
@@ -134,8 +134,7 @@ def _members(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
 def _unpack(
     source: Path, archive: zipfile.ZipFile, members: list[zipfile.ZipInfo], home: Home
 ) -> None:
-    with tempfile.TemporaryDirectory(prefix=".restoring-", dir=home.path) as scratch:
-        draft = Home(Path(scratch))
+    with scratch.for_restore(home) as draft:
         draft.agent_keys.mkdir(0o700)
         for member in members:
             path = draft.path / member.filename
@@ -150,10 +149,11 @@ def _unpack(
             cause = str(fault).replace(f"{draft.path}/", "its ")
             raise type(fault)(f"Nothing was restored from {source}: {cause}") from None
         data = (draft.store, draft.trust, draft.agent_keys, draft.api_keys, draft.bindings)
-        for path in (*data, draft.config, draft.node_key):
-            if path.exists():
-                path.replace(home.path / path.name)
-                sync_to_disk(home.path)
+        with scratch.uninterrupted():
+            for path in (*data, draft.config, draft.node_key):
+                if path.exists():
+                    path.replace(home.path / path.name)
+                    sync_to_disk(home.path)
 
 
 def _revive(draft: Home) -> None:

@@ -20,6 +20,7 @@ from meshnode.model import limits
 from meshnode.model.home import Home
 from meshnode.node.config import Config
 from meshnode.node.homes import holding
+from meshnode.node.mounts import network_warning
 from meshnode.node.ownership import check_owner
 from meshnode.node.readiness import Readiness
 from meshnode.wire.v1.api_pb2 import Request, Response
@@ -50,6 +51,8 @@ def serve(home: Home, on_ready: Ready, *, to_stderr: bool) -> None:
     os.umask(0o077)
     with holding(home, PREDECESSOR_S, serving=True):
         _start_logging(home, config, to_stderr)
+        if warning := network_warning(home):
+            log.warning("%s", warning)
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         wanted = DESCRIPTORS + (bounds.CONNECTIONS if config.http_listen else 0)
         wanted = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
