@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from meshnode.client.sync import Client
     from meshnode.model.errors import MeshnodeError, OutcomeUnknownError, UnavailableError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Agent",

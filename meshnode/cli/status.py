@@ -21,7 +21,8 @@ def status(invocation: Invocation) -> None:
 
 def _print_status(invocation: Invocation, status: Document) -> None:
     say(
-        f"{status['name']} ({status['role']}), fingerprint {status['fingerprint']}\n"
+        f"{status['name']} ({status['role']}), fingerprint {status['fingerprint']},"
+        f" version {status['version']}\n"
         f"Listening: {status['listen']}. Quorum: {status['quorum']}."
         f" Hub: {'on' if status['hub'] else 'off'}. HTTP: {status['url'] or 'off'}\n"
     )
@@ -45,7 +46,7 @@ def print_peers(invocation: Invocation, peers: Sequence[Document]) -> None:
     if not peers:
         say(f"No peers yet. To add one: {invocation.node_command('peer invite')}")
         return
-    headings = ("peer", "role", "link", "round trip", "lag", "last seen", "clock offset")
+    headings = ("peer", "role", "link", "round trip", "lag", "last seen", "clock offset", "version")
     print_table(headings, map(_row, peers))
     for peer in peers:
         if not peer["connected"] and not peer["via"]:
@@ -67,4 +68,5 @@ def _row(peer: Document) -> list[object]:
         peer["lag"],
         seen,
         None if offset is None else f"{offset / 1000:+.3f} s",
+        peer.get("version"),  # a node that still runs 0.1.0 does not report it
     ]

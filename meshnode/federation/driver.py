@@ -118,6 +118,10 @@ class Driver:
         """Bytes of envelopes `sent` and `received`."""
         self.meter: Meter | None = None
         """Set only if something shows its figures."""
+        self.on_broken: Callable[[BaseException], None] = _raise
+        """Called once if the core raises. Its state is then unknown, so the driver stops."""
+        self.on_fault: Callable[[str, BaseException], None] = lambda _, fault: _raise(fault)
+        """Called with what failed, if a watcher or a link did. The driver goes on."""
         self._storage = storage
         self._streams: dict[LinkId, Stream] = {}
         self._ids = count(1)
@@ -125,28 +129,37 @@ class Driver:
         self._timer: Timer | None = None
         self._timer_at = NEVER
         self._performing = False
-        self._closed = False
+        self._closed = self._broken = False
         self._tick()
 
     def act(self, event: Callable[[float], object]) -> None:
         """Tell the core of an event, given the time, and perform what follows."""
-        event(self.clock.monotonic())
-        if self._performing:
+        if self._broken:
             return
-        self._performing = True
         try:
-            while todo := self.replica.take_effects():
-                self._perform_all(todo)
-        finally:
-            self._performing = False
-            self._set_timer()
+            event(self.clock.monotonic())
+            if not self._performing:
+                self._performing = True
+                while todo := self.replica.take_effects():
+                    self._perform_all(todo)
+                self._performing = False
+                self._set_timer()
+        except Exception as fault:
+            self._broken = self._closed = True
+            self.on_broken(fault)
 
     def append(self, writes: Sequence[Write], committed: Callable[[], None]) -> None:
         """`committed` is called once the local commit is over, well or badly."""
-        self._own_commits.append(committed)
+
+        def append(now: float) -> None:
+            if self.replica.writer.append(writes, now):
+                self._own_commits.append(committed)
+            else:
+                self.clock.call_later(0, committed)
+
         if self.meter:
             self.meter.on_append(writes, self.clock.monotonic())
-        self.act(partial(self.replica.writer.append, writes))
+        self.act(append)
 
     def connect(self, stream: Stream, peer: NodeKey, *, dialled: bool) -> LinkId:
         link = LinkId(next(self._ids))
@@ -164,7 +177,7 @@ class Driver:
         except DecodeError:
             self.disconnect(link, "protocol error: it sent bytes that are not an envelope")
         else:
-            self.act(partial(self.replica.on_frames, link, frames))
+            self.act(partial(self._on_frames, link, frames))
             if any(frame.HasField("access") for frame in frames):
                 self._tell_of_reception()
 
@@ -196,9 +209,23 @@ class Driver:
         if self._timer:
             self._timer.cancel()
 
+    def _on_frames(self, link: LinkId, frames: Sequence[Frame], now: float) -> None:
+        """A fault here ends only the link, or one peer could keep every node from running."""
+        try:
+            self.replica.on_frames(link, frames, now)
+        except Exception as fault:
+            self.replica.on_disconnect(link, f"an internal error: {fault!r}", now)
+            self.on_fault("handling a peer's frames", fault)
+
+    def _tell(self, watcher: Callable[..., None], *news: object) -> None:
+        try:
+            watcher(*news)
+        except Exception as fault:
+            self.on_fault("a watcher of the replication", fault)
+
     def _tell_of_reception(self) -> None:
         for watcher in () if self._closed else self.reception_watchers:
-            watcher()
+            self._tell(watcher)
 
     def _perform_all(self, todo: list[effects.Effect]) -> None:
         outgoing: dict[LinkId, list[Frame]] = {}
@@ -231,9 +258,9 @@ class Driver:
         match effect:
             case effects.Settled(writes, outcome):
                 if self.meter:
-                    self.meter.on_settled(writes, outcome, self.clock.monotonic())
+                    self._tell(self.meter.on_settled, writes, outcome, self.clock.monotonic())
                 for write in writes:
-                    write.done(outcome)
+                    self._tell(write.done, outcome)
             case effects.Store(batch):
                 storage.append(batch, partial(self._on_stored, effect))
             case effects.Close(link, reason):
@@ -259,7 +286,7 @@ class Driver:
                 storage.look(query, self._on_looked)
             case effects.LinkChanged() | effects.StatusHeard() | effects.Sighted() | effects.Twin():
                 for watcher in self.watchers:
-                    watcher(effect)
+                    self._tell(watcher, effect)
 
     def _then(self, event: Callable[..., None], question: object) -> Callable[[object], None]:
         return lambda answer: self.act(partial(event, question, answer))
@@ -302,3 +329,7 @@ class Driver:
         self._timer, self._timer_at = None, NEVER
         self.state.wall_offset_s = self.clock.wall() - self.clock.monotonic()
         self.act(self.replica.tick)
+
+
+def _raise(fault: BaseException) -> None:
+    raise fault

@@ -7,11 +7,17 @@ from itertools import chain
 
 from meshnode.model import limits
 from meshnode.model.entries import decode_header, hash_body
+from meshnode.model.errors import TooLargeError
 from meshnode.model.names import LOG_NAME_BYTES, LogName, origin_of
 from meshnode.trust.keys import Purpose, SigningKey, is_signed
 from meshnode.trust.terms import Head
 from meshnode.wire.v1 import log_pb2
 from meshnode.wire.v1.log_pb2 import Header
+
+TOO_LARGE = (
+    "This write is past the limits of a batch: 1,024 entries, 2 MiB of bodies, and 16 KiB for a"
+    " header. Nothing was stored. Split it."
+)
 
 
 class ProtocolError(Exception):
@@ -54,7 +60,10 @@ class Batch:
     def seal(
         cls, key: SigningKey, log: LogName, tip: Head, fields: list[Header], bodies: list[bytes]
     ) -> "Batch":
+        """Refuses what `verify` would: peers could take nothing that follows it in the log."""
         headers = [header.SerializeToString() for header in fields]
+        if not fits(headers, bodies) or tip.position + len(headers) > limits.POSITION:
+            raise TooLargeError(TOO_LARGE)
         head = Head(tip.position + len(headers), extend(tip.hash, headers))
         signature = key.sign(Purpose.BATCH, _signed_text(log, head))
         return cls(log, tip.position + 1, tip.hash, headers, fields, bodies, head, signature)
@@ -68,8 +77,6 @@ class Batch:
             raise ProtocolError("it sent a malformed batch")
         if not (1 <= batch.first <= last <= limits.POSITION and fits(headers, bodies)):
             raise ProtocolError("it sent a batch that is empty or past the limits")
-        if max(map(len, headers)) > limits.HEADER_BYTES:
-            raise ProtocolError("it sent a header that is past the limit")
         head = Head(last, extend(batch.previous, headers))
         if not signs_head(log, head, batch.signature):
             raise ProtocolError("it sent a batch that its origin did not sign")
@@ -130,6 +137,7 @@ class Batch:
 def fits(headers: Sequence[bytes], bodies: Sequence[bytes]) -> bool:
     return (
         len(headers) <= limits.BATCH_ENTRIES
+        and max(map(len, headers), default=0) <= limits.HEADER_BYTES
         and sum(map(len, headers)) <= limits.BATCH_HEADER_BYTES
         and sum(map(len, bodies)) <= limits.BATCH_BODY_BYTES
     )

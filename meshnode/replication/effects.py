@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 
 LinkId = NewType("LinkId", int)
 
+NO_BODY = "its body did not come with it"
+"""In an ack: the entry is not held, but does not count for a quorum without its body."""
+
 
 class Outcome(NamedTuple):
     """How a write that is stored here fared with its quorum."""

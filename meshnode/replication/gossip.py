@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+from meshnode import __version__
 from meshnode.model import limits
 from meshnode.model.decoding import decode
 from meshnode.model.names import NodeKey
@@ -39,6 +40,11 @@ class Heard:
     signed: Signed
     made_at: float
     links: frozenset[bytes]
+
+    @property
+    def version(self) -> str:
+        """Only the first release does not say."""
+        return self.status.version[:64] or "0.1.0"
 
 
 class Gossip:
@@ -144,6 +150,7 @@ class Gossip:
         status = Status(
             serial=self._serial,
             instance=state.instance,
+            version=__version__,
             addresses=self._addresses,
             links=sorted(map(short, state.links)),
             agent_states=dict(islice(sorted(self._agent_states.items()), AGENT_STATES)),

@@ -10,7 +10,7 @@ from meshnode.model.errors import MeshnodeError
 from meshnode.model.names import LogName, NodeKey
 from meshnode.model.text import counted
 from meshnode.replication.chain import Batch
-from meshnode.replication.effects import Outcome, Settled, Write
+from meshnode.replication.effects import NO_BODY, Outcome, Settled, Write
 from meshnode.replication.state import Link, State
 from meshnode.wire.v1.link_pb2 import Span, Stored
 
@@ -111,6 +111,8 @@ class Quorum:
         admitted = ack.admitted[:]
         # Each read of a reason decodes all of it, and its length is the peer's choice.
         refused = [(span, span.reason[:REASON_CHARS]) for span in ack.refused]
+        # A peer without the body either may not read it, or acks again when it has come.
+        refused = [(span, reason) for span, reason in refused if reason != NO_BODY]
         for pending in list(self._pending.values()):
             batch, tallies = pending.batch, pending.tallies
             if batch.log != log or batch.last > top:

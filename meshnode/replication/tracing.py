@@ -41,6 +41,8 @@ class Tracing:
         if query.ByteSize() > QUERY_BYTES or len(query.query_id) > 32:
             raise ProtocolError("it sent a trace query that is past the limit")
         self._queries[query.query_id] = _Query(asker, now + REMEMBER_S, set())
+        if query.reader != asker:
+            query.ClearField("reader")  # a peer may name only itself
         state.effects.append(Look(query))
         asked = {*query.asked, short(state.me)}
         unasked = [link for link in state.links.values() if short(link.peer) not in asked]
@@ -48,6 +50,7 @@ class Tracing:
             query_id=query.query_id,
             message_id=query.message_id,
             entry=query.entry,
+            reader=query.reader if asker == state.me else b"",
             asked=sorted(asked.union(short(link.peer) for link in unasked)),
         )
         if onward.ByteSize() <= QUERY_BYTES:

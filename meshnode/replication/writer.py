@@ -7,10 +7,11 @@ or a failed commit: no position is ever signed twice, and peers return what only
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from meshnode.model.errors import OutcomeUnknownError, StorageError
+from meshnode.model import limits
+from meshnode.model.errors import MeshnodeError, OutcomeUnknownError, StorageError, TooLargeError
 from meshnode.model.names import LogName, NodeKey
-from meshnode.replication.chain import Batch, genesis
-from meshnode.replication.effects import Store, Write
+from meshnode.replication.chain import TOO_LARGE, Batch, genesis
+from meshnode.replication.effects import Settled, Store, Write
 from meshnode.replication.feed import Feed
 from meshnode.replication.quorum import Quorum
 from meshnode.replication.state import NEVER, Link, State
@@ -18,6 +19,8 @@ from meshnode.wire.v1.link_pb2 import Frame, Heads, Span
 
 HEDGE_S = 0.003
 """The least time that the chosen peers get to meet a quorum before all others are sent to."""
+CLOCK_BYTES = 16
+"""Room in a header for its clock, which is set last."""
 
 
 class Writer:
@@ -44,10 +47,30 @@ class Writer:
         """Name the log before it has entries, so that its first write needs no extra round trip."""
         self._state.send(link, Frame(heads=Heads(writing=self.log)))
 
-    def append(self, writes: Sequence[Write], now: float) -> None:
-        """The writes must fit one batch."""
+    def refusal(self, writes: Sequence[Write]) -> MeshnodeError | None:
+        """Why these writes cannot be appended. Ask before they share a batch with others."""
+        header_bytes = body_bytes = 0
+        for write in writes:
+            size = write.header.ByteSize() + CLOCK_BYTES
+            if size > limits.HEADER_BYTES:
+                return TooLargeError(TOO_LARGE)
+            header_bytes, body_bytes = header_bytes + size, body_bytes + len(write.body)
+        if (
+            len(writes) > limits.BATCH_ENTRIES
+            or header_bytes > limits.BATCH_HEADER_BYTES
+            or body_bytes > limits.BATCH_BODY_BYTES
+        ):
+            return TooLargeError(TOO_LARGE)
+        return None
+
+    def append(self, writes: Sequence[Write], now: float) -> bool:
+        """False if they do not fit one batch. They are then settled, and nothing is stored."""
         fields, bodies = [write.header for write in writes], [write.body for write in writes]
-        batch = Batch.seal(self._state.key, self.log, self.tip, fields, bodies)
+        try:
+            batch = Batch.seal(self._state.key, self.log, self.tip, fields, bodies)
+        except TooLargeError as refusal:
+            self._state.effects.append(Settled(writes, refusal))
+            return False
         self.tip = batch.head
         self._quorum.track(batch, writes, now)
         if self._wary:
@@ -60,6 +83,7 @@ class Writer:
                 self._hedges.append((hedge_at, batch))
                 self._state.wake_by(hedge_at)
         self._state.effects.append(Store(batch, None))
+        return True
 
     def on_committed(self, batch: Batch, held: Sequence[Span], now: float) -> None:
         if (batch.log, batch.last) in self._unsent:

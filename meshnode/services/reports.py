@@ -120,8 +120,10 @@ class Reports:
     def _peer(self, key: NodeKey, next_hop: NodeKey | None) -> Document:
         policy, link = self._parts.policy, self._parts.driver.state.links.get(key)
         member, seen_ms = policy.members[key], self._whereabouts.last_seen_ms(key)
+        heard = self._parts.driver.replica.gossip.heard.get(key)
         return {
             **self._identity(key),
+            "version": heard.version if heard else None,
             "connected": link is not None,
             "via": policy.name_of(next_hop) if next_hop and not link else None,
             "problem": None if link else self._problem(key),

@@ -9,7 +9,7 @@ from meshnode.model import limits
 from meshnode.model.entries import MEMBERSHIP_KINDS, PUBLIC_NAMESPACES, header_fault
 from meshnode.model.names import LogName, NodeKey, origin_of
 from meshnode.replication.chain import Batch, Fork
-from meshnode.replication.effects import Applied
+from meshnode.replication.effects import NO_BODY, Applied
 from meshnode.store import slots
 from meshnode.store.admitted import Admitted, admit
 from meshnode.store.changes import Changes
@@ -34,8 +34,6 @@ from meshnode.trust.admission import UNPROVEN
 from meshnode.trust.terms import Head
 from meshnode.wire.v1.link_pb2 import Body, Span
 from meshnode.wire.v1.log_pb2 import KIND_MEMORY, Header
-
-NO_BODY = "its body did not come with it"
 
 _PAGE_ROWS = 64  # with bodies, so this bounds memory
 

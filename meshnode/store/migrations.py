@@ -323,4 +323,16 @@ CREATE TABLE pauses (agent TEXT PRIMARY KEY ON CONFLICT IGNORE) WITHOUT ROWID;
 CREATE TABLE replicated (log BLOB PRIMARY KEY, position INTEGER NOT NULL) WITHOUT ROWID;
 """
 
-MIGRATIONS = (_V1,)
+_V2 = """
+-- Finds the first unread message that each log has in an inbox. The oldest is one of those.
+CREATE INDEX messages_unread_by_entry ON messages (key >> 40, entry) WHERE stage < 2;
+
+-- Format 1 gave this reason also to entries from before the cut. Their origins are judged again.
+UPDATE judged SET rules = x'' WHERE origin IN (
+    SELECT substr(name, 1, 32) FROM logs WHERE id IN (
+        SELECT key >> 40 FROM entries WHERE held IS NOT NULL AND held LIKE 'it was written after %'
+    )
+);
+"""
+
+MIGRATIONS = (_V1, _V2)

@@ -19,6 +19,7 @@ UNPROVEN = "it lies before a cut that this node's copy of the log has not matche
 FORKED = "its log is forked: the origin signed two different entries for one position"
 
 _REMEMBERED_VERDICTS = 4096
+_REMEDY = ". To allow it, run on the node that holds it: "
 
 
 class Chains(Protocol):
@@ -91,9 +92,13 @@ class Judge:
             return UNPROVEN
         if self._fork is not None and position >= self._fork:
             return FORKED
-        if self._current is None:
-            return f"it was written after {self._origin_name} was removed or revoked"
-        return self._rule_against(self._current.scope, self._current.role, *act)
+        name = self._origin_name
+        if self._current:
+            return self._rule_against(self._current.scope, self._current.role, *act)
+        if covering := [reach for reach in self._reach if position <= reach.through]:
+            rule = self._rule_against(covering[-1].scope, covering[-1].role, *act) or ""
+            return f"{rule.partition(_REMEDY)[0]} ({name} has since been removed or revoked)"
+        return f"it lies past the cut that was logged when {name} was removed or revoked"
 
     def _allowing(self, act: tuple[int, str, str]) -> list[Reach]:
         allowing = self._allowed.get(act)
@@ -117,18 +122,18 @@ class Judge:
             return f"{name} may speak for no agent, so it may not delete"
         if sender and not matches_agent(scope.senders, sender):
             remedy = _allow(name, "--senders", scope.senders, sender)
-            return f"sender {sender} is not allowed from {name}. {remedy}"
+            return f"sender {sender} is not allowed from {name}{remedy}"
         recipient = namespace[len(INBOX_PREFIX) :]
         if kind == KIND_MESSAGE and not matches_agent(scope.mail_to, recipient):
             remedy = _allow(name, "--mail-to", scope.mail_to, recipient)
-            return f"namespace {namespace} is outside the mail-to list of {name}. {remedy}"
+            return f"namespace {namespace} is outside the mail-to list of {name}{remedy}"
         if kind in MEMORY_KINDS and not matches_namespace(scope.namespaces, namespace):
             remedy = _allow(name, "--namespaces", scope.namespaces, namespace)
-            return f"namespace {namespace} is outside the namespaces of {name}. {remedy}"
+            return f"namespace {namespace} is outside the namespaces of {name}{remedy}"
         return None
 
 
 def _allow(name: str, flag: str, globs: tuple[str, ...], addition: str) -> str:
     # The stand-in is no pattern, so pasting it cannot narrow the scope.
     listed = shlex.quote(",".join((*(globs if len(globs) < 20 else ["<its list>"]), addition)))
-    return f"To allow it, run on the node that holds it: meshnode peer allow {name} {flag} {listed}"
+    return f"{_REMEDY}meshnode peer allow {name} {flag} {listed}"

@@ -189,7 +189,7 @@ class Gossip(_message.Message):
     def __init__(self, node: _Optional[bytes] = ..., status: _Optional[_Union[_trust_pb2.Signed, _Mapping]] = ..., age_ms: _Optional[int] = ...) -> None: ...
 
 class Status(_message.Message):
-    __slots__ = ("serial", "instance", "addresses", "links", "agent_states", "agent_sessions")
+    __slots__ = ("serial", "instance", "addresses", "links", "agent_states", "agent_sessions", "version")
     class AgentStatesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -210,25 +210,29 @@ class Status(_message.Message):
     LINKS_FIELD_NUMBER: _ClassVar[int]
     AGENT_STATES_FIELD_NUMBER: _ClassVar[int]
     AGENT_SESSIONS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
     serial: int
     instance: bytes
     addresses: _containers.RepeatedScalarFieldContainer[str]
     links: _containers.RepeatedScalarFieldContainer[bytes]
     agent_states: _containers.ScalarMap[str, str]
     agent_sessions: _containers.ScalarMap[str, str]
-    def __init__(self, serial: _Optional[int] = ..., instance: _Optional[bytes] = ..., addresses: _Optional[_Iterable[str]] = ..., links: _Optional[_Iterable[bytes]] = ..., agent_states: _Optional[_Mapping[str, str]] = ..., agent_sessions: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    version: str
+    def __init__(self, serial: _Optional[int] = ..., instance: _Optional[bytes] = ..., addresses: _Optional[_Iterable[str]] = ..., links: _Optional[_Iterable[bytes]] = ..., agent_states: _Optional[_Mapping[str, str]] = ..., agent_sessions: _Optional[_Mapping[str, str]] = ..., version: _Optional[str] = ...) -> None: ...
 
 class TraceQuery(_message.Message):
-    __slots__ = ("query_id", "message_id", "entry", "asked")
+    __slots__ = ("query_id", "message_id", "entry", "asked", "reader")
     QUERY_ID_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_ID_FIELD_NUMBER: _ClassVar[int]
     ENTRY_FIELD_NUMBER: _ClassVar[int]
     ASKED_FIELD_NUMBER: _ClassVar[int]
+    READER_FIELD_NUMBER: _ClassVar[int]
     query_id: bytes
     message_id: bytes
     entry: Cursor
     asked: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, query_id: _Optional[bytes] = ..., message_id: _Optional[bytes] = ..., entry: _Optional[_Union[Cursor, _Mapping]] = ..., asked: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    reader: bytes
+    def __init__(self, query_id: _Optional[bytes] = ..., message_id: _Optional[bytes] = ..., entry: _Optional[_Union[Cursor, _Mapping]] = ..., asked: _Optional[_Iterable[bytes]] = ..., reader: _Optional[bytes] = ...) -> None: ...
 
 class TraceReply(_message.Message):
     __slots__ = ("query_id", "node", "sighting")
@@ -241,20 +245,22 @@ class TraceReply(_message.Message):
     def __init__(self, query_id: _Optional[bytes] = ..., node: _Optional[bytes] = ..., sighting: _Optional[_Union[_trust_pb2.Signed, _Mapping]] = ...) -> None: ...
 
 class Sighting(_message.Message):
-    __slots__ = ("query_id", "custody", "reason", "entry", "recipient_state", "no_turn")
+    __slots__ = ("query_id", "custody", "reason", "entry", "recipient_state", "no_turn", "failure")
     QUERY_ID_FIELD_NUMBER: _ClassVar[int]
     CUSTODY_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     ENTRY_FIELD_NUMBER: _ClassVar[int]
     RECIPIENT_STATE_FIELD_NUMBER: _ClassVar[int]
     NO_TURN_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
     query_id: bytes
     custody: Custody
     reason: str
     entry: Cursor
     recipient_state: str
     no_turn: str
-    def __init__(self, query_id: _Optional[bytes] = ..., custody: _Optional[_Union[Custody, str]] = ..., reason: _Optional[str] = ..., entry: _Optional[_Union[Cursor, _Mapping]] = ..., recipient_state: _Optional[str] = ..., no_turn: _Optional[str] = ...) -> None: ...
+    failure: str
+    def __init__(self, query_id: _Optional[bytes] = ..., custody: _Optional[_Union[Custody, str]] = ..., reason: _Optional[str] = ..., entry: _Optional[_Union[Cursor, _Mapping]] = ..., recipient_state: _Optional[str] = ..., no_turn: _Optional[str] = ..., failure: _Optional[str] = ...) -> None: ...
 
 class JoinRequest(_message.Message):
     __slots__ = ("card", "proof")
