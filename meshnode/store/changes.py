@@ -47,6 +47,8 @@ class Changes:
     reissues: list[tuple[Header, bytes]] = field(default_factory=list)
     """To append again, as one batch: own entries that a fork holds, or deletes that a cut holds."""
     bodies_wanted: bool = False
+    bodies_gained: bool = False
+    """A stored entry has got its body, or has ceased to be held."""
     erased: bool = False
     text_to_erase: bool = False
     """Text that should be gone may still be in the files, until `Ledger.erase` has run."""
