@@ -74,6 +74,7 @@ class Calls:
         status, own = await self.services.reports.status(), self._reports[Report.TOPIC_STATUS]()
         guard = await self.services.guard.report(caller)
         alerts = status["alerts"] + own["alerts"] + guard["alerts"]
+        alerts += self.services.attention.alerts(caller)
         alerts += filter(None, [self.services.relevance.trouble])
         return {**status, **own, **guard, "alerts": alerts}
 

@@ -1,7 +1,7 @@
 """Waking an idle session: one process waits for its mail, and ends when its CLI does.
 
 Claude Code runs the waiter as a background hook, whose exit status 2 starts a turn. For Codex, an
-ordinary hook leaves one behind, which starts a turn with `codex queue`.
+ordinary hook leaves one behind, which starts each turn with `codex queue`.
 """
 
 import fcntl
@@ -20,11 +20,12 @@ from meshnode.model import limits
 from meshnode.model.errors import MeshnodeError, UnavailableError
 from meshnode.model.routing import OFFLINE
 from meshnode.runners import hook_process
-from meshnode.runners.dialects import CLAUDE, CODEX
+from meshnode.runners.dialects import CODEX
 from meshnode.runners.hook_events import report
 from meshnode.runners.hook_session import Session
 from meshnode.runners.hook_text import announcement
 from meshnode.runners.install_program import program
+from meshnode.runners.retries import backoff_s
 from meshnode.wire.v1.api_pb2 import AgentState, Attend
 
 REWAKE = 2
@@ -33,24 +34,36 @@ SETTLE_S = 5.0
 RETRY_S = 0.5
 WATCH_S = 0.5
 QUEUE_S = 30.0
+REFUSED_S = 2.0
+"""The first pause after `codex queue` has failed."""
 
 
 def wait(session: Session, cli_pid: int | None) -> int:
-    """The exit status. It wakes once, so a burst is one turn, whose end brings a new waiter."""
+    """The exit status."""
     gc.enable()
     cli = hook_process.find(session.dialect, cli_pid)
     if not cli or not session.id or (seat := _take_seat(session)) is None:
         return 0
     threading.Thread(target=_end_with, args=(cli, session), daemon=True).start()
-    if not (notice := _next_due(session)):
-        return 0
-    os.close(seat)
-    text = announcement(session, notice)
-    if session.dialect is CLAUDE and _rewake(text):
-        return REWAKE
-    if not (session.dialect is CODEX and _queue(cli, session, text)):
-        attend(session.call, _idle(session, give_back=True))
+    if session.dialect is CODEX:
+        _keep_waking(cli, session)
+    elif notice := _next_due(session):
+        os.close(seat)  # the end of the turn brings a new waiter
+        if _rewake(announcement(session, notice)):
+            return REWAKE
+        attend(session.call, Attend(occasion=Attend.OCCASION_IDLE, give_back=True))
     return 0
+
+
+def _keep_waking(cli: psutil.Process, session: Session) -> None:
+    """Until the session is over: a wake that starts no turn would bring no new waiter."""
+    refusals = 0
+    while notice := _next_due(session):
+        refusals = 0 if _queue(cli, session, announcement(session, notice)) else refusals + 1
+        if refusals:
+            with suppress(UnavailableError):  # a node that has restarted knows of no claim
+                attend(session.call, Attend(occasion=Attend.OCCASION_IDLE, give_back=True))
+            time.sleep(backoff_s(REFUSED_S, refusals))
 
 
 def leave_waiter(session: Session, event: bytes) -> None:
@@ -90,9 +103,12 @@ def _take_seat(session: Session) -> int | None:
 def _next_due(session: Session) -> Notice | None:
     """None once the session is over. It outlasts a stopped node."""
     settled = time.monotonic() + SETTLE_S
+    asked = Attend(
+        occasion=Attend.OCCASION_IDLE, report=AgentState(session_id=session.id), patient=True
+    )
     while True:
         try:
-            notice = attend(session.call, _idle(session), limits.WAIT_S, RETRY_S)
+            notice = attend(session.call, asked, limits.WAIT_S, RETRY_S)
         except UnavailableError:
             continue
         if notice.due:
@@ -101,14 +117,6 @@ def _next_due(session: Session) -> Notice | None:
             if time.monotonic() >= settled:
                 return None
             time.sleep(RETRY_S)
-
-
-def _idle(session: Session, *, give_back: bool = False) -> Attend:
-    return Attend(
-        occasion=Attend.OCCASION_IDLE,
-        report=AgentState(session_id=session.id),
-        give_back=give_back,
-    )
 
 
 def _rewake(text: str) -> bool:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -23,12 +23,14 @@ from meshnode.model.routing import (
     Route,
     route,
 )
+from meshnode.services import unanswered
 from meshnode.services.acking import Acking
 from meshnode.services.directory import Directory
 from meshnode.services.gate import WakeGate
 from meshnode.services.guard import Guard
 from meshnode.services.parts import Document, Parts
-from meshnode.services.presence import Presence, check_report
+from meshnode.services.presence import LEASE_S, Presence, check_report
+from meshnode.services.unanswered import UnansweredWakes
 from meshnode.store.changes import Changes
 from meshnode.store.pending import Kind, newest_senders, unshown
 from meshnode.wire.v1.api_pb2 import AgentState, Attend
@@ -63,6 +65,8 @@ _RULES: dict[int, _Rule] = {
     Attend.OCCASION_WORKER: _Rule(IDLE, (WAKE_SESSION,), None, (_TURNED,)),
     Attend.OCCASION_WAIT: _Rule(ACTIVE, _ANY, None, (_TURNED,)),
 }
+_REPEATED = (Attend.OCCASION_IDLE, Attend.OCCASION_OFFLINE)
+"""These wake from outside a session. If the agent does not answer, its mail is due again."""
 _ON_ITS_BEHALF = (Attend.OCCASION_IDLE, Attend.OCCASION_WORKER)
 
 
@@ -78,11 +82,19 @@ class _Told:
     has_read: bool = False
     """Since its last turn was claimed."""
     unanswered: bool = False
+    wakes: dict[int, UnansweredWakes] = field(default_factory=dict)
+    """By occasion, since the agent last read or reported a state."""
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     bell: asyncio.Event = field(default_factory=asyncio.Event)
 
     def lower(self, to: dict[str, int]) -> None:
         self.marks = {name: min(mark, to.get(name, mark)) for name, mark in self.marks.items()}
+
+    def note_answer(self) -> None:
+        self.unanswered = False
+        if self.wakes:
+            self.wakes.clear()
+            self.ring()
 
     def ring(self) -> None:
         self.bell.set()
@@ -138,6 +150,14 @@ class Attention:
                 self._presence.report(agent, state, report.session_id, lease_ms)
         return {**notice, **self._standing(agent)}
 
+    def alerts(self, caller: str) -> Iterator[str]:
+        """The operator, whose name is empty, hears of every agent."""
+        now = asyncio.get_running_loop().time()
+        for agent, told in sorted(self._told.items()):
+            for wakes in told.wakes.values() if caller in ("", agent) else ():
+                if alert := wakes.alert(agent, now):
+                    yield alert
+
     async def _wait(self, agent: str, call: Attend) -> Document:
         told = self._told[agent]
         if call.give_back:
@@ -147,13 +167,16 @@ class Attention:
         deadline = now() + min(call.wait_ms / 1000, limits.WAIT_S)
         with self._presence.waiting(agent) if call.occasion in _ON_ITS_BEHALF else nullcontext():
             while True:
-                bell = told.bell
+                bell, looked_at = told.bell, now()
                 async with told.lock:
                     notice = await self._look(agent, call)
                 if notice["due"] or notice["session_over"] or now() >= deadline:
                     return notice
+                wakes = told.wakes.get(call.occasion)
+                times = (wakes.urgent_at, wakes.next_at) if wakes else ()
+                look_at = min([deadline, *(each for each in times if each > looked_at)])
                 with suppress(TimeoutError):
-                    async with asyncio.timeout_at(deadline):
+                    async with asyncio.timeout_at(look_at):
                         await bell.wait()
 
     async def _take(self, agent: str, report: AgentState, ends_turn: bool = False) -> None:
@@ -163,7 +186,7 @@ class Attention:
             told.has_read = False
             told.lower({_TURNED: 0})
         if report.state:
-            told.unanswered = False
+            told.note_answer()
         if report.state and not ends_turn:
             self._presence.report(agent, report.state, report.session_id, report.lease_ms)
         if report.begins:
@@ -185,7 +208,7 @@ class Attention:
             count, kinds = await unshown(fetch, agent, through, guard.deepest(agent))
             if self._due(agent, call, kinds):
                 senders = await newest_senders(fetch, agent)
-        unanswered = self._told[agent].unanswered
+        is_unanswered = self._told[agent].unanswered
         due = self._due(agent, call, kinds)  # after the last wait, so that it still holds
         if due and not call.peek:
             self._claim(agent, call.occasion, max(kind.newest for kind in due))
@@ -199,7 +222,7 @@ class Attention:
             "session_over": self._is_over(agent, call.report),
             "paused": guard.is_paused(agent),
             "held": None if due else guard.no_turn(agent, depth) or self._stall(agent),
-            "unanswered": unanswered,
+            "unanswered": is_unanswered,
         }
 
     def _due(self, agent: str, call: Attend, kinds: list[Kind]) -> dict[Kind, Route]:
@@ -214,6 +237,14 @@ class Attention:
         outside = call.occasion == Attend.OCCASION_IDLE
         state = rule.state or (presence.reported_state if outside else presence.state_of)(agent)
         mark = told.marks.get(rule.once, 0) if rule.once else 0
+        urgent_only, wakes = call.urgent_only, told.wakes.get(call.occasion)
+        if wakes and wakes.was_delivered and call.occasion in _REPEATED:
+            now = asyncio.get_running_loop().time()
+            if wakes.is_repeat_due(now):
+                mark = 0
+            elif call.patient and now < wakes.urgent_at:
+                return {}
+            urgent_only |= call.patient and now < wakes.next_at
         routes = {
             kind: route(state, POLICY_NAMES[kind.policy], PRIORITY_NAMES[kind.priority])
             for kind in kinds
@@ -222,7 +253,7 @@ class Attention:
         return {
             kind: routed
             for kind, routed in routes.items()
-            if routed.decision in rule.decisions and not (call.urgent_only and routed.debounced)
+            if routed.decision in rule.decisions and not (urgent_only and routed.debounced)
         }
 
     def _claim(self, agent: str, occasion: int, number: int) -> None:
@@ -233,11 +264,19 @@ class Attention:
             told.has_turned, told.has_read, told.unanswered = True, False, True
         if rule.spends:
             self._guard.spend(agent)
+        if occasion in (*_REPEATED, Attend.OCCASION_TURN_END):
+            now = asyncio.get_running_loop().time()
+            # A turn that goes on may think for minutes before it has anything to report.
+            alert_at = now + (unanswered.ALERT_S if occasion in _REPEATED else LEASE_S)
+            wakes = told.wakes.setdefault(occasion, UnansweredWakes(now, now, alert_at))
+            wakes.count, wakes.last_at, wakes.was_delivered = wakes.count + 1, now, True
 
     def _give_back(self, agent: str, occasion: int) -> None:
         told = self._told[agent]
         if occasion in told.before:
             told.lower(told.before.pop(occasion))
+            if wakes := told.wakes.get(occasion):
+                wakes.was_delivered = False
             if _RULES[occasion].spends:
                 told.unanswered = False
                 self._guard.refund(agent)
@@ -279,16 +318,20 @@ class Attention:
 
     def _on_read(self, agent: str) -> None:
         if told := self._told.get(agent):
-            told.has_read, told.unanswered = True, False
+            told.has_read = True
+            told.note_answer()
 
-    def _on_commit(self, _: Changes) -> None:
+    def _on_commit(self, changes: Changes) -> None:
+        for agent, counts in changes.inboxes.items():
+            if not counts.unread and (told := self._told.get(agent)):
+                told.wakes.clear()  # its mail has expired, or was acked on another host
         while self._stalled and not self._parts.store.failure:
             self._ring(self._stalled.pop())
 
     def _on_resumed(self, agent: str) -> None:
         if told := self._told.get(agent):
             told.marks.clear()
-            told.unanswered = False
+            told.note_answer()
 
     def _ring(self, agent: str) -> None:
         if told := self._told.get(agent):

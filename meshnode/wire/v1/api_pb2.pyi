@@ -280,7 +280,7 @@ class AgentState(_message.Message):
     def __init__(self, state: _Optional[str] = ..., lease_ms: _Optional[int] = ..., session_id: _Optional[str] = ..., begins: _Optional[bool] = ...) -> None: ...
 
 class Attend(_message.Message):
-    __slots__ = ("occasion", "report", "wait_ms", "peek", "urgent_only", "give_back", "continued")
+    __slots__ = ("occasion", "report", "wait_ms", "peek", "urgent_only", "give_back", "continued", "patient")
     class Occasion(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         OCCASION_UNSPECIFIED: _ClassVar[Attend.Occasion]
@@ -306,6 +306,7 @@ class Attend(_message.Message):
     URGENT_ONLY_FIELD_NUMBER: _ClassVar[int]
     GIVE_BACK_FIELD_NUMBER: _ClassVar[int]
     CONTINUED_FIELD_NUMBER: _ClassVar[int]
+    PATIENT_FIELD_NUMBER: _ClassVar[int]
     occasion: Attend.Occasion
     report: AgentState
     wait_ms: int
@@ -313,7 +314,8 @@ class Attend(_message.Message):
     urgent_only: bool
     give_back: bool
     continued: bool
-    def __init__(self, occasion: _Optional[_Union[Attend.Occasion, str]] = ..., report: _Optional[_Union[AgentState, _Mapping]] = ..., wait_ms: _Optional[int] = ..., peek: _Optional[bool] = ..., urgent_only: _Optional[bool] = ..., give_back: _Optional[bool] = ..., continued: _Optional[bool] = ...) -> None: ...
+    patient: bool
+    def __init__(self, occasion: _Optional[_Union[Attend.Occasion, str]] = ..., report: _Optional[_Union[AgentState, _Mapping]] = ..., wait_ms: _Optional[int] = ..., peek: _Optional[bool] = ..., urgent_only: _Optional[bool] = ..., give_back: _Optional[bool] = ..., continued: _Optional[bool] = ..., patient: _Optional[bool] = ...) -> None: ...
 
 class ChangeInterest(_message.Message):
     __slots__ = ("action", "text", "namespace", "tags", "threshold", "id")

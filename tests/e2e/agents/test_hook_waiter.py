@@ -19,6 +19,7 @@ import json, pathlib, subprocess, sys
 here = pathlib.Path(__file__).parent
 if sys.argv[1:2] == ["queue"]:
     if (here / "refuses").exists():
+        (here / "refuses").write_text("refused")
         sys.exit(1)
     with (here / "queued").open("a") as file:
         print(json.dumps(sys.argv[2:]), file=file)
@@ -137,12 +138,12 @@ def test_codex_is_woken_through_its_queue(stand_in, node, alice, bob, tmp_path):
     assert cli.fire(session.command, "Stop") == (0, "")
     assert waiters(node, bob) == [waiter]
     alice.notify(bob.agent_id, "review")
-    wait_for("the waiter to end", lambda: not is_alive(waiter))
+    wait_for("the wake", lambda: queued.exists() and queued.read_text())
     thread, message = json.loads(queued.read_text())
     assert thread == "--thread=s1" and f"1 new message from {alice.agent_id}" in message
 
     cli.fire(session.command, "Stop")
-    [waiter] = wait_for("the next waiter", lambda: waiters(node, bob))
+    assert waiters(node, bob) == [waiter]
     cli.process.stdin.close()
     cli.process.wait(PATIENCE_S)
     wait_for("it to end with Codex", lambda: not is_alive(waiter))
@@ -152,7 +153,15 @@ def test_a_wake_that_codex_refuses_is_given_back(stand_in, node, alice, bob, tmp
     session = Hooked(node, bob, "codex")
     (tmp_path / "refuses").touch()
     stand_in("codex").fire(session.command, "Stop")
-    [waiter] = wait_for("the waiter", lambda: waiters(node, bob))
     alice.notify(bob.agent_id, "review")
-    wait_for("the waiter to end", lambda: not is_alive(waiter))
-    assert session.fire("Stop")["decision"] == "block"
+    wait_for("a refusal", lambda: (tmp_path / "refuses").read_text())
+    wait_for("the turn to go on", lambda: session.fire("Stop"))
+
+
+def test_a_wake_that_codex_refuses_is_tried_again(stand_in, node, alice, bob, tmp_path):
+    (tmp_path / "refuses").touch()
+    stand_in("codex").fire(Hooked(node, bob, "codex").command, "Stop")
+    alice.notify(bob.agent_id, "review")
+    wait_for("a refusal", lambda: (tmp_path / "refuses").read_text())
+    (tmp_path / "refuses").unlink()
+    wait_for("the wake", (tmp_path / "queued").exists)
