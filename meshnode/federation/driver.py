@@ -24,7 +24,13 @@ ENVELOPE_BYTES = 1024 * 1024
 """Frames share an envelope up to this size. One larger frame travels alone."""
 
 Entries = list[tuple[Header, bytes]]
-Notice = effects.LinkChanged | effects.StatusHeard | effects.Sighted | effects.Twin
+Notice = (
+    effects.LinkChanged
+    | effects.StatusHeard
+    | effects.BacklogHeard
+    | effects.Sighted
+    | effects.Twin
+)
 
 
 class Stream(Protocol):
@@ -284,7 +290,7 @@ class Driver:
                 storage.graft(batch, partial(self._on_branch_stored, batch))
             case effects.Look(query):
                 storage.look(query, self._on_looked)
-            case effects.LinkChanged() | effects.StatusHeard() | effects.Sighted() | effects.Twin():
+            case _ if isinstance(effect, Notice):
                 for watcher in self.watchers:
                     self._tell(watcher, effect)
 

@@ -182,6 +182,13 @@ class StatusHeard:
 
 
 @dataclass(frozen=True, slots=True)
+class BacklogHeard:
+    """A link's `opening`, `awaited` or `unanswered_follows` has changed by the peer's word."""
+
+    peer: NodeKey
+
+
+@dataclass(frozen=True, slots=True)
 class Look:
     """Answer with `on_looked`: what this node knows of the message."""
 
@@ -216,6 +223,7 @@ Effect = (
     | FindMissing
     | Settled
     | StatusHeard
+    | BacklogHeard
     | Look
     | Sighted
     | Twin

@@ -5,14 +5,15 @@ only changes travel, so a link remembers only the differences.
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from meshnode.model.names import LOG_NAME_BYTES, LogName, NodeKey, origin_of
 from meshnode.replication.chain import ProtocolError, genesis
+from meshnode.replication.effects import BacklogHeard
 from meshnode.replication.gossip import Gossip
 from meshnode.replication.state import LOGS_PER_ORIGIN, NEVER, Link, State
 from meshnode.trust.terms import Head, to_mark
-from meshnode.wire.v1.link_pb2 import Follow, Frame, Heads, OriginDigest
+from meshnode.wire.v1.link_pb2 import Cursor, Follow, Frame, Heads, OriginDigest
 from meshnode.wire.v1.log_pb2 import Mark
 
 ANNOUNCE_S = 0.2
@@ -45,6 +46,9 @@ class Positions:
         logs = [log for origin in relisted for log in self._state.logs.get(origin, ())]
         # Pending changes go first: a matching digest says only that the peer has what we have.
         self._announce(link)
+        for other in self._state.links.values():
+            if other is not link:
+                self._send_awaited(link, other.opening)
         self._state.send(link, Frame(heads=Heads(relisted=relisted)))
         self._send_marks(link, logs)
         self._state.send(link, Frame(heads=Heads(complete=True)))
@@ -59,6 +63,13 @@ class Positions:
         if len(heads.writing) == LOG_NAME_BYTES and heads.writing.startswith(link.peer):
             link.writing = LogName(heads.writing)
             changed.append(link.writing)
+        if link.unanswered_follows or heads.awaited:
+            awaited = {log: link.opening[log] for log in changed if log in link.opening}
+            awaited |= self._take_awaited(link, heads.awaited)
+            for other in self._state.links.values():
+                if other is not link:
+                    self._send_awaited(other, awaited)
+            self._state.effects.append(BacklogHeard(link.peer))
         if heads.complete and link.unanswered_follows:
             link.unanswered_follows -= 1
         return changed
@@ -98,6 +109,8 @@ class Positions:
                 link.unknown[origin].discard(log)
             if link.opening.get(log, NEVER) <= head.position:
                 del link.opening[log]
+            if link.awaited.get(log, NEVER) <= head.position:
+                del link.awaited[log]
             if origin not in link.follows:
                 continue
             link.unannounced.add(log)
@@ -132,6 +145,31 @@ class Positions:
                 if log not in link.diverged:
                     goals[log] = max(goals.get(log, 0), min(position, state.limit(log)))
         return sum(max(0, goal - state.head(log).position) for log, goal in goals.items())
+
+    def _take_awaited(self, link: Link, cursors: Iterable[Cursor]) -> dict[LogName, int]:
+        """Returns those that are news."""
+        state, news = self._state, {}
+        for cursor in cursors:
+            log = LogName(cursor.log)
+            if len(log) != LOG_NAME_BYTES:
+                raise ProtocolError("it announced a malformed position")
+            position = min(cursor.after, state.limit(log))
+            known = max(link.awaited.get(log, 0), state.head(log).position)
+            if position > known and len(link.awaited) < LOGS_PER_ORIGIN:
+                link.awaited[log] = news[log] = position
+        return news
+
+    def _send_awaited(self, link: Link, positions: Mapping[LogName, int]) -> None:
+        """A peer that takes a log through this node cannot otherwise tell backlog from news."""
+        cursors = [
+            Cursor(log=log, after=position)
+            for log, position in positions.items()
+            if (origin := origin_of(log)) in link.follows
+            and origin != link.peer
+            and not self._gossip.are_linked(link.peer, origin)
+        ]
+        for start in range(0, len(cursors), PAGE_MARKS):
+            self._state.send(link, Frame(heads=Heads(awaited=cursors[start : start + PAGE_MARKS])))
 
     def _depends_on_us(self, link: Link, log: LogName) -> bool:
         """The peer has no link with the origin, and does not know yet that it could ask us."""

@@ -44,6 +44,8 @@ class Link:
     unanswered_follows: int = 0
     opening: dict[LogName, int] = field(default_factory=dict)
     """Positions that the peer had when asked, and that this node has yet to reach."""
+    awaited: dict[LogName, int] = field(default_factory=dict)
+    """Positions that the peer said it was catching up to, and that this node has yet to reach."""
 
     # Sending
     cursors: dict[LogName, int] = field(default_factory=dict)

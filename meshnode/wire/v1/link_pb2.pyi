@@ -121,16 +121,18 @@ class OriginDigest(_message.Message):
     def __init__(self, origin: _Optional[bytes] = ..., digest: _Optional[bytes] = ...) -> None: ...
 
 class Heads(_message.Message):
-    __slots__ = ("marks", "relisted", "complete", "writing")
+    __slots__ = ("marks", "relisted", "complete", "writing", "awaited")
     MARKS_FIELD_NUMBER: _ClassVar[int]
     RELISTED_FIELD_NUMBER: _ClassVar[int]
     COMPLETE_FIELD_NUMBER: _ClassVar[int]
     WRITING_FIELD_NUMBER: _ClassVar[int]
+    AWAITED_FIELD_NUMBER: _ClassVar[int]
     marks: _containers.RepeatedCompositeFieldContainer[_log_pb2.Mark]
     relisted: _containers.RepeatedScalarFieldContainer[bytes]
     complete: bool
     writing: bytes
-    def __init__(self, marks: _Optional[_Iterable[_Union[_log_pb2.Mark, _Mapping]]] = ..., relisted: _Optional[_Iterable[bytes]] = ..., complete: _Optional[bool] = ..., writing: _Optional[bytes] = ...) -> None: ...
+    awaited: _containers.RepeatedCompositeFieldContainer[Cursor]
+    def __init__(self, marks: _Optional[_Iterable[_Union[_log_pb2.Mark, _Mapping]]] = ..., relisted: _Optional[_Iterable[bytes]] = ..., complete: _Optional[bool] = ..., writing: _Optional[bytes] = ..., awaited: _Optional[_Iterable[_Union[Cursor, _Mapping]]] = ...) -> None: ...
 
 class Cursor(_message.Message):
     __slots__ = ("log", "after")
