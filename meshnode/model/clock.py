@@ -20,7 +20,8 @@ class HybridClock:
         return self._last
 
     def observe(self, clock: int, wall_us: int) -> None:
-        if self._last < clock < wall_us + MAX_LEAD_US // 2:
+        is_stale = self._last > wall_us + MAX_LEAD_US  # the wall clock has been set back
+        if (is_stale or self._last < clock) and clock < wall_us + MAX_LEAD_US // 2:
             self._last = clock
 
 

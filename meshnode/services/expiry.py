@@ -2,13 +2,16 @@
 
 import asyncio
 from contextlib import suppress
+from math import inf
 
 from meshnode.model.errors import StorageError
 from meshnode.services.parts import Parts
 from meshnode.store.changes import Changes
 
-LOOK_S = 60.0
+LOOK_S = 1.0
 """The wall clock can jump, so it is read at least this often."""
+AGAIN_S = 60.0
+"""The store is asked this often even if nothing is known to be due, as after a failed commit."""
 
 
 class Expiry:
@@ -26,15 +29,18 @@ class Expiry:
             await self._sleep()
 
     async def _sleep(self) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(LOOK_S) as timeout:
-                latest = asyncio.get_running_loop().time() + LOOK_S
-                while True:
-                    self._sooner.clear()
-                    if self._due_ms is not None:
-                        left_s = max(self._due_ms - self._parts.now_ms(), 10) / 1000
-                        timeout.reschedule(min(asyncio.get_running_loop().time() + left_s, latest))
+        """Until mail is due or the clock has gone back, which can bring expired mail back."""
+        began_ms = latest_ms = self._parts.now_ms()
+        while True:
+            self._sooner.clear()
+            left_s = (self._due_ms - latest_ms) / 1000 if self._due_ms else LOOK_S
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(max(left_s, 0.01), LOOK_S)):
                     await self._sooner.wait()
+            now_ms = self._parts.now_ms()
+            if not latest_ms <= now_ms < min(self._due_ms or inf, began_ms + AGAIN_S * 1000):
+                return
+            latest_ms = now_ms
 
     def _on_commit(self, changes: Changes) -> None:
         self._expect(changes.expiry_ms)

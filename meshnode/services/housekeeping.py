@@ -1,13 +1,19 @@
 """The store's own chores: retention, scrubbing, and noticing that a full disk has room again."""
 
 import asyncio
+from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
+from statistics import median_high
 
 from meshnode.model.errors import StorageError
 from meshnode.model.names import LogName
+from meshnode.replication.state import Link
 from meshnode.services.parts import Document, Parts
 from meshnode.store.changes import Changes
+from meshnode.store.clock_trust import note_time
 from meshnode.store.ledger import Ledger
+from meshnode.store.tasks import erase_finished
 from meshnode.wire.v1.api_pb2 import Inspect
 
 PASS_S = 60.0
@@ -17,19 +23,40 @@ SCRUB_S = 2.0
 PROBE_S = 1.0
 
 
+def erase_due(ledger: Ledger, retention_ms: int | None, ahead_ms: int = 0) -> int:
+    """One step of retention, by as much of the clock as is believed. Repeat it until it gives 0."""
+    now_ms = ledger.entries.now_ms
+    age_ms = note_time(ledger.db, now_ms, retention_ms)
+    if age_ms is None:
+        return 0
+    tasks = erase_finished(ledger.db, now_ms - age_ms - ahead_ms)
+    ledger.entries.changes.erased |= bool(tasks)
+    return tasks + ledger.erase(age_ms + ahead_ms)
+
+
+def ahead_of_peers_ms(links: Iterable[Link]) -> int:
+    """How far this node's clock is ahead of most of its linked peers' clocks."""
+    offsets_s = [link.clock_offset_s for link in links if link.clock_offset_s is not None]
+    return max(0, int(-1000 * median_high(offsets_s or [0.0])))
+
+
 class Housekeeping:
     def __init__(self, parts: Parts) -> None:
         self._store = parts.store
+        self._links = parts.driver.state.links
         self._text_to_erase = asyncio.Event()
         parts.store.watchers.append(self._on_commit)
 
-    async def retain(self, retention_s: float) -> None:
-        retention_ms = int(retention_s * 1000)
+    async def retain(self, retention_s: float | None) -> None:
+        """With None it erases nothing, and only notes the time."""
+        retention_ms = int(retention_s * 1000) if retention_s else None
         while True:
+            ahead_ms = ahead_of_peers_ms(self._links.values())
+            step = partial(erase_due, retention_ms=retention_ms, ahead_ms=ahead_ms)
             with suppress(StorageError):
-                while await self._store.run(lambda ledger: ledger.erase(retention_ms)):
+                while await self._store.run(step):
                     pass
-            await asyncio.sleep(min(PASS_S, retention_s))
+            await asyncio.sleep(min(PASS_S, retention_s / 2) if retention_s else PASS_S)
 
     async def scrub(self) -> None:
         while True:

@@ -12,6 +12,7 @@ from meshnode.model.entries import content_digest, decode_mail
 from meshnode.model.mail import POLICY_NAMES, PRIORITY_NAMES
 from meshnode.model.names import INBOX_PREFIX
 from meshnode.store.changes import Changes
+from meshnode.store.clock_trust import UNSET_BEFORE_MS, stamp
 from meshnode.store.database import LOW_BITS, LOW_MASK, Row, in_lists, insert, key_range
 from meshnode.store.ids import maybe_known
 from meshnode.store.integrity import HEADER, PLAIN_BODY, is_sound_body, sound_header
@@ -102,6 +103,7 @@ class InboxView:
         rows: list[Row] = []
         repeats: list[Row] = []
         inboxes: dict[str, _Inbox] = {}
+        settled_ms = None
         for id_, (entry, header, body, mail) in zip(ids, letters, strict=True):
             content, namespace = content_digest(body), header.namespace
             if (id_, content) in listed:
@@ -118,7 +120,9 @@ class InboxView:
             marked = mail.interrupt_policy or mail.priority or header.depth
             if status or expires_at_ms or conversation or marked:
                 stage = _stage(status, expires_at_ms, now_ms)
-                rest = (expires_at_ms, conversation, None if stage == NEW else now_ms)
+                if stage != NEW:
+                    settled_ms = settled_ms or stamp(self._db, now_ms)
+                rest = (expires_at_ms, conversation, None if stage == NEW else settled_ms)
                 notes = (*_marks(header, mail), state, None)
                 in_thread = (header.clock, header.sender) if conversation else (None, None)
                 rows.append((key, id_, content, entry, stage, status, *rest, *in_thread, *notes))
@@ -173,13 +177,13 @@ class InboxView:
         self._announce_again(inbox, self._restage(inbox, ids, now_ms, changes), entry)
 
     def expire(self, now_ms: int, changes: Changes) -> int | None:
-        """Follow the clock, backwards too. Returns the next expiry."""
+        """Follow the clock, backwards too unless it is unset. Returns the next expiry."""
         due = """SELECT key, id FROM messages INDEXED BY messages_by_expiry
                  WHERE stage IN (0, 1) AND expires_at_ms <= ?1
                  UNION ALL SELECT key, id FROM messages INDEXED BY messages_by_expiry
-                 WHERE stage = 3 AND expires_at_ms > ?1"""
+                 WHERE stage = 3 AND expires_at_ms > ?1 AND ?2"""
         by_inbox: dict[int, list[bytes]] = defaultdict(list)
-        for key, id_ in self._db.execute(due, (now_ms,)).fetchall():
+        for key, id_ in self._db.execute(due, (now_ms, now_ms >= UNSET_BEFORE_MS)).fetchall():
             by_inbox[key >> LOW_BITS].append(id_)
         for inbox_id, ids in by_inbox.items():
             inbox = self._by_id[inbox_id]
@@ -270,7 +274,7 @@ class InboxView:
                 sql = f"""UPDATE messages SET stage = ?1, status = ?2, settled_at_ms =
                           CASE WHEN ?1 IN ({ACKED}, {EXPIRED}) THEN coalesce(settled_at_ms, ?3) END
                           WHERE key IN ({marks})"""
-                self._db.execute(sql, (*change, now_ms, *chunk))
+                self._db.execute(sql, (*change, stamp(self._db, now_ms), *chunk))
         return sorted(revived)
 
     def _announce_again(self, inbox: _Inbox, keys: list[int], cause: int | None) -> None:

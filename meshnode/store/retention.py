@@ -8,8 +8,10 @@ from meshnode.model import limits
 from meshnode.model.entries import content_digest, decode_header
 from meshnode.model.names import owner_of
 from meshnode.store.admitted import Admitted
+from meshnode.store.clock_trust import surely_past
 from meshnode.store.database import Row, in_lists, insert
 from meshnode.store.ids import maybe_known
+from meshnode.store.inboxes import ACKED
 from meshnode.store.integrity import HEADER, PLAIN_BODY, sound_header
 from meshnode.store.logs import Logs
 from meshnode.store.sqlite_version import delete_returning
@@ -25,8 +27,9 @@ def erase_settled(db: sqlite3.Connection, before_ms: int) -> int:
     due = db.execute(
         f"""SELECT m.key, id, content, entry, length(body) FROM messages m
             INDEXED BY messages_by_settling JOIN entries e ON e.key = entry
-            WHERE settled_at_ms <= ? LIMIT {STEP_MESSAGES}""",
-        (before_ms,),
+            WHERE settled_at_ms <= ? AND (stage = {ACKED} OR expires_at_ms <= ?)
+            LIMIT {STEP_MESSAGES}""",
+        (before_ms, surely_past(db, before_ms)),
     ).fetchall()
     keys, size = [], 0
     erasures: list[Row] = []

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from meshnode.model.errors import ConflictError, MeshnodeError, StaleError
 from meshnode.store import pushes
+from meshnode.store.clock_trust import stamp
 from meshnode.store.database import in_lists
 from meshnode.store.pushes import Receiver
 
@@ -121,7 +122,7 @@ def advance(db: sqlite3.Connection, task: Task, step: Step, now_ms: int) -> Step
         if item.kind in ARTIFACTS:
             events.append(Event(task.id, task.context, task.revision, item=task.items[-1]))
     if step.state:
-        at_ms, revision = max(now_ms, task.updated_ms), task.revision + 1
+        at_ms, revision = max(stamp(db, now_ms), task.updated_ms), task.revision + 1
         task = replace(task, state=step.state, note=step.note, updated_ms=at_ms, revision=revision)
         events.append(_status(task))
     row = [getattr(task, name) for name in TASK.split(", ")]

@@ -10,6 +10,7 @@ from meshnode.model.memories import version_of
 from meshnode.store import slots
 from meshnode.store.admitted import Admitted
 from meshnode.store.changes import Changes
+from meshnode.store.clock_trust import surely_past
 from meshnode.store.database import in_lists, insert
 from meshnode.store.integrity import HEADER, sound_header
 from meshnode.store.memories import MemoryView
@@ -96,6 +97,7 @@ class Tombstones:
     def erase_expired(self, before_ms: int, changes: Changes) -> int:
         """One step. Returns the number of memories erased: 0 when none is due."""
         self._memories.flush(changes)
+        before_ms = surely_past(self._db, before_ms)
         # Two tables must agree on the time, so that damage to one erases nothing.
         sql = f"""SELECT id, (SELECT total(size) FROM versions v JOIN placed USING (entry)
                               WHERE v.id = m.id)

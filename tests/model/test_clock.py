@@ -19,3 +19,10 @@ def test_it_comes_back_with_a_wall_clock_that_was_far_ahead():
     clock = HybridClock()
     clock.next(NOW + 1000 * MAX_LEAD_US)
     assert clock.next(NOW) == NOW
+
+
+def test_it_passes_a_near_clock_as_soon_as_the_wall_clock_is_back():
+    clock = HybridClock()
+    clock.next(NOW + 1000 * MAX_LEAD_US)
+    clock.observe(NOW + 100, NOW)
+    assert clock.next(NOW) == NOW + 101
