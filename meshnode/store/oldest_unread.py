@@ -1,30 +1,31 @@
-"""The message that has waited longest in each inbox."""
+"""The unread message that was sent first, in each inbox. It need not be the first to arrive."""
 
 from collections.abc import Sequence
 
 from meshnode.store.database import LOW_BITS, LOW_MASK, Fetch, in_lists
-from meshnode.store.inboxes import NEW, SHOWN
 from meshnode.store.integrity import HEADER, sound_header
 from meshnode.wire.v1.log_pb2 import Header
 
-_FIRST = f"""(SELECT entry FROM messages INDEXED BY messages_unread WHERE stage = {{}} AND stage < 2
-    AND key BETWEEN i.id << {LOW_BITS} AND (i.id << {LOW_BITS}) + {LOW_MASK}
-    ORDER BY key LIMIT 1)"""
+_FIRST_AFTER = f"""(SELECT min(m.entry) FROM messages m INDEXED BY messages_unread_by_entry
+    WHERE m.stage < 2 AND m.key >> {LOW_BITS} = +{{}} AND m.entry > {{}})"""
 
 
 async def oldest_unread(fetch: Fetch, agents: Sequence[str]) -> dict[str, Header]:
-    """By agent, among the messages that come first in its inbox. No body is read."""
+    """By agent. Clocks rise within a log, so only the first unread header of each log is read."""
     oldest: dict[str, Header] = {}
     for marks, chunk in in_lists(agents):
         rows = await fetch(
-            f"""SELECT i.agent, e.key, {HEADER} FROM inboxes i
-                JOIN entries e ON e.key IN ({_FIRST.format(NEW)}, {_FIRST.format(SHOWN)})
-                WHERE i.agent IN ({marks})""",
+            f"""WITH RECURSIVE firsts (agent, inbox, entry) AS (
+                    SELECT agent, i.id, {_FIRST_AFTER.format("i.id", 0)}
+                    FROM inboxes i WHERE agent IN ({marks})
+                    UNION ALL
+                    SELECT agent, inbox, {_FIRST_AFTER.format("inbox", f"f.entry | {LOW_MASK}")}
+                    FROM firsts f WHERE f.entry IS NOT NULL
+                ) SELECT agent, key, {HEADER} FROM firsts CROSS JOIN entries ON key = entry""",
             chunk,
         )
         for agent, *stored in rows:
-            if (header := sound_header(*stored)) and header.clock <= oldest.get(
-                agent, header
-            ).clock:
+            header = sound_header(*stored)
+            if header and header.clock <= oldest.get(agent, header).clock:
                 oldest[agent] = header
     return oldest
