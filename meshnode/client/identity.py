@@ -4,18 +4,29 @@ import errno
 import os
 from typing import TYPE_CHECKING, NamedTuple
 
-from meshnode.ipc.frames import VERSION, frame
+from meshnode.ipc import unix
+from meshnode.ipc.frames import VERSION, FrameReader, frame
+from meshnode.model import limits
 from meshnode.model.decoding import decode
-from meshnode.model.errors import DeniedError, InvalidError, MeshnodeError, UnavailableError
+from meshnode.model.errors import (
+    DeniedError,
+    InvalidError,
+    MeshnodeError,
+    NotFoundError,
+    UnavailableError,
+)
 from meshnode.model.home import Home
 from meshnode.model.names import check_agent_id
 from meshnode.trust.keys import Purpose, SigningKey
-from meshnode.wire.v1.api_pb2 import Challenge, Login
+from meshnode.wire.v1.api_pb2 import Challenge, Failure, Login, Response
 
 if TYPE_CHECKING:
     from meshnode.client.remote.endpoint import Endpoint
 
 HomePath = str | os.PathLike[str] | None
+
+_ASKING_S = 1.0
+"""How long the node gets to say where an agent lives. The wait can block an event loop."""
 
 
 class Identity(NamedTuple):
@@ -37,18 +48,48 @@ class Identity(NamedTuple):
         except (FileNotFoundError, NotADirectoryError):
             if not home.node_key.exists():
                 raise no_home(home) from None
-            cause = f"{agent} is not registered on this node, or its key was revoked"
+            raise DeniedError(self._why_no_key()) from None
         except InvalidError:
             if not agent:
                 raise
             cause = f"The key file of {agent} is damaged. A new key keeps its mail"
+            raise DeniedError(f"{cause}. Run: {self._register_command()}") from None
         except PermissionError:
             raise another_users(home) from None
-        raise DeniedError(f"{cause}. Run: {home.command(f'agents register --agent-id {agent}')}")
 
     def login(self, key: SigningKey, challenge: bytes) -> bytes:
         claim = read_challenge(challenge).nonce + self.agent_id.encode()
         return frame(Login(agent_id=self.agent_id, signature=key.sign(Purpose.LOGIN, claim)))
+
+    def _register_command(self) -> str:
+        return self.home.command(f"agents register --agent-id {self.agent_id}")
+
+    def _why_no_key(self) -> str:
+        """Registering an agent that lives on another host would double its mail."""
+        cause = f"{self.agent_id} is not registered on this node, or its key was revoked."
+        try:
+            refusal = self._refusal_of_unsigned_login()
+        except (OSError, MeshnodeError):
+            return (
+                f"{cause} If `{self.home.command('agents list')}` shows it on another host, do this"
+                f" there. If not, run: {self._register_command()}"
+            )
+        if refusal.code == NotFoundError.code:
+            return refusal.message
+        return f"{cause} Run: {self._register_command()}"
+
+    def _refusal_of_unsigned_login(self) -> Failure:
+        """Its code is `not_found` if the agent lives on another host."""
+        frames = FrameReader(limits.RESPONSE_BYTES)
+        received: list[bytes] = []
+        with unix.connect(self.home.api_socket, _ASKING_S) as node:
+            node.sendall(frame(Login(agent_id=self.agent_id)))
+            while len(received) < 2:  # the challenge, then the answer
+                if not (data := node.recv(4 * limits.KIB)):
+                    raise ConnectionResetError
+                frames.feed(data)
+                received += frames
+        return decode(Response, received[1]).failure
 
 
 def named_agent(agent_id: str | None) -> str:

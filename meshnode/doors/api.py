@@ -13,7 +13,13 @@ from meshnode.ipc.frames import frame
 from meshnode.ipc.server import Session, SocketServer, to_failure
 from meshnode.model import limits
 from meshnode.model.decoding import decode
-from meshnode.model.errors import DeniedError, MeshnodeError, UnavailableError, excerpt
+from meshnode.model.errors import (
+    DeniedError,
+    MeshnodeError,
+    NotFoundError,
+    UnavailableError,
+    excerpt,
+)
 from meshnode.model.names import fingerprint
 from meshnode.store.changes import Changes
 from meshnode.trust.keys import Purpose, is_signed
@@ -112,6 +118,9 @@ class ApiSession(Session):
 
     def _on_login(self, login: Login) -> None:
         key = self._door.key_of(login.agent_id)
+        if where := self._calls.services.directory.lives_elsewhere(login.agent_id):
+            # A client without a key sends no signature, to ask just this.
+            raise DeniedError(where) if login.signature else NotFoundError(where)
         claim = self.nonce + login.agent_id.encode()
         if key is None or not is_signed(key, Purpose.LOGIN, claim, login.signature):
             raise DeniedError(

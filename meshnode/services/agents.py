@@ -4,7 +4,7 @@ import asyncio
 from collections import defaultdict
 
 from meshnode.model import limits
-from meshnode.model.errors import InvalidError, NotFoundError, StorageError
+from meshnode.model.errors import InvalidError, StorageError
 from meshnode.model.globs import check_namespace_globs
 from meshnode.model.mail import check_length
 from meshnode.model.names import AGENTS_NAMESPACE, check_agent_id, fingerprint
@@ -63,8 +63,7 @@ class Agents:
                 return None
             return await self._log(agent, self._record(agent, key, terms))
         if was is None:
-            command = self._parts.home.command(f"agents register --agent-id {agent}")
-            raise NotFoundError(f"{agent} is not registered on this node. Run: {command}")
+            raise self._directory.not_registered(agent)
         if action == ChangeAgent.ACTION_SUCCEED:
             return await self._log(agent, self._record(agent, await self._new_key(agent), terms))
         if action != ChangeAgent.ACTION_REVOKE_KEY:

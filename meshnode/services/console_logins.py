@@ -4,7 +4,7 @@ import hashlib
 import secrets
 from dataclasses import dataclass
 
-from meshnode.model.errors import InvalidError, NotFoundError
+from meshnode.model.errors import InvalidError
 from meshnode.model.names import check_agent_id
 from meshnode.services.directory import Directory
 from meshnode.services.parts import Document, Parts
@@ -44,10 +44,7 @@ class ConsoleLogins:
             )
         key = self._directory.key_of(check_agent_id(agent)) if agent else None
         if agent and key is None:
-            command = self._home.command(f"agents register --agent-id {agent}")
-            raise NotFoundError(
-                f"{agent} is not registered on this node, or its key was revoked. Run: {command}"
-            )
+            raise self._directory.not_registered(agent)
         return {
             "url": f"{url}/console/#code={self._issue(self._codes, CODE_S, agent, key)}",
             "agent_id": agent or None,

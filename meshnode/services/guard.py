@@ -85,7 +85,8 @@ class Guard:
         store, name = self._parts.store, call.agent_id
         if name and not self._directory.local(check_agent_id(name)):
             raise NotFoundError(
-                f"{name} is not registered on this node. A pause holds on one host: see"
+                self._directory.lives_elsewhere(name)
+                or f"{name} is not registered on this node. A pause holds on one host: see"
                 " `meshnode agents list`, and run this on the agent's own."
             )
         if call.resume:

@@ -119,10 +119,12 @@ class Exchange:
         raise DeniedError(f"{where} is {said}, but {acting}.")
 
     def check_caller(self) -> None:
-        if self.caller and not self.shared.services.directory.key_of(self.caller):
+        directory = self.shared.services.directory
+        if self.caller and not directory.key_of(self.caller):
             raise DeniedError(
-                f"X-Agent-Id names {excerpt(self.caller)}, which is not registered on this node, or"
-                " whose key was revoked. Register it with POST /api/v1/agents."
+                directory.lives_elsewhere(self.caller)
+                or f"X-Agent-Id names {excerpt(self.caller)}, which is not registered on this node,"
+                " or whose key was revoked. Register it with POST /api/v1/agents."
             )
 
     def check_key(self) -> None:
