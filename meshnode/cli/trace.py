@@ -21,6 +21,8 @@ def _print_trace(trace: Document) -> None:
     from meshnode.cli.tables import print_table
 
     state = trace["state"].replace("_", " ")
+    if state == "unknown":
+        state = "sent, and its delivery is unknown"
     status = f" ({trace['ack_status']})" if trace["ack_status"] else ""
     route = f"from {trace['from']} on {trace['origin']} to {trace['to']}, {trace['created_at']}"
     route += f", wake {trace['wake_id']}"
@@ -33,13 +35,18 @@ def _print_trace(trace: Document) -> None:
                 n["custody"].replace("_", " "),
                 _yes(n["recipient_host"]),
                 n["recipient_state"] or "",
-                _yes(n["shown"]),
+                _shown_there(trace, n),
             )
             for n in trace["nodes"]
         ),
     )
     for advice in trace["advice"]:
         say(f"\n{safe_line(advice)}")
+
+
+def _shown_there(trace: Document, node: Document) -> str:
+    is_silent_host = node["recipient_host"] and node["custody"] == "unreachable"
+    return "unknown" if is_silent_host and trace["shown"] is None else _yes(node["shown"])
 
 
 def _yes(fact: bool) -> str:

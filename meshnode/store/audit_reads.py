@@ -8,7 +8,7 @@ from meshnode.model.entries import decode_header
 from meshnode.model.names import AGENTS_NAMESPACE, LogName, NodeKey, origin_of, owner_of
 from meshnode.model.routing import OFFLINE
 from meshnode.store.database import LOW_BITS, LOW_MASK, Fetch
-from meshnode.store.inboxes import NEW
+from meshnode.store.inboxes import ACKED, NEW
 from meshnode.store.log_reads import base_of
 from meshnode.trust.policy import Policy
 from meshnode.wire.v1 import link_pb2
@@ -93,13 +93,21 @@ async def look(
         custody = link_pb2.CUSTODY_STORED if entry.has_body else link_pb2.CUSTODY_HEADER
     place = Cursor(log=entry.log, after=entry.position - 1)
     sighting = Sighting(query_id=query.query_id, custody=custody, reason=entry.held, entry=place)
-    sql = "SELECT recipient_state, stage, depth, key FROM messages WHERE id = ? LIMIT 1"
-    for state, stage, depth, key in await fetch(sql, (query.message_id,)):
+    sql = "SELECT recipient_state, stage, depth, key, failure FROM messages WHERE id = ? LIMIT 1"
+    for state, stage, depth, key, failure in await fetch(sql, (query.message_id,)):
         sighting.recipient_state = state or OFFLINE
         if stage == NEW:
             agent = owner_of(entry.header.namespace) or ""
             sighting.no_turn = no_turn(agent, depth, key & LOW_MASK) or ""
+        if failure and stage != ACKED and policy and _may_read(policy, query, entry.header):
+            sighting.failure = failure
     return sighting
+
+
+def _may_read(policy: Policy, query: TraceQuery, header: Header) -> bool:
+    """A failure can quote mail. A relayed query names no reader, as any relay sees the answer."""
+    term = policy.peers.get(NodeKey(query.reader))
+    return query.reader == policy.me or (term is not None and term.scope.may_read(header.namespace))
 
 
 async def acks_of(fetch: Fetch, agent: str, id_: bytes) -> list[tuple[NodeKey, Header]]:

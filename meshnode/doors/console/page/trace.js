@@ -6,7 +6,13 @@ import { get, latest } from "./node.js";
 import { badge, card, code, empty, facts, field, form, notice, problem, table } from "./widgets.js";
 import { moment, spaced } from "./words.js";
 
-const STATE_TONES = { acked: "good", held: "warn", expired: "bad", in_transit: "warn" };
+const STATE_TONES = {
+  acked: "good",
+  held: "warn",
+  expired: "bad",
+  in_transit: "warn",
+  unknown: "warn",
+};
 const CUSTODY_TONES = { stored: "good", held: "warn", unreachable: "bad" };
 
 export function traceView() {
@@ -74,7 +80,13 @@ function described(trace) {
 function steps({ delivered, shown, acked }) {
   const all = Object.entries({ Sent: true, Delivered: delivered, Shown: shown, Acked: acked });
   const items = all.map(([name, isDone]) =>
-    el("li", { class: isDone && "done" }, isDone ? name : `Not ${name.toLowerCase()}`),
+    el("li", { class: Boolean(isDone) && "done" }, stepLabel(name, isDone)),
   );
   return el("ol", { class: "steps" }, items);
+}
+
+// A step is null if the recipient's host cannot be asked about it.
+function stepLabel(name, isDone) {
+  if (isDone === null) return `${name}: unknown`;
+  return isDone ? name : `Not ${name.toLowerCase()}`;
 }
