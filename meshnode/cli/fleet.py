@@ -76,11 +76,9 @@ def join(invocation: Invocation, token: Sequence[str]) -> None:
     next_step = (
         f"See: {home.command('status')}" if result["running"] else f"Start it: {home.command('up')}"
     )
-    invocation.show(
-        result,
-        f"{result['name']} has joined, invited by {result['inviter']}.\n"
-        f"{_granted(result)}\n{next_step}",
-    )
+    joined = f"{result['name']} has joined, invited by {result['inviter']}."
+    advice = result.get("advice", ())  # a node that is older than this command gives none
+    invocation.show(result, "\n".join((joined, _granted(result), *advice, next_step)))
 
 
 @command()

@@ -8,6 +8,7 @@ from meshnode.model.addresses import Address
 from meshnode.model.clock import iso_ms
 from meshnode.model.errors import DeniedError, InvalidError, MeshnodeError
 from meshnode.model.tasks import until
+from meshnode.services.default_quorum import ONE_DISK, TWO_HOSTS, depends_on_one_peer
 from meshnode.services.grants import Grants
 from meshnode.services.parts import Document, Parts
 from meshnode.services.terms import succeeded
@@ -57,8 +58,20 @@ class Joining:
             "role": str(granted.role),
             **granted.scope.lists(),
             "running": parts.online,
+            "advice": self._advice(invite, granted),
             "warnings": warnings,
         }
+
+    def _advice(self, invite: Invite, granted: Term) -> list[str]:
+        """A node that joins while stopped knows only the roots, so it cannot count the hosts."""
+        parts = self._parts
+        if not (granted.scope.reads_everything and depends_on_one_peer(parts)):
+            return []
+        return [
+            f"{TWO_HOSTS} The write is kept, but its command exits 3. If this mesh has just these"
+            f" two and one of them sleeps, run `{parts.home.command('quorum 1')}` here, and the"
+            f" same on {invite.inviter.name}. {ONE_DISK}"
+        ]
 
     async def _ask(self, invite: Invite) -> JoinResponse:
         """The inviter's clock decides on expiry. This one's only explains a refusal."""

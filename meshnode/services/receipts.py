@@ -3,7 +3,8 @@
 from meshnode.model import limits
 from meshnode.model.errors import InvalidError
 from meshnode.replication.effects import Outcome
-from meshnode.trust.policy import Policy
+from meshnode.services.default_quorum import ONE_DISK, TWO_HOSTS, depends_on_one_peer
+from meshnode.services.parts import Parts
 from meshnode.wire.v1.api_pb2 import Receipt, Refusal
 
 DEFAULT_TIMEOUT_S = 2.0
@@ -20,14 +21,26 @@ def timeout_of(timeout_ms: int) -> float:
     return timeout_ms / 1000 or DEFAULT_TIMEOUT_S
 
 
-def receipt_of(policy: Policy, id_: bytes, duplicate: bool, outcome: Outcome) -> Receipt:
+def receipt_of(parts: Parts, id_: bytes, duplicate: bool, outcome: Outcome) -> Receipt:
     receipt = Receipt()
     receipt.id, receipt.duplicate = id_, duplicate
     receipt.acks, receipt.needed = outcome.acks, outcome.needed
     if outcome.met:
         receipt.quorum_met = True
     else:
-        receipt.reason = outcome.reason
+        receipt.reason = outcome.reason + _advice_for_two_hosts(parts, outcome)
     for peer, reason in outcome.refusals.items():
-        receipt.refused_by.append(Refusal(node=policy.name_of(peer), reason=reason))
+        receipt.refused_by.append(Refusal(node=parts.policy.name_of(peer), reason=reason))
     return receipt
+
+
+def _advice_for_two_hosts(parts: Parts, outcome: Outcome) -> str:
+    """Only if the write missed the default quorum because the one other replica is away."""
+    if (outcome.acks, outcome.needed) != (1, 2) or outcome.refusals:
+        return ""
+    if not depends_on_one_peer(parts):
+        return ""
+    return (
+        f". {TWO_HOSTS} If that is usual, this node's operator can run"
+        f" `{parts.home.command('quorum 1')}`. {ONE_DISK}"
+    )

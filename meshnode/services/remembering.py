@@ -299,7 +299,7 @@ class Remembering:
             expires_at_ms=header.expires_at_ms,
             version=version_of(header) if header.kind == KIND_MEMORY else b"",
         )
-        receipt = receipt_of(policy, header.object_id, duplicate, outcome)
+        receipt = receipt_of(self._parts, header.object_id, duplicate, outcome)
         return MemoryReceipt(receipt=receipt, memory=memory, title=title)
 
 

@@ -77,7 +77,7 @@ class Sending:
             if isinstance(outcome, MeshnodeError):
                 done(outcome)
             else:
-                receipt = receipt_of(parts.policy, id_, draft.duplicate, outcome)
+                receipt = receipt_of(parts, id_, draft.duplicate, outcome)
                 receipt.to = to
                 done(receipt)
 
