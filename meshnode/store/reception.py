@@ -2,12 +2,11 @@
 
 import sqlite3
 from collections.abc import Collection, Mapping
-from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from meshnode.model.decoding import decode
-from meshnode.store.database import explained, read_only_uri
+from meshnode.store.copies import read_store
 from meshnode.trust.scope import Scope
 from meshnode.wire.v1 import trust_pb2
 
@@ -44,8 +43,8 @@ def note_reception(db: sqlite3.Connection, reception: Reception, peers: Collecti
 
 
 def read_reception(path: Path) -> Reception:
-    with explained(path), closing(sqlite3.connect(read_only_uri(path), uri=True)) as db:
-        notes = dict(db.execute("SELECT CAST(name AS TEXT), CAST(value AS BLOB) FROM meta"))
+    sql = "SELECT CAST(name AS TEXT), CAST(value AS BLOB) FROM meta"
+    notes = read_store(path, lambda db: dict(db.execute(sql)))
     scopes = {
         name.removeprefix(_SCOPE_AT): Scope.from_wire(decode(trust_pb2.Scope, value))
         for name, value in notes.items()

@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -13,9 +14,10 @@ from pathlib import Path
 import pytest
 
 from meshnode.lab.mesh import LabNode, wait_for
+from meshnode.model.errors import NotFoundError
 from meshnode.model.home import Home
 from meshnode.node.background import stop as stop_home
-from meshnode.node.doctor import examination, links, storage
+from meshnode.node.doctor import examination, files, links, storage
 from tests.e2e.care import alter, stop
 from tests.e2e.fleet.needs import need
 from tests.e2e.fleet.steps import (
@@ -127,7 +129,9 @@ def test_a_sound_mesh_passes_and_the_probe_disturbs_nobody(rig, listen):
             assert report.checks("ok") == set(examination.CHECKS), report
     rig.converge()
     probes = {f"doctor:{node.status()['fingerprint'][:8]}": node for node in (a, b)}
-    assert {agent.agent_id for agent in alice.agents()} == {"alice", "bob", *probes}
+    assert {agent.agent_id for agent in alice.agents()} == {"alice", "bob"}
+    with pytest.raises(NotFoundError, match="agents list"):  # and not "Did you mean"
+        alice.notify(f"{next(iter(probes))}x", "a slip")
     for (agent, node), runs in zip(probes.items(), (3, 2), strict=True):
         inbox = ask(node, "inbox", "--all", "--agent-id", agent)
         assert (inbox["count"], inbox["unread_count"]) == (runs, 0)
@@ -164,6 +168,42 @@ def test_a_stopped_node_and_a_suspended_one(solo):
         os.kill(pid, signal.SIGCONT)
     stop_home(solo.home)
     assert doctor(solo).checks("skipped") == NEEDS_THE_NODE
+
+
+def files_of(node):
+    paths = (path for path in node.home.path.rglob("*") if path.is_file())
+    return {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in paths}
+
+
+def test_nothing_changes_in_a_home_whose_node_was_stopped_or_killed(rig):
+    a, b = rig.running("ab")
+    [laptop] = rig.running(["a-laptop"], listen=None)
+    admit(a, laptop)
+    admit(a, b)
+    cli(a, "peer", "allow", "b", "--senders", "bob", "--local")
+    send(b.agent("eve"), "alice", "held")
+    a.agent("alice")
+    a.home.agent_key("alice").unlink()
+    wait_for("the entries to be held", lambda: a.status()["held"] == 2)
+    running = doctor(a)
+    assert running.find("admins", "warn")["remedy"].endswith("peer invite --admin")
+    stop(a)
+    laptop.kill()
+    for node in (laptop, a):
+        before = files_of(node)
+        stopped = doctor(node)
+        assert files_of(node) == before
+        stopped.find("store", "ok")
+    for check in ("agents", "held", "admins"):
+        assert stopped.find(check, "warn") == running.find(check, "warn")
+
+
+def test_an_old_sqlite_and_a_network_file_system(solo, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 33, 0))
+    monkeypatch.setattr(files, "network_type", lambda home: "nfs4")
+    report = doctor(solo)
+    report.find("store", "fail", "needs 3.34 or later")
+    report.find("disk", "warn", "network file system (nfs4)")
 
 
 def test_several_broken_files_are_all_found_and_none_is_touched(solo, tmp_path):
@@ -417,15 +457,16 @@ def test_a_relayed_peer_and_a_lone_admin(rig):
     report.find("peers", "ok", "b is relayed by hub")
     report.find("peers", "warn", "c is only relayed, by hub")
     paste(report.find("admins", "warn", "hub is the only admin"), on=hub)
-    doctor(hub).find("admins", "ok", "hub, a")
+    doctor(hub).find("admins", "ok", "invite and revoke: hub, c.")
+    cli(hub, "peer", "allow", "a", "--admin")
+    doctor(hub).find("admins", "ok", "only revoke, as they do not listen: a.")
 
     for node in (b, c):
         cli(node, "peer", "remove", "hub")
     orphaned = doctor(b).find("admins", "warn", "no root")
     for node in (b, c):
         paste(orphaned, MESHNODE_HOME=str(node.home.path))
-    assert b.status()["role"] == peers(c)["b"]["role"] == "root"
-    doctor(b).find("admins", "ok", "b, a")
+    assert c.status()["role"] == peers(b)["c"]["role"] == "root"
 
 
 def test_a_revoked_node_sends_no_probe(rig):
@@ -494,8 +535,9 @@ def test_the_probe_stays_within_the_scope_that_peers_allow(rig):
     rig.converge()
     rig.nodes.append(early)
     assert [node.status()["held"] for node in (hub, ci, lone)] == [0, 0, 0]
-    [probe] = ask(hub, "agents", "list")["agents"]
-    assert probe["agent_id"].startswith("ci:doctor:")
+    assert ask(hub, "agents", "list")["agents"] == []
+    probe = f"ci:doctor:{ci.status()['fingerprint'][:8]}"
+    assert ask(ci, "inbox", "--all", "--agent-id", probe)["count"] == 1
     paste(report.find("send", "skipped", "would hold"), on=hub)
     wait_for("the probe to be allowed", lambda: doctor(lone).checks("ok") >= {"send", "wake"})
 

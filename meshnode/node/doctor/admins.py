@@ -19,7 +19,7 @@ def check_admins(case: Case) -> Verdicts:
     members = sorted((me, *lasting), key=lambda node: (_is_away(node), node["name"]))
     heir = next(filter(_could_be_admin, members), None)
     if not roots:
-        heir = min(members, key=lambda node: (_is_away(node), node["role"] != "admin"))
+        heir = min(members, key=lambda n: (not n["addresses"], _is_away(n), n["role"] != "admin"))
         yield warn(
             "The mesh has no root, so nobody can make or revoke an admin"
             + ("." if admins else ", and nobody can invite or revoke a member."),
@@ -32,7 +32,9 @@ def check_admins(case: Case) -> Verdicts:
         detail = f"{lone} is the only admin. If it is lost, nobody can invite or revoke a member."
         if heir is None:
             invite = case.home.command("peer invite --admin")
-            yield warn(detail, "Invite a lasting host that you trust as much:", invite)
+            yield warn(
+                detail, "Invite a lasting host that listens, and that you trust as much:", invite
+            )
             return
         words = shell("peer", "allow", unmistakable(heir), "--admin")
         yield warn(
@@ -42,12 +44,18 @@ def check_admins(case: Case) -> Verdicts:
             case.home.command(words) if me in roots else f"meshnode {words}",
         )
     else:
-        yield ok(f"These can invite and revoke: {listed(node['name'] for node in admins)}.")
+        inviting = listed(node["name"] for node in admins if node["addresses"]) or "none"
+        rest = listed(node["name"] for node in admins if not node["addresses"])
+        also = f" These can only revoke, as they do not listen: {rest}." if rest else ""
+        yield ok(f"These can invite and revoke: {inviting}.{also}")
 
 
 def _could_be_admin(node: Document) -> bool:
-    """`--admin` makes a root of an enrolled peer, and an admin can grant more than it has."""
-    if node["role"] != "member":
+    """Only a node that listens can invite.
+
+    `--admin` makes a root of an enrolled peer, and an admin can grant more than it has.
+    """
+    if node["role"] != "member" or not node["addresses"]:
         return False
     if "trusted_by" not in node:  # this node, whose operator is asking
         return True

@@ -5,8 +5,11 @@ from dataclasses import dataclass
 
 from meshnode.client.health import Delivery
 from meshnode.model.home import Home
+from meshnode.model.names import NodeKey, fingerprint
 from meshnode.node.doctor.findings import UncheckedError
 from meshnode.services.parts import Document
+from meshnode.store.agents import AgentView
+from meshnode.store.copies import read_store
 from meshnode.store.reception import Reception, read_reception
 
 
@@ -15,7 +18,6 @@ class Reports:
     status: Document
     former: list[Document]
     held: Document
-    agents: list[Document]
 
     @property
     def peers(self) -> list[Document]:
@@ -38,7 +40,7 @@ class Case:
     has_trust: bool = False
     has_config: bool = False
     has_store: bool = False
-    """It is there and sound enough to be opened, in this version's format."""
+    """It is there and sound enough to be read, in this version's format or an older one."""
     running: bool = False
     known: Reports | None = None
     delivery: Delivery | None = None
@@ -63,18 +65,13 @@ class Case:
         return reports
 
     def own_agents(self) -> list[str]:
-        """Those with a key in force here.
-
-        For an agent on several hosts, the report does not say which has revoked its key. A
-        revocation deletes the key's file.
-        """
-        reports = self.reports()
-        names = {reports.status["name"], unmistakable(reports.status)}
+        """Those with a key in force here. The store has the probe too, which no report lists."""
+        me = self.reports().status["fingerprint"]
+        everyone = read_store(self.home.store, lambda db: AgentView(db, NodeKey(b"")).everyone())
         return [
-            each["agent_id"]
-            for each in reports.agents
-            if names & set(each["nodes"]) and not each["key_revoked"]
-            if len(each["nodes"]) == 1 or self.home.agent_key(each["agent_id"]).exists()
+            agent
+            for agent, by_node in sorted(everyone.items())
+            if any(fingerprint(node) == me and not each.revoked for node, each in by_node.items())
         ]
 
     def reception(self) -> Reception:

@@ -11,6 +11,7 @@ from meshnode.model import limits
 from meshnode.model.home import Home
 from meshnode.node.doctor.case import Case
 from meshnode.node.doctor.findings import Verdict, Verdicts, fail, listed, ok, shell, warn
+from meshnode.node.mounts import network_type
 
 FULL_BYTES = 16 * limits.MIB
 """The WAL alone grows this large."""
@@ -65,6 +66,12 @@ def check_disk(case: Case) -> Verdicts:
     store = home.store.stat().st_size if home.store.exists() else 0
     room = f"{_size(free)} are free, and the store takes {_size(store)}."
     advice = "Free some space on this disk, but delete nothing in the home. To watch it:"
+    if kind := network_type(home):
+        yield warn(
+            f"The home is on a network file system ({kind}), where SQLite can damage the store.",
+            "Never open it from another host. Stop the node, move the folder to a local disk, and"
+            " name it with --home or MESHNODE_HOME.",
+        )
     if disk.f_flag & os.ST_RDONLY:
         yield fail(
             "The file system is read-only.",

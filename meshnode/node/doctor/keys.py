@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-from meshnode.client.identity import Identity
-from meshnode.model.errors import DeniedError, InvalidError, StorageError
+from meshnode.model.errors import InvalidError, StorageError
 from meshnode.model.home import Home
 from meshnode.model.names import fingerprint
+from meshnode.model.probes import is_probe
 from meshnode.model.text import counted
 from meshnode.node.doctor.case import Case
 from meshnode.node.doctor.findings import Verdict, Verdicts, fail, listed, ok, shell, warn
-from meshnode.node.doctor.probe_ids import is_probe
 from meshnode.store.verifying import read_origins
 from meshnode.trust.keys import SigningKey
 from meshnode.trust.local import LocalTrust
@@ -46,7 +45,7 @@ def check_keys(case: Case) -> Verdicts:
 def check_agents(case: Case) -> Verdicts:
     me = case.reports().status
     own = [agent for agent in case.own_agents() if not is_probe(agent, me["fingerprint"])]
-    if keyless := [agent for agent in own if not _has_key(Identity(case.home, agent))]:
+    if keyless := [agent for agent in own if not _has_key(case.home, agent)]:
         yield warn(
             f"The key file is missing or damaged for {listed(keyless)}.",
             "Make a new key. Mail is kept.",
@@ -75,10 +74,10 @@ def _lost_trust(case: Case) -> Verdict:
     )
 
 
-def _has_key(identity: Identity) -> bool:
+def _has_key(home: Home, agent: str) -> bool:
     try:
-        identity.key()
-    except DeniedError:
+        SigningKey.load(home.agent_key(agent))
+    except (OSError, InvalidError):
         return False
     return True
 

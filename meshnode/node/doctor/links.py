@@ -17,6 +17,7 @@ from meshnode.node.doctor.findings import (
     skipped,
     warn,
 )
+from meshnode.services.default_quorum import ONE_DISK, TWO_HOSTS
 from meshnode.services.parts import Document
 from meshnode.services.reports import SKEW_ALERT_S
 from meshnode.trust.cards import Card
@@ -48,18 +49,28 @@ def check_quorum(case: Case) -> Verdicts:
     reports = case.live()
     quorum, linked = reports.status["quorum"], reports.linked
     needs = f"A write needs {counted(quorum, 'node')}, this one included,"
-    replicas = [peer for peer in linked if matches_namespace(peer["read"], inbox_of("*"))]
+    full = [peer for peer in reports.peers if matches_namespace(peer["read"], inbox_of("*"))]
+    replicas = [peer for peer in full if peer["connected"]]
+    lasting = [peer["name"] for peer in full if not peer["ephemeral_s"]]
+    is_pair, lower = quorum == 2 and len(lasting) == 1, case.home.command("quorum 1")
+    has_links = f"{needs} and it is linked with {counted(len(linked), 'peer')}."
     if quorum > 1 + len(reports.peers):
         yield fail(
             f"{needs} but this node has {counted(len(reports.peers), 'peer')}.",
-            f"Lower `quorum` in {case.home.config} and restart, or invite another host:",
+            f"Lower it with `{case.home.command('quorum default')}`, or invite another host:",
             case.home.command("peer invite"),
+        )
+    elif is_pair and not linked:
+        yield fail(
+            f"{has_links} {TWO_HOSTS} Writes are kept, and reach {lasting[0]} when it is back.",
+            f"Bring {lasting[0]} back or, if it is often away, accept one copy. {ONE_DISK} Run this"
+            " here, and later on the other host:",
+            lower,
         )
     elif quorum > 1 + len(linked):
         away = listed(peer["name"] for peer in reports.peers if not peer["connected"])
         yield fail(
-            f"{needs} and it is linked with {counted(len(linked), 'peer')}. Writes are kept, but"
-            " miss their quorum.",
+            f"{has_links} Writes are kept, but miss their quorum.",
             f"Link {quorum - 1 - len(linked)} more of {away}: see the peers findings. A relayed"
             " peer does not count.",
         )
@@ -72,8 +83,20 @@ def check_quorum(case: Case) -> Verdicts:
             f"Bring up a full replica, or let {narrow['name']} keep a copy of all mail:",
             case.home.command(shell("peer", "allow", narrow["name"], "--read", read)),
         )
+    elif quorum == 1 and len(lasting) > 1:
+        yield warn(
+            f"The quorum was lowered to 1, so a receipt means one disk, though {listed(lasting)}"
+            " keep a copy of all mail.",
+            "With three full replicas, two copies can be had while one host is away. Run this here,"
+            " and on each other host where it was lowered:",
+            case.home.command("quorum default"),
+        )
+    elif quorum == 1 and reports.peers:
+        yield ok(f"{has_links} The quorum was lowered to 1, so a receipt means one disk.")
+    elif is_pair:
+        yield ok(f"{has_links} {TWO_HOSTS} If one often is, see `meshnode quorum --help`.")
     else:
-        yield ok(f"{needs} and it is linked with {counted(len(linked), 'peer')}.")
+        yield ok(has_links)
 
 
 def check_clock(case: Case) -> Verdicts:
@@ -107,6 +130,9 @@ def check_replication(case: Case) -> Verdicts:
     quorum_met = case.delivery and case.delivery.receipt.quorum_met
     if unreplicated > (BACKLOG if quorum_met else 0):
         verdicts.append(_unreplicated(reports, watch))
+    if status["quorum"] == 1 and reports.peers and not reports.linked:
+        detail = "No peer is linked and the quorum is 1, so new writes are on this disk only."
+        verdicts.append(warn(detail, "They are copied as soon as a peer is back. Watch:", watch))
     if to_catch_up > BACKLOG:
         detail = f"This node is {_entries(to_catch_up)} behind its peers."
         verdicts.append(warn(detail, "If that does not fall, see the disk finding. Watch:", watch))

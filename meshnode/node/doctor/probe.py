@@ -5,6 +5,7 @@ from meshnode.client.identity import Identity
 from meshnode.model.errors import MeshnodeError
 from meshnode.model.globs import matches_agent, matches_namespace
 from meshnode.model.names import inbox_of
+from meshnode.model.probes import PROBE_TYPE, plain_probe_id
 from meshnode.node.doctor import probe_ids
 from meshnode.node.doctor.case import Case, Reports, highest, unmistakable
 from meshnode.node.doctor.findings import (
@@ -19,6 +20,7 @@ from meshnode.node.doctor.findings import (
     skipped,
     warn,
 )
+from meshnode.services.default_quorum import TWO_HOSTS
 from meshnode.trust.scope import Scope
 
 
@@ -36,7 +38,7 @@ def check_send(case: Case) -> Verdicts:
         return
     try:
         case.delivery = delivery = probe_mail(
-            Identity(case.home, agent), probe_ids.AGENT_TYPE, me["quorum"], listen=me["hub"]
+            Identity(case.home, agent), PROBE_TYPE, me["quorum"], listen=me["hub"]
         )
     except MeshnodeError as fault:
         advice = (
@@ -79,7 +81,9 @@ def _sent(reports: Reports, agent: str, delivery: Delivery) -> Verdict:
     if receipt.quorum_met:
         took_ms = delivery.sent_s * 1000
         return ok(f"{stored} needed in {took_ms:.1f} ms, then read back and acked.")
-    detail = f"{stored} needed, so it missed its quorum: {receipt.reason}."
+    # The quorum finding already has the advice for two hosts.
+    reason = (receipt.reason or "").partition(f". {TWO_HOSTS}")[0]
+    detail = f"{stored} needed, so it missed its quorum: {reason}."
     readers = [
         peer
         for peer in reports.linked
@@ -97,7 +101,7 @@ def _sent(reports: Reports, agent: str, delivery: Delivery) -> Verdict:
 
 def _not_allowed(reports: Reports, scopes: dict[str, Scope]) -> Verdict:
     me = reports.status
-    agent = probe_ids.plain_id(me["fingerprint"])
+    agent = plain_probe_id(me["fingerprint"])
     strict = {name: scope for name, scope in scopes.items() if not probe_ids.admits(scope, agent)}
     name = highest(peer for peer in reports.peers if peer["name"] in strict)["name"]
     scope = strict[name]

@@ -4,17 +4,8 @@ from collections.abc import Collection, Sequence
 
 from meshnode.model.globs import matches_agent
 from meshnode.model.names import is_agent_id
+from meshnode.model.probes import is_probe, plain_probe_id
 from meshnode.trust.scope import Scope
-
-AGENT_TYPE = "doctor"
-
-
-def plain_id(node_fingerprint: str) -> str:
-    return f"doctor:{node_fingerprint[:8]}"
-
-
-def is_probe(agent: str, node_fingerprint: str) -> bool:
-    return plain_id(node_fingerprint) in agent
 
 
 def admits(scope: Scope, agent: str) -> bool:
@@ -26,7 +17,7 @@ def choose_id(
     node_fingerprint: str, registered: Sequence[str], scopes: Collection[Scope]
 ) -> str | None:
     """One that is in use, if it fits. Under `ci:*`, `doctor:1f2e3d4c` is `ci:doctor:1f2e3d4c`."""
-    plain = plain_id(node_fingerprint)
+    plain = plain_probe_id(node_fingerprint)
     globs = {glob for scope in scopes for glob in (*scope.senders, *scope.mail_to) if "*" in glob}
     candidates = (
         *(agent for agent in registered if is_probe(agent, node_fingerprint)),

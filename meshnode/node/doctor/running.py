@@ -1,7 +1,6 @@
 """Whether the node runs and answers. Its reports are gathered here for the later checks."""
 
 import time
-from collections.abc import Callable
 from contextlib import closing, suppress
 
 import psutil
@@ -15,7 +14,9 @@ from meshnode.model.errors import MeshnodeError
 from meshnode.model.home import Home
 from meshnode.node.doctor.case import Case, Reports
 from meshnode.node.doctor.findings import UncheckedError, Verdict, Verdicts, fail, ok, shell, warn
-from meshnode.node.homes import holder_of
+from meshnode.node.doctor.stopped import read_reports
+from meshnode.node.homes import holder_of, pid_in_lock, why_busy
+from meshnode.services.default_quorum import has_unread_settings
 from meshnode.services.parts import Document
 from meshnode.wire.v1.api_pb2 import Report
 
@@ -24,8 +25,6 @@ SETTLE_S = 2.0
 """For a node that has just started to dial its peers and hear their clocks."""
 _POLL_S = 0.05
 
-Ask = Callable[[Report.Topic], Document]
-
 
 def check_node(case: Case) -> Verdicts:
     home = case.need_home()
@@ -33,7 +32,7 @@ def check_node(case: Case) -> Verdicts:
     if pid is None:
         yield fail("The node is not running.", "Start it:", home.command("up"))
         if case.has_key and case.has_trust and case.has_config and case.has_store:
-            case.known = _gathered(lambda topic: _ask_stopped(home, topic))
+            case.known = read_reports(home)
         return
     if not case.has_key:
         raise UncheckedError(
@@ -57,22 +56,8 @@ def _ask_running(home: Home) -> Reports:
         deadline = time.monotonic() + SETTLE_S
         while time.monotonic() < deadline and not _is_settled(ask(Report.TOPIC_PEERS)):
             time.sleep(_POLL_S)
-        return _gathered(ask)
-
-
-def _ask_stopped(home: Home, topic: Report.Topic) -> Document:
-    from meshnode.node.process import answer_offline
-
-    return document(answer_offline(home, report(topic)))
-
-
-def _gathered(ask: Ask) -> Reports:
-    return Reports(
-        ask(Report.TOPIC_STATUS),
-        ask(Report.TOPIC_PEERS)["former"],
-        ask(Report.TOPIC_HELD),
-        ask(Report.TOPIC_AGENTS)["agents"],
-    )
+        status, former = ask(Report.TOPIC_STATUS), ask(Report.TOPIC_PEERS)["former"]
+        return Reports(status, former, ask(Report.TOPIC_HELD))
 
 
 def _is_settled(report: Document) -> bool:
@@ -85,6 +70,8 @@ def _is_settled(report: Document) -> bool:
 
 
 def _silent(case: Case, pid: int, fault: MeshnodeError) -> Verdict:
+    if not pid and pid_in_lock(case.home):
+        return fail(why_busy(case.home), "Run doctor where the node runs.")
     if not pid:
         return fail(
             "Another meshnode command has the home, or a node that is starting.",
@@ -116,7 +103,5 @@ def _answering(case: Case, status: Document) -> Verdict:
 
 
 def _has_newer_config(home: Home) -> bool:
-    """The socket is as old as the start. No restart would cure a time that lies in the future."""
-    with suppress(FileNotFoundError):
-        return home.api_socket.stat().st_mtime < home.config.stat().st_mtime <= time.time()
-    return False
+    """No restart would cure a time that lies in the future."""
+    return has_unread_settings(home) and home.config.stat().st_mtime <= time.time()

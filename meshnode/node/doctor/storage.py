@@ -2,15 +2,15 @@
 
 import sqlite3
 import time
-from contextlib import closing
 
 from meshnode.model.errors import StorageError
 from meshnode.model.home import Home
 from meshnode.model.text import counted
 from meshnode.node.doctor.case import Case
 from meshnode.node.doctor.findings import Verdict, Verdicts, fail, listed, ok, shell, skipped
-from meshnode.store.database import explained, read_only_uri
+from meshnode.store.copies import read_store
 from meshnode.store.migrations import APPLICATION_ID, MIGRATIONS
+from meshnode.store.sqlite_version import check_sqlite
 from meshnode.store.verifying import Findings, verify_store
 
 READ_S = 3.0
@@ -23,8 +23,14 @@ class _TooLongError(Exception):
 def check_store(case: Case) -> Verdicts:
     home = case.need_home()
     try:
-        version = _format_of(home)
-        if version == len(MIGRATIONS):
+        check_sqlite()
+    except StorageError as fault:
+        version_of = shell("python3", "-c", "import sqlite3; print(sqlite3.sqlite_version)")
+        yield fail(str(fault), "To see which SQLite a Python has:", version_of)
+        return
+    try:
+        version = read_store(home.store, _format_of) if home.store.exists() else 0
+        if 0 < version <= len(MIGRATIONS):
             found = _verified(home)
             case.has_store = True
             yield _judged(case, found)
@@ -34,8 +40,7 @@ def check_store(case: Case) -> Verdicts:
                 "Upgrade meshnode to the version that wrote it. The store is unharmed.",
             )
         else:
-            cause = "The store has an older format." if version else "There is no store yet."
-            yield skipped(cause, "The node makes it ready at its next start.")
+            yield skipped("There is no store yet.", "The node makes it at its next start.")
     except _TooLongError:
         case.has_store = True
         yield skipped(
@@ -47,15 +52,12 @@ def check_store(case: Case) -> Verdicts:
         yield _unusable(case, fault)
 
 
-def _format_of(home: Home) -> int:
+def _format_of(db: sqlite3.Connection) -> int:
     """0 if nothing was ever stored. What is not a store is left for `verify_store` to refuse."""
-    if not home.store.exists():
-        return 0
-    with explained(home.store), closing(sqlite3.connect(read_only_uri(home.store), uri=True)) as db:
-        (application,) = db.execute("PRAGMA application_id").fetchone()
-        if application != APPLICATION_ID and db.execute("SELECT 1 FROM sqlite_master").fetchone():
-            return len(MIGRATIONS)
-        return int(db.execute("PRAGMA user_version").fetchone()[0])
+    (application,) = db.execute("PRAGMA application_id").fetchone()
+    if application != APPLICATION_ID and db.execute("SELECT 1 FROM sqlite_master").fetchone():
+        return len(MIGRATIONS)
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
 
 
 def _verified(home: Home) -> Findings:
