@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from meshnode.cli.invocation import Document, Invocation, command
+from meshnode.cli.invocation import Document, Invocation, command, warn
 from meshnode.model.errors import InvalidError
 from meshnode.model.home import Home
 from meshnode.runners.dialects import DIALECTS
@@ -132,7 +132,9 @@ def _register(invocation: Invocation, agent_id: str, cli: str) -> None:
             client.register()
         return
     is_known = invocation.home.agent_key(agent_id).exists()
-    invocation.call_running_or_not(requests.register(agent_id, None if is_known else cli))
+    result = invocation.call_running_or_not(requests.register(agent_id, None if is_known else cli))
+    for warning in result["warnings"]:  # such as that the agent also lives on another host
+        warn(warning)
 
 
 def _carry_out(
