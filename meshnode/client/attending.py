@@ -33,6 +33,8 @@ class Notice(NamedTuple):
     """Why the loop guard keeps mail from starting a turn, and what to do about it."""
     unanswered: bool
     """Since its last turn was claimed, the agent has read nothing and reported no state."""
+    catching_up: str | None = None
+    """Says that the node is catching up, and how much mail it keeps back meanwhile."""
 
 
 def notice_of(response: Response) -> Notice:

@@ -55,8 +55,13 @@ class Calls:
         """Every call but `notify`, which needs no task. Those that cost much take a `turn`."""
         kind = request.WhichOneof("call")
         self.check(caller, kind)
+        catch_up = self.services.catch_up
+        if kind in ("inbox", "ack", "threads"):
+            await catch_up.wait_if_brief(caller)
         if kind == "inbox":
-            return Response(page=await self.services.reading.read(caller, request.inbox, turn))
+            page = await self.services.reading.read(caller, request.inbox, turn)
+            page.warning = " ".join(filter(None, (page.warning, catch_up.warning(caller))))
+            return Response(page=page)
         if kind == "threads" and request.threads.conversation_id:
             async with turn():
                 page = await self.services.conversations.read(caller, request.threads)
@@ -75,7 +80,7 @@ class Calls:
         guard = await self.services.guard.report(caller)
         alerts = status["alerts"] + own["alerts"] + guard["alerts"]
         alerts += self.services.attention.alerts(caller)
-        alerts += filter(None, [self.services.relevance.trouble])
+        alerts += filter(None, [self.services.relevance.trouble, self.services.catch_up.alert()])
         return {**status, **own, **guard, "alerts": alerts}
 
     async def _write_memory(self, agent: str, kind: str, request: Request) -> MemoryReceipts:
@@ -109,7 +114,11 @@ class Calls:
                 return await services.attention.report(caller, request.agent_state)
             case "attend":
                 notice = await services.attention.attend(caller, request.attend)
-                return {**notice, "decision": services.routing.decision_for_poll(caller)}
+                return {
+                    **notice,
+                    "decision": services.routing.decision_for_poll(caller),
+                    "catching_up": services.catch_up.warning(caller),
+                }
             case "threads":
                 return await services.conversations.list(caller, request.threads)
             case "change_interest":

@@ -22,3 +22,5 @@ class Arrival(NamedTuple):
 class InboxCounts(NamedTuple):
     high_watermark: int = 0
     unread: int = 0
+    kept: int = 0
+    """Messages that a catch-up keeps back. They do not count as unread."""

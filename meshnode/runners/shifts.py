@@ -38,6 +38,7 @@ class Shift:
         self.session_id = self._lineage + os.urandom(6).hex()
         self._state = IDLE
         self._held: str | None = None
+        self._is_catching_up = False
         self._is_away = False
 
     def check_vacant(self) -> None:
@@ -100,6 +101,9 @@ class Shift:
         if notice.held and not self._held:
             self._events("held", notice.held)
         self._held = notice.held
+        if notice.catching_up and not self._is_catching_up:
+            self._events("waiting", notice.catching_up)
+        self._is_catching_up = bool(notice.catching_up)
 
     def call(self, request: Request) -> Response:
         """Until the node answers. Every call of a worker is safe to repeat."""

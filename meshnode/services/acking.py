@@ -61,7 +61,8 @@ class Acking:
     async def forget_shown(self, agent: str) -> None:
         """For a new session. The receipts stay, so a trace still says that the mail was seen."""
         await self.settled(agent)
-        if self._directory.counts_of(agent).unread:
+        counts = self._directory.counts_of(agent)
+        if counts.unread or counts.kept:
             await self._parts.store.run(lambda ledger: unshow(ledger.db, agent))
 
     async def settled(self, agent: str) -> None:

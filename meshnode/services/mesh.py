@@ -8,6 +8,7 @@ from meshnode.model.routing import Budget
 from meshnode.services.acking import Acking
 from meshnode.services.agents import Agents
 from meshnode.services.attention import Attention
+from meshnode.services.catch_up import CatchUp
 from meshnode.services.console_logins import ConsoleLogins
 from meshnode.services.conversations import Conversations
 from meshnode.services.directory import Directory
@@ -56,6 +57,9 @@ class Services:
         self.whereabouts = Whereabouts(parts)
         self.links = Links(parts)
         self.dialler = Dialler(parts.driver, leaf, self.whereabouts.addresses_of)
+        self.catch_up = catch_up = CatchUp(parts.driver, parts.store)
+        if parts.online:
+            catch_up.start()
 
         self.presence = presence = Presence(parts)
         self.directory = directory = Directory(parts, presence)
@@ -73,7 +77,9 @@ class Services:
         self.remembering = Remembering(parts, self.recalling)
         self.finding = Finding(parts, self.recalling)
         self.interests = Interests(parts, directory, self.recalling)
-        self.relevance = Relevance(parts, self.interests, self.finding.index, self.sending)
+        self.relevance = Relevance(
+            parts, self.interests, self.finding.index, self.sending, catch_up
+        )
         self.task_book = book = TaskBook(parts)
         self.task_mail = TaskMail(parts, book, self.sending, self.acking)
         self.task_memories = TaskMemories(parts, book, self.remembering, self.recalling)

@@ -11,6 +11,7 @@ from meshnode.model.errors import MeshnodeError
 from meshnode.model.tasks import until
 from meshnode.search.child import IndexProcess
 from meshnode.search.protocol import BACKLOG_IDS
+from meshnode.services.catch_up import CatchUp
 from meshnode.services.interests import Interests
 from meshnode.services.parts import Parts
 from meshnode.services.pointers import Pointers
@@ -23,18 +24,24 @@ log = logging.getLogger(__name__)
 STEP_MEMORIES = 256
 RETRY_S = 2.0
 CATCH_UP_S = 10.0
-"""How long matching waits for the rest of a backlog."""
+"""How long matching waits for peers to say what they have."""
 _GATHER_S = 0.02
 _SUMMARY_LOOK_S = 0.5
 
 
 class Relevance:
     def __init__(
-        self, parts: Parts, interests: Interests, index: IndexProcess, sending: Sending
+        self,
+        parts: Parts,
+        interests: Interests,
+        index: IndexProcess,
+        sending: Sending,
+        catch_up: CatchUp,
     ) -> None:
         self._parts = parts
         self._interests = interests
         self._index = index
+        self._catch_up = catch_up
         self._pointers = Pointers(parts, interests, sending)
         self._news = asyncio.Event()
         self._live: set[bytes] = set()
@@ -52,7 +59,7 @@ class Relevance:
             try:
                 while await self._step():
                     pass
-                if self._pointers.is_summary_due and self._parts.driver.replica.caught_up:
+                if self._pointers.is_summary_due and not self._catch_up.is_under_way:
                     await self._summarise()
                 self.trouble = None
             except MeshnodeError as fault:
@@ -98,6 +105,8 @@ class Relevance:
             lambda: driver.replica.caught_up and not driver.state.first_dials,
             CATCH_UP_S if self._is_patient else 0,
         )
+        while self._catch_up.is_under_way:
+            await asyncio.sleep(_GATHER_S)
 
     async def _summarise(self) -> None:
         """In this order, so that a kill between the two commits repeats nothing."""

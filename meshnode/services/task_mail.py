@@ -110,7 +110,7 @@ class TaskMail:
         if self._followers:
             for id_ in changes.restaged:
                 self._followers.ring(id_)
-            for arrival in changes.arrivals:
+            for arrival in (*changes.arrivals, *changes.kept):
                 if self.is_awaited(arrival):
                     self._followers.ring(self._topic_of(arrival))
 

@@ -29,6 +29,8 @@ class Changes:
     """Why the commit failed. Then nothing else is set."""
     wrote: bool = False
     arrivals: list[Arrival] = field(default_factory=list)
+    kept: list[Arrival] = field(default_factory=list)
+    """Mail that has come but is kept back by a catch-up. If it stays unread, it arrives later."""
     withdrawn: list[tuple[str, bytes]] = field(default_factory=list)
     """Recipient and id of messages for this node's agents that ceased to be unread.
 

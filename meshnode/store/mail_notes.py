@@ -4,7 +4,8 @@ import sqlite3
 from collections.abc import Iterable, Sequence
 
 from meshnode.store.database import in_lists
-from meshnode.store.inboxes import INBOX_ID, NEW, SHOWN, keys_in
+from meshnode.store.inboxes import INBOX_ID, KEPT, NEW, SHOWN, keys_in
+from meshnode.store.kept_mail import forget_epoch, read_backlog
 
 MARKED = "stage < 2 AND (policy OR priority OR depth)"
 """The condition of the index `messages_marked`. Most mail is outside it."""
@@ -14,6 +15,9 @@ def unshow(db: sqlite3.Connection, agent: str) -> None:
     sql = f"""UPDATE messages INDEXED BY messages_unread SET stage = {NEW}
               WHERE stage = {SHOWN} AND stage < 2 AND key BETWEEN ? AND ?"""
     db.execute(sql, _keys(db, agent))
+    if read_backlog(db):
+        sql = f"UPDATE messages SET stage = {KEPT} WHERE stage > {KEPT} AND key BETWEEN ? AND ?"
+        db.execute(sql, _keys(db, agent))
 
 
 def note_failure(db: sqlite3.Connection, agent: str, ids: Sequence[bytes], failure: str) -> None:
@@ -52,6 +56,7 @@ def put_notes_back(db: sqlite3.Connection) -> None:
                        stage = CASE WHEN forgotten AND stage = {SHOWN} THEN {NEW} ELSE stage END
                    FROM temp.notes n WHERE messages.id = n.id AND messages.content = n.content""")
     db.execute("DROP TABLE temp.notes")
+    forget_epoch(db)
 
 
 def _keys(db: sqlite3.Connection, agent: str) -> tuple[int, int]:

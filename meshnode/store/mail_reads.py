@@ -8,12 +8,14 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from meshnode.model import limits
+from meshnode.model.backlog import Backlog
 from meshnode.model.entries import SALT_BYTES
 from meshnode.model.names import NodeKey, inbox_of, origin_of
 from meshnode.store.database import LOW_BITS, LOW_MASK, Fetch, in_lists, look_up, read_failed
 from meshnode.store.ids import maybe_known
 from meshnode.store.inboxes import INBOX_ID, NEW, SHOWN, keys_in
 from meshnode.store.integrity import HEADER, PLAIN_BODY, Suspect, is_sound_body, sound_header
+from meshnode.store.kept_mail import is_restored, read_backlog
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_DEFERRED, ACK_STATUS_READ, AckStatus, Header
 
 
@@ -210,6 +212,13 @@ class Lookups:
                      WHERE stage IN (0, 1) AND stage < 2 AND key BETWEEN ? AND ? LIMIT ?
                  ) WHERE depth <= ?"""
         return {row[0] for row in look_up(self._db, sql, (*self._keys(agent), rows, deepest))}
+
+    def catch_up(self) -> tuple[Backlog | None, bool]:
+        """The backlog of a catch-up that has not ended, and whether the store was restored."""
+        try:
+            return read_backlog(self._db), is_restored(self._db)
+        except sqlite3.Error as fault:
+            raise read_failed(fault) from None
 
     def _keys(self, agent: str) -> tuple[int, int]:
         return keys_in(look_up(self._db, INBOX_ID, (agent,)))

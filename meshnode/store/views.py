@@ -8,7 +8,8 @@ from meshnode.store.admitted import Admitted
 from meshnode.store.agents import AgentView
 from meshnode.store.changes import Changes
 from meshnode.store.database import Row, insert
-from meshnode.store.inboxes import InboxView, Letter
+from meshnode.store.inboxes import Letter
+from meshnode.store.kept_mail import KeepingInboxView
 from meshnode.store.logs import Log, Logs
 from meshnode.store.memories import MemoryView
 from meshnode.store.tombstones import Tombstones
@@ -31,7 +32,7 @@ class Views:
         self._db = db
         self.me = me
         self.agents = AgentView(db, me)
-        self.inboxes = InboxView(db, logs, self.agents.local, states)
+        self.inboxes = KeepingInboxView(db, logs, self.agents.local, states)
         self.memories = MemoryView(db, logs)
         self.tombstones = Tombstones(db, self.memories)
 

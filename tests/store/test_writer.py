@@ -72,7 +72,7 @@ def test_what_costs_more_with_a_longer_history_goes_to_the_thread(tmp_path, monk
             await log.append(key="retried")
             await log.write(*entries.ack("bob", [log.batch.fields[0].object_id]))
             assert names == ["MainThread", "store", "store"]
-            assert log.store.inboxes["bob"] == (1, 0)
+            assert log.store.inboxes["bob"] == (1, 0, 0)
 
     asyncio.run(scenario())
 

@@ -100,7 +100,7 @@ async def memory_wait(client: AsyncClient, given: arguments.WaitForMail) -> Docu
         "has_more": False,
         "timed_out": True,
         "held": notice.held,
-        "note": note,
+        "note": notes.joined(note, notice.catching_up) or None,
     }
 
 
