@@ -6,6 +6,7 @@ from contextlib import nullcontext
 
 from meshnode.model import limits
 from meshnode.model.errors import DeniedError, InvalidError
+from meshnode.services.default_quorum import set_default_quorum
 from meshnode.services.mesh import Services
 from meshnode.services.parts import Document
 from meshnode.services.reading import Turn
@@ -35,6 +36,7 @@ _FOR_OPERATOR = (
     "join",
     "inspect",
     "pause",
+    "set_quorum",
     "open_console",
 )
 
@@ -129,8 +131,10 @@ class Calls:
                 return await services.guard.change(request.pause)
             case "report":
                 return await self._report(caller, request.report.topic)
+            case "set_quorum":
+                return set_default_quorum(services.parts, request.set_quorum.quorum)
             case "trace":
-                return await services.tracing.trace(request.trace.id)
+                return await services.tracing.trace(request.trace.id, caller)
             case "open_console":
                 url = self._reports[Report.TOPIC_STATUS]()["url"]
                 return services.console_logins.make_link(url, request.open_console.agent_id)
