@@ -7,6 +7,7 @@ import grpc
 
 from meshnode.model import limits
 from meshnode.model.addresses import Address
+from meshnode.replication.streams import FRAME_BYTES
 from meshnode.trust.certificates import TLS_NAME, Leaf, to_pem
 
 SERVICE = "meshnode.wire.v1.FederationService"
@@ -16,17 +17,18 @@ JOIN = f"/{SERVICE}/Join"
 HANDSHAKE_S = 6.0
 IDLE_S = 30.0
 """How long a connection may stay open without a call."""
-MESSAGE_BYTES = 8 * limits.MIB
+MESSAGE_BYTES = FRAME_BYTES
 CALLS = 4
 """On one connection."""
 
 _OPTIONS = (
     ("grpc.max_receive_message_length", MESSAGE_BYTES),
     ("grpc.max_send_message_length", MESSAGE_BYTES),
-    # A black hole is noticed within the sum of these two. Keepalive alone does not notice one.
-    ("grpc.keepalive_time_ms", 3000),
-    ("grpc.http2.ping_timeout_ms", 4000),
-    ("grpc.keepalive_timeout_ms", 4000),
+    # A ping waits behind the data, so on a slow link a short timeout would end a busy connection.
+    # The core notices a black hole. These only clear away connections that it has done with.
+    ("grpc.keepalive_time_ms", 60_000),
+    ("grpc.http2.ping_timeout_ms", 600_000),
+    ("grpc.keepalive_timeout_ms", 600_000),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.max_pings_without_data", 0),
 )
@@ -52,11 +54,14 @@ _CLIENT_OPTIONS = (
 )
 
 
-def open_channel(address: Address, root: bytes, leaf: Leaf) -> grpc.aio.Channel:
-    """It trusts one root, so whoever answers is the node that was meant."""
+def open_channel(ips: Sequence[Address], root: bytes, leaf: Leaf) -> grpc.aio.Channel:
+    """To the first of these IP addresses that answers. It trusts only the meant node's root."""
     credentials = grpc.ssl_channel_credentials(to_pem([root]), leaf.key_pem, leaf.certificate_pem)
-    scheme = f"ipv{address.ip.version}:" if address.ip else "dns:///"
-    return grpc.aio.secure_channel(f"{scheme}{address}", credentials, _CLIENT_OPTIONS)
+    if any(":" in each.host for each in ips):
+        # A list has one family. gRPC dials an IPv4 address that is written as IPv6 over IPv4.
+        ips = [ip if ":" in ip.host else Address(f"::ffff:{ip.host}", ip.port) for ip in ips]
+    target = f"ipv{6 if ':' in ips[0].host else 4}:{','.join(map(str, ips))}"
+    return grpc.aio.secure_channel(target, credentials, _CLIENT_OPTIONS)
 
 
 def server_credentials(
@@ -95,7 +100,6 @@ REFUSAL_ADVICE = (
 
 _HUNG_UP = "socket closed|connection reset|broken pipe|end of tcp stream"
 _CAUSES = (
-    ("resolv|lookup|getaddrinfo", "its host name does not resolve"),
     ("connection refused", "nothing listens there"),
     (
         "certificate_verify_failed|wrong_version_number",

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -13,6 +13,7 @@ import grpc
 
 from meshnode.federation import channels
 from meshnode.federation.driver import Driver, Notice
+from meshnode.federation.resolver import UNRESOLVED, Resolver
 from meshnode.federation.streams import GrpcStream
 from meshnode.model.addresses import Address
 from meshnode.model.names import NodeKey
@@ -30,6 +31,7 @@ STAGGER_S = 0.1
 """Between a peer's addresses, so that the first one that works is usually the only one tried."""
 STEADY_S = 2.0
 """A link that lasted this long is redialled at once."""
+CAUSES_TO_LOG = 100
 REFUSALS_TO_LOG = 5
 """At a join each side is refused for a moment, until the other has stored the grant."""
 
@@ -45,6 +47,9 @@ class Dialler:
         self._alarms: dict[NodeKey, asyncio.Event] = {}
         self._failures: dict[NodeKey, dict[Address, str]] = {}
         self._refusals: Counter[NodeKey] = Counter()
+        self._logged: dict[NodeKey, set[tuple[Address, str]]] = defaultdict(set)
+        """The failures since each peer's last link. Causes can alternate, and each is said once."""
+        self._resolver = Resolver()
         self._running = False
         driver.watchers.append(self._on_notice)
 
@@ -82,6 +87,7 @@ class Dialler:
     def _on_notice(self, notice: Notice) -> None:
         if isinstance(notice, LinkChanged):
             del self._refusals[notice.peer]
+            self._logged.pop(notice.peer, None)
             self.poke(notice.peer)
         elif isinstance(notice, StatusHeard) and notice.node in self._alarms:
             tried = self._failures.get(notice.node, {}).keys()
@@ -108,6 +114,7 @@ class Dialler:
             pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
         del self._alarms[peer], self._refusals[peer]
         self._failures.pop(peer, None)
+        self._logged.pop(peer, None)
 
     async def _try_all(self, peer: NodeKey) -> None:
         async with asyncio.TaskGroup() as attempts:
@@ -119,8 +126,12 @@ class Dialler:
         await asyncio.sleep(delay_s)
         if not self._is_wanted(peer):
             return
+        ips = await self._resolver.resolve(address, channels.HANDSHAKE_S)
+        if not ips or not self._is_wanted(peer):
+            self._failed(peer, address, UNRESOLVED)
+            return
         root = self._driver.state.policy.members[peer].card.root
-        async with channels.open_channel(address, root, self._leaf) as channel:
+        async with channels.open_channel(ips, root, self._leaf) as channel:
             call: grpc.aio.StreamStreamCall[bytes, bytes] = channel.stream_stream(channels.LINK)()
             try:
                 async with asyncio.timeout(channels.HANDSHAKE_S):
@@ -149,6 +160,7 @@ class Dialler:
             self._refusals[peer] += 1
             if self._refusals[peer] == REFUSALS_TO_LOG:
                 log.warning("no link with %s at %s: %s", name, address, channels.REFUSAL_ADVICE)
-        elif known.get(address) != cause:
+        elif (address, cause) not in (logged := self._logged[peer]) and len(logged) < CAUSES_TO_LOG:
+            logged.add((address, cause))
             log.info("cannot reach %s at %s: %s", name, address, safe_line(cause))
         known[address] = cause

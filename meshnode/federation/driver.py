@@ -8,20 +8,18 @@ from typing import Protocol
 
 from google.protobuf.message import DecodeError
 
+from meshnode.federation.pipes import Pipe, Stream
 from meshnode.model.errors import MeshnodeError
 from meshnode.model.names import LogName, NodeKey
 from meshnode.replication import effects
 from meshnode.replication.chain import Batch, Fork
 from meshnode.replication.effects import Applied, LinkId, Missing, Outcome, Write
 from meshnode.replication.replica import Replica
-from meshnode.replication.state import NEVER
+from meshnode.replication.state import NEVER, Link
 from meshnode.trust.policy import Policy
 from meshnode.trust.scope import Scope
 from meshnode.wire.v1.link_pb2 import Body, Envelope, Frame, Sighting, TraceQuery
 from meshnode.wire.v1.log_pb2 import Header
-
-ENVELOPE_BYTES = 1024 * 1024
-"""Frames share an envelope up to this size. One larger frame travels alone."""
 
 Entries = list[tuple[Header, bytes]]
 Notice = (
@@ -31,13 +29,6 @@ Notice = (
     | effects.Sighted
     | effects.Twin
 )
-
-
-class Stream(Protocol):
-    def send(self, envelope: bytes) -> None: ...
-
-    def close(self, reason: str) -> None:
-        """Deliver what was sent, then end."""
 
 
 class Timer(Protocol):
@@ -99,6 +90,7 @@ class Commit(Protocol):
     forks: list[Fork]
     reissues: Entries
     bodies_wanted: bool
+    bodies_gained: bool
     damaged_logs: dict[LogName, int] | None
 
 
@@ -129,7 +121,7 @@ class Driver:
         self.on_fault: Callable[[str, BaseException], None] = lambda _, fault: _raise(fault)
         """Called with what failed, if a watcher or a link did. The driver goes on."""
         self._storage = storage
-        self._streams: dict[LinkId, Stream] = {}
+        self._pipes: dict[LinkId, Pipe] = {}
         self._ids = count(1)
         self._own_commits: deque[Callable[[], None]] = deque()
         self._timer: Timer | None = None
@@ -168,13 +160,13 @@ class Driver:
         self.act(append)
 
     def connect(self, stream: Stream, peer: NodeKey, *, dialled: bool) -> LinkId:
-        link = LinkId(next(self._ids))
+        link = Link(LinkId(next(self._ids)), peer, dialled, heard_at=self.clock.monotonic())
         if self._closed:
             stream.close("this node is stopping")
         else:
-            self._streams[link] = stream
-            self.act(partial(self.replica.on_connect, link, peer, dialled))
-        return link
+            self._pipes[link.id] = Pipe(stream, link, self._must_yield)
+            self.act(lambda _: self.replica.on_connect(link))
+        return link.id
 
     def receive(self, link: LinkId, envelope: bytes) -> None:
         self.traffic["received"] += len(envelope)
@@ -208,6 +200,12 @@ class Driver:
             self.act(partial(self.replica.on_damage, commit.damaged_logs))
         if commit.bodies_wanted:
             self.act(self.replica.on_bodies_wanted)
+        if commit.bodies_gained:
+            self.act(self.replica.on_bodies_gained)
+
+    def on_room(self) -> None:
+        """The disk was full, and has room again."""
+        self.act(self.replica.on_room)
 
     def close(self, reason: str) -> None:
         self._closed = True
@@ -242,22 +240,15 @@ class Driver:
             else:
                 rest.append(effect)
         for link, frames in outgoing.items():
-            if stream := self._streams.get(link):
-                self._send(stream, frames)
+            if pipe := self._pipes.get(link):
+                self.traffic["sent"] += pipe.send(frames, self.clock.monotonic())
         for effect in rest:
             self._perform(effect)
 
-    def _send(self, stream: Stream, frames: list[Frame]) -> None:
-        # Encoded envelopes, put end to end, are one envelope with all their frames.
-        envelope = b""
-        for frame in frames:
-            part = Envelope(frames=[frame]).SerializeToString()
-            self.traffic["sent"] += len(part)
-            if envelope and len(envelope) + len(part) > ENVELOPE_BYTES:
-                stream.send(envelope)
-                envelope = b""
-            envelope += part
-        stream.send(envelope)
+    def _must_yield(self, link: Link) -> bool:
+        favoured = self.state.favoured and self.state.links.get(self.state.favoured)
+        pipe = self._pipes.get(favoured.id) if favoured and favoured is not link else None
+        return pipe is not None and pipe.is_busy
 
     def _perform(self, effect: effects.Effect) -> None:
         replica, storage = self.replica, self._storage
@@ -270,7 +261,10 @@ class Driver:
             case effects.Store(batch):
                 storage.append(batch, partial(self._on_stored, effect))
             case effects.Close(link, reason):
-                self._streams.pop(link).close(reason)
+                self._pipes.pop(link).close(reason, self.clock.monotonic())
+            case effects.PieceConfirmed(link):
+                if pipe := self._pipes.get(link):
+                    pipe.on_credit(self.clock.monotonic())
             case effects.ReadBatch(_, peer, log, after):
                 storage.read_batch(peer, log, after, self._then(replica.on_batch_read, effect))
             case effects.ReadBodies(_, peer, wanted):

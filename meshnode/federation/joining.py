@@ -5,6 +5,7 @@ import asyncio
 import grpc
 
 from meshnode.federation import channels
+from meshnode.federation.resolver import UNRESOLVED, Resolver
 from meshnode.model.addresses import Address
 from meshnode.model.decoding import decode
 from meshnode.model.errors import DeniedError, UnavailableError
@@ -19,7 +20,11 @@ async def call_inviter(invite: Invite, request: JoinRequest) -> JoinResponse:
     causes: dict[Address, str] = {}
 
     async def attempt(address: Address) -> bytes | None:
-        async with channels.open_channel(address, inviter.root, leaf) as channel:
+        ips = await Resolver().resolve(address, 2 * channels.HANDSHAKE_S)
+        if not ips:
+            causes[address] = UNRESOLVED
+            return None
+        async with channels.open_channel(ips, inviter.root, leaf) as channel:
             call: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(
                 channels.JOIN
             )

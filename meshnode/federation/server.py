@@ -44,6 +44,7 @@ class FederationServer:
         self._invites = tuple(local.invites)
         self._roots = (
             *(policy.members[key].card.root for key in (policy.me, *policy.peers)),
+            *(member.card.root for member in policy.departed.values()),
             *(invite.root for invite in local.invites.values()),
         )
 

@@ -10,14 +10,12 @@ import grpc
 from google.protobuf.message import DecodeError
 
 from meshnode.federation.channels import explain
-from meshnode.federation.driver import ENVELOPE_BYTES, Driver
-from meshnode.model import limits
+from meshnode.federation.driver import Driver
+from meshnode.federation.pipes import NOT_READING, QUEUED_BYTES, SMALL_BYTES
 from meshnode.model.names import NodeKey
 from meshnode.replication.streams import DUPLICATE
 from meshnode.wire.v1.link_pb2 import Envelope
 
-QUEUED_BYTES = 32 * limits.MIB
-"""Batches have their own, smaller window. This bounds all else, for a peer that does not read."""
 TURN_FRAMES = 256
 """Then other links, and the local sockets, get their turn."""
 LINGER_S = 0.5
@@ -49,7 +47,7 @@ class GrpcStream:
 
     def send(self, envelope: bytes) -> None:
         if self._queued_bytes > QUEUED_BYTES:
-            self.close("it does not read what it is sent")
+            self.close(NOT_READING)
             return
         self._queue.append(envelope)
         self._queued_bytes += len(envelope)
@@ -66,8 +64,8 @@ class GrpcStream:
 
         def receive(envelope: bytes) -> None:
             driver.receive(link, envelope)
-            if not self._linked and peer in driver.state.links:
-                self._linked = driver.state.links[peer].id == link
+            if not self._linked and peer in driver.state.sources:
+                self._linked = driver.state.sources[peer].id == link
 
         parts: Iterator[bytes] = iter(())
         if first is not None:
@@ -121,9 +119,10 @@ class GrpcStream:
                     await self._sendable.wait()
 
     def _take(self) -> bytes:
+        """Small envelopes share a message. The peer sees no progress within one."""
         parts = [self._queue.popleft()]
         size = len(parts[0])
-        while self._queue and size + len(self._queue[0]) <= ENVELOPE_BYTES:
+        while self._queue and size + len(self._queue[0]) <= SMALL_BYTES:
             parts.append(self._queue.popleft())
             size += len(parts[-1])
         self._queued_bytes -= size

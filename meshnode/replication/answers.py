@@ -18,10 +18,17 @@ class Answers:
         self._state = state
 
     def ask(self, link: Link, question: ReadBatch | ReadBodies) -> None:
+        link.has_asked_for_bodies |= isinstance(question, ReadBodies)
         if len(link.questions) < MAX_QUESTIONS:
             link.questions.append(question)
             if len(link.questions) == 1:
                 self._state.effects.append(question)
+
+    def on_bodies_gained(self) -> None:
+        for link in self._state.links.values():
+            if link.has_asked_for_bodies and link.version >= 2:
+                link.has_asked_for_bodies = False
+                self._state.send(link, Frame(bodies_gained=True))
 
     def on_batch_read(self, link: Link, log: LogName, batch: Batch | None) -> None:
         if batch and link.peer != origin_of(log):

@@ -1,6 +1,7 @@
 """Fetches the bodies that this node may read but did not get with their headers.
 
-A new gap is asked about at once. Old ones are swept, from one peer at a time and with backoff.
+A new gap is asked about at once. Old ones are swept, from one peer at a time and with backoff. A
+peer that lacks a body says when it has gained some, and is not asked again until then.
 """
 
 from collections.abc import Iterable, Sequence
@@ -10,17 +11,17 @@ from meshnode.model import limits
 from meshnode.model.names import LogName, origin_of
 from meshnode.replication.chain import ProtocolError
 from meshnode.replication.effects import FindMissing, Missing, StoreBodies
-from meshnode.replication.state import NEVER, Link, State
+from meshnode.replication.state import NEVER, Link, State, SweepMark
 from meshnode.wire.v1.link_pb2 import Body, BodyList, Frame
 
 FIRST_BACKOFF_S = 0.25
 MAX_BACKOFF_S = 60.0
+BACKOFF_FOR_EACH_S = 0.5
+"""A peer that does not say so is asked for so many only at this rate, in the long run."""
 ANSWER_S = 10.0
 TURN_S = 2.0
 QUEUED_ANSWERS = 8
 """Past this many on their way to the disk, an answer is dropped and asked for again."""
-
-_START = ("", 0)
 
 
 @dataclass(slots=True)
@@ -30,6 +31,8 @@ class _Sweep:
     yield_at: float
     asked: Sequence[Missing] = ()
     incomplete: bool = False
+    refused: int = 0
+    """How many bodies the peer did not give."""
 
 
 class Bodies:
@@ -40,7 +43,7 @@ class Bodies:
     def sweep_soon(self, links: Iterable[Link], now: float) -> None:
         """Something changed that makes an old "no" worth asking about again."""
         for link in links:
-            link.sweep_at, link.sweep_backoff_s, link.sweep_from = now, 0.0, _START
+            link.sweep_at, link.sweep_backoff_s, link.sweep_from = now, 0.0, SweepMark()
         self._state.wake_by(now)
 
     def on_missing(self, log: LogName, missing: Sequence[tuple[int, str]], now: float) -> None:
@@ -48,7 +51,7 @@ class Bodies:
         namespaces = {namespace for _, namespace in missing}
         unasked = set(namespaces)
         # The origin should have them. In case it does not, the others are swept a little later.
-        for link in sorted(state.links.values(), key=lambda link: link.peer != origin):
+        for link in sorted(state.sources.values(), key=lambda link: link.peer != origin):
             if link.access is None:
                 continue
             may_read = link.access.scope.may_read
@@ -59,6 +62,11 @@ class Bodies:
                 self._ask(link, [(log, p) for p, namespace in missing if namespace in wanted])
                 if link.peer == origin:
                     unasked -= wanted
+
+    def on_gained(self, link: Link, now: float) -> None:
+        """The peer has gained bodies, which may be among those that it lacked."""
+        link.sweep_backoff_s = min(link.sweep_backoff_s, MAX_BACKOFF_S)
+        self._back_off(link, now)
 
     def on_missing_found(self, link: Link, page: Sequence[Missing], now: float) -> None:
         sweep = self._sweep
@@ -74,19 +82,21 @@ class Bodies:
         bodies = answer.bodies[:]
         if len(bodies) > limits.BATCH_ENTRIES:
             raise ProtocolError("it sent too many bodies at once")
-        useful = [body for body in bodies if body.content or body.erased]
-        if useful and link.queued_answers >= QUEUED_ANSWERS:
-            useful = []
+        link.owes_bodies = False
+        is_dropped = link.queued_answers >= QUEUED_ANSWERS
+        if is_dropped:
             self._back_off(link, now)
-        if useful:
+        elif bodies:
             link.queued_answers += 1
-            self._state.effects.append(StoreBodies(link.id, link.peer, useful))
+            self._state.effects.append(StoreBodies(link.id, link.peer, bodies))
         sweep = self._sweep
         if sweep is None or sweep.link is not link or not bodies:
             return
         answered = [(body.log, body.position) for body in bodies]
         if answered == [(each.log, each.position) for each in sweep.asked[: len(bodies)]]:
-            sweep.incomplete |= len(useful) < len(bodies)
+            refused = [body for body in bodies if not (body.content or body.erased)]
+            sweep.refused += len(refused)
+            sweep.incomplete |= is_dropped or not all(body.awaited for body in refused)
             cursor = sweep.asked[len(bodies) - 1].cursor
             if now < sweep.yield_at:
                 self._find(sweep, cursor)
@@ -95,24 +105,32 @@ class Bodies:
 
     def on_stored(self, link: Link, all_taken: bool, now: float) -> None:
         link.queued_answers -= 1
-        if not all_taken:
-            self._back_off(link, now)
+        if not all_taken:  # the disk may be full, so the rest would be fetched in vain
+            if self._sweep and self._sweep.link is link:
+                self._sweep = None
+            link.sweep_at = self._state.retry_at(now)
+            self._state.wake_by(now)
 
     def tick(self, now: float) -> None:
         state, sweep = self._state, self._sweep
+        if any(link.owes_bodies and link.arriving_until > now for link in state.sources.values()):
+            state.wake_by(now + FIRST_BACKOFF_S)  # the answer may be coming over a slow link
+            return
         if sweep and (
-            sweep.give_up_at <= now or state.links.get(sweep.link.peer) is not sweep.link
+            sweep.give_up_at <= now or state.sources.get(sweep.link.peer) is not sweep.link
         ):
             sweep.incomplete = True
             self._finish(sweep, now)
         if self._sweep is None:
-            waiting = (link for link in state.links.values() if link.access)
+            waiting = (link for link in state.sources.values() if link.access)
             link = min(waiting, key=lambda link: link.sweep_at, default=None)
             if link and link.sweep_at <= now:
                 link.sweep_at = NEVER
-                start, link.sweep_from = link.sweep_from, _START
-                self._sweep = _Sweep(link, now + ANSWER_S, now + TURN_S, incomplete=start != _START)
-                self._find(self._sweep, start)
+                mark, link.sweep_from = link.sweep_from, SweepMark()
+                self._sweep = _Sweep(
+                    link, now + ANSWER_S, now + TURN_S, (), mark.incomplete, mark.refused
+                )
+                self._find(self._sweep, mark.cursor)
             elif link:
                 state.wake_by(link.sweep_at)
         if self._sweep:
@@ -125,25 +143,30 @@ class Bodies:
 
     def _ask(self, link: Link, entries: list[tuple[LogName, int]]) -> None:
         wanted = [Body(log=log, position=position) for log, position in entries]
+        link.owes_bodies = True
         self._state.send(link, Frame(ask_bodies=BodyList(bodies=wanted)))
 
     def _yield(self, sweep: _Sweep, cursor: tuple[str, int], now: float) -> None:
         """To the back of the queue, so that a slow peer cannot keep the others from being asked."""
         self._sweep, link = None, sweep.link
-        link.sweep_at, link.sweep_from = now, cursor
+        # A sweep that was asked for meanwhile must still begin at the start.
+        incomplete = sweep.incomplete or link.sweep_at != NEVER
+        link.sweep_at, link.sweep_from = now, SweepMark(cursor, incomplete, sweep.refused)
         self._state.wake_by(now)
 
     def _finish(self, sweep: _Sweep, now: float) -> None:
         self._sweep, link = None, sweep.link
-        if sweep.incomplete:
-            link.sweep_backoff_s = min(
-                max(2 * link.sweep_backoff_s, FIRST_BACKOFF_S), MAX_BACKOFF_S
-            )
-            self._back_off(link, now)
+        if sweep.incomplete or sweep.refused:
+            longest_s = max(MAX_BACKOFF_S, sweep.incomplete * sweep.refused * BACKOFF_FOR_EACH_S)
+            link.sweep_backoff_s = min(max(2 * link.sweep_backoff_s, FIRST_BACKOFF_S), longest_s)
         else:
             link.sweep_backoff_s = 0.0
+        if sweep.incomplete:
+            self._back_off(link, now)
         self._state.wake_by(now)
 
     def _back_off(self, link: Link, now: float) -> None:
+        if link.sweep_from.cursor != SweepMark().cursor:
+            link.sweep_from = link.sweep_from._replace(incomplete=True)
         link.sweep_at = min(link.sweep_at, now + max(link.sweep_backoff_s, FIRST_BACKOFF_S))
         self._state.wake_by(link.sweep_at)

@@ -14,8 +14,6 @@ from meshnode.replication.state import NEVER, Link, State
 from meshnode.trust.terms import Head
 from meshnode.wire.v1.link_pb2 import Cursor, Frame
 
-RETRY_S = 1.0
-
 
 @dataclass(slots=True)
 class _Walk:
@@ -69,7 +67,7 @@ class Branches:
 
     def on_failed(self, log: LogName, now: float) -> None:
         self._failed.add(log)
-        self._retry_at = min(self._retry_at, now + RETRY_S)
+        self._retry_at = min(self._retry_at, self._state.retry_at(now))
         self._state.wake_by(self._retry_at)
 
     def tick(self, now: float) -> None:

@@ -89,6 +89,11 @@ class Close:
 
 
 @dataclass(frozen=True, slots=True)
+class PieceConfirmed:
+    link: LinkId
+
+
+@dataclass(frozen=True, slots=True)
 class LinkChanged:
     peer: NodeKey
     down_because: str | None
@@ -211,6 +216,7 @@ class Twin:
 Effect = (
     Send
     | Close
+    | PieceConfirmed
     | LinkChanged
     | Store
     | StoreBodies

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from meshnode import __version__
 from meshnode.model import limits
 from meshnode.model.decoding import decode
 from meshnode.model.names import NodeKey
@@ -52,6 +51,8 @@ class Gossip:
         self._state = state
         self.heard: dict[NodeKey, Heard] = {}
         """Kept past expiry, so that an old status cannot be played again as news."""
+        self.version = ""
+        """Of this node's software."""
         self._addresses: Sequence[str] = ()
         self._agent_states: Mapping[str, str] = {}
         self._agent_sessions: Mapping[str, str] = {}
@@ -95,7 +96,9 @@ class Gossip:
             return
         known = self.heard.get(node)
         if known and status.serial <= known.status.serial:
-            if status.instance != known.status.instance and link.peer == node:
+            # The author may have restarted with a slower clock, and must learn what to outbid.
+            is_older = status.serial < known.status.serial
+            if status.instance != known.status.instance and (link.peer == node or is_older):
                 self._pass_on(link, node, now)
             return
         # A copy, so that the whole envelope does not stay in memory.
@@ -150,7 +153,7 @@ class Gossip:
         status = Status(
             serial=self._serial,
             instance=state.instance,
-            version=__version__,
+            version=self.version,
             addresses=self._addresses,
             links=sorted(map(short, state.links)),
             agent_states=dict(islice(sorted(self._agent_states.items()), AGENT_STATES)),

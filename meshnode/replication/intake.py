@@ -13,16 +13,18 @@ from meshnode.replication.chain import Batch, ProtocolError
 from meshnode.replication.effects import Applied, Store
 from meshnode.replication.feed import WINDOW_BATCHES, WINDOW_BYTES
 from meshnode.replication.probes import Probes
-from meshnode.replication.state import Link, State
+from meshnode.replication.state import NEVER, Link, State
 from meshnode.replication.writer import Writer
 from meshnode.trust.terms import to_mark
 from meshnode.wire.v1 import log_pb2
-from meshnode.wire.v1.link_pb2 import Cursor, Frame, Stored
+from meshnode.wire.v1.link_pb2 import Cursor, Frame, Span, Stored
 
 PATIENCE_S = 0.25
 """How long a source may deliver nothing while another peer has more. It doubles for a slow link."""
 MAX_PATIENCE_S = 8.0
 RETRY_S = 1.0
+
+HANDED_OVER = "its origin was removed for absence. It is delivered, but counts for no quorum"
 
 _QUEUED_BYTES = WINDOW_BYTES + limits.BATCH_BODY_BYTES + limits.BATCH_HEADER_BYTES
 
@@ -43,6 +45,10 @@ class Intake:
         self._storing: dict[LogName, _Storing] = {}
         self._behind_since: dict[LogName, float] = {}
         self._retry_at: dict[LogName, float] = {}
+        self._paused: dict[LogName, None] = {}
+        """Logs that are not fetched because the disk did not take them. One is tried at a time."""
+        self._on_trial: LogName | None = None
+        self._next_trial_at = NEVER
 
     def review(self, logs: Iterable[LogName], now: float) -> None:
         """Make sure that each of these logs has a source if any peer has more of it."""
@@ -52,7 +58,7 @@ class Intake:
                 continue
             self._probes.compare(log)
             ahead = self._ahead(log)
-            direct = self._state.links.get(origin_of(log))
+            direct = self._state.sources.get(origin_of(log))
             if direct and log not in direct.wanted and (direct in ahead or direct.writing == log):
                 self._want(direct, log)
             if not ahead:
@@ -101,11 +107,12 @@ class Intake:
         if not storing.batches:
             del self._storing[log]
         if applied and applied.chained:
-            if direct := state.links.get(origin_of(log)):
-                mark = to_mark(log, batch.head)
-                ack = Stored(mark=mark, admitted=applied.admitted, refused=applied.refused)
-                state.send(direct, Frame(stored=ack))
-        elif applied and link and not applied.damaged and batch.first <= applied.head.position + 1:
+            self._acknowledge(batch, applied)
+            if log == self._on_trial and applied.servable:
+                self.resume(now)
+        elif applied is None:
+            self._pause(log, now)
+        elif link and not applied.damaged and batch.first <= applied.head.position + 1:
             self._unwant(link, log)
             self._probes.start(link, log)
         else:
@@ -116,6 +123,28 @@ class Intake:
             state.send(link, Frame(credit=1))
             self._pay(link)
         self.review([log], now)
+
+    def resume(self, now: float) -> None:
+        """The disk takes batches again."""
+        paused, self._paused, self._on_trial, self._next_trial_at = self._paused, {}, None, NEVER
+        self._state.forget_failures()
+        self.review(paused, now)
+
+    def _pause(self, log: LogName, now: float) -> None:
+        for link in self._sources(log):
+            self._unwant(link, log)
+        self._paused[log] = None
+        self._next_trial_at = min(self._next_trial_at, self._state.retry_at(now))
+        self._state.wake_by(self._next_trial_at)
+
+    def _acknowledge(self, batch: Batch, applied: Applied) -> None:
+        if direct := self._state.sources.get(origin_of(batch.log)):
+            admitted, refused = applied.admitted, applied.refused
+            if direct.is_handover:
+                taken = (Span(first=s.first, last=s.last, reason=HANDED_OVER) for s in admitted)
+                admitted, refused = (), [*refused, *taken]
+            ack = Stored(mark=to_mark(batch.log, batch.head), admitted=admitted, refused=refused)
+            self._state.send(direct, Frame(stored=ack))
 
     def credit(self, link: Link) -> None:
         """For what needs no commit. A credit frees the oldest batch, so it waits for the queue."""
@@ -128,7 +157,7 @@ class Intake:
             link.owed_credits = 0
 
     def review_all(self, now: float) -> None:
-        links = self._state.links.values()
+        links = self._state.sources.values()
         for link in links:
             for log in sorted(link.wanted):
                 if self._state.limit(log) <= self._position(log):
@@ -137,6 +166,12 @@ class Intake:
         self.review(sorted(logs), now)
 
     def tick(self, now: float) -> None:
+        if self._next_trial_at <= now:
+            self._on_trial = log = next(iter(self._paused))
+            del self._paused[log]
+            self._next_trial_at = self._state.retry_at(now) if self._paused else NEVER
+            self.review([log], now)
+        self._state.wake_by(self._next_trial_at)
         for log, retry_at in list(self._retry_at.items()):
             if retry_at <= now:
                 del self._retry_at[log]
@@ -147,7 +182,7 @@ class Intake:
         for log, since in list(self._behind_since.items()):
             self._state.wake_by(self._watch(log, since, now))
         if not self._behind_since:
-            for link in self._state.links.values():
+            for link in self._state.sources.values():
                 link.patience_s = 0.0
 
     def _watch(self, log: LogName, since: float, now: float) -> float:
@@ -162,6 +197,17 @@ class Intake:
         if due > now or log in self._storing or log in self._retry_at:
             return due if due > now else now + PATIENCE_S
         others = [link for link in ahead if link not in sources]
+        # What is on its way over a slow link would be sent twice. Only a relay is held to a limit.
+        if any(
+            link.arriving_until > now
+            and (
+                link.peer == origin_of(log)
+                or not others
+                or link.partial_since < since + MAX_PATIENCE_S
+            )
+            for link in sources
+        ):
+            return now + PATIENCE_S
         if others:
             for link in sources:
                 link.patience_s = min(2 * self._patience(link), MAX_PATIENCE_S)
@@ -197,18 +243,19 @@ class Intake:
         state, have = self._state, self._position(log)
         ahead = [
             link
-            for link in state.links.values()
+            for link in state.sources.values()
             if (head := link.differs.get(log)) and head.position > have and log not in link.diverged
         ]
-        if not ahead or have >= state.limit(log):
+        if not ahead or have >= state.limit(log) or log in self._paused:
             return []
         return sorted(ahead, key=lambda link: (link.patience_s, -link.differs[log].position))
 
     def _sources(self, log: LogName) -> list[Link]:
-        return [link for link in self._state.links.values() if log in link.wanted]
+        return [link for link in self._state.sources.values() if log in link.wanted]
 
     def _want(self, link: Link, log: LogName) -> None:
-        if log not in link.diverged and self._position(log) < self._state.limit(log):
+        is_open = log not in link.diverged and log not in self._paused
+        if is_open and self._position(log) < self._state.limit(log):
             link.wanted.add(log)
             self._state.send(link, Frame(want=Cursor(log=log, after=self._position(log))))
 
@@ -222,5 +269,5 @@ class Intake:
                 self._unwant(link, log)
 
     def _retry(self, log: LogName, now: float) -> None:
-        """Ask again from the stored position, after a pause in case the disk is full."""
+        """Ask again from the stored position, once the batches that cannot follow have come."""
         self._state.wake_by(self._retry_at.setdefault(log, now + RETRY_S))

@@ -5,7 +5,7 @@ only changes travel, so a link remembers only the differences.
 """
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from meshnode.model.names import LOG_NAME_BYTES, LogName, NodeKey, origin_of
 from meshnode.replication.chain import ProtocolError, genesis
@@ -36,8 +36,15 @@ class Positions:
         link.unanswered_follows += 1
         self._state.send(link, Frame(follow=Follow(origins=digests, dropped=dropped)))
 
+    def origins_for(self, link: Link) -> Collection[NodeKey]:
+        """Those whose logs this node takes from that link."""
+        policy = self._state.policy
+        return policy.departed if link.is_handover else policy.members
+
     def on_follow(self, link: Link, follow: Follow) -> None:
         asked = {NodeKey(each.origin): each.digest for each in follow.origins}
+        if link.is_handover:  # it may learn only how much of its own has arrived
+            asked = {origin: digest for origin, digest in asked.items() if origin == link.peer}
         link.follows.difference_update(follow.dropped)
         link.follows.update(asked)
         if len(link.follows) > MAX_FOLLOWED:
@@ -63,7 +70,7 @@ class Positions:
         if len(heads.writing) == LOG_NAME_BYTES and heads.writing.startswith(link.peer):
             link.writing = LogName(heads.writing)
             changed.append(link.writing)
-        if link.unanswered_follows or heads.awaited:
+        if (link.unanswered_follows or heads.awaited) and not link.is_handover:
             awaited = {log: link.opening[log] for log in changed if log in link.opening}
             awaited |= self._take_awaited(link, heads.awaited)
             for other in self._state.links.values():
@@ -78,7 +85,7 @@ class Positions:
         state, log, head = self._state, LogName(mark.log), Head(mark.position, mark.head)
         if len(log) != LOG_NAME_BYTES or len(head.hash) != 32:
             raise ProtocolError("it announced a malformed position")
-        if origin_of(log) not in state.policy.members:
+        if origin_of(log) not in self.origins_for(link):
             return None
         ours = state.head(log)
         if head == ours:
@@ -102,7 +109,7 @@ class Positions:
         if head == before:
             return
         state.logs[origin][log] = head
-        for link in state.links.values():
+        for link in state.sources.values():
             if link.differs.setdefault(log, before) == head:
                 del link.differs[log]
             if not before.position and origin in link.unknown:
@@ -123,7 +130,7 @@ class Positions:
     def tick(self, now: float) -> None:
         if self._announce_at <= now:
             self._announce_at = NEVER
-            for link in self._state.links.values():
+            for link in self._state.sources.values():
                 self._announce(link)
         self._state.wake_by(self._announce_at)
 

@@ -63,7 +63,7 @@ class Probes:
         """`applied` is None if the commit failed."""
         if applied is None or applied.damaged:
             link.probes[batch.log] = _FAILED
-            self._retry_soon(now)
+            self._retry_by(self._state.retry_at(now))
         elif applied.chained and batch.last < applied.head.position:
             link.probes[batch.log] = batch.last
             self._ask(link)
@@ -80,7 +80,7 @@ class Probes:
         if trusted and _is_news(fork, self._state.forks) and _is_news(fork, self._unstored):
             self._unstored[fork.log] = fork
             self._state.effects.append(StoreFork(fork))
-            self._retry_soon(now)
+            self._retry_by(now + RETRY_S)
 
     def tick(self, now: float) -> None:
         state = self._state
@@ -119,8 +119,8 @@ class Probes:
             if len(link.probes) == 1:
                 self._ask(link)
 
-    def _retry_soon(self, now: float) -> None:
-        self._retry_at = min(self._retry_at, now + RETRY_S)
+    def _retry_by(self, time: float) -> None:
+        self._retry_at = min(self._retry_at, time)
         self._state.wake_by(self._retry_at)
 
     def _finish(self, link: Link, log: LogName) -> None:

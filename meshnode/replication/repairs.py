@@ -47,7 +47,9 @@ class Repairs:
 
     def tick(self, now: float) -> None:
         state = self._state
-        if self._ask_at <= now:
+        if self._ask_at <= now and any(link.arriving_until > now for link in self._asked.values()):
+            self._ask_at = now + FIRST_BACKOFF_S  # that may be the answer
+        elif self._ask_at <= now:
             self._asked.clear()
             for log, after in list(islice(self._wanted.items(), LOGS_AT_ONCE)):
                 self._wanted[log] = self._wanted.pop(log)  # to the back of the queue

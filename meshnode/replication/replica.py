@@ -17,6 +17,7 @@ from meshnode.replication.effects import (
     Effect,
     LinkId,
     Missing,
+    PieceConfirmed,
     ReadBatch,
     ReadBodies,
     Store,
@@ -36,6 +37,11 @@ from meshnode.trust.policy import Policy
 from meshnode.trust.terms import Term
 from meshnode.wire.v1 import log_pb2, trust_pb2
 from meshnode.wire.v1.link_pb2 import Access, Body, Cursor, Follow, Frame, Stored
+
+_HANDOVER_FRAMES = frozenset(
+    ("hello", "bye", "ping", "piece", "piece_credit", "access", "follow", "heads")
+) | {"batch", "bodies", "replayed", "fork"}
+"""What a node that was removed for absence may send. It can ask for nothing."""
 
 
 class Replica:
@@ -66,9 +72,9 @@ class Replica:
 
     def tick(self, now: float) -> None:
         self.state.deadline = NEVER
-        links = len(self.state.links)
+        links = len(self.state.sources)
         self._streams.tick(now)
-        if len(self.state.links) < links:
+        if len(self.state.sources) < links:
             self._on_links_changed(now)
         self.writer.tick(now)
         self._feed.tick(now)
@@ -114,9 +120,9 @@ class Replica:
             self.state.first_dials.discard(peer)
             self._quorum.tick(now)
 
-    def on_connect(self, link_id: LinkId, peer: NodeKey, dialled: bool, now: float) -> None:
-        """The transport has proven that the stream is with `peer`."""
-        self._streams.on_connect(Link(link_id, peer, dialled, heard_at=now))
+    def on_connect(self, link: Link) -> None:
+        """The transport has proven that the stream is with the link's peer."""
+        self._streams.on_connect(link)
 
     def on_disconnect(self, link_id: LinkId, reason: str, now: float) -> None:
         if link := self._streams.by_id.get(link_id):
@@ -194,7 +200,15 @@ class Replica:
 
     def on_bodies_wanted(self, now: float) -> None:
         """Stored entries have come to lack their bodies."""
-        self._bodies.sweep_soon(self.state.links.values(), now)
+        self._bodies.sweep_soon(self.state.sources.values(), now)
+
+    def on_bodies_gained(self, _now: float) -> None:
+        self._answers.on_bodies_gained()
+
+    def on_room(self, now: float) -> None:
+        """The disk was full, and has room again."""
+        self._intake.resume(now)
+        self.on_bodies_wanted(now)
 
     def on_damage(self, wanted: Mapping[LogName, int], now: float) -> None:
         """These logs are damaged past these positions, and no others are."""
@@ -218,7 +232,7 @@ class Replica:
             self._branches.on_failed(batch.log, now)
             return
         self.positions.advance(batch.log, applied.head, now)
-        for link in self.state.links.values():
+        for link in self.state.sources.values():
             if batch.log not in link.probes:
                 link.diverged.discard(batch.log)
             link.wanted.discard(batch.log)
@@ -230,9 +244,15 @@ class Replica:
         before, state.policy = state.policy, policy
         state.first_dials &= policy.peers.keys()
         for link in list(self._streams.by_id.values()):
-            if link.peer not in policy.peers:
+            if link.is_handover and link.peer in policy.peers:
+                self._streams.close(link, "it is a member again")
+            elif link.peer not in (policy.departed if link.is_handover else policy.peers):
                 member = policy.members.get(link.peer)
                 self._streams.close(link, f"it was {member.standing if member else 'removed'}")
+        if left := [origin for origin in policy.departed if origin not in before.departed]:
+            for link in state.sources.values():
+                if link.is_handover:
+                    self.positions.follow(link, left)
         added = [origin for origin in policy.members if origin not in before.members]
         dropped = [origin for origin in before.members if origin not in policy.members]
         # A status that came while its author was not a peer was ignored, so ask for it again.
@@ -250,6 +270,8 @@ class Replica:
         kind = frame.WhichOneof("type")
         if link.instance is None and kind not in ("hello", "bye"):
             raise ProtocolError("it spoke before its greeting")
+        if link.is_handover and kind not in _HANDOVER_FRAMES:
+            return
         match kind:
             case "batch":
                 self._intake.on_batch(link, frame.batch, now)
@@ -257,6 +279,11 @@ class Replica:
                 self._on_ack(link, frame.stored, now)
             case "credit":
                 self._feed.on_credit(link, frame.credit, now)
+            case "piece":
+                if whole := self._streams.on_piece(link, frame.piece, now):
+                    self._on_frame(link, whole, now)
+            case "piece_credit":
+                self.state.effects.append(PieceConfirmed(link.id))
             case "heads":
                 self._intake.review(self.positions.on_heads(link, frame.heads), now)
                 self._branches.review()
@@ -275,9 +302,7 @@ class Replica:
                 reason = f"the peer closed it: {frame.bye.reason[:REASON_CHARS]}"
                 self.on_disconnect(link.id, reason, now)
             case "access":
-                term = trust_pb2.Term(scope=frame.access.scope, role=frame.access.role)
-                link.access = Term.from_wire(term)
-                self._bodies.sweep_soon([link], now)
+                self._on_access(link, frame.access, now)
             case "follow":
                 self._on_follow(link, frame.follow, now)
             case "replay":
@@ -293,6 +318,8 @@ class Replica:
                 self._answers.ask(link, ReadBodies(link.id, link.peer, wanted))
             case "bodies":
                 self._bodies.on_bodies(link, frame.bodies, now)
+            case "bodies_gained":
+                self._bodies.on_gained(link, now)
             case "trace_query":
                 self.tracing.on_query(link.peer, frame.trace_query, now)
             case "trace_reply":
@@ -300,14 +327,25 @@ class Replica:
 
     def _open(self, link: Link, now: float) -> None:
         self._send_access(link)
-        self.writer.introduce(link)
-        self.positions.follow(link, self.state.policy.members)
+        if not link.is_handover:
+            self.writer.introduce(link)
+        self.positions.follow(link, self.positions.origins_for(link))
         self._repairs.ask_soon(now)
         self._on_links_changed(now)
+
+    def _on_access(self, link: Link, access: Access, now: float) -> None:
+        link.access = Term.from_wire(trust_pb2.Term(scope=access.scope, role=access.role))
+        self._bodies.sweep_soon([link], now)
+        if access.left_in:
+            self.state.left_in[link.peer] = access.left_in
+        else:
+            self.state.left_in.pop(link.peer, None)
 
     def _on_follow(self, link: Link, follow: Follow, now: float) -> None:
         origins = dict.fromkeys(NodeKey(each.origin) for each in follow.origins)
         self.positions.on_follow(link, follow)
+        if link.is_handover:
+            return
         self.gossip.on_follow(link, origins, now)
         for fork in self.state.forks.values():
             if origin_of(fork.log) in origins:
@@ -347,8 +385,13 @@ class Replica:
         self.state.wake_by(now)
 
     def _send_access(self, link: Link) -> None:
-        term = self.state.policy.peers[link.peer].to_wire()
-        self.state.send(link, Frame(access=Access(scope=term.scope, role=term.role)))
+        policy = self.state.policy
+        if link.is_handover:
+            access = Access(left_in=policy.departed[link.peer].generation)
+        else:
+            term = policy.peers[link.peer].to_wire()
+            access = Access(scope=term.scope, role=term.role)
+        self.state.send(link, Frame(access=access))
 
     def _link(self, link_id: LinkId | None) -> Link | None:
         return None if link_id is None else self._streams.by_id.get(link_id)

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from meshnode.model import limits
 from meshnode.model.names import LogName, NodeKey, origin_of
@@ -11,13 +12,24 @@ from meshnode.replication.chain import Fork, genesis
 from meshnode.replication.effects import Effect, LinkId, ReadBatch, ReadBodies, Send
 from meshnode.trust.keys import SigningKey
 from meshnode.trust.policy import Policy
-from meshnode.trust.terms import Head, Term
+from meshnode.trust.terms import Head, Role, Term
 from meshnode.wire.v1.link_pb2 import Frame
 
 NEVER = math.inf
 
 LOGS_PER_ORIGIN = 100_000
 """Each start that writes adds one. Past this, a node's new logs are not taken."""
+
+FIRST_PAUSE_S = 1.0
+LONGEST_PAUSE_S = 30.0
+
+
+class SweepMark(NamedTuple):
+    """How far a sweep for missing bodies had come when it gave way to another link's."""
+
+    cursor: tuple[str, int] = ("", 0)
+    incomplete: bool = False
+    refused: int = 0
 
 
 @dataclass(eq=False, slots=True)
@@ -28,10 +40,16 @@ class Link:
     heard_at: float
     instance: bytes | None = None
     """None until the peer's Hello."""
+    version: int = 0
+    """Of the peer's protocol."""
+    is_handover: bool = False
+    """The peer was removed for absence. It may only bring the logs of such nodes."""
     access: Term | None = None
     """What the peer allows this node."""
     round_trip_s: float | None = None
+    least_round_trip_s: float = NEVER
     clock_offset_s: float | None = None
+    pinged_at: float = 0.0
 
     # Positions
     follows: set[NodeKey] = field(default_factory=set)
@@ -60,10 +78,17 @@ class Link:
     """Last position and sending time of batches of the log being written."""
     ack_s: float = 0.0
     questions: deque[ReadBatch | ReadBodies] = field(default_factory=deque)
+    has_asked_for_bodies: bool = False
+    """Since it was last told that this node has gained some."""
 
     # Receiving
     wanted: set[LogName] = field(default_factory=set)
     delivered_at: float = 0.0
+    partial: bytearray = field(default_factory=bytearray)
+    """The pieces so far of a frame, which began to come at `partial_since`."""
+    partial_since: float = 0.0
+    arriving_until: float = 0.0
+    """Until then the link counts as delivering, so nothing is asked for a second time."""
     patience_s: float = 0.0
     queued_bytes: int = 0
     queued_batches: int = 0
@@ -78,9 +103,15 @@ class Link:
     """Those that began at a cut, and must begin again from the start if the copies differ."""
     walked: set[tuple[LogName, int, Head]] = field(default_factory=set)
     queued_answers: int = 0
-    sweep_from: tuple[str, int] = ("", 0)
+    sweep_from: SweepMark = field(default_factory=SweepMark)
     sweep_at: float = NEVER
     sweep_backoff_s: float = 0.0
+    owes_bodies: bool = False
+    """It was asked for some, and has not answered."""
+
+    @property
+    def takes_pieces(self) -> bool:
+        return self.version >= 2
 
 
 class State:
@@ -103,11 +134,18 @@ class State:
             self.logs[origin_of(log)][log] = head
         self.links: dict[NodeKey, Link] = {}
         """Open links, one for each peer."""
+        self.sources: dict[NodeKey, Link] = {}
+        """Where logs may come from: those links, and the handovers."""
+        self.left_in: dict[NodeKey, int] = {}
+        """By each peer's last word, the generation in which this node was removed for absence."""
+        self.favoured: NodeKey | None = None
+        """The peer that this node's latest large write should reach first."""
         self.first_dials: set[NodeKey] = set()
         """Peers that this process has yet to succeed or fail in reaching."""
         self.wall_offset_s = 0.0
         self.effects: list[Effect] = []
         self.deadline = NEVER
+        self._failing_since = self._failed_at = -NEVER
 
     def head(self, log: LogName) -> Head:
         return self.logs.get(origin_of(log), {}).get(log) or genesis(log)
@@ -122,7 +160,7 @@ class State:
             return 0
         cuts = (term.cut.get(log) for term in member.terms if term.cut)
         limit = max((head.position for head in cuts if head), default=0)
-        if member.current or member.card.key == self.me:
+        if member.current or member.has_left or member.card.key == self.me:
             known = self.logs.get(member.card.key, {})
             if log not in known and len(known) >= LOGS_PER_ORIGIN:
                 return limit
@@ -133,6 +171,25 @@ class State:
     def may_read(self, peer: NodeKey, origin: NodeKey, namespace: str) -> bool:
         term = self.policy.peers.get(peer)
         return term is not None and (peer == origin or term.scope.may_read(namespace))
+
+    @property
+    def has_left(self) -> bool:
+        """Whether this node was removed for absence, by a stored grant or an admin's word."""
+        me, peers = self.policy.members[self.me], self.policy.peers
+        for peer, generation in self.left_in.items():
+            if generation > me.generation and peer in peers and peers[peer].role >= Role.ADMIN:
+                return True
+        return me.has_left
+
+    def retry_at(self, now: float) -> float:
+        """When to fetch again what could not be stored. The pause doubles while failures go on."""
+        if now > self._failed_at + 2 * LONGEST_PAUSE_S:
+            self._failing_since = now
+        self._failed_at = now
+        return now + min(max(now - self._failing_since, FIRST_PAUSE_S), LONGEST_PAUSE_S)
+
+    def forget_failures(self) -> None:
+        self._failed_at = -NEVER
 
     def wall_us(self, now: float) -> int:
         return max(0, int((now + self.wall_offset_s) * 1e6))

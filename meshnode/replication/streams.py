@@ -2,22 +2,36 @@
 
 from collections import defaultdict, deque
 
+from meshnode.model import limits
+from meshnode.model.decoding import decode
 from meshnode.model.names import NodeKey
 from meshnode.replication.chain import ProtocolError
 from meshnode.replication.effects import Close, LinkChanged, LinkId, Twin
 from meshnode.replication.state import Link, State
-from meshnode.wire.v1.link_pb2 import Bye, Frame, Hello, Ping
+from meshnode.wire.v1.link_pb2 import Bye, Frame, Hello, Piece, Ping
 
-VERSION = 1
+VERSION = 2
 OLDEST_VERSION = 1
 
+CHECK_S = 1.0
 PING_S = 10.0
-SILENCE_S = 60.0
-"""The transport notices a dead host much sooner. This catches a process that is merely stuck."""
-GREETING_S = 10.0
+QUIET_S = 2.0
+"""A peer that has sent nothing for this long is pinged."""
+SILENCE_S = 8.0
+"""Then its link ends. Any frame, or piece of one, counts as a sign of life."""
+OLD_SILENCE_S = 30.0
+"""For version 1, which sends no pieces, and so is silent while a large frame is on its way."""
+GREETING_S = 15.0
 STREAMS_PER_PEER = 4
 
+FRAME_BYTES = 8 * limits.MIB
+SLOWEST_BYTES_PER_S = 2 * limits.KIB
+"""A frame that comes more slowly than this may be fetched from another peer as well."""
+PIECE_GAP_S = 4.0
+FRAME_GAP_S = 1.0
+
 DUPLICATE = "another link to this peer is open"
+HANDOVER_ENDED = "it was removed for absence, and its time to hand over has ended"
 
 
 class Streams:
@@ -26,15 +40,18 @@ class Streams:
         self.by_id: dict[LinkId, Link] = {}
         """Every stream, greeted or not."""
         self._instances: dict[NodeKey, deque[bytes]] = defaultdict(lambda: deque(maxlen=8))
-        self._ping_at = 0.0
+        self._check_at = self._awake_since = 0.0
 
     def on_connect(self, link: Link) -> None:
         state = self._state
         self.by_id[link.id] = link
+        link.is_handover = link.peer in state.policy.departed
         if link.peer == state.me:
             self.close(link, "it has this node's own key")
-        elif link.peer not in state.policy.peers:
+        elif link.peer not in state.policy.peers and not link.is_handover:
             self.close(link, "it is not a member here")
+        elif self._is_late(link, link.heard_at):
+            self.close(link, HANDOVER_ENDED)
         elif sum(each.peer == link.peer for each in self.by_id.values()) > STREAMS_PER_PEER:
             self.close(link, "it has too many streams open")
         else:
@@ -51,16 +68,18 @@ class Streams:
                 f"it speaks protocol versions {hello.oldest_version} to {hello.version}, and its"
                 f" peer {OLDEST_VERSION} to {VERSION}: upgrade the older node"
             )
-        link.instance = hello.instance
+        link.instance, link.version = hello.instance, hello.version
         self._watch_for_twins(link.peer, hello.instance)
-        other = state.links.get(link.peer)
-        if other and other.instance == link.instance and self._outranks(other, link):
+        other = state.sources.get(link.peer)
+        if other and other.instance == link.instance and self._outranks(other, link, now):
             self.close(link, DUPLICATE)
             return False
-        state.links[link.peer] = link
+        state.sources[link.peer] = link
+        if not link.is_handover:
+            state.links[link.peer] = link
         if other:
             self.close(other, DUPLICATE)
-        else:
+        elif not link.is_handover:
             state.effects.append(LinkChanged(link.peer, None, link))
         state.first_dials.discard(link.peer)
         self._ping(link, now)
@@ -69,9 +88,31 @@ class Streams:
     def on_ping(self, link: Link, ping: Ping, now: float) -> None:
         if not ping.HasField("echo_us"):
             self._ping(link, now, echo_us=ping.sent_us)
-        elif 0 <= (round_trip_s := now - ping.echo_us / 1e6) < SILENCE_S:
+        elif 0 <= (round_trip_s := now - ping.echo_us / 1e6) < 2 * OLD_SILENCE_S:
             link.round_trip_s = round_trip_s
-            link.clock_offset_s = (ping.wall_us - self._state.wall_us(now)) / 1e6 + round_trip_s / 2
+            link.least_round_trip_s = min(link.least_round_trip_s, round_trip_s)
+            # The peer read its clock at some moment of the round trip, and on a busy link not
+            # near its middle. So the offset moves only as far as this answer proves.
+            least_s = (ping.wall_us - self._state.wall_us(now)) / 1e6
+            offset_s = max(link.clock_offset_s or 0.0, least_s)
+            link.clock_offset_s = min(offset_s, least_s + round_trip_s)
+
+    def on_piece(self, link: Link, piece: Piece, now: float) -> Frame | None:
+        """The frame that this piece completes."""
+        if not link.partial:
+            link.partial_since = now
+        link.partial += piece.content
+        if len(link.partial) > FRAME_BYTES:
+            raise ProtocolError("it sent a frame that is past the limit")
+        self._state.send(link, Frame(piece_credit=True))
+        earned = link.partial_since + FRAME_GAP_S + len(link.partial) / SLOWEST_BYTES_PER_S
+        link.arriving_until = min(earned, now + (FRAME_GAP_S if piece.last else PIECE_GAP_S))
+        if not piece.last:
+            return None
+        frame, link.partial = decode(Frame, bytes(link.partial)), bytearray()
+        if frame.HasField("piece"):
+            raise ProtocolError("it sent a piece within a piece")
+        return frame
 
     def close(self, link: Link, reason: str) -> None:
         self._state.send(link, Frame(bye=Bye(reason=reason)))
@@ -81,6 +122,8 @@ class Streams:
         state = self._state
         del self.by_id[link.id]
         state.effects.append(Close(link.id, reason))
+        if state.sources.get(link.peer) is link:
+            del state.sources[link.peer]
         if state.links.get(link.peer) is link:
             del state.links[link.peer]
             if any(each.peer == link.peer for each in self.by_id.values()):
@@ -90,22 +133,37 @@ class Streams:
             state.first_dials.discard(link.peer)
 
     def tick(self, now: float) -> None:
-        if self._ping_at <= now:
-            # If this process was paused, the silence was its own.
-            on_time = now < self._ping_at + PING_S
-            self._ping_at = now + PING_S
+        if self._check_at <= now:
+            if now > self._check_at + QUIET_S:  # this process was paused: the silence was its own
+                self._awake_since = now
+            self._check_at = now + CHECK_S
             for link in list(self.by_id.values()):
-                limit_s = GREETING_S if link.instance is None else SILENCE_S
-                if on_time and now > link.heard_at + limit_s:
-                    self.close(link, f"nothing was heard for {limit_s:g} s")
-                elif link.instance is not None:
-                    self._ping(link, now)
-        self._state.wake_by(self._ping_at)
+                self._check(link, now)
+        self._state.wake_by(self._check_at)
 
-    def _outranks(self, old: Link, new: Link) -> bool:
-        """When both dial at once, both keep the stream that the lower key dialled."""
+    def _check(self, link: Link, now: float) -> None:
+        limit_s = SILENCE_S if link.takes_pieces else OLD_SILENCE_S if link.version else GREETING_S
+        if now > max(link.heard_at, self._awake_since) + limit_s:
+            self.close(link, f"it stopped answering: nothing was heard for {limit_s:g} s")
+        elif self._is_late(link, now):
+            self.close(link, HANDOVER_ENDED)
+        elif link.version and (
+            now >= min(max(link.heard_at, link.pinged_at) + QUIET_S, link.pinged_at + PING_S)
+        ):
+            self._ping(link, now)
+
+    def _is_late(self, link: Link, now: float) -> bool:
+        member = self._state.policy.departed.get(link.peer)
+        return member is not None and self._state.wall_us(now) > member.handover_ends_at_ms * 1000
+
+    def _outranks(self, old: Link, new: Link, now: float) -> bool:
+        """When both dial at once, both keep the stream that the lower key dialled.
+
+        But a peer that dials while its old stream is silent has given that one up.
+        """
         preferred = self._state.me < old.peer
-        return old.dialled == preferred and new.dialled != preferred
+        is_alive = now < old.heard_at + SILENCE_S - QUIET_S
+        return is_alive and old.dialled == preferred and new.dialled != preferred
 
     def _watch_for_twins(self, peer: NodeKey, instance: bytes) -> None:
         """A restart replaces a process for good. One that comes back was never gone."""
@@ -118,3 +176,5 @@ class Streams:
     def _ping(self, link: Link, now: float, echo_us: int | None = None) -> None:
         ping = Ping(sent_us=int(now * 1e6), wall_us=self._state.wall_us(now), echo_us=echo_us)
         self._state.send(link, Frame(ping=ping))
+        if echo_us is None:
+            link.pinged_at = now

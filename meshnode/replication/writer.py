@@ -8,7 +8,13 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from meshnode.model import limits
-from meshnode.model.errors import MeshnodeError, OutcomeUnknownError, StorageError, TooLargeError
+from meshnode.model.errors import (
+    DeniedError,
+    MeshnodeError,
+    OutcomeUnknownError,
+    StorageError,
+    TooLargeError,
+)
 from meshnode.model.names import LogName, NodeKey
 from meshnode.replication.chain import TOO_LARGE, Batch, genesis
 from meshnode.replication.effects import Settled, Store, Write
@@ -19,8 +25,15 @@ from meshnode.wire.v1.link_pb2 import Frame, Heads, Span
 
 HEDGE_S = 0.003
 """The least time that the chosen peers get to meet a quorum before all others are sent to."""
+LARGE_BYTES = 64 * limits.KIB
+"""A larger batch can fill a slow uplink, so the copy for one peer is favoured."""
 CLOCK_BYTES = 16
 """Room in a header for its clock, which is set last."""
+
+HAS_LEFT = (
+    "This node was removed from the mesh for absence, and can only hand over what it wrote before."
+    " To have it back, run `meshnode peer invite` on an admin, and `meshnode join TOKEN` here."
+)
 
 
 class Writer:
@@ -49,6 +62,8 @@ class Writer:
 
     def refusal(self, writes: Sequence[Write]) -> MeshnodeError | None:
         """Why these writes cannot be appended. Ask before they share a batch with others."""
+        if self._state.has_left and any(write.body for write in writes):
+            return DeniedError(f"{HAS_LEFT} Nothing was stored.")
         header_bytes = body_bytes = 0
         for write in writes:
             size = write.header.ByteSize() + CLOCK_BYTES
@@ -77,6 +92,9 @@ class Writer:
             self._unsent.add((batch.log, batch.last))
         else:
             eager = self._choose(writes, now)
+            if eager and batch.size > LARGE_BYTES:
+                hosts = (link for link in eager if any(link.peer in w.hosts for w in writes))
+                self._state.favoured = next(hosts, eager[0]).peer
             self.feed.publish(batch, eager, now)
             if eager and len(eager) < len(self._state.links):
                 hedge_at = now + max(HEDGE_S, 3 * min(link.ack_s for link in eager))

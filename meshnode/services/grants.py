@@ -43,12 +43,14 @@ class Grants:
             return False
         return self.role >= (Role.ROOT if member.ever_admin or any(roles) else Role.ADMIN)
 
-    async def grant(self, card: Card, term: Term | None, ephemeral_s: int = 0) -> None:
+    async def grant(
+        self, card: Card, term: Term | None, ephemeral_s: int = 0, left_at_ms: int = 0
+    ) -> None:
         """Without a term, a removal."""
         known = self._parts.policy.members.get(card.key)
         ended = ended_term(known.granted if known else None, term, self._cut(card.key))
-        grant = Grant(card, (known.generation if known else 0) + 1, term, ended, ephemeral_s)
-        await self._log(KIND_GRANT, grant)
+        generation = (known.generation if known else 0) + 1
+        await self._log(KIND_GRANT, Grant(card, generation, term, ended, ephemeral_s, left_at_ms))
 
     async def revoke(self, member: Member) -> None:
         key, name = member.card.key, member.card.name

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass
 
+from meshnode import __version__
 from meshnode.federation.driver import Notice
 from meshnode.model.names import LogName, NodeKey, origin_of
 from meshnode.model.text import safe_line
@@ -44,6 +45,7 @@ class Links:
         self._saved = dict(self._replicated)
         self._reception = ReceptionNotes(parts)
         parts.driver.watchers.append(self._on_notice)
+        parts.driver.replica.gossip.version = __version__
 
     def down_because(self, peer: NodeKey) -> str | None:
         return self._parted[peer].reason if peer in self._parted else None

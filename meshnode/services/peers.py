@@ -145,7 +145,7 @@ class Peers:
 
     async def _set(self, member: Member, term: Term | None, call: ChangePeer) -> Document:
         """Change the grant, if there is one and this node may; otherwise this node's own view."""
-        granted = member.granted
+        granted = None if term and member.left_at_ms else member.granted
         if not all(term and term.includes(old) for old in (member.current, granted) if old):
             await self._parts.sync_with_peers()
         mesh_wide = False

@@ -12,6 +12,7 @@ from meshnode.model.clock import iso_ms
 from meshnode.model.durations import rough
 from meshnode.model.names import NodeKey, fingerprint, origin_of
 from meshnode.model.text import counted
+from meshnode.replication.writer import HAS_LEFT
 from meshnode.services.directory import Directory
 from meshnode.services.links import Links
 from meshnode.services.parts import Document, Parts
@@ -65,7 +66,7 @@ class Reports:
         everyone = sorted(policy.members.keys() - {policy.me}, key=policy.name_of)
         return {
             "peers": [self._peer(key, routes.get(key)) for key in everyone if key in policy.peers],
-            "former": [self._identity(key) for key in everyone if key not in policy.peers],
+            "former": [self._former(key) for key in everyone if key not in policy.peers],
         }
 
     async def held(self) -> Document:
@@ -116,6 +117,11 @@ class Reports:
         policy = self._parts.policy
         role = policy.members[key].standing
         return {"name": policy.name_of(key), "fingerprint": fingerprint(key), "role": role}
+
+    def _former(self, key: NodeKey) -> Document:
+        member = self._parts.policy.departed.get(key)
+        until = iso_ms(member.handover_ends_at_ms) if member else None
+        return {**self._identity(key), "handover_until": until}
 
     def _peer(self, key: NodeKey, next_hop: NodeKey | None) -> Document:
         policy, link = self._parts.policy, self._parts.driver.state.links.get(key)
@@ -172,7 +178,9 @@ class Reports:
                 f"Damage was found in {counted(damaged, 'stored entry', 'stored entries')}. Peers"
                 " are being asked for sound copies. Check the disk, and run `meshnode verify`."
             )
-        if me.current is None:
+        if state.has_left:
+            yield HAS_LEFT
+        elif me.current is None:
             remedy = "a new home and a new invite" if me.revoked else "a new invite"
             yield f"This node was {me.standing}, so the mesh ignores it. It needs {remedy}."
         if parts.default_quorum > 1 + len(policy.peers):

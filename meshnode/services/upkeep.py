@@ -5,9 +5,11 @@ from dataclasses import replace
 
 from meshnode.model.durations import rough
 from meshnode.model.names import NodeKey
+from meshnode.services.absences import Absences
 from meshnode.services.grants import Grants
 from meshnode.services.parts import Parts
 from meshnode.store.changes import Changes
+from meshnode.store.clock_trust import surely_past
 from meshnode.store.ledger import Ledger
 from meshnode.trust.cards import Card
 from meshnode.trust.local import LocalTrust
@@ -20,7 +22,7 @@ class Upkeep:
     def __init__(self, parts: Parts, grants: Grants) -> None:
         self._parts = parts
         self._grants = grants
-        self._absent_since: dict[NodeKey, float] = {}
+        self._absences = Absences(parts.driver)
         self._ever_granted: set[NodeKey] = set()
         parts.store.watchers.append(self._on_commit)
         self._tidy()
@@ -29,27 +31,15 @@ class Upkeep:
         now_ms = self._parts.now_ms()
         if any(each.expires_at_ms <= now_ms for each in self._parts.store.local.invites.values()):
             self._tidy()
-        for key in self._overdue():
+        for member, term, left_at_ms in self._absences.due():
             async with self._grants.lock:
-                member = self._parts.policy.members[key]
-                if member.granted and self._grants.may_change(member, None):
-                    await self._grants.grant(member.card, None)
-                    log.info(
-                        "%s has left: absent for %s", member.card.name, rough(member.ephemeral_s)
-                    )
-
-    def _overdue(self) -> list[NodeKey]:
-        """Absence counts only while this node reaches half the rest, so is not itself away."""
-        policy, driver = self._parts.policy, self._parts.driver
-        ephemeral = {key for key in policy.peers if policy.members[key].ephemeral_s}
-        if not ephemeral:
-            return []
-        now = driver.clock.monotonic()
-        reached, lasting = driver.replica.gossip.routes(now).keys(), policy.peers.keys() - ephemeral
-        absent = ephemeral - reached if 2 * len(lasting & reached) >= len(lasting) else set()
-        self._absent_since = {key: self._absent_since.get(key, now) for key in absent}
-        waits = self._absent_since.items()
-        return [key for key, since in waits if now >= since + policy.members[key].ephemeral_s]
+                if self._parts.policy.members.get(member.card.key) != member:
+                    continue
+                await self._grants.grant(member.card, term, left_at_ms=left_at_ms)
+            if term:
+                log.info("%s has left: absent for %s", member.card.name, rough(member.ephemeral_s))
+            else:
+                log.info("the time for %s to hand over its writes has ended", member.card.name)
 
     def _on_commit(self, changes: Changes) -> None:
         if changes.policy:
@@ -61,8 +51,9 @@ class Upkeep:
         granted = frozenset(self._ever_granted)
 
         def job(ledger: Ledger) -> None:
-            standing = ledger.standing
-            tidied = _tidied(standing.local, standing.policy, granted, now_ms)
+            # An invite that only a wrong clock calls expired must outlast that clock.
+            standing, past_ms = ledger.standing, surely_past(ledger.db, now_ms)
+            tidied = _tidied(standing.local, standing.policy, granted, past_ms)
             if tidied != standing.local:
                 ledger.set_local(tidied)
 

@@ -62,7 +62,8 @@ class Whereabouts:
         elif isinstance(notice, StatusHeard):
             heard = parts.driver.replica.gossip.heard[notice.node]
             made_ms = parts.now_ms() - int((parts.driver.clock.monotonic() - heard.made_at) * 1000)
-            self._seen_ms[notice.node] = max(made_ms, self._seen_ms.get(notice.node, 0))
+            before_ms = min(self._seen_ms.get(notice.node, 0), parts.now_ms())
+            self._seen_ms[notice.node] = max(made_ms, before_ms)
             addresses = _parsed(heard.status.addresses)
             if addresses != self._claimed.get(notice.node):
                 self._claimed[notice.node], self._unsaved = addresses, True

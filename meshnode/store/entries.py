@@ -7,7 +7,7 @@ from itertools import groupby
 
 from meshnode.model import limits
 from meshnode.model.entries import MEMBERSHIP_KINDS, PUBLIC_NAMESPACES, header_fault
-from meshnode.model.names import LogName, NodeKey, origin_of
+from meshnode.model.names import LogName, NodeKey, origin_of, owner_of
 from meshnode.replication.chain import Batch, Fork
 from meshnode.replication.effects import NO_BODY, Applied
 from meshnode.store import slots
@@ -33,9 +33,12 @@ from meshnode.store.views import Views
 from meshnode.trust.admission import UNPROVEN
 from meshnode.trust.terms import Head
 from meshnode.wire.v1.link_pb2 import Body, Span
-from meshnode.wire.v1.log_pb2 import KIND_MEMORY, Header
+from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, KIND_MEMORY, KIND_MESSAGE, Header
 
 _PAGE_ROWS = 64  # with bodies, so this bounds memory
+
+_ACKED = f"""SELECT 1 FROM acks JOIN inboxes ON inboxes.id = inbox
+             WHERE acks.id = ? AND agent = ? AND status >= {ACK_STATUS_READ}"""
 
 
 def is_servable(header: Header, held: bool) -> bool:
@@ -100,7 +103,8 @@ class Entries:
                 if (header := sound_header(key, *stored)) is None:
                     self._set_aside(log, key, Part.HEADER)
                 elif not body.content:
-                    self._note_erased_at(peer, key, header)
+                    if body.erased or self._is_past_retention(key, header):
+                        self._note_erased_at(peer, key, header)
                 elif len(body.content) <= limits.BODY_BYTES and is_sound_body(header, body.content):
                     self._fill(log, key, header, body.content)
                 else:
@@ -140,6 +144,7 @@ class Entries:
         log.head = Head(batch.first - 1, batch.previous)
         self._standing.doubt(log)
         applied = self.append(batch)
+        self.changes.bodies_gained = True
         self._damage.inspect(log, batch.first, batch.last, self.now_ms, self.changes)
         return applied
 
@@ -167,6 +172,16 @@ class Entries:
             for position, header in bodiless
             if header.kind != KIND_MEMORY or header.object_id not in deleted
         ]
+
+    def _is_past_retention(self, key: int, header: Header) -> bool:
+        """Whether it is acked mail that some peer has erased. Any peer's "no" is then final."""
+        sql = "SELECT 1 FROM erased_at WHERE entry = ?"
+        return (
+            header.kind == KIND_MESSAGE
+            and self._db.execute(sql, (key,)).fetchone() is not None
+            and self._db.execute(_ACKED, (header.object_id, owner_of(header.namespace))).fetchone()
+            is not None
+        )
 
     def _note_erased_at(self, peer: NodeKey, key: int, header: Header) -> None:
         """A live memory is asked for again on the next link: the delete may be lost with a disk."""
@@ -273,6 +288,7 @@ class Entries:
             kept = slots.IN_SLOT
         self._db.execute("UPDATE entries SET held = ?, body = ? WHERE key = ?", (held, kept, key))
         self._damage.on_body(key, self.changes)
+        self.changes.bodies_gained = True
         if isinstance(verdict, Admitted):
             self._show(log, [verdict])
         else:
@@ -309,6 +325,7 @@ class Entries:
                 self._views.retract(log, key, header, b"", self.now_ms, self.changes)
             if held:
                 self._views.tombstones.on_held(key, header, self.changes)
+        self.changes.bodies_gained |= bool(released)
         self._show(log, released)
 
     def _set_aside(self, log: Log, key: int, part: Part) -> None:

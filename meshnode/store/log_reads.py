@@ -116,6 +116,7 @@ async def read_bodies(
                 suspect(log, asked.position, asked.position)
             content = _served(header, held, body, origin_of(log) == peer)
             answer = Body(log=log, position=asked.position, content=content, erased=bool(erased))
+            answer.awaited = bool(header.body_hash) and not (content or erased)
             found.append((answer, header.namespace))
         size = totals[count]
         if count < len(run):

@@ -132,7 +132,7 @@ def _members(
         if member and not any(term.role is Role.ROOT and term.cut is None for term in member.terms):
             cut = earliest(revocation.cut for revocation in each)
             terms = tuple(term.ended_at(cut) for term in member.terms)
-            members[key] = replace(member, terms=terms, granted=None, revoked=True)
+            members[key] = replace(member, terms=terms, granted=None, revoked=True, left_at_ms=0)
     return members
 
 
@@ -144,7 +144,8 @@ def _granted(grants: list[Grant]) -> Member:
     for _, concurrent in sorted(by_generation.items()):
         if ended := [grant.ended for grant in concurrent if grant.ended]:
             terms.append(ended[-1].ended_at(earliest(term.cut or {} for term in ended)))
-    latest = by_generation[max(by_generation)][-1]
+    # What a person has decided outranks what a timer did without knowing of it.
+    latest = sorted(by_generation[max(by_generation)], key=lambda grant: not grant.left_at_ms)[-1]
     return Member(
         latest.card,
         (*terms, latest.term) if latest.term else tuple(terms),
@@ -152,6 +153,7 @@ def _granted(grants: list[Grant]) -> Member:
         granted=latest.term,
         ephemeral_s=latest.ephemeral_s,
         ever_admin=any(grant.is_about_admin for grant in grants),
+        left_at_ms=latest.left_at_ms if latest.term else 0,
     )
 
 
@@ -171,4 +173,5 @@ def _overridden(granted: Member | None, enrolment: Enrolment) -> Member:
         granted=granted.granted if granted else None,
         ephemeral_s=granted.ephemeral_s if granted else 0,
         ever_admin=any(term.role for term in terms) or bool(granted and granted.ever_admin),
+        left_at_ms=granted.left_at_ms if granted else 0,
     )

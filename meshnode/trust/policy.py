@@ -11,6 +11,9 @@ from meshnode.model.names import NodeKey, fingerprint
 from meshnode.trust.cards import Card
 from meshnode.trust.terms import Role, Term, current_term
 
+HANDOVER_S = 7 * 86_400
+"""How long a node that was removed for absence may still bring what it has written."""
+
 
 @dataclass(frozen=True, slots=True)
 class Member:
@@ -29,10 +32,21 @@ class Member:
     ephemeral_s: int = 0
     revoked: bool = False
     ever_admin: bool = False
+    left_at_ms: int = 0
+    """When it was removed for absence, until its logs are cut. Its last term is open meanwhile."""
+
+    @property
+    def has_left(self) -> bool:
+        """It is no member, but its entries are still admitted."""
+        return bool(self.left_at_ms) and not self.enrolled
+
+    @property
+    def handover_ends_at_ms(self) -> int:
+        return self.left_at_ms + HANDOVER_S * 1000
 
     @property
     def current(self) -> Term | None:
-        return current_term(self.terms)
+        return None if self.has_left else current_term(self.terms)
 
     @property
     def role(self) -> Role:
@@ -57,6 +71,11 @@ class Policy:
         """The other nodes that may link now."""
         current = ((key, member.current) for key, member in self.members.items())
         return {key: term for key, term in current if term and key != self.me}
+
+    @cached_property
+    def departed(self) -> Mapping[NodeKey, Member]:
+        """The other nodes that were removed for absence, and whose logs are not cut yet."""
+        return {key: each for key, each in self.members.items() if each.has_left and key != self.me}
 
     @cached_property
     def shared_names(self) -> list[str]:

@@ -26,6 +26,8 @@ class Grant:
     """None for a removal."""
     ended: Term | None = None
     ephemeral_s: int = 0
+    left_at_ms: int = 0
+    """Set if a timer made this grant: when it removed the node for absence."""
 
     @property
     def is_about_admin(self) -> bool:
@@ -44,6 +46,7 @@ class Grant:
             term=self.term.to_wire() if self.term else None,
             ended=self.ended.to_wire() if self.ended else None,
             ephemeral_s=self.ephemeral_s,
+            left_at_ms=self.left_at_ms,
         )
 
 
@@ -75,7 +78,10 @@ def decode_membership(kind: int, body: bytes) -> Grant | Revocation:
         raise InvalidError("a root is made locally, never by a grant")
     if not 0 < grant.generation < 2**63:
         raise InvalidError("its generation is out of range")
-    return Grant(Card.from_wire(grant.card), grant.generation, term, ended, grant.ephemeral_s)
+    # Only a plain member leaves by a timer. The bound keeps the time fit to be shown.
+    left_at_ms = 0 if term and term.role else min(grant.left_at_ms, 2**47)
+    card = Card.from_wire(grant.card)
+    return Grant(card, grant.generation, term, ended, grant.ephemeral_s, left_at_ms)
 
 
 def prove_possession(key: SigningKey, node: NodeKey, agent_id: str) -> bytes:

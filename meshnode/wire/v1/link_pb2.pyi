@@ -29,7 +29,7 @@ class Envelope(_message.Message):
     def __init__(self, frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ...) -> None: ...
 
 class Frame(_message.Message):
-    __slots__ = ("hello", "bye", "ping", "access", "follow", "heads", "want", "unwant", "batch", "credit", "stored", "replay", "replayed", "fork", "ask_bodies", "bodies", "gossip", "trace_query", "trace_reply")
+    __slots__ = ("hello", "bye", "ping", "access", "follow", "heads", "want", "unwant", "batch", "credit", "stored", "replay", "replayed", "fork", "ask_bodies", "bodies", "gossip", "trace_query", "trace_reply", "piece", "piece_credit", "bodies_gained")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     BYE_FIELD_NUMBER: _ClassVar[int]
     PING_FIELD_NUMBER: _ClassVar[int]
@@ -49,6 +49,9 @@ class Frame(_message.Message):
     GOSSIP_FIELD_NUMBER: _ClassVar[int]
     TRACE_QUERY_FIELD_NUMBER: _ClassVar[int]
     TRACE_REPLY_FIELD_NUMBER: _ClassVar[int]
+    PIECE_FIELD_NUMBER: _ClassVar[int]
+    PIECE_CREDIT_FIELD_NUMBER: _ClassVar[int]
+    BODIES_GAINED_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     bye: Bye
     ping: Ping
@@ -68,7 +71,18 @@ class Frame(_message.Message):
     gossip: Gossip
     trace_query: TraceQuery
     trace_reply: TraceReply
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., bye: _Optional[_Union[Bye, _Mapping]] = ..., ping: _Optional[_Union[Ping, _Mapping]] = ..., access: _Optional[_Union[Access, _Mapping]] = ..., follow: _Optional[_Union[Follow, _Mapping]] = ..., heads: _Optional[_Union[Heads, _Mapping]] = ..., want: _Optional[_Union[Cursor, _Mapping]] = ..., unwant: _Optional[bytes] = ..., batch: _Optional[_Union[_log_pb2.Batch, _Mapping]] = ..., credit: _Optional[int] = ..., stored: _Optional[_Union[Stored, _Mapping]] = ..., replay: _Optional[_Union[Cursor, _Mapping]] = ..., replayed: _Optional[_Union[_log_pb2.Batch, _Mapping]] = ..., fork: _Optional[_Union[_log_pb2.ForkProof, _Mapping]] = ..., ask_bodies: _Optional[_Union[BodyList, _Mapping]] = ..., bodies: _Optional[_Union[BodyList, _Mapping]] = ..., gossip: _Optional[_Union[Gossip, _Mapping]] = ..., trace_query: _Optional[_Union[TraceQuery, _Mapping]] = ..., trace_reply: _Optional[_Union[TraceReply, _Mapping]] = ...) -> None: ...
+    piece: Piece
+    piece_credit: bool
+    bodies_gained: bool
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., bye: _Optional[_Union[Bye, _Mapping]] = ..., ping: _Optional[_Union[Ping, _Mapping]] = ..., access: _Optional[_Union[Access, _Mapping]] = ..., follow: _Optional[_Union[Follow, _Mapping]] = ..., heads: _Optional[_Union[Heads, _Mapping]] = ..., want: _Optional[_Union[Cursor, _Mapping]] = ..., unwant: _Optional[bytes] = ..., batch: _Optional[_Union[_log_pb2.Batch, _Mapping]] = ..., credit: _Optional[int] = ..., stored: _Optional[_Union[Stored, _Mapping]] = ..., replay: _Optional[_Union[Cursor, _Mapping]] = ..., replayed: _Optional[_Union[_log_pb2.Batch, _Mapping]] = ..., fork: _Optional[_Union[_log_pb2.ForkProof, _Mapping]] = ..., ask_bodies: _Optional[_Union[BodyList, _Mapping]] = ..., bodies: _Optional[_Union[BodyList, _Mapping]] = ..., gossip: _Optional[_Union[Gossip, _Mapping]] = ..., trace_query: _Optional[_Union[TraceQuery, _Mapping]] = ..., trace_reply: _Optional[_Union[TraceReply, _Mapping]] = ..., piece: _Optional[_Union[Piece, _Mapping]] = ..., piece_credit: _Optional[bool] = ..., bodies_gained: _Optional[bool] = ...) -> None: ...
+
+class Piece(_message.Message):
+    __slots__ = ("content", "last")
+    CONTENT_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    content: bytes
+    last: bool
+    def __init__(self, content: _Optional[bytes] = ..., last: _Optional[bool] = ...) -> None: ...
 
 class Hello(_message.Message):
     __slots__ = ("version", "oldest_version", "instance")
@@ -97,12 +111,14 @@ class Ping(_message.Message):
     def __init__(self, sent_us: _Optional[int] = ..., wall_us: _Optional[int] = ..., echo_us: _Optional[int] = ...) -> None: ...
 
 class Access(_message.Message):
-    __slots__ = ("scope", "role")
+    __slots__ = ("scope", "role", "left_in")
     SCOPE_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
+    LEFT_IN_FIELD_NUMBER: _ClassVar[int]
     scope: _trust_pb2.Scope
     role: _trust_pb2.Role
-    def __init__(self, scope: _Optional[_Union[_trust_pb2.Scope, _Mapping]] = ..., role: _Optional[_Union[_trust_pb2.Role, str]] = ...) -> None: ...
+    left_in: int
+    def __init__(self, scope: _Optional[_Union[_trust_pb2.Scope, _Mapping]] = ..., role: _Optional[_Union[_trust_pb2.Role, str]] = ..., left_in: _Optional[int] = ...) -> None: ...
 
 class Follow(_message.Message):
     __slots__ = ("origins", "dropped")
@@ -169,16 +185,18 @@ class BodyList(_message.Message):
     def __init__(self, bodies: _Optional[_Iterable[_Union[Body, _Mapping]]] = ...) -> None: ...
 
 class Body(_message.Message):
-    __slots__ = ("log", "position", "content", "erased")
+    __slots__ = ("log", "position", "content", "erased", "awaited")
     LOG_FIELD_NUMBER: _ClassVar[int]
     POSITION_FIELD_NUMBER: _ClassVar[int]
     CONTENT_FIELD_NUMBER: _ClassVar[int]
     ERASED_FIELD_NUMBER: _ClassVar[int]
+    AWAITED_FIELD_NUMBER: _ClassVar[int]
     log: bytes
     position: int
     content: bytes
     erased: bool
-    def __init__(self, log: _Optional[bytes] = ..., position: _Optional[int] = ..., content: _Optional[bytes] = ..., erased: _Optional[bool] = ...) -> None: ...
+    awaited: bool
+    def __init__(self, log: _Optional[bytes] = ..., position: _Optional[int] = ..., content: _Optional[bytes] = ..., erased: _Optional[bool] = ..., awaited: _Optional[bool] = ...) -> None: ...
 
 class Gossip(_message.Message):
     __slots__ = ("node", "status", "age_ms")

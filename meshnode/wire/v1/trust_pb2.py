@@ -25,15 +25,15 @@ _sym_db = _symbol_database.Default()
 from meshnode.wire.v1 import log_pb2 as meshnode_dot_wire_dot_v1_dot_log__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cmeshnode/wire/v1/trust.proto\x12\x10meshnode.wire.v1\x1a\x1ameshnode/wire/v1/log.proto\",\n\x06Signed\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\"5\n\x04\x43\x61rd\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\taddresses\x18\x02 \x03(\t\x12\x0c\n\x04root\x18\x03 \x01(\x0c\"K\n\x05Scope\x12\x0f\n\x07senders\x18\x01 \x03(\t\x12\x12\n\nnamespaces\x18\x02 \x03(\t\x12\x0f\n\x07mail_to\x18\x03 \x03(\t\x12\x0c\n\x04read\x18\x04 \x03(\t\",\n\x03\x43ut\x12%\n\x05marks\x18\x01 \x03(\x0b\x32\x16.meshnode.wire.v1.Mark\"x\n\x04Term\x12&\n\x05scope\x18\x01 \x01(\x0b\x32\x17.meshnode.wire.v1.Scope\x12$\n\x04role\x18\x02 \x01(\x0e\x32\x16.meshnode.wire.v1.Role\x12\"\n\x03\x63ut\x18\x03 \x01(\x0b\x32\x15.meshnode.wire.v1.Cut\"\xa5\x01\n\x05Grant\x12&\n\x04\x63\x61rd\x18\x01 \x01(\x0b\x32\x18.meshnode.wire.v1.Signed\x12\x12\n\ngeneration\x18\x02 \x01(\x04\x12$\n\x04term\x18\x03 \x01(\x0b\x32\x16.meshnode.wire.v1.Term\x12%\n\x05\x65nded\x18\x04 \x01(\x0b\x32\x16.meshnode.wire.v1.Term\x12\x13\n\x0b\x65phemeral_s\x18\x05 \x01(\r\">\n\nRevocation\x12\x0c\n\x04node\x18\x01 \x01(\x0c\x12\"\n\x03\x63ut\x18\x02 \x01(\x0b\x32\x15.meshnode.wire.v1.Cut\"m\n\tEnrolment\x12&\n\x04\x63\x61rd\x18\x01 \x01(\x0b\x32\x18.meshnode.wire.v1.Signed\x12\x11\n\taddresses\x18\x02 \x03(\t\x12%\n\x05terms\x18\x03 \x03(\x0b\x32\x16.meshnode.wire.v1.Term\"\x8b\x01\n\nOpenInvite\x12\x0c\n\x04root\x18\x01 \x01(\x0c\x12\x15\n\rexpires_at_ms\x18\x02 \x01(\x04\x12\x0c\n\x04uses\x18\x03 \x01(\r\x12\x0f\n\x07used_by\x18\x04 \x03(\x0c\x12$\n\x04term\x18\x05 \x01(\x0b\x32\x16.meshnode.wire.v1.Term\x12\x13\n\x0b\x65phemeral_s\x18\x06 \x01(\r\"\xb7\x01\n\nLocalTrust\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\r\x12/\n\nenrolments\x18\x02 \x03(\x0b\x32\x1b.meshnode.wire.v1.Enrolment\x12\r\n\x05guest\x18\x03 \x01(\x08\x12*\n\x08\x63ontacts\x18\x04 \x03(\x0b\x32\x18.meshnode.wire.v1.Signed\x12-\n\x07invites\x18\x05 \x03(\x0b\x32\x1c.meshnode.wire.v1.OpenInvite\"i\n\x06Invite\x12)\n\x07inviter\x18\x01 \x01(\x0b\x32\x18.meshnode.wire.v1.Signed\x12\r\n\x05roots\x18\x02 \x03(\x0c\x12\x0e\n\x06secret\x18\x03 \x01(\x0c\x12\x15\n\rexpires_at_ms\x18\x04 \x01(\x04\"Y\n\nDelegation\x12\x10\n\x08\x61gent_id\x18\x01 \x01(\t\x12\x0e\n\x06hub_id\x18\x02 \x01(\t\x12\x12\n\npublic_key\x18\x03 \x01(\x0c\x12\x15\n\rexpires_at_ms\x18\x04 \x01(\x04*;\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\x0e\n\nROLE_ADMIN\x10\x01\x12\r\n\tROLE_ROOT\x10\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cmeshnode/wire/v1/trust.proto\x12\x10meshnode.wire.v1\x1a\x1ameshnode/wire/v1/log.proto\",\n\x06Signed\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\"5\n\x04\x43\x61rd\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\taddresses\x18\x02 \x03(\t\x12\x0c\n\x04root\x18\x03 \x01(\x0c\"K\n\x05Scope\x12\x0f\n\x07senders\x18\x01 \x03(\t\x12\x12\n\nnamespaces\x18\x02 \x03(\t\x12\x0f\n\x07mail_to\x18\x03 \x03(\t\x12\x0c\n\x04read\x18\x04 \x03(\t\",\n\x03\x43ut\x12%\n\x05marks\x18\x01 \x03(\x0b\x32\x16.meshnode.wire.v1.Mark\"x\n\x04Term\x12&\n\x05scope\x18\x01 \x01(\x0b\x32\x17.meshnode.wire.v1.Scope\x12$\n\x04role\x18\x02 \x01(\x0e\x32\x16.meshnode.wire.v1.Role\x12\"\n\x03\x63ut\x18\x03 \x01(\x0b\x32\x15.meshnode.wire.v1.Cut\"\xb9\x01\n\x05Grant\x12&\n\x04\x63\x61rd\x18\x01 \x01(\x0b\x32\x18.meshnode.wire.v1.Signed\x12\x12\n\ngeneration\x18\x02 \x01(\x04\x12$\n\x04term\x18\x03 \x01(\x0b\x32\x16.meshnode.wire.v1.Term\x12%\n\x05\x65nded\x18\x04 \x01(\x0b\x32\x16.meshnode.wire.v1.Term\x12\x13\n\x0b\x65phemeral_s\x18\x05 \x01(\r\x12\x12\n\nleft_at_ms\x18\x06 \x01(\x04\">\n\nRevocation\x12\x0c\n\x04node\x18\x01 \x01(\x0c\x12\"\n\x03\x63ut\x18\x02 \x01(\x0b\x32\x15.meshnode.wire.v1.Cut\"m\n\tEnrolment\x12&\n\x04\x63\x61rd\x18\x01 \x01(\x0b\x32\x18.meshnode.wire.v1.Signed\x12\x11\n\taddresses\x18\x02 \x03(\t\x12%\n\x05terms\x18\x03 \x03(\x0b\x32\x16.meshnode.wire.v1.Term\"\x8b\x01\n\nOpenInvite\x12\x0c\n\x04root\x18\x01 \x01(\x0c\x12\x15\n\rexpires_at_ms\x18\x02 \x01(\x04\x12\x0c\n\x04uses\x18\x03 \x01(\r\x12\x0f\n\x07used_by\x18\x04 \x03(\x0c\x12$\n\x04term\x18\x05 \x01(\x0b\x32\x16.meshnode.wire.v1.Term\x12\x13\n\x0b\x65phemeral_s\x18\x06 \x01(\r\"\xb7\x01\n\nLocalTrust\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\r\x12/\n\nenrolments\x18\x02 \x03(\x0b\x32\x1b.meshnode.wire.v1.Enrolment\x12\r\n\x05guest\x18\x03 \x01(\x08\x12*\n\x08\x63ontacts\x18\x04 \x03(\x0b\x32\x18.meshnode.wire.v1.Signed\x12-\n\x07invites\x18\x05 \x03(\x0b\x32\x1c.meshnode.wire.v1.OpenInvite\"i\n\x06Invite\x12)\n\x07inviter\x18\x01 \x01(\x0b\x32\x18.meshnode.wire.v1.Signed\x12\r\n\x05roots\x18\x02 \x03(\x0c\x12\x0e\n\x06secret\x18\x03 \x01(\x0c\x12\x15\n\rexpires_at_ms\x18\x04 \x01(\x04\"Y\n\nDelegation\x12\x10\n\x08\x61gent_id\x18\x01 \x01(\t\x12\x0e\n\x06hub_id\x18\x02 \x01(\t\x12\x12\n\npublic_key\x18\x03 \x01(\x0c\x12\x15\n\rexpires_at_ms\x18\x04 \x01(\x04*;\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\x0e\n\nROLE_ADMIN\x10\x01\x12\r\n\tROLE_ROOT\x10\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'meshnode.wire.v1.trust_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_ROLE']._serialized_start=1293
-  _globals['_ROLE']._serialized_end=1352
+  _globals['_ROLE']._serialized_start=1313
+  _globals['_ROLE']._serialized_end=1372
   _globals['_SIGNED']._serialized_start=78
   _globals['_SIGNED']._serialized_end=122
   _globals['_CARD']._serialized_start=124
@@ -45,17 +45,17 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TERM']._serialized_start=302
   _globals['_TERM']._serialized_end=422
   _globals['_GRANT']._serialized_start=425
-  _globals['_GRANT']._serialized_end=590
-  _globals['_REVOCATION']._serialized_start=592
-  _globals['_REVOCATION']._serialized_end=654
-  _globals['_ENROLMENT']._serialized_start=656
-  _globals['_ENROLMENT']._serialized_end=765
-  _globals['_OPENINVITE']._serialized_start=768
-  _globals['_OPENINVITE']._serialized_end=907
-  _globals['_LOCALTRUST']._serialized_start=910
-  _globals['_LOCALTRUST']._serialized_end=1093
-  _globals['_INVITE']._serialized_start=1095
-  _globals['_INVITE']._serialized_end=1200
-  _globals['_DELEGATION']._serialized_start=1202
-  _globals['_DELEGATION']._serialized_end=1291
+  _globals['_GRANT']._serialized_end=610
+  _globals['_REVOCATION']._serialized_start=612
+  _globals['_REVOCATION']._serialized_end=674
+  _globals['_ENROLMENT']._serialized_start=676
+  _globals['_ENROLMENT']._serialized_end=785
+  _globals['_OPENINVITE']._serialized_start=788
+  _globals['_OPENINVITE']._serialized_end=927
+  _globals['_LOCALTRUST']._serialized_start=930
+  _globals['_LOCALTRUST']._serialized_end=1113
+  _globals['_INVITE']._serialized_start=1115
+  _globals['_INVITE']._serialized_end=1220
+  _globals['_DELEGATION']._serialized_start=1222
+  _globals['_DELEGATION']._serialized_end=1311
 # @@protoc_insertion_point(module_scope)

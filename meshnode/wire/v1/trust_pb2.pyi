@@ -64,18 +64,20 @@ class Term(_message.Message):
     def __init__(self, scope: _Optional[_Union[Scope, _Mapping]] = ..., role: _Optional[_Union[Role, str]] = ..., cut: _Optional[_Union[Cut, _Mapping]] = ...) -> None: ...
 
 class Grant(_message.Message):
-    __slots__ = ("card", "generation", "term", "ended", "ephemeral_s")
+    __slots__ = ("card", "generation", "term", "ended", "ephemeral_s", "left_at_ms")
     CARD_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     TERM_FIELD_NUMBER: _ClassVar[int]
     ENDED_FIELD_NUMBER: _ClassVar[int]
     EPHEMERAL_S_FIELD_NUMBER: _ClassVar[int]
+    LEFT_AT_MS_FIELD_NUMBER: _ClassVar[int]
     card: Signed
     generation: int
     term: Term
     ended: Term
     ephemeral_s: int
-    def __init__(self, card: _Optional[_Union[Signed, _Mapping]] = ..., generation: _Optional[int] = ..., term: _Optional[_Union[Term, _Mapping]] = ..., ended: _Optional[_Union[Term, _Mapping]] = ..., ephemeral_s: _Optional[int] = ...) -> None: ...
+    left_at_ms: int
+    def __init__(self, card: _Optional[_Union[Signed, _Mapping]] = ..., generation: _Optional[int] = ..., term: _Optional[_Union[Term, _Mapping]] = ..., ended: _Optional[_Union[Term, _Mapping]] = ..., ephemeral_s: _Optional[int] = ..., left_at_ms: _Optional[int] = ...) -> None: ...
 
 class Revocation(_message.Message):
     __slots__ = ("node", "cut")

@@ -1,0 +1,143 @@
+"""Paces what one link sends, so that a slow link shows progress and still carries acks.
+
+gRPC shows nothing of a message until all of it has come, and whatever is handed to it waits behind
+all that was handed to it before. So a large frame travels in pieces, and only as many are on their
+way as the link delivers in about half a second. The receiver confirms each one.
+"""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from meshnode.model import limits
+from meshnode.replication.state import Link
+from meshnode.wire.v1.link_pb2 import Envelope, Frame, Piece
+
+ENVELOPE_BYTES = limits.MIB
+"""Frames share an envelope up to this size. One larger frame travels alone."""
+SMALL_BYTES = 4 * limits.KIB
+"""Half a second at 64 kbit/s."""
+QUEUED_BYTES = 32 * limits.MIB
+"""Batches have their own, smaller window. This bounds all else, for a peer that does not read."""
+NOT_READING = "it does not read what it is sent"
+
+FIRST_WINDOW_BYTES = 4 * SMALL_BYTES
+LEAST_WINDOW_BYTES = 2 * SMALL_BYTES
+LARGEST_PIECE_BYTES = 256 * limits.KIB
+LEAST_PIECE_BYTES = 256
+IDLE_S = 2.0
+"""After this long without a piece on its way, the link's speed is found anew."""
+QUICK_S = 0.1
+"""While pieces are delayed less than this beyond the round trip, the window grows fourfold."""
+DELAY_S = 0.5
+YIELDING_DELAY_S = 0.15
+
+_OVERTAKING = frozenset(
+    ("ping", "stored", "credit", "piece_credit", "want", "unwant", "gossip")
+) | {"trace_query", "trace_reply"}
+"""The meaning of these frames does not depend on their order among the others."""
+
+
+class Stream(Protocol):
+    def send(self, envelope: bytes) -> None: ...
+
+    def close(self, reason: str) -> None:
+        """Deliver what was sent, then end."""
+
+
+class Pipe:
+    def __init__(self, stream: Stream, link: Link, must_yield: Callable[[Link], bool]) -> None:
+        """A pipe that yields accepts less delay, so another gets most of an uplink they share."""
+        self._stream = stream
+        self._link = link
+        self._must_yield = must_yield
+        self._waiting: deque[memoryview] = deque()
+        self._waiting_bytes = 0
+        self._unconfirmed: deque[tuple[int, float]] = deque()
+        """The size and the sending time of each piece."""
+        self._unconfirmed_bytes = 0
+        self._window = FIRST_WINDOW_BYTES
+        self._idle_at = 0.0
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._unconfirmed)
+
+    def send(self, frames: Sequence[Frame], now: float) -> int:
+        """Returns their size."""
+        was_idle = not self._unconfirmed and now >= self._idle_at
+        room = SMALL_BYTES if was_idle else max(self._piece_bytes, SMALL_BYTES)
+        # Encoded envelopes, put end to end, are one envelope with all their frames.
+        envelope, size = b"", 0
+        for frame in frames:
+            part = _enveloped(frame)
+            size += len(part)
+            fits = not self._waiting and len(envelope) + len(part) <= room
+            if fits or not self._link.takes_pieces or _overtakes(frame, part):
+                if envelope and len(envelope) + len(part) > ENVELOPE_BYTES:
+                    self._stream.send(envelope)
+                    envelope = b""
+                envelope += part
+            else:
+                self._waiting.append(memoryview(frame.SerializeToString()))
+                self._waiting_bytes += len(self._waiting[-1])
+        if envelope:
+            self._stream.send(envelope)
+        if self._waiting_bytes > QUEUED_BYTES:
+            self._waiting.clear()
+            self._stream.close(NOT_READING)
+        elif self._waiting:
+            if was_idle:
+                yielding = self._must_yield(self._link)
+                self._window = 4 * LEAST_PIECE_BYTES if yielding else FIRST_WINDOW_BYTES
+                self._send_piece(LEAST_PIECE_BYTES, now)  # so that the peer sees a start at once
+            self._fill_window(now)
+        return size
+
+    def on_credit(self, now: float) -> None:
+        """The peer has the oldest piece."""
+        if not self._unconfirmed:
+            return
+        link, yielding = self._link, self._must_yield(self._link)
+        size, sent_at = self._unconfirmed.popleft()
+        self._unconfirmed_bytes -= size
+        self._idle_at = now + IDLE_S
+        link.least_round_trip_s = min(link.least_round_trip_s, now - sent_at)
+        delay_s = now - sent_at - link.least_round_trip_s
+        allowed_s = YIELDING_DELAY_S if yielding else DELAY_S
+        growth = 3.0 if delay_s < QUICK_S else min(allowed_s / delay_s - 1, 0.25)
+        least = LEAST_PIECE_BYTES if yielding else LEAST_WINDOW_BYTES
+        self._window = min(max(self._window + int(growth * size), least), QUEUED_BYTES)
+        self._fill_window(now)
+
+    def close(self, reason: str, now: float) -> None:
+        while self._waiting:
+            self._send_piece(LARGEST_PIECE_BYTES, now)
+        self._stream.close(reason)
+
+    @property
+    def _piece_bytes(self) -> int:
+        return min(max(self._window // 4, LEAST_PIECE_BYTES), LARGEST_PIECE_BYTES)
+
+    def _fill_window(self, now: float) -> None:
+        while self._waiting and self._unconfirmed_bytes < self._window:
+            self._send_piece(self._piece_bytes, now)
+
+    def _send_piece(self, size: int, now: float) -> None:
+        rest = self._waiting.popleft()
+        piece = Piece(content=bytes(rest[:size]), last=len(rest) <= size)
+        if not piece.last:
+            self._waiting.appendleft(rest[size:])
+        size = min(size, len(rest))
+        self._waiting_bytes -= size
+        self._unconfirmed.append((size, now))
+        self._unconfirmed_bytes += size
+        self._stream.send(_enveloped(Frame(piece=piece)))
+
+
+def _enveloped(frame: Frame) -> bytes:
+    return Envelope(frames=[frame]).SerializeToString()
+
+
+def _overtakes(frame: Frame, encoded: bytes) -> bool:
+    return len(encoded) <= SMALL_BYTES and frame.WhichOneof("type") in _OVERTAKING
