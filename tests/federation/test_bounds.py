@@ -3,7 +3,7 @@
 import asyncio
 from unittest.mock import Mock, patch
 
-from meshnode.federation import refusals, server, streams
+from meshnode.federation import pipes, refusals, server, streams
 from meshnode.wire.v1.link_pb2 import Envelope, Frame, JoinResponse
 
 
@@ -20,7 +20,7 @@ def test_other_work_runs_between_the_turns_of_a_long_envelope():
         asyncio.get_running_loop().call_soon(events.append, "other work")
 
     async def run():
-        await streams.GrpcStream(read, None).run(Mock(receive=receive, state=Mock(links={})), b"")
+        await streams.GrpcStream(read, None).run(Mock(receive=receive, state=Mock(sources={})), b"")
 
     asyncio.run(run())
     assert heard == frames and events == ["turn", "other work"] * 4
@@ -29,7 +29,7 @@ def test_other_work_runs_between_the_turns_of_a_long_envelope():
 def test_a_peer_that_does_not_read_loses_its_link():
     async def run():
         stream = streams.GrpcStream(asyncio.Event().wait, lambda _: asyncio.Event().wait())
-        envelope = bytes(streams.ENVELOPE_BYTES)
+        envelope = bytes(pipes.ENVELOPE_BYTES)
         for _ in range(streams.QUEUED_BYTES // len(envelope) + 2):
             stream.send(envelope)
         return await stream.run(Mock(), b"")

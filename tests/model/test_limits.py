@@ -5,15 +5,15 @@ from pathlib import Path
 
 from meshnode.cli import memory_lines
 from meshnode.doors import api, load
-from meshnode.federation import channels, discovery, refusals, server, streams
+from meshnode.federation import channels, discovery, pipes, refusals, server, streams
 from meshnode.ipc import server as local
 from meshnode.model import globs, limits, toml_files
 from meshnode.node import backups, process
 from meshnode.replication import answers, bodies, feed, gossip, positions, state, tracing
 from meshnode.replication import streams as links
-from meshnode.services import gate, reading, recalling
-from meshnode.store import memory_reads, retention, threads
-from meshnode.trust import cards
+from meshnode.services import catch_up, reading, recalling
+from meshnode.store import kept_mail, memory_reads, retention, threads
+from meshnode.trust import cards, policy
 from meshnode.wake import history, session
 
 PAGE = Path(__file__).parents[2] / "docs" / "limits.md"
@@ -34,6 +34,7 @@ IN_THE_CODE = {
     "Patterns in a list of a scope": [limits.SCOPE_GLOBS],
     "Addresses of a node": [limits.ADDRESSES],
     "Invite": [limits.INVITE_S, limits.INVITE_USES],
+    "Handover after a removal for absence": [policy.HANDOVER_S],
     "Card": [cards.CARD_BYTES],
     "Logs in the cut of a grant or revocation": [limits.CUT_LOGS],
     "Agent states in a status": [gossip.AGENT_STATES, gossip.AGENT_SESSIONS],
@@ -66,7 +67,8 @@ IN_THE_CODE = {
     "Answers that an agent has not read": [api.UNREAD_BYTES],
     "Hints that a listener has not read": [session.QUEUED_BYTES],
     "Hints kept for a reconnect": [history.REMEMBERED],
-    "Wakes held back during catch-up": [gate.HELD_ARRIVALS, gate.HOLD_S],
+    "A catch-up without progress": [catch_up.STALL_S, catch_up.ABSENCE_S],
+    "Kept-back mail released in one commit": [kept_mail.RELEASE_ROWS],
     "Connections": [limits.CONNECTIONS],
     "TLS handshake": [channels.HANDSHAKE_S],
     "Connection without a call": [channels.IDLE_S],
@@ -74,13 +76,16 @@ IN_THE_CODE = {
     "gRPC message": [channels.MESSAGE_BYTES],
     "Joins": [server.JOINS, server.JOIN_BYTES],
     "Streams with one peer": [links.STREAMS_PER_PEER],
-    "Silence": [links.GREETING_S, links.SILENCE_S],
+    "Silence": [links.GREETING_S, links.SILENCE_S, links.OLD_SILENCE_S],
+    "A frame that comes in pieces": [links.FRAME_BYTES],
+    "The slowest progress of a frame": [links.SLOWEST_BYTES_PER_S],
+    "Pause after a batch that the disk refused": [state.FIRST_PAUSE_S, state.LONGEST_PAUSE_S],
     "Frames in one turn": [streams.TURN_FRAMES],
     "Batch": [limits.BATCH_ENTRIES, limits.BATCH_HEADER_BYTES, limits.BATCH_BODY_BYTES],
     "Header": [limits.HEADER_BYTES],
     "Window": [feed.WINDOW_BYTES, feed.WINDOW_BATCHES],
     "A backlog's share of the window": [feed.BACKLOG_BYTES, feed.BACKLOG_BATCHES],
-    "Unsent to a peer": [streams.QUEUED_BYTES],
+    "Unsent to a peer": [pipes.QUEUED_BYTES],
     "A peer's questions about stored entries": [answers.MAX_QUESTIONS],
     "Fetched bodies on their way to the disk": [bodies.QUEUED_ANSWERS],
     "A peer's trace queries": [tracing.MAX_QUERIES, tracing.REMEMBER_S],

@@ -2,6 +2,7 @@
 
 from meshnode.model import limits
 from meshnode.model.entries import hash_body
+from meshnode.replication import streams
 from meshnode.replication.chain import Fork
 from meshnode.replication.feed import WINDOW_BYTES
 from meshnode.trust.scope import EVERYTHING, Scope
@@ -49,7 +50,8 @@ def test_a_peer_that_answers_slowly_does_not_keep_bodies_from_coming():
     assert b.unread("bob") == ["real"]
 
 
-def test_many_large_fork_proofs_stay_within_the_window(mesh):
+def test_many_large_fork_proofs_stay_within_the_window(mesh, monkeypatch):
+    monkeypatch.setattr(streams, "VERSION", 1)  # so that nothing else holds them back
     a, b, c, _ = mesh
     mesh.isolate(b)
     mesh.isolate(c)

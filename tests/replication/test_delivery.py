@@ -3,7 +3,6 @@
 from meshnode.model import limits
 from meshnode.model.errors import ConflictError
 from meshnode.replication.feed import WINDOW_BATCHES, WINDOW_BYTES
-from meshnode.services.gate import HOLD_S
 from meshnode.trust.scope import EVERYTHING, Scope
 
 YEAR_S = 365 * 86_400
@@ -54,19 +53,6 @@ def test_catch_up_holds_wakes_for_mail_acked_elsewhere(mesh):
     b.start()
     mesh.run()
     assert b.wakes == [fresh.id]
-
-
-def test_catch_up_holds_wakes_for_a_bounded_time(mesh):
-    a, b, c, d = mesh
-    b.crash()
-    receipt = a.send("alice", "bob", "waiting").wait()
-    mesh.run()
-    b.start()
-    mesh.part(b, d)
-    mesh.until(lambda: c.key in b.process.replica.state.links)
-    mesh.paths[c, b].stalled = mesh.paths[b, c].stalled = True
-    assert mesh.until(lambda: b.wakes) < HOLD_S + 0.1
-    assert b.wakes == [receipt.id]
 
 
 def test_a_retry_after_a_miss_is_one_message_and_meets_quorum(mesh):

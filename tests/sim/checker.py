@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from meshnode.model.entries import SALT_BYTES
 from meshnode.model.names import origin_of, owner_of
+from meshnode.store.inboxes import KEPT
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, KIND_ACK, KIND_MESSAGE, Mail
 from tests.sim import rest
 from tests.sim.promises import require
@@ -41,6 +42,7 @@ class Checker(Witness):
                     "attributed",
                     f"{node.name} admits entry {entry.position} of {write.node.name} without right",
                 )
+            self._check_timers(node, stored)
             self._check_inboxes(node, admitted, settled or not injured)
             self.memory.check(node, settled or not injured)
             self.memory.check_gone(node)
@@ -65,6 +67,17 @@ class Checker(Witness):
         rest.check(self._mesh, members)
         self.check(members, settled=True)
 
+    def _check_timers(self, node, stored):
+        """What met its quorum stays admitted, unless a person, a fork or damage has intervened."""
+        by_people = (r for r in records_of(self.receipts) if not getattr(r, "left_at_ms", 0))
+        cut = any(getattr(record, "ended", True) for record in by_people)
+        if cut or self.two_penned or node.disk.injuries:
+            return
+        for entry, write in stored:
+            counted = write and write.outcome and write.met and (node, node.disk) in write.holders
+            timed = counted and write.node.key not in node.disk.local.enrolments
+            require(not (timed and entry.held), "durable", f"a timer hides a write on {node.name}")
+
     def _check_inboxes(self, node, admitted, sound):
         """Inboxes show what the admitted entries say. Damage may hide mail, but never alter it."""
         letters, statuses = defaultdict(set), defaultdict(int)
@@ -80,6 +93,7 @@ class Checker(Witness):
                         statuses[header.sender, id_], header.ack_status
                     )
         counts = dict(node.disk.rows("SELECT agent, unread FROM inboxes"))
+        kept_back = node.disk.rows("SELECT id FROM messages WHERE stage >= ?", (KEPT,))
         for agent in sorted({*counts, *letters}):
             inbox, where = node.inbox(agent), f"the inbox of {agent} on {node.name}"
             listed = {shown[:2] for shown in inbox}
@@ -95,6 +109,8 @@ class Checker(Witness):
                 unread = node.inbox(agent, unread_only=True)
                 require(counts[agent] == len(unread), "convergent", f"{where} is miscounted")
                 for shown in set(inbox) ^ set(unread):
+                    if (shown.id,) in kept_back:
+                        continue
                     settled = shown.status >= ACK_STATUS_READ or any(self._expiries[shown.id])
                     require(settled, "stored once", f"{where} dropped unread mail")
                 fresh = all(shown.status < ACK_STATUS_READ for shown in unread)

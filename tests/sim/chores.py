@@ -1,7 +1,9 @@
-"""A node's background tasks, on the simulated clock: expiry, a full disk, and contacts."""
+"""A node's background tasks, on the simulated clock: expiry, a full disk, and membership."""
 
 from types import SimpleNamespace
 
+from meshnode.model.errors import MeshnodeError
+from meshnode.services.absences import Absences
 from meshnode.services.upkeep import Upkeep
 from meshnode.store.ledger import Ledger
 
@@ -10,15 +12,23 @@ _LOOK_S = 60.0
 
 
 class Chores:
-    def __init__(self, store, clock):
-        self._store, self._clock = store, clock
+    def __init__(self, node, store, driver):
+        self._node, self._store, self._driver, self._clock = node, store, driver, driver.clock
         self._retrying = False
-        Upkeep(SimpleNamespace(store=store, now_ms=lambda: int(clock.wall() * 1000)), None)
+        Upkeep(SimpleNamespace(store=store, driver=driver, now_ms=lambda: node.now_ms), None)
+        self._absences = Absences(driver)
+        self._clock.call_later(_RETRY_S, self._remove_absent)
         store.watchers.append(self._on_commit)
         self.expire()
 
     def expire(self):
         self._store.submit(Ledger.expire, self._expect)
+
+    def _remove_absent(self):
+        for member, term, left_at_ms in self._absences.due():
+            self._node.mesh.world.effects["absence"] += 1
+            self._node.grant(member.card, term, left_at_ms=left_at_ms)
+        self._clock.call_later(_RETRY_S, self._remove_absent)
 
     def _expect(self, due_ms):
         if isinstance(due_ms, int) and (left_s := due_ms / 1000 - self._clock.wall()) < _LOOK_S:
@@ -32,5 +42,9 @@ class Chores:
 
     def _retry(self):
         self._retrying = False
-        self._store.submit(Ledger.touch, lambda _: None)
+        self._store.submit(Ledger.touch, self._on_touched)
         self.expire()
+
+    def _on_touched(self, result):
+        if not isinstance(result, MeshnodeError):
+            self._driver.on_room()

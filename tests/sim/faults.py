@@ -8,6 +8,7 @@ from tests.sim.disk import Disk
 from tests.sim.liar import Liar
 from tests.sim.lies import LIES
 from tests.sim.memory_lies import MEMORY_LIES
+from tests.sim.network import Line
 from tests.sim.node import Node
 
 YEAR_S = 365 * 86_400
@@ -46,6 +47,8 @@ class Faults:
         self.lied_on = []
         self.by_name = {
             "delay": self.delay,
+            "slow link": self.throttle,
+            "absence": self.split_for_long,
             "broken link": self.break_link,
             "one-way partition": self.stall,
             "crash": self.crash,
@@ -68,6 +71,35 @@ class Faults:
 
     def delay(self, node, peer):
         self._mesh.paths[node, peer].delay_s = self._random.choice([0.005, 0.03, 0.4])
+        return True
+
+    def throttle(self, node, peer):
+        """One path, or all that leave or reach a node, and a large message to fill them."""
+        mesh, line = self._mesh, Line(self._random.choice([8_000, 32_000, 125_000]))
+        near = mesh.neighbours(node)
+        pairs = [[(node, peer)], [(node, each) for each in near], [(each, peer) for each in mesh]]
+        for pair in self._random.choice(pairs):
+            mesh.paths[pair].line = line
+        self._traffic.send(node, padding=self._random.choice([5_000, 20_000, 80_000]))
+        mesh.run(self._random.choice([0, 0.3, 2]))
+        return True
+
+    def split_for_long(self, node, peer):
+        """An ephemeral node goes on writing with a peer, where the root cannot see either."""
+        mesh = self._mesh
+        if not self._shape.make_ephemeral(node):
+            return False
+        mesh.run(0.15)
+        side = {node, peer} - {self._shape.root}
+        pairs = [(one, other) for one in side for other in mesh if other not in side]
+        for pair in sorted(pairs, key=lambda pair: (pair[0].name, pair[1].name)):
+            mesh.part(*pair)
+        for _ in range(3):
+            self._traffic.write(node)
+            mesh.run(1.1)
+        for pair in pairs:
+            mesh.join(*pair)
+        mesh.run(self._random.choice([0, 0.3]))
         return True
 
     def break_link(self, node, peer):

@@ -1,13 +1,14 @@
 """Ends every fault, does what an operator would, and waits for the mesh to come to rest."""
 
+from meshnode.services.catch_up import STALL_S
 from meshnode.wire.v1.log_pb2 import Header
 from tests.sim import rest
 from tests.sim.disk import Disk
 from tests.sim.promises import BrokenPromiseError, require
 from tests.sim.records import entries_on, forks_on
 
-_WAITS_S = (0.4, 0.4, 0.4, 1, 1, 2, 4, 8, 8, 16, 32, 64, 64)
-"""Together, several times the longest backoff."""
+_WAITS_S = (0.4, 0.4, 0.4, 1, 1, 2, 4, 8, 8, 16, 32, 64, 64, STALL_S)
+"""Together, several times the longest backoff. The last outlasts a claim of lost entries."""
 
 
 def heal(shape, faults):

@@ -58,12 +58,14 @@ class MemoryWitness:
             found = lineages(self._copies_on(node.disk)).items()
             self._pasts[node.disk].lapsed |= {i for i, each in found if each.has_expired(before_ms)}
 
-    def on_send(self, process, peer, envelope):
-        term = process.replica.state.policy.peers.get(peer) if self._written else None
-        if term and "**" not in term.scope.read:
+    def on_send(self, process, peer, frame):
+        term = process.replica.state.policy.peers.get(peer)
+        read = term.scope.read if term else ()
+        if self._written and "**" not in read:
+            envelope = frame.SerializeToString()
             own = {write.body for write in self._written if write.node.key == peer}
             for write in self._written:
-                if write.body and not is_in(term.scope.read, write.header.namespace):
+                if write.body and not is_in(read, write.header.namespace):
                     leaked = write.body in envelope and write.body not in own
                     require(not leaked, "attributed", f"{process.name} sends past a read scope")
 

@@ -89,7 +89,7 @@ class Mesh:
         self.world.note("net", "heals")
         self._parted.clear()
         for path in self.paths.values():
-            path.delay_s, path.stalled = Path.delay_s, False
+            path.delay_s, path.stalled, path.line = Path.delay_s, False, None
         for node in self:
             node.disk.full = False
             if not node.process:
@@ -100,7 +100,7 @@ class Mesh:
         for connection in self._connections[frozenset((sender, receiver))]:
             for end in connection.ends:
                 if connection.open and end.process is sender.process:
-                    end.put(Envelope(frames=frames).SerializeToString())
+                    end.send(Envelope(frames=frames).SerializeToString())
                     return True
         return False
 
@@ -110,8 +110,7 @@ class Mesh:
             if not (one.process and other.process):
                 continue
             pair = frozenset((one, other))
-            trusted = one.key in other.policy.peers and other.key in one.policy.peers
-            if not trusted or pair in self._parted:
+            if pair in self._parted or not (_may_dial(one, other) or _may_dial(other, one)):
                 continue
             if self.is_linked(one, other):
                 continue
@@ -122,3 +121,8 @@ class Mesh:
                 self._connections[pair].append(
                     Connection(self.world, near.process, far.process, *paths)
                 )
+
+
+def _may_dial(near, far):
+    accepted = near.key in far.policy.peers or near.key in far.policy.departed
+    return accepted and far.key in near.policy.peers

@@ -3,7 +3,21 @@
 from collections import deque
 from dataclasses import dataclass, field
 
-from meshnode.wire.v1.link_pb2 import Envelope
+from meshnode.wire.v1.link_pb2 import Envelope, Frame
+
+_HEADERS_BYTES = 100  # of gRPC, TLS, TCP and IP, for each envelope
+
+
+@dataclass
+class Line:
+    """A bottleneck, which several paths can share. It sends one envelope after another."""
+
+    bytes_per_s: float
+    free_at: float = 0.0
+
+    def sent_by(self, size, now):
+        self.free_at = max(self.free_at, now) + (size + _HEADERS_BYTES) / self.bytes_per_s
+        return self.free_at
 
 
 @dataclass
@@ -13,12 +27,10 @@ class Path:
     delay_s: float = 0.0005
     stalled: bool = False
     """Envelopes wait, and neither side is told."""
-    envelopes: list = field(default_factory=list)
-    """All that were ever sent this way."""
-
-    @property
-    def frames(self):
-        return list(Envelope.FromString(b"".join(self.envelopes)).frames)
+    line: Line | None = None
+    frames: list = field(default_factory=list)
+    """All that were ever sent this way. One that went in pieces follows its last piece."""
+    sent_bytes: int = 0
 
     def batches(self):
         return [frame.batch for frame in self.frames if frame.HasField("batch")]
@@ -36,20 +48,18 @@ class End:
         self._in_flight = deque()
         self._last_at = 0.0
         self._stalled = 0
+        self._pieces = []
 
     def send(self, envelope):
-        self.process.on_send(self.other.process.key, envelope)
-        self.put(envelope)
-
-    def put(self, envelope):
-        """Also for what the process itself did not send."""
-        self.path.envelopes.append(envelope)
+        frames = list(self._with_wholes(Envelope.FromString(envelope).frames))
+        self.path.frames += frames
+        self.path.sent_bytes += len(envelope)
         if self._world.tracing:
-            summary = " ".join(map(_describe, Envelope.FromString(envelope).frames))
+            summary = " ".join(map(_describe, frames))
             self._world.note(self.process.name, f"-> {self.other.process.name}: {summary}")
         if self.path.delay_s > Path.delay_s:
             self._world.effects["delay"] += 1
-        self._carry(lambda: self.other.receive(envelope))
+        self._carry(lambda: self.other.receive(envelope), len(envelope))
 
     def close(self, reason):
         self.open = False
@@ -67,13 +77,26 @@ class End:
     def snap(self):
         """Drop what is in flight. This end finds out a little later."""
         self._in_flight.clear()
-        self._carry = lambda _: None
+        self._carry = lambda *_: None
         self._world.later(self._world.random.uniform(0, 0.005), lambda: self.end("it broke"))
 
-    def _carry(self, delivery):
+    def _with_wholes(self, frames):
+        for frame in frames:
+            yield frame
+            if frame.HasField("piece"):
+                self._pieces.append(frame.piece.content)
+                if frame.piece.last:
+                    yield Frame.FromString(b"".join(self._pieces))
+                    self._pieces.clear()
+
+    def _carry(self, delivery, size=0):
         self._in_flight.append(delivery)
+        sent_at = self._world.now
+        if self.path.line:
+            sent_at = self.path.line.sent_by(size, sent_at)
+            self._world.effects["slow link"] += sent_at > self._world.now + 0.25
         delay_s = self.path.delay_s * self._world.random.uniform(0.5, 1.5)
-        self._last_at = max(self._last_at, self._world.now + delay_s)
+        self._last_at = max(self._last_at, sent_at + delay_s)
         self._world.at(self._last_at, self._deliver)
 
     def _deliver(self):

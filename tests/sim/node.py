@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from meshnode.replication.effects import Outcome, Write
 from meshnode.services.outbox import Draft
+from meshnode.services.terms import ended_term
 from meshnode.store.ledger import Ledger
 from meshnode.store.mail_reads import Selection, read_page
 from meshnode.store.memory_reads import Filter, MemoryReader
 from meshnode.trust.cards import Card
 from meshnode.trust.keys import SigningKey
 from meshnode.trust.local import Enrolment
+from meshnode.trust.records import Grant
 from meshnode.trust.terms import Role, Term
 from meshnode.wire.v1.log_pb2 import Header, Mail
 from tests.sim import entries
@@ -210,6 +212,13 @@ class Node:
     def log(self, record):
         """Write a grant or a revocation."""
         return self.write(*entries.membership(self._random, record))
+
+    def grant(self, card, term, ephemeral_s=0, left_at_ms=0):
+        """Without a term, a removal."""
+        known, cut = self.policy.members.get(card.key), self.cut_of(card)
+        ended = ended_term(known.granted if known else None, term, cut)
+        generation = (known.generation if known else 0) + 1
+        return self.log(Grant(card, generation, term, ended, ephemeral_s, left_at_ms))
 
     def cut_of(self, peer):
         return dict(self.process.replica.state.logs[peer.key])

@@ -65,9 +65,9 @@ PATCHES = (
     ),
     Patch(
         "no wake on catch-up",
-        "meshnode/services/gate.py",
-        "                self._hold(arrival)\n",
-        "                pass\n",
+        "meshnode/store/kept_mail.py",
+        "            self._arrive_late(inbox.agent, key, None)\n",
+        "            pass\n",
     ),
     Patch(
         "reuse a log after restart",
@@ -85,6 +85,24 @@ PATCHES = (
         "meshnode/trust/admission.py",
         "        if term.cut is None:\n",
         "        if True:\n",
+    ),
+    Patch(
+        "cut the logs of an absent node at once",
+        "meshnode/services/absences.py",
+        "changes.append((member, term, max(now_ms, 1)))",
+        "changes.append((member, None, max(now_ms, 1)))",
+    ),
+    Patch(
+        "keep asking for bodies",
+        "meshnode/replication/bodies.py",
+        "        if sweep.incomplete:\n",
+        "        if sweep.incomplete or sweep.refused:\n",
+    ),
+    Patch(
+        "lose the end of a large frame",
+        "meshnode/federation/pipes.py",
+        "self._waiting.appendleft(rest[size:])",
+        "self._waiting.appendleft(rest[size + 1 :])",
     ),
     Patch(
         "erase unread mail",

@@ -6,6 +6,7 @@ from meshnode.federation.driver import Driver
 from meshnode.model.names import KEY_BYTES
 from meshnode.replication.replica import Replica
 from meshnode.replication.state import State
+from meshnode.services.catch_up import CatchUp
 from meshnode.services.gate import WakeGate
 from meshnode.services.outbox import Outbox
 from meshnode.store.ledger import Ledger
@@ -23,7 +24,7 @@ class Process:
         self.name, self.key, disk = node.name, node.key, node.disk
         self.clock = clock = ProcessClock(world, lambda: node.skew_s)
         self._reads = []
-        self.on_send = partial(node.mesh.checker.memory.on_send, self)
+        self._on_send = partial(node.mesh.checker.memory.on_send, self)
         ledger = Ledger(
             disk.db, node.card, disk.local, disk.save_local, lambda: int(clock.wall() * 1000)
         )
@@ -51,6 +52,7 @@ class Process:
         self.replica = Replica(state, lambda: ids.pop() if ids else world.random.randbytes(16))
         if resumed:
             self.replica.writer.tip = state.head(resumed)
+        self.replica.state.send = partial(self._send, self.replica.state.send)
         self.driver = Driver(self.replica, self.store, clock)
         self.gate = WakeGate(self.driver)
         self.outbox = Outbox(self.driver, self.store.lookups.contents)
@@ -58,8 +60,10 @@ class Process:
             self.gate.on_commit,
             self.driver.on_commit,
             lambda changes: self.outbox.observe(changes.clocks),
+        self.catch_up = CatchUp(self.driver, self.store)
+        self.catch_up.start()
         ]
-        self.chores = Chores(self.store, clock)
+        self.chores = Chores(node, self.store, self.driver)
 
     @property
     def alive(self):
@@ -69,6 +73,11 @@ class Process:
         self.clock.alive = False
         while self._reads:
             self._reads.pop().close()
+
+    def _send(self, send, link, frame):
+        """A frame is judged when it is decided on, since a slow link may carry it much later."""
+        self._on_send(link.peer, frame)
+        send(link, frame)
 
     def _spawn(self, read):
         self._reads.append(read)

@@ -11,11 +11,20 @@ from meshnode.wire.v1.log_pb2 import KIND_MEMORY_DELETE, KIND_MESSAGE, Mail
 from tests.sim.promises import BrokenPromiseError, require
 from tests.sim.records import entries_on, forks_on, image_of, messages_on, views_on
 
+SETTLE_S = 35.0
+IDLE_S = 65.0
+"""Longer than the longest backoff."""
+IDLE_BYTES = 2000
+IDLE_STATUS_BYTES = 800
+"""For each node, since a relay passes on the status of others."""
+
 
 def check(mesh, members):
     for node in members:
         damaged = node.disk.rows("SELECT part FROM damaged")
         require(not damaged, "durable", f"{node.name} has not mended its {damaged}")
+        is_behind = node.process.catch_up.is_under_way
+        require(not is_behind, "woken", f"{node.name} never ends its catch-up")
         faults = view_faults(node.disk.db)
         require(not faults, "convergent", f"verify finds on {node.name}: {faults}")
     revoked = {key for key, each in members[0].policy.members.items() if each.revoked}
@@ -29,6 +38,19 @@ def check(mesh, members):
         unread = {id_ for (id_,) in node.disk.rows(sql, (node.key,))}
         unwoken = unread & mesh.checker.histories[node.disk].owed
         require(not unwoken, "woken", f"{node.name} never woke for {_short(unwoken)}")
+
+
+def check_quiet(mesh):
+    """Once its backoffs have run out, an idle mesh sends signs of life and nothing else."""
+    mesh.run(SETTLE_S)
+    before = {pair: (len(path.frames), path.sent_bytes) for pair, path in mesh.paths.items()}
+    mesh.run(IDLE_S)
+    for (one, other), path in mesh.paths.items():
+        frames, size = before.get((one, other), (0, 0))
+        kinds = {frame.WhichOneof("type") for frame in path.frames[frames:]} - {"ping", "gossip"}
+        require(not kinds, "quiet", f"{one.name} keeps sending {sorted(kinds)} to {other.name}")
+        size, allowed = path.sent_bytes - size, IDLE_BYTES + IDLE_STATUS_BYTES * len(mesh.nodes)
+        require(size <= allowed, "quiet", f"{one.name} sends {size} bytes to {other.name}")
 
 
 def check_rebuilt(node):

@@ -97,11 +97,25 @@ class Run:
             for node in members:
                 node.erase()
                 rest.check_erased(self.mesh, node)
+            if self._random.random() < 0.5:
+                self._join_late(members)
         # A rebuild is slow, so: one member by chance, and each that has had damage.
         chosen = self._random.choice(members)
         for node in members:
             if node is chosen or node.disk.injuries:
                 rest.check_rebuilt(node)
+
+    def _join_late(self, members):
+        """Two newcomers, which can never get what retention has erased."""
+        for node in list(self.mesh):
+            if node not in members:
+                self._faults.retire(node)
+        for _ in range(2):
+            newcomer = self._shape.join()
+            self.mesh.run(0.5)
+        lacking = newcomer and newcomer.disk.rows("SELECT 1 FROM missing")
+        self.mesh.world.effects["late joiner"] += bool(lacking)
+        rest.check_quiet(self.mesh)
 
     def _note_effects(self):
         """Of changes in policy, before the healing undoes them."""

@@ -4,10 +4,9 @@ import hashlib
 from dataclasses import replace
 from itertools import count
 
-from meshnode.services.terms import ended_term
 from meshnode.trust.keys import SigningKey
 from meshnode.trust.local import Enrolment, LocalTrust
-from meshnode.trust.records import Grant, Revocation
+from meshnode.trust.records import Revocation
 from meshnode.trust.scope import EVERYTHING
 from meshnode.trust.terms import Role, Term
 from tests.sim.node import Node
@@ -31,6 +30,10 @@ class Shape:
 
     def is_dispensable(self, node):
         return all(node.key != each.key for each in (self.root, *self.relays))
+
+    def make_ephemeral(self, node):
+        """Whether it could be. Only a grant has a timer."""
+        return False
 
     def _add(self):
         name = f"n{next(self._numbers)}"
@@ -111,6 +114,12 @@ class Granted(Shape):
             return False
         return node.log(Revocation(peer.key, node.cut_of(peer)))
 
+    def make_ephemeral(self, node):
+        known = self.root.process and self.root.policy.members.get(node.key)
+        if not (known and known.current and known.granted and self.is_dispensable(node)):
+            return False
+        return not known.role and self.root.grant(node.card, known.granted, ephemeral_s=1)
+
     def widen(self):
         """One round of giving everyone every right. Returns the members if none was needed."""
         members, done = [self.root], True
@@ -119,7 +128,7 @@ class Granted(Shape):
             if known and known.revoked:
                 continue
             members += [node] * (node.name in self.mesh.nodes)
-            if not known or known.granted != self._term(node, EVERYTHING):
+            if not known or known.ephemeral_s or known.granted != self._term(node, EVERYTHING):
                 done = not self._grant(self.root, node, EVERYTHING)
         for node in members[1:]:
             self._rescue(node)
@@ -154,6 +163,4 @@ class Granted(Shape):
         return scope and Term(scope, Role.ADMIN if node.key in self._admins else Role.MEMBER)
 
     def _grant(self, by, node, scope):
-        known, term = by.policy.members.get(node.key), self._term(node, scope)
-        ended = ended_term(known.granted if known else None, term, by.cut_of(node))
-        return by.log(Grant(node.card, (known.generation if known else 0) + 1, term, ended))
+        return by.grant(node.card, self._term(node, scope))

@@ -17,8 +17,14 @@ def test_every_promise_holds_and_every_fault_takes_effect(first):
         assert not result.failure, describe_failure(result)
         tried += result.tried
         effects += result.effects
-    assert len(tried) == 18
-    assert {*tried, "conflict", "expired memory", "reissued delete"} <= effects.keys()
+    assert len(tried) == 20
+    assert {
+        *tried,
+        "conflict",
+        "expired memory",
+        "reissued delete",
+        "late joiner",
+    } <= effects.keys()
 
 
 @pytest.mark.parametrize(

@@ -39,10 +39,11 @@ class Traffic:
         self._texts += 1
         return f"<text {self._texts}>"
 
-    def send(self, node):
+    def send(self, node, padding=0):
         for _ in range(self._random.choice([1, 1, 1, 3])):
             text, ttl_s = self.new_text(), self._random.choice([*[None] * 8, 0.2, 3600])
-            self._sent.append((*self._random.choices(AGENTS, k=2), text, text.strip("<>"), ttl_s))
+            text, key = text + " " * padding, text.strip("<>")
+            self._sent.append((*self._random.choices(AGENTS, k=2), text, key, ttl_s))
             self._submit(node, *self._sent[-1])
 
     def retry(self, node):

@@ -67,7 +67,7 @@ def test_a_black_hole_is_noticed_and_both_sides_write_and_then_converge(rig, lan
     halves = [{"b"}, {"a"}, {"d"}, {"c"}]
     within(10, "a black hole to be noticed", lambda: list(map(links, rig.nodes)) == halves)
     for node, other in ((a, d), (d, a)):
-        wait_for_log(node, f"link with {other.name} is down: the connection was lost")
+        wait_for_log(node, f"link with {other.name} is down: it stopped answering")
     assert send(alice, "dora", "from the left").quorum_met
     assert send(dora, "alice", "from the right").quorum_met
     wait_for_problem(a, "d", "answer")
