@@ -60,9 +60,9 @@ class Process:
             self.gate.on_commit,
             self.driver.on_commit,
             lambda changes: self.outbox.observe(changes.clocks),
+        ]
         self.catch_up = CatchUp(self.driver, self.store)
         self.catch_up.start()
-        ]
         self.chores = Chores(node, self.store, self.driver)
 
     @property
