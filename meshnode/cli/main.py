@@ -26,6 +26,7 @@ _COMMANDS = {
     "console": "console",
     "peer": "peers",
     "join": "fleet",
+    "quorum": "quorum",
     "agents": "agents",
     "identity": "agents",
     "notify": "mail",
