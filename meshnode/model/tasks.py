@@ -1,17 +1,16 @@
 """An owner for background tasks."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Coroutine
 from typing import Any, Self
 
-log = logging.getLogger(__name__)
+from meshnode.model.faults import report
 
 Spawn = Callable[[Coroutine[Any, Any, None]], object]
 
 
 class Tasks:
-    """Cancels its tasks on exit. Unlike a TaskGroup, it logs one's failure and keeps the rest."""
+    """Cancels its tasks on exit. Unlike a TaskGroup, it reports a failure and goes on."""
 
     def __init__(self) -> None:
         self._running: set[asyncio.Task[None]] = set()
@@ -37,7 +36,7 @@ class Tasks:
     def _finished(self, task: asyncio.Task[None]) -> None:
         self._running.discard(task)
         if not task.cancelled() and (fault := task.exception()):
-            log.error("a background task failed", exc_info=fault)
+            report("a background task", fault)
 
 
 async def until(condition: Callable[[], object], timeout_s: float) -> bool:

@@ -18,7 +18,8 @@ from meshnode.federation.driver import Driver
 from meshnode.federation.interfaces import own_addresses
 from meshnode.federation.server import FederationServer
 from meshnode.model.addresses import Address
-from meshnode.model.errors import InvalidError, StorageError
+from meshnode.model.errors import InvalidError, MeshnodeError, StorageError
+from meshnode.model.faults import Faults, keep_running, kind_of, repeat, report
 from meshnode.model.home import Home
 from meshnode.model.names import LOG_ID_BYTES, fingerprint
 from meshnode.model.tasks import Tasks, until
@@ -53,23 +54,49 @@ DRAIN_S = 3.0
 
 @asynccontextmanager
 async def open_node(home: Home, config: Config, *, online: bool) -> AsyncIterator["Node"]:
-    """The caller holds the home. Offline, a node opens no socket and answers only `calls`."""
+    """The caller holds the home. Offline, a node opens no socket and answers only `calls`.
+
+    If the node's core breaks, the caller's block is cancelled and a MeshnodeError is raised.
+    """
     key = SigningKey.load(home.node_key)
     card = Card.issue(key, config.name, own_addresses(config.listen, config.advertise))
     async with AsyncExitStack() as stack:
-        tasks = Tasks()
+        tasks, faults = Tasks(), Faults()
+        stack.enter_context(faults.listening())
         store = await stack.enter_async_context(open_store(home, card, tasks.spawn))
         await stack.enter_async_context(tasks)
-        node = Node(home, config, key, store, tasks, online)
-        if online:
-            await node.go_online(stack)
-        stack.push_async_callback(node.drain)
-        yield node
+        if online and store.has_lost_trust:
+            raise _lost_trust(home, config)
+        node = Node(home, config, key, store, tasks, faults, online)
+        async with node.until_broken():
+            if online:
+                await node.go_online(stack)
+            try:
+                yield node
+            finally:
+                await node.drain()
+
+
+def _lost_trust(home: Home, config: Config) -> InvalidError:
+    return InvalidError(
+        f"{home.trust} is missing, though the store shows that this node was in a mesh. Without it"
+        " the node would count one copy as a quorum, so it does not start. No mail is lost. Put"
+        f" the file back from a backup, or run `{home.command('join TOKEN')}` with a new invite,"
+        " or enrol its peers again. If it was its own root, or is to run alone, run:"
+        f" {home.command(f'peer allow {config.name} --admin')}"
+    )
 
 
 class Node:
     def __init__(
-        self, home: Home, config: Config, key: SigningKey, store: Store, tasks: Tasks, online: bool
+        self,
+        home: Home,
+        config: Config,
+        key: SigningKey,
+        store: Store,
+        tasks: Tasks,
+        faults: Faults,
+        online: bool,
     ) -> None:
         self.config = config
         self.addresses = store.policy.members[store.policy.me].card.addresses
@@ -80,17 +107,21 @@ class Node:
         self._a2a: A2aDoor | None = None
         self._url: str | None = None
         self._http_alert: str | None = None
+        self._broken: MeshnodeError | None = None
 
         state = State(key, os.urandom(16), store.policy, store.opened.heads, store.opened.forks)
         driver = Driver(Replica(state, partial(os.urandom, LOG_ID_BYTES)), store, LoopClock())
-        outbox = Outbox(driver, store.lookups.contents)
+        outbox = Outbox(driver, store.lookups.contents, lambda: store.is_full)
+        store.is_own = lambda batch: batch.log == driver.replica.writer.log
         self._gate = ReplyGate(driver)
-        self._parts = Parts(home, key, store, driver, outbox, tasks, config.quorum, online)
+        self._parts = Parts(home, key, store, driver, outbox, tasks, config.quorum, online, faults)
         store.watchers += [
             self._on_withdrawn,
             self._gate.on_commit,
             driver.on_commit,
-            self._on_commit,
+            lambda changes: outbox.observe(changes.clocks),
+            self._tell_hub,
+            self._follow_trust,
         ]
         self._services = Services(self._parts, self._gate, self._leaf, self._card, config.budget)
         self._services.presence.watchers.append(lambda _: self._describe())
@@ -105,6 +136,9 @@ class Node:
 
     async def go_online(self, stack: AsyncExitStack) -> None:
         parts, services, config = self._parts, self._services, self.config
+        # Jobs that the services queued as they were built come before any caller.
+        with suppress(StorageError):
+            await parts.store.run(lambda _: None)
         if a2a := config.a2a_settings(parts.home):
             self._a2a = self._load_a2a(a2a)
             self._gate.is_awaited = services.task_mail.is_awaited
@@ -138,18 +172,49 @@ class Node:
             await self._start_http(stack, settings)
         await stack.enter_async_context(ApiDoor(self.calls).socket)
         chores = await stack.enter_async_context(Tasks())
-        chores.spawn(services.expiry.run())
-        chores.spawn(services.finding.run(config.recall_model))
-        chores.spawn(services.relevance.run())
-        chores.spawn(services.housekeeping.watch_for_room())
-        chores.spawn(services.housekeeping.scrub())
-        if config.retention:
-            chores.spawn(services.housekeeping.retain(config.retention))
-            chores.spawn(services.task_book.retain(config.retention))
-        chores.spawn(self._do_chores())
+        chores.spawn(keep_running(services.expiry.run))
+        chores.spawn(keep_running(services.finding.run, config.recall_model))
+        chores.spawn(keep_running(services.relevance.run))
+        chores.spawn(keep_running(services.housekeeping.watch_for_room))
+        chores.spawn(keep_running(services.housekeeping.scrub))
+        chores.spawn(keep_running(services.housekeeping.retain, config.retention))
+        chores.spawn(repeat(CHORES_S, services.upkeep.run_once))
+        chores.spawn(repeat(CHORES_S, services.tokens.catch_up))
+        chores.spawn(repeat(CHORES_S, self._review_refusals))
+        chores.spawn(repeat(ADDRESS_CHECK_S, self._follow_addresses))
+        chores.spawn(repeat(NOTES_S, services.whereabouts.save))
+        chores.spawn(repeat(NOTES_S, services.links.save))
+
+    @asynccontextmanager
+    async def until_broken(self) -> AsyncIterator[None]:
+        """A node whose core has failed cannot trust its own state, and only a new process can."""
+
+        def on_broken(part: str, fault: BaseException) -> None:
+            log.critical("%s has failed, so the node stops", part, exc_info=fault)
+            if self._broken is None:
+                self._broken = MeshnodeError(
+                    f"The node has stopped, because {part} raised {kind_of(fault)}. What it had"
+                    f" stored is safe. See {home.log}, and start it again: {home.command('up')}"
+                )
+                with suppress(RuntimeError):  # the block is already over
+                    block.reschedule(0)
+
+        home, driver = self._parts.home, self._parts.driver
+        self._parts.store.on_broken = partial(on_broken, "the store's writer")
+        driver.on_broken, driver.on_fault = partial(on_broken, "the replication core"), report
+        try:
+            async with asyncio.timeout(None) as block:
+                yield
+        except TimeoutError:
+            if self._broken is None:
+                raise
+        if self._broken:
+            raise self._broken
 
     async def drain(self) -> None:
         parts, services = self._parts, self._services
+        if self._broken:
+            return
         await services.relevance.finish()
         parts.outbox.close()
         await until(lambda: not parts.outbox.busy and parts.driver.replica.is_settled, DRAIN_S)
@@ -164,16 +229,17 @@ class Node:
         if self._hub:
             self._hub.withdraw(changes.withdrawn)
 
-    def _on_commit(self, changes: Changes) -> None:
-        parts = self._parts
-        parts.outbox.observe(changes.clocks)
+    def _tell_hub(self, changes: Changes) -> None:
         if self._hub:
             for agent in changes.agents:
                 self._hub.on_key_changed(agent)
             if changes.memories:
-                now_ms = parts.now_ms()
+                now_ms = self._parts.now_ms()
                 live = [c for c in changes.memories if not 0 < (c.expires_at_ms or 0) <= now_ms]
                 self._hub.announce(live)
+
+    def _follow_trust(self, changes: Changes) -> None:
+        parts = self._parts
         if changes.policy or changes.local:
             if self._server:
                 self._server.trust(parts.policy, parts.store.local)
@@ -189,7 +255,8 @@ class Node:
         driver.act(partial(driver.replica.gossip.describe, *described))
 
     def listening(self) -> Document:
-        alerts = [self._services.tokens.damage, self._http_alert]
+        alerts = [self._services.tokens.alert, self._http_alert]
+        alerts += self._parts.faults.alerts(f"The node carries on. See {self._parts.home.log}.")
         alerts += self._a2a.pushing.alerts if self._a2a else []
         return {
             "listen": str(self.config.listen or "off"),
@@ -199,23 +266,9 @@ class Node:
             "alerts": list(filter(None, alerts)),
         }
 
-    async def _do_chores(self) -> None:
-        services = self._services
-        check_at = save_at = 0.0
-        while True:
-            await asyncio.sleep(CHORES_S)
-            with suppress(StorageError):
-                await services.upkeep.run_once()
-            now = time.monotonic()
-            if self._server:
-                self._server.refusals.review(now)
-            if now >= check_at:
-                check_at = now + ADDRESS_CHECK_S
-                await self._follow_addresses()
-            if now >= save_at:
-                save_at = now + NOTES_S
-                services.whereabouts.save()
-                services.links.save()
+    def _review_refusals(self) -> None:
+        if self._server:
+            self._server.refusals.review(time.monotonic())
 
     async def _follow_addresses(self) -> None:
         addresses = own_addresses(self.config.listen, self.config.advertise)

@@ -9,8 +9,8 @@ from meshnode.node.homes import card_of, holding
 from meshnode.store import slots
 from meshnode.store.database import compact, explained, open_for_writing
 from meshnode.store.ledger import Ledger
+from meshnode.store.trust_copy import find_trust
 from meshnode.store.verifying import Progress
-from meshnode.trust.local import LocalTrust
 
 
 def rebuild_views(home: Home, progress: Progress) -> int:
@@ -18,7 +18,7 @@ def rebuild_views(home: Home, progress: Progress) -> int:
     card = card_of(home)
     with holding(home, 0.0, serving=False), closing(open_for_writing(home.store)) as db:
         with explained(home.store):
-            local = LocalTrust.load(home.trust)
+            local = find_trust(db, home.trust, card).local
             ledger = Ledger(db, card, local, lambda _: None, lambda: time.time_ns() // 1_000_000)
         total, done = sum(log.head.position for log in ledger.logs.by_name.values()), 0
 

@@ -93,7 +93,9 @@ class IndexProcess:
         raise UnavailableError(f"{problem} {remedy}")
 
     async def run(self, model: str | None) -> None:
-        """From when it is first wanted, until cancelled."""
+        """From when it is first wanted, until cancelled. It can be run again after an error."""
+        self._is_over = False
+        self._started.clear()
         try:
             await self._wanted.wait()
             await self._keep_running(model)

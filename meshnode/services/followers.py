@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Generic, Self, TypeVar
 
 from meshnode.model.errors import MeshnodeError, StaleError
+from meshnode.model.faults import report
 from meshnode.model.tasks import Tasks
 
 K = TypeVar("K", bound=Hashable)
@@ -85,6 +86,9 @@ class Followers(Generic[K]):
                 except StaleError:
                     pass
                 except MeshnodeError:
+                    await asyncio.sleep(TROUBLE_S)
+                except Exception as fault:
+                    report("the follower of an A2A task or push", fault)
                     await asyncio.sleep(TROUBLE_S)
         finally:
             del self._bells[key]

@@ -147,7 +147,8 @@ class Invites:
             raise InvalidError(f"An invite can last a year and have {limits.INVITE_USES:,} uses.")
         if call.admin and call.ephemeral_s:
             raise InvalidError("An admin cannot be ephemeral. Leave out one of the two.")
-        invites = self._parts.store.local.invites.values()
+        now_ms = self._parts.now_ms()
+        invites = (e for e in self._parts.store.local.invites.values() if e.expires_at_ms > now_ms)
         if sum(len(each.used_by) < each.uses for each in invites) >= limits.OPEN_INVITES:
             raise InvalidError(
                 f"This node has {limits.OPEN_INVITES} invites open. Wait for some to be used or to"

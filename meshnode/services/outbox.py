@@ -8,14 +8,21 @@ from meshnode.federation.driver import Driver
 from meshnode.model import limits
 from meshnode.model.clock import HybridClock
 from meshnode.model.entries import content_digest
-from meshnode.model.errors import ConflictError, MeshnodeError, TooLargeError, UnavailableError
+from meshnode.model.errors import (
+    ConflictError,
+    MeshnodeError,
+    StorageError,
+    UnavailableError,
+)
+from meshnode.model.faults import report, tell
 from meshnode.model.names import owner_of
 from meshnode.replication.effects import Write
+from meshnode.replication.writer import CLOCK_BYTES
+from meshnode.store.database import DISK_FULL
+from meshnode.store.reserve import Need, need_of
 
 Contents = Callable[[Sequence[bytes]], dict[bytes, set[bytes | str]]]
 """For each message id, its known content digests and the agents that acked it; a defaultdict."""
-
-_HEADER_SLACK = 16  # for the clock, which is set last
 
 
 @dataclass(slots=True)
@@ -28,6 +35,11 @@ class Draft:
     duplicate: bool = False
     """Set before the writes are settled."""
 
+    @property
+    def need(self) -> Need:
+        """The first write is what was asked for, and any others come with it."""
+        return need_of([self.writes[0].header])
+
 
 class Outbox:
     """One batch is on its way to the disk at a time, and the next gathers meanwhile.
@@ -35,8 +47,11 @@ class Outbox:
     So every earlier message is committed, and can be looked up, when a batch is screened.
     """
 
-    def __init__(self, driver: Driver, contents: Contents) -> None:
+    def __init__(
+        self, driver: Driver, contents: Contents, is_full: Callable[[], bool] = lambda: False
+    ) -> None:
         self._driver = driver
+        self._is_full = is_full
         self._contents = contents
         self._clock = HybridClock()
         self._drafts: deque[Draft] = deque()
@@ -50,10 +65,8 @@ class Outbox:
         if self._closed:
             _fail([draft], UnavailableError("The node is stopping. Nothing was stored."))
             return
-        if len(draft.writes[0].body) > limits.BODY_BYTES:
-            _fail(
-                [draft], TooLargeError("The entry is past the limit of 2 MiB. Nothing was stored.")
-            )
+        if refusal := self._driver.replica.writer.refusal(draft.writes):
+            _fail([draft], refusal)
             return
         self._drafts.append(draft)
         if not self.busy:
@@ -79,33 +92,64 @@ class Outbox:
         writes: list[Write] = []
         self._call_back()
         while self._drafts and not writes:
-            writes = [write for draft in self._screen(self._take()) for write in draft.writes]
-        if not writes:
+            writes = self._prepare(self._take())
+        if writes:
+            self._driver.append(writes, self._seal)
+        else:
             self.busy = False
             self._call_back()
-            return
-        wall_us = self._wall_us()
-        for write in writes:
-            write.header.clock = self._clock.next(wall_us)
-        self._driver.append(writes, self._seal)
+
+    def _prepare(self, drafts: list[Draft]) -> list[Write]:
+        """The writes to append, with their clocks. All others are told why they failed."""
+        if self._is_full() and drafts[0].need is Need.ORDINARY:
+            self._refuse_for_room(drafts)
+            return []
+        try:
+            refusals = self._screen(drafts)
+            writes = [w for draft in drafts if id(draft) not in refusals for w in draft.writes]
+            wall_us = self._wall_us()
+            for write in writes:
+                write.header.clock = self._clock.next(wall_us)
+        except MeshnodeError as fault:
+            _fail(drafts, fault)
+            return []
+        except Exception as fault:
+            report("the outbox", fault)
+            _fail(
+                drafts, MeshnodeError("Nothing was stored: an internal error. See the node's log.")
+            )
+            return []
+        for draft, error in refusals.values():
+            _fail([draft], error)
+        return writes
+
+    def _refuse_for_room(self, drafts: list[Draft]) -> None:
+        """Refusing here signs and sends nothing, so the node does not have to start a new log."""
+        error = StorageError(f"Nothing was stored or sent: {DISK_FULL}")
+        if meter := self._driver.meter:
+            writes = [write for draft in drafts for write in draft.writes]
+            meter.on_settled(writes, error, self._driver.clock.monotonic())
+        _fail(drafts, error)
 
     def _call_back(self) -> None:
         while self._waiting and self._waiting[0][0] <= self._taken:
-            self._waiting.popleft()[1]()
+            tell([self._waiting.popleft()[1]])
 
     def _take(self) -> list[Draft]:
-        """As many drafts as fit one batch."""
+        """As many drafts as fit one batch. On a full disk, they all have the same need."""
+        is_full = self._is_full()
         taken: list[Draft] = []
         entries = header_bytes = body_bytes = 0
         for draft in self._drafts:
             for write in draft.writes:
                 entries += 1
-                header_bytes += write.header.ByteSize() + _HEADER_SLACK
+                header_bytes += write.header.ByteSize() + CLOCK_BYTES
                 body_bytes += len(write.body)
             if taken and (
                 entries > limits.BATCH_ENTRIES
                 or header_bytes > limits.BATCH_HEADER_BYTES
                 or body_bytes > limits.BATCH_BODY_BYTES
+                or (is_full and draft.need is not taken[0].need)
             ):
                 break
             taken.append(draft)
@@ -114,29 +158,22 @@ class Outbox:
         self._taken += len(taken)
         return taken
 
-    def _screen(self, drafts: list[Draft]) -> list[Draft]:
+    def _screen(self, drafts: list[Draft]) -> dict[int, tuple[Draft, ConflictError]]:
+        """Marks the duplicates. Returns the drafts to refuse, by their identity."""
         messages = [draft for draft in drafts if draft.is_message]
         ids = [draft.writes[0].header.object_id for draft in messages]
-        try:
-            known = self._contents(ids)
-        except MeshnodeError as fault:
-            _fail(drafts, fault)
-            return []
+        known = self._contents(ids)
         if not known and len(set(ids)) == len(ids):
-            return drafts
-        refused = []
+            return {}
+        refusals = {}
         for id_, draft in zip(ids, messages, strict=True):
             facts, content = known[id_], content_digest(draft.writes[0].body)
             draft.duplicate = content in facts
             if facts and not draft.duplicate and (error := _clash(draft, facts)):
-                refused.append(draft)
-                _fail([draft], error)
+                refusals[id(draft)] = draft, error
             else:
                 facts.add(content)
-        if not refused:
-            return drafts
-        refused_ids = set(map(id, refused))
-        return [draft for draft in drafts if id(draft) not in refused_ids]
+        return refusals
 
     def _wall_us(self) -> int:
         return int(self._driver.clock.wall() * 1e6)
@@ -160,6 +197,4 @@ def _clash(draft: Draft, facts: set[bytes | str]) -> ConflictError | None:
 
 
 def _fail(drafts: Iterable[Draft], error: MeshnodeError) -> None:
-    for draft in drafts:
-        for write in draft.writes:
-            write.done(error)
+    tell((write.done for draft in drafts for write in draft.writes), error)

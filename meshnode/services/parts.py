@@ -1,6 +1,7 @@
 """What every service works with."""
 
 import asyncio
+import sqlite3
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -9,15 +10,17 @@ from google.protobuf.message import Message
 
 from meshnode.federation.driver import Driver
 from meshnode.model.entries import hash_body, make_body
+from meshnode.model.faults import Faults
 from meshnode.model.home import Home
 from meshnode.model.names import NodeKey
 from meshnode.model.tasks import Tasks, until
 from meshnode.replication.effects import Outcome, Write
 from meshnode.services.outbox import Draft, Outbox
+from meshnode.store.database import read_failed
 from meshnode.store.store import Store, resolving
 from meshnode.trust.keys import SigningKey
 from meshnode.trust.policy import Policy
-from meshnode.wire.v1.log_pb2 import Header
+from meshnode.wire.v1.log_pb2 import KIND_REVOCATION, Header
 
 Document = dict[str, Any]
 """A JSON object."""
@@ -26,7 +29,7 @@ ANNOUNCE_S = 0.5
 """How long a change to the mesh's own records waits for the linked peers to store it."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Parts:
     home: Home
     key: SigningKey
@@ -35,9 +38,10 @@ class Parts:
     outbox: Outbox
     tasks: Tasks
     quorum: int | None
-    """From the configuration."""
+    """From the configuration. `meshnode quorum` changes it while the node runs."""
     online: bool
     """False when a command has opened the home of a stopped node."""
+    faults: Faults
 
     @property
     def me(self) -> NodeKey:
@@ -54,6 +58,13 @@ class Parts:
     def now_ms(self) -> int:
         return int(self.driver.clock.wall() * 1000)
 
+    def expiry_ms(self, ttl_ms: int) -> int:
+        """When a ttl that starts now runs out."""
+        try:
+            return self.store.stamp(self.now_ms()) + ttl_ms
+        except sqlite3.Error as fault:
+            raise read_failed(fault) from None
+
     def write(
         self, header: Header, body: bytes = b"", hosts: Collection[NodeKey] = (), needed: int = 1
     ) -> asyncio.Future[Outcome]:
@@ -66,6 +77,10 @@ class Parts:
         """Log one of the mesh's own records, and give every linked peer a moment to store it."""
         body = make_body(record)
         header.body_hash = hash_body(body)
+        if header.kind == KIND_REVOCATION:
+            # A log is stored in order. In a new one, no backlog stands before the revocation, so
+            # even a peer with a full disk can take it.
+            self.driver.act(self.driver.replica.writer.start_log)
         linked = tuple(self.driver.state.links)
         return self.write(header, body, linked, 1 + len(linked))
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from meshnode.federation.driver import Timer
 from meshnode.model import limits
 from meshnode.model.errors import InvalidError, excerpt
+from meshnode.model.faults import tell
 from meshnode.model.resting import is_at_rest, note_state
 from meshnode.model.routing import IDLE, OFFLINE, STATES
 from meshnode.services.parts import Parts
@@ -103,8 +104,7 @@ class Presence:
         else:
             self.states.pop(agent, None)
             self._sessions.pop(agent, None)
-        for watcher in self.watchers:
-            watcher(agent)
+        tell(self.watchers, agent)
 
 
 def check_report(report: AgentState) -> None:

@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
-from meshnode.model.errors import MeshnodeError, StorageError
-from meshnode.services.housekeeping import PASS_S
+from meshnode.model.errors import MeshnodeError
+from meshnode.model.faults import tell
 from meshnode.services.parts import Parts
 from meshnode.store import pushes, task_reads, tasks
 from meshnode.store.ledger import Ledger
@@ -80,27 +80,12 @@ class TaskBook:
 
     async def drop_receiver(self, task: Task, name: str) -> None:
         await self._parts.store.run(lambda ledger: pushes.drop_receiver(ledger.db, task.id, name))
-        for watcher in self.push_watchers:
-            watcher(())
-
-    async def retain(self, retention_s: float) -> None:
-        def job(ledger: Ledger) -> int:
-            count = tasks.erase_finished(ledger.db, ledger.entries.now_ms - int(retention_s * 1000))
-            ledger.entries.changes.erased |= bool(count)
-            return count
-
-        while True:
-            with suppress(StorageError):
-                while await self._parts.store.run(job):
-                    pass
-            await asyncio.sleep(min(PASS_S, retention_s))
+        tell(self.push_watchers, ())
 
     def _announce(self, task: Task, stepped: Stepped) -> None:
         for queue in self._listeners.get(task.id, ()):
             for event in stepped.events:
                 queue.put_nowait(event)
-        for watcher in self.watchers:
-            watcher(task)
+        tell(self.watchers, task)
         if stepped.receivers:
-            for push_watcher in self.push_watchers:
-                push_watcher(stepped.receivers)
+            tell(self.push_watchers, stepped.receivers)

@@ -1,4 +1,7 @@
-"""API keys, which the HTTP doors take. The home holds only their hashes."""
+"""API keys, which the HTTP doors take. The home holds only their hashes.
+
+The store notes which keys are in force, so that an older copy of their file revives none.
+"""
 
 import asyncio
 import hashlib
@@ -7,6 +10,7 @@ import logging
 import re
 import secrets
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
 from meshnode.model.clock import iso_ms
@@ -17,11 +21,15 @@ from meshnode.model.errors import (
     TooLargeError,
     excerpt,
 )
+from meshnode.model.faults import tell
 from meshnode.model.home import write_private
 from meshnode.model.names import check_agent_id, fingerprint
+from meshnode.model.text import counted
 from meshnode.services.directory import Directory
 from meshnode.services.parts import Document, Parts
 from meshnode.store.changes import Changes
+from meshnode.store.database import write_note
+from meshnode.store.reserve import Need
 from meshnode.wire.v1.api_pb2 import ChangeToken
 
 log = logging.getLogger(__name__)
@@ -29,6 +37,7 @@ log = logging.getLogger(__name__)
 FORMAT = 1
 TOKENS = 10_000
 
+_NOTE = "api_keys"
 _SECRET = re.compile(r"mnk_([0-9a-f]{12})_[0-9a-f]{64}")
 
 
@@ -55,12 +64,37 @@ class Tokens:
         self._by_digest: dict[str, Token] = {}
         self.damage: str | None = None
         """Why the file cannot be used. No key works meanwhile, and the file is left alone."""
+        self._missing = 0
+        """How many of the keys that the store notes as in force are not in the file."""
+        self._newest_ms = 0
+        """A key that is no newer than this, and is not in the store's note, has been revoked."""
+        self._is_noted = self._is_filed = True
+        """Whether the store's note, and the file, are up to date."""
         self.watchers: list[Callable[[], None]] = []
         """Called when a key may have ended."""
         self._load()
         if self.damage and parts.online:
             log.error("%s", self.damage)
         parts.store.watchers.append(self._on_commit)
+
+    @property
+    def alert(self) -> str | None:
+        if self.damage or not self._missing:
+            return self.damage
+        return (
+            f"{self._parts.home.api_keys} is missing or old, and lacks"
+            f" {counted(self._missing, 'API key')}. Put the latest copy back and restart the node,"
+            " or make new keys with `meshnode agents token`."
+        )
+
+    async def catch_up(self) -> None:
+        """Call it now and then. It writes what a full disk, or a start, has left unwritten."""
+        async with self._lock:
+            with suppress(StorageError):
+                if not self._is_noted:
+                    await self._note(self._by_digest, Need.ORDINARY)
+                if not self._is_filed and not self._parts.store.failure:
+                    await self._file(self._by_digest)
 
     def find(self, secret: bytes) -> Token | None:
         token = self._by_digest.get(hashlib.sha256(secret).hexdigest())
@@ -104,8 +138,7 @@ class Tokens:
         home, live = self._parts.home, self._live()
         key = self._directory.key_of(check_agent_id(agent)) if agent else None
         if agent and key is None:
-            command = home.command(f"agents register --agent-id {agent}")
-            raise NotFoundError(f"{agent} is not registered on this node. Run: {command}")
+            raise self._directory.not_registered(agent)
         if len(live) >= TOKENS:
             raise TooLargeError(
                 f"This node has {TOKENS:,} API keys. Revoke some: see"
@@ -128,8 +161,19 @@ class Tokens:
                 f"No API key in force has the id {excerpt(id_[:20])}. Take one from"
                 f" `{self._parts.home.command('agents token --list')}`."
             )
-        await self._save(each for each in live if each is not token)
-        self._tell_watchers()
+        rest = {each.digest: each for each in live if each is not token}
+        # The note or the file is enough to end the key, so one of them may fail.
+        try:
+            await self._note(rest, Need.CONTROL)
+        except StorageError:
+            await self._file(rest)
+            self._by_digest, self._is_noted = rest, False
+        else:
+            self._by_digest, self._is_filed = rest, False
+        tell(self.watchers)
+        if not self._is_filed:
+            with suppress(StorageError):
+                await self._file(rest)
         return {**_described(token), "revoked": True}
 
     def _live(self) -> list[Token]:
@@ -137,6 +181,19 @@ class Tokens:
 
     async def _save(self, tokens: Iterable[Token]) -> None:
         by_digest = {token.digest: token for token in tokens}
+        await self._note(by_digest, Need.ORDINARY)
+        self._is_noted = False  # if the file fails, the note names a key that nobody was given
+        await self._file(by_digest)
+        self._by_digest, self._is_noted = by_digest, True
+
+    async def _note(self, by_digest: dict[str, Token], need: Need) -> None:
+        known = (*self._by_digest.values(), *by_digest.values())
+        newest_ms = max([self._newest_ms, *(token.created_at_ms for token in known)])
+        note = json.dumps([newest_ms, [token.id for token in by_digest.values()]]).encode()
+        await self._parts.store.run(lambda ledger: write_note(ledger.db, _NOTE, note), need)
+        self._newest_ms, self._missing, self._is_noted = newest_ms, 0, True
+
+    async def _file(self, by_digest: dict[str, Token]) -> None:
         path = self._parts.home.api_keys
 
         def write() -> None:
@@ -151,7 +208,7 @@ class Tokens:
                 f"{path} could not be written: {fault.strerror}. No API key was changed. Check the"
                 " disk's space and permissions."
             ) from None
-        self._by_digest = by_digest
+        self._is_filed = True
 
     def _load(self) -> None:
         path, self.damage = self._parts.home.api_keys, None
@@ -168,14 +225,26 @@ class Tokens:
                 f"{path} is {state}, so no API key works. Put it back from a backup and restart"
                 " the node, or delete it and make new keys with `meshnode agents token`."
             )
+            return
+        self._drop_revoked()
+
+    def _drop_revoked(self) -> None:
+        """A key that is newer than the note stays: then the store is the older of the two."""
+        note, filed = self._parts.store.read_note(_NOTE), self._by_digest
+        self._newest_ms, ids = json.loads(note) if note else (0, [])
+        noted = set(ids)
+        self._by_digest = {
+            digest: token
+            for digest, token in filed.items()
+            if token.id in noted or token.created_at_ms > self._newest_ms
+        }
+        kept = {token.id for token in self._by_digest.values()}
+        self._missing, self._is_noted = len(noted - kept), kept <= noted
+        self._is_filed = len(self._by_digest) == len(filed)
 
     def _on_commit(self, changes: Changes) -> None:
         if changes.agents:
-            self._tell_watchers()
-
-    def _tell_watchers(self) -> None:
-        for watcher in self.watchers:
-            watcher()
+            tell(self.watchers)
 
 
 def _checksum(records: object) -> str:

@@ -1,10 +1,12 @@
 """Opening the SQLite file, and the few ways of talking to it that the store needs."""
 
+import errno
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import lru_cache
+from hashlib import sha256
 from itertools import chain
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -28,6 +30,7 @@ sqlite3.register_adapter(type(None), lambda _: None)
 _COLUMNS = """SELECT CAST(s.name AS BLOB), CAST(c.name AS BLOB), CAST(c.type AS BLOB), c.pk
               FROM sqlite_master s LEFT JOIN pragma_table_info(s.name) c"""
 _BAD_SCHEMA = "its tables are not those of its format"
+DISK_FULL = "the disk is full. Free some space; the node then recovers by itself."
 
 
 class Fetch(Protocol):
@@ -96,6 +99,19 @@ def renew_epoch(db: sqlite3.Connection) -> None:
     db.execute("REPLACE INTO meta VALUES ('epoch', ?)", (os.urandom(8),))
 
 
+def write_note(db: sqlite3.Connection, name: str, content: bytes) -> None:
+    """A row of `meta` with a checksum, for a note that damage must not be able to change."""
+    db.execute("REPLACE INTO meta VALUES (?, ?)", (name, sha256(content).digest() + content))
+
+
+def read_note(db: sqlite3.Connection, name: str) -> bytes | None:
+    """None if it is missing or damaged."""
+    for (value,) in look_up(db, "SELECT CAST(value AS BLOB) FROM meta WHERE name = ?", (name,)):
+        if value and sha256(value[32:]).digest() == value[:32]:
+            return bytes(value[32:])
+    return None
+
+
 def read_only_uri(path: Path) -> str:
     return f"{path.as_uri()}?mode=ro"
 
@@ -123,12 +139,30 @@ def read_failed(fault: sqlite3.Error) -> StorageError:
 
 
 def explain(fault: sqlite3.Error) -> str:
-    match getattr(fault, "sqlite_errorcode", 0) & 0xFF:
+    match _code_of(fault):
         case sqlite3.SQLITE_FULL:
-            return "the disk is full. Free some space; the node then recovers by itself."
+            return DISK_FULL
+        case sqlite3.SQLITE_ERROR | sqlite3.SQLITE_MISUSE | sqlite3.SQLITE_RANGE:
+            return (
+                f"SQLite {sqlite3.sqlite_version} rejects one of meshnode's statements: {fault}."
+                " Run `meshnode verify`. If it finds nothing, report this as a bug in meshnode."
+            )
         case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
             return _damaged(str(fault))
     return f"SQLite reports: {fault}. Check the disk's space, health and permissions."
+
+
+def may_lack_room(fault: BaseException | None) -> bool:
+    """SQLite reports an I/O error when it meets a quota, or has no room for the WAL's index."""
+    if isinstance(fault, OSError):
+        return fault.errno in (errno.ENOSPC, errno.EDQUOT)
+    return _code_of(fault) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+
+
+def _code_of(fault: BaseException | None) -> int:
+    """Python's own errors have no code. A ProgrammingError is a misuse all the same."""
+    default = sqlite3.SQLITE_MISUSE if isinstance(fault, sqlite3.ProgrammingError) else 0
+    return getattr(fault, "sqlite_errorcode", default) & 0xFF
 
 
 def _damaged(how: str) -> str:

@@ -1,6 +1,5 @@
 """The store's one writer: runs a group of jobs in one transaction, and syncs once."""
 
-import logging
 import os
 import sqlite3
 from collections.abc import Callable, Iterable, Sequence
@@ -9,9 +8,10 @@ from dataclasses import dataclass
 
 from meshnode.model import limits
 from meshnode.model.arrivals import InboxCounts
+from meshnode.model.entries import MEMBERSHIP_KINDS
 from meshnode.model.errors import MeshnodeError, StorageError
 from meshnode.model.interests import StoredInterest
-from meshnode.model.names import LogName, NodeKey
+from meshnode.model.names import LogName, NodeKey, origin_of
 from meshnode.replication.chain import Batch, Fork
 from meshnode.replication.effects import Applied
 from meshnode.store import interests
@@ -24,8 +24,10 @@ from meshnode.store.logs import Logs
 from meshnode.store.mail_notes import put_notes_back, set_notes_aside
 from meshnode.store.rebuilding import DERIVED_TABLES, keep_only_damaged, refill
 from meshnode.store.reissues import Reissues
+from meshnode.store.reserve import Need, need_of
 from meshnode.store.retention import erase_damaged_copies, erase_forked_copies, erase_settled
 from meshnode.store.standing import Standing
+from meshnode.store.trust_copy import keep_copy
 from meshnode.store.views import Views
 from meshnode.trust.cards import Card
 from meshnode.trust.local import LocalTrust
@@ -33,10 +35,11 @@ from meshnode.trust.policy import Policy
 from meshnode.trust.terms import Head
 from meshnode.wire.v1.log_pb2 import KIND_MESSAGE
 
-log = logging.getLogger(__name__)
-
 Job = Callable[["Ledger"], object]
-"""It may refuse with a MeshnodeError, but only before it has changed anything."""
+"""It may refuse with a MeshnodeError, but only before it has changed anything.
+
+It is run again if the commit of its group fails, so it must have no effect outside the ledger.
+"""
 
 ROUTINE_BYTES = 8 * limits.KIB
 
@@ -46,9 +49,22 @@ class Append:
     """The job of storing a batch."""
 
     batch: Batch
+    is_own: bool = False
+    """This process has just written it."""
 
     def __call__(self, ledger: "Ledger") -> Applied:
         return ledger.entries.append(self.batch)
+
+
+@dataclass(frozen=True, slots=True)
+class Remedy:
+    """A job that may use the reserve when the disk is full."""
+
+    job: Job
+    need: Need
+
+    def __call__(self, ledger: "Ledger") -> object:
+        return self.job(ledger)
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +101,8 @@ class Ledger:
         """Of this node's agents that are not offline. Another thread may keep it current."""
         self._load(local)
         self._told_policy, self._told_local = self.standing.policy, local
+        self.fault: Exception | None = None
+        """What the last commit failed with, if it did."""
         self._loaded = True
         self._opened = False
         self._damage_told = False
@@ -96,7 +114,7 @@ class Ledger:
         self.db.execute("INSERT OR IGNORE INTO meta VALUES ('epoch', ?)", (os.urandom(8),))
         (result,), _ = self.commit([Ledger._inspect_vitals])
         if isinstance(result, MeshnodeError):
-            raise StorageError(f"The store cannot be opened: {result}")
+            raise StorageError(f"The store cannot be opened: {result}") from self.fault
         self._opened = True
         logs = self.logs.by_name.values()
         sightings = self.db.execute("SELECT node, seen_at_ms, addresses FROM sightings")
@@ -116,9 +134,10 @@ class Ledger:
 
     def commit(self, jobs: Sequence[Job]) -> tuple[list[object], Changes]:
         """Each job's result, or its error. If the commit fails, all fail and nothing changed."""
+        self.fault, is_saved = None, False
         try:
             if not self._loaded:
-                self._load(self.standing.local)
+                self._load(self._told_local)
                 self._loaded = True
             changes = self.entries.changes = Changes()
             self.entries.now_ms = self._wall_ms()
@@ -134,14 +153,17 @@ class Ledger:
                 )
                 if changes.damage_changed or not self._damage_told:
                     changes.damaged_logs = self._damage.wanted()
+            if self.standing.local is not self._told_local:
+                # The file comes first, since the next start takes over a file that is newer.
+                self._save_local(self.standing.local)
+                is_saved = True
             self.db.execute("COMMIT")
             self._damage_told = self._opened
             changes.wrote = self.db.total_changes != written
-        except sqlite3.Error as fault:
-            return self._abandon(len(jobs), explain(fault))
         except Exception as fault:
-            log.exception("a commit failed")
-            return self._abandon(len(jobs), f"an internal error, {fault!r}. See the node's log.")
+            self._abandon(fault, is_saved)
+            cause = _cause_of(fault)
+            return [StorageError(cause)] * len(jobs), Changes(failure=cause)
         self._erased_in_wal |= changes.erased
         if self._scrub_wal:
             self._scrub_wal, self._erased_in_wal = False, not truncate_wal(self.db)
@@ -153,6 +175,19 @@ class Ledger:
         if self.standing.local is not self._told_local:
             changes.local = self._told_local = self.standing.local
         return results, changes
+
+    def check_sound(self) -> None:
+        """After a failed commit. Raises if every commit would fail, whatever its jobs."""
+        try:
+            self._load(self._told_local)
+            self.db.execute("BEGIN IMMEDIATE")
+            self._settle()
+            self.views.flush(Changes())
+        except sqlite3.Error:
+            pass  # the disk may recover
+        finally:
+            with suppress(sqlite3.Error):
+                self.db.rollback()
 
     def is_routine(self, batch: Batch) -> bool:
         """Whether it is a little new mail that continues its log, and has nothing judged again.
@@ -169,17 +204,20 @@ class Ledger:
                 and not self.standing.meets_cut(batch.log, batch.first, batch.last)
                 and not maybe_known(self.db, [header.object_id for header in batch.fields])
             )
-        except sqlite3.Error:
+        except Exception:
             return False  # its commit reports the fault
+
+    def need_of(self, job: Job) -> Need:
+        """Of the batches of peers, only those with an admin's grant or revocation are remedies."""
+        if not isinstance(job, Append):
+            return job.need if isinstance(job, Remedy) else Need.ORDINARY
+        admin = self._told_policy.peers.get(origin_of(job.batch.log))
+        governs = admin and admin.role and any(h.kind in MEMBERSHIP_KINDS for h in job.batch.fields)
+        return need_of(job.batch.fields) if job.is_own or governs else Need.ORDINARY
 
     def set_local(self, local: LocalTrust) -> None:
         """Called from a job, so that no entry comes between a cut and its change."""
-        try:
-            self._save_local(local)
-        except OSError as fault:
-            raise StorageError(
-                f"The change could not be saved: {fault}. Check the disk's space and permissions."
-            ) from None
+        keep_copy(self.db, local, self.standing.local)
         self.standing.local, self.standing.stale = local, True
 
     def expire(self) -> int | None:
@@ -264,11 +302,14 @@ class Ledger:
             for doubted, position in self.standing.refresh():
                 self.entries.judge_again(doubted, position)
 
-    def _abandon(self, jobs: int, cause: str) -> tuple[list[object], Changes]:
+    def _abandon(self, fault: Exception, is_saved: bool) -> None:
+        self.fault = fault
         self._loaded = False  # what is kept in memory has run ahead of the disk
         with suppress(sqlite3.Error):
             self.db.rollback()
-        return [StorageError(cause)] * jobs, Changes(failure=cause)
+        if is_saved:
+            with suppress(OSError):
+                self._save_local(self._told_local)
 
     def _load(self, local: LocalTrust) -> None:
         self.logs = Logs(self.db)
@@ -277,3 +318,11 @@ class Ledger:
         self.reissues = Reissues(self.db, self.logs, self._card.key)
         self._damage = Damage(self.db, self.logs, self.standing, self.views)
         self.entries = Entries(self.db, self.logs, self.standing, self.views, self._damage)
+
+
+def _cause_of(fault: Exception) -> str:
+    if isinstance(fault, sqlite3.Error):
+        return explain(fault)
+    if isinstance(fault, OSError):
+        return f"The change could not be saved: {fault}. Check the disk's space and permissions."
+    return f"an internal error, {fault!r}. See the node's log."

@@ -6,9 +6,11 @@ import sqlite3
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing
+from functools import partial
 from typing import TypeVar
 
 from meshnode.model.errors import MeshnodeError, StorageError
+from meshnode.model.faults import report, tell
 from meshnode.model.home import Home
 from meshnode.model.names import LogName, NodeKey
 from meshnode.model.tasks import Spawn
@@ -16,13 +18,22 @@ from meshnode.replication.chain import Batch, Fork
 from meshnode.replication.effects import Applied, Missing
 from meshnode.store import audit_reads, log_reads
 from meshnode.store.changes import Changes
-from meshnode.store.database import Fetch, explained, open_for_writing, read_only_uri
-from meshnode.store.ledger import Append, Job, Ledger, Snapshot
+from meshnode.store.clock_trust import stamp
+from meshnode.store.database import (
+    DISK_FULL,
+    Fetch,
+    explained,
+    open_for_writing,
+    read_note,
+    read_only_uri,
+)
+from meshnode.store.ledger import Append, Job, Ledger, Remedy, Snapshot
 from meshnode.store.mail_reads import Lookups
 from meshnode.store.memory_reads import MemoryLookups, MemoryReader
+from meshnode.store.reserve import Need, Reserve
 from meshnode.store.threads import Done, Writer, reader
+from meshnode.store.trust_copy import find_trust, put_right
 from meshnode.trust.cards import Card
-from meshnode.trust.local import LocalTrust
 from meshnode.trust.scope import Scope
 from meshnode.wire.v1.link_pb2 import Body, Sighting, TraceQuery
 from meshnode.wire.v1.log_pb2 import Header
@@ -56,7 +67,17 @@ class Store:
         self.no_turn: Callable[[str, int, int], str | None] = lambda agent, depth, number: None
         """For a trace: why a message of this depth and number starts no turn for that agent."""
         self.failure: str | None = None
-        """Why the last commit failed, if it did."""
+        """Why ordinary writes fail, if they do."""
+        self.is_full = False
+        """Whether only the remedies are written, from the reserve."""
+        self.is_own: Callable[[Batch], bool] = lambda batch: False
+        """Whether this process has just written a batch."""
+        self.has_lost_trust = False
+        """See `trust_copy.Found.is_lost`."""
+        self.on_broken: Callable[[BaseException], None] = partial(report, "the store's writer")
+        """Called if nothing can ever be committed again."""
+        self.stamp = partial(stamp, lookups)
+        self.read_note = partial(read_note, lookups)
         self.lookups = Lookups(lookups)
         self.memory_lookups = MemoryLookups(lookups)
         self.memories = MemoryReader(fetch_memories, self.suspect)
@@ -68,10 +89,15 @@ class Store:
         self._fetch_for_peers = fetch_for_peers
 
     def on_committed(
-        self, changes: Changes, dones: Sequence[Done], results: Sequence[object]
+        self,
+        changes: Changes,
+        dones: Sequence[Done],
+        results: Sequence[object],
+        is_full: bool = False,
     ) -> None:
-        if changes.failure != self.failure and (changes.failure or changes.wrote):
-            self.failure = changes.failure
+        self.is_full, failure = is_full, DISK_FULL if is_full else changes.failure
+        if failure != self.failure and (failure or changes.wrote):
+            self.failure = failure
             if self.failure:
                 log.error("the store cannot be written: %s", self.failure)
             else:
@@ -80,14 +106,14 @@ class Store:
         self.agents.update(changes.agents)
         self.policy = changes.policy or self.policy
         self.local = changes.local or self.local
-        for watcher in self.watchers:
-            watcher(changes)
+        tell(self.watchers, changes)
         for done, result in zip(dones, results, strict=True):
-            done(result)
+            tell((done,), result)
 
-    async def run(self, job: Callable[[Ledger], T]) -> T:
+    async def run(self, job: Callable[[Ledger], T], need: Need = Need.ORDINARY) -> T:
+        """`need` says how much of the reserve the job may use if the disk is full."""
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self.submit(job, resolving(future))
+        self.submit(Remedy(job, need), resolving(future))
         return await future
 
     def suspect(self, name: LogName, first: int, last: int) -> None:
@@ -108,6 +134,9 @@ class Store:
         self.submit(lambda ledger: ledger.mend(batch), done)
 
     def append(self, batch: Batch, done: Callable[[Applied | MeshnodeError], None]) -> None:
+        if self.is_own(batch):
+            self.submit(Append(batch, is_own=True), done)
+            return
         self.submit(Append(batch), done)
 
     def add_bodies(
@@ -146,7 +175,8 @@ class Store:
         self._read(lambda fetch: log_reads.find_missing(fetch, peer, access, after), done, nothing)
 
     def look(self, query: TraceQuery, done: Callable[[Sighting | None], None]) -> None:
-        self._read(lambda fetch: audit_reads.look(fetch, query, self.no_turn), done, None)
+        policy = self.policy
+        self._read(lambda fetch: audit_reads.look(fetch, query, self.no_turn, policy), done, None)
 
     def _read(
         self, read: Callable[[Fetch], Awaitable[T]], done: Callable[[T], None], nothing: T
@@ -156,6 +186,9 @@ class Store:
                 result = await read(self._fetch_for_peers)
             except StorageError as fault:
                 log.error("a peer could not be served: %s", fault)
+                result = nothing
+            except Exception as fault:
+                report("a read for a peer", fault)
                 result = nothing
             done(result)
 
@@ -180,18 +213,29 @@ def resolving(future: "asyncio.Future[T]") -> Callable[[T | MeshnodeError], None
 async def open_store(home: Home, card: Card, spawn: Spawn) -> AsyncIterator[Store]:
     """The caller holds the home's lock."""
     async with AsyncExitStack() as stack:
-        local = LocalTrust.load(home.trust)
+        reserve = stack.enter_context(closing(Reserve(home.store)))
         # The writer closes last, so it is the one connection that ever checkpoints.
         db = stack.enter_context(closing(open_for_writing(home.store)))
         with explained(home.store):
-            ledger = Ledger(db, card, local, lambda new: new.save(home.trust), _wall_ms)
+            reserve.limit_wal(db)
+            trust = find_trust(db, home.trust, card)
+            put_right(db, home.trust, trust)
+            ledger = Ledger(db, card, trust.local, lambda new: new.save(home.trust), _wall_ms)
             snapshot = ledger.open()
             lookups = sqlite3.connect(read_only_uri(home.store), uri=True)
         stack.callback(lookups.close)
         # Three readers, so that neither a peer's catch-up nor a long listing delays an inbox.
         readers = [await stack.enter_async_context(reader(home.store)) for _ in range(3)]
-        writer = Writer(ledger, lambda *commit: store.on_committed(*commit))
+        writer = Writer(
+            ledger,
+            reserve,
+            lambda *commit: store.on_committed(*commit),
+            lambda fault: store.on_broken(fault),
+        )
         store = Store(snapshot, ledger.states, writer.submit, spawn, lookups, *readers)
+        store.has_lost_trust = trust.is_lost
+        reserve.take_back(db)
+        store.on_committed(Changes(), (), (), reserve.is_full)
         await stack.enter_async_context(writer)
         yield store
 

@@ -5,17 +5,20 @@ import queue
 import sqlite3
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
+from itertools import chain
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import aiosqlite
 
 from meshnode.model.errors import StorageError
+from meshnode.model.faults import report
 from meshnode.store.changes import Changes
-from meshnode.store.database import Fetch, Row, explain, read_only_uri
+from meshnode.store.database import DISK_FULL, Fetch, Row, explain, may_lack_room, read_only_uri
 from meshnode.store.ledger import Append, Job, Ledger
+from meshnode.store.reserve import Reserve
 
 GROUP_JOBS = 64
 QUICK_S = 0.005
@@ -23,7 +26,16 @@ QUICK_S = 0.005
 
 Done = Callable[[Any], None]
 Group = Sequence[tuple[Job, Done]]
-Committed = Callable[[Changes, Sequence[Done], Sequence[object]], None]
+Committed = Callable[[Changes, Sequence[Done], Sequence[object], bool], None]
+"""The last argument says whether the disk is full."""
+
+
+class _Commit(NamedTuple):
+    changes: Changes
+    dones: Sequence[Done]
+    results: Sequence[object]
+    is_full: bool
+    bug: Exception | None = None
 
 
 class Writer:
@@ -33,9 +45,18 @@ class Writer:
     quick, because waking the thread and being woken by it would cost about as much as the commit.
     """
 
-    def __init__(self, ledger: Ledger, committed: Committed) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        reserve: Reserve,
+        committed: Committed,
+        on_broken: Callable[[BaseException], None],
+    ) -> None:
+        """`on_broken` is called if the writer can never commit again."""
         self._ledger = ledger
+        self._reserve = reserve
         self._committed = committed
+        self._on_broken = on_broken
         self._loop = asyncio.get_running_loop()
         self._gathered: list[tuple[Job, Done]] = []
         self._jobs: queue.SimpleQueue[tuple[Job, Done] | None] = queue.SimpleQueue()
@@ -63,7 +84,11 @@ class Writer:
         group = self._gathered
         if not self._with_thread and self._routine_s < QUICK_S and self._is_routine(group):
             self._gathered = []
-            self._committed(*self._commit(group, routine=True))
+            try:
+                for commit in self._commit(group, routine=True):
+                    self._deliver(commit)
+            except Exception as fault:
+                self._on_broken(fault)
         else:
             self._hand_over()
 
@@ -75,31 +100,73 @@ class Writer:
 
     def _work(self) -> None:
         running = True
-        while running:
-            taken = [self._jobs.get()]
-            while len(taken) < GROUP_JOBS and not self._jobs.empty():
-                taken.append(self._jobs.get())
-            running = None not in taken
-            if group := list(filter(None, taken)):
-                commit = self._commit(group, self._is_routine(group))
-                self._loop.call_soon_threadsafe(self._on_return, *commit)
+        try:
+            while running:
+                taken = [self._jobs.get()]
+                while len(taken) < GROUP_JOBS and not self._jobs.empty():
+                    taken.append(self._jobs.get())
+                running = None not in taken
+                if group := list(filter(None, taken)):
+                    for commit in self._commit(group, self._is_routine(group)):
+                        self._loop.call_soon_threadsafe(self._on_return, commit)
+        except BaseException as fault:
+            self._loop.call_soon_threadsafe(self._on_broken, fault)
 
-    def _on_return(self, changes: Changes, dones: list[Done], results: list[object]) -> None:
-        self._with_thread -= len(dones)
-        self._committed(changes, dones, results)
+    def _on_return(self, commit: _Commit) -> None:
+        self._with_thread -= len(commit.dones)
+        self._deliver(commit)
+
+    def _deliver(self, commit: _Commit) -> None:
+        if commit.bug:
+            report("a commit", commit.bug)
+        self._committed(commit.changes, commit.dones, commit.results, commit.is_full)
 
     def _is_routine(self, group: Group) -> bool:
         match group:
-            case [(Append(batch), _)]:
+            case [(Append(batch), _)] if not self._reserve.is_tight:
                 return self._ledger.is_routine(batch)
         return False
 
-    def _commit(self, group: Group, routine: bool) -> tuple[Changes, list[Done], list[object]]:
-        began = time.monotonic()
-        results, changes = self._ledger.commit([job for job, _ in group])
+    def _commit(self, group: Group, routine: bool) -> Iterable[_Commit]:
+        """If the group's commit fails, each job gets its own, so that one cannot fail the rest."""
+        ledger, reserve, began = self._ledger, self._reserve, time.monotonic()
+        if reserve.is_full:
+            reserve.take_back(ledger.db)
+        if reserve.is_full:
+            return map(self._commit_alone, group)
+        commit = self._attempt(group)
         if routine:
             self._routine_s += (time.monotonic() - began - self._routine_s) / 8
-        return changes, [done for _, done in group], results
+        if may_lack_room(ledger.fault) or (ledger.fault and len(group) > 1):
+            bugs = [commit._replace(dones=(), results=())] if commit.bug else []
+            return chain(bugs, map(self._commit_alone, group))
+        return [commit]
+
+    def _commit_alone(self, each: tuple[Job, Done]) -> _Commit:
+        ledger, reserve = self._ledger, self._reserve
+        commit = _Commit(Changes(), [each[1]], [StorageError(DISK_FULL)], is_full=True)
+        if not reserve.is_full:
+            commit = self._attempt([each])
+            if not may_lack_room(ledger.fault):
+                return commit
+        for _ in reserve.lend(ledger.need_of(each[0])):
+            commit = self._attempt([each])
+            if not may_lack_room(ledger.fault):
+                break
+        return commit
+
+    def _attempt(self, group: Group) -> _Commit:
+        ledger, reserve = self._ledger, self._reserve
+        results, changes = ledger.commit([job for job, _ in group])
+        fault, bug = ledger.fault, None
+        if reserve.is_tight or may_lack_room(fault):
+            reserve.take_back(ledger.db)
+        if fault and not isinstance(fault, sqlite3.Error):
+            changes = Changes()  # the store itself can still be written
+            if not isinstance(fault, OSError):
+                ledger.check_sound()
+                bug = fault
+        return _Commit(changes, [done for _, done in group], results, reserve.is_full, bug)
 
 
 @asynccontextmanager

@@ -1,6 +1,7 @@
 """What the local operator has decided, and its file, `trust.json`.
 
 It lives outside the store, so that a node whose store is lost still knows whom to ask for it.
+The store keeps a copy for when the file is lost: see `store/trust_copy.py`.
 """
 
 from collections.abc import Mapping
@@ -81,6 +82,24 @@ class LocalTrust:
         return replace(self, enrolments={**self.enrolments, enrolment.card.key: enrolment})
 
     @classmethod
+    def from_wire(cls, stored: trust_pb2.LocalTrust) -> "LocalTrust":
+        return cls(
+            {e.card.key: e for e in map(Enrolment.from_wire, stored.enrolments)},
+            stored.guest,
+            {card.key: card for card in map(Card.from_wire, stored.contacts)},
+            {key_of_root(i.root): i for i in map(OpenInvite.from_wire, stored.invites)},
+        )
+
+    def to_wire(self) -> trust_pb2.LocalTrust:
+        return trust_pb2.LocalTrust(
+            format=FORMAT,
+            enrolments=[enrolment.to_wire() for enrolment in self.enrolments.values()],
+            guest=self.guest,
+            contacts=[card.to_wire() for card in self.contacts.values()],
+            invites=[invite.to_wire() for invite in self.invites.values()],
+        )
+
+    @classmethod
     def load(cls, path: Path) -> "LocalTrust":
         if not path.exists():
             return cls()
@@ -90,25 +109,13 @@ class LocalTrust:
                 raise InvalidError(
                     f"it has format {stored.format}, and this version reads {FORMAT}"
                 )
-            return cls(
-                {e.card.key: e for e in map(Enrolment.from_wire, stored.enrolments)},
-                stored.guest,
-                {card.key: card for card in map(Card.from_wire, stored.contacts)},
-                {key_of_root(i.root): i for i in map(OpenInvite.from_wire, stored.invites)},
-            )
+            return cls.from_wire(stored)
         except (json_format.ParseError, UnicodeDecodeError, InvalidError) as fault:
             raise InvalidError(
                 f"{path} cannot be read: {fault}. If a newer meshnode wrote it, upgrade. If not,"
-                " restore it from a backup, or move it away and enrol this node's peers again."
+                " move it away, and the node writes it anew from the copy in its store."
             ) from None
 
     def save(self, path: Path) -> None:
-        stored = trust_pb2.LocalTrust(
-            format=FORMAT,
-            enrolments=[enrolment.to_wire() for enrolment in self.enrolments.values()],
-            guest=self.guest,
-            contacts=[card.to_wire() for card in self.contacts.values()],
-            invites=[invite.to_wire() for invite in self.invites.values()],
-        )
-        text = json_format.MessageToJson(stored, preserving_proto_field_name=True)
+        text = json_format.MessageToJson(self.to_wire(), preserving_proto_field_name=True)
         write_private(path, text.encode() + b"\n", replace=True)

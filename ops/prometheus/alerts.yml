@@ -23,6 +23,22 @@ groups:
           summary: "{{ $labels.instance }} cannot write to its store."
           runbook: docs/runbook.md#the-disk-is-full
 
+      # This also fires on a node that only takes its peers' writes.
+      - alert: MeshnodeStoreUnwritable
+        expr: meshnode_store_writable == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} stores no new mail or memories."
+          runbook: docs/runbook.md#the-disk-is-full
+
+      - alert: MeshnodeInternalErrors
+        expr: increase(meshnode_internal_errors_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A part of {{ $labels.instance }} has failed. `meshnode status` says which."
+          runbook: docs/runbook.md#doctor
+
       - alert: MeshnodeDiskLow
         expr: meshnode_disk_free_bytes < 2^30
         for: 5m

@@ -195,6 +195,31 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: meshnode_store_writable{job="meshnode",instance="a"}
+        values: 1 1 0x5 1x10
+      - series: meshnode_internal_errors_total{job="meshnode",instance="a"}
+        values: 0x4 1x20
+    alert_rule_test:
+      - {alertname: MeshnodeStoreUnwritable, eval_time: 2m}
+      - alertname: MeshnodeStoreUnwritable
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {job: meshnode, instance: a, severity: critical}
+            exp_annotations:
+              summary: "a stores no new mail or memories."
+              runbook: docs/runbook.md#the-disk-is-full
+      - {alertname: MeshnodeInternalErrors, eval_time: 4m}
+      - alertname: MeshnodeInternalErrors
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: meshnode, instance: a, severity: warning}
+            exp_annotations:
+              summary: "A part of a has failed. `meshnode status` says which."
+              runbook: docs/runbook.md#doctor
+      - {alertname: MeshnodeInternalErrors, eval_time: 20m}
+
+  - interval: 1m
+    input_series:
       - series: meshnode_alerts{job="meshnode",instance="a"}
         values: 1x30
       - series: meshnode_alerts{job="meshnode",instance="b"}

@@ -79,7 +79,11 @@ class Metrics(Collector):
         yield _gauge("held_entries", "Stored, and not admitted.", status["held"])
         yield _gauge("unreplicated_entries", "Own entries short of quorum.", status["unreplicated"])
         yield _gauge("alerts", "Alerts that `meshnode status` shows.", len(status["alerts"]))
-        free = shutil.disk_usage(self._shared.services.parts.home.path).free
+        parts = self._shared.services.parts
+        about = "Unexpected exceptions that the node has contained."
+        yield CounterMetricFamily("meshnode_internal_errors", about, parts.faults.count)
+        yield _gauge("store_writable", "0 while ordinary writes fail.", not parts.store.failure)
+        free = shutil.disk_usage(parts.home.path).free
         yield _gauge("disk_free_bytes", "On the disk that holds the home.", free)
 
     def _of_mail(self) -> Iterator[Metric]:

@@ -27,6 +27,7 @@ from meshnode.doors.http.settings import Settings
 from meshnode.doors.http.visitors import Visitors
 from meshnode.model.addresses import Address
 from meshnode.model.errors import ConflictError, InvalidError, MeshnodeError
+from meshnode.model.faults import keep_running
 from meshnode.model.tasks import Tasks, until
 from meshnode.wake.hub import Hub
 
@@ -72,8 +73,8 @@ class HttpDoor:
 
     async def __aenter__(self) -> None:
         self._config.load()
-        self._tasks.spawn(self._keep_time())
-        self._tasks.spawn(self._accept())
+        self._tasks.spawn(keep_running(self._keep_time))
+        self._tasks.spawn(keep_running(self._accept))
 
     async def __aexit__(self, *_: object) -> None:
         """The node has drained by now, so each write that it took has its answer."""
