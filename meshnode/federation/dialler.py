@@ -16,6 +16,7 @@ from meshnode.federation.driver import Driver, Notice
 from meshnode.federation.resolver import UNRESOLVED, Resolver
 from meshnode.federation.streams import GrpcStream
 from meshnode.model.addresses import Address
+from meshnode.model.faults import keep_running
 from meshnode.model.names import NodeKey
 from meshnode.model.tasks import Tasks
 from meshnode.model.text import safe_line
@@ -71,7 +72,7 @@ class Dialler:
                 self._alarms[peer] = asyncio.Event()
                 if self._addresses_of(peer):
                     self._driver.replica.on_dialling(peer)
-                self._tasks.spawn(self._keep_linked(peer))
+                self._tasks.spawn(keep_running(self._keep_linked, peer))
 
     def poke(self, peer: NodeKey) -> None:
         """Something has changed, so try now."""

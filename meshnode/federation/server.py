@@ -22,6 +22,8 @@ from meshnode.wire.v1.link_pb2 import JoinRequest, JoinResponse
 JOINS = 256
 """At once. They are admitted one by one, so the rest wait."""
 JOIN_BYTES = 16 * limits.KIB
+HANDOVERS = 512
+"""The latest nodes to leave that may dial in. Loading roots takes the square of their number."""
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 Admit = Callable[[NodeKey, JoinRequest], Awaitable[JoinResponse]]
@@ -42,9 +44,10 @@ class FederationServer:
     def trust(self, policy: Policy, local: LocalTrust) -> None:
         """Connections outlive their roots, so each call is also checked when it is made."""
         self._invites = tuple(local.invites)
+        departed = sorted(policy.departed.values(), key=lambda member: member.left_at_ms)
         self._roots = (
             *(policy.members[key].card.root for key in (policy.me, *policy.peers)),
-            *(member.card.root for member in policy.departed.values()),
+            *(member.card.root for member in departed[-HANDOVERS:]),
             *(invite.root for invite in local.invites.values()),
         )
 

@@ -14,6 +14,7 @@ from meshnode.services.parts import Document, Parts
 from meshnode.services.terms import changed_scope, new_scope, succeeded
 from meshnode.services.whereabouts import Whereabouts
 from meshnode.store.ledger import Ledger
+from meshnode.store.reserve import Need
 from meshnode.trust.cards import Card
 from meshnode.trust.local import Enrolment
 from meshnode.trust.policy import Member
@@ -171,7 +172,7 @@ class Peers:
             enrolment = Enrolment(card, terms, addresses)
             ledger.set_local(ledger.standing.local.with_enrolment(enrolment))
 
-        await self._parts.store.run(job)
+        await self._parts.store.run(job, Need.CONTROL)
 
     async def _change_self(self, call: ChangePeer) -> Document:
         """The way back for a mesh that has lost its root: every node then names the new one."""

@@ -74,6 +74,7 @@ IN_THE_CODE = {
     "Connection without a call": [channels.IDLE_S],
     "Calls on a connection": [channels.CALLS],
     "gRPC message": [channels.MESSAGE_BYTES],
+    "Nodes removed for absence that may dial in": [server.HANDOVERS],
     "Joins": [server.JOINS, server.JOIN_BYTES],
     "Streams with one peer": [links.STREAMS_PER_PEER],
     "Silence": [links.GREETING_S, links.SILENCE_S, links.OLD_SILENCE_S],
