@@ -7,6 +7,8 @@ from math import inf
 from meshnode.model.errors import StorageError
 from meshnode.services.parts import Parts
 from meshnode.store.changes import Changes
+from meshnode.store.ledger import Ledger
+from meshnode.store.reserve import Need
 
 LOOK_S = 1.0
 """The wall clock can jump, so it is read at least this often."""
@@ -25,7 +27,7 @@ class Expiry:
         while True:
             self._due_ms = None
             with suppress(StorageError):
-                self._expect(await self._parts.store.run(lambda ledger: ledger.expire()))
+                self._expect(await self._parts.store.run(Ledger.expire, Need.CLEANUP))
             await self._sleep()
 
     async def _sleep(self) -> None:

@@ -13,6 +13,7 @@ from meshnode.services.parts import Document, Parts
 from meshnode.store.changes import Changes
 from meshnode.store.clock_trust import note_time
 from meshnode.store.ledger import Ledger
+from meshnode.store.reserve import Need
 from meshnode.store.tasks import erase_finished
 from meshnode.wire.v1.api_pb2 import Inspect
 
@@ -54,7 +55,7 @@ class Housekeeping:
             ahead_ms = ahead_of_peers_ms(self._links.values())
             step = partial(erase_due, retention_ms=retention_ms, ahead_ms=ahead_ms)
             with suppress(StorageError):
-                while await self._store.run(step):
+                while await self._store.run(step, Need.CLEANUP):
                     pass
             await asyncio.sleep(min(PASS_S, retention_s / 2) if retention_s else PASS_S)
 
@@ -64,7 +65,7 @@ class Housekeeping:
             await asyncio.sleep(SCRUB_S)
             self._text_to_erase.clear()
             with suppress(StorageError):
-                await self._store.run(lambda ledger: ledger.erase(None))
+                await self._store.run(lambda ledger: ledger.erase(None), Need.CLEANUP)
 
     async def watch_for_room(self) -> None:
         while True:

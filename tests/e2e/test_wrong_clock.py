@@ -9,7 +9,7 @@ from meshnode.lab.mesh import PATIENCE_S, wait_for
 from meshnode.model.errors import NotFoundError
 from tests.e2e.care import files_with, stop
 from tests.e2e.fleet.needs import need
-from tests.e2e.rig import payloads
+from tests.e2e.rig import ask, cli, payloads, refused
 
 
 @pytest.fixture
@@ -54,3 +54,16 @@ def test_one_boot_60_days_ahead_loses_nothing_on_a_lone_node(rig, new_agent, set
     assert wait_for("the mail", lambda: payloads(alice.inbox(peek=True))) == ["still wanted"]
     assert alice.memory.get(memory.id).content == "The kettle is blue."
     assert [hit.id for hit in alice.memory.search("kettle")] == [memory.id]
+
+
+def test_an_invite_outlasts_a_boot_with_the_clock_ahead(rig, set_clock):
+    a, b = rig.running(["a", "b"])
+    token = ask(a, "peer", "invite")["token"]
+    stop(a)
+    set_clock(a, "+60d")
+    a.start()
+    assert "expired" in refused(b, "join", token)
+    stop(a)
+    set_clock(a, "+0")
+    a.start()
+    cli(b, "join", token)
