@@ -16,7 +16,7 @@ from meshnode.cli.receipts import QUORUM_MISSED
 from meshnode.client import memory_requests
 from meshnode.client.memory_results import MemoryReceipt, receipts
 from meshnode.client.requests import quorum_from_environment
-from meshnode.model.errors import DeniedError, InvalidError, MeshnodeError
+from meshnode.model.errors import DeniedError, InvalidError, MeshnodeError, TooLargeError
 from meshnode.model.memories import check_namespace
 from meshnode.model.text import counted, safe_line
 from meshnode.wire.v1.memory_pb2 import NewMemory
@@ -102,7 +102,7 @@ def import_file(
 
 
 def _memories(
-    file: IO[bytes], parse: Callable[[str], NewMemory | None], tally: _Tally, numbers: list[int]
+    file: IO[bytes], parse: Callable[[bytes], NewMemory | None], tally: _Tally, numbers: list[int]
 ) -> Iterator[NewMemory]:
     """The line of each is added to `numbers`."""
     for number, line in numbered_lines(file):
@@ -110,6 +110,9 @@ def _memories(
             memory = parse(line)
         except InvalidError as error:
             tally.refuse(number, error)
+            continue
+        except MemoryError:
+            tally.refuse(number, TooLargeError("It needs more memory than there is. Shorten it."))
             continue
         if memory is None:
             tally.expired += 1

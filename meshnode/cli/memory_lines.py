@@ -1,7 +1,6 @@
 """Reads memories from JSON Lines: those that `export` prints, and those that people write."""
 
 import hashlib
-import io
 import json
 import time
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from meshnode.model import limits
 from meshnode.model.clock import to_datetime
 from meshnode.model.errors import InvalidError, TooLargeError, excerpt
 from meshnode.model.globs import split_list
+from meshnode.model.input_size import excess, lines_of
 from meshnode.model.memories import is_hex_name
 from meshnode.wire.v1.memory_pb2 import NewMemory
 
@@ -36,19 +36,14 @@ class NotALineError(InvalidError):
     """As every line of a JSON document is, if that spans many."""
 
 
-def numbered_lines(file: IO[bytes]) -> Iterator[tuple[int, str]]:
+def numbered_lines(file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
     """Without blank ones. Bytes that are not UTF-8 spoil only their own line."""
-    text = io.TextIOWrapper(file, "utf-8", "surrogateescape")
-    number = 0
-    while line := text.readline(LINE_CHARS + 1):
-        number, rest = number + 1, line
-        while rest and not rest.endswith("\n"):
-            rest = text.readline(limits.MIB)
-        if len(line) > LINE_CHARS or (line := line.lstrip("\ufeff").strip()):
+    for number, line in enumerate(lines_of(file, LINE_CHARS), 1):
+        if len(line) > LINE_CHARS or _tidy(line.decode(errors="replace")):
             yield number, line
 
 
-def parse_line(line: str, namespace: str, importer: str) -> NewMemory | None:
+def parse_line(line: bytes, namespace: str, importer: str) -> NewMemory | None:
     """None for a memory that has expired. Unknown fields are ignored."""
     record = _record(line)
     if "content" not in record:
@@ -77,11 +72,15 @@ def parse_line(line: str, namespace: str, importer: str) -> NewMemory | None:
     return memory
 
 
-def _record(line: str) -> dict[str, Any]:
-    if len(line) > LINE_CHARS:
-        raise TooLargeError("It is longer than 64 MiB. Put each memory on a line of its own.")
+def _tidy(text: str) -> str:
+    return text.lstrip("\ufeff").strip()
+
+
+def _record(line: bytes) -> dict[str, Any]:
+    if cause := excess(line, LINE_CHARS):
+        raise TooLargeError(f"It {cause}. Put each memory on a line of its own.")
     try:
-        parsed = json.loads(line.encode().decode())
+        parsed = json.loads(_tidy(line.decode()))
     except UnicodeError:
         raise InvalidError("It is not UTF-8 text. Save the file as UTF-8.") from None
     except RecursionError:

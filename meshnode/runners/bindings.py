@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from meshnode.model.errors import InvalidError
 from meshnode.model.home import Home, write_private
+from meshnode.model.input_size import read_json_file
 from meshnode.model.names import is_agent_id
 
 CLI_VARIABLE = "MESHNODE_CLI"
@@ -57,7 +58,7 @@ def start_of(home: Home, agent_id: str) -> Start | None:
 def read(home: Home) -> list[Binding]:
     """Oldest first. A damaged file raises InvalidError."""
     try:
-        rows = json.loads(home.bindings.read_bytes())["bindings"]
+        rows = json.loads(read_json_file(home.bindings))["bindings"]
         bindings = [Binding(**row) for row in rows]
         if all(isinstance(field, str) for each in bindings for field in each) and all(
             is_agent_id(each.agent_id) for each in bindings

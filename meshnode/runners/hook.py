@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from meshnode.client.attending import Notice, attend
 from meshnode.model.errors import InvalidError, MeshnodeError, UnavailableError
+from meshnode.model.input_size import JSON_BYTES, excess
 from meshnode.model.resting import note_state
 from meshnode.model.routing import IDLE
 from meshnode.runners import hook_events, hook_options, hook_subagents
@@ -78,7 +79,12 @@ def _run(options: hook_options.Options) -> int:
 def _read_input() -> bytes:
     if os.isatty(0):
         raise InvalidError("A CLI runs this, with an event on stdin. See: meshnode install --help")
-    return b"".join(iter(lambda: os.read(0, 1 << 20), b""))
+    data = bytearray()
+    while len(data) <= JSON_BYTES and (piece := os.read(0, 1 << 20)):
+        data += piece
+    if cause := excess(event := bytes(data)):
+        raise InvalidError(f"The event {cause}, so it was ignored. The next will set the state.")
+    return event
 
 
 def _ask(session: Session, asked: Attend) -> Notice:

@@ -14,7 +14,12 @@ from typing import Any
 
 from meshnode.model.errors import ConflictError, InvalidError, MeshnodeError
 from meshnode.model.home import sync_to_disk, write_private
+from meshnode.model.input_size import JSON_BYTES, read_json_file
+from meshnode.model.limits import MIB
 from meshnode.runners import settings_json, settings_toml
+
+TOML_BYTES = MIB
+"""Less than for JSON, since the editor of TOML keeps far more for each value."""
 
 
 class ChangedError(ConflictError):
@@ -54,7 +59,10 @@ class SettingsFile:
         self._is_toml = path.suffix == ".toml"
         if path.exists() and not path.is_file():  # such as a link to the null device
             raise self.refusal("it is not an ordinary file")
-        self._original = _content(path)
+        try:
+            self._original = _content(path)
+        except ValueError as fault:
+            raise self.refusal(str(fault)) from None
         try:
             # A byte order mark is not written back: not every CLI reads a file that has one.
             self._text = (self._original or b"").decode("utf-8-sig").replace("\r\n", "\n")
@@ -102,7 +110,7 @@ class SettingsFile:
 
 def _content(path: Path) -> bytes | None:
     try:
-        return path.read_bytes()
+        return read_json_file(path, TOML_BYTES if path.suffix == ".toml" else JSON_BYTES)
     except FileNotFoundError:
         return None
 

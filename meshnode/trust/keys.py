@@ -12,6 +12,8 @@ from meshnode.model.errors import InvalidError
 from meshnode.model.home import write_private
 from meshnode.model.names import KEY_BYTES
 
+_FILE_CHARS = 4096
+
 
 class Purpose(bytes, Enum):
     BATCH = b"meshnode/v1/batch\0"
@@ -39,7 +41,8 @@ class SigningKey:
     def load(cls, path: Path) -> "SigningKey":
         """A key file holds the 32-byte secret in hex."""
         try:
-            return cls(bytes.fromhex(path.read_text(encoding="utf-8-sig")))
+            with path.open(encoding="utf-8-sig") as file:
+                return cls(bytes.fromhex(file.read(_FILE_CHARS)))
         except ValueError:
             raise InvalidError(
                 f"{path} does not hold a key: it should be 64 hex digits. Restore it from a backup."
