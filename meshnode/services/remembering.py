@@ -252,7 +252,7 @@ class Remembering:
                 case "ttl_ms" if value > limits.TTL_S * 1000:
                     raise InvalidError("A ttl can be 100 years at most. For never, leave it out.")
                 case "ttl_ms":
-                    header.expires_at_ms = value and self._parts.now_ms() + value
+                    header.expires_at_ms = value and self._parts.expiry_ms(value)
                 case name:
                     setattr(version, name, value)
         check_version(version)

@@ -70,7 +70,7 @@ class Sending:
         if depth:
             header.depth = depth
         if call.ttl_ms:
-            header.expires_at_ms = parts.now_ms() + call.ttl_ms
+            header.expires_at_ms = parts.expiry_ms(call.ttl_ms)
 
         def settled(outcome: Outcome | MeshnodeError) -> None:
             draft.writes = ()  # ends the cycle through this closure, so no collector is needed
