@@ -8,6 +8,7 @@ from meshnode.federation.driver import Timer
 from meshnode.model import limits
 from meshnode.model.durations import rough
 from meshnode.model.errors import NotFoundError, excerpt
+from meshnode.model.faults import tell
 from meshnode.model.globs import matches_agent
 from meshnode.model.names import check_agent_id
 from meshnode.model.routing import Budget
@@ -15,6 +16,7 @@ from meshnode.model.text import counted
 from meshnode.services.directory import Directory
 from meshnode.services.parts import Document, Parts
 from meshnode.store import mail_notes, pending
+from meshnode.store.reserve import Need
 from meshnode.wire.v1.api_pb2 import Pause
 
 HOST = ""
@@ -92,15 +94,16 @@ class Guard:
         if call.resume:
             agents = [name] if name else [a for a in store.agents if self._directory.local(a)]
             depth = self._budget.depth
-            await store.run(lambda ledger: mail_notes.resume(ledger.db, name, agents, depth))
+            await store.run(
+                lambda ledger: mail_notes.resume(ledger.db, name, agents, depth), Need.CONTROL
+            )
             self._paused.discard(name)
             for agent in agents:
                 self._turns.pop(agent, None)
-                for watcher in self.resumptions:
-                    watcher(agent)
+                tell(self.resumptions, agent)
                 self._tell(agent)
         else:
-            await store.run(lambda ledger: mail_notes.pause(ledger.db, name))
+            await store.run(lambda ledger: mail_notes.pause(ledger.db, name), Need.CONTROL)
             self._paused.add(name)
         return {"agent_id": name or None, "paused": self.is_paused(name), **self._pauses()}
 
@@ -138,5 +141,4 @@ class Guard:
         return max(turns[0] + self._budget.window_s - self._parts.driver.clock.monotonic(), 0.0)
 
     def _tell(self, agent: str) -> None:
-        for watcher in self.watchers:
-            watcher(agent)
+        tell(self.watchers, agent)
