@@ -235,7 +235,7 @@ def test_several_broken_files_are_all_found_and_none_is_touched(solo, tmp_path):
     assert kept.read_bytes() == before[home.store]
 
 
-@pytest.mark.parametrize("cure", ["backup", "invite"])
+@pytest.mark.parametrize("cure", ["restart", "backup", "invite"])
 def test_a_lost_trust_file(rig, tmp_path, cure):
     need(shutil.which("unzip"), "unzip")
     a, b = rig.running("ab")
@@ -248,13 +248,19 @@ def test_a_lost_trust_file(rig, tmp_path, cure):
     cli(b, "backup", str(tmp_path / "BACKUP"))
     stop(b)
     b.home.trust.unlink()
-    doctor(b).find("keys", "fail", "trust.json is missing")
-    b.start()
-    lost = doctor(b).find("keys", "fail", "trust.json is missing")
-    if cure == "backup":
-        paste(lost, cwd=tmp_path)
+    report = doctor(b)
+    report.find("admins", "warn", "a is the only admin")
+    missing = report.find("keys", "warn", "trust.json is missing")
+    if cure == "restart":
+        paste(missing)
     else:
-        admit(a, b)
+        alter(b.home.store, "DELETE FROM meta WHERE name GLOB 'trust*'")  # as in release 1
+        lost = doctor(b).find("keys", "fail", "trust.json is missing")
+        if cure == "backup":
+            paste(lost, cwd=tmp_path)
+        else:
+            admit(a, b)
+            b.start()
     wait_for_links(b, "a")
     doctor(b).find("keys", "ok")
     wait_for("the old mail", lambda: bob.inbox().count == 1)
@@ -477,6 +483,7 @@ def test_a_revoked_node_sends_no_probe(rig):
     report.find("peers", "fail", "one way")
     report.find("alerts", "fail", "This node was revoked")
     report.find("send", "skipped")
+    assert "quorum 1" not in repr(report) + send(b.agent("bob"), "bob", "hello").reason
 
 
 def test_a_clock_that_is_off(rig):

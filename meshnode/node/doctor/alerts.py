@@ -31,6 +31,12 @@ def _judged(case: Case, alert: str) -> Verdict:
     if alert.startswith("Two live processes"):
         advice = "The alert ends 10 minutes after the copy has stopped. On the copy's host, run:"
         return fail(alert, advice, "meshnode down")
+    if alert.startswith("An internal error happened"):
+        advice = (
+            f"Report what {home.log} says of it. The alert ends 10 minutes after the last one. If"
+            " the node misbehaves, restart it:"
+        )
+        return warn(alert, advice, *case.restart())
     if alert.startswith("This node runs without HTTP"):
         advice = 'Set `listen` under [http] to a free address or "off", and restart:'
         return warn(alert, advice, edit(home.config), *case.restart())

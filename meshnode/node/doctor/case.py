@@ -7,6 +7,7 @@ from meshnode.client.health import Delivery
 from meshnode.model.home import Home
 from meshnode.model.names import NodeKey, fingerprint
 from meshnode.node.doctor.findings import UncheckedError
+from meshnode.replication.writer import HAS_LEFT
 from meshnode.services.parts import Document
 from meshnode.store.agents import AgentView
 from meshnode.store.copies import read_store
@@ -29,7 +30,8 @@ class Reports:
 
     @property
     def is_shut_out(self) -> bool:
-        return self.status["role"] in ("removed", "revoked")
+        has_left = HAS_LEFT in self.status["alerts"]
+        return has_left or self.status["role"] in ("removed", "revoked")
 
 
 @dataclass(slots=True)

@@ -7,9 +7,12 @@ from meshnode.model.home import Home
 from meshnode.model.names import fingerprint
 from meshnode.model.probes import is_probe
 from meshnode.model.text import counted
+from meshnode.node.config import host_name
 from meshnode.node.doctor.case import Case
 from meshnode.node.doctor.findings import Verdict, Verdicts, fail, listed, ok, shell, warn
-from meshnode.store.verifying import read_origins
+from meshnode.store.copies import read_store
+from meshnode.store.trust_copy import Found, find_trust
+from meshnode.trust.cards import Card
 from meshnode.trust.keys import SigningKey
 from meshnode.trust.local import LocalTrust
 
@@ -31,10 +34,15 @@ def check_keys(case: Case) -> Verdicts:
             yield fail(cause, "If this node is new, make its key:", home.command("init"))
     try:
         LocalTrust.load(home.trust)
-        if case.has_key and not home.trust.exists() and _has_had_peers(home, key.public):
+        found = _compare_trust(home, key) if case.has_key else None
+        case.has_trust = not (found and found.is_lost)
+        if not case.has_trust:
             yield _lost_trust(case)
-        else:
-            case.has_trust = True
+        elif found and found.local != found.in_file:
+            state = "older than the store's copy" if home.trust.exists() else "missing"
+            advice = "The node writes it anew from its store when it starts:"
+            yield warn(f"{home.trust} is {state}.", advice, *case.restart())
+            return
     except InvalidError as fault:
         advice = "Take it from a backup, whose file is BACKUP here, and redo later local changes."
         yield fail(str(fault), advice, *_from_backup(home.trust))
@@ -55,21 +63,23 @@ def check_agents(case: Case) -> Verdicts:
         yield ok(f"{counted(len(own), 'agent')} on this node, and none lacks its key.")
 
 
-def _has_had_peers(home: Home, me: bytes) -> bool:
-    """Without a peer, a node needs no trust file. A store's faults are for its own check."""
+def _compare_trust(home: Home, key: SigningKey) -> Found | None:
+    """The file against the store's copy. A store's faults are for its own check."""
+    card = Card.issue(key, host_name(), ())
     try:
-        return bool(read_origins(home.store) - {me})
+        return read_store(home.store, lambda db: find_trust(db, home.trust, card))
     except StorageError:
-        return False
+        return None
 
 
 def _lost_trust(case: Case) -> Verdict:
     down, up = case.restart()
     return fail(
-        f"{case.home.trust} is missing, though the store has other nodes' logs. Started without it,"
-        " the node forgets the mesh that it joined and the peers that it enrolled.",
-        "No mail is lost. Without a backup, join or enrol again. With one, whose file is BACKUP"
-        " here, run:",
+        f"{case.home.trust} is missing, though the store shows that this node was in a mesh, so"
+        " the node does not start.",
+        "No mail is lost. Without a backup, join again with a new invite, or make this node its own"
+        " root with `meshnode peer allow ITS_NAME --admin`. With one, whose file is BACKUP here,"
+        " run:",
         *(down, *_from_backup(case.home.trust), up),
     )
 

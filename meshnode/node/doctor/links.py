@@ -53,6 +53,7 @@ def check_quorum(case: Case) -> Verdicts:
     replicas = [peer for peer in full if peer["connected"]]
     lasting = [peer["name"] for peer in full if not peer["ephemeral_s"]]
     is_pair, lower = quorum == 2 and len(lasting) == 1, case.home.command("quorum 1")
+    is_refused = reports.is_shut_out or any(REFUSES_US in (p["problem"] or "") for p in full)
     has_links = f"{needs} and it is linked with {counted(len(linked), 'peer')}."
     if quorum > 1 + len(reports.peers):
         yield fail(
@@ -60,8 +61,9 @@ def check_quorum(case: Case) -> Verdicts:
             f"Lower it with `{case.home.command('quorum default')}`, or invite another host:",
             case.home.command("peer invite"),
         )
-    elif is_pair and not linked:
-        yield fail(
+    elif is_pair and not replicas and not is_refused:
+        level = warn if linked else fail  # a linked peer of narrow scope counts for some writes
+        yield level(
             f"{has_links} {TWO_HOSTS} Writes are kept, and reach {lasting[0]} when it is back.",
             f"Bring {lasting[0]} back or, if it is often away, accept one copy. {ONE_DISK} Run this"
             " here, and later on the other host:",

@@ -13,8 +13,8 @@ from meshnode.store.audit_reads import count_held, list_held
 from meshnode.store.copies import read_store
 from meshnode.store.database import Row
 from meshnode.store.logs import Logs
+from meshnode.store.trust_copy import find_trust
 from meshnode.trust.cards import Card
-from meshnode.trust.local import LocalTrust
 from meshnode.trust.membership import derive_policy
 from meshnode.trust.policy import Policy
 from meshnode.wire.v1.log_pb2 import Kind
@@ -22,12 +22,12 @@ from meshnode.wire.v1.log_pb2 import Kind
 
 def read_reports(home: Home) -> Reports:
     """They have only the keys that the checks of a stopped node use."""
-    card, local = card_of(home), LocalTrust.load(home.trust)
-    return read_store(home.store, lambda db: _reports(db, card, local))
+    card = card_of(home)
+    return read_store(home.store, lambda db: _reports(db, home, card))
 
 
-def _reports(db: sqlite3.Connection, card: Card, local: LocalTrust) -> Reports:
-    policy = derive_policy(card, local, Logs(db))
+def _reports(db: sqlite3.Connection, home: Home, card: Card) -> Reports:
+    policy = derive_policy(card, find_trust(db, home.trust, card).local, Logs(db))
     claimed = dict(db.execute("SELECT node, addresses FROM sightings"))
     others = sorted(policy.members.keys() - {policy.me}, key=policy.name_of)
     status = {
