@@ -53,7 +53,7 @@ def set_default_quorum(parts: Parts, quorum: int) -> Document:
             f"The quorum was not changed, because {home.config} could not be: {fault}. Check that"
             " it is there, its permissions and the disk's space."
         ) from None
-    object.__setattr__(parts, "quorum", quorum or None)
+    parts.quorum = quorum or None
     warnings, peers = [], len(parts.policy.peers)
     if quorum > 1 + peers:
         warnings.append(f"This node has {counted(peers, 'peer')}, so every write will miss it.")

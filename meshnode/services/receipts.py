@@ -38,7 +38,7 @@ def _advice_for_two_hosts(parts: Parts, outcome: Outcome) -> str:
     """Only if the write missed the default quorum because the one other replica is away."""
     if (outcome.acks, outcome.needed) != (1, 2) or outcome.refusals:
         return ""
-    if not depends_on_one_peer(parts):
+    if not (depends_on_one_peer(parts) and parts.policy.members[parts.me].current):
         return ""
     return (
         f". {TWO_HOSTS} If that is usual, this node's operator can run"

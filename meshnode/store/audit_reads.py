@@ -8,7 +8,7 @@ from meshnode.model.entries import decode_header
 from meshnode.model.names import AGENTS_NAMESPACE, LogName, NodeKey, origin_of, owner_of
 from meshnode.model.routing import OFFLINE
 from meshnode.store.database import LOW_BITS, LOW_MASK, Fetch
-from meshnode.store.inboxes import ACKED, NEW
+from meshnode.store.inboxes import ACKED, KEPT, NEW
 from meshnode.store.log_reads import base_of
 from meshnode.trust.policy import Policy
 from meshnode.wire.v1 import link_pb2
@@ -80,7 +80,7 @@ async def look(
     fetch: Fetch,
     query: TraceQuery,
     no_turn: Callable[[str, int, int], str | None],
-    policy: Policy | None = None,
+    policy: Policy,
 ) -> Sighting:
     entry = await find_message(fetch, query.message_id, query.entry)
     if entry is None:
@@ -99,7 +99,12 @@ async def look(
         if stage == NEW:
             agent = owner_of(entry.header.namespace) or ""
             sighting.no_turn = no_turn(agent, depth, key & LOW_MASK) or ""
-        if failure and stage != ACKED and policy and _may_read(policy, query, entry.header):
+        elif stage >= KEPT:
+            sighting.no_turn = (
+                "Its host is catching up, and keeps it back in case its ack is on the way."
+                " `meshnode status` there says how much is left."
+            )
+        if failure and stage != ACKED and _may_read(policy, query, entry.header):
             sighting.failure = failure
     return sighting
 
