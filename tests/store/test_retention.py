@@ -82,9 +82,9 @@ def test_a_node_that_was_away_brings_no_text_back_and_stops_asking_for_it(mesh):
     mesh.run(5)
     assert not has_text(a) and not has_text(b)
     assert not any(node.unread("bob") for node in mesh)
-    asked = len(mesh.paths[d, a].envelopes)
+    asked = len(mesh.paths[d, a].frames)
     mesh.run(200)
-    del mesh.paths[d, a].envelopes[:asked]
+    del mesh.paths[d, a].frames[:asked]
     assert not any(frame.HasField("ask_bodies") for frame in mesh.paths[d, a].frames)
 
 
