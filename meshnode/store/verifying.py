@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from meshnode.model.names import LogName, NodeKey, origin_of
+from meshnode.model.names import LogName
 from meshnode.store.copies import read_store
 from meshnode.store.database import LOW_BITS, LOW_MASK, check_version
 from meshnode.store.inboxes import ACKED, KEPT, NEW, SHOWN
@@ -63,10 +63,6 @@ class Findings:
     """Those that a peer's copy can mend, whether found now or earlier."""
     faults: list[str] = field(default_factory=list)
     """In the file's own structure, or in the views."""
-
-
-def read_origins(path: Path) -> set[NodeKey]:
-    return read_store(path, lambda db: {origin_of(name) for name, _, _ in db.execute(_LOGS)})
 
 
 def verify_store(path: Path, progress: Progress) -> Findings:

@@ -89,7 +89,9 @@ def test_a_damaged_body_is_not_given_to_a_peer_that_asks_for_it(mesh):
     entry, suspected = hurt(b, write(mesh)[0], "body"), []
     asked = [Body(log=entry.log, position=entry.position)]
     answer = finish(read_bodies(b.disk.fetch, lambda *span: suspected.append(span), c.key, asked))
-    assert [body for body, _ in answer] == asked
+    assert [body for body, _ in answer] == [
+        Body(log=entry.log, position=entry.position, awaited=True)
+    ]
     assert suspected == [(entry.log, 1, 1)]
 
 
