@@ -112,6 +112,7 @@ class Node:
         state = State(key, os.urandom(16), store.policy, store.opened.heads, store.opened.forks)
         driver = Driver(Replica(state, partial(os.urandom, LOG_ID_BYTES)), store, LoopClock())
         outbox = Outbox(driver, store.lookups.contents, lambda: store.is_full)
+        store.room_watchers.append(driver.on_room)
         store.is_own = lambda batch: batch.log == driver.replica.writer.log
         self._gate = ReplyGate(driver)
         self._parts = Parts(home, key, store, driver, outbox, tasks, config.quorum, online, faults)

@@ -23,6 +23,7 @@ from meshnode.model.errors import (
 )
 from meshnode.model.faults import tell
 from meshnode.model.home import write_private
+from meshnode.model.input_size import read_json_file
 from meshnode.model.names import check_agent_id, fingerprint
 from meshnode.model.text import counted
 from meshnode.services.directory import Directory
@@ -213,7 +214,7 @@ class Tokens:
     def _load(self) -> None:
         path, self.damage = self._parts.home.api_keys, None
         try:
-            document = json.loads(path.read_bytes())
+            document = json.loads(read_json_file(path))
             if (document["format"], document["checksum"]) != (FORMAT, _checksum(document["keys"])):
                 raise ValueError
             self._by_digest = {each["digest"]: Token(**each) for each in document["keys"]}

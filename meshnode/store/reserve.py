@@ -86,16 +86,29 @@ class Reserve:
     def take_back(self, db: sqlite3.Connection) -> None:
         """Fills the reserve as far as the disk allows, and finds out whether the disk is full."""
         keep = self._size
-        self.is_full = not self._grow_to(keep + self._eighth)
+        self.is_full = not self._has_room_beside(keep)
         if self.is_full:
             with suppress(sqlite3.Error, OSError):
                 self._empty_wal(db)
-                if not self._grow_to(keep + self._eighth):
+                if not self._has_room_beside(keep):
                     # Pages that retention has freed are room too, though the disk does not show it.
                     free = _pragma(db, "freelist_count") * _pragma(db, "page_size")
                     keep -= min(free, keep // 2)
-            self.is_full = self._held < keep + self._eighth
+                self.is_full = not self._has_room_beside(keep)
         self._shrink_to(self._size if self.is_full else keep)
+
+    def _has_room_beside(self, keep: int) -> bool:
+        """Takes that much, and tries an eighth more, since a quota does not show in free space."""
+        self._grow_to(keep)
+        size = keep + self._eighth
+        return self._free_bytes() >= size - self._held and self._grow_to(size)
+
+    def _free_bytes(self) -> int:
+        """A file system that does not say is taken to have plenty."""
+        with suppress(OSError):
+            if (disk := os.fstatvfs(self._file)).f_blocks:
+                return (disk.f_bavail if os.geteuid() else disk.f_bfree) * disk.f_frsize
+        return 2 * RESERVE_BYTES
 
     def _empty_wal(self, db: sqlite3.Connection) -> None:
         """A checkpoint that fails halfway keeps the room that it took, so it has to fit."""
@@ -107,24 +120,25 @@ class Reserve:
 
     def _grow_to(self, size: int) -> bool:
         """Returns False if the disk has no room for all of it."""
-        step = size - self._held
-        while self._held < size:
-            step = min(step, size - self._held)
+        step = self._free_bytes()
+        while self._held < size and step >= _BLOCK_BYTES:
+            count = min(step, size - self._held)
             try:
-                _allocate(self._file, self._held, step)
-                self._held += step
+                _allocate(self._file, self._held, count)
+                self._held += count
             except OSError as fault:
                 self._shrink_to(self._held)
-                step //= 2
-                if not may_lack_room(fault) or step < _BLOCK_BYTES:
-                    return not may_lack_room(fault)
-        return True
+                if not may_lack_room(fault):
+                    return True
+                step = count // 2
+            step = min(step, self._free_bytes())
+        return self._held >= size
 
     def _shrink_to(self, size: int) -> None:
-        size = max(min(size, self._held), 0)
+        self._held = max(min(size, self._held), 0)
         with suppress(OSError):  # the commit that wanted the room then reports the disk's trouble
-            os.ftruncate(self._file, size)
-        self._held = size
+            if os.fstat(self._file).st_size > self._held:
+                os.ftruncate(self._file, self._held)
 
 
 def _allocate(file: int, start: int, count: int) -> None:

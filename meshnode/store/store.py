@@ -70,6 +70,8 @@ class Store:
         """Why ordinary writes fail, if they do."""
         self.is_full = False
         """Whether only the remedies are written, from the reserve."""
+        self.room_watchers: list[Callable[[], None]] = []
+        """Called when the disk was full, and has room again."""
         self.is_own: Callable[[Batch], bool] = lambda batch: False
         """Whether this process has just written a batch."""
         self.has_lost_trust = False
@@ -95,7 +97,8 @@ class Store:
         results: Sequence[object],
         is_full: bool = False,
     ) -> None:
-        self.is_full, failure = is_full, DISK_FULL if is_full else changes.failure
+        was_full, self.is_full = self.is_full, is_full
+        failure = DISK_FULL if is_full else changes.failure
         if failure != self.failure and (failure or changes.wrote):
             self.failure = failure
             if self.failure:
@@ -109,6 +112,8 @@ class Store:
         tell(self.watchers, changes)
         for done, result in zip(dones, results, strict=True):
             tell((done,), result)
+        if was_full and not is_full:
+            tell(self.room_watchers)
 
     async def run(self, job: Callable[[Ledger], T], need: Need = Need.ORDINARY) -> T:
         """`need` says how much of the reserve the job may use if the disk is full."""

@@ -13,6 +13,7 @@ from google.protobuf import json_format
 from meshnode.model.addresses import Address, dialable
 from meshnode.model.errors import InvalidError
 from meshnode.model.home import write_private
+from meshnode.model.input_size import read_json_file
 from meshnode.model.names import NodeKey
 from meshnode.trust.cards import Card
 from meshnode.trust.certificates import key_of_root
@@ -104,13 +105,14 @@ class LocalTrust:
         if not path.exists():
             return cls()
         try:
-            stored = json_format.Parse(path.read_text("utf-8-sig"), trust_pb2.LocalTrust())
+            text = read_json_file(path).decode("utf-8-sig")
+            stored = json_format.Parse(text, trust_pb2.LocalTrust())
             if stored.format != FORMAT:
                 raise InvalidError(
                     f"it has format {stored.format}, and this version reads {FORMAT}"
                 )
             return cls.from_wire(stored)
-        except (json_format.ParseError, UnicodeDecodeError, InvalidError) as fault:
+        except (json_format.ParseError, ValueError, InvalidError) as fault:
             raise InvalidError(
                 f"{path} cannot be read: {fault}. If a newer meshnode wrote it, upgrade. If not,"
                 " move it away, and the node writes it anew from the copy in its store."
