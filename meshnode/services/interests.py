@@ -13,6 +13,7 @@ from meshnode.services.parts import Document, Parts
 from meshnode.services.recalling import Recalling
 from meshnode.store import interests
 from meshnode.store.changes import Changes
+from meshnode.store.reserve import Need
 from meshnode.wire.v1.api_pb2 import ChangeInterest
 
 
@@ -109,7 +110,7 @@ class Interests:
             )
 
     async def _drop(self, ids: list[str]) -> None:
-        await self._parts.store.run(lambda ledger: interests.remove(ledger.db, ids))
+        await self._parts.store.run(lambda ledger: interests.remove(ledger.db, ids), Need.CLEANUP)
         for id_ in ids:
             del self.by_id[id_]
         self._seekers = None

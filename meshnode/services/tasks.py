@@ -10,6 +10,7 @@ from meshnode.services.parts import Parts
 from meshnode.store import pushes, task_reads, tasks
 from meshnode.store.ledger import Ledger
 from meshnode.store.pushes import Receiver
+from meshnode.store.reserve import Need
 from meshnode.store.store import resolving
 from meshnode.store.task_reads import Listing, Page
 from meshnode.store.tasks import Event, Step, Stepped, Task
@@ -79,7 +80,9 @@ class TaskBook:
         return await task_reads.receivers_of(self._fetch, task.id)
 
     async def drop_receiver(self, task: Task, name: str) -> None:
-        await self._parts.store.run(lambda ledger: pushes.drop_receiver(ledger.db, task.id, name))
+        await self._parts.store.run(
+            lambda ledger: pushes.drop_receiver(ledger.db, task.id, name), Need.CLEANUP
+        )
         tell(self.push_watchers, ())
 
     def _announce(self, task: Task, stepped: Stepped) -> None:
