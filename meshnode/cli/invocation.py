@@ -1,5 +1,6 @@
 """What every command shares: the options that work anywhere, the way to the node, and output."""
 
+import copy
 import json
 import os
 import sys
@@ -197,11 +198,18 @@ def warn(text: str) -> None:
 def common_options(function: F) -> F:
     """They work before and after a command's name."""
 
-    def keep(context: click.Context, option: click.Parameter, value: object) -> None:
-        if value is not None and value is not False:
+    def keep(context: click.Context, option: click.Parameter, values: tuple[object, ...]) -> None:
+        for value in values:
+            if getattr(context.obj, str(option.name)) not in (None, False, value):
+                raise _repeated(context, option)
             setattr(context.obj, str(option.name), value)
 
-    shared: dict[str, Any] = {"callback": keep, "expose_value": False, "is_eager": True}
+    shared: dict[str, Any] = {
+        "callback": keep,
+        "expose_value": False,
+        "is_eager": True,
+        "multiple": True,
+    }
     for option in (
         click.option("--json", is_flag=True, help="Print JSON, and only that.", **shared),
         click.option("--agent-id", metavar="ID", help="Who acts. [MESHNODE_AGENT]", **shared),
@@ -213,13 +221,40 @@ def common_options(function: F) -> F:
     return function
 
 
+class _Command(click.Command):
+    """Refuses a flag that takes one value and is given several. Click would keep the last."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        words = list(args)
+        rest = super().parse_args(ctx, args)
+        parameters = [copy.copy(each) for each in self.get_params(ctx)]
+        single = [p for p in parameters if isinstance(p, click.Option) and not p.multiple]
+        for option in single:
+            option.multiple = True
+        collector = click.Command(self.name, params=parameters, add_help_option=False)
+        given, _, _ = collector.make_parser(ctx).parse_args(words)
+        for option in single:
+            if len(set(given.get(str(option.name), ()))) > 1 and not ctx.resilient_parsing:
+                raise _repeated(ctx, option)
+        return rest
+
+
+def _repeated(context: click.Context, option: click.Parameter) -> click.UsageError:
+    """It quotes no value, since one may be a secret."""
+    flags = "/".join((*option.opts, *option.secondary_opts))
+    return click.UsageError(
+        f"{flags} was given different values, and takes only one. Nothing was done. Give it once.",
+        context,
+    )
+
+
 def command(
     group: click.Group | None = None, name: str | None = None
 ) -> Callable[[Callable[..., None]], click.Command]:
     """A command whose function takes the Invocation first."""
 
     def decorate(function: Callable[..., None]) -> click.Command:
-        made = common_options(click.command(name)(click.pass_obj(function)))
+        made = common_options(click.command(name, _Command)(click.pass_obj(function)))
         if group:
             group.add_command(made)
         return made

@@ -40,8 +40,14 @@ _MALFORMED = (json_format.Error, ValueError, TypeError, OverflowError)
 
 def check_head(exchange: Exchange) -> None:
     query = exchange.query()
-    for name in query:
+    seen: dict[str, set[str]] = {}
+    for name, values in query.items():
         _check_name(name)
+        # A field has two spellings, such as pageSize and page_size.
+        given = seen.setdefault(name.replace("_", "").lower(), set())
+        given.update(values)
+        if len(given) > 1:
+            raise InvalidError(f"The parameter {excerpt(name)} has several values. Give one.")
     in_query = (values[-1] for name, values in query.items() if name.lower() == "a2a-version")
     version = exchange.header(b"a2a-version") or next(in_query, "")
     if not _VERSION.fullmatch(version):

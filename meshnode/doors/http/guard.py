@@ -19,7 +19,20 @@ from meshnode.services.tokens import Token
 
 log = logging.getLogger(__name__)
 
-_SINGLE = (b"host", b"origin", b"x-api-key", b"authorization", b"x-agent-id", b"if-match")
+_SINGLE = (
+    b"host",
+    b"origin",
+    b"x-api-key",
+    b"authorization",
+    b"x-agent-id",
+    b"if-match",
+    b"content-encoding",
+    b"last-event-id",
+    b"a2a-version",
+    b"mcp-session-id",
+    b"mcp-protocol-version",
+)
+"""The headers of which a door reads one value."""
 
 
 class Guard:

@@ -172,6 +172,8 @@ async def recall(exchange: Exchange, query: inputs.Recall) -> Reply:
     """Find memories by their words and, if the node has the feature `semantic`, their meaning."""
     if query.context is None and query.q is None:
         raise InvalidError("Say what to recall, in the parameter context or q.")
+    if query.context and query.q and query.context != query.q:
+        raise InvalidError("context and q mean the same, and differ here. Give one.")
     text, filters = query.context or query.q or "", filters_of(query, query.created_by)
     request = memory_requests.find(text, filters, query.limit, True, query.budget_tokens)
     return await replies.of_page(await exchange.call(request), memory_results.matches)
