@@ -1,14 +1,25 @@
-"""The two glob languages of a scope: one for agent ids, one for namespaces."""
+"""The two glob languages of a scope: one for agent ids, one for namespaces.
+
+`check_agent_glob` and `check_namespace_glob` define the languages, and are for patterns that are
+stored or come from a peer. What a user gives goes through `check_agent_globs` or
+`check_namespace_globs`, which also refuse a pattern that does not mean what it seems to.
+"""
 
 import fnmatch
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 
 from meshnode.model import limits
 from meshnode.model.errors import InvalidError, excerpt
-from meshnode.model.names import is_agent_id, owner_of
+from meshnode.model.names import AGENTS_NAMESPACE, MESH_NAMESPACE, is_agent_id, owner_of
 
 NAMESPACE_SEGMENTS = 8
 NAMESPACE_CHARS = 512
+
+_NEGATION = r"(^|/)[!^]"
+_OTHER_SYNTAX = r"[][?{}|;\\]|^[\"']|[\"'$]$|\.\+|(^|/)\.\.?(/|$)"
+"""Wildcards, separators, quotes and relative paths, as a shell or a regular expression has them."""
+_REGEX_WILDCARD = r"(^|[:/@_-])\.\*"
 
 
 def split_list(items: Iterable[str]) -> tuple[str, ...]:
@@ -36,15 +47,62 @@ def check_namespace_glob(glob: str) -> None:
         )
 
 
-def check_namespace_globs(globs: Sequence[str]) -> tuple[str, ...]:
-    """Those of an agent or a listener."""
-    if len(globs) > limits.AGENT_GLOBS:
-        raise InvalidError(
-            f"A list of namespaces can hold {limits.AGENT_GLOBS} patterns. Use ** to shorten it."
-        )
+def check_agent_globs(globs: Sequence[str]) -> tuple[str, ...]:
+    """A list of patterns for agent ids, as a user gives it."""
+    _check_count(globs, limits.SCOPE_GLOBS, "agents", "*")
     for glob in globs:
-        check_namespace_glob(glob)
+        _check_no_exclusion(glob, globs, matches_agent)
+        check_agent_glob(glob)
+        if re.search(_REGEX_WILDCARD, glob):
+            raise InvalidError(
+                f"{excerpt(glob)} looks like a regular expression, but its dot would match only a"
+                " dot. Use * alone for any run of characters: ci:*."
+            )
     return tuple(globs)
+
+
+def check_namespace_globs(globs: Sequence[str], most: int = limits.AGENT_GLOBS) -> tuple[str, ...]:
+    """A list of patterns for namespaces, as a user gives it."""
+    _check_count(globs, most, "namespaces", "**")
+    for glob in globs:
+        _check_no_exclusion(glob, globs, matches_namespace)
+        check_namespace_glob(glob)
+        if found := re.search(_OTHER_SYNTAX, glob):
+            raise InvalidError(
+                f"{excerpt(glob)} is not a pattern for namespaces: {excerpt(found[0])} has no"
+                " special meaning here. Give whole names, team/* or team/**, with commas between"
+                " them. For a namespace that really has this name, give the one above it, with /**."
+            )
+        if glob.startswith("_") and not _matches_a_reserved_name(glob):
+            raise InvalidError(
+                f"{excerpt(glob)} matches nothing, since no namespace of memories begins with _."
+                " For mail, use _inbox/* or _inbox/AGENT."
+            )
+    return tuple(globs)
+
+
+def _check_count(globs: Sequence[str], most: int, what: str, wildcard: str) -> None:
+    if len(globs) > most:
+        raise InvalidError(
+            f"A list of {what} can hold {most} patterns. Use {wildcard} to shorten it."
+        )
+
+
+def _check_no_exclusion(
+    glob: str, globs: Sequence[str], matches: Callable[[Iterable[str], str], bool]
+) -> None:
+    """A name may begin with - or ~, so those count only before something that the list allows."""
+    if re.search(_NEGATION, glob) or (glob.startswith(("-", "~")) and matches(globs, glob[1:])):
+        raise InvalidError(
+            f"{excerpt(glob)} would exclude nothing: patterns are an allow-list, and have no"
+            " exceptions. List only what is allowed."
+        )
+
+
+def _matches_a_reserved_name(glob: str) -> bool:
+    if (owner := owner_of(glob)) is not None:
+        return owner in ("*", "**") or is_agent_id(owner)
+    return glob.removesuffix("/**") in (AGENTS_NAMESPACE, MESH_NAMESPACE)
 
 
 def matches_agent(globs: Iterable[str], agent_id: str) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from meshnode.model import limits
 from meshnode.model.errors import InvalidError
-from meshnode.model.globs import check_namespace_glob
+from meshnode.model.globs import check_namespace_globs
 from meshnode.model.mail import ID_BYTES, check_length
 
 
@@ -32,7 +32,7 @@ def check_interest(text: str, namespace: str, tags: Sequence[str], threshold: fl
         raise InvalidError("An interest needs its text, such as: failures of database migrations")
     check_length("interest", text, limits.INTEREST_CHARS)
     if namespace:
-        check_namespace_glob(namespace)
+        check_namespace_globs([namespace])
     if len(tags) > limits.TAGS:
         raise InvalidError(f"An interest can name {limits.TAGS} tags. Give fewer.")
     for tag in tags:

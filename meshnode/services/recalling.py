@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from meshnode.model import limits
 from meshnode.model.decoding import decode
 from meshnode.model.errors import DeniedError, InvalidError, NotFoundError, excerpt
-from meshnode.model.globs import check_namespace_glob, matches_namespace
+from meshnode.model.globs import check_namespace_glob, check_namespace_globs, matches_namespace
 from meshnode.model.mail import check_length
 from meshnode.model.memories import version_of
 from meshnode.model.names import check_agent_id
@@ -93,7 +93,9 @@ class Recalling:
     def filter_for(self, reader: str, asked: MemoryFilter) -> Filter:
         if namespace := asked.namespace:
             check_namespace_glob(namespace)
-            if reader and "*" not in namespace:
+            if "*" in namespace:  # a whole name is taken as it is, so that any can be asked for
+                check_namespace_globs([namespace])
+            elif reader:
                 self.check_allowed(reader, namespace)
         if len(asked.tags) > limits.TAGS:
             raise InvalidError(f"A filter can name {limits.TAGS} tags. Give fewer.")

@@ -4,13 +4,16 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from meshnode.model.globs import split_list
-from meshnode.trust.scope import Scope
+from meshnode.trust.scope import Scope, check_given_list
 from meshnode.trust.terms import Cut, Term, current_term
 from meshnode.wire.v1.api_pb2 import ScopeChange
 
 
 def changed_scope(scope: Scope, change: ScopeChange) -> Scope:
-    lists = {field.name: split_list(value.globs) for field, value in change.ListFields()}
+    lists = {
+        field.name: check_given_list(field.name, split_list(value.globs))
+        for field, value in change.ListFields()
+    }
     return replace(scope, **lists)
 
 

@@ -9,7 +9,9 @@ from meshnode.model.entries import PUBLIC_NAMESPACES
 from meshnode.model.errors import InvalidError
 from meshnode.model.globs import (
     check_agent_glob,
+    check_agent_globs,
     check_namespace_glob,
+    check_namespace_globs,
     matches_agent,
     matches_namespace,
 )
@@ -70,6 +72,13 @@ class Scope:
             and ("*" in self.mail_to or set(self.mail_to) >= set(other.mail_to))
             and ("**" in self.namespaces or set(self.namespaces) >= set(other.namespaces))
         )
+
+
+def check_given_list(name: str, globs: Sequence[str]) -> tuple[str, ...]:
+    """One list of a scope, as an operator gives it. The check is stricter than for a stored one."""
+    if name in ("senders", "mail_to"):
+        return check_agent_globs(globs)
+    return check_namespace_globs(globs, limits.SCOPE_GLOBS)
 
 
 def _known(globs: Sequence[str], check: Callable[[str], None]) -> tuple[str, ...]:
