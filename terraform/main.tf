@@ -59,9 +59,10 @@ resource "digitalocean_droplet" "node" {
   depends_on = [digitalocean_firewall.mesh]
 
   lifecycle {
-    # These count only at the first boot. A change would replace every host at once, and with them
-    # every key and every copy of the data.
-    ignore_changes       = [image, ssh_keys, user_data]
+    # The first three count only at the first boot. A change would replace every host at once, and
+    # with them every key and every copy of the data. A change of size would power off every host
+    # at once, and grow its disk, which cannot be undone.
+    ignore_changes       = [image, ssh_keys, user_data, size]
     replace_triggered_by = [terraform_data.purpose]
   }
 }

@@ -76,7 +76,7 @@ variable "region" {
 }
 
 variable "size" {
-  description = "A droplet size."
+  description = "A droplet size. A change reaches only new hosts: resize the others one at a time, with doctl."
   type        = string
   default     = "s-2vcpu-2gb"
   nullable    = false

@@ -1,6 +1,7 @@
 """A node as a LaunchAgent."""
 
 import os
+import platform
 import plistlib
 import re
 import time
@@ -77,7 +78,14 @@ class Launchd:
         return int(match[1]) if match else None
 
     def warnings(self) -> list[str]:
-        return []
+        major = platform.mac_ver()[0].partition(".")[0]
+        if not major.isdecimal() or int(major) < 15:
+            return []
+        return [
+            "macOS may keep this service from dialling peers on the local network. If it asks,"
+            " allow Python. If such peers stay down, allow Python under System Settings > Privacy &"
+            " Security > Local Network, or use the launchd daemon of docs/deploy.md instead."
+        ]
 
     def _state(self) -> str | None:
         """None if the job is not loaded."""

@@ -56,6 +56,12 @@ run "growing_keeps_the_first_hosts" {
   variables {
     node_count = 6
     package    = "https://files.example/meshnode-2.0-py3-none-any.whl"
+    size       = "s-4vcpu-8gb"
+  }
+
+  assert {
+    condition     = [for node in digitalocean_droplet.node : node.size == var.size] == [false, false, false, false, true, true]
+    error_message = "Only the new hosts should get the new size."
   }
 
   assert {

@@ -78,6 +78,12 @@ def test_a_start_that_fails_gives_its_cause_and_leaves_no_job(rig, launchctl):
     assert launchctl.job is None and not service.supervisor.file.exists()
 
 
+@pytest.mark.parametrize(("version", "warns"), [("14.7.1", False), ("15.0", True), ("26.1", True)])
+def test_it_warns_where_macos_may_keep_an_agent_off_the_lan(monkeypatch, tmp_path, version, warns):
+    monkeypatch.setattr("platform.mac_ver", lambda: (version, ("", "", ""), "arm64"))
+    assert ("Local Network" in "".join(launchd.Launchd(Home(tmp_path)).warnings())) is warns
+
+
 def test_the_daemon_s_plist_is_the_agent_s_with_a_user():
     daemon = plistlib.loads((OPS / "launchd/meshnode.plist").read_bytes())
     home = Home(Path("/Users/YOU/Library/Application Support/meshnode"))
