@@ -3,13 +3,28 @@ SEEDS ?= 1000
 FIRST ?= 0
 WORKERS ?= 1
 BIN := .venv/bin
-LONG_TESTS := tests/bench tests/faults tests/fuzz tests/sim/test_seeds.py tests/sim/test_promises.py \
-	tests/gate tests/ops tests/e2e/fleet tests/e2e/clis tests/e2e/test_floods.py \
-	tests/e2e/test_doctor.py tests/e2e/console/test_page.py tests/e2e/a2a/test_restores.py
+JOBS ?= 2
+# Each worker keeps to neighbouring tests, so that both seldom start the nodes of one fixture.
+PYTEST = $(BIN)/pytest -n $(JOBS) --dist worksteal $(PYTEST_FLAGS)
+
+# `make test` runs every test that is not listed here, and `make test-long` those that are. They
+# need root, a download or another program, or they start many processes.
+LONG_TESTS := \
+	tests/bench tests/faults tests/fuzz tests/gate tests/ops tests/release tests/relevance tests/sim \
+	tests/search/test_vectors.py tests/search/test_matching.py \
+	tests/e2e/a2a tests/e2e/clis tests/e2e/console tests/e2e/fleet \
+	$(addprefix tests/e2e/agents/test_, catch_up.py dropped_wakes.py examples.py guard.py \
+		hook_waiter.py install.py run.py supervise.py watch.py) \
+	$(addprefix tests/e2e/http/test_, schema.py serving.py) \
+	$(addprefix tests/e2e/test_, doctor.py floods.py interests.py interrupted_backup.py lab.py \
+		old_sqlite.py recall.py remote.py typescript.py wrong_clock.py)
 PROTOS := $(wildcard proto/meshnode/wire/v1/*.proto)
 PROTOC = $(BIN)/python -m grpc_tools.protoc -I proto --python_out=$(1) --pyi_out=$(1) $(PROTOS)
 
-.PHONY: demo install test test-long lint proto clean sim mutants bench
+# With this set, every process would compile the package and its dependencies again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo install test test-long test-old-sqlite lint proto clean sim mutants bench
 
 demo: install
 	$(BIN)/meshnode demo
@@ -17,12 +32,16 @@ demo: install
 install: .venv/installed
 
 test: lint
-	$(BIN)/pytest -n 2 $(addprefix --ignore=,$(LONG_TESTS))
+	$(PYTEST) $(addprefix --ignore=,$(LONG_TESTS))
 
 # A gate starts some twenty processes at once, which would starve the tests beside it.
 test-long: .venv/installed-dev
-	$(BIN)/pytest -n 2 $(filter-out tests/gate,$(LONG_TESTS))
-	$(BIN)/pytest -n 2 tests/gate
+	$(PYTEST) $(filter-out tests/gate,$(LONG_TESTS))
+	$(PYTEST) tests/gate
+
+# The store's tests again, with the oldest SQLite that is supported. `.ci/run` installs it.
+test-old-sqlite: .venv/installed-dev
+	$(BIN)/python -m tests.old_sqlite -n $(JOBS)
 
 sim: .venv/installed
 	$(BIN)/python -m tests.sim --seeds $(SEEDS) --first $(FIRST) --workers $(WORKERS)
@@ -57,8 +76,9 @@ clean:
 	$(BIN)/pip install --quiet --constraint requirements-dev.txt --editable .
 	touch $@
 
+# Most modules of these packages are never imported, so Python compiles the others on first use.
 .venv/installed-dev: .venv/installed
-	$(BIN)/pip install --quiet --requirement requirements-dev.txt
+	$(BIN)/pip install --quiet --no-compile --requirement requirements-dev.txt
 	touch $@
 
 .venv/installed-bench: .venv/installed requirements-bench.txt
