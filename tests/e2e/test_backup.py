@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 import zipfile
 
 import pytest
@@ -113,7 +114,7 @@ def test_a_backup_is_private_and_replaces_nothing_unless_forced(node, tmp_path):
 def test_a_restore_needs_an_empty_home(node, backup, tmp_path):
     assert "is not empty" in refused(node, "restore", str(backup))
     (tmp_path / "config.toml").write_text("mine")
-    ran = run(node.command("restore", str(backup), "--home", str(tmp_path)), status=1)
+    ran = run([sys.executable, "-m", "meshnode", "restore", backup, "--home", tmp_path], status=1)
     assert "is not empty" in ran.err and (tmp_path / "config.toml").read_text() == "mine"
 
 

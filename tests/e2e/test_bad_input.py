@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 
 import pytest
 
@@ -45,9 +46,8 @@ def nothing_is_harmed(node, bob, listen):
     ],
 )
 def test_a_bad_message(node, bob, words, stdin, advice):
-    assert advice in refused(
-        node, "notify", *acting(bob), "--to", bob.agent_id, *words, stdin=stdin
-    )
+    to = () if "--to" in words else ("--to", bob.agent_id)
+    assert advice in refused(node, "notify", *acting(bob), *to, *words, stdin=stdin)
 
 
 def test_a_closed_stdin(node, bob):
@@ -60,7 +60,6 @@ def test_a_closed_stdin(node, bob):
     [
         (("inbox", "--limit", "1001"), 1, "from 1 to 1000"),
         (("inbox", "--after", "yesterday"), 1, "not a cursor"),
-        (("inbox", "--home", "~no-such-user/node"), 1, "There is no node in"),
         (("wake-listen", "--poll-secs", "61"), 1, "to 60 s"),
         (("wake-listen", "--bundle", "/dev/null"), 1, "meshnode identity delegate"),
         (("identity", "delegate", "--ttl", "2d"), 1, "at most 24 hours"),
@@ -72,6 +71,11 @@ def test_a_closed_stdin(node, bob):
 )
 def test_a_bad_command(node, bob, words, status, advice):
     assert advice in cli(node, *acting(bob), *words, status=status).err
+
+
+def test_the_home_of_an_unknown_user(bob):
+    inbox = [sys.executable, "-m", "meshnode", "inbox", *acting(bob)]
+    assert "There is no node in" in run([*inbox, "--home", "~no-such-user/node"], status=1).err
 
 
 def test_a_broken_card(shared_rig, node):

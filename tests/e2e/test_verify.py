@@ -48,8 +48,9 @@ def test_verify_and_rebuild_before_a_first_start(rig):
     assert ask(node, "verify")["entries"] == ask(node, "rebuild")["entries"] == 0
 
 
-def test_verify_names_a_folder_that_is_no_home(node, tmp_path):
-    assert "There is no node" in refused(node, "verify", "--home", str(tmp_path))
+def test_verify_names_a_folder_that_is_no_home(tmp_path):
+    ran = run([sys.executable, "-m", "meshnode", "verify", "--home", tmp_path], status=1)
+    assert "There is no node" in ran.err and not ran.out
 
 
 def test_a_rebuild_gives_the_same_inbox_and_ends_cursors(node, alice, bob):

@@ -139,7 +139,8 @@ class Workshop:
         return self._started[-1]
 
     def run(self, node, agent, *flags):
-        quick = ("--debounce", "0", "--backoff", "10ms")
+        defaults = (("--debounce", "0"), ("--backoff", "10ms"))
+        quick = [word for pair in defaults if pair[0] not in flags for word in pair]
         words = ("run", "--json", "--agent-id", agent.agent_id, *quick, *flags, "--", *self.command)
         return self.start(node.command(*words))
 
