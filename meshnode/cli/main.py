@@ -113,5 +113,8 @@ def main() -> None:
         where = f"{os.fsdecode(fault.filename)}: " if fault.filename else ""
         remedy = "Check the path, its permissions and the disk's space."
         invocation.fail(MeshnodeError(f"{where}{fault.strerror or fault}. {remedy}"))
+    except MemoryError:
+        remedy = "Give less input, or raise `ulimit -v`."
+        invocation.fail(MeshnodeError(f"There is not enough memory. {remedy}"))
     except MeshnodeError as error:
         invocation.fail(error)

@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 
 from meshnode.doors.http import bounds
 from meshnode.model.errors import InvalidError, TooLargeError
+from meshnode.model.input_size import outside_strings
 
-_STEP_BYTES = 256 * 1024
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b"[]{},"))
 _RISE = dict(zip(b"[{]}", (1, 1, -1, -1), strict=True))
 _TO_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
@@ -40,19 +40,13 @@ async def parse(body: bytes) -> Any:
 
 async def _check_shape(body: bytes) -> None:
     """Exact for valid JSON, and for other text as far as a parser would get in it."""
-    depth = values = in_text = 0
-    escape = b""
-    for start in range(0, len(body), _STEP_BYTES):
-        if start:
+    depth = values = 0
+    for step, bare in enumerate(outside_strings(body)):
+        if step:
             await asyncio.sleep(0)
-        step = (escape + body[start : start + _STEP_BYTES]).replace(b"\\\\", b"")
-        escape = b"\\" if step.endswith(b"\\") else b""
-        runs = step.replace(b'\\"', b"").split(b'"')
-        bare = b"".join(runs[in_text::2])
         if b"0" * (bounds.JSON_DIGITS + 1) in bare.translate(_TO_ZEROS):
             raise InvalidError(_LONG_NUMBER)
         structure = bare.translate(None, _NOT_STRUCTURE)
-        in_text = (in_text + len(runs) - 1) % 2
         values += sum(map(structure.count, (b",", b"[", b"{")))
         depths = list(
             accumulate(map(_RISE.__getitem__, structure.replace(b",", b"")), initial=depth)
