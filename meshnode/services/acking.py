@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from meshnode.model import limits
 from meshnode.model.errors import InvalidError, NotFoundError
+from meshnode.model.faults import tell
 from meshnode.model.mail import ACK_NAMES
 from meshnode.model.names import inbox_of
 from meshnode.replication.effects import Outcome
@@ -13,6 +14,7 @@ from meshnode.services.directory import Directory
 from meshnode.services.parts import Document, Parts
 from meshnode.store.mail_notes import note_failure, unshow
 from meshnode.store.mail_reads import Selection, read_page, statuses, unread_ids
+from meshnode.store.reserve import Need
 from meshnode.wire.v1.api_pb2 import Ack
 from meshnode.wire.v1.log_pb2 import (
     ACK_STATUS_DEFERRED,
@@ -44,7 +46,7 @@ class Acking:
             if call.failure:
                 ids, failure = list(call.ids), call.failure[: limits.LABEL_CHARS]
                 await self._parts.store.run(
-                    lambda ledger: note_failure(ledger.db, agent, ids, failure)
+                    lambda ledger: note_failure(ledger.db, agent, ids, failure), Need.CLEANUP
                 )
         else:
             count = await self._ack_through(
@@ -63,7 +65,7 @@ class Acking:
         await self.settled(agent)
         counts = self._directory.counts_of(agent)
         if counts.unread or counts.kept:
-            await self._parts.store.run(lambda ledger: unshow(ledger.db, agent))
+            await self._parts.store.run(lambda ledger: unshow(ledger.db, agent), Need.CLEANUP)
 
     async def settled(self, agent: str) -> None:
         """Wait until what the agent was last shown is recorded."""
@@ -133,8 +135,7 @@ class Acking:
     def _write(
         self, agent: str, ids: Sequence[bytes], status: AckStatus
     ) -> list[asyncio.Future[Outcome]]:
-        for watcher in self.watchers if ids else ():
-            watcher(agent)
+        tell(self.watchers if ids else (), agent)
         hosts = self._directory.hosts_of(agent)
         headers = (
             Header(

@@ -20,7 +20,8 @@ from meshnode.model.text import counted
 from meshnode.replication.effects import BacklogHeard, LinkChanged, LinkId
 from meshnode.replication.state import Link
 from meshnode.store.changes import Changes
-from meshnode.store.ledger import Ledger
+from meshnode.store.ledger import Ledger, Remedy
+from meshnode.store.reserve import Need
 from meshnode.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -186,11 +187,15 @@ class CatchUp:
         return backlog
 
     def _count_stall(self, backlog: Backlog, has_advanced: bool) -> None:
-        """Time in which this process was paused, or its disk was full, is nobody else's stall."""
+        """It is no stall while this process is paused, its disk is full, or a batch is coming."""
         before, self._reviewed_at = self._reviewed_at, self._driver.clock.monotonic()
+        is_arriving = any(
+            link.partial and link.arriving_until > before and not link.wanted.isdisjoint(self._owed)
+            for link in self._state.links.values()
+        )
         if has_advanced:
             self._stalled_s = self._absent_s = 0.0
-        elif not self._store.failure:
+        elif not (is_arriving or self._store.failure):
             passed_s = min(self._reviewed_at - before, 2 * _REVIEW_S)
             self._stalled_s += passed_s
             self._absent_s += passed_s if self._is_absent(backlog) else 0.0
@@ -270,7 +275,7 @@ class CatchUp:
                 self._noted = None
                 self._doubted.difference_update(doubted)
 
-        self._store.submit(job, done)
+        self._store.submit(Remedy(job, Need.CLEANUP), done)
 
     def _give_up(self, links: Collection[Link]) -> None:
         """What these links claim counts no more. A peer that links again is believed again."""
@@ -299,7 +304,7 @@ class CatchUp:
             if is_over is True and not self._noted:
                 self._backlog, self._is_restored = None, False
 
-        self._store.submit(job, done)
+        self._store.submit(Remedy(job, Need.CLEANUP), done)
 
     def _kept(self, agent: str) -> int:
         return self._store.inboxes.get(agent, InboxCounts()).kept

@@ -1,4 +1,4 @@
-"""A wake gate that also keeps back what may be the reply to a task, until the task has acked it.
+"""A wake gate that keeps back what may be the reply to a task, until the task has acked it.
 
 Otherwise an owner that is waiting for mail would start a turn for it in the moment between.
 """
@@ -22,7 +22,7 @@ class ReplyGate(WakeGate):
         """With all the mail that has come since, so that an agent's wakes keep their order."""
 
     def holds(self, agent: str) -> bool:
-        return agent in self._kept or super().holds(agent)
+        return agent in self._kept
 
     def on_commit(self, changes: Changes) -> None:
         if self._kept:
