@@ -5,13 +5,15 @@ from pathlib import Path
 
 from meshnode.cli import memory_lines
 from meshnode.doors import api, load
+from meshnode.doors.http import bounds
 from meshnode.federation import channels, discovery, pipes, refusals, server, streams
 from meshnode.ipc import server as local
-from meshnode.model import globs, limits, toml_files
+from meshnode.model import globs, input_size, limits, toml_files
 from meshnode.node import backups, process
 from meshnode.replication import answers, bodies, feed, gossip, positions, state, tracing
 from meshnode.replication import streams as links
-from meshnode.services import catch_up, reading, recalling
+from meshnode.runners import settings_files
+from meshnode.services import catch_up, reading, recalling, unanswered
 from meshnode.store import kept_mail, memory_reads, retention, threads
 from meshnode.trust import cards, policy
 from meshnode.wake import history, session
@@ -53,7 +55,11 @@ IN_THE_CODE = {
     "Changes kept for a reconnect": [history.REMEMBERED_CHANGES],
     "Interest": [limits.INTEREST_CHARS],
     "Interests": [limits.AGENT_INTERESTS, limits.INTERESTS],
-    "Line of an import": [memory_lines.LINE_CHARS],
+    "Line of an import": [memory_lines.LINE_CHARS, input_size.JSON_VALUES],
+    "Line to `meshnode mcp`": [bounds.JSON_BYTES, bounds.JSON_VALUES],
+    "A hook's event, a JSON file of settings": [input_size.JSON_BYTES, input_size.JSON_VALUES],
+    "A CLI's settings in TOML": [settings_files.TOML_BYTES],
+    "Unanswered wakes in a row": [unanswered.ATTEMPTS],
     "Connections that have not logged in": [local._STRANGERS],
     "Login": [local._LOGIN_BYTES, limits.LOGIN_S],
     "Sessions": [limits.SESSIONS, limits.AGENT_SESSIONS],

@@ -1,9 +1,13 @@
 """What a member can make others send, store or wait for."""
 
+import pytest
+
 from meshnode.model import limits
 from meshnode.model.entries import hash_body
+from meshnode.model.errors import TooLargeError
 from meshnode.replication import streams
 from meshnode.replication.chain import Fork
+from meshnode.replication.effects import Write
 from meshnode.replication.feed import WINDOW_BYTES
 from meshnode.trust.scope import EVERYTHING, Scope
 from meshnode.wire.v1.link_pb2 import Body, BodyList, Frame, Heads
@@ -100,3 +104,20 @@ def test_an_answer_with_bodies_stays_within_a_batch(mesh):
     mesh.run()
     (answer,) = [frame.bodies for frame in mesh.paths[a, b].frames if frame.HasField("bodies")]
     assert 0 < sum(len(body.content) for body in answer.bodies) <= limits.BATCH_BODY_BYTES
+
+
+@pytest.mark.parametrize(
+    ("header", "body"),
+    [(Header(kind=99, nonce=bytes(limits.HEADER_BYTES)), b""), (Header(), bytes(3 * limits.MIB))],
+    ids=["header", "body"],
+)
+def test_a_write_that_peers_would_refuse_is_never_signed(mesh, header, body):
+    a, b, _, _ = mesh
+    neighbour, oversized = a.send("alice", "bob", "beside it"), a.write(header, body)
+    assert isinstance(oversized.wait().outcome, TooLargeError) and neighbour.wait().met
+
+    outcomes = []
+    a.process.driver.append([Write(header, body, outcomes.append)], lambda: outcomes.append(None))
+    assert a.send("alice", "bob", "after it").wait().met
+    assert list(map(type, outcomes)) == [TooLargeError, type(None)]
+    assert b.unread("bob") == ["beside it", "after it"]

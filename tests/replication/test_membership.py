@@ -2,9 +2,10 @@
 
 import pytest
 
+from meshnode.store.migrations import MIGRATIONS
 from meshnode.trust.local import Enrolment, LocalTrust
 from meshnode.trust.records import Grant, Revocation
-from meshnode.trust.scope import EVERYTHING
+from meshnode.trust.scope import EVERYTHING, Scope
 from meshnode.trust.terms import Role, Term
 from tests.sim import entries
 from tests.sim.disk import Disk
@@ -137,3 +138,33 @@ def test_a_grant_of_an_unknown_revision_admits_nobody(mesh):
     batch = Liar(mesh["c"]).seal((header, body))
     mesh["b"].run(lambda ledger: ledger.entries.append(batch))
     assert mesh["b"].held() and stranger.key not in mesh["b"].policy.peers
+
+
+def test_an_entry_held_before_a_revocation_keeps_its_own_reason(mesh):
+    a, b, _, d = mesh
+    a.grant(d.card, Term(Scope(senders=("dora",), mail_to=("*",)))).wait()
+    mesh.run()
+    d.send("mallory", "bob", "before").wait()
+    cut = a.cut_of(d)
+    d.send("dora", "bob", "after", w=4).wait()
+    a.log(Revocation(d.key, cut))
+    mesh.run()
+    assert b.held() == [
+        "sender mallory is not allowed from d (d has since been removed or revoked)",
+        "it lies past the cut that was logged when d was removed or revoked",
+    ]
+
+    b.crash()
+    b.disk.db.execute("UPDATE entries SET held = 'it was written after d' WHERE held IS NOT NULL")
+    b.disk.db.execute(MIGRATIONS[1][MIGRATIONS[1].index("UPDATE judged") :].partition(";")[0])
+    b.start()
+    assert b.held()[0].startswith("sender mallory")
+
+
+def test_a_peer_that_may_not_read_a_write_is_not_said_to_hold_it(mesh):
+    a, b, _, d = mesh
+    a.grant(d.card, Term(Scope(senders=("dora",))))
+    b.disk.commit_s = 0.2
+    mesh.run()
+    outcome = a.send("alice", "bob", "healthy", w=3).wait().outcome
+    assert outcome.met and not outcome.refusals
