@@ -1,11 +1,13 @@
-"""What cannot be had, or cannot be stored, is not asked for over and over."""
+"""What cannot be had or stored is asked for again when that may help, and no more often."""
 
 import pytest
 
 from meshnode.model import limits
 from meshnode.replication import streams
 from meshnode.trust.scope import EVERYTHING, Scope
+from meshnode.wire.v1.link_pb2 import Body, BodyList, Frame
 from tests.sim import rest
+from tests.sim.liar import Liar
 from tests.sim.mesh import Mesh
 
 
@@ -85,3 +87,32 @@ def test_a_full_disk_does_not_download_its_backlog_over_and_over(as_late_bodies)
     b.disk.full = False
     mesh.run(3)
     assert len(b.unread("bob")) == 60
+
+
+def test_a_live_memory_that_a_peer_once_called_erased_is_asked_for_again():
+    a, b = mesh = Mesh("ab")
+    a.allow(b, Scope(senders=("x",)))
+    a.remember("alice", "notes", "a fact", w=1)
+    mesh.run()
+    erased = Body(log=a.process.replica.writer.log, position=1, erased=True)
+    assert mesh.inject(a, b, Frame(bodies=BodyList(bodies=[erased])))
+    mesh.run()
+    a.allow(b, EVERYTHING)
+    mesh.until(b.memories, 3)
+
+
+def test_a_comparison_that_a_peer_could_not_serve_is_made_again(monkeypatch):
+    a, b, c = mesh = Mesh("abc")
+    mesh.part(b, c)
+    mesh.run()
+    pen = Liar(a)
+    for node, each in ((b, pen.twin()), (c, pen)):
+        assert mesh.inject(a, node, each.says(f"for {node.name}"))
+        monkeypatch.setattr(node.process.store, "read_batch", lambda *asked: asked[-1](None))
+    mesh.run(0.01)
+    a.crash()
+    mesh.join(b, c)
+    mesh.run(5)
+    assert not b.process.replica.state.forks
+    monkeypatch.undo()
+    mesh.until(lambda: b.process.replica.state.forks, 40)

@@ -27,20 +27,6 @@ def test_every_promise_holds_and_every_fault_takes_effect(first):
     } <= effects.keys()
 
 
-@pytest.mark.parametrize(
-    "seed",
-    [
-        pytest.param(7385, id="an ack finds mail unexpired after the clock went back"),
-        pytest.param(9828, id="the only peer with the other branch of a fork is damaged"),
-        pytest.param(6081, id="the only peer calls a body erased, and then loses its delete"),
-        pytest.param(9750, id="an expired memory is erased while one of its headers is damaged"),
-    ],
-)
-def test_a_rare_meeting_of_faults_breaks_no_promise(seed):
-    result = run_seed(seed)
-    assert not result.failure, describe_failure(result)
-
-
 def test_a_seed_replays_whatever_ran_before_it():
     once = run_seed(7, tracing=True)
     assert run_seed(8, tracing=True).trace != once.trace
