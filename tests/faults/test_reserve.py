@@ -146,7 +146,7 @@ def test_cleaning_up_cannot_take_the_room_of_a_revocation(mesh, disk):
                 while True:
                     disk.fill()
                     await a.store.run(grow, Need.CLEANUP)
-            assert reserved(node) < RESERVE // 4
+            assert RESERVE // 10 < reserved(node) < RESERVE // 4
             disk.fill()
             revoke = ChangeAgent(action="ACTION_REVOKE_KEY", agent_id="bob")
             calls = (a.send("bob"), ack(a, receipt.id), a.call(pause=Pause()))

@@ -204,10 +204,10 @@ def test_an_older_file_undoes_no_widening_but_an_edit_counts(mesh):
     enroll(a, b)
     allow(a, b, "ai:one")
     with put_back(a.home.trust):
-        allow(a, b, "ai:*")
-    assert senders_of(a, b) == ("ai:*",)
-    a.home.trust.write_text(a.home.trust.read_text().replace("ai:*", "ai:two"))
-    assert senders_of(a, b) == ("ai:two",)
+        allow(a, b, "ai:one,ai:two")
+    assert senders_of(a, b) == ("ai:one", "ai:two")
+    a.home.trust.write_text(a.home.trust.read_text().replace("ai:two", "ai:three"))
+    assert senders_of(a, b) == ("ai:one", "ai:three")
 
 
 def test_files_that_are_newer_than_the_store_count(mesh):
