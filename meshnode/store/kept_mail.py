@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
-from meshnode.model.arrivals import InboxCounts
+from meshnode.model.arrivals import Arrival, InboxCounts
 from meshnode.model.backlog import Backlog
 from meshnode.store.changes import Changes
 from meshnode.store.database import LOW_BITS, LOW_MASK, in_lists, key_range
@@ -18,6 +18,8 @@ from meshnode.store.logs import Logs
 
 RELEASE_ROWS = 2000
 """The most messages that one commit releases."""
+_REMEMBERED_ARRIVALS = 50_000
+"""For further messages, a release reads the entry again."""
 
 _NOTE = "SELECT value FROM meta WHERE name = 'backlog'"
 _IS_RESTORED = """SELECT 1 FROM meta a, meta b
@@ -48,8 +50,9 @@ class KeepingInboxView(InboxView):
         self._backlog = read_backlog(db)
         """There is kept mail only while there is a backlog."""
         self._kept: dict[_Inbox, _Kept] = {}
-        self._released: set[int] = set()
-        """Keys of the messages that this commit releases."""
+        self._kept_arrivals: dict[int, Arrival] = {}
+        self._released: dict[int, Arrival | None] = {}
+        """By key: the messages that this commit releases."""
         if self._backlog:
             sql = f"""SELECT count(*), min(key) FROM messages WHERE stage >= {KEPT}
                       GROUP BY key >> {LOW_BITS}"""
@@ -102,9 +105,11 @@ class KeepingInboxView(InboxView):
                 if arrival.position <= goals.get(arrival.log, 0) and key not in self._released:
                     rows[self._by_id[key >> LOW_BITS]].append((key, arrival.message_id))
                     kept_arrivals.append(arrival)
+                    if len(self._kept_arrivals) < _REMEMBERED_ARRIVALS:
+                        self._kept_arrivals[key] = arrival
             for inbox, found in rows.items():
                 self._keep(inbox, found)
-            for key in self._arrived.keys() - self._released:
+            for key in self._arrived.keys() - self._released.keys():
                 if kept := self._kept.get(self._by_id[key >> LOW_BITS]):
                     kept.is_overtaken = True
         self._released.clear()
@@ -141,22 +146,34 @@ class KeepingInboxView(InboxView):
                 inbox.high_watermark += 1
                 new_key = low + inbox.high_watermark
             moves.append((new_key, key))
-            self._released.add(new_key)
+            arrival = self._kept_arrivals.pop(key, None)
+            if arrival and new_key != key:
+                arrival = arrival._replace(number=new_key - low)
+            self._released[new_key] = arrival
             self._count(inbox, new_key, id_, KEPT, NEW)
-        # Assigning a key, even the same one, rewrites the row in every index.
-        assigned = "key = ?1, " if kept.is_overtaken else ""
-        self._db.executemany(
-            f"UPDATE messages SET {assigned}stage = stage - {KEPT} WHERE key = ?2", moves
-        )
+        update = f"UPDATE messages SET stage = stage - {KEPT}"
+        if kept.is_overtaken:
+            self._db.executemany(f"{update}, key = ? WHERE key = ?", moves)
+        elif rows:
+            sql = f"{update} WHERE key BETWEEN ? AND ? AND stage >= {KEPT}"
+            self._db.execute(sql, (rows[0][0], rows[-1][0]))
         for key, _ in moves:
             self._arrive_late(inbox.agent, key, None)
         self._restage(inbox, [id_ for _, id_, expiry in rows if expiry], now_ms, changes)
         return len(rows)
 
+    def _arrive_late(self, agent: str, key: int, cause: int | None) -> None:
+        if arrival := self._released.get(key):
+            self._arrived[key], self._released[key] = arrival, None
+        else:
+            super()._arrive_late(agent, key, cause)
+
     def _count(self, inbox: _Inbox, key: int, id_: bytes, before: int, after: int) -> None:
         super()._count(inbox, key, id_, before, after)
         if change := (after >= KEPT) - (before >= KEPT):
             self._kept[inbox].count += change
+            if change < 0:
+                self._kept_arrivals.pop(key, None)
 
 
 def read_backlog(db: sqlite3.Connection) -> Backlog | None:
