@@ -1,7 +1,8 @@
 """`peer`: whom this node trusts, and for what."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import TYPE_CHECKING
 
 import click
@@ -10,6 +11,7 @@ from meshnode.cli.arguments import pasted, scope_change, scope_options, text_of
 from meshnode.cli.fleet import discover, invite
 from meshnode.cli.invocation import Document, Invocation, command, common_options, say
 from meshnode.cli.status import print_peers
+from meshnode.model.errors import InvalidError
 from meshnode.model.globs import split_list
 from meshnode.model.text import safe_line
 
@@ -88,6 +90,7 @@ def list_peers(invocation: Invocation) -> None:
     from meshnode.cli.tables import print_table
 
     result = _report(invocation, "TOPIC_PEERS")
+    result["warnings"] = list(_misleading_scopes(invocation, result["peers"]))
 
     def text() -> None:
         print_peers(invocation, result["peers"])
@@ -199,6 +202,19 @@ def _report(invocation: Invocation, topic: str) -> Document:
     from meshnode.wire.v1.api_pb2 import Report, Request
 
     return invocation.call_running_or_not(Request(report=Report(topic=topic)))
+
+
+def _misleading_scopes(invocation: Invocation, peers: Sequence[Document]) -> Iterator[str]:
+    """An earlier version accepted patterns that are now refused, and they are still in force."""
+    from meshnode.trust.scope import check_given_list
+
+    for each, name in product(peers, _SCOPE):
+        try:
+            check_given_list(name, each[name])
+        except InvalidError as fault:
+            flag = f"--{name.replace('_', '-')}"
+            allow = invocation.home.command(f"peer allow {shlex.quote(each['name'])} {flag} GLOBS")
+            yield f"In {flag} of {each['name']}, {fault} To replace the list: {allow}"
 
 
 def _extent(result: Document) -> str:
