@@ -17,6 +17,7 @@ EXCLUDING = "team/**,!team/secrets/**"
 """Release 1 took this, and `!team` was a name like any other to it."""
 NOT_STORED = {"version of the node", "pid", "cpu_s", "problem", "bytes_sent", "bytes_received"}
 NOT_STORED |= {"lag", "last_seen", "session_id", "advice", "reason"}
+NOT_STORED |= {"round_trip_ms", "clock_offset_ms"}
 """What a node learns anew after a start, and sentences for people."""
 
 
@@ -249,8 +250,25 @@ def host(history, fleet, new):
     return host
 
 
+@pytest.fixture
+def resume(history, host, fleet, old):
+    """Starts the host and lets it hear from `b`. The mail of an agent of both waits for that."""
+
+    def resume():
+        peer = Host("b", old, fleet.path / "b", history.b.url.removeprefix("http://"))
+        fleet.hosts.append(peer)
+        shutil.copytree(history.b.home, peer.home)
+        start(host, peer)
+        host.wait_until_level(peer)
+        wait_for("the catch-up", lambda: host.rest("GET /inbox", "ai:twin", peek=True)["count"])
+        peer.stop()
+
+    return resume
+
+
 def assert_whole(history, host, *, ignoring=()):
-    assert list(differences(history.seen, history.look(host), {*NOT_STORED, *ignoring})) == []
+    found = list(differences(history.seen, history.look(host), {*NOT_STORED, *ignoring}))
+    assert not found, "\n".join(found)
     assert host.cli("verify")["ok"]
 
 
@@ -267,10 +285,10 @@ def test_the_history_has_what_it_is_meant_to(history):
     assert seen["held"]["count"] == 2 and seen["pushes"]["configs"]
 
 
-def test_its_home_opens_whole_and_goes_on_working(history, host, fleet, new):
+def test_its_home_opens_whole_and_goes_on_working(history, host, resume, fleet, new):
     shutil.copytree(history.a.home, host.home)
     settings = (host.home / "config.toml").read_bytes()
-    start(host)
+    resume()
     assert_whole(history, host)
     assert (host.home / "config.toml").read_bytes() == settings
     assert host.http.get("/api/v1/health", headers={"Host": "node.example"}).is_success
@@ -286,6 +304,10 @@ def test_its_home_opens_whole_and_goes_on_working(history, host, fleet, new):
         assert answer.status_code == status
     with listening(host, "--bundle", history.bundle) as next_line:
         assert next_line()["reason"] == "welcome"
+
+    # A scope that reads as an exclusion is pointed out.
+    warnings = host.cli("peer", "list")["warnings"]
+    assert any("scoped" in each and "allow-list" in each for each in warnings)
 
     # What was under way can be finished.
     history.complete(host, "open")
@@ -314,9 +336,9 @@ def listening(host, *flags):
             process.wait(PATIENCE_S)
 
 
-def test_its_backup_is_restored_whole(history, host):
+def test_its_backup_is_restored_whole(history, host, resume):
     host.cli("restore", history.backup)
-    start(host)
+    resume()
     assert_whole(history, host, ignoring={"next_cursor"})
 
 
@@ -330,10 +352,10 @@ def in_any_order(seen):
     }
 
 
-def test_its_logs_give_the_same_views_when_they_are_rebuilt(history, host):
+def test_its_logs_give_the_same_views_when_they_are_rebuilt(history, host, resume):
     shutil.copytree(history.a.home, host.home)
     host.cli("rebuild")
-    start(host)
+    resume()
     before, after = map(in_any_order, (history.seen, history.look(host)))
     assert list(differences(before, after, {*NOT_STORED, "next_cursor", "threads"})) == []
 

@@ -109,6 +109,27 @@ def test_one_version_relays_between_hosts_of_both_and_revokes_for_them(fleet, ve
     exchange_mail(b, c)
 
 
+def test_an_absent_member_is_removed_and_its_mail_stays(fleet, versions):
+    admin, member = fleet.add("admin", versions[0]), fleet.add("member", versions[1])
+    runner = fleet.add("runner", versions[1])
+    start(admin, member, runner)
+    member.join(admin)
+    runner.join(admin, "--ephemeral", "5s")
+    member.register("member")
+    runner.register("runner")
+    receipt = exchange_mail(runner, member)
+    runner.wait_until_level(admin, member)
+    runner.stop()
+    wait_for("the removal", lambda: admin.cli("peer", "list")["former"])
+    admin.wait_until_level(member)
+    assert member.cli("status")["held"] == 0
+
+    admin.cli("peer", "revoke", "runner")
+    wait_for("the revocation", lambda: "revoked" in str(member.cli("peer", "list")["former"]))
+    assert "runner" not in member.peers()
+    assert member.received("member", receipt)["payload"] == "Please review."
+
+
 def test_a_fleet_is_upgraded_host_by_host_and_loses_nothing(fleet, old, new):
     hosts = [fleet.add(name, old) for name in ("a", "b", "c")]
     start(*hosts)
