@@ -130,6 +130,21 @@ def test_an_absent_member_is_removed_and_its_mail_stays(fleet, versions):
     assert member.received("member", receipt)["payload"] == "Please review."
 
 
+def test_an_old_node_that_was_removed_for_absence_hands_over_its_mail(fleet, old, new):
+    root, runner = fleet.add("root", new), fleet.add("runner", old)
+    start(root, runner)
+    runner.join(root, "--ephemeral", "3s")
+    for host in (root, runner):
+        host.register(host.name)
+    exchange_mail(runner, root)
+    runner.stop()
+    wait_for("the removal", lambda: root.cli("peer", "list")["former"])
+    start(runner)
+    receipt = runner.send("runner", "root", "Late.", quorum=2, timeout_secs=1)
+    assert not receipt["quorum_met"]
+    assert root.received("root", receipt)["payload"] == "Late."
+
+
 def test_a_fleet_is_upgraded_host_by_host_and_loses_nothing(fleet, old, new):
     hosts = [fleet.add(name, old) for name in ("a", "b", "c")]
     start(*hosts)
