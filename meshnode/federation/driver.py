@@ -246,9 +246,10 @@ class Driver:
             self._perform(effect)
 
     def _must_yield(self, link: Link) -> bool:
-        favoured = self.state.favoured and self.state.links.get(self.state.favoured)
-        pipe = self._pipes.get(favoured.id) if favoured and favoured is not link else None
-        return pipe is not None and pipe.is_busy
+        """All links may share one uplink, so only one at a time may fill its queue."""
+        busy = [pipe.link for pipe in self._pipes.values() if pipe.is_busy or pipe.link is link]
+        favoured = (each for each in busy if each.peer == self.state.favoured)
+        return next(favoured, busy[0]) is not link
 
     def _perform(self, effect: effects.Effect) -> None:
         replica, storage = self.replica, self._storage

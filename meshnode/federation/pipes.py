@@ -49,7 +49,7 @@ class Pipe:
     def __init__(self, stream: Stream, link: Link, must_yield: Callable[[Link], bool]) -> None:
         """A pipe that yields accepts less delay, so another gets most of an uplink they share."""
         self._stream = stream
-        self._link = link
+        self.link = link
         self._must_yield = must_yield
         self._waiting: deque[memoryview] = deque()
         self._waiting_bytes = 0
@@ -66,14 +66,19 @@ class Pipe:
     def send(self, frames: Sequence[Frame], now: float) -> int:
         """Returns their size."""
         was_idle = not self._unconfirmed and now >= self._idle_at
-        room = SMALL_BYTES if was_idle else max(self._piece_bytes, SMALL_BYTES)
+        if was_idle:
+            self._window = FIRST_WINDOW_BYTES
+        # A little goes as it is, unless many small batches are already on their way.
+        room = max(self._piece_bytes, SMALL_BYTES)
+        if self.link.in_flight_bytes > self._window:
+            room = 0
         # Encoded envelopes, put end to end, are one envelope with all their frames.
         envelope, size = b"", 0
         for frame in frames:
             part = _enveloped(frame)
             size += len(part)
             fits = not self._waiting and len(envelope) + len(part) <= room
-            if fits or not self._link.takes_pieces or _overtakes(frame, part):
+            if fits or not self.link.takes_pieces or _overtakes(frame, part):
                 if envelope and len(envelope) + len(part) > ENVELOPE_BYTES:
                     self._stream.send(envelope)
                     envelope = b""
@@ -88,8 +93,8 @@ class Pipe:
             self._stream.close(NOT_READING)
         elif self._waiting:
             if was_idle:
-                yielding = self._must_yield(self._link)
-                self._window = 4 * LEAST_PIECE_BYTES if yielding else FIRST_WINDOW_BYTES
+                if self._must_yield(self.link):
+                    self._window = 2 * LEAST_PIECE_BYTES
                 self._send_piece(LEAST_PIECE_BYTES, now)  # so that the peer sees a start at once
             self._fill_window(now)
         return size
@@ -98,7 +103,7 @@ class Pipe:
         """The peer has the oldest piece."""
         if not self._unconfirmed:
             return
-        link, yielding = self._link, self._must_yield(self._link)
+        link, yielding = self.link, self._must_yield(self.link)
         size, sent_at = self._unconfirmed.popleft()
         self._unconfirmed_bytes -= size
         self._idle_at = now + IDLE_S

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from meshnode.model.names import LogName, origin_of
+from meshnode.model.names import LOG_NAME_BYTES, LogName, origin_of
 from meshnode.replication.chain import Batch
 from meshnode.replication.effects import ReadBatch, ReadBodies
 from meshnode.replication.state import Link, State
@@ -11,6 +11,7 @@ from meshnode.wire.v1.link_pb2 import Body, BodyList, Frame
 
 MAX_QUESTIONS = 64
 """Past this many waiting, a question is dropped, and the peer asks again later."""
+LOGS_ASKED_AHEAD = 10_000
 
 
 class Answers:
@@ -26,9 +27,15 @@ class Answers:
 
     def on_bodies_gained(self) -> None:
         for link in self._state.links.values():
-            if link.has_asked_for_bodies and link.version >= 2:
+            if link.has_asked_for_bodies:
                 link.has_asked_for_bodies = False
-                self._state.send(link, Frame(bodies_gained=True))
+                self._tell_of_gain(link)
+
+    def on_grown(self, log: LogName) -> None:
+        for link in self._state.links.values():
+            if log in link.asked_ahead:
+                link.asked_ahead.remove(log)
+                self._tell_of_gain(link)
 
     def on_batch_read(self, link: Link, log: LogName, batch: Batch | None) -> None:
         if batch and link.peer != origin_of(log):
@@ -38,13 +45,21 @@ class Answers:
 
     def on_bodies_read(self, link: Link, found: Sequence[tuple[Body, str]]) -> None:
         """`found` pairs each body with its namespace."""
-        bodies = [
-            body
-            if self._state.may_read(link.peer, origin_of(LogName(body.log)), namespace)
-            else Body(log=body.log, position=body.position)
-            for body, namespace in found
-        ]
+        state, bodies = self._state, []
+        for body, namespace in found:
+            log = LogName(body.log)
+            is_ahead = len(log) == LOG_NAME_BYTES and body.position > state.head(log).position
+            if is_ahead and len(link.asked_ahead) < LOGS_ASKED_AHEAD:
+                link.asked_ahead.add(log)
+                body = Body(log=log, position=body.position, awaited=True)
+            elif not state.may_read(link.peer, origin_of(log), namespace):
+                body = Body(log=log, position=body.position)
+            bodies.append(body)
         self._answer(link, Frame(bodies=BodyList(bodies=bodies)))
+
+    def _tell_of_gain(self, link: Link) -> None:
+        if link.version >= 2:
+            self._state.send(link, Frame(bodies_gained=True))
 
     def _answer(self, link: Link, frame: Frame) -> None:
         self._state.send(link, frame)

@@ -52,14 +52,14 @@ class Bodies:
         unasked = set(namespaces)
         # The origin should have them. In case it does not, the others are swept a little later.
         for link in sorted(state.sources.values(), key=lambda link: link.peer != origin):
-            if link.access is None:
+            if link.access is None or not state.takes_from(link, log):
                 continue
             may_read = link.access.scope.may_read
             readable = {each for each in namespaces if origin == state.me or may_read(each)}
             if readable:
                 self._back_off(link, now)
             if wanted := readable & unasked:
-                self._ask(link, [(log, p) for p, namespace in missing if namespace in wanted])
+                self._ask(link, [(log, p) for p, namespace in missing if namespace in wanted], now)
                 if link.peer == origin:
                     unasked -= wanted
 
@@ -72,9 +72,11 @@ class Bodies:
         sweep = self._sweep
         if sweep is None or sweep.link is not link:
             return
-        if page:
-            sweep.asked, sweep.give_up_at = page, now + ANSWER_S
-            self._ask(link, [(each.log, each.position) for each in page])
+        if asked := [each for each in page if self._state.takes_from(link, each.log)]:
+            sweep.asked, sweep.give_up_at = asked, now + ANSWER_S
+            self._ask(link, [(each.log, each.position) for each in asked], now)
+        elif page:
+            self._find(sweep, page[-1].cursor)
         else:
             self._finish(sweep, now)
 
@@ -82,7 +84,7 @@ class Bodies:
         bodies = answer.bodies[:]
         if len(bodies) > limits.BATCH_ENTRIES:
             raise ProtocolError("it sent too many bodies at once")
-        link.owes_bodies = False
+        link.unanswered_asks = max(link.unanswered_asks - 1, 0)
         is_dropped = link.queued_answers >= QUEUED_ANSWERS
         if is_dropped:
             self._back_off(link, now)
@@ -105,16 +107,16 @@ class Bodies:
 
     def on_stored(self, link: Link, all_taken: bool, now: float) -> None:
         link.queued_answers -= 1
+        self._state.wake_by(now)
         if not all_taken:  # the disk may be full, so the rest would be fetched in vain
             if self._sweep and self._sweep.link is link:
                 self._sweep = None
             link.sweep_at = self._state.retry_at(now)
-            self._state.wake_by(now)
 
     def tick(self, now: float) -> None:
         state, sweep = self._state, self._sweep
-        if any(link.owes_bodies and link.arriving_until > now for link in state.sources.values()):
-            state.wake_by(now + FIRST_BACKOFF_S)  # the answer may be coming over a slow link
+        if any(_is_answering(link, now) for link in state.sources.values()):
+            state.wake_by(now + FIRST_BACKOFF_S)
             return
         if sweep and (
             sweep.give_up_at <= now or state.sources.get(sweep.link.peer) is not sweep.link
@@ -141,9 +143,9 @@ class Bodies:
         assert link.access is not None
         self._state.effects.append(FindMissing(link.id, link.peer, link.access.scope, after))
 
-    def _ask(self, link: Link, entries: list[tuple[LogName, int]]) -> None:
+    def _ask(self, link: Link, entries: list[tuple[LogName, int]], now: float) -> None:
         wanted = [Body(log=log, position=position) for log, position in entries]
-        link.owes_bodies = True
+        link.unanswered_asks, link.asked_at = link.unanswered_asks + 1, now
         self._state.send(link, Frame(ask_bodies=BodyList(bodies=wanted)))
 
     def _yield(self, sweep: _Sweep, cursor: tuple[str, int], now: float) -> None:
@@ -170,3 +172,10 @@ class Bodies:
             link.sweep_from = link.sweep_from._replace(incomplete=True)
         link.sweep_at = min(link.sweep_at, now + max(link.sweep_backoff_s, FIRST_BACKOFF_S))
         self._state.wake_by(link.sweep_at)
+
+
+def _is_answering(link: Link, now: float) -> bool:
+    """To ask again, here or elsewhere, would then fetch the same bodies twice."""
+    begins_by = link.asked_at + FIRST_BACKOFF_S + 2 * min(link.round_trip_s or 0.0, TURN_S)
+    is_under_way = now < begins_by or link.may_be_bringing(link.asked_at, now)
+    return link.queued_answers > 0 or (link.unanswered_asks > 0 and is_under_way)

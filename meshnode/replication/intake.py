@@ -13,7 +13,7 @@ from meshnode.replication.chain import Batch, ProtocolError
 from meshnode.replication.effects import Applied, Store
 from meshnode.replication.feed import WINDOW_BATCHES, WINDOW_BYTES
 from meshnode.replication.probes import Probes
-from meshnode.replication.state import NEVER, Link, State
+from meshnode.replication.state import NEVER, TURN_S, Link, State
 from meshnode.replication.writer import Writer
 from meshnode.trust.terms import to_mark
 from meshnode.wire.v1 import log_pb2
@@ -74,6 +74,9 @@ class Intake:
         """Queue a peer's batch for storage. The ack follows the commit, in `on_stored`."""
         batch = Batch.verify(wire)
         log, link.delivered_at = batch.log, now
+        if not self._state.takes_from(link, log):
+            self.credit(link)
+            return
         if log == self._writer.log and batch.last > self._writer.tip.position:
             self._writer.start_log(now)
         if log == self._writer.log or batch.first > self._state.limit(log):
@@ -89,7 +92,8 @@ class Intake:
         if link.queued_bytes > _QUEUED_BYTES or link.queued_batches > WINDOW_BATCHES:
             raise ProtocolError("it sent more than its window allows")
         if batch.last > have:
-            self._behind_since.pop(log, None)
+            if not self._has_quicker_source(link, log, now):
+                self._behind_since.pop(log, None)
             if link.peer == origin_of(log):
                 self._drop_relays(log)
         storing = self._storing.setdefault(log, _Storing(have))
@@ -197,16 +201,9 @@ class Intake:
         if due > now or log in self._storing or log in self._retry_at:
             return due if due > now else now + PATIENCE_S
         others = [link for link in ahead if link not in sources]
-        # What is on its way over a slow link would be sent twice. Only a relay is held to a limit.
-        if any(
-            link.arriving_until > now
-            and (
-                link.peer == origin_of(log)
-                or not others
-                or link.partial_since < since + MAX_PATIENCE_S
-            )
-            for link in sources
-        ):
+        # What is on its way over a slow link would be sent twice, perhaps over the same line.
+        turn_s = MAX_PATIENCE_S if any(link.is_clear for link in others) else TURN_S
+        if any(link.may_be_bringing(since, now, turn_s) for link in sources):
             return now + PATIENCE_S
         if others:
             for link in sources:
@@ -220,6 +217,11 @@ class Intake:
             return now + PATIENCE_S
         self._behind_since[log] = now
         return now + PATIENCE_S
+
+    def _has_quicker_source(self, link: Link, log: LogName, now: float) -> bool:
+        """Whether the link's last frame came slowly, while a clear link has more."""
+        was_slow = link.partial_since + PATIENCE_S < now < link.arriving_until
+        return was_slow and any(other is not link and other.is_clear for other in self._ahead(log))
 
     def _test_claims(self, log: LogName) -> None:
         """A peer may have more of the log being written, if a copy of this process wrote it too.

@@ -20,7 +20,7 @@ class Repairs:
         self._wanted: dict[LogName, int] = {}
         self._asked: dict[LogName, Link] = {}
         self._turns: dict[LogName, int] = {}
-        self._ask_at = NEVER
+        self._ask_at, self._asked_at = NEVER, 0.0
         self._backoff_s = FIRST_BACKOFF_S
 
     def on_damage(self, wanted: Mapping[LogName, int], now: float) -> None:
@@ -47,9 +47,11 @@ class Repairs:
 
     def tick(self, now: float) -> None:
         state = self._state
-        if self._ask_at <= now and any(link.arriving_until > now for link in self._asked.values()):
-            self._ask_at = now + FIRST_BACKOFF_S  # that may be the answer
+        asked = self._asked.values()
+        if self._ask_at <= now and any(k.may_be_bringing(self._asked_at, now) for k in asked):
+            self._ask_at = now + FIRST_BACKOFF_S
         elif self._ask_at <= now:
+            self._asked_at = now
             self._asked.clear()
             for log, after in list(islice(self._wanted.items(), LOGS_AT_ONCE)):
                 self._wanted[log] = self._wanted.pop(log)  # to the back of the queue

@@ -94,10 +94,6 @@ class Replica:
 
     # Catching up
 
-    def is_backlog(self, log: LogName, position: int) -> bool:
-        """Whether a peer already had this entry when its link opened."""
-        return any(position <= link.opening.get(log, 0) for link in self.state.links.values())
-
     @property
     def caught_up(self) -> bool:
         """This node has all that its peers had when their links opened, or at the last `resync`."""
@@ -157,6 +153,7 @@ class Replica:
         self.positions.advance(batch.log, applied.head, now)
         if applied.servable:
             self._feed.on_committed(applied.servable, now)
+            self._answers.on_grown(batch.log)
         if store.source is None:
             self.writer.on_committed(batch, applied.refused, now)
             self._probes.compare(batch.log)

@@ -20,6 +20,10 @@ NEVER = math.inf
 LOGS_PER_ORIGIN = 100_000
 """Each start that writes adds one. Past this, a node's new logs are not taken."""
 
+CLEAR_S = 0.1
+TURN_S = 300.0
+"""How long a slow link may be busy with other frames before it begins to answer a request."""
+
 FIRST_PAUSE_S = 1.0
 LONGEST_PAUSE_S = 30.0
 
@@ -80,6 +84,8 @@ class Link:
     questions: deque[ReadBatch | ReadBodies] = field(default_factory=deque)
     has_asked_for_bodies: bool = False
     """Since it was last told that this node has gained some."""
+    asked_ahead: set[LogName] = field(default_factory=set)
+    """Logs of which it has asked for bodies past this node's head."""
 
     # Receiving
     wanted: set[LogName] = field(default_factory=set)
@@ -106,12 +112,22 @@ class Link:
     sweep_from: SweepMark = field(default_factory=SweepMark)
     sweep_at: float = NEVER
     sweep_backoff_s: float = 0.0
-    owes_bodies: bool = False
-    """It was asked for some, and has not answered."""
+    unanswered_asks: int = 0
+    """For bodies. The last of them was sent at `asked_at`."""
+    asked_at: float = 0.0
 
     @property
     def takes_pieces(self) -> bool:
         return self.version >= 2
+
+    @property
+    def is_clear(self) -> bool:
+        """Its last ping met no queue, so it does not share a slow line with a busy link."""
+        return (self.round_trip_s or NEVER) < self.least_round_trip_s + CLEAR_S
+
+    def may_be_bringing(self, asked_at: float, now: float, turn_s: float = TURN_S) -> bool:
+        """Whether a frame is arriving that began within `turn_s` of a request, so may answer it."""
+        return now < self.arriving_until and self.partial_since < asked_at + turn_s
 
 
 class State:
@@ -167,6 +183,10 @@ class State:
             fork = self.forks.get(log)
             return max(limit, fork.position - 1) if fork else limits.POSITION
         return limit
+
+    def takes_from(self, link: Link, log: LogName) -> bool:
+        """A handover brings, and is asked about, only the logs of nodes that have left."""
+        return not link.is_handover or origin_of(log) in self.policy.departed
 
     def may_read(self, peer: NodeKey, origin: NodeKey, namespace: str) -> bool:
         term = self.policy.peers.get(peer)

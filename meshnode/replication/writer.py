@@ -25,7 +25,7 @@ from meshnode.wire.v1.link_pb2 import Frame, Heads, Span
 
 HEDGE_S = 0.003
 """The least time that the chosen peers get to meet a quorum before all others are sent to."""
-LARGE_BYTES = 64 * limits.KIB
+LARGE_BYTES = 4 * limits.KIB
 """A larger batch can fill a slow uplink, so the copy for one peer is favoured."""
 CLOCK_BYTES = 16
 """Room in a header for its clock, which is set last."""

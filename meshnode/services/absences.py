@@ -8,7 +8,7 @@ over.
 from dataclasses import replace
 
 from meshnode.federation.driver import Driver
-from meshnode.model.names import NodeKey
+from meshnode.model.names import NodeKey, origin_of
 from meshnode.trust.policy import Member
 from meshnode.trust.terms import Role, Term
 
@@ -18,7 +18,7 @@ SKEW_S = 3600.0
 """While a peer's clock differs by more, this node's may be wrong, and it cuts nothing."""
 
 Change = tuple[Member, Term | None, int]
-"""Whose grant to log, its term, and when the node left. Without a term, the grant has the cut."""
+"""Whose grant to log, its term, and when the node left, if it has."""
 
 
 class Absences:
@@ -36,7 +36,8 @@ class Absences:
         members = [
             each
             for each in policy.members.values()
-            if (each.ephemeral_s or each.left_at_ms) and each.granted and not each.role
+            if ((each.ephemeral_s or each.left_at_ms) and each.granted) or each.has_overruled_timer
+            if not each.role
             if role >= (Role.ROOT if each.ever_admin else Role.ADMIN)
         ]
         if not members:
@@ -49,7 +50,9 @@ class Absences:
         changes: list[Change] = []
         for member in members:
             since = self._absent_since.get(member.card.key)
-            if member.left_at_ms:
+            if member.has_overruled_timer:  # said again, for the nodes that break ties by clock
+                changes.append((member, member.granted, 0))
+            elif member.left_at_ms:
                 if level_ms >= member.handover_ends_at_ms:
                     changes.append((member, None, member.left_at_ms))
             elif member.granted and since is not None and now >= since + member.ephemeral_s:
@@ -70,9 +73,8 @@ class Absences:
         """The time by which this node has had all that every member had. They need not meet."""
         state = self._driver.state
         self._reached_since = {key: self._reached_since.get(key, now) for key in reached}
-        if not self._driver.replica.caught_up or any(
-            abs(link.clock_offset_s or 0.0) > SKEW_S for link in state.links.values()
-        ):
+        is_skewed = any(abs(link.clock_offset_s or 0.0) > SKEW_S for link in state.links.values())
+        if is_skewed or not self._driver.replica.caught_up or self._is_handover_coming():
             return 0
         steady = {key for key, since in self._reached_since.items() if now >= since + STEADY_S}
         self._level_at_ms = {
@@ -80,3 +82,14 @@ class Absences:
             for key in (state.me, *state.policy.peers)
         }
         return min(self._level_at_ms.values())
+
+    def _is_handover_coming(self) -> bool:
+        """Whether a peer has more of a log that is to be cut, or is itself fetching more."""
+        state = self._driver.state
+        for link in state.sources.values():
+            announced = ((log, head.position) for log, head in link.differs.items())
+            for log, position in (*announced, *link.awaited.items()):
+                is_ahead = state.head(log).position < min(position, state.limit(log))
+                if is_ahead and state.policy.members[origin_of(log)].left_at_ms:
+                    return True
+        return False

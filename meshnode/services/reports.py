@@ -178,7 +178,7 @@ class Reports:
                 f"Damage was found in {counted(damaged, 'stored entry', 'stored entries')}. Peers"
                 " are being asked for sound copies. Check the disk, and run `meshnode verify`."
             )
-        if state.has_left:
+        if state.has_left or any(each > me.generation for each in state.left_in.values()):
             yield HAS_LEFT
         elif me.current is None:
             remedy = "a new home and a new invite" if me.revoked else "a new invite"

@@ -9,11 +9,12 @@ from meshnode.services.absences import Absences
 from meshnode.services.grants import Grants
 from meshnode.services.parts import Parts
 from meshnode.store.changes import Changes
-from meshnode.store.clock_trust import surely_past
+from meshnode.store.clock_trust import stamp, surely_past
 from meshnode.store.ledger import Ledger
 from meshnode.trust.cards import Card
 from meshnode.trust.local import LocalTrust
-from meshnode.trust.policy import Policy
+from meshnode.trust.policy import Member, Policy
+from meshnode.trust.terms import Term
 
 log = logging.getLogger(__name__)
 
@@ -32,14 +33,26 @@ class Upkeep:
         if any(each.expires_at_ms <= now_ms for each in self._parts.store.local.invites.values()):
             self._tidy()
         for member, term, left_at_ms in self._absences.due():
-            async with self._grants.lock:
-                if self._parts.policy.members.get(member.card.key) != member:
-                    continue
-                await self._grants.grant(member.card, term, left_at_ms=left_at_ms)
-            if term:
-                log.info("%s has left: absent for %s", member.card.name, rough(member.ephemeral_s))
-            else:
-                log.info("the time for %s to hand over its writes has ended", member.card.name)
+            await self._log_absence(member, term, left_at_ms)
+
+    async def _log_absence(self, member: Member, term: Term | None, left_at_ms: int) -> None:
+        """A clock that has leapt, either way, must not shorten the days of a handover."""
+        store, name, now_ms = self._parts.store, member.card.name, self._parts.now_ms()
+        if left_at_ms and term:
+            left_at_ms = await store.run(lambda ledger: stamp(ledger.db, now_ms))
+        elif left_at_ms:
+            past_ms = await store.run(lambda ledger: surely_past(ledger.db, now_ms))
+            if past_ms < member.handover_ends_at_ms:
+                return
+        async with self._grants.lock:
+            if self._parts.policy.members.get(member.card.key) != member:
+                return
+            ephemeral_s = 0 if left_at_ms else member.ephemeral_s
+            await self._grants.grant(member.card, term, ephemeral_s, left_at_ms)
+        if left_at_ms and term:
+            log.info("%s has left: absent for %s", name, rough(member.ephemeral_s))
+        elif left_at_ms:
+            log.info("the time for %s to hand over its writes has ended", name)
 
     def _on_commit(self, changes: Changes) -> None:
         if changes.policy:

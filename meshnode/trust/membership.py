@@ -145,7 +145,8 @@ def _granted(grants: list[Grant]) -> Member:
         if ended := [grant.ended for grant in concurrent if grant.ended]:
             terms.append(ended[-1].ended_at(earliest(term.cut or {} for term in ended)))
     # What a person has decided outranks what a timer did without knowing of it.
-    latest = sorted(by_generation[max(by_generation)], key=lambda grant: not grant.left_at_ms)[-1]
+    rivals = by_generation[max(by_generation)]
+    latest = sorted(rivals, key=lambda grant: not grant.left_at_ms)[-1]
     return Member(
         latest.card,
         (*terms, latest.term) if latest.term else tuple(terms),
@@ -154,6 +155,7 @@ def _granted(grants: list[Grant]) -> Member:
         ephemeral_s=latest.ephemeral_s,
         ever_admin=any(grant.is_about_admin for grant in grants),
         left_at_ms=latest.left_at_ms if latest.term else 0,
+        has_overruled_timer=latest is not rivals[-1],
     )
 
 

@@ -34,6 +34,8 @@ class Member:
     ever_admin: bool = False
     left_at_ms: int = 0
     """When it was removed for absence, until its logs are cut. Its last term is open meanwhile."""
+    has_overruled_timer: bool = False
+    """Its grant outranks a timer's of the same generation. Release 0.1.0 may prefer the timer's."""
 
     @property
     def has_left(self) -> bool:

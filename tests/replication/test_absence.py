@@ -1,17 +1,24 @@
 """A timer ends an ephemeral node's membership, and hides nothing that it wrote."""
 
+from contextlib import nullcontext
+from unittest.mock import Mock
+
 import pytest
 
 from meshnode.model.errors import DeniedError
 from meshnode.services import absences
+from meshnode.services.upkeep import Upkeep
+from meshnode.store.clock_trust import note_time
 from meshnode.trust.policy import HANDOVER_S
 from meshnode.trust.records import Revocation
 from meshnode.trust.scope import EVERYTHING
 from meshnode.trust.terms import Role, Term
 from meshnode.wire.v1.link_pb2 import Body, BodyList, Cursor, Frame, TraceQuery
 from tests.replication.test_membership import newcomer
+from tests.sim.disk import finish
 from tests.sim.liar import Liar
 from tests.sim.mesh import Mesh
+from tests.sim.network import Line
 
 ABSENCE_S = 3
 
@@ -134,6 +141,41 @@ def test_the_cut_comes_after_the_days_and_only_once_every_member_was_heard(mesh)
     assert_shown(a)
 
 
+def test_the_cut_waits_for_a_handover_that_is_still_being_relayed(mesh):
+    a, b, c, e = mesh
+    assert e.send("erin", "bob", "x" * 400_000, key="large").wait().met
+    e.crash()
+    let_days_pass(mesh)
+    mesh.paths[b, c].line = Line(8000)
+    mesh.join(b, c)
+    mesh.until(lambda: e.key not in a.policy.departed, 200)
+    mesh.run(60)
+    assert [len(node.unread("bob")) for node in (a, b, c)] == [3, 3, 3]
+
+
+def test_a_lone_root_does_not_believe_a_leap_of_its_clock():
+    a, e = mesh = founded("", "e")
+    mesh.isolate(e)
+    mesh.until(lambda: a.policy.departed)
+    member, logged = a.policy.departed[e.key], []
+
+    async def run(job):
+        return a.run(job)
+
+    async def grant(*record):
+        logged.append(record)
+
+    store = Mock(run=run, policy=a.policy, local=a.disk.local, watchers=[])
+    parts = Mock(store=store, policy=a.policy, now_ms=lambda: a.now_ms)
+    upkeep = Upkeep(parts, Mock(lock=nullcontext(), grant=grant))
+    for days, is_cut in ((0, False), (60, False), *((60 + day, None) for day in range(2, 12, 2))):
+        a.skew_s = days * 86_400
+        a.run(lambda ledger: note_time(ledger.db, a.now_ms, None))
+        finish(upkeep._log_absence(member, None, member.left_at_ms))
+        assert is_cut in (None, bool(logged))
+    assert logged
+
+
 def test_an_admin_whose_clock_is_ahead_does_not_cut(mesh):
     a, _, _, e = mesh
     mesh.heal()
@@ -163,3 +205,4 @@ def test_a_removal_by_hand_outranks_a_later_timer_that_did_not_know_of_it():
     mesh.heal()
     mesh.run(3)
     assert not any(e.key in {*n.policy.departed, *n.policy.peers} for n in (a, b, c))
+    assert c.policy.members[e.key].generation == 3  # said again, for the first release

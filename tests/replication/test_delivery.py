@@ -94,7 +94,8 @@ def test_a_slow_peer_costs_one_window_and_catches_up_without_the_origin(mesh):
     for number in range(300):
         a.send("alice", "carol", f"{number}")
         mesh.run(0.016)
-    assert len(mesh.paths[a, d].batches()) - sent_before == WINDOW_BATCHES
+    assert len(a.process.replica.state.links[d.key].in_flight) == WINDOW_BATCHES
+    assert 0 < len(mesh.paths[a, d].batches()) - sent_before <= WINDOW_BATCHES
     a.crash()
     mesh.until(lambda: len(d.unread("carol")) == 300)
 

@@ -86,6 +86,35 @@ def test_a_slow_uplink_serves_the_recipient_first():
     assert not drops(mesh)
 
 
+@pytest.mark.parametrize("size", [60_000, 300_000])
+def test_many_peers_do_not_choke_a_slow_uplink(size):
+    a, b, *_ = mesh = linked("abcdefgh")
+    throttle(mesh, [(a, other) for other in mesh], 64)
+    a.send("alice", "bob", "x" * size, key="large")
+    mesh.until(lambda: b.wakes, 2 * size / 8000)
+    mesh.run(30)
+    assert not drops(mesh)
+
+
+def test_many_small_messages_do_not_hold_up_the_other_direction():
+    a, b = mesh = linked("ab")
+    throttle(mesh, [(a, b)], 64)
+    for number in range(100):
+        a.send("alice", "bob", "x" * 3000, key=str(number))
+        mesh.run(0.01)
+    mesh.run(5)
+    assert b.send("bob", "alice", "back").wait().met
+
+
+def test_a_quick_relay_takes_over_from_a_slow_link():
+    a, b, _ = mesh = linked("abc")
+    throttle(mesh, [(a, b)], 64)
+    for number in range(40):
+        a.send("alice", "bob", "x" * 20_000, key=str(number))
+        mesh.run(1)
+    assert len(b.wakes) >= 38
+
+
 def test_a_late_body_is_asked_for_once_over_a_slow_link():
     a, b = mesh = linked("ab")
     a.allow(b, Scope(senders=("x",)))
@@ -96,6 +125,18 @@ def test_a_late_body_is_asked_for_once_over_a_slow_link():
     assert mesh.until(lambda: b.wakes, 2 * wire_s) < 1.3 * wire_s
     mesh.run(20)
     assert received(mesh, b) < 1.05 * SIZE
+
+
+def test_a_body_that_a_scoped_relay_lacks_is_fetched_once_from_far_away():
+    a, b, c, relay = mesh = linked("abcr")
+    mesh.part(a, b)
+    mesh.part(c, relay)
+    a.allow(relay, Scope(senders=("x",)))
+    throttle(mesh, [(c, b)], 256, delay_s=0.2)
+    mesh.run(12)
+    a.send("alice", "bob", LARGE, key="large", w=1)
+    mesh.run(100)
+    assert b.wakes and mesh.paths[c, b].sent_bytes < 1.05 * SIZE
 
 
 def test_a_long_but_wide_link_needs_few_round_trips():

@@ -27,7 +27,7 @@ class Chores:
     def _remove_absent(self):
         for member, term, left_at_ms in self._absences.due():
             self._node.mesh.world.effects["absence"] += 1
-            self._node.grant(member.card, term, left_at_ms=left_at_ms)
+            self._node.grant(member.card, term, 0 if left_at_ms else member.ephemeral_s, left_at_ms)
         self._clock.call_later(_RETRY_S, self._remove_absent)
 
     def _expect(self, due_ms):
