@@ -324,9 +324,6 @@ CREATE TABLE replicated (log BLOB PRIMARY KEY, position INTEGER NOT NULL) WITHOU
 """
 
 _V2 = """
--- Finds the first unread message that each log has in an inbox. The oldest is one of those.
-CREATE INDEX messages_unread_by_entry ON messages (key >> 40, entry) WHERE stage < 2;
-
 -- Format 1 gave this reason also to entries from before the cut. Their origins are judged again.
 UPDATE judged SET rules = x'' WHERE origin IN (
     SELECT substr(name, 1, 32) FROM logs WHERE id IN (

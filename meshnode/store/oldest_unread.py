@@ -6,22 +6,22 @@ from meshnode.store.database import LOW_BITS, LOW_MASK, Fetch, in_lists
 from meshnode.store.integrity import HEADER, sound_header
 from meshnode.wire.v1.log_pb2 import Header
 
-_FIRST_AFTER = f"""(SELECT min(m.entry) FROM messages m INDEXED BY messages_unread_by_entry
-    WHERE m.stage < 2 AND m.key >> {LOW_BITS} = +{{}} AND m.entry > {{}})"""
-
 
 async def oldest_unread(fetch: Fetch, agents: Sequence[str]) -> dict[str, Header]:
-    """By agent. Clocks rise within a log, so only the first unread header of each log is read."""
+    """By agent. Clocks rise within a log, so only the first unread header of each log is read.
+
+    Finding those passes over all unread mail. An index would spare that, and slow every write.
+    """
     oldest: dict[str, Header] = {}
     for marks, chunk in in_lists(agents):
         rows = await fetch(
-            f"""WITH RECURSIVE firsts (agent, inbox, entry) AS (
-                    SELECT agent, i.id, {_FIRST_AFTER.format("i.id", 0)}
-                    FROM inboxes i WHERE agent IN ({marks})
-                    UNION ALL
-                    SELECT agent, inbox, {_FIRST_AFTER.format("inbox", f"f.entry | {LOW_MASK}")}
-                    FROM firsts f WHERE f.entry IS NOT NULL
-                ) SELECT agent, key, {HEADER} FROM firsts CROSS JOIN entries ON key = entry""",
+            f"""SELECT agent, key, {HEADER} FROM (
+                    SELECT agent, min(m.entry) AS entry
+                    FROM inboxes i CROSS JOIN messages m INDEXED BY messages_unread
+                    WHERE agent IN ({marks}) AND stage IN (0, 1) AND stage < 2
+                    AND m.key BETWEEN i.id << {LOW_BITS} AND (i.id << {LOW_BITS}) + {LOW_MASK}
+                    GROUP BY agent, m.entry >> {LOW_BITS}
+                ) CROSS JOIN entries ON key = entry""",
             chunk,
         )
         for agent, *stored in rows:
