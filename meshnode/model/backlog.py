@@ -27,9 +27,9 @@ class Backlog:
     acks_are_likely: bool = False
     """Some of it is from a host of this node's agents, or from a node that was unknown here."""
     stalled_s: float = 0.0
-    """How long this node has run since the last progress."""
+    """How long this node has run since the last progress, while the rest could be had."""
     absent_s: float = 0.0
-    """The part of that time in which likely acks were only with peers that had no link."""
+    """How long it could not: likely acks were only with absent peers, or the disk was full."""
 
     @cached_property
     def goals(self) -> dict[LogName, int]:

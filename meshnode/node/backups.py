@@ -158,7 +158,7 @@ def _unpack(
 
 def _revive(draft: Home) -> None:
     card_of(draft)
-    # An invite may have been spent since.
-    replace(LocalTrust.load(draft.trust), invites={}).save(draft.trust)
+    if draft.trust.exists():  # an invite may have been spent since
+        replace(LocalTrust.load(draft.trust), invites={}).save(draft.trust)
     if draft.store.exists():
         revive_copy(draft.store)

@@ -13,7 +13,7 @@ from meshnode.services.cursors import Cursor, inbox_tag, witness_of
 from meshnode.services.directory import Directory
 from meshnode.services.parts import Document, Parts
 from meshnode.store.mail_notes import note_failure, unshow
-from meshnode.store.mail_reads import Selection, read_page, statuses, unread_ids
+from meshnode.store.mail_reads import Selection, kept_but_shown, read_page, statuses, unread_ids
 from meshnode.store.reserve import Need
 from meshnode.wire.v1.api_pb2 import Ack
 from meshnode.wire.v1.log_pb2 import (
@@ -114,6 +114,9 @@ class Acking:
         while page := await unread_ids(self._parts.store.fetch, agent, after, last):
             count += await self._ack_ids(agent, [id_ for _, id_ in page], status, strict=False)
             after = page[-1][0]
+        if self._directory.counts_of(agent).kept:
+            ids = await kept_but_shown(self._parts.store.fetch, agent, last)
+            count += await self._ack_ids(agent, ids, status, strict=False)
         return count
 
     async def _ack_ids(

@@ -31,7 +31,7 @@ FIRST_ANSWER_S = 60.0
 STALL_S = 600.0
 """How long a catch-up may make no progress."""
 ABSENCE_S = 86_400.0
-"""The same, while acks are likely and a peer that has the rest is not linked."""
+"""The same, while the disk is full, or acks are likely and their holder is not linked."""
 ALERT_S = 60.0
 """A stall of this length gets an alert. A stall is also recorded this often."""
 BRIEF_S = 1.0
@@ -74,7 +74,6 @@ class CatchUp:
         self._driver.watchers.append(self._on_notice)
         store.watchers.append(self._on_commit)
         backlog, self._is_restored = store.lookups.catch_up()
-        store.submit(lambda ledger: ledger.views.inboxes.note_epoch(), lambda _: None)
         others = store.policy.peers.keys()
         hosts = {self._state.me, *others} if self._is_restored and others else others
         doubted = [agent for agent in self._agents_on(hosts, in_force=True) if self._unread(agent)]
@@ -112,7 +111,7 @@ class CatchUp:
     def alert(self) -> str | None:
         """If mail is kept back by a catch-up that has stalled."""
         kept = sum(counts.kept for counts in self._store.inboxes.values())
-        if not (kept and self._backlog) or self._stalled_s < ALERT_S:
+        if not (kept and self._backlog) or self._waited_s < ALERT_S:
             return None
         claims, name_of = self._backlog.claims, self._store.policy.name_of
         names = sorted(name_of(peer) for peer in claims if self._owed.keys() & claims[peer].keys())
@@ -122,7 +121,7 @@ class CatchUp:
         )
         return (
             f"The catch-up has had nothing from {', '.join(names) or 'any peer'} for"
-            f" {rough(self._stalled_s)}, and keeps back {counted(kept, 'message')} whose acks"
+            f" {rough(self._waited_s)}, and keeps back {counted(kept, 'message')} whose acks"
             f" may be on their way. It gives up in {rough(left_s)}."
             f" `meshnode inbox --all` lists that mail.{remedy}"
         )
@@ -187,18 +186,21 @@ class CatchUp:
         return backlog
 
     def _count_stall(self, backlog: Backlog, has_advanced: bool) -> None:
-        """It is no stall while this process is paused, its disk is full, or a batch is coming."""
+        """It is no stall while this process is paused, or a batch is coming."""
         before, self._reviewed_at = self._reviewed_at, self._driver.clock.monotonic()
         is_arriving = any(
             link.partial and link.arriving_until > before and not link.wanted.isdisjoint(self._owed)
             for link in self._state.links.values()
         )
+        passed_s = min(self._reviewed_at - before, 2 * _REVIEW_S)
+        is_absent = self._is_absent(backlog)
         if has_advanced:
-            self._stalled_s = self._absent_s = 0.0
-        elif not (is_arriving or self._store.failure):
-            passed_s = min(self._reviewed_at - before, 2 * _REVIEW_S)
+            # What other peers bring does not renew the time of one that stays away.
+            self._stalled_s, self._absent_s = 0.0, self._absent_s if is_absent else 0.0
+        elif is_absent:
+            self._absent_s += passed_s
+        elif not is_arriving:
             self._stalled_s += passed_s
-            self._absent_s += passed_s if self._is_absent(backlog) else 0.0
 
     def _claims(self, links: Collection[Link]) -> Claims:
         """A peer's claims outlast its link, until it says otherwise or is removed."""
@@ -248,15 +250,18 @@ class CatchUp:
         return bool(dialled and (self._is_restored or self._agents_on(dialled)))
 
     def _is_absent(self, backlog: Backlog) -> bool:
+        """Whether the rest cannot be had now: its holder is away, or the disk is full."""
+        if self._store.failure:
+            return True
         linked = (backlog.claims.get(peer, {}) for peer in self._state.links)
         return backlog.acks_are_likely and bool(set(self._owed).difference(*linked))
 
     def _left_s(self, backlog: Backlog) -> float:
         """Until the catch-up is given up, if nothing changes."""
         if self._is_absent(backlog):
-            return ABSENCE_S - self._stalled_s
+            return ABSENCE_S - self._absent_s
         most_s = STALL_S if backlog.claims or self._is_restored else FIRST_ANSWER_S
-        return most_s - (self._stalled_s - self._absent_s)
+        return most_s - self._stalled_s
 
     def _note(self, backlog: Backlog, doubted: Collection[str]) -> None:
         if backlog == self._noted and not doubted:
@@ -279,7 +284,7 @@ class CatchUp:
 
     def _give_up(self, links: Collection[Link]) -> None:
         """What these links claim counts no more. A peer that links again is believed again."""
-        log.warning("the catch-up is given up after %s without progress", rough(self._stalled_s))
+        log.warning("the catch-up is given up after %s without progress", rough(self._waited_s))
         self._given_up = {
             link.id: highest([link.opening, link.awaited])
             for link in links
@@ -305,6 +310,10 @@ class CatchUp:
                 self._backlog, self._is_restored = None, False
 
         self._store.submit(Remedy(job, Need.CLEANUP), done)
+
+    @property
+    def _waited_s(self) -> float:
+        return self._stalled_s + self._absent_s
 
     def _kept(self, agent: str) -> int:
         return self._store.inboxes.get(agent, InboxCounts()).kept

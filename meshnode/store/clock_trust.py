@@ -72,8 +72,9 @@ def note_time(db: sqlite3.Connection, now_ms: int, retention_ms: int | None) -> 
 
     Returns how long ago by `now_ms` a thing must have been settled to be erased. None erases none.
     """
-    if now_ms >= UNSET_BEFORE_MS:  # or a host that boots unset would start each wait anew
-        _advance(db, _EXPIRY, now_ms, _EXPIRY_RULES)
+    if now_ms < UNSET_BEFORE_MS:  # or a host that boots unset would start each wait anew
+        return None
+    _advance(db, _EXPIRY, now_ms, _EXPIRY_RULES)
     if retention_ms is None:
         db.execute("DELETE FROM meta WHERE name = ?", (_RETENTION,))
         return None
@@ -116,10 +117,10 @@ def _restamp(db: sqlite3.Connection, now_ms: int, margin_ms: int) -> None:
 
 
 def _advance(db: sqlite3.Connection, name: str, now_ms: int, rules: _Rules) -> _Record:
-    """A reading that is close to the saved one is not saved, which spares an idle disk."""
+    """A reading just after the saved one is not saved, which spares an idle disk."""
     saved = _load(db, name)
     record = saved.after(now_ms, rules) if saved else _Record(now_ms, is_new=True)
-    if not saved or abs(now_ms - saved.read_ms) >= min(rules.step_ms // 2, _SAVE_MS):
+    if not saved or not 0 <= now_ms - saved.read_ms < min(rules.step_ms // 2, _SAVE_MS):
         db.execute("REPLACE INTO meta VALUES (?, ?)", (name, _FORMAT.pack(*record)))
     return record
 

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from meshnode.model.errors import StorageError
 from meshnode.store.database import check_version, explained, open_for_writing, renew_epoch
+from meshnode.store.kept_mail import note_epoch
 from meshnode.store.sqlite_version import check_sqlite
 
 T = TypeVar("T")
@@ -58,6 +59,7 @@ def revive_copy(copy: Path) -> None:
         _let_signals_in(db)
         if db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
             raise StorageError(f"{copy} is damaged. Use another backup.")
+        note_epoch(db)
         renew_epoch(db)
         db.execute("DELETE FROM replicated")
 

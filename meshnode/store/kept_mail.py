@@ -62,10 +62,6 @@ class KeepingInboxView(InboxView):
     def counts(self) -> dict[str, InboxCounts]:
         return super().counts() | {inbox.agent: self._counts(inbox) for inbox in self._kept}
 
-    def note_epoch(self) -> None:
-        """Lets a later start tell that the store has been restored since."""
-        self._db.execute(_TRUST_EPOCH.format("IGNORE"))
-
     def note_backlog(self, backlog: Backlog) -> None:
         """From here on, unread mail that these entries bring is kept."""
         self._db.execute("REPLACE INTO meta VALUES ('backlog', ?)", (backlog.to_bytes(),))
@@ -180,6 +176,11 @@ def read_backlog(db: sqlite3.Connection) -> Backlog | None:
     """That of a catch-up which has not ended."""
     row = db.execute(_NOTE).fetchone()
     return Backlog.from_bytes(row[0]) if row else None
+
+
+def note_epoch(db: sqlite3.Connection) -> None:
+    """Call it before a restore renews the epoch, so that the next start can tell."""
+    db.execute(_TRUST_EPOCH.format("IGNORE"))
 
 
 def is_restored(db: sqlite3.Connection) -> bool:

@@ -13,7 +13,7 @@ from meshnode.model.entries import SALT_BYTES
 from meshnode.model.names import NodeKey, inbox_of, origin_of
 from meshnode.store.database import LOW_BITS, LOW_MASK, Fetch, in_lists, look_up, read_failed
 from meshnode.store.ids import maybe_known
-from meshnode.store.inboxes import INBOX_ID, NEW, SHOWN, keys_in
+from meshnode.store.inboxes import INBOX_ID, KEPT, NEW, SHOWN, keys_in
 from meshnode.store.integrity import HEADER, PLAIN_BODY, Suspect, is_sound_body, sound_header
 from meshnode.store.kept_mail import is_restored, read_backlog
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_DEFERRED, ACK_STATUS_READ, AckStatus, Header
@@ -151,6 +151,13 @@ async def unread_ids(fetch: Fetch, agent: str, after: int, through: int) -> list
                 WHERE stage = {} AND stage < 2 AND key BETWEEN ?1 AND ?2"""
     sql = f"{source.format(NEW)} UNION ALL {source.format(SHOWN)} ORDER BY key LIMIT 8192"
     return [(key - low, id_) for key, id_ in await fetch(sql, (low + after + 1, low + through))]
+
+
+async def kept_but_shown(fetch: Fetch, agent: str, through: int) -> list[bytes]:
+    """Mail that the agent read before a catch-up kept it back. This reads all of the inbox."""
+    low, _ = await keys_of(fetch, agent)
+    sql = f"SELECT id FROM messages WHERE key BETWEEN ? AND ? AND stage = {KEPT + SHOWN}"
+    return [id_ for (id_,) in await fetch(sql, (low, low + through))]
 
 
 async def statuses(fetch: Fetch, agent: str, ids: Sequence[bytes]) -> dict[bytes, int]:

@@ -67,9 +67,9 @@ def put_right(db: sqlite3.Connection, path: Path, found: Found) -> None:
         log.warning("%s was %s, and is written anew", path, state if path.exists() else "missing")
         with suppress(OSError):
             found.local.save(path)
-    if (kept := _read_copy(db)) != found.local:
-        with suppress(sqlite3.Error):
-            keep_copy(db, found.local, kept or found.local)
+    if _read_copy(db) != found.local:
+        with suppress(sqlite3.Error):  # an edit supersedes nothing, so that it can be undone
+            keep_copy(db, found.local, before=found.local)
 
 
 def _merged(kept: LocalTrust, in_file: LocalTrust, superseded: set[bytes]) -> LocalTrust:

@@ -17,6 +17,7 @@ from meshnode.trust.local import LocalTrust
 from meshnode.trust.terms import Role
 from meshnode.wire.v1.api_pb2 import Globs, MakeInvite, ScopeChange, UseInvite
 from tests.e2e.care import alter, lose_store
+from tests.e2e.rig import cli
 from tests.node.inside import eventually, inside
 
 ALL = ScopeChange(senders=Globs(globs=["*"]), namespaces=Globs(globs=["**"]))
@@ -208,6 +209,19 @@ def test_an_older_file_undoes_no_widening_but_an_edit_counts(mesh):
     assert senders_of(a, b) == ("ai:one", "ai:two")
     a.home.trust.write_text(a.home.trust.read_text().replace("ai:two", "ai:three"))
     assert senders_of(a, b) == ("ai:one", "ai:three")
+    a.home.trust.write_text(a.home.trust.read_text().replace("ai:three", "ai:two"))
+    assert senders_of(a, b) == ("ai:one", "ai:two"), "an edit can be undone"
+
+
+def test_a_restore_does_not_make_a_root_of_a_member_that_lost_the_file(pair, mesh):
+    _, b = pair
+    as_release_1_left_it(b)
+    b.home.trust.unlink()
+    backup = mesh.path / "b.backup"
+    cli(b, "backup", str(backup))
+    shutil.rmtree(b.home.path)
+    cli(b, "restore", str(backup))
+    assert "trust.json is missing" in cli(b, "serve", status=1).err
 
 
 def test_files_that_are_newer_than_the_store_count(mesh):

@@ -6,9 +6,11 @@ from meshnode.model import limits
 from meshnode.services import catch_up
 from meshnode.store import kept_mail
 from meshnode.store.database import renew_epoch
+from meshnode.trust.scope import EVERYTHING
 from meshnode.wire.v1.link_pb2 import Cursor, Frame, Heads
 from tests.sim.disk import Disk
 from tests.sim.mesh import Mesh
+from tests.sim.node import Node
 
 STALL_S, ABSENCE_S = 20.0, 200.0
 
@@ -99,6 +101,29 @@ def test_a_peer_that_is_gone_hides_mail_for_a_time_that_restarts_do_not_renew(me
     assert mesh.until(lambda: len(b.wakes) == 3, ABSENCE_S) < 0.2 * ABSENCE_S
 
 
+def test_what_other_peers_bring_does_not_renew_that_time(mesh):
+    a, b = move_halfway(mesh)
+    a.crash()
+    d = mesh.nodes["d"] = Node(mesh, "d")
+    d.start()
+    d.allow(b, EVERYTHING)
+    b.allow(d, EVERYTHING)
+    for night in range(6):
+        mesh.part(b, d)
+        d.send("dora", "bob", f"night {night}", w=1)
+        mesh.run(ABSENCE_S / 5)
+        mesh.join(b, d)
+        mesh.run(2)
+    assert "night 0" in b.unread("bob")
+
+
+def test_a_full_disk_keeps_mail_back_with_an_alert(mesh):
+    _, b = move_halfway(mesh)
+    b.disk.full = True
+    mesh.run(2 * STALL_S)
+    assert "keeps back 3 messages" in b.process.catch_up.alert()
+
+
 def test_removing_that_peer_ends_the_wait(mesh):
     a, b = move_halfway(mesh)
     a.crash()
@@ -175,6 +200,7 @@ def test_a_node_waits_for_its_own_lost_acks(mesh, store):
     done = send(mesh)
     mesh.run()
     backup = c.disk.copy()
+    kept_mail.note_epoch(backup.db)
     renew_epoch(backup.db)
     ack_late(mesh, c, done)
     mesh.isolate(c)

@@ -146,6 +146,25 @@ def test_a_ttl_counts_from_the_believed_time_while_the_clock_is_far_behind():
     assert stamp(host.db, host.clock()) == host.true_ms
 
 
+def test_a_small_correction_of_the_clock_lengthens_no_ttl():
+    host = Host(error_ms=50 * MINUTE)
+    host.boot(50 * MINUTE)
+    host.boot(0)
+    assert stamp(host.db, host.clock()) == host.true_ms
+
+
+def test_a_host_whose_every_boot_begins_in_1970_still_erases():
+    host = Host(error_ms=-1_800_000_000_000)
+    host.boot(host.error_ms)
+    host.boot()
+    host.settle()
+    for _ in range(10):
+        host.run(7 * DAY, 6 * HOUR)
+        host.boot(-host.true_ms)
+        host.boot()
+    assert not host.kept()
+
+
 @pytest.mark.parametrize(
     ("off_ms", "first_error_ms", "within_days"),
     [(22 * HOUR, 0, 33), (22 * HOUR, -50 * YEAR, 33), (6 * DAY, 0, 40), (14 * DAY, 0, 130)],

@@ -12,6 +12,7 @@ from meshnode.model import limits
 from meshnode.wire.v1.api_pb2 import MakeInvite, Request, UseInvite
 from tests.e2e.agents.hooked import Hooked, no_cli_around  # noqa: F401
 from tests.e2e.agents.workers import Workshop
+from tests.e2e.fleet.steps import stop
 from tests.e2e.rig import acting, cli, next_wake, payloads, send_many
 
 HANDLED = 300
@@ -106,3 +107,16 @@ def test_acked_mail_starts_no_work_on_a_replacement_host(rig, stack, tmp_path):
     worker = shop.start(new.command("run", *acting(bob), "--json", "--debounce=0", "--", "true"))
     assert worker.until("done")["handled"] == [wake.inbox_row_id]
     cli(new, "verify")
+
+
+def test_mail_that_was_read_before_it_was_kept_back_can_be_acked_through_its_cursor(rig):
+    a, b = rig.enrolled("ab")
+    bob = a.agent("bob")
+    b.agent("bob")
+    a.agent("alice").notify("bob", "handled")
+    rig.converge()
+    cursor = bob.inbox().next_cursor
+    b.kill()
+    stop(a)
+    a.start()
+    assert "Marked 1 message" in cli(a, "ack", *acting(bob), "--through", cursor).out
