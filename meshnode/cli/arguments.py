@@ -52,15 +52,16 @@ def scope_options(required: Sequence[str] = ()) -> Callable[[F], F]:
 def scope_change(lists: dict[str, Sequence[str]]) -> "ScopeChange":
     """A flag that is given replaces its list, even with an empty one.
 
-    The lists are checked here too, since the node may still run an older version.
+    Wildcards are checked here too, since the node may still run an older version. Only the node can
+    judge a whole name, which may be in use.
     """
     from meshnode.trust.scope import check_given_list
     from meshnode.wire.v1.api_pb2 import Globs, ScopeChange
 
     given = {name: split_list(map(text_of, items)) for name, items in lists.items() if items}
-    return ScopeChange(
-        **{name: Globs(globs=check_given_list(name, globs)) for name, globs in given.items()}
-    )
+    for name, globs in given.items():
+        check_given_list(name, [glob for glob in globs if "*" in glob])
+    return ScopeChange(**{name: Globs(globs=globs) for name, globs in given.items()})
 
 
 def text_of(argument: str) -> str:

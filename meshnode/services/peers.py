@@ -13,6 +13,7 @@ from meshnode.services.grants import Grants
 from meshnode.services.parts import Document, Parts
 from meshnode.services.terms import changed_scope, new_scope, succeeded
 from meshnode.services.whereabouts import Whereabouts
+from meshnode.store.audit_reads import list_held
 from meshnode.store.ledger import Ledger
 from meshnode.store.reserve import Need
 from meshnode.trust.cards import Card
@@ -118,7 +119,8 @@ class Peers:
             role = Role.ROOT
         elif call.admin:
             role = max(role, Role.ADMIN)
-        term = Term(changed_scope(member.current.scope, call.scope), role)
+        held = {each.header.namespace for each in await list_held(self._parts.store.fetch)}
+        term = Term(changed_scope(member.current.scope, call.scope, held), role)
         if {role, member.role} == {Role.MEMBER, Role.ADMIN}:
             self._grants.require(Role.ROOT, "make or unmake an admin")
             if call.local:
@@ -153,7 +155,9 @@ class Peers:
         if granted and not call.local and self._grants.may_change(member, term):
             mesh_wide = True
             # Lists that were not given stay as granted: this node's own view is not for others.
-            shared = term and replace(term, scope=changed_scope(granted.scope, call.scope))
+            given = (field.name for field, _ in call.scope.ListFields())
+            lists = {name: getattr(term.scope, name) for name in given} if term else {}
+            shared = term and replace(term, scope=replace(granted.scope, **lists))
             await self._grants.grant(member.card, shared, member.ephemeral_s)
         if member.enrolled or not mesh_wide:
             await self._set_locally(member.card, term, member.addresses)

@@ -1,6 +1,6 @@
 """From what an operator asked for to the terms that record it."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from meshnode.model.globs import split_list
@@ -9,11 +9,15 @@ from meshnode.trust.terms import Cut, Term, current_term
 from meshnode.wire.v1.api_pb2 import ScopeChange
 
 
-def changed_scope(scope: Scope, change: ScopeChange) -> Scope:
-    lists = {
-        field.name: check_given_list(field.name, split_list(value.globs))
-        for field, value in change.ListFields()
-    }
+def changed_scope(scope: Scope, change: ScopeChange, held: Collection[str] = ()) -> Scope:
+    """A name that is in use is taken literally, even if it looks like another kind of pattern.
+
+    That is a namespace with `held` entries, or a name that the list has already.
+    """
+    lists = {field.name: split_list(value.globs) for field, value in change.ListFields()}
+    for name, globs in lists.items():
+        in_use = {*held, *getattr(scope, name)}
+        check_given_list(name, [glob for glob in globs if "*" in glob or glob not in in_use])
     return replace(scope, **lists)
 
 

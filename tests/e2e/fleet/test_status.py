@@ -4,6 +4,7 @@ import re
 import socket
 import threading
 
+from meshnode import __version__
 from meshnode.lab.mesh import wait_for
 from tests.e2e.fleet.steps import (
     peers,
@@ -27,11 +28,13 @@ def test_status_and_peer_list_show_a_link_and_why_it_went_down(rig):
     a, b = rig.joined("ab")
     alice = a.agent("alice")
     rig.converge()
-    wait_for("a round trip", lambda: peers(a)["b"]["round_trip_ms"])
+    wait_for("a round trip", lambda: peers(a)["b"]["round_trip_ms"] and peers(a)["b"]["version"])
     text = cli(a, "status").out
     headings = ["peer", "role", "link", "round trip", "lag", "last seen", "clock offset"]
-    assert row(text, "peer") == headings
-    assert re.fullmatch(r"b,member,up,[\d.]+ ms,0,now,[+-][\d.]+ s", ",".join(row(text, "b")))
+    assert row(text, "peer") == [*headings, "version"]
+    *cells, version = row(text, "b")
+    assert re.fullmatch(r"b,member,up,[\d.]+ ms,0,now,[+-][\d.]+ s", ",".join(cells))
+    assert version == __version__
     status = ask(a, "status")
     assert (status["name"], status["held"], status["unreplicated"]) == ("a", 0, 0)
     (listed,) = ask(b, "peer", "list")["peers"]
@@ -46,7 +49,7 @@ def test_status_and_peer_list_show_a_link_and_why_it_went_down(rig):
     send(alice, "bob", "hello")
     wait_for_problem(a, "b", "nothing listens there")
     text = cli(a, "status").out
-    assert re.fullmatch(r"b,member,down,-,1,.+ ago,-", ",".join(row(text, "b")))
+    assert re.fullmatch(rf"b,member,down,-,1,.+ ago,-,{version}", ",".join(row(text, "b")))
     assert f"b is down: {b.config.listen}: nothing listens there" in text
     assert "this node is stopped" in cli(b, "peer", "list").out
 
