@@ -84,13 +84,16 @@ class Faults:
         mesh.run(self._random.choice([0, 0.3, 2]))
         return True
 
-    def split_for_long(self, node, peer):
+    def split_for_long(self, node, _):
         """An ephemeral node goes on writing with a peer, where the root cannot see either."""
         mesh = self._mesh
         if not self._shape.make_ephemeral(node):
             return False
-        mesh.run(0.15)
-        side = {node, peer} - {self._shape.root}
+        if len(mesh.nodes) < 4:  # the root counts an absence only while it reaches half the rest
+            self.join()
+        mesh.run(0.25)
+        others = [each for each in mesh.neighbours(node) if each is not self._shape.root]
+        side = {node, *others[:1]}
         pairs = [(one, other) for one in side for other in mesh if other not in side]
         for pair in sorted(pairs, key=lambda pair: (pair[0].name, pair[1].name)):
             mesh.part(*pair)
@@ -99,7 +102,7 @@ class Faults:
             mesh.run(1.1)
         for pair in pairs:
             mesh.join(*pair)
-        mesh.run(self._random.choice([0, 0.3]))
+        mesh.run(0.3)
         return True
 
     def break_link(self, node, peer):

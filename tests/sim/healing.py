@@ -7,8 +7,8 @@ from tests.sim.disk import Disk
 from tests.sim.promises import BrokenPromiseError, require
 from tests.sim.records import entries_on, forks_on
 
-_WAITS_S = (0.4, 0.4, 0.4, 1, 1, 2, 4, 8, 8, 16, 32, 64, 64, STALL_S)
-"""Together, several times the longest backoff. The last outlasts a claim of lost entries."""
+_WAITS_S = (0.4, 0.4, 0.4, 1, 1, 2, 4, 8, 8, 16, 32, 64, 64, STALL_S, 2, 8)
+"""Together, several times the longest backoff. The longest outlasts a claim of lost entries."""
 
 
 def heal(shape, faults):
@@ -29,6 +29,8 @@ def heal(shape, faults):
     failure = None
     for wait_s in _WAITS_S:
         mesh.run(wait_s)
+        if wait_s == STALL_S:
+            _remove_lost_peers(shape)
         members = shape.widen()
         if not members or any(_replace_if_beyond_repair(n, members, faults) for n in members):
             continue
@@ -47,14 +49,41 @@ def _replace_if_beyond_repair(node, members, faults):
     """Damage that no peer has a copy for must be kept as it is. The operator then starts afresh."""
     damaged = dict(node.disk.rows("SELECT entry, bytes FROM damaged"))
     for injury in node.disk.injuries:
-        if injury.key in damaged and not _has_donor(node, injury, members):
-            kept = injury.part not in ("header", "body") or damaged[injury.key]
+        is_damaged = injury.key in damaged
+        if (
+            not _has_donor(node, injury, members)
+            if is_damaged
+            else _has_lost_body(node, injury, members)
+        ):
+            kept = not is_damaged or injury.part not in ("header", "body") or damaged[injury.key]
             require(kept, "durable", f"{node.name} threw away its only copy")
             node.mesh.world.effects["damage beyond repair"] += 1
             faults.replace_disk(node, Disk(node.disk.local))
             node.start()
             return True
     return False
+
+
+def _has_lost_body(node, injury, members):
+    """A lost row got its header back, and then the last copy of its body was lost too."""
+    if injury.part != "entry row" or not injury.body:
+        return False
+    is_missing = node.disk.rows("SELECT 1 FROM missing WHERE entry = ?", (injury.key,))
+    bodies = (entry.body for peer in members for entry in entries_on(peer.disk))
+    return bool(is_missing) and injury.body not in bodies
+
+
+def _remove_lost_peers(shape):
+    """As the alert of a catch-up advises. `widen` then has their logs admitted again."""
+    for node in shape.mesh:
+        for peer in shape.everyone:
+            if (
+                peer.disk.retired
+                and node.process.catch_up.is_under_way
+                and peer.key in node.policy.peers
+            ):
+                shape.change_scope(node, peer, None)
+    shape.mesh.run(2)
 
 
 def _has_donor(node, injury, members):

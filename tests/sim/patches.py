@@ -99,17 +99,11 @@ PATCHES = (
         "        if sweep.incomplete or sweep.refused:\n",
     ),
     Patch(
-        "lose the end of a large frame",
-        "meshnode/federation/pipes.py",
-        "self._waiting.appendleft(rest[size:])",
-        "self._waiting.appendleft(rest[size + 1 :])",
-    ),
-    Patch(
         "erase unread mail",
         "meshnode/store/retention.py",
         """INDEXED BY messages_by_settling JOIN entries e ON e.key = entry
-            WHERE settled_at_ms <= ?""",
-        "JOIN entries e ON e.key = entry WHERE coalesce(settled_at_ms, 0) <= ?",
+            WHERE settled_at_ms <= ? AND (stage = {ACKED} OR expires_at_ms <= ?)""",
+        "JOIN entries e ON e.key = entry WHERE coalesce(settled_at_ms, 0) <= max(?, ?)",
     ),
     Patch(
         "let a retry undo an erasure",

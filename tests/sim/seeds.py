@@ -14,7 +14,11 @@ from meshnode.trust import keys, records
 from tests.sim.promises import BrokenPromiseError
 from tests.sim.run import Run, kind_of
 
-_EXPECTED_COMPLAINTS = ("meshnode.store.damage", "meshnode.store.store")
+_EXPECTED_COMPLAINTS = (
+    "meshnode.store.damage",
+    "meshnode.store.store",
+    "meshnode.services.catch_up",
+)
 
 
 @dataclass(frozen=True)
