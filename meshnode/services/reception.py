@@ -32,7 +32,7 @@ class ReceptionNotes:
         scopes = {
             fingerprint(peer): link.access.scope
             for peer, link in driver.state.links.items()
-            if link.access
+            if link.access and peer not in driver.state.left_in
         }
         if (now := Reception(scopes, driver.strangers)) != self._noted:
             self._noting = True
