@@ -27,6 +27,7 @@ MEMORY_SCOPES = (
     Scope(senders=("*",), namespaces=("pub/**",), mail_to=("*",), read=("**",)),
     Scope(senders=("*",), namespaces=("pub/*", "secret/x"), read=("pub/**",)),
     Scope(senders=("alice",), namespaces=("**",), read=("secret/*",)),
+    Scope(namespaces=("**",), read=("**",)),  # speaks for no agent
     Scope(namespaces=("**",), read=("pub",)),
     Scope(namespaces=("**",), read=("**",)),
     None,
