@@ -14,7 +14,7 @@ from meshnode.model.names import LogName, fingerprint, origin_of
 from meshnode.model.text import counted
 
 if TYPE_CHECKING:
-    from meshnode.store.integrity import Flaw
+    from meshnode.record.repair.integrity import Flaw
 
 LISTED_FLAWS = 1000
 
@@ -23,7 +23,7 @@ LISTED_FLAWS = 1000
 def verify(invocation: Invocation) -> None:
     """Check every chain, signature and body. What is damaged is fetched again from a peer."""
     from meshnode.node.homes import card_of
-    from meshnode.store.verifying import Findings, verify_store
+    from meshnode.record.repair.verify import Findings, verify_store
     from meshnode.trust.local import LocalTrust
 
     home = invocation.home

@@ -15,7 +15,7 @@ def main() -> None:
         gc.disable()
         try:
             _defer("google.protobuf.internal.python_message")
-            from meshnode.runners.hook import run
+            from meshnode.runners.hooks.command import run
 
             status = run(words)
         except BaseException:  # even a broken installation must not fail a session's turn

@@ -14,8 +14,8 @@ from meshnode.model.home import Home
 from meshnode.runners.dialects import DIALECTS
 
 if TYPE_CHECKING:
-    from meshnode.runners.install import Plan
-    from meshnode.runners.install_entries import Entries
+    from meshnode.runners.install.entries import Entries
+    from meshnode.runners.install.plans import Plan
 
 _NEXT_STEPS = {
     "claude": "Start Claude Code there. A session that is already open needs a restart.",
@@ -42,7 +42,7 @@ def install(
     invocation: Invocation, cli: str, project: str | None, start: str | None, dry_run: bool
 ) -> None:
     """Make a CLI's sessions in a folder an agent, with hooks and the MCP server."""
-    from meshnode.runners.install import plan_install
+    from meshnode.runners.install.plans import plan_install
 
     agent_id, entries = invocation.named_agent(), _entries(invocation, cli)
     folder = _folder("." if project is None else project)
@@ -77,7 +77,7 @@ def uninstall(
     The agent stays registered, and keeps its mail.
     """
     from meshnode.model.names import check_agent_id
-    from meshnode.runners.install import plan_uninstall
+    from meshnode.runners.install.plans import plan_uninstall
 
     if everywhere and project is not None:
         raise click.UsageError("Give --all or --project, but not both.")
@@ -106,13 +106,13 @@ def hook(invocation: Invocation, cli: str, wait: bool) -> None:
 
     It reports the session's state and announces mail. It exits 0 on any failure of its own.
     """
-    from meshnode.runners.hook import run
+    from meshnode.runners.hooks.command import run
 
     os._exit(run(sys.argv[1:]))
 
 
 def _entries(invocation: Invocation, cli: str) -> "Entries":
-    from meshnode.runners.install_entries import Entries
+    from meshnode.runners.install.entries import Entries
 
     return Entries(DIALECTS[cli], Home.locate(invocation.folder), invocation.is_remote)
 
@@ -140,7 +140,7 @@ def _register(invocation: Invocation, agent_id: str, cli: str) -> None:
 def _carry_out(
     entries: "Entries", planner: Callable[[], "Plan"], dry_run: bool
 ) -> tuple["Plan", Document]:
-    from meshnode.runners.install import carry_out
+    from meshnode.runners.install.plans import carry_out
 
     plan, backups = (planner(), []) if dry_run else carry_out(entries, planner)
     return plan, {

@@ -116,7 +116,7 @@ def made_home(invocation: Invocation) -> Home:
     from meshnode.node.config import Config
     from meshnode.node.homes import is_made, make_home
     from meshnode.node.ownership import check_owner
-    from meshnode.store.sqlite_version import check_sqlite
+    from meshnode.record.sqlite.version import check_sqlite
 
     check_owner(invocation.home)
     check_sqlite()

@@ -13,7 +13,7 @@ from meshnode.cli.arguments import duration
 from meshnode.cli.invocation import F, Invocation, command, tell
 
 if TYPE_CHECKING:
-    from meshnode.runners.stations import Station
+    from meshnode.runners.workers.stations import Station
 
 
 def _time_option(flag: str, default: str, text: str) -> Callable[[F], F]:
@@ -39,8 +39,8 @@ def run(invocation: Invocation, words: tuple[str, ...], **options: Any) -> None:
     \b
         meshnode run --agent-id ai:bob -- ./work.sh
     """
-    from meshnode.runners.run_settings import RunSettings
-    from meshnode.runners.worker import work
+    from meshnode.runners.workers.run_settings import RunSettings
+    from meshnode.runners.workers.worker import work
 
     if not words or not words[0]:
         raise click.UsageError("Give the command of a pass, as in: meshnode run -- ./work.sh")
@@ -65,8 +65,8 @@ def supervise(invocation: Invocation, config: str) -> None:
         [agents."ai:bob"]
         start = "claude -p 'Read your meshnode inbox.'"
     """
-    from meshnode.runners import roster
-    from meshnode.runners.supervisor import Supervisor
+    from meshnode.runners.workers import roster
+    from meshnode.runners.workers.supervisor import Supervisor
 
     entries = roster.load(Path(os.path.expanduser(config)))  # noqa: PTH111
     _unwind_on_signals()
@@ -79,7 +79,7 @@ def supervise(invocation: Invocation, config: str) -> None:
 
 def _station(invocation: Invocation, agent_id: str | None, api_key: str | None = None) -> "Station":
     from meshnode.client.identity import Identity, locate, no_home
-    from meshnode.runners.stations import Station
+    from meshnode.runners.workers.stations import Station
 
     if invocation.is_remote:
         return Station.at(locate(agent_id, None, None, api_key))

@@ -14,7 +14,7 @@ from meshnode.cli.arguments import duration
 from meshnode.cli.invocation import Invocation, command, say, warn
 from meshnode.model.errors import MeshnodeError
 from meshnode.model.text import safe_line
-from meshnode.runners.children import end, stop_deferred
+from meshnode.runners.workers.children import end, stop_deferred
 
 if TYPE_CHECKING:
     from meshnode.client.results import Wake
@@ -57,7 +57,7 @@ def wake_listen(
     """Print a line whenever an agent has mail. A line never holds a title or a payload."""
     from meshnode.client.bundle import Bundle
     from meshnode.client.listener import WakeListener
-    from meshnode.runners.presenting import is_stale, must_wait
+    from meshnode.runners.workers.presenting import is_stale, must_wait
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     who: dict[str, Any] = (

@@ -31,7 +31,7 @@ def watch(invocation: Invocation, tmux_target: str | None, auto_ack: bool) -> No
 
 def _print_mail(invocation: Invocation, auto_ack: bool) -> None:
     from meshnode.client.listener import WakeListener
-    from meshnode.runners.presenting import Presenter
+    from meshnode.runners.workers.presenting import Presenter
 
     with WakeListener(**invocation.acting(), poll_s=POLL_S) as wakes, invocation.client() as client:
         presenter = Presenter(wakes.agent_id, invocation.ask)
@@ -46,9 +46,9 @@ def _print_mail(invocation: Invocation, auto_ack: bool) -> None:
 
 
 def _nudge(invocation: Invocation, target: str) -> None:
-    from meshnode.runners.events import Events
-    from meshnode.runners.nudging import Nudger
-    from meshnode.runners.tmux import Pane
+    from meshnode.runners.workers.events import Events
+    from meshnode.runners.workers.nudging import Nudger
+    from meshnode.runners.workers.tmux import Pane
 
     def show(event: dict[str, object], text: str) -> None:
         if invocation.json:

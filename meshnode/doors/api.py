@@ -21,7 +21,7 @@ from meshnode.model.errors import (
     excerpt,
 )
 from meshnode.model.names import fingerprint
-from meshnode.store.changes import Changes
+from meshnode.record.changes import Changes
 from meshnode.trust.keys import Purpose, is_signed
 from meshnode.wire.v1.api_pb2 import Failure, Login, Receipt, Request, Response
 
@@ -41,14 +41,16 @@ _READS = ("inbox", "attend", "threads", "report", "trace", *MEMORY_READS)
 class ApiDoor:
     def __init__(self, calls: Calls) -> None:
         self.calls = calls
-        parts = calls.services.parts
-        self.socket = SocketServer(parts.home.api_socket, fingerprint(parts.me), self._new_session)
+        context = calls.services.context
+        self.socket = SocketServer(
+            context.home.api_socket, fingerprint(context.me), self._new_session
+        )
         self.loads: dict[str, Load] = defaultdict(Load.of_agent)
-        parts.store.watchers.append(self._on_commit)
+        context.store.watchers.append(self._on_commit)
 
     def key_of(self, caller: str) -> bytes | None:
         services = self.calls.services
-        return services.parts.me if caller == OPERATOR else services.directory.key_of(caller)
+        return services.context.me if caller == OPERATOR else services.directory.key_of(caller)
 
     def limit_unread(self, caller: str) -> None:
         unread = {
@@ -141,7 +143,7 @@ class ApiSession(Session):
         self._load.add(1, size)
         self._agents_load.add(1, size)
         if not request.HasField("notify"):
-            task = self._calls.services.parts.tasks.spawn(self._answer(request))
+            task = self._calls.services.context.tasks.spawn(self._answer(request))
             task.add_done_callback(lambda _: self._release(size))
             if request.WhichOneof("call") in _READS:
                 self._reads.add(task)

@@ -4,12 +4,12 @@ import json
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 
+from meshnode.features.mail.service import Turn
+from meshnode.features.services import Services
 from meshnode.model import limits
 from meshnode.model.errors import DeniedError, InvalidError
-from meshnode.services.default_quorum import set_default_quorum
-from meshnode.services.mesh import Services
-from meshnode.services.parts import Document
-from meshnode.services.reading import Turn
+from meshnode.runtime.context import Document
+from meshnode.runtime.default_quorum import set_default_quorum
 from meshnode.wire.v1.api_pb2 import MemoryReceipts, Report, Request, Response
 from meshnode.wire.v1.memory_pb2 import MemoryPage
 
@@ -132,7 +132,7 @@ class Calls:
             case "report":
                 return await self._report(caller, request.report.topic)
             case "set_quorum":
-                return set_default_quorum(services.parts, request.set_quorum.quorum)
+                return set_default_quorum(services.context, request.set_quorum.quorum)
             case "trace":
                 return await services.tracing.trace(request.trace.id, caller)
             case "open_console":

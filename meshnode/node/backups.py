@@ -15,7 +15,7 @@ from meshnode.model.errors import ConflictError, InvalidError, MeshnodeError
 from meshnode.model.home import Home, sync_to_disk
 from meshnode.node import scratch
 from meshnode.node.homes import card_of, holding, make_folder
-from meshnode.store.copies import copy_store, revive_copy
+from meshnode.record.copies import copy_store, revive_copy
 from meshnode.trust.local import LocalTrust
 
 FORMAT = 1

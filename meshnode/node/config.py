@@ -179,7 +179,7 @@ def _origins(value: str | list[object]) -> tuple[str, ...]:
 
 
 def _push_hosts(value: str | list[object]) -> tuple[str, ...]:
-    from meshnode.services.push_hosts import PushHosts  # it loads asyncio
+    from meshnode.features.tasks.webhook_hosts import PushHosts  # it loads asyncio
 
     entries = split_list([value] if isinstance(value, str) else map(str, value))
     PushHosts(entries)

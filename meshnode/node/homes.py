@@ -18,7 +18,7 @@ from meshnode.model.home import Home, sync_to_disk, write_private
 from meshnode.node.config import Config
 from meshnode.node.mounts import check_new_home
 from meshnode.node.scratch import remove_leftovers
-from meshnode.store.sqlite_version import check_sqlite
+from meshnode.record.sqlite.version import check_sqlite
 from meshnode.trust.cards import Card
 from meshnode.trust.keys import SigningKey
 

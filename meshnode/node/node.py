@@ -13,6 +13,9 @@ from meshnode.doors.a2a.settings import Settings as A2aSettings
 from meshnode.doors.api import ApiDoor
 from meshnode.doors.calls import Calls
 from meshnode.doors.http.settings import Settings
+from meshnode.features.membership.links import STOPPING
+from meshnode.features.services import Services
+from meshnode.features.tasks.reply_filter import ReplyFilteringFeed
 from meshnode.federation.clock import LoopClock
 from meshnode.federation.driver import Driver
 from meshnode.federation.interfaces import own_addresses
@@ -24,15 +27,12 @@ from meshnode.model.home import Home
 from meshnode.model.names import LOG_ID_BYTES, fingerprint
 from meshnode.model.tasks import Tasks, until
 from meshnode.node.config import HTTP_DEFAULT, Config
+from meshnode.record.changes import Changes
+from meshnode.record.store import Store, open_store
 from meshnode.replication.replica import Replica
 from meshnode.replication.state import State
-from meshnode.services.links import STOPPING
-from meshnode.services.mesh import Services
-from meshnode.services.outbox import Outbox
-from meshnode.services.parts import Document, Parts
-from meshnode.services.reply_gate import ReplyGate
-from meshnode.store.changes import Changes
-from meshnode.store.store import Store, open_store
+from meshnode.runtime.context import Document, NodeContext
+from meshnode.runtime.outbox import Outbox
 from meshnode.trust.cards import Card
 from meshnode.trust.certificates import make_leaf
 from meshnode.trust.keys import SigningKey
@@ -114,8 +114,10 @@ class Node:
         outbox = Outbox(driver, store.lookups.contents, lambda: store.is_full)
         store.room_watchers.append(driver.on_room)
         store.is_own = lambda batch: batch.log == driver.replica.writer.log
-        self._gate = ReplyGate(driver)
-        self._parts = Parts(home, key, store, driver, outbox, tasks, config.quorum, online, faults)
+        self._gate = ReplyFilteringFeed(driver)
+        self._context = NodeContext(
+            home, key, store, driver, outbox, tasks, config.quorum, online, faults
+        )
         store.watchers += [
             self._on_withdrawn,
             self._gate.on_commit,
@@ -124,7 +126,7 @@ class Node:
             self._tell_hub,
             self._follow_trust,
         ]
-        self._services = Services(self._parts, self._gate, self._leaf, self._card, config.budget)
+        self._services = Services(self._context, self._gate, self._leaf, self._card, config.budget)
         self._services.presence.watchers.append(lambda _: self._describe())
         self.calls = Calls(
             self._services,
@@ -136,20 +138,22 @@ class Node:
         )
 
     async def go_online(self, stack: AsyncExitStack) -> None:
-        parts, services, config = self._parts, self._services, self.config
+        context, services, config = self._context, self._services, self.config
         # Jobs that the services queued as they were built come before any caller.
         with suppress(StorageError):
-            await parts.store.run(lambda _: None)
-        if a2a := config.a2a_settings(parts.home):
+            await context.store.run(lambda _: None)
+        if a2a := config.a2a_settings(context.home):
             self._a2a = self._load_a2a(a2a)
             self._gate.is_awaited = services.task_mail.is_awaited
             await stack.enter_async_context(self._a2a.running())
         if config.hub_enabled:
-            watermarks = {agent: each.high_watermark for agent, each in parts.store.inboxes.items()}
-            epoch = parts.store.opened.epoch
+            watermarks = {
+                agent: each.high_watermark for agent, each in context.store.inboxes.items()
+            }
+            epoch = context.store.opened.epoch
             self._hub = Hub(
-                parts.home.hub_socket,
-                parts.me,
+                context.home.hub_socket,
+                context.me,
                 epoch,
                 watermarks,
                 services.directory,
@@ -159,17 +163,17 @@ class Node:
             self._gate.watchers.append(self._hub.wake)
             await stack.enter_async_context(self._hub.socket)
         else:
-            parts.home.hub_socket.unlink(missing_ok=True)
+            context.home.hub_socket.unlink(missing_ok=True)
         self._describe()
         if config.listen:
             admit = services.invites.admit
-            self._server = FederationServer(config.listen, self._leaf, parts.driver, admit)
-            self._server.trust(parts.policy, parts.store.local)
+            self._server = FederationServer(config.listen, self._leaf, context.driver, admit)
+            self._server.trust(context.policy, context.store.local)
             await stack.enter_async_context(self._server)
         await stack.enter_async_context(services.dialler)
         if config.discovery:
             await self._start_discovery(stack)
-        if settings := config.http_settings(parts.home):
+        if settings := config.http_settings(context.home):
             await self._start_http(stack, settings)
         await stack.enter_async_context(ApiDoor(self.calls).socket)
         chores = await stack.enter_async_context(Tasks())
@@ -200,8 +204,8 @@ class Node:
                 with suppress(RuntimeError):  # the block is already over
                     block.reschedule(0)
 
-        home, driver = self._parts.home, self._parts.driver
-        self._parts.store.on_broken = partial(on_broken, "the store's writer")
+        home, driver = self._context.home, self._context.driver
+        self._context.store.on_broken = partial(on_broken, "the store's writer")
         driver.on_broken, driver.on_fault = partial(on_broken, "the replication core"), report
         try:
             async with asyncio.timeout(None) as block:
@@ -213,17 +217,17 @@ class Node:
             raise self._broken
 
     async def drain(self) -> None:
-        parts, services = self._parts, self._services
+        context, services = self._context, self._services
         if self._broken:
             return
         await services.relevance.finish()
-        parts.outbox.close()
-        await until(lambda: not parts.outbox.busy and parts.driver.replica.is_settled, DRAIN_S)
-        services.whereabouts.save(even_if_same=parts.online)
+        context.outbox.close()
+        await until(lambda: not context.outbox.busy and context.driver.replica.is_settled, DRAIN_S)
+        services.whereabouts.save(even_if_same=context.online)
         services.links.save()
         services.dialler.stop()
-        parts.driver.close(STOPPING)
-        if parts.online:
+        context.driver.close(STOPPING)
+        if context.online:
             await asyncio.sleep(0.02)  # for the last frames and answers to leave
 
     def _on_withdrawn(self, changes: Changes) -> None:
@@ -235,29 +239,29 @@ class Node:
             for agent in changes.agents:
                 self._hub.on_key_changed(agent)
             if changes.memories:
-                now_ms = self._parts.now_ms()
+                now_ms = self._context.now_ms()
                 live = [c for c in changes.memories if not 0 < (c.expires_at_ms or 0) <= now_ms]
                 self._hub.announce(live)
 
     def _follow_trust(self, changes: Changes) -> None:
-        parts = self._parts
+        context = self._context
         if changes.policy or changes.local:
             if self._server:
-                self._server.trust(parts.policy, parts.store.local)
+                self._server.trust(context.policy, context.store.local)
             self._services.dialler.on_policy()
 
     def _card(self, addresses: Sequence[Address]) -> Card:
         dialable = (addresses or self.addresses) if self.config.listen else ()
-        return Card.issue(self._parts.key, self.config.name, dialable)
+        return Card.issue(self._context.key, self.config.name, dialable)
 
     def _describe(self) -> None:
-        driver, presence = self._parts.driver, self._services.presence
+        driver, presence = self._context.driver, self._services.presence
         described = (list(map(str, self.addresses)), dict(presence.states), presence.sessions())
         driver.act(partial(driver.replica.gossip.describe, *described))
 
     def listening(self) -> Document:
         alerts = [self._services.tokens.alert, self._http_alert]
-        alerts += self._parts.faults.alerts(f"The node carries on. See {self._parts.home.log}.")
+        alerts += self._context.faults.alerts(f"The node carries on. See {self._context.home.log}.")
         alerts += self._a2a.pushing.alerts if self._a2a else []
         return {
             "listen": str(self.config.listen or "off"),
@@ -281,7 +285,7 @@ class Node:
             await self._discovery.follow(addresses)
 
     def _load_a2a(self, settings: A2aSettings) -> "A2aDoor":
-        settings.check(self._parts.home.config)
+        settings.check(self._context.home.config)
         from meshnode.doors.a2a.door import A2aDoor
 
         return A2aDoor(settings, self._services)
@@ -290,7 +294,7 @@ class Node:
         """Nobody chose the default address, so a second node on a host starts without it."""
         from meshnode.doors.http.server import AddressTakenError, HttpDoor
 
-        settings.check(self._parts.home.config)
+        settings.check(self._context.home.config)
         try:
             await stack.enter_async_context(HttpDoor(settings, self.calls, self._hub, self._a2a))
             self._url = settings.url
@@ -303,12 +307,12 @@ class Node:
     async def _start_discovery(self, stack: AsyncExitStack) -> None:
         from meshnode.federation.discovery import Discovery
 
-        self._discovery = Discovery(self.config.name, fingerprint(self._parts.me), self._on_found)
+        self._discovery = Discovery(self.config.name, fingerprint(self._context.me), self._on_found)
         stack.push_async_callback(self._discovery.close)
         await self._discovery.follow(self.addresses)
 
     def _on_found(self, neighbour: "Neighbour") -> None:
-        for peer in self._parts.policy.peers:
+        for peer in self._context.policy.peers:
             if fingerprint(peer) == neighbour.fingerprint:
                 self._services.whereabouts.on_lan[neighbour.fingerprint] = neighbour.addresses
                 self._services.dialler.poke(peer)
@@ -316,10 +320,10 @@ class Node:
     def _discovered(self) -> Document:
         if self._discovery is None:
             raise InvalidError(
-                f"Discovery is off. Set `discovery = true` in {self._parts.home.config}, on each"
+                f"Discovery is off. Set `discovery = true` in {self._context.home.config}, on each"
                 " node that should be seen too, and restart them."
             )
-        peers = set(map(fingerprint, self._parts.policy.peers))
+        peers = set(map(fingerprint, self._context.policy.peers))
         found = sorted(self._discovery.neighbours.values(), key=lambda each: each.name)
         return {
             "nodes": [

@@ -6,11 +6,11 @@ from contextlib import closing
 from meshnode.model.errors import MeshnodeError, StorageError
 from meshnode.model.home import Home
 from meshnode.node.homes import card_of, holding
-from meshnode.store import slots
-from meshnode.store.database import compact, explained, open_for_writing
-from meshnode.store.ledger import Ledger
-from meshnode.store.trust_copy import find_trust
-from meshnode.store.verifying import Progress
+from meshnode.record import slots
+from meshnode.record.ledger import Ledger
+from meshnode.record.repair.verify import Progress
+from meshnode.record.sqlite.database import compact, explained, open_for_writing
+from meshnode.record.trust_copy import find_trust
 
 
 def rebuild_views(home: Home, progress: Progress) -> int:

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from pathlib import Path
 
+from meshnode.features.memory.queries import Filter
 from meshnode.model.errors import StorageError, UnavailableError
+from meshnode.record.sqlite.database import Row, in_lists
 from meshnode.search import terms
 from meshnode.search.files import connect, guarded
 from meshnode.search.protocol import Hit
 from meshnode.search.terms import Phrase
-from meshnode.store.database import Row, in_lists
-from meshnode.store.memory_reads import Filter
 
 RECALL_PHRASES = 48
 """Of a longer question, the rarest words count."""

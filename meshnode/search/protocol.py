@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple, Self
 
+from meshnode.features.memory.queries import Filter
 from meshnode.model.interests import StoredInterest
-from meshnode.store.memory_reads import Filter
 
 BACKLOG_IDS = 50_000
 """With more changes than this waiting, either side drops them and asks for a review."""

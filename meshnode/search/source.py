@@ -13,8 +13,8 @@ from typing import NamedTuple
 from meshnode.model import limits
 from meshnode.model.decoding import decode
 from meshnode.model.entries import SALT_BYTES
-from meshnode.store.database import Row, explained, in_lists, read_only_uri
-from meshnode.store.integrity import BODY, HEADER, is_sound_body, sound_header
+from meshnode.record.repair.integrity import BODY, HEADER, is_sound_body, sound_header
+from meshnode.record.sqlite.database import Row, explained, in_lists, read_only_uri
 from meshnode.wire.v1.log_pb2 import MemoryVersion
 
 ANY_MEMORY = "SELECT 1 FROM memories LIMIT 1"

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from meshnode.model import limits
+from meshnode.record.sqlite.database import Row, in_lists, insert, truncate_wal
 from meshnode.search import terms
 from meshnode.search.budget import tokens_of
 from meshnode.search.files import DamagedError, guarded, note, noted, open_as, transaction
 from meshnode.search.source import STAMP, Shown
-from meshnode.store.database import Row, in_lists, insert, truncate_wal
 
 _FORMAT = f"words 1, Unicode {unicodedata.unidata_version}"
 """Change it with the schema, or with how text is cut into terms."""

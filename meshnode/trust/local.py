@@ -1,7 +1,7 @@
 """What the local operator has decided, and its file, `trust.json`.
 
 It lives outside the store, so that a node whose store is lost still knows whom to ask for it.
-The store keeps a copy for when the file is lost: see `store/trust_copy.py`.
+The store keeps a copy for when the file is lost: see `record/trust_copy.py`.
 """
 
 from collections.abc import Mapping

@@ -9,15 +9,15 @@ from contextlib import closing
 import pytest
 
 from meshnode import MeshnodeError
+from meshnode.features.interests.notifier import LATE_POINTERS, LIVE_POINTERS
 from meshnode.lab.mesh import PATIENCE_S, wait_for
 from meshnode.model import limits
 from meshnode.model.interests import StoredInterest
 from meshnode.node.config import RECALL_MODEL
+from meshnode.record.sqlite.database import read_only_uri
 from meshnode.search.protocol import Seeker
 from meshnode.search.relevance import Judge
 from meshnode.search.seeking import Seeking
-from meshnode.services.pointers import LATE_POINTERS, LIVE_POINTERS
-from meshnode.store.database import read_only_uri
 from tests.e2e.care import stop
 from tests.e2e.http.mcp_steps import over_http
 from tests.e2e.http.steps import api_key, body_of, refusal, rest, serving, tuned
@@ -186,7 +186,7 @@ def test_a_bulk_ends_in_a_summary_and_a_restart_loses_none_of_the_next(rig, endi
 
 # Every match goes to a summary, which is due while the home has the file `due`.
 _SUMMARIES_ON_DEMAND = """
-from meshnode.services.pointers import Pointers
+from meshnode.features.interests.notifier import Pointers
 Pointers._take_allowance = lambda *_: False
 Pointers.is_summary_due = property(
     lambda self: self.has_overflow and (self._parts.home.path / "due").exists())
@@ -210,7 +210,8 @@ def test_a_summary_names_nothing_that_the_agent_has_lost_the_right_to(rig):
 
 _FAILING_SENDS = """
 from meshnode.model.errors import StorageError
-from meshnode.services import pointers, relevance
+from meshnode.features.interests import notifier as pointers
+from meshnode.features.interests import matcher as relevance
 relevance.RETRY_S, send, left = 0.001, pointers.Pointers._send, list(range(pointers.LIVE_POINTERS))
 async def failing(*given):
     if left:

@@ -15,9 +15,9 @@ from meshnode.model.home import Home
 from meshnode.node.backups import back_up, restore
 from meshnode.node.config import Config
 from meshnode.node.homes import holding
-from meshnode.store.copies import read_store
-from meshnode.store.database import open_for_writing
-from meshnode.store.verifying import verify_store
+from meshnode.record.copies import read_store
+from meshnode.record.repair.verify import verify_store
+from meshnode.record.sqlite.database import open_for_writing
 from tests.e2e.care import stop
 from tests.e2e.fleet.needs import need
 from tests.e2e.rig import ask, cli

@@ -9,7 +9,7 @@ from functools import partial
 from meshnode import MeshnodeError
 from meshnode.client.connection import answers
 from meshnode.lab.mesh import PATIENCE_S
-from meshnode.store.database import LOW_BITS, LOW_MASK
+from meshnode.record.sqlite.database import LOW_BITS, LOW_MASK
 from tests.e2e.rig import ask, cli, refused
 from tests.faults.audit import audit, mail_on
 from tests.faults.findings import Findings

@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import median
 
 from meshnode import UnavailableError, WakeListener
-from meshnode.store.database import read_only_uri
+from meshnode.record.sqlite.database import read_only_uri
 from tests.faults.audit import audit
 from tests.faults.findings import Findings
 from tests.faults.load import Load, agent_on

@@ -9,9 +9,9 @@ import pytest
 from meshnode.lab.mesh import LabMesh, wait_for
 from meshnode.model.errors import MeshnodeError, StorageError
 from meshnode.node.homes import card_of
-from meshnode.store import reserve
-from meshnode.store.database import write_note
-from meshnode.store.reserve import Need
+from meshnode.record.sqlite import reserve
+from meshnode.record.sqlite.database import write_note
+from meshnode.record.sqlite.reserve import Need
 from meshnode.wire.v1.api_pb2 import Ack, ChangeAgent, MakeInvite, Pause, UseInvite
 from meshnode.wire.v1.memory_pb2 import DeleteMemory, MemoryFields, NewMemory, StoreMemories
 from tests.e2e.care import files_with, stop
@@ -114,14 +114,14 @@ def test_agents_ack_and_delete_while_their_writes_leave_the_reserve_alone(mesh, 
             await send_until_refused(a, "x" * 50_000)
             disk.fill()
             await send_until_refused(a, "x")
-            held, logs = reserved(node), len(a.parts.driver.state.logs[a.parts.me])
+            held, logs = reserved(node), len(a.context.driver.state.logs[a.context.me])
             assert held == RESERVE
 
             for id_ in ids:
                 assert (await ack(a, id_))["count"] == 1
                 with pytest.raises(StorageError, match="Nothing was stored or sent"):
                     await a.send("bob")
-            assert len(a.parts.driver.state.logs[a.parts.me]) <= logs + 1
+            assert len(a.context.driver.state.logs[a.context.me]) <= logs + 1
             assert reserved(node) > held - 300 * 2048
 
             disk.fill()
@@ -188,7 +188,7 @@ def test_a_peers_revocation_is_taken_and_its_backlog_is_not(mesh, disk):
                 await admit(root, stolen)
             await root.register("bob")
             key = card_of(thief.home).key
-            await eventually(lambda: key in a.parts.policy.peers)
+            await eventually(lambda: key in a.context.policy.peers)
             disk.fill()
             while not a.store.is_full:
                 disk.fill()
@@ -198,7 +198,7 @@ def test_a_peers_revocation_is_taken_and_its_backlog_is_not(mesh, disk):
             unread = a.store.inboxes["bob"].unread if "bob" in a.store.inboxes else 0
 
             await root.change_peer("REVOKE", "thief")
-            await eventually(lambda: a.parts.policy.members[key].revoked)
+            await eventually(lambda: a.context.policy.members[key].revoked)
             assert reserved(node) > RESERVE - 100_000 and unread < 30
 
             disk.make_room()

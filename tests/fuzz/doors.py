@@ -6,11 +6,11 @@ from functools import wraps
 from unittest.mock import AsyncMock, Mock, patch
 
 from meshnode.client import memory_results, responses
+from meshnode.features.mail.queries.trace import count_held
 from meshnode.ipc.frames import frame
 from meshnode.model.mail import message_id
 from meshnode.model.memories import memory_id, nonce_of
 from meshnode.model.names import fingerprint
-from meshnode.store.audit_reads import count_held
 from meshnode.trust.keys import Purpose
 from meshnode.trust.local import Enrolment
 from meshnode.trust.scope import EVERYTHING
@@ -178,7 +178,7 @@ def _join_responses():
 @_in_node
 async def join_response(node, data):
     inviter = AsyncMock(return_value=parsed(JoinResponse, data))
-    with patch("meshnode.services.joining.call_inviter", inviter):
+    with patch("meshnode.features.membership.joining.call_inviter", inviter):
         assert await node.ask("", join=api.UseInvite(token=INVITE.to_text()))
     await _look_at(node)
 
@@ -187,7 +187,7 @@ async def join_response(node, data):
 @_in_node
 async def shown_batch(node, data):
     await _hear(node, Frame(batch=samples.sealed(PEER_KEY, os.urandom(16), data)))
-    return await count_held(node.parts.store.fetch)
+    return await count_held(node.context.store.fetch)
 
 
 def _statuses():
@@ -199,20 +199,20 @@ def _statuses():
 @target(_statuses, examples=30)
 @_in_node
 async def signed_status(node, data):
-    node.parts.driver.replica.gossip.heard.pop(PEER.key, None)
+    node.context.driver.replica.gossip.heard.pop(PEER.key, None)
     await _hear(
         node, Frame(gossip=Gossip(node=PEER.key, status=signed(PEER_KEY, Purpose.STATUS, data)))
     )
 
 
 async def _hear(node, news):
-    driver = node.parts.driver
+    driver = node.context.driver
     link = driver.connect(Mock(), PEER.key, dialled=False)
     hello = Frame(hello=Hello(version=1, oldest_version=1, instance=b"i"))
     driver.receive(link, Envelope(frames=[hello, news]).SerializeToString())
     driver.disconnect(link, "it has said all")
     node.services.whereabouts.save(even_if_same=True)
-    await node.parts.store.run(lambda ledger: ledger.expire())
+    await node.context.store.run(lambda ledger: ledger.expire())
     await _look_at(node)
 
 
@@ -220,7 +220,7 @@ async def _look_at(node):
     """Whatever was stored, people and programs can still read the node."""
     for topic in _REPORTS:
         assert (await node.ask("", report=Report(topic=topic))).document
-    with patch("meshnode.services.tracing.ANSWER_S", 0):
+    with patch("meshnode.features.mail.trace.ANSWER_S", 0):
         await node.ask("", trace=api.Trace(id=samples.MESSAGE_ID))
     page = await node.ask("bob", inbox=api.ReadInbox(all=True, peek=True))
     assert isinstance(page, Response) and page.HasField("page")

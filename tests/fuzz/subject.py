@@ -79,14 +79,14 @@ class Subject:
         )
         node = await stack.enter_async_context(open_node(home, CONFIG, online=False))
         self.services = node.calls.services
-        self.parts = parts = self.services.parts
+        self.context = context = self.services.context
         self.door = ApiDoor(node.calls)
         known = (self.services.directory, self.services.routing)
-        self.hub = Hub(home.hub_socket, parts.me, b"epoch", {}, *known)
+        self.hub = Hub(home.hub_socket, context.me, b"epoch", {}, *known)
         register = ChangeAgent(action=ChangeAgent.ACTION_REGISTER, agent_id="bob")
         await self.services.agents.change(register)
         batch = Batch.verify(sealed(PEER_KEY, bytes(16), drafts(PEER.key)[2]))
-        await parts.store.run(lambda ledger: ledger.entries.append(batch))
+        await context.store.run(lambda ledger: ledger.entries.append(batch))
 
     async def call(self, agent, data):
         """One request, as bob or as the operator. None if that agent's key is gone."""
@@ -121,7 +121,7 @@ class Runner:
             with (
                 patch("meshnode.federation.channels.open_channel", _no_network),
                 patch("meshnode.ipc.unix.peer_uid", lambda _: os.getuid()),
-                patch("meshnode.services.sending.RECORD_IN_FLIGHT_S", 0),
+                patch("meshnode.features.mail.sender.RECORD_IN_FLIGHT_S", 0),
             ):
                 result = self._loop.run_until_complete(
                     asyncio.wait_for(self._play(play), PATIENCE_S)
@@ -145,7 +145,7 @@ class Runner:
             self._stack, self._subject = AsyncExitStack(), Subject()
             await self._subject.open(self._stack)
         result = await play(self._subject)
-        assert self._subject.parts.store.failure is None
+        assert self._subject.context.store.failure is None
         return result
 
 

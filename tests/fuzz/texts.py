@@ -2,8 +2,8 @@
 
 import os
 
+from meshnode.features.mail.cursors import Cursor
 from meshnode.ipc.frames import FrameReader, frame
-from meshnode.services.cursors import Cursor
 from meshnode.trust.armor import armor, unarmor
 from meshnode.trust.cards import Card
 from meshnode.trust.invites import Invite

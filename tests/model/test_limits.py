@@ -6,15 +6,21 @@ from pathlib import Path
 from meshnode.cli import memory_lines
 from meshnode.doors import api, load
 from meshnode.doors.http import bounds
+from meshnode.features.mail import catch_up
+from meshnode.features.mail import service as reading
+from meshnode.features.mail.tables import catch_up as kept_mail
+from meshnode.features.mail.tables import retention
+from meshnode.features.memory import queries as memory_reads
+from meshnode.features.memory import reader as recalling
+from meshnode.features.turns import unanswered
 from meshnode.federation import channels, discovery, pipes, refusals, server, streams
 from meshnode.ipc import server as local
 from meshnode.model import globs, input_size, limits, toml_files
 from meshnode.node import backups, process
+from meshnode.record import writer as threads
 from meshnode.replication import answers, bodies, feed, gossip, positions, state, tracing
 from meshnode.replication import streams as links
-from meshnode.runners import settings_files
-from meshnode.services import catch_up, reading, recalling, unanswered
-from meshnode.store import kept_mail, memory_reads, retention, threads
+from meshnode.runners.install import settings_files
 from meshnode.trust import cards, policy
 from meshnode.wake import history, session
 

@@ -9,7 +9,7 @@ from meshnode.doors.calls import OPERATOR
 from meshnode.lab.mesh import PATIENCE_S
 from meshnode.model.tasks import until
 from meshnode.node.node import open_node
-from meshnode.store.store import resolving
+from meshnode.record.store import resolving
 from meshnode.wire.v1.api_pb2 import ChangeAgent, ChangePeer, ChangeToken, Notify, Request
 from meshnode.wire.v1.log_pb2 import Mail
 
@@ -17,8 +17,8 @@ from meshnode.wire.v1.log_pb2 import Mail
 class Inside:
     def __init__(self, node):
         self.services = node.calls.services
-        self.parts = self.services.parts
-        self.store = self.parts.store
+        self.context = self.services.context
+        self.store = self.context.store
         self.calls = node.calls
 
     async def call(self, caller=OPERATOR, **call):

@@ -5,11 +5,11 @@ import asyncio
 import pytest
 
 from meshnode.doors.a2a import cards
+from meshnode.features.tasks import webhook_hosts as push_hosts
+from meshnode.features.tasks.webhook_hosts import PushHosts
 from meshnode.model.errors import InvalidError
 from meshnode.model.home import Home
 from meshnode.node.config import Config
-from meshnode.services import push_hosts
-from meshnode.services.push_hosts import PushHosts
 
 PUBLIC = "93.184.215.14"
 

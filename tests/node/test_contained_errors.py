@@ -12,15 +12,15 @@ from dataclasses import replace
 import httpx
 import pytest
 
+from meshnode.features.mail.expiry import Expiry
 from meshnode.lab.mesh import PATIENCE_S, LabMesh
 from meshnode.model import faults
 from meshnode.model.errors import MeshnodeError, StorageError
 from meshnode.node import node as wiring
-from meshnode.services.expiry import Expiry
-from meshnode.store import log_reads
-from meshnode.store.database import explain, write_note
-from meshnode.store.ledger import Ledger
-from meshnode.store.views import Views
+from meshnode.record import log_reads
+from meshnode.record.ledger import Ledger
+from meshnode.record.sqlite.database import explain, write_note
+from meshnode.record.views import Views
 from tests.node.inside import eventually, inside
 
 
@@ -53,8 +53,8 @@ def test_a_failing_watcher_stops_no_other_and_no_write(node, caplog, monkeypatch
             async with httpx.AsyncClient(trust_env=False) as client:
                 url, headers = f"http://{node.config.http_listen}/metrics", {"X-API-Key": key}
                 lines = (await client.get(url, headers=headers)).text.splitlines()
-            assert f"meshnode_internal_errors_total {a.parts.faults.count:.1f}" in lines
-            assert a.parts.faults.count >= 20
+            assert f"meshnode_internal_errors_total {a.context.faults.count:.1f}" in lines
+            assert a.context.faults.count >= 20
             monkeypatch.setattr(faults, "ALERT_S", 0.0)
             assert not await a.alerts()
 
@@ -66,9 +66,9 @@ def callback_of_a_job(a, _):
 
 
 def callback_of_the_outbox(a, _):
-    a.parts.outbox.busy = True
-    a.parts.outbox.after_commit(failing)
-    a.parts.outbox.busy = False
+    a.context.outbox.busy = True
+    a.context.outbox.after_commit(failing)
+    a.context.outbox.busy = False
 
 
 def watcher_of_presence(a, _):
@@ -77,12 +77,12 @@ def watcher_of_presence(a, _):
 
 
 def timer(a, _):
-    a.parts.driver.clock.call_later(0, failing)
+    a.context.driver.clock.call_later(0, failing)
 
 
 def read_for_a_peer(a, monkeypatch):
     monkeypatch.setattr(log_reads, "read_batch", failing)
-    a.store.read_batch(a.parts.me, b"", 0, lambda batch: a.answers.append(batch))
+    a.store.read_batch(a.context.me, b"", 0, lambda batch: a.answers.append(batch))
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_a_failure_while_a_batch_is_made_fails_that_batch_only(node, monkeypatch
         async with inside(node) as a:
             await a.register("bob")
             with monkeypatch.context() as patch:
-                patch.setattr(a.parts.outbox, "_contents", failing)
+                patch.setattr(a.context.outbox, "_contents", failing)
                 with pytest.raises(MeshnodeError, match="Nothing was stored"):
                     await a.send("bob")
             assert (await a.send("bob")).quorum_met
@@ -140,7 +140,9 @@ def test_a_chore_that_fails_is_done_again_and_the_others_go_on(node, monkeypatch
             assert any("_follow_addresses raised OSError (Too many open" in x for x in alerts)
 
     monkeypatch.setattr(Expiry, "run", expire)
-    monkeypatch.setattr("meshnode.services.links.Links.save", lambda _: saves.append(None))
+    monkeypatch.setattr(
+        "meshnode.features.membership.links.Links.save", lambda _: saves.append(None)
+    )
     monkeypatch.setattr(faults, "RESTART_S", 0.01)
     monkeypatch.setattr(wiring, "ADDRESS_CHECK_S", 0.01)
     monkeypatch.setattr(wiring, "NOTES_S", 0.01)
@@ -170,7 +172,7 @@ def test_a_failing_job_leaves_nothing_behind_and_fails_no_other_of_its_group(nod
                 a.send("bob"),
             ]
             group = asyncio.gather(*calls, return_exceptions=True)
-            await eventually(lambda: a.parts.outbox._taken == 2)
+            await eventually(lambda: a.context.outbox._taken == 2)
             await asyncio.sleep(0)
             may_end.set()
             await slow

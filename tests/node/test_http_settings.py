@@ -5,11 +5,11 @@ import pytest
 
 from meshnode.doors.http import bounds, tls
 from meshnode.doors.http.visitors import Visitors
+from meshnode.features.agents import api_keys as tokens
 from meshnode.model import limits
 from meshnode.model.errors import DeniedError, InvalidError
 from meshnode.model.home import Home
 from meshnode.node.config import Config
-from meshnode.services import tokens
 from tests.model.test_limits import figures
 
 PAGE = Path(__file__).parents[2] / "docs" / "http.md"

@@ -69,7 +69,7 @@ def enroll(node, other):
 
 def senders_of(node, other):
     """None if it is no peer."""
-    term = on(node, lambda a: a.parts.policy.peers.get(card_of(other.home).key))
+    term = on(node, lambda a: a.context.policy.peers.get(card_of(other.home).key))
     return term and term.scope.senders
 
 
@@ -83,7 +83,7 @@ async def joined(founder, member):
     async with inside(founder, online=True) as a, inside(member, online=True) as b:
         token = (await a.call(invite=MakeInvite()))["token"]
         await b.call(join=UseInvite(token=token))
-        await eventually(lambda: b.parts.policy.members[b.parts.me].generation)
+        await eventually(lambda: b.context.policy.members[b.context.me].generation)
         yield a, b
 
 
@@ -102,7 +102,9 @@ def pair(mesh):
 
 def standing(node):
     """Its role, and its default quorum."""
-    return on(node, lambda a: (a.parts.policy.members[a.parts.me].role, a.parts.default_quorum))
+    return on(
+        node, lambda a: (a.context.policy.members[a.context.me].role, a.context.default_quorum)
+    )
 
 
 def test_a_member_that_loses_the_file_or_the_store_is_still_a_member(pair):
@@ -253,7 +255,7 @@ def test_a_change_whose_file_cannot_be_written_does_not_happen(mesh, monkeypatch
             patch.setattr(LocalTrust, "save", refuse)
             await opened.change_peer("ENROLL", card_of(b.home).to_text(), scope=ALL)
         await opened.register("bob")
-        assert not opened.parts.policy.peers and not await opened.alerts()
+        assert not opened.context.policy.peers and not await opened.alerts()
 
     on(a, scenario)
     assert not senders_of(a, b)

@@ -5,10 +5,10 @@ from unittest.mock import Mock
 
 import pytest
 
+from meshnode.features.membership import absences
+from meshnode.features.membership.maintenance import MembershipMaintenance
 from meshnode.model.errors import DeniedError
-from meshnode.services import absences
-from meshnode.services.upkeep import Upkeep
-from meshnode.store.clock_trust import note_time
+from meshnode.record.trusted_clock import note_time
 from meshnode.trust.policy import HANDOVER_S
 from meshnode.trust.records import Revocation
 from meshnode.trust.scope import EVERYTHING
@@ -167,7 +167,7 @@ def test_a_lone_root_does_not_believe_a_leap_of_its_clock():
 
     store = Mock(run=run, policy=a.policy, local=a.disk.local, watchers=[])
     parts = Mock(store=store, policy=a.policy, now_ms=lambda: a.now_ms)
-    upkeep = Upkeep(parts, Mock(lock=nullcontext(), grant=grant))
+    upkeep = MembershipMaintenance(parts, Mock(lock=nullcontext(), grant=grant))
     for days, is_cut in ((0, False), (60, False), *((60 + day, None) for day in range(2, 12, 2))):
         a.skew_s = days * 86_400
         a.run(lambda ledger: note_time(ledger.db, a.now_ms, None))

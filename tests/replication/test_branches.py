@@ -2,9 +2,9 @@
 
 import pytest
 
+from meshnode.record.reissues import Reissues
 from meshnode.replication.answers import Answers
 from meshnode.replication.probes import UNSERVED_S
-from meshnode.store.reissues import Reissues
 from meshnode.trust.records import Revocation
 from meshnode.wire.v1.link_pb2 import Frame, Heads
 from meshnode.wire.v1.log_pb2 import Mark

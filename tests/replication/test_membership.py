@@ -2,7 +2,7 @@
 
 import pytest
 
-from meshnode.store.migrations import MIGRATIONS
+from meshnode.record.sqlite.migrations import MIGRATIONS
 from meshnode.trust.local import Enrolment, LocalTrust
 from meshnode.trust.records import Grant, Revocation
 from meshnode.trust.scope import EVERYTHING, Scope

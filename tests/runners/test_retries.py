@@ -1,4 +1,4 @@
-from meshnode.runners.retries import Retries, backoff_s
+from meshnode.runners.workers.retries import Retries, backoff_s
 
 
 def test_the_backoff_doubles_up_to_a_minute():

@@ -2,8 +2,8 @@ import pytest
 
 from meshnode.cli.running import run
 from meshnode.model.errors import InvalidError
-from meshnode.runners import roster
-from meshnode.runners.run_settings import RunSettings
+from meshnode.runners.workers import roster
+from meshnode.runners.workers.run_settings import RunSettings
 
 
 @pytest.fixture

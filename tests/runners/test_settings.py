@@ -4,8 +4,8 @@ import random
 import pytest
 
 from meshnode.model.errors import InvalidError
-from meshnode.runners import settings_json, settings_toml
-from meshnode.runners.settings_files import SettingsFile
+from meshnode.runners.install import settings_json, settings_toml
+from meshnode.runners.install.settings_files import SettingsFile
 
 _GAPS = ["", " ", "\n", "\n\t", ' // a "remark", ]\n', "/* {[, */"]
 

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from meshnode.runners.posts import Post
-from meshnode.runners.warded import Ending, Warded
+from meshnode.runners.workers.posts import Post
+from meshnode.runners.workers.warded import Ending, Warded
 from tests.e2e.agents.workers import is_alive
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux hands over orphans")

@@ -2,10 +2,10 @@ import hashlib
 
 import pytest
 
+from meshnode.features.memory.queries import Filter
 from meshnode.search.matching import Matcher
 from meshnode.search.source import Shown
 from meshnode.search.words import Words
-from meshnode.store.memory_reads import Filter
 from meshnode.wire.v1.log_pb2 import MemoryVersion
 
 ANY = Filter(now_ms=1)

@@ -2,10 +2,10 @@ import random
 
 import pytest
 
+from meshnode.features.memory.queries import Filter
 from meshnode.model.errors import UnavailableError
 from meshnode.model.limits import QUERY_CHARS
 from meshnode.search import matching
-from meshnode.store.memory_reads import Filter
 from tests.search.conftest import ANY, shown
 
 FOUND = [

@@ -2,9 +2,9 @@
 
 import pytest
 
+from meshnode.features.memory.queries import Filter
 from meshnode.search.fusion import NEAREST_CHUNKS, fuse
 from meshnode.search.protocol import Query
-from meshnode.store.memory_reads import Filter
 from tests.search.conftest import ANY, id_of, shown
 
 np = pytest.importorskip("numpy", reason="it needs the semantic extra")

@@ -2,10 +2,10 @@
 
 import pytest
 
+from meshnode.features.mail import catch_up
+from meshnode.features.mail.tables import catch_up as kept_mail
 from meshnode.model import limits
-from meshnode.services import catch_up
-from meshnode.store import kept_mail
-from meshnode.store.database import renew_epoch
+from meshnode.record.sqlite.database import renew_epoch
 from meshnode.trust.scope import EVERYTHING
 from meshnode.wire.v1.link_pb2 import Cursor, Frame, Heads
 from tests.sim.disk import Disk

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 
+from meshnode.features.mail.tables.inboxes import KEPT
 from meshnode.model.entries import SALT_BYTES
 from meshnode.model.names import origin_of, owner_of
-from meshnode.store.inboxes import KEPT
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, KIND_ACK, KIND_MESSAGE, Mail
 from tests.sim import rest
 from tests.sim.promises import require

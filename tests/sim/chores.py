@@ -2,10 +2,10 @@
 
 from types import SimpleNamespace
 
+from meshnode.features.membership.absences import Absences
+from meshnode.features.membership.maintenance import MembershipMaintenance
 from meshnode.model.errors import MeshnodeError
-from meshnode.services.absences import Absences
-from meshnode.services.upkeep import Upkeep
-from meshnode.store.ledger import Ledger
+from meshnode.record.ledger import Ledger
 
 _RETRY_S = 1.0
 _LOOK_S = 60.0
@@ -15,7 +15,9 @@ class Chores:
     def __init__(self, node, store, driver):
         self._node, self._store, self._driver, self._clock = node, store, driver, driver.clock
         self._retrying = False
-        Upkeep(SimpleNamespace(store=store, driver=driver, now_ms=lambda: node.now_ms), None)
+        MembershipMaintenance(
+            SimpleNamespace(store=store, driver=driver, now_ms=lambda: node.now_ms), None
+        )
         self._absences = Absences(driver)
         self._clock.call_later(_RETRY_S, self._remove_absent)
         store.watchers.append(self._on_commit)

@@ -2,8 +2,8 @@
 
 import sqlite3
 
-from meshnode.store.database import connect
-from meshnode.store.threads import GROUP_JOBS
+from meshnode.record.sqlite.database import connect
+from meshnode.record.writer import GROUP_JOBS
 from meshnode.trust.local import LocalTrust
 
 _HOP_S = 0.0001

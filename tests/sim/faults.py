@@ -1,6 +1,6 @@
 """The faults. Each returns whether it could be applied, and `World.effects` counts what it did."""
 
-from meshnode.store.database import LOW_BITS
+from meshnode.record.sqlite.database import LOW_BITS
 from meshnode.trust.scope import EVERYTHING, NOTHING, Scope
 from meshnode.wire.v1.link_pb2 import Frame
 from tests.sim import injuries

@@ -1,6 +1,6 @@
 """Ends every fault, does what an operator would, and waits for the mesh to come to rest."""
 
-from meshnode.services.catch_up import STALL_S
+from meshnode.features.mail.catch_up import STALL_S
 from meshnode.wire.v1.log_pb2 import Header
 from tests.sim import rest
 from tests.sim.disk import Disk

@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
+from meshnode.features.mail.queries.inbox import Selection, read_page
+from meshnode.features.membership.terms import ended_term
+from meshnode.features.memory.queries import Filter, MemoryReader
+from meshnode.record.ledger import Ledger
 from meshnode.replication.effects import Outcome, Write
-from meshnode.services.outbox import Draft
-from meshnode.services.terms import ended_term
-from meshnode.store.ledger import Ledger
-from meshnode.store.mail_reads import Selection, read_page
-from meshnode.store.memory_reads import Filter, MemoryReader
+from meshnode.runtime.outbox import Draft
 from meshnode.trust.cards import Card
 from meshnode.trust.keys import SigningKey
 from meshnode.trust.local import Enrolment

@@ -31,7 +31,7 @@ PATCHES = (
     ),
     Patch(
         "count a held entry",
-        "meshnode/store/entries.py",
+        "meshnode/record/entries.py",
         "reasons.append(verdict)",
         "reasons.append(None)",
     ),
@@ -49,7 +49,7 @@ PATCHES = (
     ),
     Patch(
         "wake before commit",
-        "meshnode/store/store.py",
+        "meshnode/record/store.py",
         "        self.submit(Append(batch), done)\n",
         """        from meshnode.model.arrivals import Arrival
 
@@ -65,7 +65,7 @@ PATCHES = (
     ),
     Patch(
         "no wake on catch-up",
-        "meshnode/store/kept_mail.py",
+        "meshnode/features/mail/tables/catch_up.py",
         "            self._arrive_late(inbox.agent, key, None)\n",
         "            pass\n",
     ),
@@ -88,7 +88,7 @@ PATCHES = (
     ),
     Patch(
         "cut the logs of an absent node at once",
-        "meshnode/services/absences.py",
+        "meshnode/features/membership/absences.py",
         "changes.append((member, term, max(now_ms, 1)))",
         "changes.append((member, None, max(now_ms, 1)))",
     ),
@@ -100,14 +100,14 @@ PATCHES = (
     ),
     Patch(
         "erase unread mail",
-        "meshnode/store/retention.py",
+        "meshnode/features/mail/tables/retention.py",
         """INDEXED BY messages_by_settling JOIN entries e ON e.key = entry
             WHERE settled_at_ms <= ? AND (stage = {ACKED} OR expires_at_ms <= ?)""",
         "JOIN entries e ON e.key = entry WHERE coalesce(settled_at_ms, 0) <= max(?, ?)",
     ),
     Patch(
         "let a retry undo an erasure",
-        "meshnode/store/retention.py",
+        "meshnode/features/mail/tables/retention.py",
         "    if not erased:\n",
         "    if True:\n",
     ),
@@ -119,31 +119,31 @@ PATCHES = (
     ),
     Patch(
         "rebuild without the acks",
-        "meshnode/store/rebuilding.py",
+        "meshnode/record/repair/rebuild.py",
         "        if shown:\n",
         "        if shown and not header.acked_ids:\n",
     ),
     Patch(
         "ignore parents",
-        "meshnode/store/memories.py",
+        "meshnode/features/memory/tables/versions.py",
         "sorted(set(each.header.parents))",
         "[]",
     ),
     Patch(
         "let the earliest version win",
-        "meshnode/store/memories.py",
+        "meshnode/features/memory/tables/versions.py",
         "list(reversed(heads.values()))",
         "list(heads.values())",
     ),
     Patch(
         "move a retried version up",
-        "meshnode/store/memories.py",
+        "meshnode/features/memory/tables/versions.py",
         "        for row in rows:\n",
         "        for row in rows:\n            heads.pop(row.version, None)\n",
     ),
     Patch(
         "let no version stand in",
-        "meshnode/store/memories.py",
+        "meshnode/features/memory/tables/versions.py",
         "readable = self._stand_in(id_)",
         "pass",
     ),
@@ -179,49 +179,49 @@ PATCHES = (
     ),
     Patch(
         "rebuild without tombstones",
-        "meshnode/store/rebuilding.py",
+        "meshnode/record/repair/rebuild.py",
         "UPDATE tombstones SET backed = id IN (SELECT id FROM deletes)",
         "DELETE FROM tombstones",
     ),
     Patch(
         "let a version undo a delete",
-        "meshnode/store/views.py",
+        "meshnode/record/views.py",
         "versions = self.tombstones.spare(versions, changes)",
         "pass",
     ),
     Patch(
         "never reissue a held delete",
-        "meshnode/store/tombstones.py",
+        "meshnode/features/memory/tables/tombstones.py",
         'due.append((header, b""))',
         "pass",
     ),
     Patch(
         "let a delete miss held text",
-        "meshnode/store/tombstones.py",
+        "meshnode/features/memory/tables/tombstones.py",
         "if header.kind != KIND_MEMORY or len(id_) != ID_BYTES:",
         "if True:",
     ),
     Patch(
         "leave a slot unzeroed",
-        "meshnode/store/tombstones.py",
+        "meshnode/features/memory/tables/tombstones.py",
         "slots.release(db, [entry])",
         "pass",
     ),
     Patch(
         "erase before expiry",
-        "meshnode/store/tombstones.py",
+        "meshnode/features/memory/tables/tombstones.py",
         "WHERE expires_at_ms <= ?1 AND",
         "WHERE expires_at_ms <= ?1 + 7200000 AND",
     ),
     Patch(
         "never erase what expired",
-        "meshnode/store/ledger.py",
+        "meshnode/record/ledger.py",
         "count += tombstones.erase_expired(before_ms, self.entries.changes)",
         "pass",
     ),
     Patch(
         "show what has expired",
-        "meshnode/store/memory_reads.py",
+        "meshnode/features/memory/queries.py",
         "OR expires_at_ms > ?)",
         "OR ?)",
     ),

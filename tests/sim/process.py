@@ -2,15 +2,15 @@
 
 from functools import partial
 
+from meshnode.features.mail.arrivals import ArrivalFeed
+from meshnode.features.mail.catch_up import CatchUp
 from meshnode.federation.driver import Driver
 from meshnode.model.names import KEY_BYTES
+from meshnode.record.ledger import Ledger
+from meshnode.record.store import Store
 from meshnode.replication.replica import Replica
 from meshnode.replication.state import State
-from meshnode.services.catch_up import CatchUp
-from meshnode.services.gate import WakeGate
-from meshnode.services.outbox import Outbox
-from meshnode.store.ledger import Ledger
-from meshnode.store.store import Store
+from meshnode.runtime.outbox import Outbox
 from tests.sim.chores import Chores
 from tests.sim.disk import Writer, finish
 from tests.sim.world import ProcessClock
@@ -54,7 +54,7 @@ class Process:
             self.replica.writer.tip = state.head(resumed)
         self.replica.state.send = partial(self._send, self.replica.state.send)
         self.driver = Driver(self.replica, self.store, clock)
-        self.gate = WakeGate(self.driver)
+        self.gate = ArrivalFeed(self.driver)
         self.outbox = Outbox(self.driver, self.store.lookups.contents)
         self.store.watchers += [
             self.gate.on_commit,

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from meshnode.store.database import LOW_BITS, LOW_MASK
+from meshnode.record.sqlite.database import LOW_BITS, LOW_MASK
 
 BODY = """iif(body = x'', (SELECT substr(bytes, 9, size) FROM placed JOIN slots ON slots.id = slot
                            WHERE placed.entry = key), body)"""

@@ -4,9 +4,9 @@ from collections import defaultdict
 
 from meshnode.model.entries import SALT_BYTES, content_digest
 from meshnode.model.names import origin_of
+from meshnode.record.repair.verify import view_faults
+from meshnode.record.sqlite.database import LOW_BITS
 from meshnode.replication.effects import Outcome
-from meshnode.store.database import LOW_BITS
-from meshnode.store.verifying import view_faults
 from meshnode.wire.v1.log_pb2 import KIND_MEMORY_DELETE, KIND_MESSAGE, Mail
 from tests.sim.promises import BrokenPromiseError, require
 from tests.sim.records import entries_on, forks_on, image_of, messages_on, views_on

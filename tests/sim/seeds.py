@@ -15,9 +15,9 @@ from tests.sim.promises import BrokenPromiseError
 from tests.sim.run import Run, kind_of
 
 _EXPECTED_COMPLAINTS = (
-    "meshnode.store.damage",
-    "meshnode.store.store",
-    "meshnode.services.catch_up",
+    "meshnode.record.repair.damage",
+    "meshnode.record.store",
+    "meshnode.features.mail.catch_up",
 )
 
 

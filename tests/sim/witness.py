@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from meshnode.record.sqlite.database import LOW_BITS
 from meshnode.replication.effects import Outcome
-from meshnode.store.database import LOW_BITS
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, KIND_MEMORY_DELETE, Header
 from tests.sim.memory_model import KINDS
 from tests.sim.memory_witness import MemoryWitness

@@ -3,10 +3,10 @@
 import random
 from itertools import count
 
+from meshnode.features.memory.queries import Filter, MemoryLookups, MemoryReader
 from meshnode.model.names import LogName
+from meshnode.record.ledger import Append, Ledger
 from meshnode.replication.chain import Batch
-from meshnode.store.ledger import Append, Ledger
-from meshnode.store.memory_reads import Filter, MemoryLookups, MemoryReader
 from meshnode.trust.local import LocalTrust
 from tests.sim import entries
 from tests.sim.disk import finish

@@ -7,12 +7,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from meshnode.features.maintenance.service import ahead_of_peers_ms, erase_due
+from meshnode.features.tasks.tables import tasks
+from meshnode.record.ledger import Append, Ledger
+from meshnode.record.sqlite.database import connect
+from meshnode.record.trusted_clock import stamp
 from meshnode.replication.chain import Batch
-from meshnode.services.housekeeping import ahead_of_peers_ms, erase_due
-from meshnode.store import tasks
-from meshnode.store.clock_trust import stamp
-from meshnode.store.database import connect
-from meshnode.store.ledger import Append, Ledger
 from meshnode.trust.local import LocalTrust
 from tests.sim import entries
 from tests.store.test_store import CARD, KEY, LOG

@@ -2,10 +2,10 @@
 
 import pytest
 
+from meshnode.features.mail.queries.inbox import Selection, read_page, unread_ids
 from meshnode.model.names import AGENTS_NAMESPACE
+from meshnode.record.log_reads import read_bodies
 from meshnode.replication.chain import Batch, Fork
-from meshnode.store.log_reads import read_bodies
-from meshnode.store.mail_reads import Selection, read_page, unread_ids
 from meshnode.trust.local import Enrolment
 from meshnode.trust.records import Revocation
 from meshnode.trust.scope import EVERYTHING, NOTHING

@@ -4,9 +4,9 @@ from contextlib import closing
 import pytest
 
 from meshnode.model.errors import StorageError
-from meshnode.store import database
-from meshnode.store.database import in_lists, insert, open_for_writing
-from meshnode.store.migrations import MIGRATIONS
+from meshnode.record.sqlite import database
+from meshnode.record.sqlite.database import in_lists, insert, open_for_writing
+from meshnode.record.sqlite.migrations import MIGRATIONS
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@ from contextlib import closing
 
 import pytest
 
-from meshnode.store.database import connect
-from meshnode.store.ids import maybe_known
+from meshnode.features.mail.tables.ids import maybe_known
+from meshnode.record.sqlite.database import connect
 
 INSERTS = (
     "INSERT INTO messages (id, content, entry) VALUES (?, x'', 1)",

@@ -9,9 +9,9 @@ import pytest
 from meshnode.model import limits
 from meshnode.model.errors import InvalidError
 from meshnode.model.memories import parse_metadata, version_of
-from meshnode.store.database import open_for_writing
-from meshnode.store.log_reads import read_bodies
-from meshnode.store.verifying import view_faults
+from meshnode.record.log_reads import read_bodies
+from meshnode.record.repair.verify import view_faults
+from meshnode.record.sqlite.database import open_for_writing
 from meshnode.trust.scope import NOTHING
 from meshnode.wire.v1.link_pb2 import Body
 from tests.replication.test_memories import TEXT, has_text, store, texts

@@ -1,6 +1,6 @@
 """The oldest unread message is the one that was sent first."""
 
-from meshnode.store.oldest_unread import oldest_unread
+from meshnode.features.mail.queries.oldest_unread import oldest_unread
 from tests.sim.disk import finish
 
 

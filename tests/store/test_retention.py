@@ -8,13 +8,13 @@ from tempfile import NamedTemporaryFile
 
 import pytest
 
+from meshnode.features.mail.queries.inbox import Selection, read_page
+from meshnode.features.mail.tables.retention import _drop_bodies
 from meshnode.model.errors import ConflictError
 from meshnode.model.mail import mint_dedupe_key
+from meshnode.record.ledger import Ledger
+from meshnode.record.sqlite.database import compact, open_for_writing
 from meshnode.replication.chain import Batch, genesis
-from meshnode.store.database import compact, open_for_writing
-from meshnode.store.ledger import Ledger
-from meshnode.store.mail_reads import Selection, read_page
-from meshnode.store.retention import _drop_bodies
 from meshnode.trust.local import LocalTrust
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_DEFERRED, ACK_STATUS_READ, ACK_STATUS_SHOWN
 from tests.sim import entries

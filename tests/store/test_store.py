@@ -6,9 +6,9 @@ import random
 from meshnode.model.home import Home
 from meshnode.model.names import LogName
 from meshnode.model.tasks import Tasks
+from meshnode.record.log_reads import read_batch
+from meshnode.record.store import open_store
 from meshnode.replication.chain import Batch, genesis
-from meshnode.store.log_reads import read_batch
-from meshnode.store.store import open_store
 from meshnode.trust.cards import Card
 from meshnode.trust.keys import SigningKey
 from tests.sim import entries

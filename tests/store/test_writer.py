@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager
 
 from meshnode.model.home import Home
 from meshnode.model.tasks import Tasks
+from meshnode.record import writer as threads
+from meshnode.record.ledger import ROUTINE_BYTES, Ledger
+from meshnode.record.store import open_store, resolving
 from meshnode.replication.chain import Batch, genesis
-from meshnode.store import threads
-from meshnode.store.ledger import ROUTINE_BYTES, Ledger
-from meshnode.store.store import open_store, resolving
 from tests.sim import entries
 from tests.store.test_store import CARD, KEY, LOG
 

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from meshnode.model.errors import InvalidError
 from meshnode.model.names import LogName, fingerprint
+from meshnode.record.ledger import Ledger
+from meshnode.record.sqlite.database import connect
 from meshnode.replication.chain import Batch, genesis
-from meshnode.store.database import connect
-from meshnode.store.ledger import Ledger
 from meshnode.trust.cards import Card
 from meshnode.trust.keys import Purpose, SigningKey
 from meshnode.trust.local import Enrolment, LocalTrust

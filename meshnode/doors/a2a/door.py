@@ -23,11 +23,11 @@ from meshnode.doors.a2a.visits import Visit
 from meshnode.doors.http.annex import A2A_CARD, A2A_PREFIX
 from meshnode.doors.http.errors import MethodError
 from meshnode.doors.http.replies import Headers, Reply
+from meshnode.features.services import Services
+from meshnode.features.tasks.webhook_client import WebhookClient
+from meshnode.features.tasks.webhook_hosts import PushHosts
+from meshnode.features.tasks.webhooks import WebhookDelivery
 from meshnode.model.errors import MeshnodeError, excerpt
-from meshnode.services.mesh import Services
-from meshnode.services.posting import Posting
-from meshnode.services.push_hosts import PushHosts
-from meshnode.services.pushing import Pushing
 
 CARD_S = 300
 
@@ -71,10 +71,10 @@ class A2aDoor:
     def __init__(self, settings: Settings, services: Services) -> None:
         self._settings = settings
         self._services = services
-        posting = Posting(PushHosts(settings.push_hosts))
+        posting = WebhookClient(PushHosts(settings.push_hosts))
         self._posting = posting if settings.push_hosts else None
-        self.pushing = Pushing(
-            services.parts,
+        self.pushing = WebhookDelivery(
+            services.context,
             services.directory,
             services.tokens,
             services.task_book,

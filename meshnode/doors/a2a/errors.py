@@ -8,7 +8,7 @@ from meshnode.doors.http import replies
 from meshnode.doors.http.errors import STATUSES
 from meshnode.doors.http.replies import Headers, Reply
 from meshnode.model.errors import MeshnodeError
-from meshnode.services.parts import Document
+from meshnode.runtime.context import Document
 
 _NAMES = {
     401: "UNAUTHENTICATED",

@@ -13,9 +13,9 @@ from meshnode.doors.a2a.visits import Visit
 from meshnode.doors.http import replies
 from meshnode.doors.http.exchange import Exchange
 from meshnode.doors.http.stream import EVENT_HEADERS
+from meshnode.features.tasks.tables.tasks import SUBMITTED, WORKING, Event, Task
 from meshnode.model.errors import MeshnodeError, UnavailableError
-from meshnode.services.parts import Document
-from meshnode.store.tasks import SUBMITTED, WORKING, Event, Task
+from meshnode.runtime.context import Document
 
 HEARTBEAT_S = 3.0
 """Under the 5 s for which the official client waits by default."""

@@ -11,7 +11,7 @@ from meshnode.doors.a2a import parsing
 from meshnode.doors.http import inputs
 from meshnode.doors.http.priorities import priority_name
 from meshnode.model import limits
-from meshnode.services.receipts import DEFAULT_TIMEOUT_S
+from meshnode.runtime.receipts import DEFAULT_TIMEOUT_S
 from meshnode.wire.v1.api_pb2 import Notify
 
 

@@ -12,10 +12,10 @@ from meshnode.doors.a2a import following, letters, parsing, receivers, rendering
 from meshnode.doors.a2a.tasks import history_length
 from meshnode.doors.a2a.visits import Visit, answer
 from meshnode.doors.http.replies import Reply
+from meshnode.features.tasks.tables.pushes import Receiver
+from meshnode.features.tasks.tables.tasks import REQUEST, Item, Task
 from meshnode.model.errors import ConflictError, InvalidError, StaleError
-from meshnode.services.parts import Document
-from meshnode.store.pushes import Receiver
-from meshnode.store.tasks import REQUEST, Item, Task
+from meshnode.runtime.context import Document
 
 
 class _Taken(NamedTuple):

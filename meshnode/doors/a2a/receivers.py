@@ -9,11 +9,11 @@ from a2a.utils.errors import PushNotificationNotSupportedError, TaskNotFoundErro
 from meshnode.doors.a2a import parsing, rendering
 from meshnode.doors.a2a.visits import Visit, answer
 from meshnode.doors.http.replies import Reply
+from meshnode.features.tasks.tables.pushes import Receiver
+from meshnode.features.tasks.tables.tasks import Step
+from meshnode.features.tasks.webhook_client import WebhookClient
 from meshnode.model.errors import InvalidError, StaleError, excerpt
 from meshnode.model.mail import check_length
-from meshnode.services.posting import Posting
-from meshnode.store.pushes import Receiver
-from meshnode.store.tasks import Step
 
 
 async def checked(visit: Visit, config: TaskPushNotificationConfig) -> Receiver:
@@ -76,7 +76,7 @@ async def delete_push_config(visit: Visit) -> Reply:
     return answer({})
 
 
-def _posting(visit: Visit) -> Posting:
+def _posting(visit: Visit) -> WebhookClient:
     if visit.posting is None:
         raise PushNotificationNotSupportedError(
             "This node sends no pushes. Stream or poll instead, or have its operator list the"

@@ -10,10 +10,10 @@ from google.protobuf.json_format import MessageToDict
 
 from meshnode.doors.a2a.cards import JSON, TEXT
 from meshnode.doors.http import replies
-from meshnode.services.parts import Document
-from meshnode.store import tasks
-from meshnode.store.pushes import Receiver
-from meshnode.store.tasks import Event, Item, Task
+from meshnode.features.tasks.tables import tasks
+from meshnode.features.tasks.tables.pushes import Receiver
+from meshnode.features.tasks.tables.tasks import Event, Item, Task
+from meshnode.runtime.context import Document
 
 STATES = {
     tasks.SUBMITTED: TaskState.TASK_STATE_SUBMITTED,

@@ -10,7 +10,7 @@ from meshnode.doors.a2a import parsing
 from meshnode.doors.http import inputs, memories
 from meshnode.doors.http.exchange import Exchange
 from meshnode.model.errors import InvalidError, excerpt
-from meshnode.services.parts import Document
+from meshnode.runtime.context import Document
 from meshnode.wire.v1.memory_pb2 import StoreMemories
 
 READS, WRITES = ("recall", "query"), ("remember", "share")

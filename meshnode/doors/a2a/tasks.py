@@ -16,8 +16,8 @@ from a2a.utils.errors import TaskNotCancelableError
 from meshnode.doors.a2a import parsing, rendering
 from meshnode.doors.a2a.visits import Visit, answer
 from meshnode.doors.http.replies import Reply
+from meshnode.features.tasks.queries import Listing
 from meshnode.model.errors import InvalidError, StaleError, excerpt
-from meshnode.store.task_reads import Listing
 
 _TOKEN = re.compile(r"([0-9]{1,15})_([0-9a-f-]{36})")
 _STATE_NAMES = {state: name for name, state in rendering.STATES.items()}

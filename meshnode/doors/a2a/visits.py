@@ -8,19 +8,19 @@ from a2a.utils.errors import TaskNotFoundError
 from meshnode.doors.http import bounds, replies
 from meshnode.doors.http.exchange import Exchange
 from meshnode.doors.http.replies import Reply
+from meshnode.features.services import Services
+from meshnode.features.tasks.tables.tasks import Task
+from meshnode.features.tasks.webhook_client import WebhookClient
 from meshnode.model.errors import NotFoundError, excerpt
-from meshnode.services.mesh import Services
-from meshnode.services.parts import Document
-from meshnode.services.posting import Posting
-from meshnode.store.changes import Registration
-from meshnode.store.tasks import Task
+from meshnode.record.changes import Registration
+from meshnode.runtime.context import Document
 
 
 @dataclass(frozen=True, slots=True)
 class Visit:
     exchange: Exchange
     services: Services
-    posting: Posting | None
+    posting: WebhookClient | None
     """None if pushes may go nowhere."""
     agent: str
     """Whose URL was called. Empty for the node's, which sees all of its owner's tasks."""

@@ -1,6 +1,6 @@
 """Lists carry only the start of each text. The page asks for the rest when it is opened."""
 
-from meshnode.services.parts import Document
+from meshnode.runtime.context import Document
 
 PREVIEW_CHARS = 280
 

@@ -8,7 +8,7 @@ from meshnode.doors.http import inputs, replies
 from meshnode.doors.http.operations import Operations
 from meshnode.doors.http.replies import Reply
 from meshnode.model.mail import parse_message_id
-from meshnode.services.parts import Document
+from meshnode.runtime.context import Document
 from meshnode.wire.v1.api_pb2 import Report, Request, Trace
 
 operations = Operations()
@@ -44,7 +44,7 @@ async def state(visit: Visit) -> Reply:
                 "links": services.reports.links_among_peers(),
                 "agents": await services.reports.agents_with_mail(),
                 "inbox": _inbox_counts(visit),
-                "now_ms": services.parts.now_ms(),
+                "now_ms": services.context.now_ms(),
             }
         )
 

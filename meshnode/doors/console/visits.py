@@ -5,9 +5,9 @@ from starlette.types import Receive, Scope, Send
 from meshnode.doors.calls import OPERATOR
 from meshnode.doors.http.errors import UnauthenticatedError
 from meshnode.doors.http.exchange import Exchange, Shared
+from meshnode.features.agents.api_keys import Token
+from meshnode.features.agents.console_logins import Login
 from meshnode.model.errors import DeniedError
-from meshnode.services.console_logins import Login
-from meshnode.services.tokens import Token
 from meshnode.wire.v1.api_pb2 import Request, Response
 
 _READ_HEADERS = (b"content-length", b"content-encoding")

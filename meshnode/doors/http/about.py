@@ -38,7 +38,7 @@ async def health() -> Reply:
 async def capabilities(exchange: Exchange) -> Reply:
     """What this node is and can do, and who the caller is."""
     services = exchange.shared.services
-    parts = services.parts
+    context = services.context
     optional = {
         "stream": exchange.shared.hub is not None,
         "semantic": services.finding.is_semantic,
@@ -48,8 +48,8 @@ async def capabilities(exchange: Exchange) -> Reply:
         {
             "version": __version__,
             "features": [*_FEATURES, *(name for name, present in optional.items() if present)],
-            "name": parts.policy.members[parts.me].card.name,
-            "hub_id": fingerprint(parts.me),
+            "name": context.policy.members[context.me].card.name,
+            "hub_id": fingerprint(context.me),
             "agent_id": exchange.caller or None,
             "operator": not exchange.token.agent_id,
         }

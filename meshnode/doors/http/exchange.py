@@ -14,6 +14,7 @@ from meshnode.doors.http import bounds, documents
 from meshnode.doors.http.annex import Annex
 from meshnode.doors.http.errors import EncodingError, GoneError, UnauthenticatedError
 from meshnode.doors.http.shares import Budget
+from meshnode.features.agents.api_keys import Token
 from meshnode.model import limits
 from meshnode.model.errors import (
     DeniedError,
@@ -24,7 +25,6 @@ from meshnode.model.errors import (
     excerpt,
 )
 from meshnode.model.tasks import Tasks
-from meshnode.services.tokens import Token
 from meshnode.wake.hub import Hub
 from meshnode.wire.v1.api_pb2 import Receipt, Request, Response
 

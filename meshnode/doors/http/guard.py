@@ -14,8 +14,8 @@ from meshnode.doors.http.exchange import Exchange, Shared
 from meshnode.doors.http.metrics import Metrics
 from meshnode.doors.http.replies import Headers
 from meshnode.doors.http.visitors import PREFLIGHT, Visitors
+from meshnode.features.agents.api_keys import Token
 from meshnode.model.errors import InvalidError, MeshnodeError, StorageError
-from meshnode.services.tokens import Token
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from meshnode.model import limits, mail
 from meshnode.model.errors import InvalidError
 from meshnode.model.globs import split_list
 from meshnode.model.memories import DEFAULT_NAMESPACE
-from meshnode.services.receipts import DEFAULT_TIMEOUT_S
+from meshnode.runtime.receipts import DEFAULT_TIMEOUT_S
 
 M = TypeVar("M", bound=BaseModel)
 

@@ -24,7 +24,7 @@ from meshnode.model.errors import (
     excerpt,
 )
 from meshnode.model.memories import is_hex_name
-from meshnode.services.parts import Document
+from meshnode.runtime.context import Document
 from meshnode.wire.v1.api_pb2 import Report
 from meshnode.wire.v1.memory_pb2 import NewMemory
 

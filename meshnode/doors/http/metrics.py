@@ -16,8 +16,8 @@ from meshnode.doors.calls import OPERATOR
 from meshnode.doors.http.exchange import Exchange, Shared
 from meshnode.doors.http.operations import Operations
 from meshnode.doors.http.replies import Reply
-from meshnode.services.meters import BOUNDS_S, Durations, WriteMeter
-from meshnode.services.parts import Document
+from meshnode.runtime.context import Document
+from meshnode.runtime.meters import BOUNDS_S, Durations, WriteMeter
 
 TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -28,7 +28,7 @@ class Metrics(Collector):
     def __init__(self, shared: Shared, connections: Callable[[], int]) -> None:
         self._shared = shared
         self._connections = connections
-        self._writes = shared.services.parts.driver.meter = WriteMeter()
+        self._writes = shared.services.context.driver.meter = WriteMeter()
         self._requests: Counter[tuple[str, int]] = Counter()
         self._durations: dict[str, Durations] = defaultdict(Durations)
         self._status: Document = {}
@@ -79,11 +79,11 @@ class Metrics(Collector):
         yield _gauge("held_entries", "Stored, and not admitted.", status["held"])
         yield _gauge("unreplicated_entries", "Own entries short of quorum.", status["unreplicated"])
         yield _gauge("alerts", "Alerts that `meshnode status` shows.", len(status["alerts"]))
-        parts = self._shared.services.parts
+        context = self._shared.services.context
         about = "Unexpected exceptions that the node has contained."
-        yield CounterMetricFamily("meshnode_internal_errors", about, parts.faults.count)
-        yield _gauge("store_writable", "0 while ordinary writes fail.", not parts.store.failure)
-        free = shutil.disk_usage(parts.home.path).free
+        yield CounterMetricFamily("meshnode_internal_errors", about, context.faults.count)
+        yield _gauge("store_writable", "0 while ordinary writes fail.", not context.store.failure)
+        free = shutil.disk_usage(context.home.path).free
         yield _gauge("disk_free_bytes", "On the disk that holds the home.", free)
 
     def _of_mail(self) -> Iterator[Metric]:

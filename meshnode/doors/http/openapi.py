@@ -12,7 +12,7 @@ from meshnode.doors.http.exchange import Exchange
 from meshnode.doors.http.operations import PREFIX, Operation, Operations
 from meshnode.doors.http.replies import JSON, Reply
 from meshnode.doors.http.stream import EVENTS
-from meshnode.services.parts import Document
+from meshnode.runtime.context import Document
 
 _SUCCESS = {200: "Done.", 201: "Stored.", 202: "Stored and replicating, but quorum was not met."}
 _RENAMED = ("Message", "Receipt")

@@ -11,7 +11,7 @@ from meshnode.client.results import Result
 from meshnode.doors.http.errors import STATUSES
 from meshnode.model import limits
 from meshnode.model.errors import MeshnodeError
-from meshnode.services.parts import Document
+from meshnode.runtime.context import Document
 from meshnode.wire.v1.api_pb2 import Response
 
 Headers = Sequence[tuple[bytes, bytes]]

@@ -2,7 +2,7 @@
 
 from meshnode.node.doctor.case import Case, unmistakable
 from meshnode.node.doctor.findings import Verdicts, listed, ok, shell, warn
-from meshnode.services.parts import Document
+from meshnode.runtime.context import Document
 from meshnode.trust.scope import EVERYTHING
 
 

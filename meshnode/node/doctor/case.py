@@ -4,14 +4,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from meshnode.client.health import Delivery
+from meshnode.features.agents.tables import AgentView
+from meshnode.features.membership.queries import Reception, read_reception
 from meshnode.model.home import Home
 from meshnode.model.names import NodeKey, fingerprint
 from meshnode.node.doctor.findings import UncheckedError
+from meshnode.record.copies import read_store
 from meshnode.replication.writer import HAS_LEFT
-from meshnode.services.parts import Document
-from meshnode.store.agents import AgentView
-from meshnode.store.copies import read_store
-from meshnode.store.reception import Reception, read_reception
+from meshnode.runtime.context import Document
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from meshnode.model.probes import is_probe
 from meshnode.model.text import counted
 from meshnode.node.doctor.case import Case, Reports, highest, unmistakable
 from meshnode.node.doctor.findings import Verdict, Verdicts, listed, ok, shell, warn
-from meshnode.services.parts import Document
+from meshnode.runtime.context import Document
 
 _OUT_OF_SCOPE = "meshnode peer allow"
 """Every reason that a wider scope would cure ends in this command."""

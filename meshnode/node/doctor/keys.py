@@ -10,8 +10,8 @@ from meshnode.model.text import counted
 from meshnode.node.config import host_name
 from meshnode.node.doctor.case import Case
 from meshnode.node.doctor.findings import Verdict, Verdicts, fail, listed, ok, shell, warn
-from meshnode.store.copies import read_store
-from meshnode.store.trust_copy import Found, find_trust
+from meshnode.record.copies import read_store
+from meshnode.record.trust_copy import Found, find_trust
 from meshnode.trust.cards import Card
 from meshnode.trust.keys import SigningKey
 from meshnode.trust.local import LocalTrust

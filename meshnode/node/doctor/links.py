@@ -1,5 +1,6 @@
 """Each peer's link, and what follows from the links: quorum, clocks and replication."""
 
+from meshnode.features.status.service import SKEW_ALERT_S
 from meshnode.federation.channels import REFUSES_US
 from meshnode.model.addresses import dialable
 from meshnode.model.durations import rough
@@ -17,9 +18,8 @@ from meshnode.node.doctor.findings import (
     skipped,
     warn,
 )
-from meshnode.services.default_quorum import ONE_DISK, TWO_HOSTS
-from meshnode.services.parts import Document
-from meshnode.services.reports import SKEW_ALERT_S
+from meshnode.runtime.context import Document
+from meshnode.runtime.default_quorum import ONE_DISK, TWO_HOSTS
 from meshnode.trust.cards import Card
 from meshnode.trust.keys import SigningKey
 

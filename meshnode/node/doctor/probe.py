@@ -20,7 +20,7 @@ from meshnode.node.doctor.findings import (
     skipped,
     warn,
 )
-from meshnode.services.default_quorum import TWO_HOSTS
+from meshnode.runtime.default_quorum import TWO_HOSTS
 from meshnode.trust.scope import Scope
 
 

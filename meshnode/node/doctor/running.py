@@ -16,8 +16,8 @@ from meshnode.node.doctor.case import Case, Reports
 from meshnode.node.doctor.findings import UncheckedError, Verdict, Verdicts, fail, ok, shell, warn
 from meshnode.node.doctor.stopped import read_reports
 from meshnode.node.homes import holder_of, pid_in_lock, why_busy
-from meshnode.services.default_quorum import has_unread_settings
-from meshnode.services.parts import Document
+from meshnode.runtime.context import Document
+from meshnode.runtime.default_quorum import has_unread_settings
 from meshnode.wire.v1.api_pb2 import Report
 
 ANSWER_S = 5.0

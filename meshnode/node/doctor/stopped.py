@@ -4,16 +4,16 @@ import asyncio
 import sqlite3
 from collections.abc import Sequence
 
+from meshnode.features.mail.queries.trace import count_held, list_held
 from meshnode.model.home import Home
 from meshnode.model.names import NodeKey, fingerprint, origin_of
 from meshnode.node.doctor.case import Reports
 from meshnode.node.homes import card_of
-from meshnode.services.parts import Document
-from meshnode.store.audit_reads import count_held, list_held
-from meshnode.store.copies import read_store
-from meshnode.store.database import Row
-from meshnode.store.logs import Logs
-from meshnode.store.trust_copy import find_trust
+from meshnode.record.copies import read_store
+from meshnode.record.logs import Logs
+from meshnode.record.sqlite.database import Row
+from meshnode.record.trust_copy import find_trust
+from meshnode.runtime.context import Document
 from meshnode.trust.cards import Card
 from meshnode.trust.membership import derive_policy
 from meshnode.trust.policy import Policy

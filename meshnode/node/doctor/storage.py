@@ -8,10 +8,10 @@ from meshnode.model.home import Home
 from meshnode.model.text import counted
 from meshnode.node.doctor.case import Case
 from meshnode.node.doctor.findings import Verdict, Verdicts, fail, listed, ok, shell, skipped
-from meshnode.store.copies import read_store
-from meshnode.store.migrations import APPLICATION_ID, MIGRATIONS
-from meshnode.store.sqlite_version import check_sqlite
-from meshnode.store.verifying import Findings, verify_store
+from meshnode.record.copies import read_store
+from meshnode.record.repair.verify import Findings, verify_store
+from meshnode.record.sqlite.migrations import APPLICATION_ID, MIGRATIONS
+from meshnode.record.sqlite.version import check_sqlite
 
 READ_S = 3.0
 

@@ -107,9 +107,9 @@ def test_tasks_and_pushes_survive_a_partition_and_a_kill(rig, new_caller, new_ag
 
 _DIE_ONCE = """
 import os, pathlib, sys
-from meshnode.services.tasks import TaskBook
-from meshnode.services.sending import Sending
-from meshnode.store import tasks
+from meshnode.features.tasks.service import TaskBook
+from meshnode.features.mail.sender import Sending
+from meshnode.features.tasks.tables import tasks
 mark = pathlib.Path(sys.argv[2], "armed")
 usual = {0}
 def dying(*arguments):

@@ -17,7 +17,7 @@ from tests.e2e.http.steps import api_key, revoke
 
 _FAKE_RESOLVER = """
 import json, pathlib, sys
-from meshnode.services import push_hosts
+from meshnode.features.tasks import webhook_hosts as push_hosts
 async def resolve(host, port):
     return json.loads(pathlib.Path(sys.argv[2], "names.json").read_text())[host]
 push_hosts.resolve = resolve

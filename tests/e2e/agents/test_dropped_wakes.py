@@ -6,8 +6,8 @@ from contextlib import closing
 import pytest
 
 from meshnode.client.requests import report
+from meshnode.features.turns.unanswered import ATTEMPTS
 from meshnode.lab.mesh import wait_for
-from meshnode.services.unanswered import ATTEMPTS
 from meshnode.wire.v1.api_pb2 import Report
 from tests.e2e.agents.hooked import Hooked, no_cli_around  # noqa: F401
 from tests.e2e.agents.test_attention import due
@@ -18,8 +18,8 @@ from tests.e2e.rig import Stream, acting
 
 _IMPATIENT = """
 import runpy, sys
-from meshnode.runners import nudging
-from meshnode.services import unanswered
+from meshnode.runners.workers import nudging
+from meshnode.features.turns import unanswered
 nudging.ANSWER_S = 0.1
 unanswered.FIRST_PAUSE_S, unanswered.ALERT_S = 0.1, 0.5
 sys.argv = ["meshnode", *sys.argv[4:]]

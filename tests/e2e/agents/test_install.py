@@ -12,8 +12,8 @@ from meshnode.lab.mesh import PATIENCE_S, free_address
 from meshnode.model.home import Home
 from meshnode.runners import bindings
 from meshnode.runners.dialects import CLAUDE
-from meshnode.runners.install import carry_out, plan_install
-from meshnode.runners.install_entries import Entries
+from meshnode.runners.install.entries import Entries
+from meshnode.runners.install.plans import carry_out, plan_install
 from tests.e2e.agents.hooked import PROGRAM, event, no_cli_around  # noqa: F401
 from tests.e2e.http.steps import api_key, url_of
 from tests.e2e.rig import ask, cli, refused, run

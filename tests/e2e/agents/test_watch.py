@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from meshnode.lab.mesh import wait_for
-from meshnode.runners.tmux import NUDGE
+from meshnode.runners.workers.tmux import NUDGE
 from tests.e2e.fleet.needs import need
 from tests.e2e.rig import Stream, acting, cli, payloads, refused
 

@@ -7,8 +7,8 @@ import pytest
 
 from meshnode.client.connection import call_once
 from meshnode.client.identity import Identity
+from meshnode.features.agents.console_logins import CODE_S, LOGINS, SESSION_S
 from meshnode.model.errors import DeniedError
-from meshnode.services.console_logins import CODE_S, LOGINS, SESSION_S
 from meshnode.wire.v1.api_pb2 import ChangeAgent, OpenConsole, Request
 from tests.e2e.console.steps import link, request, session, spend
 from tests.e2e.http.steps import api_key, body_of, call, read, refusal, rest, tuned, url_of

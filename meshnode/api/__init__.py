@@ -1,0 +1,1 @@
+"""The table of operations, with the types of their requests and answers."""

@@ -1,0 +1,1 @@
+"""One folder for each feature, with its kinds of entry, tables, queries and service."""

@@ -1,0 +1,88 @@
+"""The console's one-time codes and its sessions. They are in memory, and end with the node."""
+
+import hashlib
+import secrets
+from dataclasses import dataclass
+
+from meshnode.features.agents.directory import Directory
+from meshnode.model.errors import InvalidError
+from meshnode.model.names import check_agent_id
+from meshnode.runtime.context import Document, NodeContext
+
+CODE_S = 300
+SESSION_S = 12 * 3600
+LOGINS = 64
+"""Of unspent codes, and of sessions. One more ends the oldest."""
+
+
+@dataclass(frozen=True, slots=True)
+class Login:
+    digest: str
+    """SHA-256 of its secret."""
+    ends_at: float
+    """By the wall clock, which goes on while a laptop sleeps."""
+    agent_id: str = ""
+    """Whose mail it may read and write, if anyone's."""
+    agent_key: bytes | None = None
+
+
+class ConsoleLogins:
+    def __init__(self, context: NodeContext, directory: Directory) -> None:
+        self._now = context.driver.clock.wall
+        self._home = context.home
+        self._directory = directory
+        self._codes: dict[str, Login] = {}
+        self._sessions: dict[str, Login] = {}
+
+    def make_link(self, url: str | None, agent: str) -> Document:
+        """For the operator only: a session shows much that an agent may not see."""
+        if not url:
+            raise InvalidError(
+                "The console needs HTTP, which is off on this node, or found its address taken. Set"
+                f" `listen` under [http] in {self._home.config} to a free one, such as"
+                ' "127.0.0.1:9079", and restart the node.'
+            )
+        key = self._directory.key_of(check_agent_id(agent)) if agent else None
+        if agent and key is None:
+            raise self._directory.not_registered(agent)
+        return {
+            "url": f"{url}/console/#code={self._issue(self._codes, CODE_S, agent, key)}",
+            "agent_id": agent or None,
+            "expires_in_s": CODE_S,
+        }
+
+    def spend(self, code: str) -> str | None:
+        """The secret of a new session."""
+        login = self._codes.pop(_digest(code), None)
+        if login is None or not self._is_valid(login):
+            return None
+        return self._issue(self._sessions, SESSION_S, login.agent_id, login.agent_key)
+
+    def find(self, secret: str) -> Login | None:
+        session = self._sessions.get(_digest(secret))
+        return session if session and self._is_valid(session) else None
+
+    def is_live(self, session: Login) -> bool:
+        return session.digest in self._sessions and self._is_valid(session)
+
+    def end(self, session: Login) -> None:
+        self._sessions.pop(session.digest, None)
+
+    def _issue(self, kept: dict[str, Login], life_s: float, agent: str, key: bytes | None) -> str:
+        for ended in [digest for digest, each in kept.items() if not self._is_valid(each)]:
+            del kept[ended]
+        if len(kept) >= LOGINS:
+            del kept[next(iter(kept))]
+        secret = secrets.token_hex(24)
+        kept[_digest(secret)] = Login(_digest(secret), self._now() + life_s, agent, key)
+        return secret
+
+    def _is_valid(self, login: Login) -> bool:
+        if self._now() >= login.ends_at:
+            return False
+        key = self._directory.key_of(login.agent_id)
+        return not login.agent_id or (key is not None and key == login.agent_key)
+
+
+def _digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode()).hexdigest()

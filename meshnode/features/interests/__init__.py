@@ -1,0 +1,1 @@
+"""Interests: an agent is told when a memory matches what it asked to hear of."""

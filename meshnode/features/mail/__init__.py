@@ -1,0 +1,1 @@
+"""Messages: sending, inboxes, acks, conversations and traces."""

@@ -1,0 +1,322 @@
+"""Follows a catch-up, so that mail whose ack is still on its way starts no work.
+
+Entries that a peer had when its link opened are backlog. The store keeps the unread mail among
+them back until all are in, and with it the mail that was unread before, if another host or an
+earlier life of this one may have acked that. Only a long time without progress ends the wait early.
+"""
+
+import logging
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from meshnode.federation.driver import Driver, Notice, Timer
+from meshnode.model.arrivals import InboxCounts
+from meshnode.model.backlog import Backlog, Claims, highest
+from meshnode.model.durations import rough
+from meshnode.model.errors import MeshnodeError
+from meshnode.model.names import LogName, NodeKey, origin_of
+from meshnode.model.tasks import until
+from meshnode.model.text import counted
+from meshnode.record.changes import Changes
+from meshnode.record.ledger import Ledger, Remedy
+from meshnode.record.sqlite.reserve import Need
+from meshnode.record.store import Store
+from meshnode.replication.effects import BacklogHeard, LinkChanged, LinkId
+from meshnode.replication.state import Link
+
+log = logging.getLogger(__name__)
+
+FIRST_ANSWER_S = 60.0
+"""How long a node that has just started waits for any peer, if an agent has another host too."""
+STALL_S = 600.0
+"""How long a catch-up may make no progress."""
+ABSENCE_S = 86_400.0
+"""The same, while the disk is full, or acks are likely and their holder is not linked."""
+ALERT_S = 60.0
+"""A stall of this length gets an alert. A stall is also recorded this often."""
+BRIEF_S = 1.0
+"""A read waits for a catch-up or a release that began less than this long ago."""
+
+_FRESH_S = 30.0
+"""An entry written this recently is no progress: a false claim would feed on live writes."""
+_REVIEW_S = 0.5
+
+
+class CatchUp:
+    def __init__(self, driver: Driver, store: Store) -> None:
+        self._driver = driver
+        self._state = driver.state
+        self._store = store
+        self._backlog: Backlog | None = None
+        self._noted: Backlog | None = None
+        """What the store has, or is about to get."""
+        self._is_restored = False
+        self._owed: dict[LogName, int] = {}
+        """How many entries each log still lacks."""
+        self._watermarks: dict[str, int] = {}
+        """Of the inboxes when the catch-up began."""
+        self._doubted: set[str] = set()
+        """Agents whose earlier mail is kept back too."""
+        self._given_up: dict[LinkId, Mapping[LogName, int]] = {}
+        """What each link still claimed when a catch-up was given up."""
+        self._is_releasing = False
+        self._has_old_entries = False
+        """Whether a commit since the last review has brought entries that are not fresh."""
+        self._members = len(store.policy.members)
+        self._stalled_s = self._absent_s = 0.0
+        """As in `Backlog`, which has them rounded."""
+        self._began_at = self._reviewed_at = self._brief_until = 0.0
+        self._timer: Timer | None = None
+
+    def start(self) -> None:
+        """For a node that is about to link with its peers."""
+        store = self._store
+        self._driver.watchers.append(self._on_notice)
+        store.watchers.append(self._on_commit)
+        backlog, self._is_restored = store.lookups.catch_up()
+        others = store.policy.peers.keys()
+        hosts = {self._state.me, *others} if self._is_restored and others else others
+        doubted = [agent for agent in self._agents_on(hosts, in_force=True) if self._unread(agent)]
+        if backlog or doubted or self._is_restored:
+            backlog = self._begin(backlog or Backlog())
+            self._backlog = replace(backlog, is_unanswered=backlog.is_unanswered or bool(doubted))
+            self._note(self._backlog, doubted)
+            self._review()
+
+    @property
+    def is_under_way(self) -> bool:
+        return self._backlog is not None
+
+    async def wait_if_brief(self, agent: str) -> None:
+        """Most catch-ups take milliseconds, and a caller should not notice those."""
+        if self._kept(agent):
+            self._review()
+            left_s = self._brief_until - self._driver.clock.monotonic()
+            await until(lambda: not self._kept(agent), left_s)
+
+    def warning(self, agent: str) -> str | None:
+        """For whoever reads the agent's mail."""
+        kept, owed = self._kept(agent), sum(self._owed.values())
+        if not (kept or (owed and self._driver.clock.monotonic() > self._began_at + BRIEF_S)):
+            return None
+        to_go = f", with {counted(owed, 'entry', 'entries')} to go" if owed else ""
+        if not kept:
+            return f"This node is catching up with its peers{to_go}, so older mail may be missing."
+        return (
+            f"This node is catching up with its peers{to_go}. Until then it keeps back"
+            f" {counted(kept, 'message')} whose acks may be on their way. What is still unread"
+            " afterwards is delivered as usual."
+        )
+
+    def alert(self) -> str | None:
+        """If mail is kept back by a catch-up that has stalled."""
+        kept = sum(counts.kept for counts in self._store.inboxes.values())
+        if not (kept and self._backlog) or self._waited_s < ALERT_S:
+            return None
+        claims, name_of = self._backlog.claims, self._store.policy.name_of
+        names = sorted(name_of(peer) for peer in claims if self._owed.keys() & claims[peer].keys())
+        left_s = max(self._left_s(self._backlog), 0)
+        remedy = (
+            f" If {names[0]} is gone for good: meshnode peer remove {names[0]}" if names else ""
+        )
+        return (
+            f"The catch-up has had nothing from {', '.join(names) or 'any peer'} for"
+            f" {rough(self._waited_s)}, and keeps back {counted(kept, 'message')} whose acks"
+            f" may be on their way. It gives up in {rough(left_s)}."
+            f" `meshnode inbox --all` lists that mail.{remedy}"
+        )
+
+    def _on_notice(self, notice: Notice) -> None:
+        if isinstance(notice, BacklogHeard):
+            self._review()  # at once, so that the store hears of a backlog before it gets any
+        elif isinstance(notice, LinkChanged) and self._backlog:
+            self._review_in(0)
+
+    def _on_commit(self, changes: Changes) -> None:
+        members, self._members = self._members, len(self._store.policy.members)
+        if self._backlog and not changes.failure:
+            now_s = self._driver.clock.wall()
+            self._has_old_entries |= any(abs(c / 1e6 - now_s) > _FRESH_S for c in changes.clocks)
+            if self._members > members and self._backlog.claims:  # a grant brings logs to ask about
+                self._backlog = replace(self._backlog, is_unanswered=True)
+            self._review_in(0)  # once the core has heard of the commit
+
+    def _review_in(self, delay_s: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = self._driver.clock.call_later(delay_s, self._review)
+
+    def _review(self) -> None:
+        """Take in what the links say now, and end the catch-up if it is complete or hopeless."""
+        links = self._state.links.values()
+        claims = self._claims(links)
+        owed = self._lacking(highest(claims.values()))
+        if not (owed or self._backlog):
+            return
+        backlog = self._backlog or self._begin(Backlog())
+        has_advanced = any(owed.get(name, 0) < count for name, count in self._owed.items())
+        self._count_stall(backlog, has_advanced and self._has_old_entries)
+        self._owed, self._has_old_entries = owed, False
+
+        origins = set(map(origin_of, owed))
+        doubted = self._agents_on(origins)
+        is_new = not all(map(self._state.logs.get, origins))
+        is_asking = any(each.unanswered_follows and each.id not in self._given_up for each in links)
+        self._backlog = backlog = Backlog(
+            claims,
+            is_asking if links else backlog.is_unanswered and bool(self._store.policy.peers),
+            backlog.acks_are_likely or is_new or bool(doubted),
+            self._stalled_s // ALERT_S * ALERT_S,
+            self._absent_s // ALERT_S * ALERT_S,
+        )
+        self._review_in(_REVIEW_S)
+        if not (owed or backlog.is_unanswered or self._awaits_first_dial()):
+            self._release()
+        elif self._left_s(backlog) <= 0:
+            self._give_up(links)
+        else:
+            self._note(backlog, [agent for agent in doubted if agent not in self._doubted])
+
+    def _begin(self, backlog: Backlog) -> Backlog:
+        self._began_at = self._reviewed_at = self._driver.clock.monotonic()
+        self._brief_until = self._began_at + BRIEF_S
+        self._stalled_s, self._absent_s = backlog.stalled_s, backlog.absent_s
+        self._watermarks = {a: counts.high_watermark for a, counts in self._store.inboxes.items()}
+        self._doubted.clear()
+        return backlog
+
+    def _count_stall(self, backlog: Backlog, has_advanced: bool) -> None:
+        """It is no stall while this process is paused, or a batch is coming."""
+        before, self._reviewed_at = self._reviewed_at, self._driver.clock.monotonic()
+        is_arriving = any(
+            link.partial and link.arriving_until > before and not link.wanted.isdisjoint(self._owed)
+            for link in self._state.links.values()
+        )
+        passed_s = min(self._reviewed_at - before, 2 * _REVIEW_S)
+        is_absent = self._is_absent(backlog)
+        if has_advanced:
+            # What other peers bring does not renew the time of one that stays away.
+            self._stalled_s, self._absent_s = 0.0, self._absent_s if is_absent else 0.0
+        elif is_absent:
+            self._absent_s += passed_s
+        elif not is_arriving:
+            self._stalled_s += passed_s
+
+    def _claims(self, links: Collection[Link]) -> Claims:
+        """A peer's claims outlast its link, until it says otherwise or is removed."""
+        state, earlier = self._state, self._backlog.claims if self._backlog else {}
+        claims = {peer: dict(earlier[peer]) for peer in earlier if peer in state.policy.peers}
+        for link in links:
+            positions = claims.setdefault(link.peer, {})
+            if not link.unanswered_follows:
+                for name, position in positions.items():
+                    positions[name] = min(position, state.peer_position(link, name))
+            given_up = self._given_up.get(link.id, {})
+            for name, position in (*link.opening.items(), *link.awaited.items()):
+                if position > given_up.get(name, 0):
+                    positions[name] = max(position, positions.get(name, 0))
+            for name in link.diverged:
+                positions.pop(name, None)
+        # Only its writer knows where a log that is still being written ends.
+        writers = {link.writing: link.peer for link in links if not link.unanswered_follows}
+        writers[self._driver.replica.writer.log] = state.me
+        return {
+            peer: believed
+            for peer, positions in claims.items()
+            if (believed := {n: p for n, p in positions.items() if writers.get(n, peer) == peer})
+        }
+
+    def _lacking(self, goals: dict[LogName, int]) -> dict[LogName, int]:
+        state = self._state
+        return {
+            name: count
+            for name, goal in goals.items()
+            if (have := state.head(name).position) < goal
+            and (count := min(goal, state.limit(name)) - have) > 0
+        }
+
+    def _agents_on(self, nodes: Collection[NodeKey], *, in_force: bool = False) -> list[str]:
+        """This node's agents that are, or unless `in_force` were, registered on one of those."""
+        return [
+            agent
+            for agent, hosts in self._store.agents.items()
+            if self._state.me in hosts
+            and any(node in nodes and not (in_force and hosts[node].revoked) for node in hosts)
+        ]
+
+    def _awaits_first_dial(self) -> bool:
+        """A peer that is about to be linked may have acks that the others lack."""
+        dialled = self._state.first_dials
+        return bool(dialled and (self._is_restored or self._agents_on(dialled)))
+
+    def _is_absent(self, backlog: Backlog) -> bool:
+        """Whether the rest cannot be had now: its holder is away, or the disk is full."""
+        if self._store.failure:
+            return True
+        linked = (backlog.claims.get(peer, {}) for peer in self._state.links)
+        return backlog.acks_are_likely and bool(set(self._owed).difference(*linked))
+
+    def _left_s(self, backlog: Backlog) -> float:
+        """Until the catch-up is given up, if nothing changes."""
+        if self._is_absent(backlog):
+            return ABSENCE_S - self._absent_s
+        most_s = STALL_S if backlog.claims or self._is_restored else FIRST_ANSWER_S
+        return most_s - self._stalled_s
+
+    def _note(self, backlog: Backlog, doubted: Collection[str]) -> None:
+        if backlog == self._noted and not doubted:
+            return
+        self._noted = backlog
+        self._doubted.update(doubted)
+        watermarks = {agent: self._watermarks.get(agent, 0) for agent in doubted}
+
+        def job(ledger: Ledger) -> None:
+            ledger.views.inboxes.note_backlog(backlog)
+            for agent, through in watermarks.items():
+                ledger.views.inboxes.keep(agent, through)
+
+        def done(result: object) -> None:
+            if isinstance(result, MeshnodeError):  # the next review tries again
+                self._noted = None
+                self._doubted.difference_update(doubted)
+
+        self._store.submit(Remedy(job, Need.CLEANUP), done)
+
+    def _give_up(self, links: Collection[Link]) -> None:
+        """What these links claim counts no more. A peer that links again is believed again."""
+        log.warning("the catch-up is given up after %s without progress", rough(self._waited_s))
+        self._given_up = {
+            link.id: highest([link.opening, link.awaited])
+            for link in links
+            if link.opening or link.awaited or link.unanswered_follows
+        }
+        self._backlog, self._owed = Backlog(), {}
+        self._release()
+
+    def _release(self) -> None:
+        """One step at a time, so that live mail is not held up and a new claim can stop it."""
+        if self._is_releasing:
+            return
+        if self._noted:
+            self._brief_until = self._driver.clock.monotonic() + BRIEF_S
+        self._is_releasing, self._noted = True, None
+
+        def job(ledger: Ledger) -> bool:
+            return ledger.views.inboxes.release(ledger.entries.now_ms, ledger.entries.changes)
+
+        def done(is_over: object) -> None:
+            self._is_releasing = False
+            if is_over is True and not self._noted:
+                self._backlog, self._is_restored = None, False
+
+        self._store.submit(Remedy(job, Need.CLEANUP), done)
+
+    @property
+    def _waited_s(self) -> float:
+        return self._stalled_s + self._absent_s
+
+    def _kept(self, agent: str) -> int:
+        return self._store.inboxes.get(agent, InboxCounts()).kept
+
+    def _unread(self, agent: str) -> int:
+        return self._store.inboxes.get(agent, InboxCounts()).unread

@@ -1,0 +1,1 @@
+"""Typed reads of mail's tables."""

@@ -1,0 +1,1 @@
+"""Mail's tables, as the store's writer changes them."""

@@ -1,0 +1,194 @@
+"""Keeps unread mail out of the inboxes during a catch-up, whose rest may hold its acks.
+
+Such a message has `KEPT` added to its stage, so it is in no count, index or page of unread mail.
+`features/mail/catch_up.py` decides what is backlog, and when the catch-up is over.
+"""
+
+import sqlite3
+from collections import defaultdict
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
+
+from meshnode.features.mail.tables.inboxes import KEPT, NEW, SHOWN, InboxView, _Inbox
+from meshnode.model.arrivals import Arrival, InboxCounts
+from meshnode.model.backlog import Backlog
+from meshnode.record.changes import Changes
+from meshnode.record.logs import Logs
+from meshnode.record.sqlite.database import LOW_BITS, LOW_MASK, in_lists, key_range
+
+RELEASE_ROWS = 2000
+"""The most messages that one commit releases."""
+_REMEMBERED_ARRIVALS = 50_000
+"""For further messages, a release reads the entry again."""
+
+_NOTE = "SELECT value FROM meta WHERE name = 'backlog'"
+_IS_RESTORED = """SELECT 1 FROM meta a, meta b
+                  WHERE a.name = 'epoch' AND b.name = 'trusted_epoch' AND a.value != b.value"""
+_TRUST_EPOCH = "INSERT OR {} INTO meta SELECT 'trusted_epoch', value FROM meta WHERE name = 'epoch'"
+
+
+@dataclass(slots=True)
+class _Kept:
+    """The kept mail of one inbox."""
+
+    count: int
+    first_key: int
+    """No kept message has a lower key."""
+    is_overtaken: bool
+    """Later mail has been readable, so a cursor may have passed the kept mail's numbers."""
+
+
+class KeepingInboxView(InboxView):
+    def __init__(
+        self,
+        db: sqlite3.Connection,
+        logs: Logs,
+        local_agents: Container[str],
+        states: Mapping[str, str],
+    ) -> None:
+        super().__init__(db, logs, local_agents, states)
+        self._backlog = read_backlog(db)
+        """There is kept mail only while there is a backlog."""
+        self._kept: dict[_Inbox, _Kept] = {}
+        self._kept_arrivals: dict[int, Arrival] = {}
+        self._released: dict[int, Arrival | None] = {}
+        """By key: the messages that this commit releases."""
+        if self._backlog:
+            sql = f"""SELECT count(*), min(key) FROM messages WHERE stage >= {KEPT}
+                      GROUP BY key >> {LOW_BITS}"""
+            for count, key in db.execute(sql):
+                self._kept[self._by_id[key >> LOW_BITS]] = _Kept(count, key, is_overtaken=True)
+
+    def counts(self) -> dict[str, InboxCounts]:
+        return super().counts() | {inbox.agent: self._counts(inbox) for inbox in self._kept}
+
+    def note_backlog(self, backlog: Backlog) -> None:
+        """From here on, unread mail that these entries bring is kept."""
+        self._db.execute("REPLACE INTO meta VALUES ('backlog', ?)", (backlog.to_bytes(),))
+        self._backlog = backlog
+
+    def keep(self, agent: str, through: int = LOW_MASK) -> None:
+        """Keep the agent's unread mail up to that number."""
+        if self._backlog and (inbox := self._by_agent.get(agent)) and inbox.unread:
+            low, _ = key_range(inbox.id)
+            sql = """SELECT key, id FROM messages INDEXED BY messages_unread
+                     WHERE stage IN (0, 1) AND stage < 2 AND key BETWEEN ? AND ?"""
+            if rows := self._db.execute(sql, (low, low + through)).fetchall():
+                self._keep(inbox, rows).is_overtaken |= inbox.unread > 0
+
+    def release(self, now_ms: int, changes: Changes) -> bool:
+        """Make some kept mail arrive. Returns True once none is left and the backlog is over."""
+        room = RELEASE_ROWS
+        for inbox, kept in list(self._kept.items()):
+            room -= self._release(inbox, kept, room, now_ms, changes)
+            if not room:
+                return False
+            del self._kept[inbox]
+        self._db.execute("DELETE FROM meta WHERE name = 'backlog'")
+        self._db.execute(_TRUST_EPOCH.format("REPLACE"))
+        self._backlog = None
+        return True
+
+    def announce(self, agent: str, record: int) -> None:
+        self.keep(agent)
+        super().announce(agent, record)
+
+    def flush(self, changes: Changes) -> None:
+        kept_arrivals = []
+        if self._backlog:
+            goals, rows = self._backlog.goals, defaultdict(list)
+            for key, arrival in self._arrived.items():
+                if arrival.position <= goals.get(arrival.log, 0) and key not in self._released:
+                    rows[self._by_id[key >> LOW_BITS]].append((key, arrival.message_id))
+                    kept_arrivals.append(arrival)
+                    if len(self._kept_arrivals) < _REMEMBERED_ARRIVALS:
+                        self._kept_arrivals[key] = arrival
+            for inbox, found in rows.items():
+                self._keep(inbox, found)
+            for key in self._arrived.keys() - self._released.keys():
+                if kept := self._kept.get(self._by_id[key >> LOW_BITS]):
+                    kept.is_overtaken = True
+        self._released.clear()
+        counts = {each.agent: self._counts(each) for each in self._touched if each in self._kept}
+        super().flush(changes)
+        changes.inboxes.update(counts)
+        changes.kept = kept_arrivals
+
+    def _counts(self, inbox: _Inbox) -> InboxCounts:
+        return InboxCounts(inbox.high_watermark, inbox.unread, self._kept[inbox].count)
+
+    def _keep(self, inbox: _Inbox, rows: Sequence[tuple[int, bytes]]) -> _Kept:
+        keys = [key for key, _ in rows]
+        kept = self._kept.setdefault(inbox, _Kept(0, keys[0], is_overtaken=False))
+        kept.first_key = min(kept.first_key, *keys)
+        for marks, chunk in in_lists(keys):
+            sql = f"UPDATE messages SET stage = stage + {KEPT} WHERE key IN ({marks})"
+            self._db.execute(sql, chunk)
+        for key, id_ in rows:
+            self._count(inbox, key, id_, NEW, KEPT)
+        return kept
+
+    def _release(self, inbox: _Inbox, kept: _Kept, most: int, now_ms: int, changes: Changes) -> int:
+        """Mail that was overtaken gets new numbers, so that it lies ahead of every cursor."""
+        sql = f"""SELECT key, id, expires_at_ms FROM messages
+                  WHERE key BETWEEN ? AND ? AND stage IN ({KEPT + NEW}, {KEPT + SHOWN})
+                  ORDER BY key LIMIT ?"""
+        low, high = key_range(inbox.id)
+        rows = self._db.execute(sql, (kept.first_key, high, most)).fetchall()
+        moves = []
+        for key, id_, _ in rows:
+            kept.first_key = new_key = key
+            if kept.is_overtaken:
+                inbox.high_watermark += 1
+                new_key = low + inbox.high_watermark
+            moves.append((new_key, key))
+            arrival = self._kept_arrivals.pop(key, None)
+            if arrival and new_key != key:
+                arrival = arrival._replace(number=new_key - low)
+            self._released[new_key] = arrival
+            self._count(inbox, new_key, id_, KEPT, NEW)
+        update = f"UPDATE messages SET stage = stage - {KEPT}"
+        if kept.is_overtaken:
+            self._db.executemany(f"{update}, key = ? WHERE key = ?", moves)
+        elif rows:
+            sql = f"{update} WHERE key BETWEEN ? AND ? AND stage >= {KEPT}"
+            self._db.execute(sql, (rows[0][0], rows[-1][0]))
+        for key, _ in moves:
+            self._arrive_late(inbox.agent, key, None)
+        self._restage(inbox, [id_ for _, id_, expiry in rows if expiry], now_ms, changes)
+        return len(rows)
+
+    def _arrive_late(self, agent: str, key: int, cause: int | None) -> None:
+        if arrival := self._released.get(key):
+            self._arrived[key], self._released[key] = arrival, None
+        else:
+            super()._arrive_late(agent, key, cause)
+
+    def _count(self, inbox: _Inbox, key: int, id_: bytes, before: int, after: int) -> None:
+        super()._count(inbox, key, id_, before, after)
+        if change := (after >= KEPT) - (before >= KEPT):
+            self._kept[inbox].count += change
+            if change < 0:
+                self._kept_arrivals.pop(key, None)
+
+
+def read_backlog(db: sqlite3.Connection) -> Backlog | None:
+    """That of a catch-up which has not ended."""
+    row = db.execute(_NOTE).fetchone()
+    return Backlog.from_bytes(row[0]) if row else None
+
+
+def note_epoch(db: sqlite3.Connection) -> None:
+    """Call it before a restore renews the epoch, so that the next start can tell."""
+    db.execute(_TRUST_EPOCH.format("IGNORE"))
+
+
+def is_restored(db: sqlite3.Connection) -> bool:
+    """Whether the store comes from a backup, and has not caught up since."""
+    return db.execute(_IS_RESTORED).fetchone() is not None
+
+
+def forget_epoch(db: sqlite3.Connection) -> None:
+    """A rebuild renews the epoch as a restore does, but loses nothing."""
+    if not is_restored(db):
+        db.execute("DELETE FROM meta WHERE name = 'trusted_epoch'")

@@ -1,0 +1,318 @@
+"""The view of mail: one numbered row for each message, with the highest ack that it has."""
+
+import hashlib
+import sqlite3
+from collections import defaultdict
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from meshnode.features.mail.tables.ids import maybe_known
+from meshnode.model.arrivals import Arrival, InboxCounts
+from meshnode.model.clock import LATEST_US
+from meshnode.model.entries import content_digest, decode_mail
+from meshnode.model.mail import POLICY_NAMES, PRIORITY_NAMES
+from meshnode.model.names import INBOX_PREFIX
+from meshnode.record.changes import Changes
+from meshnode.record.logs import Log, Logs
+from meshnode.record.repair.integrity import HEADER, PLAIN_BODY, is_sound_body, sound_header
+from meshnode.record.sqlite.database import LOW_BITS, LOW_MASK, Row, in_lists, insert, key_range
+from meshnode.record.trusted_clock import UNSET_BEFORE_MS, stamp
+from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, ACK_STATUS_SHOWN, Header, Mail
+
+NEW, SHOWN, ACKED, EXPIRED = range(4)
+KEPT = 4
+"""Added to NEW or SHOWN while a catch-up keeps the message back. See `kept_mail.py`."""
+INBOX_ID = "SELECT id FROM inboxes WHERE agent = ?"
+
+_UNREADABLE = Header(clock=LATEST_US + 1)
+"""Stands in for a damaged header: it speaks for a message last of all, and never expires it."""
+
+Letter = tuple[int, Header, bytes, Mail]
+"""An admitted message: its entry's key, header and body, and what the body says."""
+
+
+@dataclass(eq=False, slots=True)
+class _Inbox:
+    id: int
+    agent: str
+    high_watermark: int = 0
+    unread: int = 0
+
+
+def keys_in(found: list[Row]) -> tuple[int, int]:
+    """The range of an inbox's keys, from what `INBOX_ID` has found."""
+    return key_range(found[0][0] if found else 0)
+
+
+def _stage(status: int, expires_at_ms: int | None, now_ms: int, shown: bool = False) -> int:
+    if status >= ACK_STATUS_READ:
+        return ACKED
+    if expires_at_ms and expires_at_ms <= now_ms:
+        return EXPIRED
+    return SHOWN if shown else NEW
+
+
+def _marks(header: Header, mail: Mail) -> tuple[int, int, int]:
+    """A policy or priority from a later version counts as the default."""
+    policy, priority = mail.interrupt_policy, mail.priority
+    return (
+        policy if policy in POLICY_NAMES else 0,
+        priority if priority in PRIORITY_NAMES else 0,
+        header.depth,
+    )
+
+
+def _arrival(agent: str, key: int, header: Header, mail: Mail, log: Log, entry: int) -> Arrival:
+    digest = hashlib.sha256(mail.payload.encode()).digest()
+    id_, sender, policy = header.object_id, header.sender, mail.interrupt_policy
+    number, position = key & LOW_MASK, entry - log.base
+    return Arrival(agent, number, id_, sender, digest, policy, log.name, position, header.depth)
+
+
+class InboxView:
+    def __init__(
+        self,
+        db: sqlite3.Connection,
+        logs: Logs,
+        local_agents: Container[str],
+        states: Mapping[str, str],
+    ) -> None:
+        self._db = db
+        self._logs = logs
+        self._local_agents = local_agents
+        self._states = states
+        self._by_id = {row[0]: _Inbox(*row) for row in db.execute("SELECT * FROM inboxes")}
+        self._by_agent = {inbox.agent: inbox for inbox in self._by_id.values()}
+        self._touched: set[_Inbox] = set()
+        self._arrived: dict[int, Arrival] = {}
+        """By message key: those of this commit that are still unread."""
+        self._withdrawn: dict[int, tuple[str, bytes]] = {}
+        """By message key: those that were unread before this commit, and are not now."""
+        self._unannounced: set[int] = set()
+        """Keys of messages that woke nobody, because their entry turned out to be damaged."""
+
+    def counts(self) -> dict[str, InboxCounts]:
+        return {i.agent: InboxCounts(i.high_watermark, i.unread) for i in self._by_id.values()}
+
+    def add_letters(
+        self, log: Log, letters: Sequence[Letter], now_ms: int, changes: Changes
+    ) -> None:
+        ids = [header.object_id for _, header, _, _ in letters]
+        listed, acked = self._history(ids)
+        plain: list[Row] = []  # binding a column costs more than storing it, so most rows are short
+        rows: list[Row] = []
+        repeats: list[Row] = []
+        inboxes: dict[str, _Inbox] = {}
+        settled_ms = None
+        for id_, (entry, header, body, mail) in zip(ids, letters, strict=True):
+            content, namespace = content_digest(body), header.namespace
+            if (id_, content) in listed:
+                repeats.append((id_, entry, content))
+                continue
+            listed.add((id_, content))
+            if (inbox := inboxes.get(namespace)) is None:
+                inbox = inboxes[namespace] = self._inbox(namespace[len(INBOX_PREFIX) :])
+            inbox.high_watermark += 1
+            key = inbox.id << LOW_BITS | inbox.high_watermark
+            status = acked.get((id_, inbox.id), 0) if acked else 0
+            expires_at_ms, conversation = header.expires_at_ms or None, mail.conversation_id or None
+            state = self._states.get(inbox.agent)
+            marked = mail.interrupt_policy or mail.priority or header.depth
+            if status or expires_at_ms or conversation or marked:
+                stage = _stage(status, expires_at_ms, now_ms)
+                if stage != NEW:
+                    settled_ms = settled_ms or stamp(self._db, now_ms)
+                rest = (expires_at_ms, conversation, None if stage == NEW else settled_ms)
+                notes = (*_marks(header, mail), state, None)
+                in_thread = (header.clock, header.sender) if conversation else (None, None)
+                rows.append((key, id_, content, entry, stage, status, *rest, *in_thread, *notes))
+                if stage != NEW:
+                    continue
+            else:
+                plain.append((key, id_, content, entry, state))
+            inbox.unread += 1
+            if expires_at_ms:
+                changes.expiry_ms = min(changes.expiry_ms or expires_at_ms, expires_at_ms)
+            if inbox.agent in self._local_agents:
+                self._arrived[key] = _arrival(inbox.agent, key, header, mail, log, entry)
+        insert(self._db, "messages (key, id, content, entry, recipient_state)", plain)
+        insert(self._db, "messages", rows)
+        insert(self._db, "repeats", repeats)
+        for id_, content in dict.fromkeys((id_, content) for id_, _, content in repeats):
+            self._elect(id_, content, None, now_ms, changes)
+
+    def announce(self, agent: str, record: int) -> None:
+        """The entry `record` has made the agent local, so its waiting mail arrives now."""
+        if inbox := self._by_agent.get(agent):
+            sql = """SELECT key FROM messages INDEXED BY messages_unread
+                     WHERE stage = 0 AND stage < 2 AND key BETWEEN ? AND ? ORDER BY key"""
+            for (key,) in self._db.execute(sql, key_range(inbox.id)).fetchall():
+                self._arrive_late(agent, key, record)
+
+    def retract_letter(
+        self, entry: int, header: Header, body: bytes, now_ms: int, changes: Changes
+    ) -> None:
+        self._elect(header.object_id, content_digest(body), entry, now_ms, changes)
+
+    def forget_entry(self, entry: int, now_ms: int, changes: Changes) -> None:
+        """`retract_letter` for an entry that cannot be read, so it searches the whole view."""
+        sql = """SELECT id, content FROM messages WHERE entry = ?1
+                 UNION SELECT id, content FROM repeats WHERE entry = ?1"""
+        for id_, content in self._db.execute(sql, (entry,)).fetchall():
+            self._elect(id_, content, entry, now_ms, changes)
+
+    def add_ack(self, entry: int, header: Header, own: bool, now_ms: int, changes: Changes) -> None:
+        inbox, ids = self._inbox(header.sender), sorted(set(header.acked_ids))
+        insert(self._db, "acks", [(id_, entry, inbox.id, header.ack_status) for id_ in ids])
+        shown_here = own and header.ack_status == ACK_STATUS_SHOWN
+        # If the clock has gone back, this can be what finds that a message is no longer expired.
+        self._announce_again(inbox, self._restage(inbox, ids, now_ms, changes, shown_here), entry)
+
+    def retract_ack(self, entry: int, header: Header, now_ms: int, changes: Changes) -> None:
+        ids = sorted(set(header.acked_ids))
+        self._db.executemany(
+            "DELETE FROM acks WHERE id = ? AND entry = ?", [(i, entry) for i in ids]
+        )
+        inbox = self._inbox(header.sender)
+        self._announce_again(inbox, self._restage(inbox, ids, now_ms, changes), entry)
+
+    def expire(self, now_ms: int, changes: Changes) -> int | None:
+        """Follow the clock, backwards too unless it is unset. Returns the next expiry."""
+        due = """SELECT key, id FROM messages INDEXED BY messages_by_expiry
+                 WHERE stage IN (0, 1) AND expires_at_ms <= ?1
+                 UNION ALL SELECT key, id FROM messages INDEXED BY messages_by_expiry
+                 WHERE stage = 3 AND expires_at_ms > ?1 AND ?2"""
+        by_inbox: dict[int, list[bytes]] = defaultdict(list)
+        for key, id_ in self._db.execute(due, (now_ms, now_ms >= UNSET_BEFORE_MS)).fetchall():
+            by_inbox[key >> LOW_BITS].append(id_)
+        for inbox_id, ids in by_inbox.items():
+            inbox = self._by_id[inbox_id]
+            self._announce_again(inbox, self._restage(inbox, ids, now_ms, changes), None)
+        soonest = """SELECT min(expires_at_ms) FROM messages INDEXED BY messages_by_expiry
+                     WHERE stage = ? AND expires_at_ms IS NOT NULL"""
+        times = (self._db.execute(soonest, (stage,)).fetchone()[0] for stage in (NEW, SHOWN))
+        return min(filter(None, times), default=None)
+
+    def flush(self, changes: Changes) -> None:
+        for inbox in self._touched:
+            sql = "UPDATE inboxes SET high_watermark = ?, unread = ? WHERE id = ?"
+            self._db.execute(sql, (inbox.high_watermark, inbox.unread, inbox.id))
+            changes.inboxes[inbox.agent] = InboxCounts(inbox.high_watermark, inbox.unread)
+        self._touched.clear()
+        changes.arrivals, self._arrived = list(self._arrived.values()), {}
+        changes.withdrawn, self._withdrawn = list(self._withdrawn.values()), {}
+
+    def _inbox(self, agent: str) -> _Inbox:
+        inbox = self._by_agent.get(agent)
+        if inbox is None:
+            id_ = self._db.execute("INSERT INTO inboxes VALUES (NULL, ?, 0, 0)", (agent,)).lastrowid
+            assert id_ is not None
+            inbox = self._by_agent[agent] = self._by_id[id_] = _Inbox(id_, agent)
+        self._touched.add(inbox)
+        return inbox
+
+    def _history(self, ids: list[bytes]) -> tuple[set[Row], dict[Row, int]]:
+        """The (id, content) pairs that are listed, and the highest ack for each (id, inbox)."""
+        listed: set[Row] = set()
+        acked: dict[Row, int] = {}
+        for marks, chunk in in_lists(maybe_known(self._db, ids)):
+            sql = f"SELECT id, content FROM messages WHERE id IN ({marks})"
+            listed.update(self._db.execute(sql, chunk))
+            sql = f"SELECT id, inbox, status FROM acks WHERE id IN ({marks})"
+            for id_, inbox, status in self._db.execute(sql, chunk):
+                acked[id_, inbox] = max(status, acked.get((id_, inbox), 0))
+        return listed, acked
+
+    def _elect(
+        self, id_: bytes, content: bytes, without: int | None, now_ms: int, changes: Changes
+    ) -> None:
+        """Of the entries that carry a message, the earliest speaks for it on every node."""
+        db, message = self._db, (id_, content)
+        sql = "SELECT key, entry, stage FROM messages WHERE id = ? AND content = ?"
+        key, listed, stage = db.execute(sql, message).fetchone()
+        inbox = self._inbox(self._by_id[key >> LOW_BITS].agent)
+        db.execute("INSERT INTO repeats VALUES (?, ?, ?)", (id_, listed, content))
+        db.execute("DELETE FROM repeats WHERE id = ? AND entry = ?", (id_, without))
+        sql = f"""SELECT entry, {HEADER} FROM repeats LEFT JOIN entries ON key = entry
+                  WHERE id = ? AND content = ?"""
+        headers = {row[0]: sound_header(*row) or _UNREADABLE for row in db.execute(sql, message)}
+        if not headers:
+            db.execute("DELETE FROM messages WHERE key = ?", (key,))
+            self._count(inbox, key, id_, stage, ACKED)
+            return
+        first = min(headers, key=lambda e: (headers[e].clock, self._logs.of_entry(e).name, e))
+        db.execute("DELETE FROM repeats WHERE id = ? AND entry = ?", (id_, first))
+        if first != listed:
+            sql = """UPDATE messages SET entry = ?, expires_at_ms = ?,
+                     clock = CASE WHEN conversation IS NOT NULL THEN ? END WHERE key = ?"""
+            header = headers[first]
+            db.execute(sql, (first, header.expires_at_ms or None, header.clock, key))
+            self._announce_again(inbox, self._restage(inbox, [id_], now_ms, changes), first)
+            if key in self._unannounced:
+                self._arrive_late(inbox.agent, key, first)
+
+    def _restage(
+        self, inbox: _Inbox, ids: Sequence[bytes], now_ms: int, changes: Changes, show: bool = False
+    ) -> list[int]:
+        """Returns the keys of the messages that are unread again."""
+        revived = []
+        updates: dict[tuple[int, int], list[int]] = defaultdict(list)
+        for key, id_, stage, status, expires_at_ms, highest in self._rows(inbox, ids):
+            new_stage = _stage(highest, expires_at_ms, now_ms, show or stage % KEPT == SHOWN)
+            if stage >= KEPT and new_stage < ACKED:
+                new_stage += KEPT
+            if (new_stage, highest) != (stage, status):
+                updates[new_stage, highest].append(key)
+                changes.restaged.append(id_)
+                self._count(inbox, key, id_, stage, new_stage)
+                if new_stage < ACKED <= stage:
+                    revived.append(key)
+            if expires_at_ms and new_stage < ACKED:
+                changes.expiry_ms = min(changes.expiry_ms or expires_at_ms, expires_at_ms)
+        for change, keys in updates.items():
+            for marks, chunk in in_lists(keys):
+                sql = f"""UPDATE messages SET stage = ?1, status = ?2, settled_at_ms =
+                          CASE WHEN ?1 IN ({ACKED}, {EXPIRED}) THEN coalesce(settled_at_ms, ?3) END
+                          WHERE key IN ({marks})"""
+                self._db.execute(sql, (*change, stamp(self._db, now_ms), *chunk))
+        return sorted(revived)
+
+    def _announce_again(self, inbox: _Inbox, keys: list[int], cause: int | None) -> None:
+        if inbox.agent in self._local_agents:
+            for key in keys:
+                # Withdrawn and revived in one commit, it never ceased to be unread.
+                if not self._withdrawn.pop(key, None):
+                    self._arrive_late(inbox.agent, key, cause)
+
+    def _arrive_late(self, agent: str, key: int, cause: int | None) -> None:
+        """For a message that was listed earlier. It is backlog if the entry `cause` is."""
+        sql = f"""SELECT stage, {PLAIN_BODY}, entry, {HEADER} FROM messages m
+                  LEFT JOIN entries e ON e.key = entry WHERE m.key = ?"""
+        stage, body, *stored = self._db.execute(sql, (key,)).fetchone()
+        header, cause = sound_header(*stored), cause or stored[0]
+        if not (header and body and is_sound_body(header, body)):
+            self._unannounced.add(key)
+        elif stage < ACKED:
+            self._unannounced.discard(key)
+            mail, log = decode_mail(header, body), self._logs.of_entry(cause)
+            self._arrived[key] = _arrival(agent, key, header, mail, log, cause)
+
+    def _rows(self, inbox: _Inbox, ids: Sequence[bytes]) -> Iterable[Row]:
+        rows: list[Row] = []
+        for marks, chunk in in_lists(sorted(set(ids))):
+            sql = f"""SELECT key, id, stage, status, expires_at_ms FROM messages
+                      WHERE key >> {LOW_BITS} = ? AND id IN ({marks})"""
+            rows += self._db.execute(sql, (inbox.id, *chunk))
+        highest: dict[bytes, int] = {}
+        for marks, chunk in in_lists(sorted({row[1] for row in rows})):
+            sql = f"""SELECT id, max(status) FROM acks
+                      WHERE inbox = ? AND id IN ({marks}) GROUP BY id"""
+            highest.update(self._db.execute(sql, (inbox.id, *chunk)))
+        return [(*row, highest.get(row[1], 0)) for row in rows]
+
+    def _count(self, inbox: _Inbox, key: int, id_: bytes, before: int, after: int) -> None:
+        change = (after < ACKED) - (before < ACKED)
+        inbox.unread += change
+        self._touched.add(inbox)
+        if change < 0 and inbox.agent in self._local_agents and not self._arrived.pop(key, None):
+            self._withdrawn[key] = (inbox.agent, id_)

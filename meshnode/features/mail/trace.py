@@ -1,0 +1,250 @@
+"""Where a message is, who has seen it, and what to do if it is stuck."""
+
+import asyncio
+import os
+from collections import deque
+
+from meshnode.features.agents.directory import Directory
+from meshnode.features.mail.last_contact import LastContact
+from meshnode.features.mail.queries.trace import Stored, acks_of, find_message
+from meshnode.federation.driver import Notice
+from meshnode.model import limits
+from meshnode.model.clock import iso_ms
+from meshnode.model.errors import NotFoundError
+from meshnode.model.mail import ACK_NAMES
+from meshnode.model.names import NodeKey, origin_of, owner_of
+from meshnode.model.routing import STATES, wake_id
+from meshnode.model.tasks import until
+from meshnode.replication.effects import Sighted
+from meshnode.replication.tracing import MAX_QUERIES, REMEMBER_S
+from meshnode.runtime.context import Document, NodeContext
+from meshnode.wire.v1 import link_pb2
+from meshnode.wire.v1.link_pb2 import Cursor, Sighting, TraceQuery
+from meshnode.wire.v1.log_pb2 import ACK_STATUS_DEFERRED, ACK_STATUS_READ
+
+ANSWER_S = 1.5
+OWN_QUERIES = MAX_QUERIES * 3 // 4
+"""In the time that a peer remembers them. The rest is left for those that this node relays."""
+
+_CUSTODY: dict[int, str] = {
+    link_pb2.CUSTODY_HEADER: "header_only",
+    link_pb2.CUSTODY_HELD: "held",
+    link_pb2.CUSTODY_STORED: "stored",
+    link_pb2.CUSTODY_ERASED: "erased",
+}
+_TAKEN = ("stored", "erased")
+
+
+class MessageTracer:
+    def __init__(self, context: NodeContext, directory: Directory) -> None:
+        self._context = context
+        self._directory = directory
+        self._last_contact = LastContact(context)
+        self._answers: dict[bytes, dict[NodeKey, Sighting]] = {}
+        self._asked_at: deque[float] = deque(maxlen=OWN_QUERIES)
+        self._asking = asyncio.Lock()
+        context.driver.watchers.append(self._on_notice)
+
+    async def trace(self, id_: bytes, caller: str = "") -> Document:
+        """Only the operator, whose name is empty, and the recipient learn why a worker failed."""
+        await self._context.sync_with_peers(0.25)  # for receipts that are on their way
+        entry, sightings = await self._find(id_)
+        policy, header = self._context.policy, entry.header
+        to = owner_of(header.namespace) or ""
+        hosts = self._directory.live_hosts_of(to) or self._directory.hosts_of(to)
+        acks = await acks_of(self._context.store.fetch, to, id_)
+        status = max((ack.ack_status for _, ack in acks), default=0)
+        nodes = [
+            {
+                "name": policy.name_of(key),
+                "custody": _CUSTODY.get(seen.custody, "absent") if seen else "unreachable",
+                "reason": (seen.reason[:1000] or None) if seen else None,
+                "recipient_host": key in hosts,
+                "shown": any(node == key for node, _ in acks),
+                **_delivery(seen if key in hosts else None, may_see_failure=caller in ("", to)),
+            }
+            for key in sorted((policy.me, *policy.peers), key=policy.name_of)
+            for seen in [sightings.get(key)]
+        ]
+        due = 0 < header.expires_at_ms <= self._context.now_ms()
+        at_hosts = [node for node in nodes if node["recipient_host"]]
+        states = (node["recipient_state"] for node in at_hosts)
+        silent = [self._last_contact.has_message(h, entry) for h in hosts if h not in sightings]
+        # A host that does not answer, and may have the message, may have done anything with it.
+        otherwise = False if all(has is False for has in silent) else None
+        taken = any(silent) or any(node["custody"] in _TAKEN for node in at_hosts)
+        facts = {
+            "acked": status >= ACK_STATUS_READ or otherwise,
+            "expired": due and status < ACK_STATUS_READ,
+            "shown": bool(acks) or otherwise,
+            "delivered": bool(acks) or taken or otherwise,
+            "held": any(node["custody"] == "held" for node in at_hosts or nodes),
+        }
+        undelivered = "unknown" if otherwise is None else "in_transit"
+        trace = {
+            "id": id_.hex(),
+            "from": header.sender,
+            "to": to,
+            "origin": policy.name_of(origin_of(entry.log)),
+            "created_at": iso_ms(header.clock // 1000),
+            "expires_at": iso_ms(header.expires_at_ms) if header.expires_at_ms else None,
+            "state": next((fact for fact, true in facts.items() if true), undelivered),
+            **facts,
+            "wake_id": wake_id(id_).hex(),
+            "recipient_state": next(filter(None, states), None),
+            "ack_status": ACK_NAMES.get(status),
+            "stored_on": [node["name"] for node in nodes if node["custody"] == "stored"],
+            "erased_on": [node["name"] for node in nodes if node["custody"] == "erased"],
+            "nodes": nodes,
+        }
+        offline = [policy.name_of(h) for h in hosts if self._directory.is_offline(to, h)]
+        return {**trace, "advice": _advice(trace, at_hosts, offline)}
+
+    async def _find(self, id_: bytes) -> tuple[Stored, dict[NodeKey, Sighting]]:
+        """A node that has only the header cannot find it by id, until it is told where it is."""
+        fetch = self._context.store.fetch
+        if entry := await find_message(fetch, id_):
+            return entry, await self._ask(id_, entry)
+        sightings = await self._ask(id_, None)
+        for seen in sightings.values():
+            if seen.custody and (entry := await find_message(fetch, id_, seen.entry)):
+                return entry, await self._ask(id_, entry)
+        policy = self._context.policy
+        holders = [policy.name_of(node) for node, seen in sightings.items() if seen.custody]
+        silent = sorted(map(policy.name_of, policy.peers.keys() - sightings.keys()))
+        if holders:
+            cause = f"This node has no entry of it, but {', '.join(holders)} has. Trace it there."
+        elif silent:
+            cause = f"Check the id. These nodes did not answer: {', '.join(silent)}."
+        else:
+            cause = "Every node answered. Check the id."
+        raise NotFoundError(f"No message {id_[:32].hex()} was found. {cause}")
+
+    async def _ask(self, id_: bytes, entry: Stored | None) -> dict[NodeKey, Sighting]:
+        await self._keep_pace()
+        driver, me = self._context.driver, self._context.me
+        place = Cursor(log=entry.log, after=entry.position - 1) if entry else None
+        query = TraceQuery(query_id=os.urandom(16), message_id=id_, entry=place, reader=me)
+        expected = {me, *driver.replica.gossip.routes(driver.clock.monotonic())}
+        answers = self._answers[query.query_id] = {}
+        try:
+            driver.act(lambda now: driver.replica.tracing.on_query(me, query, now))
+            await until(lambda: expected <= answers.keys(), ANSWER_S)
+        finally:
+            del self._answers[query.query_id]
+        return answers
+
+    async def _keep_pace(self) -> None:
+        """A peer drops queries past its limit, and would then be reported as unreachable."""
+        now = self._context.driver.clock.monotonic
+        async with self._asking:
+            if len(self._asked_at) == OWN_QUERIES:
+                await asyncio.sleep(self._asked_at[0] + REMEMBER_S - now())
+            self._asked_at.append(now())
+
+    def _on_notice(self, notice: Notice) -> None:
+        if isinstance(notice, Sighted) and notice.sighting.query_id in self._answers:
+            policy = self._context.policy
+            if notice.node in policy.peers or notice.node == policy.me:
+                self._answers[notice.sighting.query_id][notice.node] = notice.sighting
+
+
+def _delivery(seen: Sighting | None, *, may_see_failure: bool) -> Document:
+    if not seen or seen.recipient_state not in STATES:
+        return dict.fromkeys(("recipient_state", "no_turn", "failure"))
+    return {
+        "recipient_state": seen.recipient_state,
+        "no_turn": seen.no_turn[:1000] or None,
+        "failure": (may_see_failure and seen.failure[: limits.LABEL_CHARS]) or None,
+    }
+
+
+def _advice(trace: Document, hosts: list[Document], offline: list[str]) -> list[str]:
+    """`offline` names the hosts on which the recipient is offline now."""
+    if trace["acked"]:
+        return []
+    silent = [_on_silent_host(trace, n["name"]) for n in hosts if n["custody"] == "unreachable"]
+    if trace["expired"] and trace["acked"] is None:
+        away = ", ".join(node["name"] for node in hosts if node["custody"] == "unreachable")
+        return [
+            f"Its ttl ran out, and it is unknown whether it was acked before that: {away} cannot be"
+            " reached. Trace it again when that node is back."
+        ]
+    if trace["expired"]:
+        return ["Its ttl ran out before it was acked. If it still matters, send it again."]
+    to, origin = trace["to"], trace["origin"]
+    answering = [node for node in hosts if node["custody"] != "unreachable"]
+    advice = [f"On {node['name']}: {node['no_turn']}" for node in hosts if node["no_turn"]]
+    if trace["shown"]:
+        advice += _on_unacked(trace, hosts)
+    elif not hosts:
+        advice.append(
+            f"No node is known to host {to}. The message waits until one runs:"
+            f" meshnode agents register --agent-id {to}"
+        )
+        advice += (_on_copy(n, to, origin) for n in trace["nodes"] if n["custody"] == "held")
+    else:
+        advice += (_on_copy(node, to, origin) for node in answering if not node["no_turn"])
+    advice += (
+        f"{to} is offline on {node['name']}. Start its session or its worker there."
+        for node in answering
+        if node["name"] in offline and node["custody"] == "stored" and not node["failure"]
+    )
+    return advice + silent
+
+
+def _on_unacked(trace: Document, hosts: list[Document]) -> list[str]:
+    to = trace["to"]
+    if failures := [
+        f"{to} could not handle it on {node['name']}, and deferred it:"
+        f" {node['failure'].rstrip('.')}. Mend the worker and start `meshnode run` there again, or"
+        " ack the mail."
+        for node in hosts
+        if node["failure"]
+    ]:
+        return failures
+    if trace["ack_status"] == ACK_NAMES[ACK_STATUS_DEFERRED]:
+        return [
+            f"{to} has deferred it, so it stays on the unread list. If its worker failed,"
+            " `meshnode status` on its host says why."
+        ]
+    if trace["acked"] is None:
+        return [f"{to} has seen it."]
+    return [f"{to} has seen it but not acked it, so it stays on the unread list."]
+
+
+def _on_silent_host(trace: Document, name: str) -> str:
+    to = trace["to"]
+    cause = f"{name}, the host of {to}, cannot be reached"
+    if trace["delivered"]:
+        return f"{cause}, so what {to} has done with it since is unknown. Do not resend it."
+    if trace["delivered"] is None:
+        return (
+            f"{cause}, so it is unknown whether the message has arrived. If not, it arrives by"
+            " itself when that node is back; do not resend."
+        )
+    return f"{cause}. The message arrives by itself when that node is back; do not resend."
+
+
+def _on_copy(node: Document, to: str, origin: str) -> str:
+    name = node["name"]
+    match node["custody"]:
+        case "stored":
+            return f"It waits in the inbox on {name}."
+        case "erased":
+            return (
+                f"{name} has erased its text: it was acked there, or has expired by that node's"
+                " clock."
+            )
+        case "held":
+            return f"{name} holds it: {node['reason']}"
+        case "header_only":
+            return (
+                f"{name} has its header but not its body. If that lasts, {name} may not read this"
+                f" inbox: on {origin}, add {to} to the senders of {name}, with `meshnode peer"
+                " allow`."
+            )
+    return (
+        f"{name} does not have it yet. If that lasts, check with `meshnode status` there that it"
+        f" trusts {origin} and is not behind."
+    )

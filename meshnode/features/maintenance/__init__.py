@@ -1,0 +1,1 @@
+"""Background work on the store: retention, scrubbing and recovery from a full disk."""

@@ -1,0 +1,1 @@
+"""The members of the mesh: enrolment, invites, grants and revocations."""

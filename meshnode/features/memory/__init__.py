@@ -1,0 +1,1 @@
+"""Shared memory: storing, editing, deleting, reading and searching."""

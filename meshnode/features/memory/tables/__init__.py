@@ -1,0 +1,1 @@
+"""Memory's tables, as the store's writer changes them."""

@@ -1,0 +1,171 @@
+"""Deletes of memories, and the erasing of their text. A delete that was once admitted is final."""
+
+import sqlite3
+from collections.abc import Sequence
+
+from meshnode.features.memory.tables.versions import MemoryView
+from meshnode.model import limits
+from meshnode.model.entries import header_fault
+from meshnode.model.mail import ID_BYTES
+from meshnode.model.memories import version_of
+from meshnode.record import slots
+from meshnode.record.admitted import Admitted
+from meshnode.record.changes import Changes
+from meshnode.record.repair.integrity import HEADER, sound_header
+from meshnode.record.sqlite.database import in_lists, insert
+from meshnode.record.sqlite.version import delete_returning
+from meshnode.record.trusted_clock import surely_past
+from meshnode.wire.v1.log_pb2 import KIND_MEMORY, KIND_MEMORY_DELETE, Header
+
+REISSUES = 128
+"""So many deletes always fit one batch."""
+STEP_MEMORIES = 256
+STEP_BYTES = 8 * limits.MIB
+
+
+class Tombstones:
+    def __init__(self, db: sqlite3.Connection, memories: MemoryView) -> None:
+        self._db = db
+        self._memories = memories
+        self._may_be_due = True
+        self._handed_out: set[bytes] = set()
+
+    def add(self, entry: int, header: Header, changes: Changes) -> None:
+        id_ = header.object_id
+        row = (id_, header.namespace, header.creator, header.nonce)
+        self._db.execute("REPLACE INTO tombstones VALUES (?, ?, ?, ?, 1)", row)
+        self._db.execute("REPLACE INTO deletes VALUES (?, ?)", (entry, id_))
+        self._handed_out.discard(id_)
+        self._erase(id_, self._memories.forget(id_, header.sender))
+        self._erase(id_, delete_returning(self._db, "entry", "held_versions WHERE id = ?", (id_,)))
+        self._db.execute("UPDATE orphans SET body = NULL WHERE memory = ?", (id_,))
+        changes.erased = True
+
+    def retract(self, entry: int) -> None:
+        """The tombstone stays, and is due to be issued again unless another delete backs it."""
+        for id_ in delete_returning(self._db, "id", "deletes WHERE entry = ?", (entry,)):
+            sql = """UPDATE tombstones SET backed = EXISTS (SELECT 1 FROM deletes WHERE id = ?1)
+                     WHERE id = ?1"""
+            self._db.execute(sql, (id_,))
+            self._may_be_due = True
+
+    def spare(self, versions: Sequence[Admitted], changes: Changes) -> list[Admitted]:
+        """Erases the versions of deleted memories, and returns the others."""
+        deleted = self.among([each.header.object_id for each in versions])
+        for each in versions:
+            if each.header.object_id in deleted:
+                self._erase(each.header.object_id, [each.entry])
+                changes.erased = True
+        return [each for each in versions if each.header.object_id not in deleted]
+
+    def on_held(self, entry: int, header: Header, changes: Changes) -> None:
+        """A held version is not shown, but a delete of its memory must reach its body."""
+        id_ = header.object_id
+        if header.kind != KIND_MEMORY or len(id_) != ID_BYTES:
+            return
+        if self.among([id_]):
+            self._erase(id_, [entry])
+            changes.erased = True
+        else:
+            insert(self._db, "held_versions", [(entry, id_, version_of(header))])
+
+    def on_released(self, entry: int) -> None:
+        self._db.execute("DELETE FROM held_versions WHERE entry = ?", (entry,))
+
+    def among(self, ids: Sequence[bytes]) -> set[bytes]:
+        """Those of these memories that are deleted."""
+        found: set[bytes] = set()
+        for marks, chunk in in_lists(ids):
+            sql = f"SELECT id FROM tombstones WHERE id IN ({marks})"
+            found.update(id_ for (id_,) in self._db.execute(sql, chunk))
+        return found
+
+    def take_due(self, now_ms: int) -> list[tuple[Header, bytes]]:
+        """Deletes for this node to append as its own, so that its peers come to agree with it."""
+        if not self._may_be_due:
+            return []
+        due: list[tuple[Header, bytes]] = []
+        sql = "SELECT id, namespace, creator, nonce FROM tombstones WHERE NOT backed"
+        for id_, namespace, creator, nonce in self._db.execute(sql).fetchall():
+            if id_ not in self._handed_out and len(due) < REISSUES:
+                self._handed_out.add(id_)
+                if header := _delete(id_, namespace, creator, nonce, now_ms):
+                    due.append((header, b""))
+        self._may_be_due = len(due) == REISSUES
+        return due
+
+    def erase_expired(self, before_ms: int, changes: Changes) -> int:
+        """One step. Returns the number of memories erased: 0 when none is due."""
+        self._memories.flush(changes)
+        before_ms = surely_past(self._db, before_ms)
+        # Two tables must agree on the time, so that damage to one erases nothing.
+        sql = f"""SELECT id, (SELECT total(size) FROM versions v JOIN placed USING (entry)
+                              WHERE v.id = m.id)
+                  FROM memories m INDEXED BY memories_by_expiry
+                  WHERE expires_at_ms <= ?1 AND EXISTS (SELECT 1 FROM versions
+                      WHERE id = m.id AND replaced = 0 AND expires_at_ms = m.expires_at_ms)
+                  LIMIT {STEP_MEMORIES}"""
+        due = self._db.execute(sql, (before_ms,)).fetchall() or self._expired_unlisted(before_ms)
+        count = total = 0
+        for id_, size in due:
+            if total > STEP_BYTES:
+                break
+            self._erase(id_, self._memories.strip(id_))
+            self._erase_copies(id_)
+            changes.expired_memories.append(id_)
+            count, total = count + 1, total + size
+        return count
+
+    def _expired_unlisted(self, before_ms: int) -> list[tuple[bytes, int]]:
+        """Peers erase these too, so a damaged body might wait for a sound one for good."""
+        db, due = self._db, []
+        sql = """SELECT DISTINCT id FROM damaged CROSS JOIN versions USING (entry)
+                 CROSS JOIN entries ON key = entry WHERE part != 'signature' AND erased IS NULL"""
+        for (id_,) in db.execute(sql).fetchall():
+            header = self._header_of(self._memories.winner(id_))
+            if header and header.object_id == id_ and 0 < header.expires_at_ms <= before_ms:
+                due.append((id_, 0))
+        return due[:STEP_MEMORIES]
+
+    def _erase_copies(self, id_: bytes) -> None:
+        """A version that was appended again after a fork has its text on the dead branch too."""
+        admitted = "version IN (SELECT version FROM versions WHERE id = ?1)"
+        sql = f"SELECT entry FROM held_versions WHERE id = ?1 AND {admitted}"
+        self._erase(id_, [entry for (entry,) in self._db.execute(sql, (id_,)).fetchall()])
+        self._db.execute(f"UPDATE orphans SET body = NULL WHERE memory = ?1 AND {admitted}", (id_,))
+
+    def _header_of(self, entry: int | None) -> Header | None:
+        sql = f"SELECT key, {HEADER} FROM entries WHERE key = ?"
+        row = self._db.execute(sql, (entry,)).fetchone()
+        return sound_header(*row) if row else None
+
+    def _erase(self, id_: bytes, entries: Sequence[int]) -> None:
+        """The entry's own header has the last word, so that a damaged view erases nothing else."""
+        db = self._db
+        for entry in entries:
+            header = self._header_of(entry)
+            if header and (header.kind, header.object_id) != (KIND_MEMORY, id_):
+                continue
+            slots.release(db, [entry])
+            db.execute("UPDATE entries SET body = NULL, erased = 1 WHERE key = ?", (entry,))
+            db.execute("DELETE FROM damaged WHERE entry = ? AND part = 'body'", (entry,))
+            db.execute("DELETE FROM erased_at WHERE entry = ?", (entry,))
+            if header:
+                sql = "DELETE FROM missing WHERE namespace IN ('', ?) AND entry = ?"
+                db.execute(sql, (header.namespace, entry))
+
+
+def _delete(id_: bytes, namespace: str, creator: str, nonce: bytes, now_ms: int) -> Header | None:
+    """None if the tombstone is damaged: its fields must hash to its id."""
+    try:
+        header = Header(
+            clock=max(now_ms, 0) * 1000,
+            kind=KIND_MEMORY_DELETE,
+            namespace=namespace,
+            object_id=id_,
+            creator=creator,
+            nonce=nonce,
+        )
+    except (TypeError, ValueError):
+        return None
+    return None if header_fault(header) else header

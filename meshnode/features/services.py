@@ -1,0 +1,95 @@
+"""All the services of one node, built in order, for its doors to call."""
+
+from collections.abc import Callable, Sequence
+
+from meshnode.features.agents.api_keys import Tokens
+from meshnode.features.agents.console_logins import ConsoleLogins
+from meshnode.features.agents.directory import Directory
+from meshnode.features.agents.presence import Presence
+from meshnode.features.agents.service import AgentService
+from meshnode.features.interests.matcher import InterestMatcher
+from meshnode.features.interests.service import InterestService
+from meshnode.features.mail.acks import AckWriter
+from meshnode.features.mail.arrivals import ArrivalFeed
+from meshnode.features.mail.catch_up import CatchUp
+from meshnode.features.mail.conversations import Conversations
+from meshnode.features.mail.expiry import Expiry
+from meshnode.features.mail.sender import MailSender
+from meshnode.features.mail.service import InboxReader
+from meshnode.features.mail.trace import MessageTracer
+from meshnode.features.maintenance.service import StoreMaintenance
+from meshnode.features.membership.addresses import PeerAddresses
+from meshnode.features.membership.grants import Grants
+from meshnode.features.membership.invites import Invites
+from meshnode.features.membership.joining import Joining
+from meshnode.features.membership.links import Links
+from meshnode.features.membership.maintenance import MembershipMaintenance
+from meshnode.features.membership.service import PeerService
+from meshnode.features.memory.reader import MemoryReadService
+from meshnode.features.memory.search import MemorySearch
+from meshnode.features.memory.service import MemoryWriter
+from meshnode.features.status.service import Reports
+from meshnode.features.tasks.mail_tasks import TaskMail
+from meshnode.features.tasks.memory_tasks import TaskMemories
+from meshnode.features.tasks.service import TaskService
+from meshnode.features.turns.loop_guard import LoopGuard
+from meshnode.features.turns.routing import WakeRouter
+from meshnode.features.turns.service import Attention
+from meshnode.federation.dialler import Dialler
+from meshnode.model.addresses import Address
+from meshnode.model.routing import Budget
+from meshnode.runtime.context import NodeContext
+from meshnode.trust.cards import Card
+from meshnode.trust.certificates import Leaf
+
+
+class Services:
+    def __init__(
+        self,
+        context: NodeContext,
+        gate: ArrivalFeed,
+        leaf: Leaf,
+        own_card: Callable[[Sequence[Address]], Card],
+        budget: Budget,
+    ) -> None:
+        self.context = context
+        self.own_card = own_card
+        self.whereabouts = PeerAddresses(context)
+        self.links = Links(context)
+        self.dialler = Dialler(context.driver, leaf, self.whereabouts.addresses_of)
+        self.catch_up = catch_up = CatchUp(context.driver, context.store)
+        if context.online:
+            catch_up.start()
+
+        self.presence = presence = Presence(context)
+        self.directory = directory = Directory(context, presence)
+        self.tokens = Tokens(context, directory)
+        self.console_logins = ConsoleLogins(context, directory)
+        self.agents = AgentService(context, directory, self.tokens)
+        self.sending = MailSender(context, directory)
+        self.acking = AckWriter(context, directory)
+        self.reading = InboxReader(context, directory, self.acking, gate)
+        self.conversations = Conversations(context)
+        self.guard = LoopGuard(context, directory, budget)
+        self.routing = WakeRouter(context, directory, presence, self.guard, self.acking, gate)
+        self.attention = Attention(context, directory, presence, self.guard, self.acking, gate)
+        self.recalling = MemoryReadService(context, directory)
+        self.remembering = MemoryWriter(context, self.recalling)
+        self.finding = MemorySearch(context, self.recalling)
+        self.interests = InterestService(context, directory, self.recalling)
+        self.relevance = InterestMatcher(
+            context, self.interests, self.finding.index, self.sending, catch_up
+        )
+        self.task_book = book = TaskService(context)
+        self.task_mail = TaskMail(context, book, self.sending, self.acking)
+        self.task_memories = TaskMemories(context, book, self.remembering, self.recalling)
+        self.expiry = Expiry(context)
+        self.housekeeping = StoreMaintenance(context)
+        self.tracing = MessageTracer(context, directory)
+
+        grants = Grants(context)
+        self.peers = PeerService(context, grants, self.whereabouts, self.dialler)
+        self.invites = Invites(context, grants, own_card)
+        self.joining = Joining(context, grants, own_card)
+        self.upkeep = MembershipMaintenance(context, grants)
+        self.reports = Reports(context, directory, self.links, self.whereabouts, self.dialler)

@@ -1,0 +1,1 @@
+"""The reports behind `status`, `peer list`, `peer held` and the console."""

@@ -1,0 +1,1 @@
+"""A2A tasks, and the webhooks that report on them."""

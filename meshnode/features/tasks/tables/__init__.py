@@ -1,0 +1,1 @@
+"""The tables of tasks and their webhooks, as the store's writer changes them."""

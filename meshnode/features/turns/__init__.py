@@ -1,0 +1,1 @@
+"""When an agent is told of its mail, and the loop guard that limits its turns."""

@@ -1,0 +1,145 @@
+"""The loop guard: pauses, and budgets of turns and of replies. It never keeps mail from a read."""
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+
+from meshnode.features.agents.directory import Directory
+from meshnode.features.mail.queries import pending
+from meshnode.features.mail.tables import notes as mail_notes
+from meshnode.federation.driver import Timer
+from meshnode.model import limits
+from meshnode.model.durations import rough
+from meshnode.model.errors import NotFoundError, excerpt
+from meshnode.model.faults import tell
+from meshnode.model.globs import matches_agent
+from meshnode.model.names import check_agent_id
+from meshnode.model.routing import Budget
+from meshnode.model.text import counted
+from meshnode.record.sqlite.reserve import Need
+from meshnode.runtime.context import Document, NodeContext
+from meshnode.wire.v1.api_pb2 import Pause
+
+HOST = ""
+
+
+class LoopGuard:
+    def __init__(self, context: NodeContext, directory: Directory, budget: Budget) -> None:
+        self._context = context
+        self._directory = directory
+        self._budget = budget
+        self._paused = context.store.opened.paused
+        self._turns: dict[str, deque[float]] = {}
+        """When each agent's last turns began."""
+        self.watchers: list[Callable[[str], None]] = []
+        """Told of an agent that may have turns again."""
+        self.resumptions: list[Callable[[str], None]] = []
+        """Told first, if an operator is the cause."""
+        self._refills: dict[str, Timer] = {}
+
+    def is_paused(self, agent: str) -> bool:
+        return agent in self._paused or HOST in self._paused
+
+    def allows(self, agent: str, depth: int = 0) -> bool:
+        if depth and depth > self.deepest(agent):
+            return False
+        return not (self.is_paused(agent) or self._spent_for_s(agent))
+
+    def deepest(self, agent: str) -> int:
+        return limits.DEPTH if matches_agent(self._budget.exempt, agent) else self._budget.depth
+
+    def no_turn(self, agent: str, depth: int = 0) -> str | None:
+        """The cause and the remedy, if the guard does not allow one."""
+        if HOST in self._paused:
+            return "This host is paused, so mail starts no turns. To go on: meshnode resume --host"
+        remedy = f"meshnode resume --agent-id {agent}"
+        if agent in self._paused:
+            return f"{agent} is paused, so mail starts no turns for it. To go on: {remedy}"
+        if depth > self.deepest(agent):
+            return (
+                f"The loop guard starts no turn for {agent} in a conversation past its budget of"
+                f" {counted(self._budget.depth, 'reply', 'replies')} in a row. If it is no loop,"
+                f" raise guard.depth in config.toml, or run: {remedy}"
+            )
+        if left_s := self._spent_for_s(agent):
+            return (
+                f"The loop guard starts no turn for {agent}, which has used its budget of"
+                f" {counted(self._budget.turns, 'turn')} in {rough(self._budget.window_s)}. The"
+                f" next is free in {rough(left_s)}. If it is no loop, raise guard.turns in"
+                f" config.toml, or run: {remedy}"
+            )
+        return None
+
+    def spend(self, agent: str) -> None:
+        if matches_agent(self._budget.exempt, agent):
+            return
+        clock = self._context.driver.clock
+        self._turns.setdefault(agent, deque(maxlen=self._budget.turns)).append(clock.monotonic())
+        if left_s := self._spent_for_s(agent):
+            if earlier := self._refills.get(agent):  # a refunded turn can be spent without end
+                earlier.cancel()
+            self._refills[agent] = clock.call_later(left_s + 0.01, partial(self._tell, agent))
+
+    def refund(self, agent: str) -> None:
+        if turns := self._turns.get(agent):
+            turns.pop()
+
+    async def change(self, call: Pause) -> Document:
+        store, name = self._context.store, call.agent_id
+        if name and not self._directory.local(check_agent_id(name)):
+            raise NotFoundError(
+                self._directory.lives_elsewhere(name)
+                or f"{name} is not registered on this node. A pause holds on one host: see"
+                " `meshnode agents list`, and run this on the agent's own."
+            )
+        if call.resume:
+            agents = [name] if name else [a for a in store.agents if self._directory.local(a)]
+            depth = self._budget.depth
+            await store.run(
+                lambda ledger: mail_notes.resume(ledger.db, name, agents, depth), Need.CONTROL
+            )
+            self._paused.discard(name)
+            for agent in agents:
+                self._turns.pop(agent, None)
+                tell(self.resumptions, agent)
+                self._tell(agent)
+        else:
+            await store.run(lambda ledger: mail_notes.pause(ledger.db, name), Need.CONTROL)
+            self._paused.add(name)
+        return {"agent_id": name or None, "paused": self.is_paused(name), **self._pauses()}
+
+    async def report(self, caller: str) -> Document:
+        """An agent is not told of the conversations and failures of others."""
+        fetch, is_local = self._context.store.fetch, self._directory.key_of
+        stopped = sorted({*self._paused, *filter(self._spent_for_s, self._turns)})
+        alerts = list(dict.fromkeys(filter(None, map(self.no_turn, stopped))))
+        for deep in await pending.too_deep(fetch, self._budget.depth):
+            if caller not in (HOST, deep.agent):
+                continue
+            if is_local(deep.agent) and self.deepest(deep.agent) < limits.DEPTH:
+                cause = self.no_turn(deep.agent, limits.DEPTH)
+                alerts.append(
+                    f"{deep.agent} has {counted(deep.messages, 'message')} waiting, the newest in"
+                    f" conversation {excerpt(deep.detail)}. {cause}"
+                )
+        for failed in await pending.failed(fetch):
+            if caller not in (HOST, failed.agent):
+                continue
+            alerts.append(
+                f"{failed.agent} could not handle {counted(failed.messages, 'message')}, now"
+                f" deferred. The newest is {failed.newest_id.hex()}: {failed.detail.rstrip('.')}."
+                " Mend the worker and start `meshnode run` again, or ack the mail."
+            )
+        return {**self._pauses(), "alerts": alerts}
+
+    def _pauses(self) -> Document:
+        return {"host_paused": HOST in self._paused, "paused_agents": sorted(self._paused - {HOST})}
+
+    def _spent_for_s(self, agent: str) -> float:
+        turns = self._turns.get(agent)
+        if not turns or len(turns) < self._budget.turns:
+            return 0.0
+        return max(turns[0] + self._budget.window_s - self._context.driver.clock.monotonic(), 0.0)
+
+    def _tell(self, agent: str) -> None:
+        tell(self.watchers, agent)

@@ -1,0 +1,1 @@
+"""The signed logs in SQLite: entries, seals, verdicts, erasure and commits."""

@@ -1,0 +1,92 @@
+"""A store from outside its node: reading it, copying it, and bringing a copy back into use."""
+
+import os
+import sqlite3
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import TypeVar
+
+from meshnode.features.mail.tables.catch_up import note_epoch
+from meshnode.model.errors import StorageError
+from meshnode.record.sqlite.database import check_version, explained, open_for_writing, renew_epoch
+from meshnode.record.sqlite.version import check_sqlite
+
+T = TypeVar("T")
+
+_ATTEMPTS = 4
+_WITHOUT_WAL = "immutable=1"
+_WITHOUT_INDEX = "mode=ro&vfs=unix-none"
+"""These two take no lock, so they cannot keep a node that starts from changing the file."""
+
+
+def read_store(path: Path, read: Callable[[sqlite3.Connection], T]) -> T:
+    """Works on a read-only disk and beside a running node. A stopped node's files stay as they are.
+
+    `read` is called again if a node starts or stops at the wrong moment.
+    """
+    check_sqlite()
+    for _ in range(_ATTEMPTS):
+        options, before = _options(path), _last_change(path)
+        is_locked = options not in (_WITHOUT_WAL, _WITHOUT_INDEX)
+        try:
+            with explained(path), closing(_connect(path, options)) as db:
+                result = read(db)
+        except StorageError:
+            if _options(path) == options and (is_locked or _last_change(path) == before):
+                raise
+        else:
+            if is_locked or _last_change(path) == before:
+                return result
+    raise StorageError(f"A node kept starting and stopping while {path} was read. Try again.")
+
+
+def copy_store(path: Path, copy: Path) -> None:
+    """As of one commit, and without free pages, so with no trace of what was erased."""
+
+    def write_copy(db: sqlite3.Connection) -> None:
+        check_version(db, path)
+        copy.unlink(missing_ok=True)
+        _let_signals_in(db)
+        db.execute("VACUUM INTO ?", (str(copy),))
+
+    read_store(path, write_copy)
+
+
+def revive_copy(copy: Path) -> None:
+    """Its inboxes will number new mail differently from the original's, so its cursors end."""
+    with closing(open_for_writing(copy)) as db, explained(copy):
+        _let_signals_in(db)
+        if db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
+            raise StorageError(f"{copy} is damaged. Use another backup.")
+        note_epoch(db)
+        renew_epoch(db)
+        db.execute("DELETE FROM replicated")
+
+
+def _options(path: Path) -> str:
+    """With `mode=ro` alone, SQLite creates the WAL and its index if they are missing."""
+    path = path.resolve()
+    if not Path(f"{path}-wal").exists():
+        return _WITHOUT_WAL if path.exists() else "mode=ro"
+    if Path(f"{path}-shm").exists():
+        return "mode=ro&readonly_shm=1"
+    # Without locks SQLite may delete the WAL as it closes, which a read-only folder prevents.
+    return "mode=ro" if os.access(path.parent, os.W_OK) else _WITHOUT_INDEX
+
+
+def _connect(path: Path, options: str) -> sqlite3.Connection:
+    db = sqlite3.connect(f"{path.as_uri()}?{options}", uri=True)
+    if options == _WITHOUT_INDEX:
+        db.execute("PRAGMA locking_mode = EXCLUSIVE")  # which keeps the WAL's index in memory
+    db.execute("PRAGMA temp_store = MEMORY")
+    return db
+
+
+def _last_change(path: Path) -> int | None:
+    return path.stat().st_mtime_ns if path.exists() else None
+
+
+def _let_signals_in(db: sqlite3.Connection) -> None:
+    """Python handles a signal only while it runs code of its own."""
+    db.set_progress_handler(lambda: 0, 10_000)

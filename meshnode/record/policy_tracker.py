@@ -1,0 +1,117 @@
+"""Keeps the policy in step with local trust and the logs, and says what to judge again."""
+
+import hashlib
+import sqlite3
+from dataclasses import replace
+
+from meshnode.model import limits
+from meshnode.model.names import LogName, NodeKey, origin_of
+from meshnode.record.logs import Log, Logs
+from meshnode.trust.admission import Judge, reaches
+from meshnode.trust.cards import Card
+from meshnode.trust.local import LocalTrust
+from meshnode.trust.membership import derive_policy
+from meshnode.trust.policy import Policy
+from meshnode.trust.scope import EVERYTHING
+from meshnode.trust.terms import Term, current_term
+
+RULES_VERSION = 1
+"""Raise it when this software admits something that the last release held."""
+
+NOWHERE = limits.POSITION + 1
+
+
+class PolicyTracker:
+    def __init__(self, db: sqlite3.Connection, logs: Logs, card: Card, local: LocalTrust) -> None:
+        self._db = db
+        self._logs = logs
+        self._card = card
+        self.local = local
+        self.policy = derive_policy(card, local, logs)
+        self.stale = True
+        """Something that the policy depends on has changed."""
+        self._judges: dict[LogName, Judge] = {}
+        self._judged: dict[NodeKey, bytes] = dict(db.execute("SELECT origin, rules FROM judged"))
+        self._doubts: dict[LogName, int] = {}
+
+    def judge(self, log: Log) -> Judge:
+        judge = self._judges.get(log.name)
+        if judge is None:
+            origin = origin_of(log.name)
+            terms = _terms(self.policy, origin)
+            reach = reaches(terms, log.name, self._logs)
+            name, fork = self.policy.name_of(origin), self._logs.fork_of(log.name)
+            judge = self._judges[log.name] = Judge(name, current_term(terms), reach, fork)
+            if origin not in self._judged:
+                self._record(origin)
+        return judge
+
+    def doubt(self, log: Log, position: int = NOWHERE) -> None:
+        """Have this log's held entries judged again, and all from a position on."""
+        self._doubts[log.name] = min(position, self._doubts.get(log.name, NOWHERE))
+        self.stale = True
+
+    def on_grown(self, log: Log, before: int) -> None:
+        """A log that reaches a cut proves, or disproves, everything before it."""
+        if self.meets_cut(log.name, before + 1, log.head.position):
+            self.doubt(log)
+
+    def meets_cut(self, log: LogName, first: int, last: int) -> bool:
+        member = self.policy.members.get(origin_of(log))
+        heads = (term.cut.get(log) for term in (member.terms if member else ()) if term.cut)
+        return any(head and first <= head.position <= last for head in heads)
+
+    def is_proven_past(self, log: Log, position: int) -> bool:
+        """Whether a cut names the stored chain, at this position or later."""
+        cuts = (term for term in _terms(self.policy, origin_of(log.name)) if term.cut)
+        return any(r.proven and r.through >= position for r in reaches(cuts, log.name, self._logs))
+
+    def on_membership(self, log: Log) -> None:
+        if any(term.role for term in _terms(self.policy, origin_of(log.name))):
+            self.stale = True
+
+    def refresh(self) -> list[tuple[Log, int]]:
+        """Derive the policy again. Returns logs to judge again, as for `doubt`."""
+        before, self.policy = self.policy, derive_policy(self._card, self.local, self._logs)
+        self._judges.clear()
+        for origin, judged_by in self._judged.items():
+            if judged_by != _rules(self.policy, origin):
+                known = judged_by == _rules(before, origin)
+                for log in self._logs.by_origin[origin]:
+                    self.doubt(log, self._first_at_risk(log, before) if known else 1)
+                self._record(origin)
+        doubts, self._doubts, self.stale = self._doubts, {}, False
+        return [(self._logs.by_name[name], position) for name, position in doubts.items()]
+
+    def _first_at_risk(self, log: Log, before: Policy) -> int:
+        """The first position that the old policy may have admitted and the new one may not."""
+        origin = origin_of(log.name)
+        old = reaches(_terms(before, origin), log.name, self._logs)
+        new = reaches(_terms(self.policy, origin), log.name, self._logs)
+        first = NOWHERE
+        for was in old:
+            wide = (r for r in new if r.role >= was.role and r.scope.writes_all_of(was.scope))
+            kept = max((reach.through for reach in wide), default=0)
+            if kept < was.through:
+                first = min(first, kept + 1)
+        return first
+
+    def _record(self, origin: NodeKey) -> None:
+        self._judged[origin] = _rules(self.policy, origin)
+        self._db.execute("REPLACE INTO judged VALUES (?, ?)", (origin, self._judged[origin]))
+
+
+def _terms(policy: Policy, origin: NodeKey) -> tuple[Term, ...]:
+    """A node shows all that it wrote itself, whatever its peers allow it."""
+    member = policy.members.get(origin)
+    terms = member.terms if member else ()
+    if origin == policy.me:
+        return (*(replace(term, scope=EVERYTHING) for term in terms), Term(EVERYTHING))
+    return terms
+
+
+def _rules(policy: Policy, origin: NodeKey) -> bytes:
+    terms = [
+        term.to_wire().SerializeToString(deterministic=True) for term in _terms(policy, origin)
+    ]
+    return hashlib.sha256(repr((RULES_VERSION, policy.name_of(origin), terms)).encode()).digest()

@@ -1,0 +1,227 @@
+"""Sets damaged entries aside, and mends them from a peer's copy.
+
+Nothing is thrown away: the damaged bytes stay in their own table until sound ones have come.
+"""
+
+import logging
+import sqlite3
+
+from meshnode.model import limits
+from meshnode.model.names import LogName
+from meshnode.record import slots
+from meshnode.record.admitted import Admitted
+from meshnode.record.changes import Changes
+from meshnode.record.logs import Log, Logs
+from meshnode.record.policy_tracker import PolicyTracker
+from meshnode.record.repair.integrity import (
+    BODY,
+    DAMAGED,
+    HEADER,
+    Flaw,
+    Part,
+    checked_runs,
+    checksum,
+    is_sound_body,
+    seal_before,
+    seal_from,
+    sound_header,
+)
+from meshnode.record.views import Views
+from meshnode.replication.chain import Batch, extend, fits, signs_head
+from meshnode.trust.admission import FORKED
+from meshnode.trust.terms import Head
+from meshnode.wire.v1.log_pb2 import KIND_MESSAGE
+
+logger = logging.getLogger(__name__)
+
+
+class DamageRepair:
+    def __init__(
+        self, db: sqlite3.Connection, logs: Logs, standing: PolicyTracker, views: Views
+    ) -> None:
+        self._db = db
+        self._logs = logs
+        self._standing = standing
+        self._views = views
+
+    def wanted(self) -> dict[LogName, int]:
+        """For each log with a damaged header or seal, the signed position to replay it from."""
+        wanted = {}
+        sql = "SELECT entry FROM damaged WHERE part != 'body' ORDER BY entry DESC"
+        for (key,) in self._db.execute(sql).fetchall():
+            log = self._logs.of_entry(key)
+            wanted[log.name] = key - log.base
+        bases = self._logs.by_name
+        return {n: seal_before(self._db, n, bases[n].base, p).position for n, p in wanted.items()}
+
+    def breaks_chain(self, log: Log) -> bool:
+        """Whether a sound copy of this log may fail to agree with the stored one."""
+        sql = "SELECT 1 FROM damaged WHERE entry BETWEEN ? AND ? AND part != 'body'"
+        return self._db.execute(sql, log.keys).fetchone() is not None
+
+    def inspect_vitals(self, now_ms: int, changes: Changes) -> None:
+        """What a start relies on without reading it again: the heads, and the membership."""
+        for log in self._logs.by_name.values():
+            seal = seal_from(self._db, log.base, log.head.position)
+            signed = seal is not None and signs_head(log.name, log.head, seal.signature)
+            if log.head.position and not signed:
+                self.inspect(log, log.head.position, log.head.position, now_ms, changes)
+        sql = f"SELECT entry, {HEADER}, {BODY} FROM membership LEFT JOIN entries ON key = entry"
+        for key, raw, stored, body in self._db.execute(sql).fetchall():
+            header = sound_header(key, raw, stored)
+            if header is None or not is_sound_body(header, body):
+                log = self._logs.of_entry(key)
+                self.inspect(log, key - log.base, key - log.base, now_ms, changes)
+
+    def inspect(self, log: Log, first: int, last: int, now_ms: int, changes: Changes) -> None:
+        """Check these positions, and the seal that their chain starts from."""
+        if log.head.position:
+            # A lost head seal is then a damaged signature like any other.
+            row = (log.base + log.head.position, log.head.hash)
+            self._db.execute("INSERT OR IGNORE INTO seals VALUES (?, ?, x'')", row)
+        first = max(1, seal_before(self._db, log.name, log.base, first).position)
+        for positions, found in checked_runs(self._db, log.name, log.base, first):
+            flaws = self._without_bad_checksums(log, positions, found, now_ms, changes)
+            flaws = [flaw for flaw in flaws if not self._drop_spare_seal(log, flaw)]
+            if not any(flaw.part is not Part.BODY and not flaw.true_hash for flaw in flaws):
+                sql = "DELETE FROM damaged WHERE entry BETWEEN ? AND ? AND part = 'signature'"
+                span = (log.base + positions[0], log.base + positions[-1])
+                changes.damage_changed |= bool(self._db.execute(sql, span).rowcount)
+            for flaw in flaws:
+                self.set_aside(log, flaw, now_ms, changes)
+            if positions[-1] >= last:
+                break
+
+    def set_aside(self, log: Log, flaw: Flaw, now_ms: int, changes: Changes) -> None:
+        db, key = self._db, log.base + flaw.position
+        if flaw.true_hash:
+            self._correct_seal(log, Head(flaw.position, flaw.true_hash))
+            return
+        sql = f"SELECT {HEADER}, {BODY}, held FROM entries WHERE key = ?"
+        raw, stored, body, held = db.execute(sql, (key,)).fetchone() or (None, None, None, None)
+        kept = {Part.HEADER: raw, Part.BODY: body}.get(flaw.part)
+        sql = "INSERT OR IGNORE INTO damaged VALUES (?, ?, ?)"
+        if db.execute(sql, (key, flaw.part.value, kept)).rowcount:
+            logger.error(
+                "the %s of a stored entry is damaged; asking peers for it", flaw.part.value
+            )
+            changes.damage_changed = True
+        if flaw.part is Part.SEAL:
+            return
+        # Acks, deletes and agent records keep their effect: damage must not undo them.
+        self._views.inboxes.forget_entry(key, now_ms, changes)
+        self._views.memories.hide(key)
+        db.execute("DELETE FROM missing WHERE entry = ?", (key,))
+        if flaw.part is Part.HEADER:
+            if held not in (None, DAMAGED, FORKED):  # it did not count, and must not come to
+                db.execute("DELETE FROM membership WHERE entry = ?", (key,))
+            db.execute(
+                """INSERT INTO entries (key, header, checksum, held, body)
+                   VALUES (?1, x'', -1, ?2, (SELECT x'' FROM placed WHERE entry = ?1))
+                   ON CONFLICT (key) DO UPDATE SET held = ?2""",
+                (key, DAMAGED),
+            )
+        elif header := sound_header(key, raw, stored):
+            db.execute("UPDATE entries SET body = NULL WHERE key = ?", (key,))
+            slots.release(db, [key])
+            if held is None:
+                self._views.add(log, [Admitted(key, header, b"", None)], now_ms, changes)
+                changes.bodies_wanted = True
+
+    def on_body(self, key: int, changes: Changes) -> None:
+        sql = "DELETE FROM damaged WHERE entry = ? AND part = 'body'"
+        changes.damage_changed |= bool(self._db.execute(sql, (key,)).rowcount)
+
+    def mend(self, batch: Batch, now_ms: int, changes: Changes) -> None:
+        """Take a peer's headers and signature, where what is left of this copy vouches for them."""
+        log = self._logs.by_name.get(batch.log)
+        if log is None:
+            return
+        sql = "SELECT entry, part FROM damaged WHERE entry BETWEEN ? AND ? ORDER BY entry"
+        flaws = self._db.execute(sql, (log.base + batch.first, log.base + batch.last)).fetchall()
+        for key, part in flaws:
+            if part == Part.HEADER.value and self._is_our_branch(log, key - log.base, batch):
+                self._restore_header(log, key - log.base, batch)
+                changes.damage_changed = True
+        if self._chain_at(log, batch) == batch.head.hash:
+            bad_seals = [(key,) for key, part in flaws if part == Part.SEAL.value]
+            self._db.executemany("DELETE FROM seals WHERE entry = ?", bad_seals)
+            row = (log.base + batch.last, batch.head.hash, batch.signature)
+            self._db.execute("REPLACE INTO seals VALUES (?, ?, ?)", row)
+            self._correct_seal(log, batch.head)
+            changes.damage_changed = True
+        self.inspect(log, batch.first, min(batch.last, log.head.position), now_ms, changes)
+
+    def _without_bad_checksums(
+        self, log: Log, positions: range, flaws: list[Flaw], now_ms: int, changes: Changes
+    ) -> list[Flaw]:
+        """If the signature vouches for the headers, their checksums are wrong and need no peer."""
+        doubted = [flaw.position for flaw in flaws if flaw.part is Part.HEADER]
+        if not doubted or not (stored := self._logs.batch_from(log, positions[0])).is_authentic:
+            return flaws
+        for position in doubted:
+            if stored.fields[position - stored.first].kind == KIND_MESSAGE:
+                # A read may have passed over it, so it needs a number past every cursor.
+                self.set_aside(log, Flaw(position, Part.HEADER), now_ms, changes)
+            self._restore_header(log, position, stored)
+        changes.damage_changed = True
+        return next(checked_runs(self._db, log.name, log.base, positions[0]))[1]
+
+    def _drop_spare_seal(self, log: Log, flaw: Flaw) -> bool:
+        """A damaged signature is not needed if the next one covers its entries in one batch."""
+        if flaw.part is not Part.SEAL or flaw.true_hash:
+            return False
+        following = seal_from(self._db, log.base, flaw.position + 1)
+        start = seal_before(self._db, log.name, log.base, flaw.position)
+        if following is None or following.head.position - start.position > limits.BATCH_ENTRIES:
+            return False
+        headers = self._logs.headers(log, start.position + 1, following.head.position)
+        head = Head(following.head.position, extend(start.hash, headers))
+        if not (fits(headers, ()) and signs_head(log.name, head, following.signature)):
+            return False
+        self._db.execute("DELETE FROM seals WHERE entry = ?", (log.base + flaw.position,))
+        return True
+
+    def _chain_at(self, log: Log, batch: Batch) -> bytes | None:
+        """The stored headers' hash at the batch's end, without the seals among them."""
+        start = seal_before(self._db, log.name, log.base, batch.first)
+        headers = self._logs.headers(log, start.position + 1, batch.last)
+        return extend(start.hash, headers) if batch.last <= log.head.position else None
+
+    def _is_our_branch(self, log: Log, position: int, batch: Batch) -> bool:
+        """With the peer's headers in place of ours, the chain must reach our next seal."""
+        seal, theirs = seal_from(self._db, log.base, position), batch.after(position - 1)
+        if seal is None:
+            return False
+        end = seal.head.position
+        headers = [
+            *theirs.headers[: end - position + 1],
+            *self._logs.headers(log, batch.last + 1, end),
+        ]
+        head = Head(end, extend(theirs.previous, headers))
+        return head == seal.head or signs_head(log.name, head, seal.signature)
+
+    def _restore_header(self, log: Log, position: int, batch: Batch) -> None:
+        key, index = log.base + position, position - batch.first
+        raw, header = batch.headers[index], batch.fields[index]
+        row = (raw, checksum(key, raw), key)
+        self._db.execute("UPDATE entries SET header = ?, checksum = ? WHERE key = ?", row)
+        self._db.execute("DELETE FROM damaged WHERE entry = ? AND part = 'header'", (key,))
+        # A row that was lost whole has forgotten that its body is not wanted back.
+        self._db.execute(
+            """UPDATE entries SET erased = 1
+               WHERE key = ?1 AND EXISTS (SELECT 1 FROM erasures WHERE id = ?2 AND entry = ?1)""",
+            (key, header.object_id),
+        )
+        body = self._db.execute(f"SELECT {BODY} FROM entries WHERE key = ?", (key,)).fetchone()
+        if body and is_sound_body(header, body[0]):
+            self._logs.note_membership(key, header)
+        self._standing.doubt(log)
+
+    def _correct_seal(self, log: Log, head: Head) -> None:
+        self._db.execute(
+            "UPDATE seals SET hash = ? WHERE entry = ?", (head.hash, log.base + head.position)
+        )
+        if head.position == log.head.position:
+            log.head = head
+        self._standing.doubt(log)  # a cut may have been compared with the wrong hash

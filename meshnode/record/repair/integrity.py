@@ -1,0 +1,115 @@
+"""Checks stored entries against their checksums, chains and signatures. It changes nothing."""
+
+import sqlite3
+import zlib
+from collections.abc import Callable, Iterator
+from enum import Enum
+from typing import NamedTuple
+
+from meshnode.model import limits
+from meshnode.model.entries import decode_header, hash_body
+from meshnode.model.names import LogName
+from meshnode.record.sqlite.database import LOW_MASK
+from meshnode.replication.chain import extend, fits, genesis, signs_head
+from meshnode.trust.terms import Head
+from meshnode.wire.v1.log_pb2 import Header
+
+HEADER = "CAST(header AS BLOB), checksum"
+PLAIN_BODY = "CAST(body AS BLOB)"
+"""Columns to select: damage can change a value's type as well as its bytes."""
+BODY = f"""CASE WHEN body = x'' THEN coalesce((
+    SELECT substr(CAST(slots.bytes AS BLOB), 9, size) FROM placed JOIN slots ON slots.id = slot
+    WHERE placed.entry = entries.key), x'') ELSE {PLAIN_BODY} END"""
+BODY_BYTES = """CASE WHEN length(body) = 0
+    THEN (SELECT size FROM placed WHERE placed.entry = entries.key) ELSE length(body) END"""
+"""These two also serve for a memory, whose body is in a slot."""
+
+DAMAGED = "its header is damaged on this node's disk, and is being fetched again"
+
+Suspect = Callable[[LogName, int, int], None]
+"""How a reader has the writer inspect a log, from one position to another."""
+
+
+class Part(Enum):
+    HEADER = "header"
+    BODY = "body"
+    SEAL = "signature"
+
+
+class Flaw(NamedTuple):
+    position: int
+    part: Part
+    true_hash: bytes | None = None
+    """For a seal whose signature holds, and whose stored hash alone is wrong."""
+
+
+class Seal(NamedTuple):
+    head: Head
+    signature: bytes
+
+
+def checksum(key: int, header: bytes) -> int:
+    """Lets one header be checked without its chain. It guards against accidents only."""
+    return zlib.crc32(header, key & 0xFFFF_FFFF)
+
+
+def sound_header(key: int, raw: bytes | None, stored_checksum: object) -> Header | None:
+    return decode_header(raw) if raw is not None and checksum(key, raw) == stored_checksum else None
+
+
+def is_sound_body(header: Header, body: bytes | None) -> bool:
+    """An absent body is not a damaged one."""
+    return body is None or hash_body(body) == header.body_hash
+
+
+def seal_before(db: sqlite3.Connection, log: LogName, base: int, position: int) -> Head:
+    sql = """SELECT entry, CAST(hash AS BLOB) FROM seals WHERE entry >= ? AND entry < ?
+             ORDER BY entry DESC LIMIT 1"""
+    row = db.execute(sql, (base, base + position)).fetchone()
+    return Head(row[0] - base, row[1] or b"") if row else genesis(log)
+
+
+def seal_from(db: sqlite3.Connection, base: int, position: int) -> Seal | None:
+    sql = """SELECT entry, CAST(hash AS BLOB), CAST(signature AS BLOB) FROM seals
+             WHERE entry BETWEEN ? AND ? ORDER BY entry LIMIT 1"""
+    row = db.execute(sql, (base + position, base | LOW_MASK)).fetchone()
+    return Seal(Head(row[0] - base, row[1] or b""), row[2] or b"") if row else None
+
+
+def checked_runs(
+    db: sqlite3.Connection, log: LogName, base: int, first: int = 1
+) -> Iterator[tuple[range, list[Flaw]]]:
+    """The positions under each signature, from the one that covers `first`, and their flaws."""
+    start = seal_before(db, log, base, first)
+    while seal := seal_from(db, base, start.position + 1):
+        end = seal.head.position
+        # No batch is longer than this, so a seal further on has a damaged position.
+        positions = range(start.position + 1, min(end, start.position + limits.BATCH_ENTRIES) + 1)
+        flaws, chained = _check_entries(db, base, positions, start.hash)
+        start = seal.head
+        if chained is not None:
+            if not signs_head(log, Head(end, chained), seal.signature):
+                flaws.append(Flaw(end, Part.SEAL))
+            elif chained != seal.head.hash:
+                flaws.append(Flaw(end, Part.SEAL, chained))
+                start = Head(end, chained)
+        yield positions, flaws
+
+
+def _check_entries(
+    db: sqlite3.Connection, base: int, positions: range, previous: bytes
+) -> tuple[list[Flaw], bytes | None]:
+    """The flaws, and the chain's hash at the end if every header is sound."""
+    sql = f"SELECT key, {HEADER}, {BODY} FROM entries WHERE key BETWEEN ? AND ? ORDER BY key"
+    flaws, headers = [], {}
+    for key, raw, stored, body in db.execute(sql, (base + positions[0], base + positions[-1])):
+        if (header := sound_header(key, raw, stored)) is not None:
+            headers[key - base] = raw
+            if not is_sound_body(header, body):
+                flaws.append(Flaw(key - base, Part.BODY))
+    flaws += (Flaw(position, Part.HEADER) for position in positions if position not in headers)
+    if len(headers) < len(positions):
+        return flaws, None
+    if not fits(list(headers.values()), ()):  # a graft took away a signature among them
+        return [*flaws, Flaw(positions[-1], Part.SEAL)], None
+    return flaws, extend(previous, headers.values())

@@ -1,0 +1,223 @@
+"""Opening the SQLite file, and the few ways of talking to it that the store needs."""
+
+import errno
+import os
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import lru_cache
+from hashlib import sha256
+from itertools import chain
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from meshnode.model.errors import StorageError
+from meshnode.record.sqlite.migrations import APPLICATION_ID, MIGRATIONS
+
+T = TypeVar("T")
+Row = tuple[Any, ...]
+
+LOW_BITS = 40
+LOW_MASK = (1 << LOW_BITS) - 1
+"""A key is a log's or an inbox's id, then a position in it. Its rows are then one range."""
+
+_CHUNK_ROWS = 128
+
+# Without these, sqlite3 searches in vain for an adapter for each such value that it binds.
+sqlite3.register_adapter(bytes, bytes)
+sqlite3.register_adapter(type(None), lambda _: None)
+
+_COLUMNS = """SELECT CAST(s.name AS BLOB), CAST(c.name AS BLOB), CAST(c.type AS BLOB), c.pk
+              FROM sqlite_master s LEFT JOIN pragma_table_info(s.name) c"""
+_BAD_SCHEMA = "its tables are not those of its format"
+DISK_FULL = "the disk is full. Free some space; the node then recovers by itself."
+
+
+class Fetch(Protocol):
+    """A read-only query."""
+
+    async def __call__(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]: ...
+
+
+def open_for_writing(path: Path) -> sqlite3.Connection:
+    os.close(os.open(path, os.O_RDONLY | os.O_CREAT, 0o600))
+    with explained(path):
+        with closing(sqlite3.connect(read_only_uri(path), uri=True)) as probe:
+            check_version(probe, path)
+        return connect(str(path))
+
+
+def connect(target: str) -> sqlite3.Connection:
+    db = sqlite3.connect(
+        target, isolation_level=None, check_same_thread=False, cached_statements=256
+    )
+    try:
+        _prepare(db)
+    except sqlite3.Error:
+        db.close()  # which rolls back a failed migration, and frees its lock
+        raise
+    return db
+
+
+def _prepare(db: sqlite3.Connection) -> None:
+    db.executescript("""
+        PRAGMA journal_mode = WAL;
+        PRAGMA synchronous = FULL;
+        PRAGMA fullfsync = ON;
+        PRAGMA checkpoint_fullfsync = ON;
+        PRAGMA secure_delete = ON;
+        PRAGMA temp_store = MEMORY;
+        PRAGMA busy_timeout = 100;
+        PRAGMA wal_autocheckpoint = 4000;
+        PRAGMA journal_size_limit = 16777216;
+    """)
+    (version,) = db.execute("PRAGMA user_version").fetchone()
+    for number, script in enumerate(MIGRATIONS[version:], version + 1):
+        db.executescript(
+            f"BEGIN IMMEDIATE; {script}; PRAGMA application_id = {APPLICATION_ID};"
+            f" PRAGMA user_version = {number}; COMMIT;"
+        )
+
+
+def truncate_wal(db: sqlite3.Connection) -> bool:
+    """Old pages, with erased text in them, stay in the WAL until this. A reader can prevent it."""
+    try:
+        return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+    except sqlite3.Error:
+        return False
+
+
+def compact(db: sqlite3.Connection) -> None:
+    """Writes the file anew. Erasing a row misses the copies that SQLite left when it moved it."""
+    db.execute("PRAGMA temp_store = FILE")
+    db.execute("VACUUM")
+    truncate_wal(db)
+
+
+def renew_epoch(db: sqlite3.Connection) -> None:
+    """Ends every cursor, for when an inbox's numbers may come to mean other messages."""
+    db.execute("REPLACE INTO meta VALUES ('epoch', ?)", (os.urandom(8),))
+
+
+def write_note(db: sqlite3.Connection, name: str, content: bytes) -> None:
+    """A row of `meta` with a checksum, for a note that damage must not be able to change."""
+    db.execute("REPLACE INTO meta VALUES (?, ?)", (name, sha256(content).digest() + content))
+
+
+def read_note(db: sqlite3.Connection, name: str) -> bytes | None:
+    """None if it is missing or damaged."""
+    for (value,) in look_up(db, "SELECT CAST(value AS BLOB) FROM meta WHERE name = ?", (name,)):
+        if value and sha256(value[32:]).digest() == value[:32]:
+            return bytes(value[32:])
+    return None
+
+
+def read_only_uri(path: Path) -> str:
+    return f"{path.as_uri()}?mode=ro"
+
+
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as fault:
+        raise StorageError(f"{path} cannot be used: {explain(fault)}") from None
+    except UnicodeDecodeError:  # SQLite's own message quotes the damaged bytes
+        raise StorageError(f"{path} cannot be used: {_damaged(_BAD_SCHEMA)}") from None
+
+
+def look_up(db: sqlite3.Connection, sql: str, parameters: Sequence[object]) -> list[Row]:
+    """A read on the caller's own thread."""
+    try:
+        return db.execute(sql, parameters).fetchall()
+    except sqlite3.Error as fault:
+        raise read_failed(fault) from None
+
+
+def read_failed(fault: sqlite3.Error) -> StorageError:
+    return StorageError(f"A read failed: {explain(fault)}")
+
+
+def explain(fault: sqlite3.Error) -> str:
+    match _code_of(fault):
+        case sqlite3.SQLITE_FULL:
+            return DISK_FULL
+        case sqlite3.SQLITE_ERROR | sqlite3.SQLITE_MISUSE | sqlite3.SQLITE_RANGE:
+            return (
+                f"SQLite {sqlite3.sqlite_version} rejects one of meshnode's statements: {fault}."
+                " Run `meshnode verify`. If it finds nothing, report this as a bug in meshnode."
+            )
+        case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
+            return _damaged(str(fault))
+    return f"SQLite reports: {fault}. Check the disk's space, health and permissions."
+
+
+def may_lack_room(fault: BaseException | None) -> bool:
+    """SQLite reports an I/O error when it meets a quota, or has no room for the WAL's index."""
+    if isinstance(fault, OSError):
+        return fault.errno in (errno.ENOSPC, errno.EDQUOT)
+    return _code_of(fault) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+
+
+def _code_of(fault: BaseException | None) -> int:
+    """Python's own errors have no code. A ProgrammingError is a misuse all the same."""
+    default = sqlite3.SQLITE_MISUSE if isinstance(fault, sqlite3.ProgrammingError) else 0
+    return getattr(fault, "sqlite_errorcode", default) & 0xFF
+
+
+def _damaged(how: str) -> str:
+    return (
+        f"the store is damaged ({how}). Stop the node and move store.db and store.db-wal"
+        " away; at its next start it fetches everything that its peers hold."
+    )
+
+
+def check_version(db: sqlite3.Connection, path: Path) -> None:
+    (version,) = db.execute("PRAGMA user_version").fetchone()
+    (application,) = db.execute("PRAGMA application_id").fetchone()
+    if application != APPLICATION_ID and db.execute("SELECT 1 FROM sqlite_master").fetchone():
+        raise StorageError(f"{path} belongs to another program. Move it away, or use another home.")
+    if version > len(MIGRATIONS):
+        raise StorageError(
+            f"{path} has format {version}, and this meshnode reads up to {len(MIGRATIONS)}."
+            " Upgrade meshnode. The store was not changed."
+        )
+    if not _columns_of_format(version) <= set(db.execute(_COLUMNS)):
+        raise StorageError(f"{path} cannot be used: {_damaged(_BAD_SCHEMA)}")
+
+
+def _columns_of_format(version: int) -> set[Row]:
+    with closing(sqlite3.connect(":memory:")) as model:
+        model.executescript(";".join(MIGRATIONS[:version]))
+        return set(model.execute(_COLUMNS))
+
+
+def insert(db: sqlite3.Connection, into: str, rows: Sequence[Row]) -> None:
+    """Many rows in few statements. `executemany` would give up and retake the GIL for each."""
+    start = 0
+    while start < len(rows):
+        count = min(_CHUNK_ROWS, 1 << (len(rows) - start).bit_length() - 1)
+        values = list(chain.from_iterable(rows[start : start + count]))
+        db.execute(_insert_sql(into, len(rows[0]), count), values)
+        start += count
+
+
+@lru_cache(maxsize=256)
+def _insert_sql(into: str, columns: int, rows: int) -> str:
+    return f"INSERT INTO {into} VALUES " + ",".join([f"({_marks(columns)})"] * rows)
+
+
+def in_lists(values: Sequence[T]) -> Iterator[tuple[str, list[T]]]:
+    """Placeholders and values for `IN (...)`, padded so that few distinct statements arise."""
+    for start in range(0, len(values), 4 * _CHUNK_ROWS):
+        chunk = list(values[start : start + 4 * _CHUNK_ROWS])
+        size = 1 << (len(chunk) - 1).bit_length()
+        yield _marks(size), chunk + chunk[-1:] * (size - len(chunk))
+
+
+def _marks(count: int) -> str:
+    return ",".join("?" * count)
+
+
+def key_range(id_: int) -> tuple[int, int]:
+    return id_ << LOW_BITS, id_ << LOW_BITS | LOW_MASK

@@ -1,0 +1,160 @@
+"""A file that holds back room on the disk, so that remedies still work when the disk is full."""
+
+import os
+import shutil
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from enum import Enum, auto
+from pathlib import Path
+
+from meshnode.model import limits
+from meshnode.model.entries import MEMBERSHIP_KINDS
+from meshnode.record.sqlite.database import may_lack_room, truncate_wal
+from meshnode.wire.v1.log_pb2 import KIND_ACK, KIND_AGENT, KIND_MEMORY_DELETE, Header
+
+RESERVE_BYTES = 20 * limits.MIB
+"""It has to cover a checkpoint, which can grow the store by the 16 MiB of a whole WAL."""
+_STEP_BYTES = 256 * limits.KIB
+_BLOCK_BYTES = 4 * limits.KIB
+
+
+class Need(Enum):
+    """How much of the reserve a write may use."""
+
+    ORDINARY = auto()
+    """None of it."""
+    CLEANUP = auto()
+    """All but the last eighth. This is for acks, deletes, expiry and retention."""
+    CONTROL = auto()
+    """All of it. This is for pauses, and for changes to the rights of peers, agents and keys."""
+
+
+_NEEDS = {
+    **dict.fromkeys((KIND_ACK, KIND_MEMORY_DELETE), Need.CLEANUP),
+    **dict.fromkeys((KIND_AGENT, *MEMBERSHIP_KINDS), Need.CONTROL),
+}
+
+
+def need_of(headers: Iterable[Header]) -> Need:
+    """Of entries that are stored together. A mixture never gets the last of the reserve."""
+    needs = {_NEEDS.get(header.kind, Need.ORDINARY) for header in headers}
+    return needs.pop() if len(needs) == 1 else Need.CLEANUP
+
+
+class Reserve:
+    """Only the store's writer uses it. The file stays open, so that this needs no descriptor."""
+
+    def __init__(self, store: Path) -> None:
+        self._store = store
+        self._size = min(RESERVE_BYTES, shutil.disk_usage(store.parent).total // 8 or RESERVE_BYTES)
+        self._eighth = self._size // 8
+        self._file = os.open(store.with_name("reserve"), os.O_WRONLY | os.O_CREAT, 0o600)
+        self._held = self._held_at_start = os.fstat(self._file).st_size
+        self.is_full = False
+        """The disk has too little room beside the reserve, so ordinary writes are refused."""
+        self._shrink_to(self._held - 2 * _STEP_BYTES)  # for opening the store
+
+    def close(self) -> None:
+        self._grow_to(self._held_at_start)  # or starts that fail would use it up
+        os.close(self._file)
+
+    @property
+    def is_tight(self) -> bool:
+        """While this is true, `take_back` has to follow every commit."""
+        return self.is_full or self._held < self._size
+
+    def limit_wal(self, db: sqlite3.Connection) -> None:
+        """A small disk has a small reserve, which covers only a small checkpoint."""
+        if self._size < RESERVE_BYTES:
+            db.execute(f"PRAGMA wal_autocheckpoint = {self._size // 2 // _pragma(db, 'page_size')}")
+
+    def lend(self, need: Need) -> Iterator[None]:
+        """Frees more room before each attempt. Other programs can take it, so it starts small."""
+        floor = 0 if need is Need.CONTROL else self._eighth
+        if need is Need.ORDINARY or self._held < floor:
+            return
+        step = _STEP_BYTES
+        while True:
+            is_last = self._held - step <= floor
+            self._shrink_to(max(self._held - step, floor))
+            yield
+            if is_last:
+                return
+            step *= 2
+
+    def take_back(self, db: sqlite3.Connection) -> None:
+        """Fills the reserve as far as the disk allows, and finds out whether the disk is full."""
+        keep = self._size
+        self.is_full = not self._has_room_beside(keep)
+        if self.is_full:
+            with suppress(sqlite3.Error, OSError):
+                self._empty_wal(db)
+                if not self._has_room_beside(keep):
+                    # Pages that retention has freed are room too, though the disk does not show it.
+                    free = _pragma(db, "freelist_count") * _pragma(db, "page_size")
+                    keep -= min(free, keep // 2)
+                self.is_full = not self._has_room_beside(keep)
+        self._shrink_to(self._size if self.is_full else keep)
+
+    def _has_room_beside(self, keep: int) -> bool:
+        """Takes that much, and tries an eighth more, since a quota does not show in free space."""
+        self._grow_to(keep)
+        size = keep + self._eighth
+        return self._free_bytes() >= size - self._held and self._grow_to(size)
+
+    def _free_bytes(self) -> int:
+        """A file system that does not say is taken to have plenty."""
+        with suppress(OSError):
+            if (disk := os.fstatvfs(self._file)).f_blocks:
+                return (disk.f_bavail if os.geteuid() else disk.f_bfree) * disk.f_frsize
+        return 2 * RESERVE_BYTES
+
+    def _empty_wal(self, db: sqlite3.Connection) -> None:
+        """A checkpoint that fails halfway keeps the room that it took, so it has to fit."""
+        needed = _pragma(db, "page_count") * _pragma(db, "page_size")
+        growth = max(needed - self._store.stat().st_size, 0)
+        if growth <= self._held * 7 // 8:
+            self._shrink_to(self._held - growth - growth // 16)
+            truncate_wal(db)
+
+    def _grow_to(self, size: int) -> bool:
+        """Returns False if the disk has no room for all of it."""
+        step = self._free_bytes()
+        while self._held < size and step >= _BLOCK_BYTES:
+            count = min(step, size - self._held)
+            try:
+                _allocate(self._file, self._held, count)
+                self._held += count
+            except OSError as fault:
+                self._shrink_to(self._held)
+                if not may_lack_room(fault):
+                    return True
+                step = count // 2
+            step = min(step, self._free_bytes())
+        return self._held >= size
+
+    def _shrink_to(self, size: int) -> None:
+        self._held = max(min(size, self._held), 0)
+        with suppress(OSError):  # the commit that wanted the room then reports the disk's trouble
+            if os.fstat(self._file).st_size > self._held:
+                os.ftruncate(self._file, self._held)
+
+
+def _allocate(file: int, start: int, count: int) -> None:
+    """Writes bytes where `fallocate` is missing or takes no room. Zeros could be compressed."""
+    if hasattr(os, "posix_fallocate"):
+        try:
+            os.posix_fallocate(file, start, count)
+        except OSError as fault:
+            if may_lack_room(fault):
+                raise
+        if os.fstat(file).st_blocks * 512 >= start + count:
+            return
+    end = start + count
+    while start < end:
+        start += os.pwrite(file, os.urandom(min(end - start, _STEP_BYTES)), start)
+
+
+def _pragma(db: sqlite3.Connection, name: str) -> int:
+    return int(db.execute(f"PRAGMA {name}").fetchone()[0])

@@ -1,0 +1,250 @@
+"""The store as the rest of the node sees it, from the event loop."""
+
+import asyncio
+import logging
+import sqlite3
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from functools import partial
+from typing import TypeVar
+
+from meshnode.features.mail.queries import trace as audit_reads
+from meshnode.features.mail.queries.inbox import Lookups
+from meshnode.features.memory.queries import MemoryLookups, MemoryReader
+from meshnode.model.errors import MeshnodeError, StorageError
+from meshnode.model.faults import report, tell
+from meshnode.model.home import Home
+from meshnode.model.names import LogName, NodeKey
+from meshnode.model.tasks import Spawn
+from meshnode.record import log_reads
+from meshnode.record.changes import Changes
+from meshnode.record.ledger import Append, Job, Ledger, Remedy, Snapshot
+from meshnode.record.sqlite.database import (
+    DISK_FULL,
+    Fetch,
+    explained,
+    open_for_writing,
+    read_note,
+    read_only_uri,
+)
+from meshnode.record.sqlite.reserve import Need, Reserve
+from meshnode.record.trust_copy import find_trust, put_right
+from meshnode.record.trusted_clock import stamp
+from meshnode.record.writer import Done, Writer, reader
+from meshnode.replication.chain import Batch, Fork
+from meshnode.replication.effects import Applied, Missing
+from meshnode.trust.cards import Card
+from meshnode.trust.scope import Scope
+from meshnode.wire.v1.link_pb2 import Body, Sighting, TraceQuery
+from meshnode.wire.v1.log_pb2 import Header
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+class Store:
+    """Writes are jobs for the one writer. Their callbacks run after the sync, in order."""
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        states: dict[str, str],
+        submit: Callable[[Job, Done], None],
+        spawn: Spawn,
+        lookups: sqlite3.Connection,
+        fetch: Fetch,
+        fetch_for_peers: Fetch,
+        fetch_memories: Fetch,
+    ) -> None:
+        self.opened = snapshot
+        self.policy = snapshot.policy
+        self.local = snapshot.local
+        self.inboxes = snapshot.inboxes
+        self.agents = snapshot.agents
+        self.states = states
+        """Of this node's agents that are not offline. Each new message is noted with its own."""
+        self.no_turn: Callable[[str, int, int], str | None] = lambda agent, depth, number: None
+        """For a trace: why a message of this depth and number starts no turn for that agent."""
+        self.failure: str | None = None
+        """Why ordinary writes fail, if they do."""
+        self.is_full = False
+        """Whether only the remedies are written, from the reserve."""
+        self.room_watchers: list[Callable[[], None]] = []
+        """Called when the disk was full, and has room again."""
+        self.is_own: Callable[[Batch], bool] = lambda batch: False
+        """Whether this process has just written a batch."""
+        self.has_lost_trust = False
+        """See `trust_copy.Found.is_lost`."""
+        self.on_broken: Callable[[BaseException], None] = partial(report, "the store's writer")
+        """Called if nothing can ever be committed again."""
+        self.stamp = partial(stamp, lookups)
+        self.read_note = partial(read_note, lookups)
+        self.lookups = Lookups(lookups)
+        self.memory_lookups = MemoryLookups(lookups)
+        self.memories = MemoryReader(fetch_memories, self.suspect)
+        self.fetch = fetch
+        self.submit = submit
+        self.watchers: list[Callable[[Changes], None]] = []
+        """Told of each commit before its jobs are."""
+        self._spawn = spawn
+        self._fetch_for_peers = fetch_for_peers
+
+    def on_committed(
+        self,
+        changes: Changes,
+        dones: Sequence[Done],
+        results: Sequence[object],
+        is_full: bool = False,
+    ) -> None:
+        was_full, self.is_full = self.is_full, is_full
+        failure = DISK_FULL if is_full else changes.failure
+        if failure != self.failure and (failure or changes.wrote):
+            self.failure = failure
+            if self.failure:
+                log.error("the store cannot be written: %s", self.failure)
+            else:
+                log.info("the store can be written again")
+        self.inboxes.update(changes.inboxes)
+        self.agents.update(changes.agents)
+        self.policy = changes.policy or self.policy
+        self.local = changes.local or self.local
+        tell(self.watchers, changes)
+        for done, result in zip(dones, results, strict=True):
+            tell((done,), result)
+        if was_full and not is_full:
+            tell(self.room_watchers)
+
+    async def run(self, job: Callable[[Ledger], T], need: Need = Need.ORDINARY) -> T:
+        """`need` says how much of the reserve the job may use if the disk is full."""
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self.submit(Remedy(job, need), resolving(future))
+        return await future
+
+    def suspect(self, name: LogName, first: int, last: int) -> None:
+        """Have the writer inspect these positions, and fetch what is damaged from a peer."""
+        self.submit(lambda ledger: ledger.inspect(name, first, last), lambda _: None)
+
+    # For the federation
+
+    def adopt(
+        self, batch: Batch, done: Callable[[list[tuple[Header, bytes]] | MeshnodeError], None]
+    ) -> None:
+        self.submit(lambda ledger: ledger.reissues.adopt(batch), done)
+
+    def graft(self, batch: Batch, done: Callable[[Applied | MeshnodeError | None], None]) -> None:
+        self.submit(lambda ledger: ledger.entries.graft(batch), done)
+
+    def mend(self, batch: Batch, done: Callable[[Applied | MeshnodeError | None], None]) -> None:
+        self.submit(lambda ledger: ledger.mend(batch), done)
+
+    def append(self, batch: Batch, done: Callable[[Applied | MeshnodeError], None]) -> None:
+        if self.is_own(batch):
+            self.submit(Append(batch, is_own=True), done)
+            return
+        self.submit(Append(batch), done)
+
+    def add_bodies(
+        self, peer: NodeKey, bodies: Sequence[Body], done: Callable[[bool], None]
+    ) -> None:
+        self.submit(
+            lambda ledger: ledger.entries.add_bodies(peer, bodies), lambda r: done(r is True)
+        )
+
+    def add_fork(self, fork: Fork) -> None:
+        self.submit(lambda ledger: ledger.entries.add_fork(fork), lambda _: None)
+
+    def read_batch(
+        self, peer: NodeKey, name: LogName, after: int, done: Callable[[Batch | None], None]
+    ) -> None:
+        self._read(
+            lambda fetch: log_reads.read_batch(fetch, self.suspect, peer, name, after), done, None
+        )
+
+    def read_bodies(
+        self, peer: NodeKey, wanted: Sequence[Body], done: Callable[[list[tuple[Body, str]]], None]
+    ) -> None:
+        nothing: list[tuple[Body, str]] = []
+        self._read(
+            lambda fetch: log_reads.read_bodies(fetch, self.suspect, peer, wanted), done, nothing
+        )
+
+    def find_missing(
+        self,
+        peer: NodeKey,
+        access: Scope,
+        after: tuple[str, int],
+        done: Callable[[list[Missing]], None],
+    ) -> None:
+        nothing: list[Missing] = []
+        self._read(lambda fetch: log_reads.find_missing(fetch, peer, access, after), done, nothing)
+
+    def look(self, query: TraceQuery, done: Callable[[Sighting | None], None]) -> None:
+        policy = self.policy
+        self._read(lambda fetch: audit_reads.look(fetch, query, self.no_turn, policy), done, None)
+
+    def _read(
+        self, read: Callable[[Fetch], Awaitable[T]], done: Callable[[T], None], nothing: T
+    ) -> None:
+        async def run() -> None:
+            try:
+                result = await read(self._fetch_for_peers)
+            except StorageError as fault:
+                log.error("a peer could not be served: %s", fault)
+                result = nothing
+            except Exception as fault:
+                report("a read for a peer", fault)
+                result = nothing
+            done(result)
+
+        self._spawn(run())
+
+
+def resolving(future: "asyncio.Future[T]") -> Callable[[T | MeshnodeError], None]:
+    """A callback that completes the future, unless its waiter has gone."""
+
+    def done(result: T | MeshnodeError) -> None:
+        if future.done():
+            return
+        if isinstance(result, MeshnodeError):
+            future.set_exception(result)
+        else:
+            future.set_result(result)
+
+    return done
+
+
+@asynccontextmanager
+async def open_store(home: Home, card: Card, spawn: Spawn) -> AsyncIterator[Store]:
+    """The caller holds the home's lock."""
+    async with AsyncExitStack() as stack:
+        reserve = stack.enter_context(closing(Reserve(home.store)))
+        # The writer closes last, so it is the one connection that ever checkpoints.
+        db = stack.enter_context(closing(open_for_writing(home.store)))
+        with explained(home.store):
+            reserve.limit_wal(db)
+            trust = find_trust(db, home.trust, card)
+            put_right(db, home.trust, trust)
+            ledger = Ledger(db, card, trust.local, lambda new: new.save(home.trust), _wall_ms)
+            snapshot = ledger.open()
+            lookups = sqlite3.connect(read_only_uri(home.store), uri=True)
+        stack.callback(lookups.close)
+        # Three readers, so that neither a peer's catch-up nor a long listing delays an inbox.
+        readers = [await stack.enter_async_context(reader(home.store)) for _ in range(3)]
+        writer = Writer(
+            ledger,
+            reserve,
+            lambda *commit: store.on_committed(*commit),
+            lambda fault: store.on_broken(fault),
+        )
+        store = Store(snapshot, ledger.states, writer.submit, spawn, lookups, *readers)
+        store.has_lost_trust = trust.is_lost
+        reserve.take_back(db)
+        store.on_committed(Changes(), (), (), reserve.is_full)
+        await stack.enter_async_context(writer)
+        yield store
+
+
+def _wall_ms() -> int:
+    return time.time_ns() // 1_000_000

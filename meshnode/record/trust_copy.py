@@ -1,0 +1,120 @@
+"""The store's copy of `trust.json`, from which a lost or older file is put right.
+
+The file can also be the newer of the two, after a restore or an edit. It has no counter that would
+say so, and for that reason the store remembers a digest of each decision that was superseded.
+"""
+
+import hashlib
+import logging
+import sqlite3
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from meshnode.model.names import NodeKey
+from meshnode.record.logs import Logs
+from meshnode.record.sqlite.database import read_note, write_note
+from meshnode.trust.cards import Card
+from meshnode.trust.local import Enrolment, LocalTrust, OpenInvite
+from meshnode.trust.membership import derive_policy
+from meshnode.wire.v1 import trust_pb2
+
+log = logging.getLogger(__name__)
+
+_COPY, _SUPERSEDED = "trust", "trust_superseded"
+_GUEST = b"guest"
+"""Stands among the digests once this node has been made a root after joining a mesh."""
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    local: LocalTrust
+    """What is in force."""
+    in_file: LocalTrust
+    is_lost: bool = False
+    """The node was in a mesh, and neither the file nor the store says on what terms."""
+
+
+def find_trust(db: sqlite3.Connection, path: Path, card: Card) -> Found:
+    """Changes nothing."""
+    in_file = LocalTrust.load(path)
+    if kept := _read_copy(db):
+        return Found(_merged(kept, in_file, _read_superseded(db)), in_file)
+    if not db.execute("SELECT 1 FROM meta WHERE name = 'epoch'").fetchone():
+        # The store is new, and the lost one may have seen an invite being spent.
+        return Found(replace(in_file, invites={}), in_file)
+    if not path.exists() and _has_met_strangers(db, card):
+        return Found(LocalTrust(guest=True), LocalTrust(guest=True), is_lost=True)
+    return Found(in_file, in_file)
+
+
+def keep_copy(db: sqlite3.Connection, local: LocalTrust, before: LocalTrust) -> None:
+    changed = (each for key, each in before.enrolments.items() if each != local.enrolments.get(key))
+    superseded = set(map(_digest, changed))
+    if before.guest and not local.guest:
+        superseded.add(_GUEST)
+    if superseded:
+        write_note(db, _SUPERSEDED, b" ".join(sorted(superseded | _read_superseded(db))))
+    write_note(db, _COPY, local.to_wire().SerializeToString())
+
+
+def put_right(db: sqlite3.Connection, path: Path, found: Found) -> None:
+    """Makes the file and the copy say what is in force. What fails is tried at the next start."""
+    if found.is_lost:
+        return
+    if found.local != found.in_file:
+        state = "older than the store, or had invites that it does not know"
+        log.warning("%s was %s, and is written anew", path, state if path.exists() else "missing")
+        with suppress(OSError):
+            found.local.save(path)
+    if _read_copy(db) != found.local:
+        with suppress(sqlite3.Error):  # an edit supersedes nothing, so that it can be undone
+            keep_copy(db, found.local, before=found.local)
+
+
+def _merged(kept: LocalTrust, in_file: LocalTrust, superseded: set[bytes]) -> LocalTrust:
+    """No command deletes an enrolment, and each that narrows or ends one adds a term with a cut."""
+    enrolments = dict(kept.enrolments)
+    for key, enrolment in in_file.enrolments.items():
+        is_older = key in enrolments and (
+            _digest(enrolment) in superseded or _cuts(enrolment) < _cuts(enrolments[key])
+        )
+        if not is_older:
+            enrolments[key] = enrolment
+    guest = kept.guest or (in_file.guest and _GUEST not in superseded)
+    contacts = {**in_file.contacts, **kept.contacts}
+    return LocalTrust(enrolments, guest, contacts, _shared_invites(kept, in_file))
+
+
+def _shared_invites(kept: LocalTrust, in_file: LocalTrust) -> dict[NodeKey, OpenInvite]:
+    """An invite that only one side knows may have been spent or withdrawn, so it ends."""
+    return {
+        key: replace(invite, used_by=tuple(dict.fromkeys(invite.used_by + other.used_by)))
+        for key, invite in kept.invites.items()
+        if (other := in_file.invites.get(key))
+    }
+
+
+def _has_met_strangers(db: sqlite3.Connection, card: Card) -> bool:
+    """Whether the store knows a node that this node's own grants do not account for."""
+    logs = Logs(db)
+    met = {*logs.by_origin, *(node for (node,) in db.execute("SELECT node FROM sightings"))}
+    return not met <= derive_policy(card, LocalTrust(), logs).members.keys()
+
+
+def _read_copy(db: sqlite3.Connection) -> LocalTrust | None:
+    note = read_note(db, _COPY)
+    return LocalTrust.from_wire(trust_pb2.LocalTrust.FromString(note)) if note else None
+
+
+def _read_superseded(db: sqlite3.Connection) -> set[bytes]:
+    return set((read_note(db, _SUPERSEDED) or b"").split())
+
+
+def _digest(enrolment: Enrolment) -> bytes:
+    wire = enrolment.to_wire().SerializeToString(deterministic=True)
+    return hashlib.sha256(wire).hexdigest()[:16].encode()
+
+
+def _cuts(enrolment: Enrolment) -> int:
+    return sum(term.cut is not None for term in enrolment.terms)

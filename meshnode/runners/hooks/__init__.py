@@ -1,0 +1,1 @@
+"""`meshnode hook`, which an agent's CLI runs at each event of a session."""

@@ -1,0 +1,1 @@
+"""`meshnode install`, which adds the hooks and the MCP server to a CLI's settings."""

@@ -1,0 +1,1 @@
+"""`meshnode run`, `watch` and `supervise`, which start commands when mail arrives."""

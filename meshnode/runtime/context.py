@@ -1,0 +1,91 @@
+"""What every service works with."""
+
+import asyncio
+import sqlite3
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from google.protobuf.message import Message
+
+from meshnode.federation.driver import Driver
+from meshnode.model.entries import hash_body, make_body
+from meshnode.model.faults import Faults
+from meshnode.model.home import Home
+from meshnode.model.names import NodeKey
+from meshnode.model.tasks import Tasks, until
+from meshnode.record.sqlite.database import read_failed
+from meshnode.record.store import Store, resolving
+from meshnode.replication.effects import Outcome, Write
+from meshnode.runtime.outbox import Draft, Outbox
+from meshnode.trust.keys import SigningKey
+from meshnode.trust.policy import Policy
+from meshnode.wire.v1.log_pb2 import KIND_REVOCATION, Header
+
+Document = dict[str, Any]
+"""A JSON object."""
+
+ANNOUNCE_S = 0.5
+"""How long a change to the mesh's own records waits for the linked peers to store it."""
+
+
+@dataclass(slots=True)
+class NodeContext:
+    home: Home
+    key: SigningKey
+    store: Store
+    driver: Driver
+    outbox: Outbox
+    tasks: Tasks
+    quorum: int | None
+    """From the configuration. `meshnode quorum` changes it while the node runs."""
+    online: bool
+    """False when a command has opened the home of a stopped node."""
+    faults: Faults
+
+    @property
+    def me(self) -> NodeKey:
+        return self.driver.state.me
+
+    @property
+    def policy(self) -> Policy:
+        return self.store.policy
+
+    @property
+    def default_quorum(self) -> int:
+        return self.quorum or (2 if self.policy.peers else 1)
+
+    def now_ms(self) -> int:
+        return int(self.driver.clock.wall() * 1000)
+
+    def expiry_ms(self, ttl_ms: int) -> int:
+        """When a ttl that starts now runs out."""
+        try:
+            return self.store.stamp(self.now_ms()) + ttl_ms
+        except sqlite3.Error as fault:
+            raise read_failed(fault) from None
+
+    def write(
+        self, header: Header, body: bytes = b"", hosts: Collection[NodeKey] = (), needed: int = 1
+    ) -> asyncio.Future[Outcome]:
+        future: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
+        write = Write(header, body, resolving(future), needed, ANNOUNCE_S, hosts)
+        self.outbox.submit(Draft([write]))
+        return future
+
+    def announce(self, header: Header, record: Message) -> asyncio.Future[Outcome]:
+        """Log one of the mesh's own records, and give every linked peer a moment to store it."""
+        body = make_body(record)
+        header.body_hash = hash_body(body)
+        if header.kind == KIND_REVOCATION:
+            # A log is stored in order. In a new one, no backlog stands before the revocation, so
+            # even a peer with a full disk can take it.
+            self.driver.act(self.driver.replica.writer.start_log)
+        linked = tuple(self.driver.state.links)
+        return self.write(header, body, linked, 1 + len(linked))
+
+    async def sync_with_peers(self, timeout_s: float = 1.0) -> None:
+        """Take in what the linked peers have now. A peer cannot hold this up for long."""
+        replica = self.driver.replica
+        self.driver.act(lambda _: replica.resync())
+        await until(lambda: replica.caught_up, timeout_s)

@@ -1,1 +1,0 @@
-"""Logs and their views in SQLite."""
