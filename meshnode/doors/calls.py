@@ -83,6 +83,8 @@ class Calls:
         alerts = status["alerts"] + own["alerts"] + guard["alerts"]
         alerts += self.services.attention.alerts(caller)
         alerts += filter(None, [self.services.relevance.trouble, self.services.catch_up.alert()])
+        for service in self.services.all:
+            alerts += await service.alerts(caller)
         return {**status, **own, **guard, "alerts": alerts}
 
     async def _write_memory(self, agent: str, kind: str, request: Request) -> MemoryReceipts:

@@ -1,6 +1,7 @@
 """All the services of one node, built in order, for its doors to call."""
 
 from collections.abc import Callable, Sequence
+from typing import Protocol, TypeVar
 
 from meshnode.features.agents.api_keys import Tokens
 from meshnode.features.agents.console_logins import ConsoleLogins
@@ -39,8 +40,22 @@ from meshnode.federation.dialler import Dialler
 from meshnode.model.addresses import Address
 from meshnode.model.routing import Budget
 from meshnode.runtime.context import NodeContext
+from meshnode.runtime.service import Service
 from meshnode.trust.cards import Card
 from meshnode.trust.certificates import Leaf
+
+S = TypeVar("S", bound=Service)
+
+
+class Settings(Protocol):
+    """The parts of the node's configuration that features need."""
+
+    @property
+    def budget(self) -> Budget: ...
+    @property
+    def recall_model(self) -> str | None: ...
+    @property
+    def retention(self) -> float | None: ...
 
 
 class Services:
@@ -50,9 +65,10 @@ class Services:
         gate: ArrivalFeed,
         leaf: Leaf,
         own_card: Callable[[Sequence[Address]], Card],
-        budget: Budget,
+        settings: Settings,
     ) -> None:
         self.context = context
+        self.all: list[Service] = []
         self.own_card = own_card
         self.whereabouts = PeerAddresses(context)
         self.links = Links(context)
@@ -70,7 +86,7 @@ class Services:
         self.acking = AckWriter(context, directory)
         self.reading = InboxReader(context, directory, self.acking, gate)
         self.conversations = Conversations(context)
-        self.guard = LoopGuard(context, directory, budget)
+        self.guard = LoopGuard(context, directory, settings.budget)
         self.routing = WakeRouter(context, directory, presence, self.guard, self.acking, gate)
         self.attention = Attention(context, directory, presence, self.guard, self.acking, gate)
         self.recalling = MemoryReadService(context, directory)
@@ -93,3 +109,8 @@ class Services:
         self.joining = Joining(context, grants, own_card)
         self.upkeep = MembershipMaintenance(context, grants)
         self.reports = Reports(context, directory, self.links, self.whereabouts, self.dialler)
+
+    def add(self, service: S) -> S:
+        """From here on the node runs the service's chores, shows its alerts and stops it."""
+        self.all.append(service)
+        return service

@@ -126,7 +126,7 @@ class Node:
             self._tell_hub,
             self._follow_trust,
         ]
-        self._services = Services(self._context, self._gate, self._leaf, self._card, config.budget)
+        self._services = Services(self._context, self._gate, self._leaf, self._card, config)
         self._services.presence.watchers.append(lambda _: self._describe())
         self.calls = Calls(
             self._services,
@@ -177,6 +177,9 @@ class Node:
             await self._start_http(stack, settings)
         await stack.enter_async_context(ApiDoor(self.calls).socket)
         chores = await stack.enter_async_context(Tasks())
+        for service in services.all:
+            for chore in service.chores():
+                chores.spawn(chore)
         chores.spawn(keep_running(services.expiry.run))
         chores.spawn(keep_running(services.finding.run, config.recall_model))
         chores.spawn(keep_running(services.relevance.run))
@@ -221,11 +224,15 @@ class Node:
         if self._broken:
             return
         await services.relevance.finish()
+        for service in reversed(services.all):
+            await service.finish_writes()
         context.outbox.close()
         await until(lambda: not context.outbox.busy and context.driver.replica.is_settled, DRAIN_S)
         services.whereabouts.save(even_if_same=context.online)
         services.links.save()
         services.dialler.stop()
+        for service in reversed(services.all):
+            service.stop()
         context.driver.close(STOPPING)
         if context.online:
             await asyncio.sleep(0.02)  # for the last frames and answers to leave
