@@ -9,8 +9,8 @@ import click
 from meshnode.cli.arguments import duration
 from meshnode.cli.invocation import Document, Invocation, command, common_options, say, tell
 from meshnode.cli.tokens import token
-from meshnode.model.clock import to_iso
 from meshnode.model.routing import STATES
+from meshnode.model.times import to_iso
 
 
 @click.group()

@@ -9,9 +9,9 @@ from typing import IO, TYPE_CHECKING, Any, TypeVar
 import click
 
 from meshnode.model import limits
-from meshnode.model.durations import parse_duration
 from meshnode.model.errors import InvalidError, excerpt
 from meshnode.model.globs import split_list
+from meshnode.model.times import parse_duration
 
 if TYPE_CHECKING:
     from meshnode.wire.v1.api_pb2 import ScopeChange

@@ -11,10 +11,10 @@ from meshnode.cli.arguments import choice, duration, read_text
 from meshnode.cli.invocation import Invocation, command, say, tell
 from meshnode.cli.messages import print_page
 from meshnode.cli.receipts import QUORUM_MISSED
-from meshnode.model.clock import to_iso
 from meshnode.model.globs import split_list
 from meshnode.model.mail import POLICIES, PRIORITIES, check_payload_size
 from meshnode.model.text import safe_line
+from meshnode.model.times import to_iso
 
 if TYPE_CHECKING:
     from meshnode.client.results import Threads

@@ -9,10 +9,10 @@ import click
 from meshnode.cli.arguments import duration, pasted, scope_change, scope_options, text_of
 from meshnode.cli.invocation import Document, Invocation, command, say, tell
 from meshnode.model import limits
-from meshnode.model.durations import rough
 from meshnode.model.errors import InvalidError
 from meshnode.model.globs import split_list
 from meshnode.model.text import counted
+from meshnode.model.times import rough_duration
 
 
 @command()
@@ -139,6 +139,6 @@ def _granted(result: Document) -> str:
         lines.append("The node is an admin: it may invite and revoke members.")
     if absence_s := result.get("ephemeral_s"):
         lines.append(
-            f"The node is ephemeral: it is removed after an absence of {rough(absence_s)}."
+            f"The node is ephemeral: it is removed after an absence of {rough_duration(absence_s)}."
         )
     return "\n".join(lines)

@@ -11,10 +11,10 @@ import click
 from meshnode.cli.arguments import F, duration, read_text
 from meshnode.cli.invocation import Invocation, command, common_options, say, tell, warn
 from meshnode.cli.receipts import quorum_options, show_receipt
-from meshnode.model.clock import to_iso
 from meshnode.model.globs import split_list
 from meshnode.model.memories import DEFAULT_NAMESPACE, check_content_size, parse_metadata
 from meshnode.model.text import counted, safe_line
+from meshnode.model.times import to_iso
 
 if TYPE_CHECKING:
     from meshnode.client.memory_results import Matches, Memories, Memory

@@ -9,11 +9,11 @@ from typing import IO, Any
 
 from meshnode.client.memory_requests import new_memory
 from meshnode.model import limits
-from meshnode.model.clock import to_datetime
+from meshnode.model.decoding import lines_of, why_too_large
 from meshnode.model.errors import InvalidError, TooLargeError, excerpt
 from meshnode.model.globs import split_list
-from meshnode.model.input_size import excess, lines_of
 from meshnode.model.memories import is_hex_name
+from meshnode.model.times import to_datetime
 from meshnode.wire.v1.memory_pb2 import NewMemory
 
 LINE_CHARS = 64 * limits.MIB
@@ -77,7 +77,7 @@ def _tidy(text: str) -> str:
 
 
 def _record(line: bytes) -> dict[str, Any]:
-    if cause := excess(line, LINE_CHARS):
+    if cause := why_too_large(line, LINE_CHARS):
         raise TooLargeError(f"It {cause}. Put each memory on a line of its own.")
     try:
         parsed = json.loads(_tidy(line.decode()))

@@ -4,8 +4,8 @@ import textwrap
 from typing import TYPE_CHECKING
 
 from meshnode.cli.invocation import say
-from meshnode.model.clock import to_iso
 from meshnode.model.text import counted, safe_line
+from meshnode.model.times import to_iso
 
 if TYPE_CHECKING:
     from meshnode.client.results import Inbox, Message

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from meshnode.cli.invocation import Document, Invocation, command, say
-from meshnode.model.durations import rough
 from meshnode.model.text import counted, safe_line
+from meshnode.model.times import rough_duration
 
 
 @command()
@@ -58,7 +58,7 @@ def _row(peer: Document) -> list[object]:
     seen = "now" if link != "down" else "never"
     if link == "down" and peer["last_seen"]:
         ago_s = time.time() - datetime.fromisoformat(peer["last_seen"]).timestamp()
-        seen = f"{rough(max(ago_s, 0))} ago"
+        seen = f"{rough_duration(max(ago_s, 0))} ago"
     round_trip, offset = peer["round_trip_ms"], peer["clock_offset_ms"]
     return [
         peer["name"],

@@ -8,11 +8,11 @@ from pathlib import Path
 from meshnode.client.identity import Identity
 from meshnode.ipc.frames import frame
 from meshnode.model import limits
-from meshnode.model.clock import to_datetime
 from meshnode.model.decoding import decode
 from meshnode.model.errors import ConflictError, InvalidError
 from meshnode.model.home import write_private
 from meshnode.model.names import KEY_BYTES, fingerprint
+from meshnode.model.times import to_datetime
 from meshnode.trust.delegation import delegate
 from meshnode.trust.keys import Purpose, SigningKey
 from meshnode.wire.v1.hub_pb2 import BundleFile, Listen

@@ -12,11 +12,11 @@ from meshnode.client.hub_link import HubLink
 from meshnode.client.identity import Identity
 from meshnode.client.results import Receipt
 from meshnode.model import limits
+from meshnode.model.concurrency import until
 from meshnode.model.errors import MeshnodeError, UnavailableError
 from meshnode.model.home import Home
 from meshnode.model.names import fingerprint
 from meshnode.model.routing import PROBE_AGENT
-from meshnode.model.tasks import until
 
 PROBE_TTL_S = 60.0
 

@@ -8,8 +8,8 @@ from typing import Any, Generic, TypeVar
 
 from meshnode.client.responses import failure_of
 from meshnode.client.results import Refusal, Result
-from meshnode.model.clock import to_datetime
 from meshnode.model.errors import MeshnodeError
+from meshnode.model.times import to_datetime
 from meshnode.wire.v1 import api_pb2
 from meshnode.wire.v1.api_pb2 import Request, Response
 from meshnode.wire.v1.log_pb2 import MemoryVersion

@@ -5,11 +5,11 @@ from datetime import datetime
 from typing import Any
 
 from meshnode.client.results import Agent, Inbox, Message, Receipt, Refusal, Thread, Threads, Wake
-from meshnode.model.clock import to_datetime
 from meshnode.model.errors import MeshnodeError, OutcomeUnknownError, error_for
 from meshnode.model.mail import ACK_NAMES, POLICY_NAMES, PRIORITY_NAMES
 from meshnode.model.names import inbox_of
 from meshnode.model.routing import IDLE, OFFLINE
+from meshnode.model.times import to_datetime
 from meshnode.wire.v1.api_pb2 import Failure, InboxMessage, Request, Response
 from meshnode.wire.v1.hub_pb2 import Hint
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, Mail

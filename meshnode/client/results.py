@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any
 
-from meshnode.model.clock import to_iso
+from meshnode.model.times import to_iso
 
 _JSON_NAMES = {"sender": "from"}
 

@@ -16,9 +16,8 @@ from meshnode.federation.driver import Driver, Notice
 from meshnode.federation.resolver import UNRESOLVED, Resolver
 from meshnode.federation.streams import GrpcStream
 from meshnode.model.addresses import Address
-from meshnode.model.faults import keep_running
+from meshnode.model.concurrency import Tasks, keep_running
 from meshnode.model.names import NodeKey
-from meshnode.model.tasks import Tasks
 from meshnode.model.text import safe_line
 from meshnode.replication.effects import LinkChanged, StatusHeard
 from meshnode.trust.certificates import Leaf

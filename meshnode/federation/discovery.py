@@ -13,9 +13,9 @@ from zeroconf.asyncio import AsyncServiceBrowser, AsyncServiceInfo, AsyncZerocon
 from meshnode.federation.interfaces import interface_ips
 from meshnode.model import limits
 from meshnode.model.addresses import Address, dialable
+from meshnode.model.concurrency import Tasks
 from meshnode.model.errors import InvalidError
 from meshnode.model.names import check_node_name
-from meshnode.model.tasks import Tasks
 
 log = logging.getLogger(__name__)
 

@@ -20,8 +20,8 @@ from meshnode.gate.mesh import Mesh
 from meshnode.gate.scenarios import SCENARIOS
 from meshnode.gate.scenarios.mail import canary
 from meshnode.gate.scenarios.scenario import Scenario
-from meshnode.model.clock import iso_ms
 from meshnode.model.errors import MeshnodeError
+from meshnode.model.times import iso_ms
 
 FORMAT = 1
 _COLLECTING_S = 30.0

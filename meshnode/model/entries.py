@@ -8,7 +8,6 @@ from functools import lru_cache
 from google.protobuf.message import DecodeError, Message
 
 from meshnode.model import limits
-from meshnode.model.clock import LATEST_US
 from meshnode.model.decoding import decode
 from meshnode.model.errors import InvalidError
 from meshnode.model.mail import ID_BYTES, check_mail, message_id
@@ -27,6 +26,7 @@ from meshnode.model.names import (
     is_agent_id,
     owner_of,
 )
+from meshnode.model.times import LATEST_US
 from meshnode.wire.v1 import log_pb2
 from meshnode.wire.v1.log_pb2 import (
     KIND_ACK,

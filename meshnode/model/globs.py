@@ -91,7 +91,7 @@ def _check_count(globs: Sequence[str], most: int, what: str, wildcard: str) -> N
 def _check_no_exclusion(
     glob: str, globs: Sequence[str], matches: Callable[[Iterable[str], str], bool]
 ) -> None:
-    """A name may begin with - or ~, so those count only before something that the list allows."""
+    """Refuses negations. A leading - or ~ counts as one only if the list matches the rest."""
     if re.search(_NEGATION, glob) or (glob.startswith(("-", "~")) and matches(globs, glob[1:])):
         raise InvalidError(
             f"{excerpt(glob)} would exclude nothing: patterns are an allow-list, and have no"

@@ -7,7 +7,7 @@ from typing import Final
 
 
 class Home:
-    """A value. It is no dataclass, because that module takes a hook too long to import."""
+    """The paths in a node's folder. Not a dataclass, since importing that slows every hook."""
 
     __slots__ = ("path",)
 
@@ -64,7 +64,7 @@ class Home:
 
     @property
     def index(self) -> Path:
-        """A folder. All of it is derived from the store."""
+        """The folder of the search index, all of which can be rebuilt from the store."""
         return self.path / "index"
 
     @property

@@ -31,14 +31,14 @@ ADDRESSES = 16
 
 ACK_IDS = 256  # in one entry
 PARENTS = 256
-DEPTH = 2**32 - 1  # of replies; it stops counting there
+DEPTH = 2**32 - 1  # of a chain of replies; the count stops there
 HEADER_BYTES = 16 * KIB
 BODY_BYTES = 2 * MIB
 BATCH_ENTRIES = 1024
 BATCH_HEADER_BYTES = 512 * KIB
 BATCH_BODY_BYTES = 2 * MIB
 POSITION = 2**40 - 1  # in one log
-CUT_LOGS = 16_000  # in one grant or revocation
+CUT_LOGS = 16_000  # logs named by one grant or revocation
 HELD_BODY_BYTES = 64 * MIB  # for each origin
 
 REQUEST_BYTES = 2 * MIB
@@ -50,7 +50,7 @@ LOGIN_S = 5.0
 
 DELEGATION_S = 24 * 3600
 LEASE_S = 24 * 3600  # of an agent's state
-BUDGET = 1_000_000  # turns in a window, or replies in a row
+BUDGET = 1_000_000  # the loop guard's: turns in a window, or replies in a row
 SESSION_CHARS = 128
 POLL_S = 60
 

@@ -1,12 +1,14 @@
-"""Messages: their ids, their limits, and the names of their options."""
+"""Messages: their ids, limits and options, and what the node reports about inboxes."""
 
 import hashlib
 import os
 import re
 import time
+from typing import NamedTuple
 
 from meshnode.model import limits
 from meshnode.model.errors import InvalidError, TooLargeError, excerpt
+from meshnode.model.names import LogName
 from meshnode.wire.v1 import log_pb2
 from meshnode.wire.v1.log_pb2 import Mail
 
@@ -37,14 +39,14 @@ _ID = re.compile(f"[0-9a-fA-F]{{{2 * ID_BYTES}}}")
 
 
 def mint_dedupe_key() -> str:
-    """A key for a sender that brings none: the time in milliseconds, then 96 random bits."""
+    """A key for a sender that gives none: the time in milliseconds, then 96 random bits."""
     return f"{time.time_ns() // 1_000_000:012x}-{os.urandom(12).hex()}"
 
 
 def message_id(sender: str, recipient: str, dedupe_key: str) -> bytes:
     """A function of its three arguments alone, so that a retry is the same message.
 
-    The id of a minted key begins with that key's time. Ids written together then lie together
+    With a generated key, the id begins with that key's time. Ids written together then lie together
     in the index, and a commit touches a few pages instead of one for each message.
     """
     named = f"meshnode/v1/message\0{sender}\0{recipient}\0{dedupe_key}"
@@ -72,7 +74,7 @@ def check_payload_size(size: int) -> None:
 
 
 def check_mail(mail: Mail) -> None:
-    """The same limits bind a client, its node, and every node that receives the message."""
+    """The same limits apply to a client, its node, and every node that receives the message."""
     check_payload_size(len(mail.payload.encode()))
     if not (key := mail.dedupe_key):
         raise InvalidError("The dedupe key is empty. Give some text, or leave the key out.")
@@ -98,3 +100,24 @@ def check_length(what: str, text: str, limit: int) -> None:
         raise TooLargeError(
             f"The {what} has {len(text)} characters, and the limit is {limit}. Shorten it."
         )
+
+
+class Arrival(NamedTuple):
+    """Reports that a message has become readable for an agent of this node. It has no content."""
+
+    recipient: str
+    number: int
+    message_id: bytes
+    sender: str
+    digest: bytes
+    policy: int
+    log: LogName
+    position: int
+    depth: int = 0
+
+
+class InboxCounts(NamedTuple):
+    high_watermark: int = 0
+    unread: int = 0
+    kept: int = 0
+    """Messages that are hidden until the node's catch-up ends. They do not count as unread."""

@@ -9,10 +9,10 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from meshnode.model import limits
-from meshnode.model.clock import LATEST_US
 from meshnode.model.errors import InvalidError, TooLargeError, excerpt
 from meshnode.model.globs import NAMESPACE_CHARS, NAMESPACE_SEGMENTS
 from meshnode.model.mail import ID_BYTES, MINTED_KEY, check_length
+from meshnode.model.times import LATEST_US
 from meshnode.wire.v1.log_pb2 import Header, MemoryVersion
 
 DEFAULT_NAMESPACE = "global"

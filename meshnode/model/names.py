@@ -20,6 +20,8 @@ LOG_NAME_BYTES = KEY_BYTES + LOG_ID_BYTES
 INBOX_PREFIX = "_inbox/"
 AGENTS_NAMESPACE = "_agents"
 MESH_NAMESPACE = "_mesh"
+PROBE_TYPE = "doctor"
+"""The type of the probe agent, which `meshnode doctor` acts as. Listings leave it out."""
 
 _AGENT_ID = re.compile(r"(?!/)(?!.*\.\.)[A-Za-z0-9_:@./-]{1,128}")
 _NODE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
@@ -30,7 +32,7 @@ def origin_of(log: LogName) -> NodeKey:
 
 
 def fingerprint(key: bytes) -> str:
-    """What people compare to tell keys apart."""
+    """A short hash of a key, for people to compare."""
     return hashlib.sha256(key).hexdigest()[:32]
 
 
@@ -64,3 +66,12 @@ def check_node_name(text: str) -> str:
             " starting with a letter or digit, such as node-a."
         )
     return text
+
+
+def plain_probe_id(node_fingerprint: str) -> str:
+    return f"doctor:{node_fingerprint[:8]}"
+
+
+def is_probe(agent: str, node_fingerprint: str) -> bool:
+    """Whether this is that node's probe agent, whose id may have affixes to match a scope."""
+    return plain_probe_id(node_fingerprint) in agent

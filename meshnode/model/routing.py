@@ -1,7 +1,10 @@
-"""What becomes of a wake, given its recipient's state and its sender's policy and priority."""
+"""The states of an agent, and what is done with a wake for each state, policy and priority."""
 
 import hashlib
+from contextlib import suppress
 from typing import NamedTuple
+
+from meshnode.model.home import Home
 
 PROBE_AGENT = "(probe)"
 """Not an agent id. The node's own key listens under this name, to check the hub."""
@@ -28,7 +31,7 @@ _DECISIONS = {
 
 STATES = tuple(_DECISIONS)
 DELIVERED = (PRESENT, INJECT, WAKE_SESSION)
-"""Decisions to act on now, the weakest first. With the others a listener waits."""
+"""The decisions on which a listener acts at once, the weakest first. On the others it waits."""
 
 
 class Route(NamedTuple):
@@ -47,7 +50,7 @@ class Budget(NamedTuple):
 
 
 def route(state: str, policy: str = INJECT, priority: str = "normal") -> Route:
-    """Priority never makes a moment safe, so it changes no decision."""
+    """Priority only turns off debouncing: urgency does not make an interruption safe."""
     if policy == "queue":
         decision = QUEUE
     elif state == OFFLINE:
@@ -58,5 +61,24 @@ def route(state: str, policy: str = INJECT, priority: str = "normal") -> Route:
 
 
 def wake_id(subject: bytes) -> bytes:
-    """Of a message, by its id: the same for every listener and every host, and for a replay."""
+    """A wake's id, derived from its message's id so that all listeners and replays agree."""
     return hashlib.sha256(b"meshnode/v1/wake\0" + subject).digest()[:16]
+
+
+def store_state(home: Home, agent_id: str, state: str) -> None:
+    """Records in a marker file whether the agent's last reported state was other than idle.
+
+    A session at a permission prompt stops reporting, so its lease expires, yet it is not idle.
+    The file outlasts the lease, and a hook can update it while the node is stopped.
+    """
+    mark = home.busy_mark(agent_id)
+    with suppress(OSError):  # on a full disk, the lease still has the state
+        if state == IDLE:
+            mark.unlink(missing_ok=True)
+        elif not mark.exists():
+            mark.touch(0o600)
+
+
+def last_reported_idle(home: Home, agent_id: str) -> bool:
+    """Also true for an agent that has never reported a state."""
+    return not home.busy_mark(agent_id).exists()

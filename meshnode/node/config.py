@@ -15,12 +15,12 @@ from meshnode.doors.a2a import settings as a2a
 from meshnode.doors.http.settings import Settings
 from meshnode.model import limits
 from meshnode.model.addresses import FEDERATION_PORT, Address, dialable
-from meshnode.model.durations import exact, parse_duration
 from meshnode.model.errors import InvalidError, excerpt
 from meshnode.model.globs import check_agent_glob, split_list
 from meshnode.model.home import Home
 from meshnode.model.names import check_node_name
 from meshnode.model.routing import Budget
+from meshnode.model.times import exact_duration, parse_duration
 from meshnode.model.toml_files import faults_explained, read_text
 
 HTTP_PORT = 9078
@@ -108,7 +108,7 @@ class Config:
             advertise=json.dumps(list(map(str, self.advertise))),
             quorum=f"quorum = {self.quorum}" if self.quorum else "# quorum = 2",
             discovery=json.dumps(self.discovery),
-            retention=json.dumps(exact(self.retention) if self.retention else "forever"),
+            retention=json.dumps(exact_duration(self.retention) if self.retention else "forever"),
             log_level=json.dumps(self.log_level),
             http=json.dumps(str(self.http_listen or "off")),
             certificate=json.dumps(self.http_certificate, ensure_ascii=False),
@@ -120,7 +120,7 @@ class Config:
             hub=json.dumps(self.hub_enabled),
             model=json.dumps(self.recall_model or "off", ensure_ascii=False),
             turns=self.guard_turns,
-            window=json.dumps(exact(self.guard_window)),
+            window=json.dumps(exact_duration(self.guard_window)),
             depth=self.guard_depth,
             exempt=json.dumps(self.guard_exempt),
             # Left as comments, so that a table which someone appends is not a second one.

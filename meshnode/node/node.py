@@ -21,11 +21,10 @@ from meshnode.federation.driver import Driver
 from meshnode.federation.interfaces import own_addresses
 from meshnode.federation.server import FederationServer
 from meshnode.model.addresses import Address
+from meshnode.model.concurrency import Faults, Tasks, keep_running, kind_of, repeat, report, until
 from meshnode.model.errors import InvalidError, MeshnodeError, StorageError
-from meshnode.model.faults import Faults, keep_running, kind_of, repeat, report
 from meshnode.model.home import Home
 from meshnode.model.names import LOG_ID_BYTES, fingerprint
-from meshnode.model.tasks import Tasks, until
 from meshnode.node.config import HTTP_DEFAULT, Config
 from meshnode.record.changes import Changes
 from meshnode.record.store import Store, open_store

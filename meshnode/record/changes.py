@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from meshnode.model.arrivals import Arrival, InboxCounts
+from meshnode.model.mail import Arrival, InboxCounts
 from meshnode.model.memories import MemoryChange
 from meshnode.model.names import LogName, NodeKey
 from meshnode.replication.chain import Fork

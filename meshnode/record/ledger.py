@@ -15,10 +15,10 @@ from meshnode.features.mail.tables.retention import (
     erase_settled,
 )
 from meshnode.model import limits
-from meshnode.model.arrivals import InboxCounts
 from meshnode.model.entries import MEMBERSHIP_KINDS
 from meshnode.model.errors import MeshnodeError, StorageError
 from meshnode.model.interests import StoredInterest
+from meshnode.model.mail import InboxCounts
 from meshnode.model.names import LogName, NodeKey, origin_of
 from meshnode.record.changes import Changes, Registration
 from meshnode.record.entries import EntryWriter

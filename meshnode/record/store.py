@@ -12,11 +12,10 @@ from typing import TypeVar
 from meshnode.features.mail.queries import trace as audit_reads
 from meshnode.features.mail.queries.inbox import Lookups
 from meshnode.features.memory.queries import MemoryLookups, MemoryReader
+from meshnode.model.concurrency import Spawn, call_each, report
 from meshnode.model.errors import MeshnodeError, StorageError
-from meshnode.model.faults import report, tell
 from meshnode.model.home import Home
 from meshnode.model.names import LogName, NodeKey
-from meshnode.model.tasks import Spawn
 from meshnode.record import log_reads
 from meshnode.record.changes import Changes
 from meshnode.record.ledger import Append, Job, Ledger, Remedy, Snapshot
@@ -110,11 +109,11 @@ class Store:
         self.agents.update(changes.agents)
         self.policy = changes.policy or self.policy
         self.local = changes.local or self.local
-        tell(self.watchers, changes)
+        call_each(self.watchers, changes)
         for done, result in zip(dones, results, strict=True):
-            tell((done,), result)
+            call_each((done,), result)
         if was_full and not is_full:
-            tell(self.room_watchers)
+            call_each(self.room_watchers)
 
     async def run(self, job: Callable[[Ledger], T], need: Need = Need.ORDINARY) -> T:
         """`need` says how much of the reserve the job may use if the disk is full."""

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, cast
 
 import aiosqlite
 
+from meshnode.model.concurrency import report
 from meshnode.model.errors import StorageError
-from meshnode.model.faults import report
 from meshnode.record.changes import Changes
 from meshnode.record.ledger import Append, Job, Ledger
 from meshnode.record.sqlite.database import (

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from meshnode.model.decoding import read_json_file
 from meshnode.model.errors import InvalidError
 from meshnode.model.home import Home, write_private
-from meshnode.model.input_size import read_json_file
 from meshnode.model.names import is_agent_id
 
 CLI_VARIABLE = "MESHNODE_CLI"

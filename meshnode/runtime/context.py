@@ -9,11 +9,10 @@ from typing import Any
 from google.protobuf.message import Message
 
 from meshnode.federation.driver import Driver
+from meshnode.model.concurrency import Faults, Tasks, until
 from meshnode.model.entries import hash_body, make_body
-from meshnode.model.faults import Faults
 from meshnode.model.home import Home
 from meshnode.model.names import NodeKey
-from meshnode.model.tasks import Tasks, until
 from meshnode.record.sqlite.database import read_failed
 from meshnode.record.store import Store, resolving
 from meshnode.replication.effects import Outcome, Write

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from meshnode.federation.driver import Driver
 from meshnode.model import limits
-from meshnode.model.clock import HybridClock
+from meshnode.model.concurrency import call_each, report
 from meshnode.model.entries import content_digest
 from meshnode.model.errors import (
     ConflictError,
@@ -14,8 +14,8 @@ from meshnode.model.errors import (
     StorageError,
     UnavailableError,
 )
-from meshnode.model.faults import report, tell
 from meshnode.model.names import owner_of
+from meshnode.model.times import HybridClock
 from meshnode.record.sqlite.database import DISK_FULL
 from meshnode.record.sqlite.reserve import Need, need_of
 from meshnode.replication.effects import Write
@@ -133,7 +133,7 @@ class Outbox:
 
     def _call_back(self) -> None:
         while self._waiting and self._waiting[0][0] <= self._taken:
-            tell([self._waiting.popleft()[1]])
+            call_each([self._waiting.popleft()[1]])
 
     def _take(self) -> list[Draft]:
         """As many drafts as fit one batch. On a full disk, they all have the same need."""
@@ -197,4 +197,4 @@ def _clash(draft: Draft, facts: set[bytes | str]) -> ConflictError | None:
 
 
 def _fail(drafts: Iterable[Draft], error: MeshnodeError) -> None:
-    tell((write.done for draft in drafts for write in draft.writes), error)
+    call_each((write.done for draft in drafts for write in draft.writes), error)

@@ -14,9 +14,9 @@ from itertools import count
 from typing import Any
 
 from meshnode.model import limits
+from meshnode.model.concurrency import until
 from meshnode.model.errors import UnavailableError
 from meshnode.model.home import Home
-from meshnode.model.tasks import until
 from meshnode.search import protocol
 from meshnode.search.protocol import BACKLOG_IDS, Answer, Match, Query, Seeker
 

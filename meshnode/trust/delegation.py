@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from meshnode.model import limits
-from meshnode.model.clock import iso_ms
 from meshnode.model.decoding import decode
 from meshnode.model.errors import DeniedError, excerpt
+from meshnode.model.times import iso_ms
 from meshnode.trust.keys import Purpose, SigningKey, is_signed
 from meshnode.wire.v1.trust_pb2 import Delegation, Signed
 

@@ -11,9 +11,9 @@ from pathlib import Path
 from google.protobuf import json_format
 
 from meshnode.model.addresses import Address, dialable
+from meshnode.model.decoding import read_json_file
 from meshnode.model.errors import InvalidError
 from meshnode.model.home import write_private
-from meshnode.model.input_size import read_json_file
 from meshnode.model.names import NodeKey
 from meshnode.trust.cards import Card
 from meshnode.trust.certificates import key_of_root

@@ -4,7 +4,7 @@ import secrets
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Sequence
 
-from meshnode.model.arrivals import Arrival
+from meshnode.model.mail import Arrival
 from meshnode.model.memories import MemoryChange
 
 REMEMBERED = 256

@@ -8,10 +8,9 @@ from typing import Any, Protocol
 
 from meshnode.ipc.server import SocketServer
 from meshnode.model import limits
-from meshnode.model.arrivals import Arrival, InboxCounts
 from meshnode.model.errors import DeniedError
 from meshnode.model.globs import matches_namespace
-from meshnode.model.mail import ID_BYTES
+from meshnode.model.mail import ID_BYTES, Arrival, InboxCounts
 from meshnode.model.memories import MemoryChange
 from meshnode.model.names import LogName, NodeKey, fingerprint
 from meshnode.model.routing import PROBE_AGENT, wake_id

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
-from meshnode.model.arrivals import Arrival
 from meshnode.model.errors import MeshnodeError
 from meshnode.model.globs import check_namespace_globs
+from meshnode.model.mail import Arrival
 from meshnode.model.memories import MemoryChange
 from meshnode.wire.v1.hub_pb2 import Hint, Listen
 

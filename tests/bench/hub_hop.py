@@ -5,8 +5,7 @@ from contextlib import asynccontextmanager
 
 from meshnode.client.identity import Identity
 from meshnode.lab.mesh import LabMesh
-from meshnode.model.arrivals import Arrival, InboxCounts
-from meshnode.model.mail import ID_BYTES
+from meshnode.model.mail import ID_BYTES, Arrival, InboxCounts
 from meshnode.model.routing import IDLE, route
 from meshnode.trust.keys import SigningKey
 from meshnode.wake.hub import Hub

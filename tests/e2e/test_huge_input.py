@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meshnode.model import input_size
+from meshnode.model import decoding
 from meshnode.model.limits import MIB
 from tests.e2e.agents.hooked import no_cli_around  # noqa: F401
 from tests.e2e.agents.test_mcp_stdio import Piped
@@ -81,6 +81,6 @@ def test_a_huge_file_is_refused(rig, tmp_path, monkeypatch, name, words, said):
 def test_what_is_in_a_string_is_no_value(texts, step):
     data = json.dumps(texts).encode()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(input_size, "_STEP_BYTES", step)
-        assert not input_size.excess(data, most_values=len(texts))
-        assert input_size.excess(data, most_values=len(texts) - 1)
+        patch.setattr(decoding, "_STEP_BYTES", step)
+        assert not decoding.excess(data, most_values=len(texts))
+        assert decoding.excess(data, most_values=len(texts) - 1)

@@ -1,4 +1,4 @@
-from meshnode.model.clock import MAX_LEAD_US, HybridClock
+from meshnode.model.times import MAX_LEAD_US, HybridClock
 
 NOW = 1_800_000_000_000_000
 

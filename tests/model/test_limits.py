@@ -15,7 +15,7 @@ from meshnode.features.memory import reader as recalling
 from meshnode.features.turns import unanswered
 from meshnode.federation import channels, discovery, pipes, refusals, server, streams
 from meshnode.ipc import server as local
-from meshnode.model import globs, input_size, limits, toml_files
+from meshnode.model import decoding, globs, limits, toml_files
 from meshnode.node import backups, process
 from meshnode.record import writer as threads
 from meshnode.replication import answers, bodies, feed, gossip, positions, state, tracing
@@ -61,9 +61,9 @@ IN_THE_CODE = {
     "Changes kept for a reconnect": [history.REMEMBERED_CHANGES],
     "Interest": [limits.INTEREST_CHARS],
     "Interests": [limits.AGENT_INTERESTS, limits.INTERESTS],
-    "Line of an import": [memory_lines.LINE_CHARS, input_size.JSON_VALUES],
+    "Line of an import": [memory_lines.LINE_CHARS, decoding.JSON_VALUES],
     "Line to `meshnode mcp`": [bounds.JSON_BYTES, bounds.JSON_VALUES],
-    "A hook's event, a JSON file of settings": [input_size.JSON_BYTES, input_size.JSON_VALUES],
+    "A hook's event, a JSON file of settings": [decoding.JSON_BYTES, decoding.JSON_VALUES],
     "A CLI's settings in TOML": [settings_files.TOML_BYTES],
     "Unanswered wakes in a row": [unanswered.ATTEMPTS],
     "Connections that have not logged in": [local._STRANGERS],

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 from meshnode.doors.calls import OPERATOR
 from meshnode.lab.mesh import PATIENCE_S
-from meshnode.model.tasks import until
+from meshnode.model.concurrency import until
 from meshnode.node.node import open_node
 from meshnode.record.store import resolving
 from meshnode.wire.v1.api_pb2 import ChangeAgent, ChangePeer, ChangeToken, Notify, Request

@@ -14,7 +14,7 @@ import pytest
 
 from meshnode.features.mail.expiry import Expiry
 from meshnode.lab.mesh import PATIENCE_S, LabMesh
-from meshnode.model import faults
+from meshnode.model import concurrency
 from meshnode.model.errors import MeshnodeError, StorageError
 from meshnode.node import node as wiring
 from meshnode.record import log_reads
@@ -55,7 +55,7 @@ def test_a_failing_watcher_stops_no_other_and_no_write(node, caplog, monkeypatch
                 lines = (await client.get(url, headers=headers)).text.splitlines()
             assert f"meshnode_internal_errors_total {a.context.faults.count:.1f}" in lines
             assert a.context.faults.count >= 20
-            monkeypatch.setattr(faults, "ALERT_S", 0.0)
+            monkeypatch.setattr(concurrency, "ALERT_S", 0.0)
             assert not await a.alerts()
 
     asyncio.run(scenario())
@@ -143,7 +143,7 @@ def test_a_chore_that_fails_is_done_again_and_the_others_go_on(node, monkeypatch
     monkeypatch.setattr(
         "meshnode.features.membership.links.Links.save", lambda _: saves.append(None)
     )
-    monkeypatch.setattr(faults, "RESTART_S", 0.01)
+    monkeypatch.setattr(concurrency, "RESTART_S", 0.01)
     monkeypatch.setattr(wiring, "ADDRESS_CHECK_S", 0.01)
     monkeypatch.setattr(wiring, "NOTES_S", 0.01)
     asyncio.run(scenario())

@@ -51,7 +51,7 @@ PATCHES = (
         "wake before commit",
         "meshnode/record/store.py",
         "        self.submit(Append(batch), done)\n",
-        """        from meshnode.model.arrivals import Arrival
+        """        from meshnode.model.mail import Arrival
 
         early = [
             Arrival(h.namespace[7:], 0, h.object_id, h.sender, b"", 0, batch.log, batch.last)

@@ -3,9 +3,9 @@
 import asyncio
 import random
 
+from meshnode.model.concurrency import Tasks
 from meshnode.model.home import Home
 from meshnode.model.names import LogName
-from meshnode.model.tasks import Tasks
 from meshnode.record.log_reads import read_batch
 from meshnode.record.store import open_store
 from meshnode.replication.chain import Batch, genesis

@@ -5,8 +5,8 @@ import random
 import threading
 from contextlib import asynccontextmanager
 
+from meshnode.model.concurrency import Tasks
 from meshnode.model.home import Home
-from meshnode.model.tasks import Tasks
 from meshnode.record import writer as threads
 from meshnode.record.ledger import ROUTINE_BYTES, Ledger
 from meshnode.record.store import open_store, resolving

@@ -1,4 +1,4 @@
-from meshnode.model.arrivals import Arrival
+from meshnode.model.mail import Arrival
 from meshnode.wake.history import REMEMBERED, History
 
 

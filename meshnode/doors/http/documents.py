@@ -6,8 +6,8 @@ from itertools import accumulate
 from typing import Any, NoReturn
 
 from meshnode.doors.http import bounds
+from meshnode.model.decoding import outside_strings
 from meshnode.model.errors import InvalidError, TooLargeError
-from meshnode.model.input_size import outside_strings
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b"[]{},"))
 _RISE = dict(zip(b"[{]}", (1, 1, -1, -1), strict=True))

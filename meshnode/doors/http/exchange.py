@@ -16,6 +16,7 @@ from meshnode.doors.http.errors import EncodingError, GoneError, Unauthenticated
 from meshnode.doors.http.shares import Budget
 from meshnode.features.agents.api_keys import Token
 from meshnode.model import limits
+from meshnode.model.concurrency import Tasks
 from meshnode.model.errors import (
     DeniedError,
     InvalidError,
@@ -24,7 +25,6 @@ from meshnode.model.errors import (
     UnavailableError,
     excerpt,
 )
-from meshnode.model.tasks import Tasks
 from meshnode.wake.hub import Hub
 from meshnode.wire.v1.api_pb2 import Receipt, Request, Response
 

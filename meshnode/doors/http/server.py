@@ -26,9 +26,8 @@ from meshnode.doors.http.exchange import Shared
 from meshnode.doors.http.settings import Settings
 from meshnode.doors.http.visitors import Visitors
 from meshnode.model.addresses import Address
+from meshnode.model.concurrency import Tasks, keep_running, until
 from meshnode.model.errors import ConflictError, InvalidError, MeshnodeError
-from meshnode.model.faults import keep_running
-from meshnode.model.tasks import Tasks, until
 from meshnode.wake.hub import Hub
 
 log = logging.getLogger(__name__)

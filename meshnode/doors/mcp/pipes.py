@@ -18,8 +18,8 @@ from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
 
 from meshnode.doors.http import bounds
-from meshnode.model.input_size import excess, lines_of
-from meshnode.model.tasks import until
+from meshnode.model.concurrency import until
+from meshnode.model.decoding import lines_of, why_too_large
 
 LAST_ANSWERS_S = 5.0
 
@@ -51,7 +51,7 @@ class Pipes:
         """Those within the bounds of a body over HTTP. Any other is refused without parsing."""
         lines = lines_of(sys.stdin.buffer, bounds.JSON_BYTES)
         while (line := await anyio.to_thread.run_sync(next, lines, None)) is not None:
-            if cause := excess(line, bounds.JSON_BYTES, bounds.JSON_VALUES):
+            if cause := why_too_large(line, bounds.JSON_BYTES, bounds.JSON_VALUES):
                 await self._stdout.send(SessionMessage(_refusal(line, cause)))
             else:
                 yield line.decode(errors="replace")

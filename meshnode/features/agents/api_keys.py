@@ -14,7 +14,8 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
 from meshnode.features.agents.directory import Directory
-from meshnode.model.clock import iso_ms
+from meshnode.model.concurrency import call_each
+from meshnode.model.decoding import read_json_file
 from meshnode.model.errors import (
     InvalidError,
     NotFoundError,
@@ -22,11 +23,10 @@ from meshnode.model.errors import (
     TooLargeError,
     excerpt,
 )
-from meshnode.model.faults import tell
 from meshnode.model.home import write_private
-from meshnode.model.input_size import read_json_file
 from meshnode.model.names import check_agent_id, fingerprint
 from meshnode.model.text import counted
+from meshnode.model.times import iso_ms
 from meshnode.record.changes import Changes
 from meshnode.record.sqlite.database import write_note
 from meshnode.record.sqlite.reserve import Need
@@ -171,7 +171,7 @@ class Tokens:
             self._by_digest, self._is_noted = rest, False
         else:
             self._by_digest, self._is_filed = rest, False
-        tell(self.watchers)
+        call_each(self.watchers)
         if not self._is_filed:
             with suppress(StorageError):
                 await self._file(rest)
@@ -245,7 +245,7 @@ class Tokens:
 
     def _on_commit(self, changes: Changes) -> None:
         if changes.agents:
-            tell(self.watchers)
+            call_each(self.watchers)
 
 
 def _checksum(records: object) -> str:

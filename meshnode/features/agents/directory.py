@@ -6,10 +6,9 @@ from collections.abc import Mapping
 
 from meshnode.features.agents.presence import Presence
 from meshnode.model import limits
-from meshnode.model.arrivals import InboxCounts
 from meshnode.model.errors import NotFoundError
-from meshnode.model.names import NodeKey, fingerprint
-from meshnode.model.probes import PROBE_TYPE, is_probe
+from meshnode.model.mail import InboxCounts
+from meshnode.model.names import PROBE_TYPE, NodeKey, fingerprint, is_probe
 from meshnode.model.routing import OFFLINE, STATES
 from meshnode.record.changes import Registration
 from meshnode.runtime.context import Document, NodeContext

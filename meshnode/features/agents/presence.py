@@ -7,10 +7,9 @@ from contextlib import contextmanager
 
 from meshnode.federation.driver import Timer
 from meshnode.model import limits
+from meshnode.model.concurrency import call_each
 from meshnode.model.errors import InvalidError, excerpt
-from meshnode.model.faults import tell
-from meshnode.model.resting import is_at_rest, note_state
-from meshnode.model.routing import IDLE, OFFLINE, STATES
+from meshnode.model.routing import IDLE, OFFLINE, STATES, last_reported_idle, store_state
 from meshnode.runtime.context import NodeContext
 from meshnode.wire.v1.api_pb2 import AgentState
 
@@ -40,7 +39,7 @@ class Presence:
         """What its session has said. A listener beside a session does not make that idle."""
         if lease := self._leases.get(agent):
             return lease[0]
-        return IDLE if is_at_rest(self._context.home, agent) else OFFLINE
+        return IDLE if last_reported_idle(self._context.home, agent) else OFFLINE
 
     def session_of(self, agent: str) -> str | None:
         return self._sessions.get(agent) if agent in self.states else None
@@ -73,7 +72,7 @@ class Presence:
             return
         if lease := self._leases.pop(agent, None):
             lease[1].cancel()
-        note_state(self._context.home, agent, state)
+        store_state(self._context.home, agent, state)
         if state == OFFLINE:
             self._sessions.pop(agent, None)
         else:
@@ -104,7 +103,7 @@ class Presence:
         else:
             self.states.pop(agent, None)
             self._sessions.pop(agent, None)
-        tell(self.watchers, agent)
+        call_each(self.watchers, agent)
 
 
 def check_report(report: AgentState) -> None:

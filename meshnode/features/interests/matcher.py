@@ -12,8 +12,8 @@ from meshnode.features.interests.service import InterestService
 from meshnode.features.interests.tables import dequeue, dequeue_through, unmatched
 from meshnode.features.mail.catch_up import CatchUp
 from meshnode.features.mail.sender import MailSender
+from meshnode.model.concurrency import until
 from meshnode.model.errors import MeshnodeError
-from meshnode.model.tasks import until
 from meshnode.record.changes import Changes
 from meshnode.runtime.context import NodeContext
 from meshnode.search.child import IndexProcess

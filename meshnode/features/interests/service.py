@@ -6,10 +6,10 @@ from meshnode.features.agents.directory import Directory
 from meshnode.features.interests import tables as interests
 from meshnode.features.memory.reader import MemoryReadService
 from meshnode.model import limits
-from meshnode.model.clock import iso_ms
 from meshnode.model.errors import InvalidError, NotFoundError, TooLargeError, excerpt
 from meshnode.model.globs import matches_namespace
 from meshnode.model.interests import StoredInterest, check_interest, interest_id
+from meshnode.model.times import iso_ms
 from meshnode.record.changes import Changes
 from meshnode.record.sqlite.reserve import Need
 from meshnode.runtime.context import Document, NodeContext

@@ -14,8 +14,8 @@ from meshnode.features.mail.queries.inbox import (
 )
 from meshnode.features.mail.tables.notes import note_failure, unshow
 from meshnode.model import limits
+from meshnode.model.concurrency import call_each
 from meshnode.model.errors import InvalidError, NotFoundError
-from meshnode.model.faults import tell
 from meshnode.model.mail import ACK_NAMES
 from meshnode.model.names import inbox_of
 from meshnode.record.sqlite.reserve import Need
@@ -144,7 +144,7 @@ class AckWriter:
     def _write(
         self, agent: str, ids: Sequence[bytes], status: AckStatus
     ) -> list[asyncio.Future[Outcome]]:
-        tell(self.watchers if ids else (), agent)
+        call_each(self.watchers if ids else (), agent)
         hosts = self._directory.hosts_of(agent)
         headers = (
             Header(

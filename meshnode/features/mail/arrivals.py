@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from meshnode.federation.driver import Driver
-from meshnode.model.arrivals import Arrival
-from meshnode.model.faults import tell
+from meshnode.model.concurrency import call_each
+from meshnode.model.mail import Arrival
 from meshnode.record.changes import Changes
 
 Release = Callable[[str, Sequence[Arrival]], None]
@@ -28,4 +28,4 @@ class ArrivalFeed:
             self.release(agent, arrivals)
 
     def release(self, agent: str, arrivals: Sequence[Arrival]) -> None:
-        tell(self.watchers, agent, arrivals)
+        call_each(self.watchers, agent, arrivals)

@@ -9,14 +9,14 @@ import logging
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+from meshnode.features.mail.backlog import Backlog, Claims, highest
 from meshnode.federation.driver import Driver, Notice, Timer
-from meshnode.model.arrivals import InboxCounts
-from meshnode.model.backlog import Backlog, Claims, highest
-from meshnode.model.durations import rough
+from meshnode.model.concurrency import until
 from meshnode.model.errors import MeshnodeError
+from meshnode.model.mail import InboxCounts
 from meshnode.model.names import LogName, NodeKey, origin_of
-from meshnode.model.tasks import until
 from meshnode.model.text import counted
+from meshnode.model.times import rough_duration
 from meshnode.record.changes import Changes
 from meshnode.record.ledger import Ledger, Remedy
 from meshnode.record.sqlite.reserve import Need
@@ -121,8 +121,8 @@ class CatchUp:
         )
         return (
             f"The catch-up has had nothing from {', '.join(names) or 'any peer'} for"
-            f" {rough(self._waited_s)}, and keeps back {counted(kept, 'message')} whose acks"
-            f" may be on their way. It gives up in {rough(left_s)}."
+            f" {rough_duration(self._waited_s)}, and keeps back {counted(kept, 'message')} whose"
+            f" acks may be on their way. It gives up in {rough_duration(left_s)}."
             f" `meshnode inbox --all` lists that mail.{remedy}"
         )
 
@@ -284,7 +284,9 @@ class CatchUp:
 
     def _give_up(self, links: Collection[Link]) -> None:
         """What these links claim counts no more. A peer that links again is believed again."""
-        log.warning("the catch-up is given up after %s without progress", rough(self._waited_s))
+        log.warning(
+            "the catch-up is given up after %s without progress", rough_duration(self._waited_s)
+        )
         self._given_up = {
             link.id: highest([link.opening, link.awaited])
             for link in links

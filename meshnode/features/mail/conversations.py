@@ -8,9 +8,9 @@ from meshnode.features.mail.queries.conversations import Summary, latest, member
 from meshnode.features.mail.queries.inbox import read_keys
 from meshnode.features.mail.service import DEFAULT_LIMIT, message_of
 from meshnode.model import limits
-from meshnode.model.clock import iso_ms
 from meshnode.model.errors import InvalidError, NotFoundError, excerpt
 from meshnode.model.names import owner_of
+from meshnode.model.times import iso_ms
 from meshnode.record.sqlite.database import LOW_MASK
 from meshnode.runtime.context import Document, NodeContext
 from meshnode.wire.v1.api_pb2 import InboxPage, ReadThreads

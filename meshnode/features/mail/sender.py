@@ -5,11 +5,11 @@ from collections.abc import Callable
 from meshnode.features.agents.directory import Directory
 from meshnode.features.mail.queries.trace import held_agent
 from meshnode.model import limits
+from meshnode.model.concurrency import until
 from meshnode.model.entries import hash_body, make_body
 from meshnode.model.errors import InvalidError, MeshnodeError, NotFoundError
 from meshnode.model.mail import check_mail, message_id
 from meshnode.model.names import NodeKey, check_agent_id, inbox_of, origin_of
-from meshnode.model.tasks import until
 from meshnode.replication.effects import Outcome, Write
 from meshnode.runtime.context import NodeContext
 from meshnode.runtime.outbox import Draft

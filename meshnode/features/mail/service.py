@@ -14,8 +14,8 @@ from meshnode.features.mail.queries.inbox import Listed, Selection, first_unshow
 from meshnode.features.mail.queries.pending import read_batch
 from meshnode.features.mail.tables.inboxes import NEW, SHOWN
 from meshnode.model import limits
-from meshnode.model.arrivals import Arrival
 from meshnode.model.errors import InvalidError
+from meshnode.model.mail import Arrival
 from meshnode.model.routing import OFFLINE, wake_id
 from meshnode.runtime.context import NodeContext
 from meshnode.wire.v1.api_pb2 import InboxMessage, InboxPage, ReadInbox

@@ -9,12 +9,12 @@ from meshnode.features.mail.last_contact import LastContact
 from meshnode.features.mail.queries.trace import Stored, acks_of, find_message
 from meshnode.federation.driver import Notice
 from meshnode.model import limits
-from meshnode.model.clock import iso_ms
+from meshnode.model.concurrency import until
 from meshnode.model.errors import NotFoundError
 from meshnode.model.mail import ACK_NAMES
 from meshnode.model.names import NodeKey, origin_of, owner_of
 from meshnode.model.routing import STATES, wake_id
-from meshnode.model.tasks import until
+from meshnode.model.times import iso_ms
 from meshnode.replication.effects import Sighted
 from meshnode.replication.tracing import MAX_QUERIES, REMEMBER_S
 from meshnode.runtime.context import Document, NodeContext

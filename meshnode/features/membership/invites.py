@@ -8,9 +8,9 @@ from meshnode.features.membership.grants import Grants
 from meshnode.features.membership.terms import new_scope
 from meshnode.model import limits
 from meshnode.model.addresses import Address, dialable
-from meshnode.model.clock import iso_ms
 from meshnode.model.errors import DeniedError, InvalidError
 from meshnode.model.names import NodeKey, fingerprint
+from meshnode.model.times import iso_ms
 from meshnode.record.ledger import Ledger
 from meshnode.runtime.context import Document, NodeContext
 from meshnode.trust.cards import Card

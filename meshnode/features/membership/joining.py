@@ -7,9 +7,9 @@ from meshnode.features.membership.grants import Grants
 from meshnode.features.membership.terms import succeeded
 from meshnode.federation.joining import call_inviter
 from meshnode.model.addresses import Address
-from meshnode.model.clock import iso_ms
+from meshnode.model.concurrency import until
 from meshnode.model.errors import DeniedError, InvalidError, MeshnodeError
-from meshnode.model.tasks import until
+from meshnode.model.times import iso_ms
 from meshnode.record.ledger import Ledger
 from meshnode.runtime.context import Document, NodeContext
 from meshnode.runtime.default_quorum import ONE_DISK, TWO_HOSTS, depends_on_one_peer

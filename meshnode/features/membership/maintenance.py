@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from meshnode.features.membership.absences import Absences
 from meshnode.features.membership.grants import Grants
-from meshnode.model.durations import rough
 from meshnode.model.names import NodeKey
+from meshnode.model.times import rough_duration
 from meshnode.record.changes import Changes
 from meshnode.record.ledger import Ledger
 from meshnode.record.trusted_clock import stamp, surely_past
@@ -50,7 +50,7 @@ class MembershipMaintenance:
             ephemeral_s = 0 if left_at_ms else member.ephemeral_s
             await self._grants.grant(member.card, term, ephemeral_s, left_at_ms)
         if left_at_ms and term:
-            log.info("%s has left: absent for %s", name, rough(member.ephemeral_s))
+            log.info("%s has left: absent for %s", name, rough_duration(member.ephemeral_s))
         elif left_at_ms:
             log.info("the time for %s to hand over its writes has ended", name)
 

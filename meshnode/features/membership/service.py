@@ -10,9 +10,9 @@ from meshnode.features.membership.terms import changed_scope, new_scope, succeed
 from meshnode.federation.channels import REFUSES_US
 from meshnode.federation.dialler import Dialler
 from meshnode.model.addresses import Address, dialable
+from meshnode.model.concurrency import until
 from meshnode.model.errors import DeniedError, InvalidError
 from meshnode.model.names import NodeKey, fingerprint
-from meshnode.model.tasks import until
 from meshnode.record.ledger import Ledger
 from meshnode.record.sqlite.reserve import Need
 from meshnode.runtime.context import Document, NodeContext

@@ -13,10 +13,9 @@ from meshnode.features.membership.addresses import PeerAddresses
 from meshnode.features.membership.links import Links
 from meshnode.federation.channels import REFUSAL_ADVICE, REFUSES_US
 from meshnode.federation.dialler import Dialler
-from meshnode.model.clock import iso_ms
-from meshnode.model.durations import rough
 from meshnode.model.names import NodeKey, fingerprint, origin_of
 from meshnode.model.text import counted
+from meshnode.model.times import iso_ms, rough_duration
 from meshnode.replication.writer import HAS_LEFT
 from meshnode.runtime.context import Document, NodeContext
 from meshnode.wire.v1.log_pb2 import Header, Kind
@@ -219,7 +218,7 @@ class Reports:
         for peer, link in state.links.items():
             if abs(offset_s := link.clock_offset_s or 0.0) > SKEW_ALERT_S:
                 yield (
-                    f"The clock of {name_of(peer)} is {rough(abs(offset_s))}"
+                    f"The clock of {name_of(peer)} is {rough_duration(abs(offset_s))}"
                     f" {'ahead of' if offset_s > 0 else 'behind'} this node's. Delivery is not"
                     " affected, but times shown and ttls are."
                 )

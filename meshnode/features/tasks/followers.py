@@ -5,9 +5,8 @@ from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
 from typing import Generic, Self, TypeVar
 
+from meshnode.model.concurrency import Tasks, report
 from meshnode.model.errors import MeshnodeError, StaleError
-from meshnode.model.faults import report
-from meshnode.model.tasks import Tasks
 
 K = TypeVar("K", bound=Hashable)
 

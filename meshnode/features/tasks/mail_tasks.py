@@ -20,10 +20,9 @@ from meshnode.features.tasks.tables import tasks
 from meshnode.features.tasks.tables.pushes import Receiver
 from meshnode.features.tasks.tables.tasks import ANSWER, CANCEL, QUESTION, REQUEST, Item, Step, Task
 from meshnode.model import limits
-from meshnode.model.arrivals import Arrival, InboxCounts
 from meshnode.model.decoding import decode
 from meshnode.model.errors import ConflictError, NotFoundError, StorageError, TooLargeError
-from meshnode.model.mail import check_mail, message_id
+from meshnode.model.mail import Arrival, InboxCounts, check_mail, message_id
 from meshnode.record.changes import Changes
 from meshnode.record.store import resolving
 from meshnode.runtime.context import NodeContext

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from meshnode.features.mail.arrivals import ArrivalFeed
 from meshnode.federation.driver import Driver
-from meshnode.model.arrivals import Arrival
+from meshnode.model.mail import Arrival
 from meshnode.record.changes import Changes
 
 KEEP_S = 0.5

@@ -9,8 +9,8 @@ from meshnode.features.tasks.queries import Listing, Page
 from meshnode.features.tasks.tables import pushes, tasks
 from meshnode.features.tasks.tables.pushes import Receiver
 from meshnode.features.tasks.tables.tasks import Event, Step, Stepped, Task
+from meshnode.model.concurrency import call_each
 from meshnode.model.errors import MeshnodeError
-from meshnode.model.faults import tell
 from meshnode.record.ledger import Ledger
 from meshnode.record.sqlite.reserve import Need
 from meshnode.record.store import resolving
@@ -84,12 +84,12 @@ class TaskService:
         await self._context.store.run(
             lambda ledger: pushes.drop_receiver(ledger.db, task.id, name), Need.CLEANUP
         )
-        tell(self.push_watchers, ())
+        call_each(self.push_watchers, ())
 
     def _announce(self, task: Task, stepped: Stepped) -> None:
         for queue in self._listeners.get(task.id, ()):
             for event in stepped.events:
                 queue.put_nowait(event)
-        tell(self.watchers, task)
+        call_each(self.watchers, task)
         if stepped.receivers:
-            tell(self.push_watchers, stepped.receivers)
+            call_each(self.push_watchers, stepped.receivers)

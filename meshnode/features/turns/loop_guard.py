@@ -9,13 +9,13 @@ from meshnode.features.mail.queries import pending
 from meshnode.features.mail.tables import notes as mail_notes
 from meshnode.federation.driver import Timer
 from meshnode.model import limits
-from meshnode.model.durations import rough
+from meshnode.model.concurrency import call_each
 from meshnode.model.errors import NotFoundError, excerpt
-from meshnode.model.faults import tell
 from meshnode.model.globs import matches_agent
 from meshnode.model.names import check_agent_id
 from meshnode.model.routing import Budget
 from meshnode.model.text import counted
+from meshnode.model.times import rough_duration
 from meshnode.record.sqlite.reserve import Need
 from meshnode.runtime.context import Document, NodeContext
 from meshnode.wire.v1.api_pb2 import Pause
@@ -64,8 +64,9 @@ class LoopGuard:
         if left_s := self._spent_for_s(agent):
             return (
                 f"The loop guard starts no turn for {agent}, which has used its budget of"
-                f" {counted(self._budget.turns, 'turn')} in {rough(self._budget.window_s)}. The"
-                f" next is free in {rough(left_s)}. If it is no loop, raise guard.turns in"
+                f" {counted(self._budget.turns, 'turn')} in"
+                f" {rough_duration(self._budget.window_s)}. The next is free in"
+                f" {rough_duration(left_s)}. If it is no loop, raise guard.turns in"
                 f" config.toml, or run: {remedy}"
             )
         return None
@@ -101,7 +102,7 @@ class LoopGuard:
             self._paused.discard(name)
             for agent in agents:
                 self._turns.pop(agent, None)
-                tell(self.resumptions, agent)
+                call_each(self.resumptions, agent)
                 self._tell(agent)
         else:
             await store.run(lambda ledger: mail_notes.pause(ledger.db, name), Need.CONTROL)
@@ -142,4 +143,4 @@ class LoopGuard:
         return max(turns[0] + self._budget.window_s - self._context.driver.clock.monotonic(), 0.0)
 
     def _tell(self, agent: str) -> None:
-        tell(self.watchers, agent)
+        call_each(self.watchers, agent)

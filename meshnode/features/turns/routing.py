@@ -11,9 +11,8 @@ from meshnode.features.mail.arrivals import ArrivalFeed, Release
 from meshnode.features.mail.queries.inbox import Selection, read_page
 from meshnode.features.mail.queries.pending import unshown
 from meshnode.features.turns.loop_guard import LoopGuard
-from meshnode.model.arrivals import Arrival
 from meshnode.model.errors import StorageError
-from meshnode.model.mail import POLICIES, POLICY_NAMES
+from meshnode.model.mail import POLICIES, POLICY_NAMES, Arrival
 from meshnode.model.names import LogName
 from meshnode.model.routing import DELIVERED, IDLE, INJECT, QUEUE, route
 from meshnode.runtime.context import NodeContext

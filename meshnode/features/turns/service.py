@@ -16,9 +16,8 @@ from meshnode.features.turns import unanswered
 from meshnode.features.turns.loop_guard import LoopGuard
 from meshnode.features.turns.unanswered import UnansweredWakes
 from meshnode.model import limits
-from meshnode.model.arrivals import Arrival
 from meshnode.model.errors import InvalidError
-from meshnode.model.mail import POLICY_NAMES, PRIORITY_NAMES
+from meshnode.model.mail import POLICY_NAMES, PRIORITY_NAMES, Arrival
 from meshnode.model.routing import (
     ACTIVE,
     IDLE,

@@ -5,8 +5,8 @@ Whoever wakes a session cannot tell whether that worked: a CLI may accept a wake
 
 from dataclasses import dataclass
 
-from meshnode.model.durations import rough
 from meshnode.model.text import counted
+from meshnode.model.times import rough_duration
 
 ATTEMPTS = 5
 """After so many wakes in a row, only new mail brings another."""
@@ -42,6 +42,7 @@ class UnansweredWakes:
             return None
         return (
             f"{agent} has not answered {counted(self.count, 'wake')} in"
-            f" {rough(now - self.first_at)}, and its mail is unread. Its session may be stuck, or"
-            " its CLI may have dropped the wake. Type a prompt into it, or start it again."
+            f" {rough_duration(now - self.first_at)}, and its mail is unread. Its session may be"
+            " stuck, or its CLI may have dropped the wake. Type a prompt into it, or start it"
+            " again."
         )

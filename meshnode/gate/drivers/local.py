@@ -9,7 +9,7 @@ import psutil
 from meshnode.gate.drivers.sites import NODES, OWN_HOST, Placed, Site
 from meshnode.lab.mesh import free_address
 from meshnode.model.addresses import Address
-from meshnode.model.tasks import Tasks
+from meshnode.model.concurrency import Tasks
 
 _CHUNK_BYTES = 256 * 1024
 

@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from meshnode.model.globs import matches_agent, matches_namespace
-from meshnode.model.names import owner_of
-from meshnode.model.probes import is_probe
+from meshnode.model.names import is_probe, owner_of
 from meshnode.model.text import counted
 from meshnode.node.doctor.case import Case, Reports, highest, unmistakable
 from meshnode.node.doctor.findings import Verdict, Verdicts, listed, ok, shell, warn

@@ -4,8 +4,7 @@ from pathlib import Path
 
 from meshnode.model.errors import InvalidError, StorageError
 from meshnode.model.home import Home
-from meshnode.model.names import fingerprint
-from meshnode.model.probes import is_probe
+from meshnode.model.names import fingerprint, is_probe
 from meshnode.model.text import counted
 from meshnode.node.config import host_name
 from meshnode.node.doctor.case import Case

@@ -3,10 +3,10 @@
 from meshnode.features.status.service import SKEW_ALERT_S
 from meshnode.federation.channels import REFUSES_US
 from meshnode.model.addresses import dialable
-from meshnode.model.durations import rough
 from meshnode.model.globs import matches_namespace
 from meshnode.model.names import inbox_of
 from meshnode.model.text import counted
+from meshnode.model.times import rough_duration
 from meshnode.node.doctor.case import Case, Reports, unmistakable
 from meshnode.node.doctor.findings import (
     Verdict,
@@ -110,7 +110,7 @@ def check_clock(case: Case) -> Verdicts:
         # A peer that agrees with this node is a witness against the other.
         suspect = name if len(skewed) < len(offsets_s) else f"this host and on {name}"
         yield warn(
-            f"The clock of {name} is {rough(abs(offset_s))}"
+            f"The clock of {name} is {rough_duration(abs(offset_s))}"
             f" {'ahead of' if offset_s > 0 else 'behind'} this node's. Mail is delivered, but"
             " times and ttls are off.",
             f"Turn on time synchronisation on {suspect}. With systemd:",

@@ -4,8 +4,7 @@ from meshnode.client.health import Delivery, probe_hub, probe_mail
 from meshnode.client.identity import Identity
 from meshnode.model.errors import MeshnodeError
 from meshnode.model.globs import matches_agent, matches_namespace
-from meshnode.model.names import inbox_of
-from meshnode.model.probes import PROBE_TYPE, plain_probe_id
+from meshnode.model.names import PROBE_TYPE, inbox_of, plain_probe_id
 from meshnode.node.doctor import probe_ids
 from meshnode.node.doctor.case import Case, Reports, highest, unmistakable
 from meshnode.node.doctor.findings import (

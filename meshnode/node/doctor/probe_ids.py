@@ -3,8 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from meshnode.model.globs import matches_agent
-from meshnode.model.names import is_agent_id
-from meshnode.model.probes import is_probe, plain_probe_id
+from meshnode.model.names import is_agent_id, is_probe, plain_probe_id
 from meshnode.trust.scope import Scope
 
 

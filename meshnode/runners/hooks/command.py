@@ -9,10 +9,9 @@ from contextlib import suppress
 from typing import TypeVar
 
 from meshnode.client.attending import Notice, attend
+from meshnode.model.decoding import JSON_BYTES, why_too_large
 from meshnode.model.errors import InvalidError, MeshnodeError, UnavailableError
-from meshnode.model.input_size import JSON_BYTES, excess
-from meshnode.model.resting import note_state
-from meshnode.model.routing import IDLE
+from meshnode.model.routing import IDLE, store_state
 from meshnode.runners.dialects import CODEX, GEMINI, Moment
 from meshnode.runners.hooks import events as hook_events
 from meshnode.runners.hooks import options as hook_options
@@ -60,7 +59,7 @@ def _run(options: hook_options.Options) -> int:
         notice = _ask(session, asked)
     except UnavailableError:
         if not session.url:
-            note_state(session.home, session.agent_id, asked.report.state)
+            store_state(session.home, session.agent_id, asked.report.state)
         # Gemini CLI shows stderr to its user, who need not hear of this after every tool.
         if event.moment is Moment.START:
             raise
@@ -68,7 +67,7 @@ def _run(options: hook_options.Options) -> int:
     if notice and notice.due:
         _announce(session, event, asked, notice)
     if hook_events.ends_unseen(event) and not session.url:
-        note_state(session.home, session.agent_id, IDLE)  # for when the lease has lapsed
+        store_state(session.home, session.agent_id, IDLE)  # for when the lease has lapsed
     # Codex reports a start only together with the first prompt.
     rests = (notice or asked.report).state == IDLE and event.moment is not Moment.START
     if session.dialect is CODEX and rests:
@@ -84,7 +83,7 @@ def _read_input() -> bytes:
     data = bytearray()
     while len(data) <= JSON_BYTES and (piece := os.read(0, 1 << 20)):
         data += piece
-    if cause := excess(event := bytes(data)):
+    if cause := why_too_large(event := bytes(data)):
         raise InvalidError(f"The event {cause}, so it was ignored. The next will set the state.")
     return event
 

@@ -12,9 +12,9 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from meshnode.model.decoding import JSON_BYTES, read_json_file
 from meshnode.model.errors import ConflictError, InvalidError, MeshnodeError
 from meshnode.model.home import sync_to_disk, write_private
-from meshnode.model.input_size import JSON_BYTES, read_json_file
 from meshnode.model.limits import MIB
 from meshnode.runners.install import settings_json, settings_toml
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from meshnode.model.clock import to_datetime, to_iso
 from meshnode.model.text import safe_line
+from meshnode.model.times import to_datetime, to_iso
 
 Show = Callable[[dict[str, Any], str], None]
 """Takes one event, for a program and for a person."""

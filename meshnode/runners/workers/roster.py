@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from meshnode.model.durations import parse_duration
 from meshnode.model.errors import InvalidError, excerpt
 from meshnode.model.names import check_agent_id
+from meshnode.model.times import parse_duration
 from meshnode.model.toml_files import faults_explained, read_text
 from meshnode.runners.workers.run_settings import RunSettings
 

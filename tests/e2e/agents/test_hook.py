@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from meshnode.lab.mesh import PATIENCE_S, free_address
-from meshnode.model.resting import is_at_rest
+from meshnode.model.routing import last_reported_idle
 from meshnode.runners import bindings
 from tests.e2e.agents.hooked import PROGRAM, Hooked, event, no_cli_around, standing  # noqa: F401
 from tests.e2e.http.steps import api_key, url_of
@@ -52,7 +52,7 @@ def test_the_state_follows_a_session_through_its_life(node, bob, cli):
     session = Hooked(node, bob, cli)
     for name, fields, state in LIVES[cli]:
         assert session.state_after(name, **fields) == state, name
-    assert is_at_rest(node.home, bob.agent_id)
+    assert last_reported_idle(node.home, bob.agent_id)
     assert session.state_after("SessionEnd", session_id="an-older-one") != "offline"
     assert session.state_after("SessionEnd") == "offline"
 
@@ -194,10 +194,10 @@ def test_a_turn_ends_with_the_node_frozen_or_stopped_and_the_mark_stays_true(rig
         assert session.fire("PermissionRequest") is None
     finally:
         resume([node])
-    assert not is_at_rest(node.home, "bob")
+    assert not last_reported_idle(node.home, "bob")
     stop(node)
     assert session.fire("Stop") is None
-    assert is_at_rest(node.home, "bob")
+    assert last_reported_idle(node.home, "bob")
     assert "not running" in run(session.command, stdin=event("SessionStart")).err
 
 

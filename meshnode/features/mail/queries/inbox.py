@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
+from meshnode.features.mail.backlog import Backlog
 from meshnode.features.mail.tables.catch_up import is_restored, read_backlog
 from meshnode.features.mail.tables.ids import maybe_known
 from meshnode.features.mail.tables.inboxes import INBOX_ID, KEPT, NEW, SHOWN, keys_in
 from meshnode.model import limits
-from meshnode.model.backlog import Backlog
 from meshnode.model.entries import SALT_BYTES
 from meshnode.model.names import NodeKey, inbox_of, origin_of
 from meshnode.record.repair.integrity import (

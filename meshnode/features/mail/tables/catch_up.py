@@ -9,9 +9,9 @@ from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
+from meshnode.features.mail.backlog import Backlog
 from meshnode.features.mail.tables.inboxes import KEPT, NEW, SHOWN, InboxView, _Inbox
-from meshnode.model.arrivals import Arrival, InboxCounts
-from meshnode.model.backlog import Backlog
+from meshnode.model.mail import Arrival, InboxCounts
 from meshnode.record.changes import Changes
 from meshnode.record.logs import Logs
 from meshnode.record.sqlite.database import LOW_BITS, LOW_MASK, in_lists, key_range

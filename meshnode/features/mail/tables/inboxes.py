@@ -7,11 +7,10 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from meshnode.features.mail.tables.ids import maybe_known
-from meshnode.model.arrivals import Arrival, InboxCounts
-from meshnode.model.clock import LATEST_US
 from meshnode.model.entries import content_digest, decode_mail
-from meshnode.model.mail import POLICY_NAMES, PRIORITY_NAMES
+from meshnode.model.mail import POLICY_NAMES, PRIORITY_NAMES, Arrival, InboxCounts
 from meshnode.model.names import INBOX_PREFIX
+from meshnode.model.times import LATEST_US
 from meshnode.record.changes import Changes
 from meshnode.record.logs import Log, Logs
 from meshnode.record.repair.integrity import HEADER, PLAIN_BODY, is_sound_body, sound_header

@@ -1,16 +1,17 @@
-"""Keeps an unexpected exception in one part of a node from stopping the other parts.
+"""Background tasks and callbacks whose unexpected exceptions stop no other part of the node.
 
-Such an exception goes to the event loop's exception handler, where a node has put its `Faults`.
+Such an exception is called a fault. It is passed to the event loop's exception handler, where a
+node has installed `Faults` to count it, log it and raise an alert.
 """
 
 import asyncio
 import logging
 import time
 import traceback
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, ParamSpec
+from typing import Any, ParamSpec, Self
 
 from meshnode.model.errors import OutcomeUnknownError, StorageError
 from meshnode.model.text import counted
@@ -18,6 +19,7 @@ from meshnode.model.text import counted
 log = logging.getLogger(__name__)
 
 P = ParamSpec("P")
+Spawn = Callable[[Coroutine[Any, Any, None]], object]
 
 ALERT_S = 600.0
 """An alert ends this long after its error last happened."""
@@ -27,7 +29,7 @@ RESTART_S = 1.0
 
 
 def report(part: str, fault: BaseException) -> None:
-    """With no event loop, as in the simulator, nobody would hear of it, so it is raised."""
+    """Passes the fault to the loop's handler. Without a loop, as in the simulator, raises it."""
     try:
         loop = asyncio.get_running_loop()
     except RuntimeError:
@@ -35,7 +37,7 @@ def report(part: str, fault: BaseException) -> None:
     loop.call_exception_handler({"message": f"{part} failed", "exception": fault, "part": part})
 
 
-def tell(watchers: Iterable[Callable[P, object]], *args: P.args, **kwargs: P.kwargs) -> None:
+def call_each(watchers: Iterable[Callable[P, object]], *args: P.args, **kwargs: P.kwargs) -> None:
     """Calls each watcher, even if an earlier one raises."""
     for watcher in watchers:
         try:
@@ -56,17 +58,17 @@ async def keep_running(
         await asyncio.sleep(RESTART_S)
 
 
-async def repeat(period_s: float, chore: Callable[[], Awaitable[None] | None]) -> None:
-    """Does the chore after a second, and then once in each period, whether it fails or not."""
+async def repeat(period_s: float, function: Callable[[], Awaitable[None] | None]) -> None:
+    """Calls the function after a second, and then once in each period, even after it fails."""
     await asyncio.sleep(min(period_s, RESTART_S))
     while True:
         try:
-            if pending := chore():
+            if pending := function():
                 await pending
         except (StorageError, OutcomeUnknownError):
             pass  # the store has its own alert
         except Exception as fault:
-            report(_name_of(chore), fault)
+            report(_name_of(function), fault)
         await asyncio.sleep(period_s)
 
 
@@ -89,7 +91,7 @@ class Faults:
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        """This also hears of the timers and other callbacks that fail in the event loop."""
+        """Installs the loop's exception handler, which also gets failures of timer callbacks."""
         loop = asyncio.get_running_loop()
         earlier = loop.get_exception_handler()
         loop.set_exception_handler(self._on_exception)
@@ -108,7 +110,7 @@ class Faults:
 
     def _on_exception(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         fault = context.get("exception")
-        if fault is None or "future" in context:  # the latter is a result that nobody asked for
+        if fault is None or "future" in context:  # a future whose exception nobody retrieved
             loop.default_exception_handler(context)
             return
         lines = [(frame.f_code, line) for frame, line in traceback.walk_tb(fault.__traceback__)]
@@ -127,10 +129,51 @@ class Faults:
 
 
 def kind_of(fault: BaseException) -> str:
-    """Leaves out its message, which could quote mail, since every agent can read an alert."""
+    """The exception's type without its message, which could quote mail: any agent reads alerts."""
     cause = fault.strerror if isinstance(fault, OSError) else None
     return type(fault).__name__ + (f" ({cause})" if cause else "")
 
 
 def _name_of(function: object) -> str:
     return getattr(function, "__qualname__", "a callback")
+
+
+class Tasks:
+    """Owns tasks and cancels them on exit. Unlike in a TaskGroup, a failure cancels no others."""
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[None]] = set()
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.get_running_loop().create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    def cancel(self) -> None:
+        for task in self._running:
+            task.cancel()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        while self._running:
+            self.cancel()
+            await asyncio.wait(self._running)
+
+    def _finished(self, task: asyncio.Task[None]) -> None:
+        self._running.discard(task)
+        if not task.cancelled() and (fault := task.exception()):
+            report("a background task", fault)
+
+
+async def until(condition: Callable[[], object], timeout_s: float) -> bool:
+    """Polls a condition that has no event to wait for. Returns False at the timeout."""
+    loop = asyncio.get_running_loop()
+    deadline = loop.time() + timeout_s
+    while not condition():
+        if loop.time() >= deadline:
+            return False
+        await asyncio.sleep(0.005)
+    return True
