@@ -50,7 +50,9 @@ class ApiDoor:
 
     def key_of(self, caller: str) -> bytes | None:
         services = self.calls.services
-        return services.context.me if caller == OPERATOR else services.directory.key_of(caller)
+        return (
+            services.context.me if caller == OPERATOR else services.agents.directory.key_of(caller)
+        )
 
     def limit_unread(self, caller: str) -> None:
         unread = {
@@ -120,7 +122,7 @@ class ApiSession(Session):
 
     def _on_login(self, login: Login) -> None:
         key = self._door.key_of(login.agent_id)
-        if where := self._calls.services.directory.lives_elsewhere(login.agent_id):
+        if where := self._calls.services.agents.directory.lives_elsewhere(login.agent_id):
             # A client without a key sends no signature, to ask just this.
             raise DeniedError(where) if login.signature else NotFoundError(where)
         claim = self.nonce + login.agent_id.encode()

@@ -78,7 +78,7 @@ class Calls:
             return Response(document=json.dumps(await self._document(caller, kind, request)))
 
     async def status(self, caller: str) -> Document:
-        status, own = await self.services.reports.status(), self._reports[Report.TOPIC_STATUS]()
+        status, own = await self.services.status.status(), self._reports[Report.TOPIC_STATUS]()
         guard = await self.services.guard.report(caller)
         alerts = status["alerts"] + own["alerts"] + guard["alerts"]
         alerts += self.services.attention.alerts(caller)
@@ -139,21 +139,21 @@ class Calls:
                 return await services.tracing.trace(request.trace.id, caller)
             case "open_console":
                 url = self._reports[Report.TOPIC_STATUS]()["url"]
-                return services.console_logins.make_link(url, request.open_console.agent_id)
+                return services.agents.console_logins.make_link(url, request.open_console.agent_id)
             case "change_agent":
                 return await services.agents.change(request.change_agent)
             case "change_token":
-                return await services.tokens.change(request.change_token)
+                return await services.agents.api_keys.change(request.change_token)
             case "change_peer":
-                return await services.peers.change(request.change_peer)
+                return await services.membership.change(request.change_peer)
             case "invite":
-                return await services.invites.make(request.invite)
+                return await services.membership.invites.make(request.invite)
             case "join":
-                return await services.joining.join(request.join.token)
+                return await services.membership.joining.join(request.join.token)
             case "inspect":
                 if any(mark.position > limits.POSITION for mark in request.inspect.entries):
                     raise InvalidError("No log has such a position. Run `meshnode verify` again.")
-                return await services.housekeeping.inspect(request.inspect)
+                return await services.maintenance.inspect(request.inspect)
         raise _unknown()
 
     async def _report(self, caller: str, topic: int) -> Document:
@@ -162,13 +162,13 @@ class Calls:
             case Report.TOPIC_STATUS:
                 return await self.status(caller)
             case Report.TOPIC_AGENTS:
-                return services.directory.report()
+                return services.agents.directory.report()
             case Report.TOPIC_PEERS:
-                return services.reports.peers()
+                return services.status.peers()
             case Report.TOPIC_NAMESPACES:
                 return await services.recalling.namespaces(caller)
             case Report.TOPIC_HELD:
-                return await services.reports.held()
+                return await services.status.held()
         if topic not in self._reports:
             raise _unknown()
         return self._reports[topic]()

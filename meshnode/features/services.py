@@ -3,10 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
-from meshnode.features.agents.api_keys import Tokens
-from meshnode.features.agents.console_logins import ConsoleLogins
-from meshnode.features.agents.directory import Directory
-from meshnode.features.agents.presence import Presence
 from meshnode.features.agents.service import AgentService
 from meshnode.features.interests.matcher import InterestMatcher
 from meshnode.features.interests.service import InterestService
@@ -18,25 +14,18 @@ from meshnode.features.mail.expiry import Expiry
 from meshnode.features.mail.sender import MailSender
 from meshnode.features.mail.service import InboxReader
 from meshnode.features.mail.trace import MessageTracer
-from meshnode.features.maintenance.service import StoreMaintenance
-from meshnode.features.membership.addresses import PeerAddresses
-from meshnode.features.membership.grants import Grants
-from meshnode.features.membership.invites import Invites
-from meshnode.features.membership.joining import Joining
-from meshnode.features.membership.links import Links
-from meshnode.features.membership.maintenance import MembershipMaintenance
-from meshnode.features.membership.service import PeerService
+from meshnode.features.maintenance.service import MaintenanceService
+from meshnode.features.membership.service import MembershipService
 from meshnode.features.memory.reader import MemoryReadService
 from meshnode.features.memory.search import MemorySearch
 from meshnode.features.memory.service import MemoryWriter
-from meshnode.features.status.service import Reports
+from meshnode.features.status.service import StatusService
 from meshnode.features.tasks.mail_tasks import TaskMail
 from meshnode.features.tasks.memory_tasks import TaskMemories
 from meshnode.features.tasks.service import TaskService
 from meshnode.features.turns.loop_guard import LoopGuard
 from meshnode.features.turns.routing import WakeRouter
 from meshnode.features.turns.service import Attention
-from meshnode.federation.dialler import Dialler
 from meshnode.model.addresses import Address
 from meshnode.model.routing import Budget
 from meshnode.runtime.context import NodeContext
@@ -70,18 +59,13 @@ class Services:
         self.context = context
         self.all: list[Service] = []
         self.own_card = own_card
-        self.whereabouts = PeerAddresses(context)
-        self.links = Links(context)
-        self.dialler = Dialler(context.driver, leaf, self.whereabouts.addresses_of)
+        self.membership = MembershipService(context, leaf, own_card)
         self.catch_up = catch_up = CatchUp(context.driver, context.store)
         if context.online:
             catch_up.start()
 
-        self.presence = presence = Presence(context)
-        self.directory = directory = Directory(context, presence)
-        self.tokens = Tokens(context, directory)
-        self.console_logins = ConsoleLogins(context, directory)
-        self.agents = AgentService(context, directory, self.tokens)
+        self.agents = AgentService(context)
+        directory, presence = self.agents.directory, self.agents.presence
         self.sending = MailSender(context, directory)
         self.acking = AckWriter(context, directory)
         self.reading = InboxReader(context, directory, self.acking, gate)
@@ -100,15 +84,9 @@ class Services:
         self.task_mail = TaskMail(context, book, self.sending, self.acking)
         self.task_memories = TaskMemories(context, book, self.remembering, self.recalling)
         self.expiry = Expiry(context)
-        self.housekeeping = StoreMaintenance(context)
+        self.maintenance = MaintenanceService(context)
         self.tracing = MessageTracer(context, directory)
-
-        grants = Grants(context)
-        self.peers = PeerService(context, grants, self.whereabouts, self.dialler)
-        self.invites = Invites(context, grants, own_card)
-        self.joining = Joining(context, grants, own_card)
-        self.upkeep = MembershipMaintenance(context, grants)
-        self.reports = Reports(context, directory, self.links, self.whereabouts, self.dialler)
+        self.status = StatusService(context, directory, self.membership)
 
     def add(self, service: S) -> S:
         """From here on the node runs the service's chores, shows its alerts and stops it."""

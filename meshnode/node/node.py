@@ -126,7 +126,7 @@ class Node:
             self._follow_trust,
         ]
         self._services = Services(self._context, self._gate, self._leaf, self._card, config)
-        self._services.presence.watchers.append(lambda _: self._describe())
+        self._services.agents.presence.watchers.append(lambda _: self._describe())
         self.calls = Calls(
             self._services,
             {
@@ -155,7 +155,7 @@ class Node:
                 context.me,
                 epoch,
                 watermarks,
-                services.directory,
+                services.agents.directory,
                 services.routing,
             )
             services.routing.remind = self._hub.remind
@@ -165,11 +165,11 @@ class Node:
             context.home.hub_socket.unlink(missing_ok=True)
         self._describe()
         if config.listen:
-            admit = services.invites.admit
+            admit = services.membership.invites.admit
             self._server = FederationServer(config.listen, self._leaf, context.driver, admit)
             self._server.trust(context.policy, context.store.local)
             await stack.enter_async_context(self._server)
-        await stack.enter_async_context(services.dialler)
+        await stack.enter_async_context(services.membership.dialler)
         if config.discovery:
             await self._start_discovery(stack)
         if settings := config.http_settings(context.home):
@@ -182,15 +182,15 @@ class Node:
         chores.spawn(keep_running(services.expiry.run))
         chores.spawn(keep_running(services.finding.run, config.recall_model))
         chores.spawn(keep_running(services.relevance.run))
-        chores.spawn(keep_running(services.housekeeping.watch_for_room))
-        chores.spawn(keep_running(services.housekeeping.scrub))
-        chores.spawn(keep_running(services.housekeeping.retain, config.retention))
-        chores.spawn(repeat(CHORES_S, services.upkeep.run_once))
-        chores.spawn(repeat(CHORES_S, services.tokens.catch_up))
+        chores.spawn(keep_running(services.maintenance.watch_for_room))
+        chores.spawn(keep_running(services.maintenance.scrub))
+        chores.spawn(keep_running(services.maintenance.retain, config.retention))
+        chores.spawn(repeat(CHORES_S, services.membership.maintenance.run_once))
+        chores.spawn(repeat(CHORES_S, services.agents.api_keys.save_pending))
         chores.spawn(repeat(CHORES_S, self._review_refusals))
         chores.spawn(repeat(ADDRESS_CHECK_S, self._follow_addresses))
-        chores.spawn(repeat(NOTES_S, services.whereabouts.save))
-        chores.spawn(repeat(NOTES_S, services.links.save))
+        chores.spawn(repeat(NOTES_S, services.membership.addresses.save))
+        chores.spawn(repeat(NOTES_S, services.membership.links.save))
 
     @asynccontextmanager
     async def until_broken(self) -> AsyncIterator[None]:
@@ -227,9 +227,9 @@ class Node:
             await service.finish_writes()
         context.outbox.close()
         await until(lambda: not context.outbox.busy and context.driver.replica.is_settled, DRAIN_S)
-        services.whereabouts.save(even_if_same=context.online)
-        services.links.save()
-        services.dialler.stop()
+        services.membership.addresses.save(even_if_same=context.online)
+        services.membership.links.save()
+        services.membership.dialler.stop()
         for service in reversed(services.all):
             service.stop()
         context.driver.close(STOPPING)
@@ -254,19 +254,19 @@ class Node:
         if changes.policy or changes.local:
             if self._server:
                 self._server.trust(context.policy, context.store.local)
-            self._services.dialler.on_policy()
+            self._services.membership.dialler.on_policy()
 
     def _card(self, addresses: Sequence[Address]) -> Card:
         dialable = (addresses or self.addresses) if self.config.listen else ()
         return Card.issue(self._context.key, self.config.name, dialable)
 
     def _describe(self) -> None:
-        driver, presence = self._context.driver, self._services.presence
+        driver, presence = self._context.driver, self._services.agents.presence
         described = (list(map(str, self.addresses)), dict(presence.states), presence.sessions())
         driver.act(partial(driver.replica.gossip.describe, *described))
 
     def listening(self) -> Document:
-        alerts = [self._services.tokens.alert, self._http_alert]
+        alerts = [self._services.agents.api_keys.alert, self._http_alert]
         alerts += self._context.faults.alerts(f"The node carries on. See {self._context.home.log}.")
         alerts += self._a2a.pushing.alerts if self._a2a else []
         return {
@@ -320,8 +320,10 @@ class Node:
     def _on_found(self, neighbour: "Neighbour") -> None:
         for peer in self._context.policy.peers:
             if fingerprint(peer) == neighbour.fingerprint:
-                self._services.whereabouts.on_lan[neighbour.fingerprint] = neighbour.addresses
-                self._services.dialler.poke(peer)
+                self._services.membership.addresses.on_lan[neighbour.fingerprint] = (
+                    neighbour.addresses
+                )
+                self._services.membership.dialler.poke(peer)
 
     def _discovered(self) -> Document:
         if self._discovery is None:

@@ -211,7 +211,7 @@ async def _hear(node, news):
     hello = Frame(hello=Hello(version=1, oldest_version=1, instance=b"i"))
     driver.receive(link, Envelope(frames=[hello, news]).SerializeToString())
     driver.disconnect(link, "it has said all")
-    node.services.whereabouts.save(even_if_same=True)
+    node.services.membership.addresses.save(even_if_same=True)
     await node.context.store.run(lambda ledger: ledger.expire())
     await _look_at(node)
 

@@ -81,7 +81,7 @@ class Subject:
         self.services = node.calls.services
         self.context = context = self.services.context
         self.door = ApiDoor(node.calls)
-        known = (self.services.directory, self.services.routing)
+        known = (self.services.agents.directory, self.services.routing)
         self.hub = Hub(home.hub_socket, context.me, b"epoch", {}, *known)
         register = ChangeAgent(action=ChangeAgent.ACTION_REGISTER, agent_id="bob")
         await self.services.agents.change(register)

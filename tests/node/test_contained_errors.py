@@ -72,8 +72,8 @@ def callback_of_the_outbox(a, _):
 
 
 def watcher_of_presence(a, _):
-    a.services.presence.watchers.insert(0, failing)
-    a.services.presence.report("bob", "idle", "", 0)
+    a.services.agents.presence.watchers.insert(0, failing)
+    a.services.agents.presence.report("bob", "idle", "", 0)
 
 
 def timer(a, _):

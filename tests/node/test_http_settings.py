@@ -5,7 +5,7 @@ import pytest
 
 from meshnode.doors.http import bounds, tls
 from meshnode.doors.http.visitors import Visitors
-from meshnode.features.agents import api_keys as tokens
+from meshnode.features.agents import api_keys
 from meshnode.model import limits
 from meshnode.model.errors import DeniedError, InvalidError
 from meshnode.model.home import Home
@@ -35,7 +35,7 @@ IN_THE_CODE = {
     "One long poll": [limits.WAIT_S],
     "Unsent events of a stream": [bounds.STREAM_BYTES],
     "Silence on a stream": [bounds.HEARTBEAT_S],
-    "API keys": [tokens.TOKENS],
+    "API keys": [api_keys.MAX_KEYS],
 }
 
 

@@ -60,7 +60,7 @@ def admit(node, token, newcomer):
     """The inviter's side of a join."""
     invite = Invite.from_text(token)
     request = invite.request(SigningKey.load(newcomer.home.node_key), card_of(newcomer.home))
-    on(node, lambda a: a.services.invites.admit(invite.key.public, request))
+    on(node, lambda a: a.services.membership.invites.admit(invite.key.public, request))
 
 
 def enroll(node, other):
@@ -262,7 +262,7 @@ def test_a_change_whose_file_cannot_be_written_does_not_happen(mesh, monkeypatch
 
 
 def works(node, made):
-    return bool(on(node, lambda a: a.services.tokens.find(made["token"].encode())))
+    return bool(on(node, lambda a: a.services.agents.api_keys.find(made["token"].encode())))
 
 
 @pytest.mark.parametrize("made_by_release_1", [False, True])
@@ -273,9 +273,9 @@ def test_an_older_file_revives_no_api_key(mesh, made_by_release_1):
         on(a, lambda a: a.change_token("REVOKE", id=revoked["id"]))
         if made_by_release_1:
             as_release_1_left_it(a)
-            on(a, lambda a: a.services.tokens.catch_up())
+            on(a, lambda a: a.services.agents.api_keys.save_pending())
     assert works(a, kept) and not works(a, revoked)
-    on(a, lambda a: a.services.tokens.catch_up())
+    on(a, lambda a: a.services.agents.api_keys.save_pending())
     lose_store(a)
     assert works(a, kept) and not works(a, revoked)
 
@@ -285,7 +285,7 @@ def test_a_missing_file_of_api_keys_is_an_alert_until_it_is_back(mesh):
     key = on(a, lambda a: a.change_token("MAKE"))
     with put_back(a.home.api_keys):
         a.home.api_keys.unlink()
-        on(a, lambda a: a.services.tokens.catch_up())
+        on(a, lambda a: a.services.agents.api_keys.save_pending())
         [alert] = on(a, lambda a: a.alerts())
         assert "lacks 1 API key" in alert and not works(a, key)
     assert works(a, key) and not on(a, lambda a: a.alerts())

@@ -75,8 +75,8 @@ class A2aDoor:
         self._posting = posting if settings.push_hosts else None
         self.pushing = WebhookDelivery(
             services.context,
-            services.directory,
-            services.tokens,
+            services.agents.directory,
+            services.agents.api_keys,
             services.task_book,
             posting,
             of_push,

@@ -53,7 +53,7 @@ class Visit:
                 pass
 
     def registration(self) -> Registration:
-        directory = self.services.directory
+        directory = self.services.agents.directory
         if found := next((r for r in directory.registrations(self.agent) if not r.revoked), None):
             return found
         nearest = [each for each in directory.nearest(self.agent[:128]) if each != self.agent]

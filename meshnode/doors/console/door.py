@@ -25,7 +25,7 @@ _MEDIA_TYPES = {
 class ConsoleDoor:
     def __init__(self, shared: Shared) -> None:
         self._shared = shared
-        self._logins = shared.services.console_logins
+        self._logins = shared.services.agents.console_logins
         self._files = _read_page()
         self._operations: dict[tuple[str, str], Operation] = {
             (each.method, _DATA + each.path): each for each in (*views.operations, *mail.operations)

@@ -29,7 +29,7 @@ class Search(inputs.Input):
 
 @operations.add("POST", "/logout")
 async def log_out(visit: Visit) -> Reply:
-    visit.shared.services.console_logins.end(visit.session)
+    visit.shared.services.agents.console_logins.end(visit.session)
     return replies.of({})
 
 
@@ -41,8 +41,8 @@ async def state(visit: Visit) -> Reply:
         return replies.of(
             {
                 **await visit.shared.calls.status(OPERATOR),
-                "links": services.reports.links_among_peers(),
-                "agents": await services.reports.agents_with_mail(),
+                "links": services.status.links_among_peers(),
+                "agents": await services.status.agents_with_mail(),
                 "inbox": _inbox_counts(visit),
                 "now_ms": services.context.now_ms(),
             }
@@ -83,5 +83,5 @@ async def memory(visit: Visit, query: Named) -> Reply:
 def _inbox_counts(visit: Visit) -> Document | None:
     if visit.caller == OPERATOR:
         return None
-    counts = visit.shared.services.directory.counts_of(visit.caller)
+    counts = visit.shared.services.agents.directory.counts_of(visit.caller)
     return {"agent_id": visit.caller, "unread": counts.unread, "newest": counts.high_watermark}

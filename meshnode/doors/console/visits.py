@@ -5,7 +5,7 @@ from starlette.types import Receive, Scope, Send
 from meshnode.doors.calls import OPERATOR
 from meshnode.doors.http.errors import UnauthenticatedError
 from meshnode.doors.http.exchange import Exchange, Shared
-from meshnode.features.agents.api_keys import Token
+from meshnode.features.agents.api_keys import ApiKey
 from meshnode.features.agents.console_logins import Login
 from meshnode.model.errors import DeniedError
 from meshnode.wire.v1.api_pb2 import Request, Response
@@ -21,12 +21,12 @@ class Visit(Exchange):
         self, shared: Shared, scope: Scope, receive: Receive, send: Send, session: Login
     ) -> None:
         headers = {name: value for name, value in scope["headers"] if name in _READ_HEADERS}
-        token = Token(session.digest, session.digest, session.agent_id, [], 0)
+        token = ApiKey(session.digest, session.digest, session.agent_id, [], 0)
         super().__init__(shared, scope, receive, send, headers, token)
         self.session = session
 
     def check_key(self) -> None:
-        if not self.shared.services.console_logins.is_live(self.session):
+        if not self.shared.services.agents.console_logins.is_live(self.session):
             raise session_ended()
 
     def agent(self) -> str:

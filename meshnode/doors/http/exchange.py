@@ -14,7 +14,7 @@ from meshnode.doors.http import bounds, documents
 from meshnode.doors.http.annex import Annex
 from meshnode.doors.http.errors import EncodingError, GoneError, UnauthenticatedError
 from meshnode.doors.http.shares import Budget
-from meshnode.features.agents.api_keys import Token
+from meshnode.features.agents.api_keys import ApiKey
 from meshnode.model import limits
 from meshnode.model.concurrency import Tasks
 from meshnode.model.errors import (
@@ -45,7 +45,7 @@ class Shared:
         """Requests, by the agent that their key belongs to. The operator's have no limit."""
         self.waiting: set[Exchange] = set()
         self.stopping = False
-        self.services.tokens.watchers.append(self._review)
+        self.services.agents.api_keys.watchers.append(self._review)
 
     def stop(self) -> None:
         self.stopping = True
@@ -69,7 +69,7 @@ class Exchange:
         receive: Receive,
         send: Send,
         headers: dict[bytes, bytes],
-        token: Token,
+        token: ApiKey,
     ) -> None:
         self.shared = shared
         self.scope = scope
@@ -119,7 +119,7 @@ class Exchange:
         raise DeniedError(f"{where} is {said}, but {acting}.")
 
     def check_caller(self) -> None:
-        directory = self.shared.services.directory
+        directory = self.shared.services.agents.directory
         if self.caller and not directory.key_of(self.caller):
             raise DeniedError(
                 directory.lives_elsewhere(self.caller)
@@ -128,7 +128,7 @@ class Exchange:
             )
 
     def check_key(self) -> None:
-        if not self.shared.services.tokens.is_live(self.token):
+        if not self.shared.services.agents.api_keys.is_live(self.token):
             raise UnauthenticatedError(
                 "This API key has been revoked. Get a new one with `meshnode agents token`."
             )

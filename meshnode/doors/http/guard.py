@@ -14,7 +14,7 @@ from meshnode.doors.http.exchange import Exchange, Shared
 from meshnode.doors.http.metrics import Metrics
 from meshnode.doors.http.replies import Headers
 from meshnode.doors.http.visitors import PREFLIGHT, Visitors
-from meshnode.features.agents.api_keys import Token
+from meshnode.features.agents.api_keys import ApiKey
 from meshnode.model.errors import InvalidError, MeshnodeError, StorageError
 
 log = logging.getLogger(__name__)
@@ -101,8 +101,8 @@ class Guard:
             return self._a2a
         return self._console if is_console(path) else None
 
-    def _authenticate(self, headers: dict[bytes, bytes]) -> Token:
-        tokens = self._shared.services.tokens
+    def _authenticate(self, headers: dict[bytes, bytes]) -> ApiKey:
+        tokens = self._shared.services.agents.api_keys
         if not (secret := headers.get(b"x-api-key")):
             scheme, _, secret = headers.get(b"authorization", b"").partition(b" ")
             if scheme.lower() != b"bearer" or not secret:

@@ -72,7 +72,7 @@ async def ack(exchange: Exchange, body: inputs.Ack) -> Reply:
     agent, status = exchange.agent(), _or(body.status, "read")
     if request := requests.ack(body.ids, body.through, bool(body.all), status):
         return replies.of(responses.document(await exchange.call(request)))
-    unread = exchange.shared.services.directory.counts_of(agent).unread
+    unread = exchange.shared.services.agents.directory.counts_of(agent).unread
     return replies.of({"count": 0, "status": status.strip().lower(), "unread_count": unread})
 
 

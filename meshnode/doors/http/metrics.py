@@ -44,7 +44,7 @@ class Metrics(Collector):
 
     async def metrics(self, exchange: Exchange) -> Reply:
         """Figures in Prometheus's text format. They are also at the bare path /metrics."""
-        reports = self._shared.services.reports
+        reports = self._shared.services.status
         async with exchange.turn():
             status = await self._shared.calls.status(OPERATOR)
             self._status = {**status, "unread": await reports.unread()}

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
-from meshnode.features.agents.directory import Directory
+from meshnode.features.agents.queries import Directory
 from meshnode.model.concurrency import call_each
 from meshnode.model.decoding import read_json_file
 from meshnode.model.errors import (
@@ -36,14 +36,14 @@ from meshnode.wire.v1.api_pb2 import ChangeToken
 log = logging.getLogger(__name__)
 
 FORMAT = 1
-TOKENS = 10_000
+MAX_KEYS = 10_000
 
 _NOTE = "api_keys"
 _SECRET = re.compile(r"mnk_([0-9a-f]{12})_[0-9a-f]{64}")
 
 
 @dataclass(frozen=True, slots=True)
-class Token:
+class ApiKey:
     id: str
     digest: str
     """SHA-256 of the whole key, which is random enough to need no salt or stretching."""
@@ -57,12 +57,12 @@ class Token:
     created_at_ms: int
 
 
-class Tokens:
+class ApiKeys:
     def __init__(self, context: NodeContext, directory: Directory) -> None:
         self._context = context
         self._directory = directory
         self._lock = asyncio.Lock()
-        self._by_digest: dict[str, Token] = {}
+        self._by_digest: dict[str, ApiKey] = {}
         self.damage: str | None = None
         """Why the file cannot be used. No key works meanwhile, and the file is left alone."""
         self._missing = 0
@@ -88,7 +88,7 @@ class Tokens:
             " or make new keys with `meshnode agents token`."
         )
 
-    async def catch_up(self) -> None:
+    async def save_pending(self) -> None:
         """Call it now and then. It writes what a full disk, or a start, has left unwritten."""
         async with self._lock:
             with suppress(StorageError):
@@ -97,11 +97,11 @@ class Tokens:
                 if not self._is_filed and not self._context.store.failure:
                     await self._file(self._by_digest)
 
-    def find(self, secret: bytes) -> Token | None:
+    def find(self, secret: bytes) -> ApiKey | None:
         token = self._by_digest.get(hashlib.sha256(secret).hexdigest())
         return token if token and self.is_live(token) else None
 
-    def is_live(self, token: Token) -> bool:
+    def is_live(self, token: ApiKey) -> bool:
         current = self._by_digest.get(token.digest)
         if current is None or not current.agent_id:
             return current is not None
@@ -140,15 +140,17 @@ class Tokens:
         key = self._directory.key_of(check_agent_id(agent)) if agent else None
         if agent and key is None:
             raise self._directory.not_registered(agent)
-        if len(live) >= TOKENS:
+        if len(live) >= MAX_KEYS:
             raise TooLargeError(
-                f"This node has {TOKENS:,} API keys. Revoke some: see"
+                f"This node has {MAX_KEYS:,} API keys. Revoke some: see"
                 f" `{home.command('agents token --list')}`."
             )
         id_ = secrets.token_hex(6)
         secret = f"mnk_{id_}_{secrets.token_hex(32)}"
         digest = hashlib.sha256(secret.encode()).hexdigest()
-        token = Token(id_, digest, agent, [fingerprint(key)] if key else [], self._context.now_ms())
+        token = ApiKey(
+            id_, digest, agent, [fingerprint(key)] if key else [], self._context.now_ms()
+        )
         await self._save([*live, token])
         return {**_described(token), "token": secret}
 
@@ -177,24 +179,24 @@ class Tokens:
                 await self._file(rest)
         return {**_described(token), "revoked": True}
 
-    def _live(self) -> list[Token]:
+    def _live(self) -> list[ApiKey]:
         return list(filter(self.is_live, self._by_digest.values()))
 
-    async def _save(self, tokens: Iterable[Token]) -> None:
+    async def _save(self, tokens: Iterable[ApiKey]) -> None:
         by_digest = {token.digest: token for token in tokens}
         await self._note(by_digest, Need.ORDINARY)
         self._is_noted = False  # if the file fails, the note names a key that nobody was given
         await self._file(by_digest)
         self._by_digest, self._is_noted = by_digest, True
 
-    async def _note(self, by_digest: dict[str, Token], need: Need) -> None:
+    async def _note(self, by_digest: dict[str, ApiKey], need: Need) -> None:
         known = (*self._by_digest.values(), *by_digest.values())
         newest_ms = max([self._newest_ms, *(token.created_at_ms for token in known)])
         note = json.dumps([newest_ms, [token.id for token in by_digest.values()]]).encode()
         await self._context.store.run(lambda ledger: write_note(ledger.db, _NOTE, note), need)
         self._newest_ms, self._missing, self._is_noted = newest_ms, 0, True
 
-    async def _file(self, by_digest: dict[str, Token]) -> None:
+    async def _file(self, by_digest: dict[str, ApiKey]) -> None:
         path = self._context.home.api_keys
 
         def write() -> None:
@@ -217,7 +219,7 @@ class Tokens:
             document = json.loads(read_json_file(path))
             if (document["format"], document["checksum"]) != (FORMAT, _checksum(document["keys"])):
                 raise ValueError
-            self._by_digest = {each["digest"]: Token(**each) for each in document["keys"]}
+            self._by_digest = {each["digest"]: ApiKey(**each) for each in document["keys"]}
         except FileNotFoundError:
             pass
         except (OSError, ValueError, LookupError, TypeError, RecursionError) as fault:
@@ -253,7 +255,7 @@ def _checksum(records: object) -> str:
     return hashlib.sha256(json.dumps(records, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def _described(token: Token) -> Document:
+def _described(token: ApiKey) -> Document:
     return {
         "id": token.id,
         "agent_id": token.agent_id or None,

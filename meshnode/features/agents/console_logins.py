@@ -4,7 +4,7 @@ import hashlib
 import secrets
 from dataclasses import dataclass
 
-from meshnode.features.agents.directory import Directory
+from meshnode.features.agents.queries import Directory
 from meshnode.model.errors import InvalidError
 from meshnode.model.names import check_agent_id
 from meshnode.runtime.context import Document, NodeContext

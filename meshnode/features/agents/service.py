@@ -3,9 +3,10 @@
 import asyncio
 from collections import defaultdict
 
-from meshnode.features.agents.api_keys import Tokens
-from meshnode.features.agents.directory import Directory
-from meshnode.features.mail.queries.trace import has_had_key
+from meshnode.features.agents.api_keys import ApiKeys
+from meshnode.features.agents.console_logins import ConsoleLogins
+from meshnode.features.agents.presence import LEASE_S, Presence, check_report
+from meshnode.features.agents.queries import Directory, has_had_key
 from meshnode.model import limits
 from meshnode.model.errors import InvalidError, StorageError
 from meshnode.model.globs import check_namespace_globs
@@ -19,21 +20,25 @@ from meshnode.trust.records import prove_possession
 from meshnode.wire.v1.api_pb2 import ChangeAgent
 from meshnode.wire.v1.log_pb2 import KIND_AGENT, AgentRecord, Header
 
+__all__ = ["LEASE_S", "AgentService", "ApiKeys", "Presence", "check_report"]
+
 
 class AgentService:
     """A key file changes before its record does, so a session that is closed finds the new file."""
 
-    def __init__(self, context: NodeContext, directory: Directory, tokens: Tokens) -> None:
+    def __init__(self, context: NodeContext) -> None:
         self._context = context
-        self._directory = directory
-        self._tokens = tokens
+        self.presence = Presence(context)
+        self.directory = Directory(context, self.presence)
+        self.api_keys = ApiKeys(context, self.directory)
+        self.console_logins = ConsoleLogins(context, self.directory)
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def change(self, call: ChangeAgent) -> Document:
         agent = check_agent_id(call.agent_id)
         check_length("agent type", call.agent_type, limits.LABEL_CHARS)
         async with self._locks[agent]:
-            was = self._directory.local(agent)
+            was = self.directory.local(agent)
             terms = _terms(call, was)
             try:
                 outcome = await self._change(call.action, agent, terms, was)
@@ -42,7 +47,7 @@ class AgentService:
                     f"The key of {agent} could not be changed: {fault}. Check the disk's space"
                     " and permissions."
                 ) from None
-        key = self._directory.key_of(agent)
+        key = self.directory.key_of(agent)
         return {
             "agent_id": agent,
             "agent_type": terms.agent_type,
@@ -59,11 +64,11 @@ class AgentService:
         path = self._context.home.agent_key(agent)
         if action == ChangeAgent.ACTION_REGISTER:
             key = await self._usable_key(agent) or await self._new_key(agent)
-            if self._directory.key_of(agent) == key.public and terms == _terms(ChangeAgent(), was):
+            if self.directory.key_of(agent) == key.public and terms == _terms(ChangeAgent(), was):
                 return None
             return await self._log(agent, self._record(agent, key, terms))
         if was is None:
-            raise self._directory.not_registered(agent)
+            raise self.directory.not_registered(agent)
         if action == ChangeAgent.ACTION_SUCCEED:
             return await self._log(agent, self._record(agent, await self._new_key(agent), terms))
         if action != ChangeAgent.ACTION_REVOKE_KEY:
@@ -82,7 +87,7 @@ class AgentService:
             key = SigningKey.load(context.home.agent_key(agent))
         except (FileNotFoundError, InvalidError):
             return None
-        if key.public == self._directory.key_of(agent):
+        if key.public == self.directory.key_of(agent):
             return key
         return (
             None if await has_had_key(context.store.fetch, context.me, agent, key.public) else key
@@ -102,9 +107,9 @@ class AgentService:
         return record
 
     async def _log(self, agent: str, record: AgentRecord) -> Outcome:
-        await self._tokens.carry_over(agent, record.public_key)
+        await self.api_keys.carry_over(agent, record.public_key)
         # The clock lets a node that lost its store outbid the records that its peers still hold.
-        was = self._directory.local(agent)
+        was = self.directory.local(agent)
         record.generation = max(was.generation + 1 if was else 1, self._context.now_ms())
         header = Header(kind=KIND_AGENT, namespace=AGENTS_NAMESPACE, sender=agent)
         return await self._context.announce(header, record)
@@ -113,7 +118,7 @@ class AgentService:
         name_of = self._context.policy.name_of
         refusals = outcome.refusals.items() if outcome else ()
         warnings = [f"{name_of(peer)} holds this record: {reason}" for peer, reason in refusals]
-        hosts = self._directory.on_several_hosts().get(agent, ())
+        hosts = self.directory.on_several_hosts().get(agent, ())
         if others := sorted(name_of(node) for node in hosts if node != self._context.me):
             warnings.append(
                 f"{agent} is also registered on {', '.join(others)}. Every one of its hosts gets"

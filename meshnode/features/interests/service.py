@@ -2,7 +2,7 @@
 
 import asyncio
 
-from meshnode.features.agents.directory import Directory
+from meshnode.features.agents.queries import Directory
 from meshnode.features.interests import tables as interests
 from meshnode.features.memory.reader import MemoryReadService
 from meshnode.model import limits

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 
-from meshnode.features.agents.directory import Directory
+from meshnode.features.agents.queries import Directory
 from meshnode.features.mail.cursors import Cursor, inbox_tag, witness_of
 from meshnode.features.mail.queries.inbox import (
     Selection,

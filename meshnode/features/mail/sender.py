@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from meshnode.features.agents.directory import Directory
+from meshnode.features.agents.queries import Directory
 from meshnode.features.mail.queries.trace import held_agent
 from meshnode.model import limits
 from meshnode.model.concurrency import until

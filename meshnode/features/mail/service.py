@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
 
-from meshnode.features.agents.directory import Directory
+from meshnode.features.agents.queries import Directory
 from meshnode.features.mail.acks import AckWriter
 from meshnode.features.mail.arrivals import ArrivalFeed
 from meshnode.features.mail.cursors import Cursor, inbox_tag, witness_of

@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections import deque
 
-from meshnode.features.agents.directory import Directory
+from meshnode.features.agents.queries import Directory
 from meshnode.features.mail.last_contact import LastContact
 from meshnode.features.mail.queries.trace import Stored, acks_of, find_message
 from meshnode.federation.driver import Notice

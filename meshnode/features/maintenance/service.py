@@ -41,7 +41,7 @@ def ahead_of_peers_ms(links: Iterable[Link]) -> int:
     return max(0, int(-1000 * median_high(offsets_s or [0.0])))
 
 
-class StoreMaintenance:
+class MaintenanceService:
     def __init__(self, context: NodeContext) -> None:
         self._store = context.store
         self._links = context.driver.state.links

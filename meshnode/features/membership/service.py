@@ -1,11 +1,16 @@
 """The operator's commands about peers: enrol, allow, remove and revoke."""
 
 import logging
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from meshnode.features.mail.queries.trace import list_held
 from meshnode.features.membership.addresses import PeerAddresses
 from meshnode.features.membership.grants import Grants
+from meshnode.features.membership.invites import Invites
+from meshnode.features.membership.joining import Joining
+from meshnode.features.membership.links import Links
+from meshnode.features.membership.maintenance import MembershipMaintenance
 from meshnode.features.membership.terms import changed_scope, new_scope, succeeded
 from meshnode.federation.channels import REFUSES_US
 from meshnode.federation.dialler import Dialler
@@ -17,6 +22,7 @@ from meshnode.record.ledger import Ledger
 from meshnode.record.sqlite.reserve import Need
 from meshnode.runtime.context import Document, NodeContext
 from meshnode.trust.cards import Card
+from meshnode.trust.certificates import Leaf
 from meshnode.trust.local import Enrolment
 from meshnode.trust.policy import Member
 from meshnode.trust.scope import Scope
@@ -30,14 +36,18 @@ FIRST_DIAL_S = 1.0
 _ANY_INBOX = Scope(mail_to=("*",))
 
 
-class PeerService:
+class MembershipService:
     def __init__(
-        self, context: NodeContext, grants: Grants, whereabouts: PeerAddresses, dialler: Dialler
+        self, context: NodeContext, leaf: Leaf, own_card: Callable[[Sequence[Address]], Card]
     ) -> None:
         self._context = context
-        self._grants = grants
-        self._whereabouts = whereabouts
-        self._dialler = dialler
+        self.addresses = PeerAddresses(context)
+        self.links = Links(context)
+        self.dialler = Dialler(context.driver, leaf, self.addresses.addresses_of)
+        self._grants = Grants(context)
+        self.invites = Invites(context, self._grants, own_card)
+        self.joining = Joining(context, self._grants, own_card)
+        self.maintenance = MembershipMaintenance(context, self._grants)
 
     async def change(self, call: ChangePeer) -> Document:
         async with self._grants.lock:
@@ -81,7 +91,7 @@ class PeerService:
         self._check_not_revoked(known)
         term = Term(new_scope(_ANY_INBOX, call.scope), Role.ROOT if call.admin else Role.MEMBER)
         await self._set_locally(card, term, dialable(call.addresses))
-        self._whereabouts.on_new_card(key)
+        self.addresses.on_new_card(key)
         warnings = []
         if card.name.lower() in context.policy.shared_names:
             warnings.append(
@@ -96,8 +106,8 @@ class PeerService:
 
     async def _first_dial(self, peer: NodeKey) -> str:
         """Why the peer cannot be reached, if that shows within a moment."""
-        dialler, links = self._dialler, self._context.driver.state.links
-        addresses = self._whereabouts.addresses_of(peer)
+        dialler, links = self.dialler, self._context.driver.state.links
+        addresses = self.addresses.addresses_of(peer)
         dialler.poke(peer)
         if self._context.online:
             await until(

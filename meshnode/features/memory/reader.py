@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from meshnode.features.agents.directory import Directory
+from meshnode.features.agents.queries import Directory
 from meshnode.features.memory.queries import Filter, Listed, Place, Version
 from meshnode.model import limits
 from meshnode.model.decoding import decode

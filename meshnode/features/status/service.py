@@ -6,13 +6,11 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from meshnode import __version__
-from meshnode.features.agents.directory import Directory
+from meshnode.features.agents.queries import Directory
 from meshnode.features.mail.queries.oldest_unread import oldest_unread
 from meshnode.features.mail.queries.trace import Stored, count_damaged, count_held, list_held
-from meshnode.features.membership.addresses import PeerAddresses
-from meshnode.features.membership.links import Links
+from meshnode.features.membership.service import MembershipService
 from meshnode.federation.channels import REFUSAL_ADVICE, REFUSES_US
-from meshnode.federation.dialler import Dialler
 from meshnode.model.names import NodeKey, fingerprint, origin_of
 from meshnode.model.text import counted
 from meshnode.model.times import iso_ms, rough_duration
@@ -23,20 +21,18 @@ from meshnode.wire.v1.log_pb2 import Header, Kind
 SKEW_ALERT_S = 30.0
 
 
-class Reports:
+class StatusService:
     def __init__(
         self,
         context: NodeContext,
         directory: Directory,
-        links: Links,
-        whereabouts: PeerAddresses,
-        dialler: Dialler,
+        membership: MembershipService,
     ) -> None:
         self._context = context
         self._directory = directory
-        self._links = links
-        self._whereabouts = whereabouts
-        self._dialler = dialler
+        self._links = membership.links
+        self._addresses = membership.addresses
+        self._dialler = membership.dialler
 
     async def status(self) -> Document:
         context = self._context
@@ -127,7 +123,7 @@ class Reports:
 
     def _peer(self, key: NodeKey, next_hop: NodeKey | None) -> Document:
         policy, link = self._context.policy, self._context.driver.state.links.get(key)
-        member, seen_ms = policy.members[key], self._whereabouts.last_seen_ms(key)
+        member, seen_ms = policy.members[key], self._addresses.last_seen_ms(key)
         heard = self._context.driver.replica.gossip.heard.get(key)
         return {
             **self._identity(key),
@@ -139,7 +135,7 @@ class Reports:
             "round_trip_ms": _milliseconds(link.round_trip_s if link else None),
             "clock_offset_ms": _milliseconds(link.clock_offset_s if link else None),
             "last_seen": iso_ms(seen_ms) if seen_ms else None,
-            "addresses": list(map(str, self._whereabouts.addresses_of(key))),
+            "addresses": list(map(str, self._addresses.addresses_of(key))),
             "trusted_by": "enrolment" if member.enrolled else "grant",
             "ephemeral_s": member.ephemeral_s,
             **policy.peers[key].scope.lists(),
@@ -153,7 +149,7 @@ class Reports:
             return REFUSAL_ADVICE
         if failures:
             return "; ".join(f"{address}: {cause}" for address, cause in failures.items())
-        if not self._whereabouts.addresses_of(peer):
+        if not self._addresses.addresses_of(peer):
             return self._links.down_because(peer) or "it does not listen, and has not dialled in"
         return self._links.down_because(peer) or "dialling"
 

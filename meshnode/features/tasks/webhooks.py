@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator, Callable, Hashable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from weakref import WeakValueDictionary
 
-from meshnode.features.agents.api_keys import Tokens
-from meshnode.features.agents.directory import Directory
+from meshnode.features.agents.queries import Directory
+from meshnode.features.agents.service import ApiKeys
 from meshnode.features.tasks import queries as task_reads
 from meshnode.features.tasks.followers import Bell, Followers
 from meshnode.features.tasks.queries import Push
@@ -37,7 +37,7 @@ class WebhookDelivery:
         self,
         context: NodeContext,
         directory: Directory,
-        tokens: Tokens,
+        tokens: ApiKeys,
         book: TaskService,
         posting: WebhookClient,
         render: Callable[[Event], bytes],

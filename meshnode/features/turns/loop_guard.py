@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
-from meshnode.features.agents.directory import Directory
+from meshnode.features.agents.queries import Directory
 from meshnode.features.mail.queries import pending
 from meshnode.features.mail.tables import notes as mail_notes
 from meshnode.federation.driver import Timer

@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from meshnode.features.agents.directory import Directory
-from meshnode.features.agents.presence import Presence
+from meshnode.features.agents.queries import Directory
+from meshnode.features.agents.service import Presence
 from meshnode.features.mail.acks import AckWriter
 from meshnode.features.mail.arrivals import ArrivalFeed, Release
 from meshnode.features.mail.queries.inbox import Selection, read_page

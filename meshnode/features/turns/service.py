@@ -7,8 +7,8 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from meshnode.features.agents.directory import Directory
-from meshnode.features.agents.presence import LEASE_S, Presence, check_report
+from meshnode.features.agents.queries import Directory
+from meshnode.features.agents.service import LEASE_S, Presence, check_report
 from meshnode.features.mail.acks import AckWriter
 from meshnode.features.mail.arrivals import ArrivalFeed
 from meshnode.features.mail.queries.pending import Kind, newest_senders, unshown

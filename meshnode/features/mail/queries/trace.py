@@ -120,8 +120,3 @@ async def acks_of(fetch: Fetch, agent: str, id_: bytes) -> list[tuple[NodeKey, H
     where = """key IN (SELECT entry FROM acks JOIN inboxes ON inboxes.id = inbox
                        WHERE acks.id = ? AND agent = ?)"""
     return [(origin_of(e.log), e.header) for e in await _entries(fetch, where, id_, agent)]
-
-
-async def has_had_key(fetch: Fetch, node: NodeKey, agent: str, public_key: bytes) -> bool:
-    sql = "SELECT 1 FROM agents WHERE agent = ? AND origin = ? AND public_key = ?"
-    return bool(await fetch(sql, (agent, node, public_key)))

@@ -11,6 +11,7 @@ from meshnode.model.mail import InboxCounts
 from meshnode.model.names import PROBE_TYPE, NodeKey, fingerprint, is_probe
 from meshnode.model.routing import OFFLINE, STATES
 from meshnode.record.changes import Registration
+from meshnode.record.sqlite.database import Fetch
 from meshnode.runtime.context import Document, NodeContext
 
 _Claims = tuple[Mapping[str, str], Mapping[str, str]]
@@ -128,3 +129,8 @@ class Directory:
             "namespaces": list(dict.fromkeys(g for each in registrations for g in each.namespaces)),
             "key_revoked": all(each.revoked for each in registrations),
         }
+
+
+async def has_had_key(fetch: Fetch, node: NodeKey, agent: str, public_key: bytes) -> bool:
+    sql = "SELECT 1 FROM agents WHERE agent = ? AND origin = ? AND public_key = ?"
+    return bool(await fetch(sql, (agent, node, public_key)))
