@@ -62,6 +62,6 @@ def _is_hook(words: list[str]) -> bool:
 
 
 def _is_cli(word: str) -> bool:
-    from meshnode.runners.dialects import DIALECTS
+    from meshnode.runners.agent_clis import AGENT_CLIS
 
-    return word in DIALECTS
+    return word in AGENT_CLIS

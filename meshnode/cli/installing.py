@@ -11,10 +11,10 @@ import click
 from meshnode.cli.invocation import Document, Invocation, command, warn
 from meshnode.model.errors import InvalidError
 from meshnode.model.home import Home
-from meshnode.runners.dialects import DIALECTS
+from meshnode.runners.agent_clis import AGENT_CLIS
 
 if TYPE_CHECKING:
-    from meshnode.runners.install.entries import Entries
+    from meshnode.runners.install.installation import Installation
     from meshnode.runners.install.plans import Plan
 
 _NEXT_STEPS = {
@@ -29,7 +29,7 @@ _NEXT_STEPS = {
     ),
 }
 
-_cli = click.argument("cli", type=click.Choice(list(DIALECTS), case_sensitive=False))
+_cli = click.argument("cli", type=click.Choice(list(AGENT_CLIS), case_sensitive=False))
 _dry_run = click.option("--dry-run", is_flag=True, help="Show the changes, and make none.")
 
 
@@ -44,21 +44,21 @@ def install(
     """Make a CLI's sessions in a folder an agent, with hooks and the MCP server."""
     from meshnode.runners.install.plans import plan_install
 
-    agent_id, entries = invocation.named_agent(), _entries(invocation, cli)
+    agent_id, installation = invocation.named_agent(), _installation(invocation, cli)
     folder = _folder("." if project is None else project)
     if not folder.is_dir():
         raise InvalidError(f"{folder} is not a folder. Make it, or name another with --project.")
 
     def planner() -> "Plan":
-        return plan_install(entries, agent_id, folder, start and start.strip())
+        return plan_install(installation, agent_id, folder, start and start.strip())
 
     if not dry_run:
         planner()  # a file that is refused must leave no agent behind
         _register(invocation, agent_id, cli)
-    plan, result = _carry_out(entries, planner, dry_run)
+    plan, result = _plan_and_apply(installation, planner, dry_run)
     result |= {"agent_id": agent_id, "folder": str(folder), "mcp_server": plan.server}
     acts = "would act" if dry_run else "acts"
-    lines = [f"In {folder} and below, {entries.dialect.title} {acts} as {agent_id}."]
+    lines = [f"In {folder} and below, {installation.cli.title} {acts} as {agent_id}."]
     lines += _changes(plan, result) or ["Its hooks and MCP server were already in place."]
     invocation.show(result, "\n".join(lines if dry_run else [*lines, _NEXT_STEPS[cli]]))
 
@@ -81,20 +81,22 @@ def uninstall(
 
     if everywhere and project is not None:
         raise click.UsageError("Give --all or --project, but not both.")
-    entries = _entries(invocation, cli)
+    installation = _installation(invocation, cli)
     agent_id = None if invocation.agent_id is None else check_agent_id(invocation.agent_id)
     folder = None if project is None else _folder(project)
-    plan, result = _carry_out(
-        entries, lambda: plan_uninstall(entries, agent_id, folder, everywhere=everywhere), dry_run
+    plan, result = _plan_and_apply(
+        installation,
+        lambda: plan_uninstall(installation, agent_id, folder, everywhere=everywhere),
+        dry_run,
     )
     result["unbound"] = [{"folder": b.folder, "agent_id": b.agent_id} for b in plan.unbound]
-    result["still_bound"] = [{"folder": b.folder, "agent_id": b.agent_id} for b in plan.users]
+    result["still_bound"] = [{"folder": b.folder, "agent_id": b.agent_id} for b in plan.still_bound]
     verb = "Would unbind" if dry_run else "Unbound"
     lines = [f"{verb} {each.folder} from {each.agent_id}." for each in plan.unbound]
     lines = [*lines, *_changes(plan, result)] or ["There was nothing to remove."]
-    if plan.users:
+    if plan.still_bound:
         lines.append("The hooks and the MCP server stay for these folders; --all unbinds them:")
-        lines += [f"  {each.folder} ({each.agent_id})" for each in plan.users]
+        lines += [f"  {each.folder} ({each.agent_id})" for each in plan.still_bound]
     invocation.show(result, "\n".join(lines))
 
 
@@ -111,10 +113,10 @@ def hook(invocation: Invocation, cli: str, wait: bool) -> None:
     os._exit(run(sys.argv[1:]))
 
 
-def _entries(invocation: Invocation, cli: str) -> "Entries":
-    from meshnode.runners.install.entries import Entries
+def _installation(invocation: Invocation, cli: str) -> "Installation":
+    from meshnode.runners.install.installation import Installation
 
-    return Entries(DIALECTS[cli], Home.locate(invocation.folder), invocation.is_remote)
+    return Installation(AGENT_CLIS[cli], Home.locate(invocation.folder), invocation.is_remote)
 
 
 def _folder(given: str) -> Path:
@@ -137,14 +139,14 @@ def _register(invocation: Invocation, agent_id: str, cli: str) -> None:
         warn(warning)
 
 
-def _carry_out(
-    entries: "Entries", planner: Callable[[], "Plan"], dry_run: bool
+def _plan_and_apply(
+    installation: "Installation", planner: Callable[[], "Plan"], dry_run: bool
 ) -> tuple["Plan", Document]:
-    from meshnode.runners.install.plans import carry_out
+    from meshnode.runners.install.plans import apply_plan
 
-    plan, backups = (planner(), []) if dry_run else carry_out(entries, planner)
+    plan, backups = (planner(), []) if dry_run else apply_plan(installation, planner)
     return plan, {
-        "cli": entries.dialect.name,
+        "cli": installation.cli.name,
         "dry_run": dry_run,
         "changed": bool(plan.edits) or plan.after != plan.before,
         "files": [str(edit.path) for edit in plan.edits],

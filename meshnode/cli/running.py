@@ -13,7 +13,7 @@ from meshnode.cli.arguments import duration
 from meshnode.cli.invocation import F, Invocation, command, tell
 
 if TYPE_CHECKING:
-    from meshnode.runners.workers.stations import Station
+    from meshnode.runners.workers.connection import AgentConnection
 
 
 def _time_option(flag: str, default: str, text: str) -> Callable[[F], F]:
@@ -40,14 +40,14 @@ def run(invocation: Invocation, words: tuple[str, ...], **options: Any) -> None:
         meshnode run --agent-id ai:bob -- ./work.sh
     """
     from meshnode.runners.workers.run_settings import RunSettings
-    from meshnode.runners.workers.worker import work
+    from meshnode.runners.workers.worker import run_worker
 
     if not words or not words[0]:
         raise click.UsageError("Give the command of a pass, as in: meshnode run -- ./work.sh")
     settings = RunSettings(words, **options)
     _unwind_on_signals()
-    station = _station(invocation, invocation.acting()["agent_id"])
-    work(station, settings, invocation.show, sys.stderr if invocation.json else None)
+    agent = _connect(invocation, invocation.acting()["agent_id"])
+    run_worker(agent, settings, invocation.show, sys.stderr if invocation.json else None)
 
 
 # What follows the command's name is the command's, even without --.
@@ -71,22 +71,24 @@ def supervise(invocation: Invocation, config: str) -> None:
     entries = roster.load(Path(os.path.expanduser(config)))  # noqa: PTH111
     _unwind_on_signals()
     agents = [
-        (entry, _station(invocation, entry.agent_id, entry.env.get("MESHNODE_API_KEY")))
+        (entry, _connect(invocation, entry.agent_id, entry.env.get("MESHNODE_API_KEY")))
         for entry in entries
     ]
     Supervisor(invocation.show, tell, invocation.json).serve(agents)
 
 
-def _station(invocation: Invocation, agent_id: str | None, api_key: str | None = None) -> "Station":
+def _connect(
+    invocation: Invocation, agent_id: str | None, api_key: str | None = None
+) -> "AgentConnection":
     from meshnode.client.identity import Identity, locate, no_home
-    from meshnode.runners.workers.stations import Station
+    from meshnode.runners.workers.connection import AgentConnection
 
     if invocation.is_remote:
-        return Station.at(locate(agent_id, None, None, api_key))
+        return AgentConnection.at(locate(agent_id, None, None, api_key))
     identity = Identity.of_agent(agent_id, invocation.home.path)
     if not identity.home.node_key.exists():
         raise no_home(identity.home)
-    return Station.at(identity)
+    return AgentConnection.at(identity)
 
 
 def _unwind_on_signals() -> None:

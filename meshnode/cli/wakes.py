@@ -1,11 +1,8 @@
 """`wake-listen` and `wake-hub`."""
 
-import os
 import signal
-import subprocess
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -14,12 +11,9 @@ from meshnode.cli.arguments import duration
 from meshnode.cli.invocation import Invocation, command, say, warn
 from meshnode.model.errors import MeshnodeError
 from meshnode.model.text import safe_line
-from meshnode.runners.workers.children import end, stop_deferred
 
 if TYPE_CHECKING:
     from meshnode.client.results import Wake
-
-EXEC_S = 30.0
 
 
 @command()
@@ -57,7 +51,7 @@ def wake_listen(
     """Print a line whenever an agent has mail. A line never holds a title or a payload."""
     from meshnode.client.bundle import Bundle
     from meshnode.client.listener import WakeListener
-    from meshnode.runners.workers.presenting import is_stale, must_wait
+    from meshnode.runners.workers.wakes import is_stale, must_wait, run_handler
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     who: dict[str, Any] = (
@@ -73,7 +67,7 @@ def wake_listen(
             is_work = wake.reason != "welcome" or (wake.inbox_count and not number)
             is_due = handler and is_work and not must_wait(wake)
             if handler and is_due and (bundle or not is_stale(wake, invocation.ask)):
-                _run(handler, wake)
+                run_handler(handler, wake, warn)
             if once and wake.reason != "welcome":
                 return
 
@@ -114,28 +108,3 @@ def _line(wake: "Wake") -> str:
         return safe_line(f"wake {wake.agent_id} {memory} {wake.change}{by}")
     message = f" {wake.inbox_row_id} from {wake.sender}" if wake.inbox_row_id else ""
     return safe_line(f"{wake.reason} {wake.agent_id}{message} ({wake.inbox_count:,} unread)")
-
-
-def _run(handler: str, wake: "Wake") -> None:
-    """The handler's output goes to stderr, as stdout is the stream of wakes."""
-    variables = {
-        f"{prefix}_WAKE_{name.upper()}": "" if value is None else str(value)
-        for name, value in wake.to_dict().items()
-        for prefix in ("MESHNODE", "AI_MEMORY")
-    }
-    with ExitStack() as ending:
-        with stop_deferred():  # a stop inside Popen would leave a child that nothing ends
-            process = subprocess.Popen(
-                handler,
-                shell=True,
-                env={**os.environ, **variables},
-                stdin=subprocess.DEVNULL,
-                stdout=sys.stderr,
-                start_new_session=True,
-            )
-            ending.callback(end, process)
-        try:
-            if status := process.wait(EXEC_S):
-                warn(f"The handler exited with status {status}. Unread mail will wake it again.")
-        except subprocess.TimeoutExpired:
-            warn(f"The handler was ended after {EXEC_S:g} s. Unread mail will wake it again.")

@@ -31,14 +31,14 @@ def watch(invocation: Invocation, tmux_target: str | None, auto_ack: bool) -> No
 
 def _print_mail(invocation: Invocation, auto_ack: bool) -> None:
     from meshnode.client.listener import WakeListener
-    from meshnode.runners.workers.presenting import Presenter
+    from meshnode.runners.workers.wakes import MailReader
 
     with WakeListener(**invocation.acting(), poll_s=POLL_S) as wakes, invocation.client() as client:
-        presenter = Presenter(wakes.agent_id, invocation.ask)
+        reader = MailReader(wakes.agent_id, invocation.ask)
         tell(f"Watching the inbox of {wakes.agent_id}.")
         for wake in wakes:
             with suppress(UnavailableError):  # the listener wakes again when the node is back
-                for messages in presenter.pages(wake):
+                for messages in reader.pages(wake):
                     for message in messages:
                         invocation.show(message.to_dict(), text_of(message))
                     if auto_ack:
@@ -46,9 +46,8 @@ def _print_mail(invocation: Invocation, auto_ack: bool) -> None:
 
 
 def _nudge(invocation: Invocation, target: str) -> None:
-    from meshnode.runners.workers.events import Events
-    from meshnode.runners.workers.nudging import Nudger
-    from meshnode.runners.workers.tmux import Pane
+    from meshnode.runners.workers.events import EventLog
+    from meshnode.runners.workers.tmux import Nudger, Pane
 
     def show(event: dict[str, object], text: str) -> None:
         if invocation.json:
@@ -56,5 +55,5 @@ def _nudge(invocation: Invocation, target: str) -> None:
         tell(text)
 
     with invocation.client() as client:
-        events = Events(show, {"agent_id": client.agent_id})
+        events = EventLog(show, {"agent_id": client.agent_id})
     Nudger(invocation.ask, Pane(target), events).run()

@@ -1,4 +1,4 @@
-from meshnode.runners.workers.retries import Retries, backoff_s
+from meshnode.runners.workers.retries import RetrySchedule, backoff_s
 
 
 def test_the_backoff_doubles_up_to_a_minute():
@@ -7,7 +7,7 @@ def test_the_backoff_doubles_up_to_a_minute():
 
 
 def test_a_message_waits_longer_each_time_and_is_then_given_up():
-    retries = Retries(3, 1.0)
+    retries = RetrySchedule(3, 1.0)
     assert not retries.on_failure(["a"], True, 0)
     assert (retries.ready(0.9), retries.next_at()) == (None, 1)
     assert not retries.on_failure(["a"], True, 1)
@@ -17,21 +17,21 @@ def test_a_message_waits_longer_each_time_and_is_then_given_up():
 
 
 def test_nothing_is_given_up_before_it_has_failed_alone():
-    retries = Retries(1, 1.0)
+    retries = RetrySchedule(1, 1.0)
     assert not retries.on_failure(["a", "b"], False, 0)
     assert retries.on_failure(["a"], True, 1)
     assert list(retries) == ["b"]
 
 
 def test_mail_that_has_failed_least_goes_first():
-    retries = Retries(5, 1.0)
+    retries = RetrySchedule(5, 1.0)
     retries.on_failure(["a", "b"], False, 0)
     retries.on_failure([retries.ready(1).id], True, 1)
     assert retries.ready(100).id == "b"
 
 
 def test_retries_slow_down_while_every_pass_fails():
-    retries, ids = Retries(5, 1.0), [str(number) for number in range(50)]
+    retries, ids = RetrySchedule(5, 1.0), [str(number) for number in range(50)]
     retries.on_failure(ids, False, 0)
     for id_ in ids[:30]:
         retries.on_failure([id_], True, 10)

@@ -6,25 +6,40 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
+from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 from meshnode.client.attending import Notice, attend
+from meshnode.client.identity import named_agent
 from meshnode.model.decoding import JSON_BYTES, why_too_large
-from meshnode.model.errors import InvalidError, MeshnodeError, UnavailableError
+from meshnode.model.errors import InvalidError, MeshnodeError, UnavailableError, excerpt
+from meshnode.model.home import Home
 from meshnode.model.routing import IDLE, store_state
-from meshnode.runners.dialects import CODEX, GEMINI, Moment
-from meshnode.runners.hooks import events as hook_events
-from meshnode.runners.hooks import options as hook_options
-from meshnode.runners.hooks import subagents as hook_subagents
-from meshnode.runners.hooks.events import Event
-from meshnode.runners.hooks.session import Session, session_of
+from meshnode.runners.agent_clis import AGENT_CLIS, CLAUDE, CODEX, GEMINI, AgentCli, EventKind
+from meshnode.runners.bindings import agent_at
+from meshnode.runners.hooks.events import Event, attend_request, is_gemini_compress, parse_event
+from meshnode.runners.hooks.session import Session
 from meshnode.wire.v1.api_pb2 import Attend
 
 T = TypeVar("T")
 
-INPUT_S = 2.0
-LOCAL_S = 2.0
-REMOTE_S = 5.0
+INPUT_TIMEOUT_S = 2.0
+LOCAL_TIMEOUT_S = 2.0
+REMOTE_TIMEOUT_S = 5.0
+
+_SUBAGENT_TOOL = "invoke_agent"
+_BETWEEN_TURNS = (EventKind.START, EventKind.PROMPT, EventKind.TURN_END, EventKind.END)
+
+_USAGE = f"Use: meshnode hook {'|'.join(AGENT_CLIS)} [--home DIR] [--agent-id ID] [--wait]"
+
+
+class Options(NamedTuple):
+    cli: AgentCli
+    home: str | None
+    agent_id: str | None
+    wait: bool
+    cli_pid: int | None
+    """For a waiter that is no descendant of the CLI."""
 
 
 def run(words: list[str]) -> int:
@@ -33,48 +48,115 @@ def run(words: list[str]) -> int:
     A call that was given up may still be under way, so the caller ends with `os._exit`.
     """
     try:
-        return _run(hook_options.parse(words))
+        return _run(_parse_options(words))
     except MeshnodeError as error:
-        _complain(str(error))
+        _print_error(str(error))
     except Exception as fault:
-        _complain(f"{type(fault).__name__}: {fault}")
+        _print_error(f"{type(fault).__name__}: {fault}")
     return 0
 
 
-def _run(options: hook_options.Options) -> int:
-    data = _within(INPUT_S, _read_input, InvalidError("The input did not end. Close stdin."))
+def _run(options: Options) -> int:
+    data = _with_timeout(
+        INPUT_TIMEOUT_S, _read_input, InvalidError("The input did not end. Close stdin.")
+    )
     if os.environ.get("MESHNODE_PASS"):
         return 0
-    event = hook_events.parse(options.dialect, data)
-    if not event or not (session := session_of(options, event)):
+    event = parse_event(options.cli, data)
+    if not event or not (session := _find_session(options, event)):
         return 0
     if options.wait:
         from meshnode.runners.hooks.waiter import wait
 
         return wait(session, options.cli_pid)
-    if session.dialect is GEMINI:
-        event = hook_subagents.follow(session, event)
-    asked = hook_events.question(event)
+    if session.cli is GEMINI:
+        event = _track_subagents(session, event)
+    request = attend_request(event)
     try:
-        notice = _ask(session, asked)
+        notice = _attend(session, request)
     except UnavailableError:
         if not session.url:
-            store_state(session.home, session.agent_id, asked.report.state)
+            store_state(session.home, session.agent_id, request.report.state)
         # Gemini CLI shows stderr to its user, who need not hear of this after every tool.
-        if event.moment is Moment.START:
+        if event.kind is EventKind.START:
             raise
         notice = None
     if notice and notice.due:
-        _announce(session, event, asked, notice)
-    if hook_events.ends_unseen(event) and not session.url:
+        _announce(session, event, request, notice)
+    if is_gemini_compress(event) and not session.url:
         store_state(session.home, session.agent_id, IDLE)  # for when the lease has lapsed
     # Codex reports a start only together with the first prompt.
-    rests = (notice or asked.report).state == IDLE and event.moment is not Moment.START
-    if session.dialect is CODEX and rests:
-        from meshnode.runners.hooks.waiter import leave_waiter
+    is_idle = (notice or request.report).state == IDLE and event.kind is not EventKind.START
+    if session.cli is CODEX and is_idle:
+        from meshnode.runners.hooks.waiter import spawn_waiter
 
-        leave_waiter(session, data)
+        spawn_waiter(session, data)
     return 0
+
+
+def _parse_options(words: list[str]) -> Options:
+    values: dict[str, str] = {}
+    names = []
+    rest = iter(words)
+    for word in rest:
+        option, equals, value = word.partition("=")
+        if option in ("--home", "--agent-id", "--cli-pid"):
+            value = value if equals else next(rest, "")
+            if not value:
+                raise InvalidError(f"{option} needs a value. {_USAGE}")
+            if values.setdefault(option, value) != value:
+                raise InvalidError(f"{option} was given different values. Give it once. {_USAGE}")
+        elif word in ("--wait", "--json"):
+            values[word] = ""
+        elif word.startswith("-"):
+            raise InvalidError(f"{excerpt(word)} is no option. {_USAGE}")
+        else:
+            names.append(word.lower())
+    if len(names) != 2 or names[1] not in AGENT_CLIS:
+        raise InvalidError(f"Name one CLI. {_USAGE}")
+    pid = values.get("--cli-pid", "")
+    return Options(
+        AGENT_CLIS[names[1]],
+        values.get("--home"),
+        values.get("--agent-id"),
+        "--wait" in values,
+        int(pid) if pid.isdecimal() else None,
+    )
+
+
+def _find_session(options: Options, event: Event) -> Session | None:
+    """None for a session that is nobody."""
+    cli, home = options.cli, Home.locate(options.home)
+    # Claude Code's `cwd` follows a `cd`, and that must not make the session another agent.
+    project = os.environ.get("CLAUDE_PROJECT_DIR") if cli is CLAUDE else None
+    folder = Path(project or event.folder)
+    if not (agent_id := named_agent(options.agent_id) or agent_at(home, folder, cli.name)):
+        return None
+    url = os.environ.get("MESHNODE_URL", "").strip()
+    if url and options.home and os.path.exists(home.node_key):  # noqa: PTH110 (Path may raise)
+        url = ""
+    return Session(cli, event.session_id, agent_id, home, url)
+
+
+def _track_subagents(session: Session, event: Event) -> Event:
+    """While one runs, the end of a tool is no boundary: the parent's tool goes on."""
+    counter = session.home.subagents(session.agent_id)
+    with suppress(OSError):
+        if event.kind in _BETWEEN_TURNS:  # a refused or cancelled tool has no second event
+            counter.unlink()
+        elif event.tool == _SUBAGENT_TOOL and event.kind is EventKind.BEFORE_TOOL:
+            session.home.path.mkdir(0o700, parents=True, exist_ok=True)
+            counter.touch(0o600)
+            with counter.open("ab") as file:
+                file.write(b".")
+        elif event.kind is EventKind.AFTER_TOOL:
+            running = counter.stat().st_size
+            if running and event.tool == _SUBAGENT_TOOL:
+                running -= 1
+                os.truncate(counter, running)
+            if running:
+                return event._replace(kind=EventKind.BEFORE_TOOL)
+    return event
 
 
 def _read_input() -> bytes:
@@ -88,27 +170,31 @@ def _read_input() -> bytes:
     return event
 
 
-def _ask(session: Session, asked: Attend) -> Notice:
-    late = UnavailableError("The node does not answer. Check it with: meshnode status")
-    return _within(REMOTE_S if session.url else LOCAL_S, lambda: attend(session.call, asked), late)
+def _attend(session: Session, request: Attend) -> Notice:
+    timeout_error = UnavailableError("The node does not answer. Check it with: meshnode status")
+    return _with_timeout(
+        REMOTE_TIMEOUT_S if session.url else LOCAL_TIMEOUT_S,
+        lambda: attend(session.call, request),
+        timeout_error,
+    )
 
 
-def _announce(session: Session, event: Event, asked: Attend, notice: Notice) -> None:
-    from meshnode.runners.hooks.text import announcement
+def _announce(session: Session, event: Event, request: Attend, notice: Notice) -> None:
+    from meshnode.runners.hooks.announcement import announcement
 
     text = announcement(session, notice)
     output: dict[str, object]
-    if event.moment is Moment.TURN_END:
-        output = {"decision": session.dialect.go_on, "reason": text}
+    if event.kind is EventKind.TURN_END:
+        output = {"decision": session.cli.continue_decision, "reason": text}
     else:
         output = {"hookSpecificOutput": {"hookEventName": event.name, "additionalContext": text}}
     try:
         os.write(1, json.dumps(output).encode() + b"\n")
     except OSError:
-        _ask(session, Attend(occasion=asked.occasion, give_back=True))
+        _attend(session, Attend(occasion=request.occasion, give_back=True))
 
 
-def _within(seconds: float, work: Callable[[], T], late: MeshnodeError) -> T:
+def _with_timeout(seconds: float, work: Callable[[], T], timeout_error: MeshnodeError) -> T:
     """In a thread, because a signal does not interrupt the lookup of a host name."""
     results: list[T] = []
     faults: list[Exception] = []
@@ -124,10 +210,10 @@ def _within(seconds: float, work: Callable[[], T], late: MeshnodeError) -> T:
     worker.join(seconds)
     if results:
         return results[0]
-    raise faults[0] if faults else late
+    raise faults[0] if faults else timeout_error
 
 
-def _complain(text: str) -> None:
+def _print_error(text: str) -> None:
     from meshnode.model.text import safe_line
 
     with suppress(OSError):

@@ -1,21 +1,16 @@
 """The agent that a CLI's session acts as, and its way to the node."""
 
-import os
-from pathlib import Path
 from typing import NamedTuple
 
 from meshnode.client.connection import Connection
-from meshnode.client.identity import Identity, named_agent
+from meshnode.client.identity import Identity
 from meshnode.model.home import Home
-from meshnode.runners.bindings import agent_at
-from meshnode.runners.dialects import CLAUDE, Dialect
-from meshnode.runners.hooks.events import Event
-from meshnode.runners.hooks.options import Options
+from meshnode.runners.agent_clis import AgentCli
 from meshnode.wire.v1.api_pb2 import Request, Response
 
 
 class Session(NamedTuple):
-    dialect: Dialect
+    cli: AgentCli
     id: str
     agent_id: str
     home: Home
@@ -40,17 +35,3 @@ class Session(NamedTuple):
             return calls.call(request)
         finally:
             calls.close()
-
-
-def session_of(options: Options, event: Event) -> Session | None:
-    """None for a session that is nobody."""
-    dialect, home = options.dialect, Home.locate(options.home)
-    # Claude Code's `cwd` follows a `cd`, and that must not make the session another agent.
-    project = os.environ.get("CLAUDE_PROJECT_DIR") if dialect is CLAUDE else None
-    folder = Path(project or event.folder)
-    if not (agent_id := named_agent(options.agent_id) or agent_at(home, folder, dialect.name)):
-        return None
-    url = os.environ.get("MESHNODE_URL", "").strip()
-    if url and options.home and os.path.exists(home.node_key):  # noqa: PTH110 (Path may raise)
-        url = ""
-    return Session(dialect, event.session_id, agent_id, home, url)

@@ -1,21 +1,21 @@
 """Plans for `install` and `uninstall`. Every file is read and checked before any is written."""
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from meshnode.runners import bindings
+from meshnode.runners.agent_clis import CLAUDE, CODEX, GEMINI, AgentCli
 from meshnode.runners.bindings import Binding
-from meshnode.runners.dialects import CLAUDE, CODEX, GEMINI
-from meshnode.runners.install.entries import Entries
-from meshnode.runners.install.merging import set_hooks, set_server
-from meshnode.runners.install.places import places_of
+from meshnode.runners.install.installation import Installation, set_hooks, set_server
 from meshnode.runners.install.settings_files import ChangedError, Edit, SettingsFile
 
 ATTEMPTS = 5
 
-_SWITCHES = (
+_HOOKS_OFF_SETTINGS = (
     (CLAUDE, ("disableAllHooks",), True),
     (CODEX, ("features", "hooks"), False),
     (CODEX, ("features", "codex_hooks"), False),
@@ -29,7 +29,7 @@ class Plan:
     edits: list[Edit]
     before: list[Binding]
     after: list[Binding]
-    users: list[Binding]
+    still_bound: list[Binding]
     """Those of `after` that use these settings files."""
     server: str | None
     warnings: list[str]
@@ -39,11 +39,15 @@ class Plan:
         return [binding for binding in self.before if binding not in self.after]
 
 
-def plan_install(entries: Entries, agent_id: str, folder: Path, start: str | None) -> Plan:
+def plan_install(
+    installation: Installation, agent_id: str, folder: Path, start: str | None
+) -> Plan:
     """Without `start`, the binding keeps the one that it has."""
-    new = Binding(str(folder), entries.dialect.name, agent_id, start or "", _settings(entries))
-    before = bindings.read(entries.home)
-    same = [each for each in before if each.folder == new.folder and _uses(entries, each)]
+    new = Binding(
+        str(folder), installation.cli.name, agent_id, start or "", _hooks_file(installation)
+    )
+    before = bindings.read(installation.home)
+    same = [each for each in before if each.folder == new.folder and _uses(installation, each)]
     warnings = []
     for old in same:
         if old.agent_id != agent_id:
@@ -59,35 +63,35 @@ def plan_install(entries: Entries, agent_id: str, folder: Path, start: str | Non
     if start is not None:
         others = [b._replace(start="") if b.agent_id == agent_id else b for b in others]
     is_same = new in before and all(each in before for each in others)
-    return _plan(entries, before, before if is_same else [*others, new], warnings)
+    return _plan(installation, before, before if is_same else [*others, new], warnings)
 
 
 def plan_uninstall(
-    entries: Entries, agent_id: str | None, folder: Path | None, *, everywhere: bool
+    installation: Installation, agent_id: str | None, folder: Path | None, *, everywhere: bool
 ) -> Plan:
     """It unbinds what matches all that is given, or else the nearest bound folder."""
-    before = bindings.read(entries.home)
+    before = bindings.read(installation.home)
     if not (agent_id or folder or everywhere):
-        bound = {Path(each.folder) for each in before if _uses(entries, each)}
+        bound = {Path(each.folder) for each in before if _uses(installation, each)}
         here = Path.cwd()
         folder = next((each for each in (here, *here.parents) if each in bound), here)
 
     def matches(binding: Binding) -> bool:
         return agent_id in (None, binding.agent_id) and folder in (None, Path(binding.folder))
 
-    after = [each for each in before if not (_uses(entries, each) and matches(each))]
+    after = [each for each in before if not (_uses(installation, each) and matches(each))]
     warnings = [
         f"{each.folder} is still bound through {each.settings}. To unbind it, set the CLI's"
         " variable for that folder as it was for the install."
         for each in after
-        if each.cli == entries.dialect.name and matches(each)
+        if each.cli == installation.cli.name and matches(each)
     ]
-    return _plan(entries, before, after, warnings)
+    return _plan(installation, before, after, warnings)
 
 
-def carry_out(entries: Entries, planner: Callable[[], Plan]) -> tuple[Plan, list[Path]]:
+def apply_plan(installation: Installation, planner: Callable[[], Plan]) -> tuple[Plan, list[Path]]:
     """Plans anew, since a running CLI rewrites its files. Returns the backups too."""
-    home = entries.home
+    home = installation.home
     if not home.path.exists():
         if not planner().after:
             return _apply(planner)
@@ -118,35 +122,68 @@ def _apply(planner: Callable[[], Plan]) -> tuple[Plan, list[Path]]:
 
 
 def _plan(
-    entries: Entries, before: list[Binding], after: list[Binding], warnings: list[str]
+    installation: Installation, before: list[Binding], after: list[Binding], warnings: list[str]
 ) -> Plan:
-    places = places_of(entries.dialect)
-    paths = dict.fromkeys((places.hooks, places.servers))
-    files = {path: SettingsFile(path, comments=places.comments) for path in paths}
-    users = [each for each in after if _uses(entries, each)]
-    set_hooks(files[places.hooks], entries, present=bool(users))
-    server = set_server(files[places.servers], places.servers_key, entries, present=bool(users))
-    if users:
-        warnings += [text for file in files.values() for text in _switched_off(entries, file)]
+    locations = _settings_paths(installation.cli)
+    paths = dict.fromkeys((locations.hooks, locations.servers))
+    files = {path: SettingsFile(path, comments=locations.comments) for path in paths}
+    still_bound = [each for each in after if _uses(installation, each)]
+    set_hooks(files[locations.hooks], installation, present=bool(still_bound))
+    server = set_server(
+        files[locations.servers], locations.servers_key, installation, present=bool(still_bound)
+    )
+    if still_bound:
+        warnings += [
+            text for file in files.values() for text in _hooks_off_warnings(installation, file)
+        ]
     edits = [edit for file in files.values() if (edit := file.edit())]
-    return Plan(edits, before, after, users, server, warnings)
+    return Plan(edits, before, after, still_bound, server, warnings)
 
 
-def _switched_off(entries: Entries, file: SettingsFile) -> list[str]:
+def _hooks_off_warnings(installation: Installation, file: SettingsFile) -> list[str]:
     found = []
-    for dialect, keys, off in _SWITCHES:
+    for cli, keys, off in _HOOKS_OFF_SETTINGS:
         value = file.value
         for key in keys:
             value = value.get(key) if isinstance(value, dict) else None
-        if dialect is entries.dialect and value is off:
+        if cli is installation.cli and value is off:
             found.append(f"{'.'.join(keys)} in {file.path} turns all hooks off. Remove it.")
     return found
 
 
-def _settings(entries: Entries) -> str:
-    hooks = places_of(entries.dialect).hooks
+def _hooks_file(installation: Installation) -> str:
+    hooks = _settings_paths(installation.cli).hooks
     return str(hooks.parent.resolve() / hooks.name)
 
 
-def _uses(entries: Entries, binding: Binding) -> bool:
-    return binding.cli == entries.dialect.name and binding.settings == _settings(entries)
+def _uses(installation: Installation, binding: Binding) -> bool:
+    return binding.cli == installation.cli.name and binding.settings == _hooks_file(installation)
+
+
+class SettingsPaths(NamedTuple):
+    hooks: Path
+    servers: Path
+    """It may be the same file."""
+    servers_key: str = "mcpServers"
+    comments: bool = False
+    """The CLI reads JSON with comments."""
+
+
+def _settings_paths(cli: AgentCli) -> SettingsPaths:
+    if cli is CLAUDE:
+        chosen = _folder("CLAUDE_CONFIG_DIR")
+        folder = chosen or Path.home() / ".claude"
+        older = folder / ".config.json"
+        is_older = older.is_file() and older.stat().st_size > 0
+        servers = older if is_older else (chosen or Path.home()) / ".claude.json"
+        return SettingsPaths(folder / "settings.json", servers)
+    if cli is CODEX:
+        folder = _folder("CODEX_HOME") or Path.home() / ".codex"
+        return SettingsPaths(folder / "hooks.json", folder / "config.toml", "mcp_servers")
+    settings = (_folder("GEMINI_CLI_HOME") or Path.home()) / ".gemini" / "settings.json"
+    return SettingsPaths(settings, settings, comments=True)
+
+
+def _folder(variable: str) -> Path | None:
+    value = os.environ.get(variable, "")
+    return Path(os.path.expanduser(value)).absolute() if value.strip() else None  # noqa: PTH111

@@ -22,13 +22,13 @@ class _Item(NamedTuple):
 
 def parse(text: str, *, comments: bool) -> Any:
     """Raises ValueError. A file with nothing in it is an empty object."""
-    bare = _blanked(text) if comments else text
+    bare = _blank_comments(text) if comments else text
     return json.loads(bare, parse_constant=_refuse) if bare.strip() else {}
 
 
 def rewrite(text: str, new: Any) -> str:
     """The text with this value. Comments and layout stay wherever the value is the same."""
-    if not _blanked(text).strip():
+    if not _blank_comments(text).strip():
         text = f"{text.rstrip()}\n{{}}\n".lstrip()
     indented = re.search(r'^([ \t]+)"', text, re.MULTILINE)
     editor = _Editor(text, indented[1] if indented else "  ")
@@ -40,7 +40,7 @@ def _refuse(name: str) -> None:
     raise ValueError(f"{name} is not JSON")
 
 
-def _blanked(text: str) -> str:
+def _blank_comments(text: str) -> str:
     """With spaces for comments, so that offsets and line numbers stay true."""
     return _STRING_OR_COMMENT.sub(
         lambda found: found[0] if found[0][0] == '"' else re.sub(r"[^\n]", " ", found[0]), text
@@ -52,7 +52,7 @@ class _Editor:
 
     def __init__(self, text: str, step: str) -> None:
         self.text = text
-        self._bare = _blanked(text)
+        self._bare = _blank_comments(text)
         self._step = step
 
     def skip(self, at: int) -> int:
@@ -67,7 +67,7 @@ class _Editor:
         elif isinstance(old, list) and isinstance(new, list):
             self._change_array(at, old, new)
         else:
-            self._splice(at, end, self._written(new, self._indent_at(at)))
+            self._splice(at, end, self._to_json(new, self._indent_at(at)))
 
     def _change_object(self, at: int, old: dict[str, Any], new: dict[str, Any]) -> None:
         keys = [item.key for item in self._items(at)]
@@ -112,12 +112,12 @@ class _Editor:
         last = items[-1].end if items else at + 1
         close = self.skip(last)
         if items and "\n" not in self.text[last:close]:
-            self._splice(last, last, f", {label}{self._written(value, None)}")
+            self._splice(last, last, f", {label}{self._to_json(value, None)}")
             return
         outer = self._indent_at(close if items else at)
         inner = self._indent_at(items[-1].start) if items else outer + self._step
         remarks = self.text[last:close].rstrip()
-        item = f"\n{inner}{label}{self._written(value, inner)}\n{outer}"
+        item = f"\n{inner}{label}{self._to_json(value, inner)}\n{outer}"
         self._splice(last, close, ("," if items else "") + remarks + item)
 
     def _remove(self, at: int, index: int) -> None:
@@ -138,7 +138,7 @@ class _Editor:
         if len(items) == 1 and not self.text[at + 1 : self.skip(at + 1)].strip():
             self._splice(at + 1, self.skip(at + 1), "")
 
-    def _written(self, value: Any, indent: str | None) -> str:
+    def _to_json(self, value: Any, indent: str | None) -> str:
         """On one line, if there is no indent."""
         text = json.dumps(value, indent=None if indent is None else self._step, ensure_ascii=False)
         text = _SURROGATE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
@@ -149,4 +149,4 @@ class _Editor:
 
     def _splice(self, start: int, end: int, text: str) -> None:
         self.text = self.text[:start] + text + self.text[end:]
-        self._bare = _blanked(self.text)
+        self._bare = _blank_comments(self.text)

@@ -39,7 +39,7 @@ def _appended(text: str, old: dict[str, Any], new: dict[str, Any]) -> str | None
     }
     gap = "" if not text else "\n" if text.endswith("\n") else "\n\n"
     result = text + gap + tomlkit.dumps(added)
-    return result if _means(result, new) else None
+    return result if _parses_to(result, new) else None
 
 
 def _change(table: MutableMapping[str, Any], old: dict[str, Any], new: dict[str, Any]) -> None:
@@ -67,11 +67,11 @@ def _with_comments(result: str, text: str, new: dict[str, Any]) -> str:
         if kind != "equal":
             lines += [line for line in before[start:end] if line.lstrip().startswith("#")]
     kept = "".join(lines)
-    kept = kept if _means(kept, new) else result
+    kept = kept if _parses_to(kept, new) else result
     return kept.rstrip("\n") + "\n" if kept.strip() else ""
 
 
-def _means(text: str, value: dict[str, Any]) -> bool:
+def _parses_to(text: str, value: dict[str, Any]) -> bool:
     try:
         return parse(text) == value
     except ValueError:

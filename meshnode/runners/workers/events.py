@@ -13,7 +13,7 @@ Show = Callable[[dict[str, Any], str], None]
 
 
 @dataclass(frozen=True, slots=True)
-class Events:
+class EventLog:
     show: Show
     subject: Mapping[str, str]
     """The fields that every event has."""

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-MOST_BACKOFF_S = 60.0
+MAX_BACKOFF_S = 60.0
 
 
 def backoff_s(first_s: float, failures: int) -> float:
-    return min(first_s * 2.0 ** min(failures - 1, 32), max(MOST_BACKOFF_S, first_s))
+    return min(first_s * 2.0 ** min(failures - 1, 32), max(MAX_BACKOFF_S, first_s))
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,14 +17,14 @@ class Retry:
     at: float
 
 
-class Retries:
+class RetrySchedule:
     """A collection of the ids that wait for a retry."""
 
     def __init__(self, max_attempts: int, first_backoff_s: float) -> None:
         self._max_attempts = max_attempts
         self._first_backoff_s = first_backoff_s
         self._waiting: dict[str, Retry] = {}
-        self._streak = 0
+        self._failures_in_a_row = 0
         self._not_before = 0.0
 
     def __len__(self) -> int:
@@ -49,15 +49,15 @@ class Retries:
         self._waiting.pop(id_, None)
 
     def on_success(self, ids: Sequence[str]) -> None:
-        self._streak, self._not_before = 0, 0.0
+        self._failures_in_a_row, self._not_before = 0, 0.0
         for id_ in ids:
             self.forget(id_)
 
     def on_failure(self, ids: Sequence[str], alone: bool, now: float) -> list[Retry]:
         """Returns what is given up. Nothing is, for a failure that may have been another's."""
         # If every pass fails, the fault is the command's, and going through the mail fast is waste.
-        self._not_before = now + self._first_backoff_s * min(self._streak / 4, 5)
-        self._streak += 1
+        self._not_before = now + self._first_backoff_s * min(self._failures_in_a_row / 4, 5)
+        self._failures_in_a_row += 1
         given_up = []
         for id_ in ids:
             failures = self._waiting[id_].failures + 1 if id_ in self._waiting else 1

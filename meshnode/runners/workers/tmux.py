@@ -2,22 +2,37 @@
 
 import re
 import subprocess
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from meshnode.model.errors import MeshnodeError, NotFoundError, excerpt
+from meshnode.client.attending import Notice, attend
+from meshnode.model.errors import MeshnodeError, NotFoundError, UnavailableError, excerpt
+from meshnode.model.routing import IDLE
+from meshnode.model.text import counted
+from meshnode.runners.workers.events import EventLog
+from meshnode.wire.v1.api_pb2 import Attend, Request, Response
 
 NUDGE = "You have new meshnode mail. Read it with the memory_inbox tool or with meshnode inbox."
 """A shell that gets it by mistake finds no such command, and no character that it acts on."""
 
-_ANSWER_S = 10.0
+_TMUX_TIMEOUT_S = 10.0
 _SHELLS = {"ash", "bash", "csh", "dash", "fish", "ksh", "mksh", "nu", "pwsh", "sh", "tcsh", "zsh"}
-_HINDRANCES = {
+_OBSTACLES = {
     "pane_dead": "its program has ended",
     "pane_in_mode": "it is in copy mode",
     "pane_input_off": "its input is switched off",
     "pane_synchronized": "it is synchronized, so other panes would get the keys too",
 }
+
+CHECK_PANE_S = 2.0
+"""How often the pane is looked at. While it cannot be nudged, the agent does not count as idle."""
+BEFORE_ENTER_S = 0.3
+"""A return that comes with the text is taken for part of a paste."""
+RENUDGE_AFTER_S = 60.0
+"""For this long, a nudge that the agent has not acted on speaks for further mail too."""
 
 
 class TmuxError(MeshnodeError):
@@ -25,7 +40,7 @@ class TmuxError(MeshnodeError):
 
 
 @dataclass(frozen=True, slots=True)
-class _Place:
+class _Location:
     server: str
     """Its process and start, as a new server uses the same ids again."""
     session: str
@@ -42,67 +57,67 @@ class Pane:
     def __init__(self, target: str) -> None:
         self.target = target
         try:
-            self._place = _find(target)
+            self._location = _find(target)
         except TmuxError as refusal:
             raise NotFoundError(
                 f"tmux has no pane {excerpt(target)}: {refusal}. Take one from `tmux list-panes"
                 " -a`. For a server with a socket of its own, set TMUX to that socket's path."
             ) from None
 
-    def hindrance(self) -> str | None:
+    def obstacle(self) -> str | None:
         """Why nothing may be typed now."""
         try:
-            self._follow()
-            tty, *flags = _show(self._place.pane, "pane_tty", *_HINDRANCES)
+            self._follow_recreated_session()
+            tty, *flags = _query(self._location.pane, "pane_tty", *_OBSTACLES)
         except TmuxError:
             return "it is gone"
-        for flag, hindrance in zip(flags, _HINDRANCES.values(), strict=True):
+        for flag, obstacle in zip(flags, _OBSTACLES.values(), strict=True):
             if flag not in ("", "0"):
-                return hindrance
+                return obstacle
         return "a shell has it, and no agent" if _is_at_prompt(tty) else None
 
     def type_nudge(self) -> None:
-        _tmux("send-keys", "-t", self._place.pane, "-l", "--", NUDGE)
+        _tmux("send-keys", "-t", self._location.pane, "-l", "--", NUDGE)
 
     def press_enter(self) -> None:
-        _tmux("send-keys", "-t", self._place.pane, "Enter")
+        _tmux("send-keys", "-t", self._location.pane, "Enter")
 
-    def _follow(self) -> None:
+    def _follow_recreated_session(self) -> None:
         """Into a session that was made anew, but never to a neighbour of a pane that closed."""
         try:
-            if _find(self._place.pane).server == self._place.server:
+            if _find(self._location.pane).server == self._location.server:
                 return
         except TmuxError:
             pass
-        found, last = _find(self.target), self._place
+        found, last = _find(self.target), self._location
         # tmux gives ids, and numbers for names, to whatever comes next.
-        is_named = _name_in(self.target) == last.names[0]
-        is_anew = (found.server, found.session) != (last.server, last.session)
-        if not (is_named and is_anew and found.address == last.address):
+        is_named = _chosen_name(self.target) == last.names[0]
+        is_new_session = (found.server, found.session) != (last.server, last.session)
+        if not (is_named and is_new_session and found.address == last.address):
             raise TmuxError("the pane has closed")
-        self._place = found
+        self._location = found
 
 
-def _find(target: str) -> _Place:
+def _find(target: str) -> _Location:
     if not target.strip() or target.endswith(";"):
         raise TmuxError("that cannot name one")
     ids = ("pid", "start_time", "session_id", "pane_id", "window_index", "pane_index")
-    pid, start, session, pane, window, index, name, title = _show(
+    pid, start, session, pane, window, index, name, title = _query(
         target, *ids, "session_name", "window_name"
     )
     address = f"{name}:{window}.{index}"
-    if _name_in(target) not in (None, name, title):
+    if _chosen_name(target) not in (None, name, title):
         raise TmuxError(f"it would take {excerpt(address)}, whose name is only similar")
-    return _Place(f"{pid}-{start}", session, pane, address, (name, title))
+    return _Location(f"{pid}-{start}", session, pane, address, (name, title))
 
 
-def _name_in(target: str) -> str | None:
+def _chosen_name(target: str) -> str | None:
     """The name that it starts with, if it is one that a person has chosen."""
     name = re.split("[:.]", target.removeprefix("="))[0]
     return name if name and not name.isdigit() and name[0] not in "%@${!+-^~" else None
 
 
-def _show(target: str, *names: str) -> list[str]:
+def _query(target: str, *names: str) -> list[str]:
     # Alone, display-message falls back to another pane if there is no such target.
     check = ("capture-pane", "-p", "-S", "0", "-E", "0", "-t", target)
     fields = ":".join(f"#{{{name}}}" for name in names)  # only a window's name can hold one
@@ -138,9 +153,83 @@ def _run(*words: str) -> "subprocess.CompletedProcess[str]":
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
-            timeout=_ANSWER_S,
+            timeout=_TMUX_TIMEOUT_S,
         )
     except FileNotFoundError:
         raise MeshnodeError(f"Nudging a pane needs {words[0]}. Install it, or mend PATH.") from None
     except subprocess.TimeoutExpired:
         raise TmuxError(f"{words[0]} does not answer") from None
+
+
+class Nudger:
+    def __init__(self, call: Callable[[Request], Response], pane: Pane, events: EventLog) -> None:
+        self._call = call
+        self._pane = pane
+        self._events = events
+        self._last_cause: str | None = None
+        self._no_nudge_before = 0.0
+
+    def run(self) -> None:
+        """For ever. A node that is stopped at the start is an error; later it is waited for."""
+        self._attend(Attend())
+        self._events("watching", f"Nudging {self._pane.target} when mail comes for an idle agent.")
+        while True:
+            try:
+                cause = self._step()
+            except UnavailableError as fault:
+                cause = str(fault)
+            if cause:
+                self._report_waiting(cause)
+                time.sleep(CHECK_PANE_S / 4)
+
+    def _step(self) -> str | None:
+        if cause := self._obstacle():
+            return cause
+        notice = self._attend(Attend(occasion=Attend.OCCASION_IDLE, peek=True), CHECK_PANE_S)
+        if not notice.due:
+            busy = notice.unshown_count and notice.state != IDLE
+            self._report_waiting(notice.held or ("The agent is not idle." if busy else None))
+            return None
+        if notice.unanswered and time.monotonic() < self._no_nudge_before:
+            return "The agent has yet to act on the last nudge."
+        if cause := self._obstacle():
+            return cause
+        notice = self._attend(Attend(occasion=Attend.OCCASION_IDLE))
+        if notice.due and (cause := self._nudge()):
+            with suppress(UnavailableError):  # a node that has restarted knows of no claim
+                self._attend(Attend(occasion=Attend.OCCASION_IDLE, give_back=True))
+            return cause
+        if notice.due:
+            self._last_cause, self._no_nudge_before = None, time.monotonic() + RENUDGE_AFTER_S
+            waiting = counted(notice.unshown_count, "message")
+            self._events("nudged", f"Nudged for {waiting}.", count=notice.unshown_count)
+        return None
+
+    def _nudge(self) -> str | None:
+        try:
+            self._pane.type_nudge()
+            time.sleep(BEFORE_ENTER_S)
+            # Enter would answer a permission prompt that has opened meanwhile.
+            if cause := self._obstacle():
+                return cause
+            if self._attend(Attend()).state != IDLE:
+                return "The agent became busy, so the line was typed but not sent."
+            self._pane.press_enter()
+        except TmuxError as refusal:
+            return f"tmux failed: {refusal}."
+        return None
+
+    def _obstacle(self) -> str | None:
+        try:
+            cause = self._pane.obstacle()
+        except TmuxError as refusal:
+            cause = str(refusal)
+        return cause and f"Nothing is typed into {self._pane.target}: {cause}."
+
+    def _report_waiting(self, cause: str | None) -> None:
+        if cause and cause != self._last_cause:
+            self._events("waiting", f"{cause} Mail stays pending.")
+        self._last_cause = cause
+
+    def _attend(self, request: Attend, wait_s: float = 0.0) -> Notice:
+        return attend(self._call, request, wait_s)

@@ -18,9 +18,9 @@ from tests.e2e.rig import Stream, acting
 
 _IMPATIENT = """
 import runpy, sys
-from meshnode.runners.workers import nudging
+from meshnode.runners.workers import tmux
 from meshnode.features.turns import unanswered
-nudging.ANSWER_S = 0.1
+tmux.RENUDGE_AFTER_S = 0.1
 unanswered.FIRST_PAUSE_S, unanswered.ALERT_S = 0.1, 0.5
 sys.argv = ["meshnode", *sys.argv[4:]]
 runpy.run_module("meshnode", run_name="__main__")

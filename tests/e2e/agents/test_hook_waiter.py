@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from meshnode.lab.mesh import PATIENCE_S, wait_for
-from meshnode.runners.hooks.process import is_alive
+from meshnode.runners.hooks.waiter import is_alive
 from tests.e2e.agents.hooked import Hooked, event, no_cli_around, standing  # noqa: F401
 from tests.faults.nodes import stop
 

@@ -11,9 +11,9 @@ import pytest
 from meshnode.lab.mesh import PATIENCE_S, free_address
 from meshnode.model.home import Home
 from meshnode.runners import bindings
-from meshnode.runners.dialects import CLAUDE
-from meshnode.runners.install.entries import Entries
-from meshnode.runners.install.plans import carry_out, plan_install
+from meshnode.runners.agent_clis import CLAUDE
+from meshnode.runners.install.installation import Installation
+from meshnode.runners.install.plans import apply_plan, plan_install
 from tests.e2e.agents.hooked import PROGRAM, event, no_cli_around  # noqa: F401
 from tests.e2e.http.steps import api_key, url_of
 from tests.e2e.rig import ask, cli, refused, run
@@ -184,15 +184,15 @@ def test_what_is_no_ordinary_file_is_refused(node):
 
 def test_what_a_running_cli_saves_during_an_install_is_kept(tmp_path):
     path = save(SERVERS["claude"], '{"starts": 1}')
-    entries, saves = Entries(CLAUDE, Home(tmp_path), False), ['{"starts": 2}']
+    installation, saves = Installation(CLAUDE, Home(tmp_path), False), ['{"starts": 2}']
 
     def planner():
-        plan = plan_install(entries, "bob", tmp_path, None)
+        plan = plan_install(installation, "bob", tmp_path, None)
         if saves:
             path.write_text(saves.pop())
         return plan
 
-    plan, backups = carry_out(entries, planner)
+    plan, backups = apply_plan(installation, planner)
     assert (load(SERVERS["claude"])["starts"], len(plan.edits)) == (2, 2)
     assert "meshnode" in load(SERVERS["claude"])["mcpServers"]
     assert list(Path.home().glob("*.bak")) == backups

@@ -23,7 +23,7 @@ _KILL_S = 5.0
 """Not for ever: a process of another user, as under sudo, cannot be killed."""
 
 
-class _Family:
+class _ProcessTree:
     """The command, its process group and, on Linux, every descendant that has left that group."""
 
     def __init__(self, command: list[str], inherited: list[int]) -> None:
@@ -47,33 +47,33 @@ class _Family:
                 if ended[0] == self.pid:
                     self._process.returncode = os.waitstatus_to_exitcode(ended[1])
             return True
-        return _send(-self.pid, 0)
+        return _send_signal(-self.pid, 0)
 
     def end(self, grace_s: float) -> None:
         """The command has the first chance to stop what it has put into other groups."""
         deadline = time.monotonic() + grace_s
-        _send(-self.pid, signal.SIGTERM)
-        _send(-self.pid, signal.SIGCONT)
+        _send_signal(-self.pid, signal.SIGTERM)
+        _send_signal(-self.pid, signal.SIGCONT)
         while self.reap() and self.status is None and time.monotonic() < deadline:
             time.sleep(_POLL_S)
-        for pid in self._strays():
-            _send(pid, signal.SIGTERM)
+        for pid in self._outside_group():
+            _send_signal(pid, signal.SIGTERM)
         while self.reap() and time.monotonic() < deadline:
             time.sleep(_POLL_S)
         while self.reap() and time.monotonic() < deadline + _KILL_S:
-            for pid in (-self.pid, *self._strays()):
-                _send(pid, signal.SIGKILL)
+            for pid in (-self.pid, *self._outside_group()):
+                _send_signal(pid, signal.SIGKILL)
             time.sleep(_POLL_S)
 
-    def _strays(self) -> list[int]:
+    def _outside_group(self) -> list[int]:
         import psutil
 
-        strays = []
+        pids = []
         for descendant in psutil.Process().children(recursive=True):
             with suppress(OSError):
                 if os.getpgid(descendant.pid) != self.pid:
-                    strays.append(descendant.pid)
-        return strays
+                    pids.append(descendant.pid)
+        return pids
 
 
 def _prctl(option: int, value: int) -> None:
@@ -84,7 +84,7 @@ def _prctl(option: int, value: int) -> None:
             ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
 
 
-def _send(target: int, number: int) -> bool:
+def _send_signal(target: int, number: int) -> bool:
     try:
         os.kill(target, number)
     except (ProcessLookupError, PermissionError):
@@ -92,12 +92,12 @@ def _send(target: int, number: int) -> bool:
     return True
 
 
-def _report(lifeline: int, **fields: object) -> None:
+def _report(control: int, **fields: object) -> None:
     with suppress(OSError):
-        os.write(lifeline, json.dumps(fields).encode() + b"\n")
+        os.write(control, json.dumps(fields).encode() + b"\n")
 
 
-def _signals() -> int:
+def _signal_pipe() -> int:
     """A descriptor that yields the number of each signal."""
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
@@ -107,44 +107,44 @@ def _signals() -> int:
     return reader
 
 
-def _watch(family: _Family, lifeline: int, signals: int, timeout_s: float | None) -> str:
+def _wait_for_end(tree: _ProcessTree, control: int, signals: int, timeout_s: float | None) -> str:
     """Why the watch is over."""
     deadline = time.monotonic() + (timeout_s or float("inf"))
     events = select.poll()
-    for descriptor in (lifeline, signals):
+    for descriptor in (control, signals):
         events.register(descriptor, select.POLLIN)
-    while family.reap() and family.status is None:
+    while tree.reap() and tree.status is None:
         if (left_s := deadline - time.monotonic()) <= 0:
             return "timeout"
         for ready, _ in events.poll(min(left_s, 3600) * 1000):
-            if ready == lifeline or set(os.read(signals, 4096)) != {signal.SIGCHLD}:
+            if ready == control or set(os.read(signals, 4096)) != {signal.SIGCHLD}:
                 return "stop"
     return "exit"
 
 
-def _keep(orders: dict[str, Any], command: list[str]) -> dict[str, object]:
-    signals = _signals()
+def _run_command(config: dict[str, Any], command: list[str]) -> dict[str, object]:
+    signals = _signal_pipe()
     try:
-        family = _Family(command, orders["locks"])
+        tree = _ProcessTree(command, config["locks"])
     except OSError as fault:
         return {"errno": fault.errno}
-    _report(orders["lifeline"], pid=family.pid)
-    cause = _watch(family, orders["lifeline"], signals, orders["timeout_s"])
+    _report(config["control"], pid=tree.pid)
+    cause = _wait_for_end(tree, config["control"], signals, config["timeout_s"])
     # What a command that went well leaves behind, it meant to leave.
-    if cause != "exit" or family.status:
-        family.end(orders["grace_s"])
-    return {"cause": cause, "status": family.status}
+    if cause != "exit" or tree.status:
+        tree.end(config["grace_s"])
+    return {"cause": cause, "status": tree.status}
 
 
 def main() -> None:
-    orders = json.loads(sys.argv[1])
-    outcome = _keep(orders, sys.argv[2:])
-    if orders["scratch"]:
+    config = json.loads(sys.argv[1])
+    outcome = _run_command(config, sys.argv[2:])
+    if config["temp_file"]:
         with suppress(OSError):
-            Path(orders["scratch"]).unlink()
-    for lock in orders["locks"]:
+            Path(config["temp_file"]).unlink()
+    for lock in config["locks"]:
         fcntl.flock(lock, fcntl.LOCK_UN)  # for every process that has inherited it
-    _report(orders["lifeline"], **outcome)
+    _report(config["control"], **outcome)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ PASS_VARIABLE = "MESHNODE_PASS"
 
 
 @dataclass(frozen=True, slots=True)
-class Station:
+class AgentConnection:
     agent_id: str
     call: Callable[[Request], Response]
     home: Home | None = None
@@ -28,7 +28,7 @@ class Station:
     url: str = ""
 
     @classmethod
-    def at(cls, node: "Identity | Endpoint") -> "Station":
+    def at(cls, node: "Identity | Endpoint") -> "AgentConnection":
         calls = calls_to(node)
         if isinstance(node, Identity):
             return cls(node.agent_id, calls.call, home=node.home)

@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from meshnode.model.errors import ConflictError, DeniedError
-from meshnode.runners.workers.stations import Station
+from meshnode.runners.workers.connection import AgentConnection
 
 
 @dataclass(frozen=True, slots=True)
-class Post:
+class JobLock:
     path: Path
     """The lock of the holder. The post's other files are beside it."""
     token: str
@@ -27,45 +27,45 @@ class Post:
         return self.path.with_suffix(".json")
 
     @property
-    def work_lock(self) -> Path:
+    def child_lock_file(self) -> Path:
         return self.path.with_suffix(".work")
 
     @contextmanager
-    def working(self) -> Iterator[int | None]:
+    def child_lock(self) -> Iterator[int | None]:
         """A lock for a child to inherit. None while the child of an earlier holder lives."""
-        with _opened(self.work_lock) as descriptor:
-            yield descriptor if _lock(descriptor) else None
+        with _opened(self.child_lock_file) as descriptor:
+            yield descriptor if _try_lock(descriptor) else None
 
 
 @contextmanager
-def holding(station: Station, job: str) -> Iterator[Post]:
-    name = hashlib.sha256(f"{station.url}\0{station.agent_id}".encode()).hexdigest()[:32]
-    path = _folder(station) / f"{name}-{job}.lock"
+def hold_job_lock(agent: AgentConnection, job: str) -> Iterator[JobLock]:
+    name = hashlib.sha256(f"{agent.url}\0{agent.agent_id}".encode()).hexdigest()[:32]
+    path = _lock_folder(agent) / f"{name}-{job}.lock"
     with _opened(path) as descriptor:
-        is_mine = _lock(descriptor)
-        noted = re.match(rb"([0-9a-f]{12}) +([0-9]+)\n", os.pread(descriptor, 64, 0))
+        is_mine = _try_lock(descriptor)
+        holder = re.match(rb"([0-9a-f]{12}) +([0-9]+)\n", os.pread(descriptor, 64, 0))
         if not is_mine:
-            pid = f" (pid {noted[2].decode()})" if noted else ""
+            pid = f" (pid {holder[2].decode()})" if holder else ""
             raise ConflictError(
-                f"Another `meshnode {job}`{pid} has {station.agent_id} on this host, and two would"
+                f"Another `meshnode {job}`{pid} has {agent.agent_id} on this host, and two would"
                 " handle the same mail. Stop that one, or use another agent id."
             )
-        token = noted[1].decode() if noted else os.urandom(6).hex()
+        token = holder[1].decode() if holder else os.urandom(6).hex()
         os.pwrite(descriptor, f"{token} {os.getpid():10}\n".encode(), 0)
-        yield Post(path, token)
+        yield JobLock(path, token)
 
 
-def _folder(station: Station) -> Path:
+def _lock_folder(agent: AgentConnection) -> Path:
     """A client over HTTP has no home, and in a container it may be able to write nowhere else."""
-    if station.home:
-        folder = station.home.path / "runners"
+    if agent.home:
+        folder = agent.home.path / "runners"
     else:
         folder = Path(tempfile.gettempdir()) / f"meshnode-runners-{os.getuid()}"
     with suppress(FileExistsError):
         folder.mkdir(0o700)
     found = folder.lstat()
     if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
-        other = "" if station.home else ", or set TMPDIR to another folder"
+        other = "" if agent.home else ", or set TMPDIR to another folder"
         raise DeniedError(
             f"{folder} is not a private folder of yours, and mail would be written there. Remove"
             f" it{other}."
@@ -82,7 +82,7 @@ def _opened(path: Path) -> Iterator[int]:
         os.close(descriptor)
 
 
-def _lock(descriptor: int) -> bool:
+def _try_lock(descriptor: int) -> bool:
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -5,19 +5,20 @@ from dataclasses import fields, replace
 import pytest
 
 from meshnode import Wake
-from meshnode.cli import wakes
+from meshnode.cli.invocation import warn
+from meshnode.runners.workers import wakes
 
 WAKE = Wake(**dict.fromkeys(each.name for each in fields(Wake)))
 
 
 def test_a_handler_that_hangs_is_ended(monkeypatch, capfd):
-    monkeypatch.setattr(wakes, "EXEC_S", 0.05)
-    wakes._run("sleep 600", WAKE)
+    monkeypatch.setattr(wakes, "HANDLER_TIMEOUT_S", 0.05)
+    wakes.run_handler("sleep 600", WAKE, warn)
     assert "The handler was ended" in capfd.readouterr().err
 
 
 def test_a_field_is_never_run_as_a_command(capfd):
-    wakes._run('echo "$MESHNODE_WAKE_SENDER"', replace(WAKE, sender="$(echo run)"))
+    wakes.run_handler('echo "$MESHNODE_WAKE_SENDER"', replace(WAKE, sender="$(echo run)"), warn)
     assert capfd.readouterr().err == "$(echo run)\n"
 
 
@@ -33,7 +34,7 @@ def test_a_stop_that_lands_while_a_handler_starts_ends_that_handler(monkeypatch)
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            wakes._run("exec sleep 20", WAKE)
+            wakes.run_handler("exec sleep 20", WAKE, warn)
     finally:
         signal.signal(signal.SIGTERM, before)
     assert started[0].poll() == -signal.SIGKILL

@@ -20,7 +20,7 @@ from meshnode.model.errors import InvalidError
 GRACE_S = 5.0
 """From SIGTERM to SIGKILL."""
 
-_WARDEN = Path(__file__).with_name("warden.py")
+_MONITOR_SCRIPT = Path(__file__).with_name("process_monitor.py")
 
 
 class UnrunnableError(InvalidError):
@@ -28,7 +28,7 @@ class UnrunnableError(InvalidError):
 
 
 @dataclass(frozen=True, slots=True)
-class Ending:
+class ProcessResult:
     status: int | None
     """Negative for a signal. None if it is not known."""
     cause: str = "exit"
@@ -49,10 +49,10 @@ class Ending:
         return f"was ended by signal {-self.status} ({signal.strsignal(-self.status)})"
 
 
-class Warded:
+class MonitoredProcess:
     """Leaving the `with` block ends the command, and waits until it is gone.
 
-    `locks` are descriptors that stay locked while the command lives, and `scratch` is a file that
+    `locks` are descriptors that stay locked while the command lives, and `temp_file` is a file that
     is removed after it.
     """
 
@@ -67,23 +67,23 @@ class Warded:
         timeout_s: float | None = None,
         grace_s: float = GRACE_S,
         locks: Sequence[int] = (),
-        scratch: Path | None = None,
+        temp_file: Path | None = None,
     ) -> None:
         self._program = command[0]
-        self._ending: Ending | None = None
-        self._lifeline, theirs = socket.socketpair()
-        self._reports = self._lifeline.makefile("rb", buffering=0)
-        orders = {
-            "lifeline": theirs.fileno(),
+        self._result: ProcessResult | None = None
+        self._control, theirs = socket.socketpair()
+        self._reports = self._control.makefile("rb", buffering=0)
+        config = {
+            "control": theirs.fileno(),
             "timeout_s": timeout_s,
             "grace_s": grace_s,
             "locks": list(locks),
-            "scratch": scratch and str(scratch),
+            "temp_file": temp_file and str(temp_file),
         }
         try:
             with theirs:
-                self._warden = subprocess.Popen(
-                    [sys.executable, "-P", _WARDEN, json.dumps(orders), *command],
+                self._monitor = subprocess.Popen(
+                    [sys.executable, "-P", _MONITOR_SCRIPT, json.dumps(config), *command],
                     env=environment,
                     cwd=folder,
                     stdin=subprocess.DEVNULL,
@@ -95,7 +95,7 @@ class Warded:
         except OSError as fault:
             self._close()
             raise _not_started(self._program, folder, fault) from None
-        self.stdout, self.stderr = self._warden.stdout, self._warden.stderr
+        self.stdout, self.stderr = self._monitor.stdout, self._monitor.stderr
         self.pid = 0
 
     def __enter__(self) -> Self:
@@ -111,30 +111,30 @@ class Warded:
 
     def __exit__(self, *_: object) -> None:
         self._close()
-        self._warden.wait()
+        self._monitor.wait()
 
-    def wait(self, timeout_s: float | None = None, stop: int | None = None) -> Ending | None:
+    def wait(self, timeout_s: float | None = None, stop: int | None = None) -> ProcessResult | None:
         """None if it still runs at the timeout, or when the descriptor `stop` is readable."""
-        if self._ending:
-            return self._ending
+        if self._result:
+            return self._result
         with selectors.DefaultSelector() as selector:
-            selector.register(self._lifeline, selectors.EVENT_READ)
+            selector.register(self._control, selectors.EVENT_READ)
             if stop is not None:
                 selector.register(stop, selectors.EVENT_READ)
-            if all(key.fileobj is not self._lifeline for key, _ in selector.select(timeout_s)):
+            if all(key.fileobj is not self._control for key, _ in selector.select(timeout_s)):
                 return None
         if not (report := self._next_report()) and self.pid:  # the warden itself was killed
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, signal.SIGKILL)
-        self._ending = Ending(report.get("status"), report.get("cause", "stop"))
-        return self._ending
+        self._result = ProcessResult(report.get("status"), report.get("cause", "stop"))
+        return self._result
 
     def _next_report(self) -> dict[str, Any]:
         return dict(json.loads(self._reports.readline() or "{}"))
 
     def _close(self) -> None:
         self._reports.close()
-        self._lifeline.close()
+        self._control.close()
 
 
 def check_runnable(program: str, environment: Mapping[str, str]) -> None:

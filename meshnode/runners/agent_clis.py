@@ -1,0 +1,71 @@
+"""The hook events of each CLI, and what each says about a session."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+
+class EventKind(Enum):
+    START = auto()
+    PROMPT = auto()
+    BEFORE_TOOL = auto()
+    AFTER_TOOL = auto()
+    ASKING_USER = auto()
+    BEFORE_COMPACTION = auto()
+    AFTER_COMPACTION = auto()
+    TURN_END = auto()
+    TURN_ABORTED = auto()
+    """The turn is over, and the hook cannot make it go on."""
+    NOTIFICATION = auto()
+    END = auto()
+
+
+class AgentCli(NamedTuple):
+    name: str
+    title: str
+    events: dict[str, EventKind]
+    continue_decision: str
+    """The `decision` that keeps a turn from ending."""
+
+
+_SHARED = {
+    "SessionStart": EventKind.START,
+    "UserPromptSubmit": EventKind.PROMPT,
+    "PreToolUse": EventKind.BEFORE_TOOL,
+    "PostToolUse": EventKind.AFTER_TOOL,
+    "PermissionRequest": EventKind.ASKING_USER,
+    "PreCompact": EventKind.BEFORE_COMPACTION,
+    "PostCompact": EventKind.AFTER_COMPACTION,
+    "Stop": EventKind.TURN_END,
+    "SessionEnd": EventKind.END,
+}
+
+CLAUDE = AgentCli(
+    "claude",
+    "Claude Code",
+    {
+        **_SHARED,
+        "PostToolUseFailure": EventKind.AFTER_TOOL,
+        "PostToolBatch": EventKind.AFTER_TOOL,
+        "StopFailure": EventKind.TURN_ABORTED,
+        "Notification": EventKind.NOTIFICATION,
+    },
+    "block",
+)
+CODEX = AgentCli("codex", "Codex", {**_SHARED, "Interrupt": EventKind.TURN_ABORTED}, "block")
+GEMINI = AgentCli(
+    "gemini",
+    "Gemini CLI",
+    {
+        "SessionStart": EventKind.START,
+        "BeforeAgent": EventKind.PROMPT,
+        "BeforeTool": EventKind.BEFORE_TOOL,
+        "AfterTool": EventKind.AFTER_TOOL,
+        "Notification": EventKind.NOTIFICATION,
+        "PreCompress": EventKind.BEFORE_COMPACTION,
+        "AfterAgent": EventKind.TURN_END,
+        "SessionEnd": EventKind.END,
+    },
+    "deny",
+)
+
+AGENT_CLIS = {cli.name: cli for cli in (CLAUDE, CODEX, GEMINI)}

@@ -1,0 +1,192 @@
+"""The hooks and the MCP server that `install` writes, and how they are known again."""
+
+import hashlib
+import os
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from meshnode.model.home import Home
+from meshnode.runners.agent_clis import CLAUDE, CODEX, GEMINI, AgentCli, EventKind
+from meshnode.runners.bindings import CLI_VARIABLE
+from meshnode.runners.install.settings_files import SettingsFile
+from meshnode.runners.program import arguments_of, program
+
+Setting = dict[str, Any]
+
+HOOK_S = 10
+CODEX_LAST_HOOK_S = 3
+"""Codex warns at each start if the hook for an interrupt or a session's end asks for more."""
+WAITER_S = 21 * 86_400
+"""Below the 2**31 ms at which a JavaScript timer overflows."""
+
+_NOT_INSTALLED = ("PostToolBatch",)  # it would be one more process, just after PostToolUse
+_WAITS_AFTER = ("SessionStart", "Stop", "StopFailure")
+_MATCHERS = {"PreCompress": "manual"}  # `auto` fires before every call of the model
+_REWAKE_LABELS = {"rewakeSummary": "New mail", "rewakeMessage": "Mail has arrived."}
+"""Without them, Claude Code presents a wake as a hook's error."""
+_SESSION_VARIABLES = (
+    "MESHNODE_AGENT",
+    "MESHNODE_PASS",
+    "MESHNODE_QUORUM",
+    "MESHNODE_HOME",
+    "MESHNODE_URL",
+    "MESHNODE_API_KEY",
+    "MESHNODE_CA_FILE",
+    "MESHNODE_CLIENT_CERT",
+    "MESHNODE_CLIENT_KEY",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Installation:
+    """Of one home in one CLI. They name no agent and no folder, so a new binding changes none."""
+
+    cli: AgentCli
+    home: Home
+    is_remote: bool
+
+    def hooks(self) -> dict[str, Setting]:
+        """One group for each event."""
+        return {
+            event: {"matcher": _MATCHERS.get(event, ""), "hooks": self._handlers(event, kind)}
+            for event, kind in self.cli.events.items()
+            if event not in _NOT_INSTALLED
+        }
+
+    def server(self) -> Setting:
+        command, *arguments = self._words("mcp")
+        setting: Setting = {"type": "stdio"} if self.cli is CLAUDE else {}
+        setting |= {"command": command, "args": arguments}
+        environment = {CLI_VARIABLE: self.cli.name}
+        # Codex gives a server only the variables that are listed, and Gemini CLI hides keys.
+        if self.cli is CODEX:
+            setting["env_vars"] = list(_SESSION_VARIABLES)
+        if self.cli is GEMINI and self.is_remote:
+            environment["MESHNODE_API_KEY"] = "$MESHNODE_API_KEY"
+        return setting | {"env": environment}
+
+    def server_names(self) -> tuple[str, str]:
+        """The second is for when another home, or the user, has the first."""
+        return "meshnode", f"meshnode-{hashlib.sha256(bytes(self.home.path)).hexdigest()[:6]}"
+
+    def owns_hook(self, handler: object) -> bool:
+        if not isinstance(handler, dict) or not isinstance(handler.get("command"), str):
+            return False
+        try:
+            words = shlex.split(handler["command"].removesuffix(" --wait"))
+        except ValueError:
+            return False
+        return self._owns(words, ["hook", self.cli.name])
+
+    def owns_server(self, setting: object) -> bool:
+        if not isinstance(setting, dict) or not isinstance(setting.get("args"), list):
+            return False
+        return self._owns([setting.get("command"), *setting["args"]], ["mcp"])
+
+    def _handlers(self, event: str, kind: EventKind) -> list[Setting]:
+        command = shlex.join(self._words("hook", self.cli.name))
+        handler: Setting = {"type": "command", "command": command, "timeout": HOOK_S}
+        if self.cli is GEMINI:
+            return [handler | {"name": "meshnode", "timeout": 1000 * HOOK_S}]
+        if self.cli is CODEX and kind in (EventKind.TURN_ABORTED, EventKind.END):
+            return [handler | {"timeout": CODEX_LAST_HOOK_S}]
+        if self.cli is CLAUDE and event in _WAITS_AFTER:
+            waiter = {"command": f"{command} --wait", "timeout": WAITER_S, "asyncRewake": True}
+            return [handler, handler | waiter | _REWAKE_LABELS]
+        return [handler]
+
+    def _words(self, *command: str) -> tuple[str, ...]:
+        """--home would outrank MESHNODE_URL if it named a node."""
+        if self.is_remote and self.home.node_key.exists():
+            return (*program(), *command)
+        return (*program(), "--home", str(self.home.path), *command)
+
+    def _owns(self, words: Sequence[object], command: list[str]) -> bool:
+        """Also what was installed for a home that is gone, but not what another home has."""
+        match arguments_of(words):
+            case ["--home", str(folder), *rest] if rest == command:
+                exists = os.path.exists(folder)  # noqa: PTH110 (Path raises for another user's)
+                return not exists or os.path.realpath(folder) == os.path.realpath(self.home.path)
+            case rest:
+                return rest == command and self.home == Home.locate()
+
+
+def set_hooks(file: SettingsFile, installation: Installation, *, present: bool) -> None:
+    """Ours keep their place, and new ones go last: Codex's trust also goes by position."""
+    events = _section(file, "hooks")
+    wanted = installation.hooks() if present else {}
+    had_any = bool(events)
+    for event in [*wanted, *(name for name in events if name not in wanted)]:
+        groups = [] if events.get(event) is None else events[event]
+        if not isinstance(groups, list):
+            if event in wanted:
+                raise file.refusal(f"hooks.{event} in it is not a list")
+            continue
+        if merged := _merged(groups, wanted.get(event), installation):
+            events[event] = merged
+        elif groups:
+            del events[event]
+    _put_section(file, "hooks", events, had_any)
+
+
+def set_server(
+    file: SettingsFile, key: str, installation: Installation, *, present: bool
+) -> str | None:
+    """Returns the server's name. What the user has added to our entry stays."""
+    servers = _section(file, key)
+    had_any = bool(servers)
+    ours = [
+        name for name in installation.server_names() if installation.owns_server(servers.get(name))
+    ]
+    free = [name for name in installation.server_names() if name not in servers]
+    if present and not ours + free:
+        raise file.refusal(
+            f"it has other MCP servers named {' and '.join(installation.server_names())}"
+        )
+    chosen = (ours + free)[0] if present else None
+    for name in ours:
+        if name != chosen:
+            del servers[name]
+    if chosen:
+        servers[chosen] = _updated(servers.get(chosen, {}), installation.server())
+    _put_section(file, key, servers, had_any)
+    return chosen
+
+
+def _merged(groups: list[Any], wanted: Setting | None, installation: Installation) -> list[Any]:
+    merged = []
+    for group in groups:
+        handlers = group.get("hooks") if isinstance(group, dict) else None
+        if not isinstance(handlers, list) or not any(map(installation.owns_hook, handlers)):
+            merged.append(group)
+        elif others := [handler for handler in handlers if not installation.owns_hook(handler)]:
+            merged.append(group | {"hooks": others})
+        elif wanted:
+            merged.append(group if group == wanted else wanted)
+            wanted = None
+    return [*merged, wanted] if wanted else merged
+
+
+def _updated(old: Setting, new: Setting) -> Setting:
+    setting = old | new
+    if isinstance(old.get("env"), dict):
+        setting["env"] = old["env"] | new["env"]
+    if isinstance(listed := old.get("env_vars"), list):
+        setting["env_vars"] = listed + [n for n in new.get("env_vars", ()) if n not in listed]
+    return setting
+
+
+def _section(file: SettingsFile, key: str) -> dict[str, Any]:
+    section = file.value.get(key)
+    if not isinstance(section, dict | None):
+        raise file.refusal(f"{key} in it does not map names to entries")
+    return section or {}
+
+
+def _put_section(file: SettingsFile, key: str, section: dict[str, Any], had_any: bool) -> None:
+    if section:
+        file.value[key] = section
+    elif had_any:
+        del file.value[key]
