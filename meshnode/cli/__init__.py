@@ -1,1 +1,4 @@
-"""The commands. Each imports what it needs when it runs, so that short ones start fast."""
+"""The `meshnode` command line."""
+
+COMPLETION_VARIABLE = "_MESHNODE_COMPLETE"
+"""The scripts of `meshnode completion` set this variable when they ask for suggestions."""

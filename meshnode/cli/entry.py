@@ -4,9 +4,6 @@ import gc
 import os
 import sys
 
-COMPLETE = "_MESHNODE_COMPLETE"
-"""Set by the scripts of `meshnode completion`, which give no arguments."""
-
 
 def main() -> None:
     """A hook runs after every tool call and must never exit 2, so it does without click."""
@@ -21,12 +18,6 @@ def main() -> None:
         except BaseException:  # even a broken installation must not fail a session's turn
             status = 0
         os._exit(status)
-
-    if instruction := os.environ.get(COMPLETE):
-        from meshnode.cli.completion import answer
-
-        answer(instruction)
-        return
 
     from meshnode.cli.main import main
 

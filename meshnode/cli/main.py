@@ -11,51 +11,30 @@ from importlib import import_module
 import click
 
 from meshnode import __version__
-from meshnode.cli.invocation import Invocation, common_options, tell
+from meshnode.cli import COMPLETION_VARIABLE
+from meshnode.cli.context import CommandContext
+from meshnode.cli.options import common_options
+from meshnode.cli.output import echo_err
 from meshnode.model.errors import MeshnodeError, excerpt
 
-_COMMANDS = {
-    "demo": "lab",
-    "init": "node",
-    "serve": "node",
-    "up": "node",
-    "down": "node",
-    "service": "service",
-    "status": "status",
-    "doctor": "doctor",
-    "console": "console",
-    "peer": "peers",
-    "join": "fleet",
-    "quorum": "quorum",
-    "agents": "agents",
-    "identity": "agents",
-    "notify": "mail",
-    "inbox": "mail",
-    "ack": "mail",
-    "ask": "conversations",
-    "threads": "conversations",
-    "trace": "trace",
-    "memory": "memory",
-    "interest": "interests",
-    "run": "running",
-    "supervise": "running",
-    "watch": "watching",
-    "pause": "guard",
-    "resume": "guard",
-    "mcp": "mcp",
-    "install": "installing",
-    "uninstall": "installing",
-    "hook": "installing",
-    "wake-listen": "wakes",
-    "wake-hub": "wakes",
-    "verify": "care",
-    "rebuild": "care",
-    "backup": "care",
-    "restore": "care",
-    "bench": "lab",
-    "gate": "gate",
-    "completion": "completion",
-}
+_MODULES = (
+    ("lab", "demo"),
+    ("node", "init serve up down service"),
+    ("status", "status doctor console"),
+    ("peers", "peer join quorum"),
+    ("agents", "agents identity"),
+    ("mail", "notify inbox ack ask threads trace"),
+    ("memory", "memory interest"),
+    ("workers", "run supervise watch pause resume"),
+    ("install", "mcp install uninstall hook"),
+    ("workers", "wake-listen wake-hub"),
+    ("maintenance", "verify rebuild backup restore"),
+    ("lab", "bench"),
+    ("gate", "gate"),
+    ("completion", "completion"),
+)
+"""The modules in commands/ and the top-level commands of each, in the order of --help."""
+_COMMANDS = {name: module for module, names in _MODULES for name in names.split()}
 
 
 class _LazyGroup(click.Group):
@@ -65,7 +44,7 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        module = import_module(f"meshnode.cli.{_COMMANDS[cmd_name]}")
+        module = import_module(f"meshnode.cli.commands.{_COMMANDS[cmd_name]}")
         command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command
 
@@ -93,28 +72,33 @@ def meshnode() -> None:
 
 
 def main() -> None:
+    if instruction := os.environ.get(COMPLETION_VARIABLE):
+        from meshnode.cli.commands.completion import answer
+
+        answer(meshnode, instruction)
+        return
     # A command's objects are mostly modules, so collecting on the way in and out only takes time.
     gc.set_threshold(50_000, 20, 20)
     atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    invocation = Invocation()
+    context = CommandContext()
     try:
-        sys.exit(meshnode.main(prog_name="meshnode", obj=invocation, standalone_mode=False))
+        sys.exit(meshnode.main(prog_name="meshnode", obj=context, standalone_mode=False))
     except click.ClickException as mistake:
         usage = io.StringIO()
         mistake.show(usage)
-        tell(usage.getvalue().rstrip())
+        echo_err(usage.getvalue().rstrip())
         sys.exit(mistake.exit_code)
     except click.Abort:
         sys.exit(128 + signal.SIGINT)
     except OSError as fault:
         where = f"{os.fsdecode(fault.filename)}: " if fault.filename else ""
         remedy = "Check the path, its permissions and the disk's space."
-        invocation.fail(MeshnodeError(f"{where}{fault.strerror or fault}. {remedy}"))
+        context.fail(MeshnodeError(f"{where}{fault.strerror or fault}. {remedy}"))
     except MemoryError:
         remedy = "Give less input, or raise `ulimit -v`."
-        invocation.fail(MeshnodeError(f"There is not enough memory. {remedy}"))
+        context.fail(MeshnodeError(f"There is not enough memory. {remedy}"))
     except MeshnodeError as error:
-        invocation.fail(error)
+        context.fail(error)

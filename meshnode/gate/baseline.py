@@ -1,12 +1,11 @@
 """What each node is seen to be before any scenario runs. Nothing here is read from its settings."""
 
 from meshnode import __version__
-from meshnode.gate.journal import Document, check, same
-from meshnode.gate.member import NAMESPACES, Member
-from meshnode.gate.mesh import Mesh
+from meshnode.gate.checks import Document, check, check_equal
+from meshnode.gate.mesh import NAMESPACES, GateNode, Mesh
 
 
-async def observe(mesh: Mesh, node: Member) -> Document:
+async def observe_node(mesh: Mesh, node: GateNode) -> Document:
     neighbour = mesh.nodes[mesh.nodes.index(node) - 1]
     return {
         "node": node.name,
@@ -16,18 +15,20 @@ async def observe(mesh: Mesh, node: Member) -> Document:
         "hub": await node.cli("wake-hub", "--health"),
         "verify": await node.cli("verify"),
         "modes": await node.call("modes"),
-        "gets_in": await neighbour.call("knock", address=str(node.site.address), card=node.card),
+        "gets_in": await neighbour.call(
+            "probe_tls", address=str(node.site.address), card=node.card
+        ),
         "http_without_key": (await node.http("GET", "/api/v1/agents", None, {"X-API-Key": ""}))[0],
     }
 
 
-def attest(mesh: Mesh, node: Member, baselines: dict[str, Document]) -> None:
+def check_node(mesh: Mesh, node: GateNode, baselines: dict[str, Document]) -> None:
     seen, name = baselines[node.name], node.name
     status = seen["status"]
-    same(f"{name} runs the gate's version", status["version"], __version__)
-    same(f"{name} is the process that was started", status["pid"], node.pid)
-    same(f"{name} writes at W=2", status["quorum"], 2)
-    same(
+    check_equal(f"{name} runs the gate's version", status["version"], __version__)
+    check_equal(f"{name} is the process that was started", status["pid"], node.pid)
+    check_equal(f"{name} writes at W=2", status["quorum"], 2)
+    check_equal(
         f"{name} is linked to the keys that the other three report",
         {peer["name"]: peer["fingerprint"] for peer in status["peers"] if peer["connected"]},
         {
@@ -37,22 +38,24 @@ def attest(mesh: Mesh, node: Member, baselines: dict[str, Document]) -> None:
         },
     )
     invited = [peer for peer in status["peers"] if peer["role"] == "member"]
-    same(
+    check_equal(
         f"{name} limits each invited peer to its own senders and namespaces",
         {peer["name"]: [peer["senders"], peer["namespaces"]] for peer in invited},
         {n.name: [[f"{n.name}:*"], [NAMESPACES]] for n in mesh.nodes[1:] if n is not node},
     )
-    same(
+    check_equal(
         f"{name} knows one agent on each of three nodes",
         {agent["agent_id"]: agent["nodes"] for agent in seen["agents"]},
         {each.agent: [each.name] for each in mesh.agents},
     )
-    same(f"{name} holds nothing and has no alert", [status["held"], status["alerts"]], [0, []])
+    check_equal(
+        f"{name} holds nothing and has no alert", [status["held"], status["alerts"]], [0, []]
+    )
     check(f"{name} wakes a listener", seen["hub"]["healthy"], seen["hub"])
     verified = seen["verify"]
     check(f"{name} has sound logs", verified["ok"] and verified["signatures"], verified)
     exposed = {path: mode for path, mode in seen["modes"].items() if not mode.endswith("00")}
-    same(f"{name} keeps its files from other users", exposed, {})
+    check_equal(f"{name} keeps its files from other users", exposed, {})
     admitted = [caller for caller, got_in in seen["gets_in"].items() if got_in]
-    same(f"{name} lets only members through TLS", admitted, ["member"])
-    same(f"{name} refuses HTTP without a key", seen["http_without_key"], 401)
+    check_equal(f"{name} lets only members through TLS", admitted, ["member"])
+    check_equal(f"{name} refuses HTTP without a key", seen["http_without_key"], 401)

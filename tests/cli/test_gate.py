@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from meshnode.gate.drivers.inventory import read_inventory
-from meshnode.gate.journal import quoted
-from meshnode.gate.secrets import purge
+from meshnode.gate.checks import quoted
+from meshnode.gate.drivers.ssh import read_inventory
+from meshnode.gate.redaction import purge
 from meshnode.model.errors import InvalidError
 from tests.e2e.rig import run
 

@@ -2,7 +2,7 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from meshnode.cli.invocation import Invocation
+from meshnode.cli.context import CommandContext
 from meshnode.cli.main import meshnode
 
 
@@ -17,6 +17,6 @@ def commands(group=meshnode, words=()):
 
 @pytest.mark.parametrize("words", list(commands()), ids=" ".join)
 def test_every_command_has_help_and_the_common_options(words):
-    result = CliRunner().invoke(meshnode, [*words, "--help"], obj=Invocation())
+    result = CliRunner().invoke(meshnode, [*words, "--help"], obj=CommandContext())
     assert result.exit_code == 0
     assert all(option in result.output for option in ("--home", "--agent-id", "--json"))

@@ -5,7 +5,7 @@ import sys
 import click
 import pytest
 
-from meshnode.cli.invocation import Invocation
+from meshnode.cli.context import CommandContext
 from meshnode.cli.main import meshnode
 from tests.e2e.rig import run
 
@@ -28,7 +28,7 @@ def parse(command, words):
     for each in command.params:
         if each.required and not set(each.opts) & set(words):
             required += [*each.opts[:1] * isinstance(each, click.Option), values_for(each)[0]]
-    return command.make_context("meshnode", [*words, *required], obj=Invocation())
+    return command.make_context("meshnode", [*words, *required], obj=CommandContext())
 
 
 def test_every_flag_of_every_command_keeps_both_values_or_refuses_them():

@@ -13,14 +13,15 @@ from tests.e2e.rig import acting, ask, cli, refused, run, send_many
 
 INTERRUPTED = """
 import os, sys
-from meshnode.cli import care, main
+from meshnode.cli import main
+from meshnode.cli.commands import maintenance
 
 def report(done, total):
     if done > total * 0.75:
         os.kill(os.getpid(), number)
 
 number = int(sys.argv.pop(1))
-care._progress = lambda _: report
+maintenance._progress = lambda _: report
 main.main()
 """
 """The real command, which sends itself a signal when the new views are half made."""

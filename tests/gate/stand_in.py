@@ -6,7 +6,7 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-from meshnode.gate.host.scripted import ScriptedAgent, over_stdio
+from meshnode.gate.host.agents import ScriptedAgent, over_stdio
 
 calls = [json.loads(line) for line in sys.stdin if line.startswith("{")]
 config = json.loads(Path(os.environ["GATE_MCP_CONFIG"]).read_text())

@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from meshnode.gate.connection import HOST_SUBCOMMAND
 from meshnode.gate.host import firewall
-from meshnode.gate.line import HOST_WORDS
 from meshnode.lab.mesh import wait_for
 from meshnode.model.errors import MeshnodeError
 from tests.gate.steps import finished, started
@@ -48,7 +48,7 @@ def test_a_node_that_fails_as_it_stops_fails_the_scenario(tmp_path):
 
 
 def test_a_host_is_heard_after_a_login_script_that_ends_no_line():
-    host = shlex.join([sys.executable, "-m", "meshnode", *HOST_WORDS])
+    host = shlex.join([sys.executable, "-m", "meshnode", *HOST_SUBCOMMAND])
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(["sh", "-c", f"printf Welcome; exec {host}"], **pipes) as process:
         print('{"id": 1, "operation": "ping", "arguments": {}}', file=process.stdin, flush=True)

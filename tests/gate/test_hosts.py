@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from meshnode.gate.drivers.lan import Lan
+from meshnode.gate.drivers.netns import Lan
 from meshnode.lab.mesh import wait_for
 from tests.e2e.fleet.needs import need
 from tests.e2e.rig import run

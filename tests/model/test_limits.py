@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from meshnode.cli import memory_lines
+from meshnode.cli.commands import memory_import
 from meshnode.doors import api, load
 from meshnode.doors.http import bounds
 from meshnode.features.mail import catch_up
@@ -61,7 +61,7 @@ IN_THE_CODE = {
     "Changes kept for a reconnect": [history.REMEMBERED_CHANGES],
     "Interest": [limits.INTEREST_CHARS],
     "Interests": [limits.AGENT_INTERESTS, limits.INTERESTS],
-    "Line of an import": [memory_lines.LINE_CHARS, decoding.JSON_VALUES],
+    "Line of an import": [memory_import.LINE_CHARS, decoding.JSON_VALUES],
     "Line to `meshnode mcp`": [bounds.JSON_BYTES, bounds.JSON_VALUES],
     "A hook's event, a JSON file of settings": [decoding.JSON_BYTES, decoding.JSON_VALUES],
     "A CLI's settings in TOML": [settings_files.TOML_BYTES],

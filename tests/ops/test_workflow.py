@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 import yaml
 
-from meshnode.cli.invocation import Invocation
+from meshnode.cli.context import CommandContext
 from meshnode.cli.main import meshnode
 from tests.ops.programs import OPS, ROOT, TERRAFORM, check, program
 
@@ -34,7 +34,7 @@ def test_the_gate_takes_the_workflow_s_commands(tmp_path):
     for flags in re.findall(r"meshnode gate run (.*)", scripts):
         words = shlex.split(flags.replace("$RUNNER_TEMP", os.fspath(tmp_path)))
         drivers.append(words[words.index("--driver") + 1])
-        gate.commands["run"].make_context("run", words, obj=Invocation()).close()
+        gate.commands["run"].make_context("run", words, obj=CommandContext()).close()
     assert drivers == ["local", "netns", "ssh"]
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from meshnode.cli.running import run
+from meshnode.cli.commands.workers import run
 from meshnode.model.errors import InvalidError
 from meshnode.runners.workers import roster
 from meshnode.runners.workers.run_settings import RunSettings

@@ -5,14 +5,14 @@ from dataclasses import fields, replace
 import pytest
 
 from meshnode import Wake
-from meshnode.cli.invocation import warn
+from meshnode.cli.output import warn
 from meshnode.runners.workers import wakes
 
 WAKE = Wake(**dict.fromkeys(each.name for each in fields(Wake)))
 
 
 def test_a_handler_that_hangs_is_ended(monkeypatch, capfd):
-    monkeypatch.setattr(wakes, "HANDLER_TIMEOUT_S", 0.05)
+    monkeypatch.setattr(wakes, "EXEC_S", 0.05)
     wakes.run_handler("sleep 600", WAKE, warn)
     assert "The handler was ended" in capfd.readouterr().err
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import psutil
 
-from meshnode.gate.drivers.sites import NODES, OWN_HOST, Placed, Site
+from meshnode.gate.drivers.driver import LOCAL_HOST_COMMAND, NODES, RunningNode, Site
 from meshnode.lab.mesh import free_address
 from meshnode.model.addresses import Address
 from meshnode.model.concurrency import Tasks
@@ -25,25 +25,31 @@ class LocalDriver:
 
     async def open(self) -> list[Site]:
         for number in range(1, NODES + 1):
-            site = Site(f"process-{number}", OWN_HOST, self._take(), self._take(), self._take())
+            site = Site(
+                f"process-{number}",
+                LOCAL_HOST_COMMAND,
+                self._free_address(),
+                self._free_address(),
+                self._free_address(),
+            )
             self._relays[site] = _Relay(site.listen)
             await self._relays[site].open(site.address)
         return list(self._relays)
 
-    async def partition(self, left: Sequence[Placed], right: Sequence[Placed]) -> None:
+    async def partition(self, left: Sequence[RunningNode], right: Sequence[RunningNode]) -> None:
         for side, others in ((left, right), (right, left)):
             for each in side:
-                await self._relays[each.site].bar([other.pid for other in others if other.pid])
+                await self._relays[each.site].block([other.pid for other in others if other.pid])
 
-    async def heal(self, everyone: Sequence[Placed]) -> None:
+    async def heal(self, everyone: Sequence[RunningNode]) -> None:
         for relay in self._relays.values():
-            relay.lift()
+            relay.unblock()
 
     async def close(self) -> None:
         for relay in self._relays.values():
             await relay.close()
 
-    def _take(self) -> Address:
+    def _free_address(self) -> Address:
         self._taken.append(free_address(self._taken))
         return self._taken[-1]
 
@@ -53,48 +59,50 @@ class _Relay:
 
     def __init__(self, target: Address) -> None:
         self._target = target
-        self._barred: list[int] = []
+        self._blocked_pids: list[int] = []
         self._callers: set[asyncio.StreamWriter] = set()
-        self._lifted = asyncio.Event()
+        self._unblocked = asyncio.Event()
         self._server: asyncio.Server | None = None
         self._tasks = Tasks()
 
     async def open(self, address: Address) -> None:
         self._server = await asyncio.start_server(self._accept, address.host, address.port)
 
-    async def bar(self, pids: list[int]) -> None:
-        self._barred = pids
-        self._lifted.clear()
-        for caller in await self._barred_among(list(self._callers)):
+    async def block(self, pids: list[int]) -> None:
+        self._blocked_pids = pids
+        self._unblocked.clear()
+        for caller in await self._blocked_among(list(self._callers)):
             caller.transport.abort()
 
-    def lift(self) -> None:
-        self._barred = []
-        self._lifted.set()
+    def unblock(self) -> None:
+        self._blocked_pids = []
+        self._unblocked.set()
 
     async def close(self) -> None:
         if self._server:
             self._server.close()
         await self._tasks.__aexit__()
 
-    async def _barred_among(
+    async def _blocked_among(
         self, callers: list[asyncio.StreamWriter]
     ) -> list[asyncio.StreamWriter]:
         """In a thread: the look is slow, and this loop carries every link."""
-        ports = await asyncio.to_thread(_ports_of, self._barred) if self._barred else set()
+        ports = (
+            await asyncio.to_thread(_ports_of, self._blocked_pids) if self._blocked_pids else set()
+        )
         return [each for each in callers if each.get_extra_info("peername")[1] in ports]
 
     def _accept(self, reader: asyncio.StreamReader, caller: asyncio.StreamWriter) -> None:
         if caller.get_extra_info("peername"):
             self._callers.add(caller)
-            self._tasks.spawn(self._carry(reader, caller))
+            self._tasks.spawn(self._forward(reader, caller))
         else:
             caller.close()
 
-    async def _carry(self, reader: asyncio.StreamReader, caller: asyncio.StreamWriter) -> None:
+    async def _forward(self, reader: asyncio.StreamReader, caller: asyncio.StreamWriter) -> None:
         try:
-            if await self._barred_among([caller]):
-                await self._lifted.wait()  # If it were refused, it would dial again at once.
+            if await self._blocked_among([caller]):
+                await self._unblocked.wait()  # If it were refused, it would dial again at once.
                 return
             with suppress(OSError):
                 answers, node = await asyncio.open_connection(self._target.host, self._target.port)

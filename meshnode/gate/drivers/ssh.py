@@ -1,16 +1,143 @@
-"""Four nodes on hosts that the system's ssh can reach."""
+"""The hosts for the ssh driver: a TOML file, or JSON as `terraform output -json` prints it."""
 
+import difflib
+import ipaddress
+import json
+import os
+import re
 import shutil
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
-from meshnode.gate.drivers.inventory import Host
-from meshnode.gate.drivers.sites import Firewalled, Site
-from meshnode.gate.line import HOST_WORDS
-from meshnode.model.errors import MeshnodeError
+from meshnode.gate.connection import HOST_SUBCOMMAND
+from meshnode.gate.drivers.driver import NODES, FirewallPartitions, Site
+from meshnode.model import limits
+from meshnode.model.addresses import FEDERATION_PORT, Address
+from meshnode.model.errors import InvalidError, MeshnodeError, excerpt
+
+_FILE_BYTES = limits.MIB
+_TEXTS = ("name", "address", "ssh_host", "user", "command", "identity_file", "known_hosts_file")
+_PORTS = ("port", "ssh_port")
+_WORD = re.compile(r"[\w.:@][\w.:@-]*")
 
 _OPTIONS = ("BatchMode=yes", "ConnectTimeout=20", "ServerAliveInterval=15", "ForwardAgent=no")
 
 
-class SshDriver(Firewalled):
+@dataclass(frozen=True, slots=True)
+class Host:
+    name: str
+    address: Address
+    ssh_host: str
+    ssh_port: int | None
+    user: str | None
+    command: str
+    identity_file: str | None
+    known_hosts_file: str | None
+
+
+def read_inventory(path: Path) -> list[Host]:
+    """The first four hosts. A relative path in the file starts beside it."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(_FILE_BYTES + 1)
+        if len(data) > _FILE_BYTES:
+            raise InvalidError("it is larger than 1 MiB, so it cannot be an inventory.")
+        return _hosts(_listed(data.decode("utf-8-sig")), path.absolute().parent)
+    except UnicodeDecodeError:
+        raise InvalidError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as fault:
+        raise InvalidError(
+            f"{path} cannot be read: {fault}. Give TOML with a [[hosts]] table for each host, or"
+            " what `terraform output -json` prints."
+        ) from None
+    except InvalidError as fault:
+        raise InvalidError(f"{path}: {fault}") from None
+
+
+def _listed(text: str) -> list[object]:
+    found: Any = json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
+    for wrapper in ("inventory", "value", "hosts"):
+        if isinstance(found, dict):
+            found = _lowered(found).get(wrapper, found)
+    if not isinstance(found, list):
+        raise InvalidError(
+            "it lists no hosts. Give a [[hosts]] table for each, or Terraform's output after"
+            " `terraform apply`."
+        )
+    if len(found) < NODES:
+        raise InvalidError(f"the gate needs {NODES} hosts, and it lists {len(found)}. Add more.")
+    return found[:NODES]
+
+
+def _hosts(listed: list[object], folder: Path) -> list[Host]:
+    hosts: list[Host] = []
+    for number, entry in enumerate(listed, 1):
+        try:
+            host = _host(_settings(entry), folder)
+            if any(host.address.host == other.address.host for other in hosts):
+                raise InvalidError("an earlier host has that address. Give each its own.")
+        except InvalidError as fault:
+            raise InvalidError(f"host {number}: {fault}") from None
+        hosts.append(host)
+    return hosts
+
+
+def _lowered(table: dict[str, Any]) -> dict[str, Any]:
+    lowered = {key.strip().lower(): value for key, value in table.items()}
+    if len(lowered) < len(table):
+        raise InvalidError("a key is set twice, in different letter case. Remove one.")
+    return lowered
+
+
+def _settings(entry: object) -> dict[str, Any]:
+    if not isinstance(entry, dict):
+        raise InvalidError('it should be a table with at least address = "IP".')
+    settings = {key: value for key, value in _lowered(entry).items() if value is not None}
+    for key, value in settings.items():
+        if key in _TEXTS:
+            if not isinstance(value, str) or not value.strip().isprintable():
+                raise InvalidError(f"{key} should be one line of text in quotes.")
+            settings[key] = value.strip()
+        elif key not in _PORTS:
+            keys = (*_TEXTS, *_PORTS)
+            near = difflib.get_close_matches(key, keys, 1)
+            hint = f"Did you mean {near[0]}?" if near else f"The keys are: {', '.join(keys)}."
+            raise InvalidError(f"unknown key {excerpt(key)}. {hint}")
+        elif type(value) is not int or not 0 < value < 65536:
+            raise InvalidError(f"{key} should be a number from 1 to 65535, without quotes.")
+    return settings
+
+
+def _host(settings: dict[str, Any], folder: Path) -> Host:
+    try:
+        ip = str(ipaddress.ip_address(settings.get("address", "")))
+    except ValueError:
+        raise InvalidError(
+            "address should be the IP address at which the other hosts reach it, with no port."
+        ) from None
+    for key in ("ssh_host", "user"):
+        if settings.get(key) and not _WORD.fullmatch(settings[key]):
+            raise InvalidError(f"{key} {excerpt(settings[key])} is not a name. Correct it.")
+    identity, known = (
+        str(folder / os.path.expanduser(settings[key])) if settings.get(key) else None  # noqa: PTH111
+        for key in ("identity_file", "known_hosts_file")
+    )
+    ssh_host = settings.get("ssh_host") or ip
+    return Host(
+        settings.get("name") or ssh_host,
+        Address(ip, settings.get("port", FEDERATION_PORT)),
+        ssh_host,
+        settings.get("ssh_port"),
+        settings.get("user"),
+        settings.get("command") or "meshnode",
+        identity,
+        known,
+    )
+
+
+class SshDriver(FirewallPartitions):
     name = "ssh"
     advice = (
         "Check that `ssh HOST meshnode --version` works without a question: the host's key must be"
@@ -40,7 +167,7 @@ def _command(host: Host) -> tuple[str, ...]:
     if host.known_hosts_file:
         options.append(f"UserKnownHostsFile={_path(host.known_hosts_file)}")
     flags = (word for option in options for word in ("-o", option))
-    return ("ssh", "-T", *flags, "--", host.ssh_host, host.command, *HOST_WORDS)
+    return ("ssh", "-T", *flags, "--", host.ssh_host, host.command, *HOST_SUBCOMMAND)
 
 
 def _path(path: str) -> str:

@@ -12,9 +12,9 @@ from meshnode.model.errors import MeshnodeError
 class Firewall:
     def __init__(self) -> None:
         self._table = f"inet meshnode_gate_{os.urandom(4).hex()}"
-        self._is_up = False
+        self._has_rules = False
         self._is_closed = False
-        self._changing = threading.Lock()
+        self._lock = threading.Lock()
 
     def block(self, sources: list[str], ports: list[int]) -> None:
         """Only these ports, so that ssh from one of the sources goes on."""
@@ -25,22 +25,22 @@ class Firewall:
             for end in ("sport", "dport")
         )
         chain = f"chain inbound {{\ntype filter hook input priority 0\n{rules}}}"
-        with self._changing:
+        with self._lock:
             if self._is_closed:
                 raise MeshnodeError("The host is being cleaned.")
             _nft(f"table {self._table} {{\n{chain}\n}}\n")
-            self._is_up = True
+            self._has_rules = True
 
-    def lift(self) -> None:
-        with self._changing:
-            if self._is_up:
+    def unblock(self) -> None:
+        with self._lock:
+            if self._has_rules:
                 _nft(f"delete table {self._table}\n")
-                self._is_up = False
+                self._has_rules = False
 
     def close(self) -> None:
         """Also lifts rules that are being set at this moment."""
         self._is_closed = True
-        self.lift()
+        self.unblock()
 
 
 def _nft(script: str) -> None:

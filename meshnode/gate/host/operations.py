@@ -14,6 +14,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+import grpc
 import httpx
 import psutil
 
@@ -23,25 +24,30 @@ from meshnode.client.identity import Identity
 from meshnode.client.memory import MemoryClient
 from meshnode.client.requests import report
 from meshnode.client.sync import Client
+from meshnode.federation.channels import HANDSHAKE_S, SERVICE
 from meshnode.federation.server import check_free
 from meshnode.gate.host import wakes
-from meshnode.gate.host.commanded import CommandedAgent
+from meshnode.gate.host.agents import CommandAgent, Document, ScriptedAgent, over_http, over_stdio
 from meshnode.gate.host.firewall import Firewall
-from meshnode.gate.host.knocks import gets_in
 from meshnode.gate.host.node import HostedNode
-from meshnode.gate.host.scripted import Document, ScriptedAgent, over_http, over_stdio
 from meshnode.lab.mesh import PATIENCE_S, free_address
 from meshnode.model.addresses import FEDERATION_PORT, Address
 from meshnode.model.errors import MeshnodeError
 from meshnode.model.home import Home
 from meshnode.node.config import Config
 from meshnode.trust.cards import Card
-from meshnode.trust.certificates import make_leaf
+from meshnode.trust.certificates import TLS_NAME, Leaf, make_leaf, to_pem
 from meshnode.trust.keys import SigningKey
 from meshnode.wire.v1.api_pb2 import Report
 
 _LOG_BYTES = 2 * 1024 * 1024
 _DYING_S = 3.0
+
+_CHANNEL_OPTIONS = (
+    ("grpc.ssl_target_name_override", TLS_NAME),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.use_local_subchannel_pool", 1),
+)
 
 
 class Operations:
@@ -54,7 +60,7 @@ class Operations:
         self._firewall = Firewall()
         self._nodes: dict[str, HostedNode] = {}
         self._clients: dict[tuple[str, str], Client] = {}
-        self._agents: dict[str, ScriptedAgent | CommandedAgent] = {}
+        self._agents: dict[str, ScriptedAgent | CommandAgent] = {}
         self._listeners: dict[str, wakes.SharedListener] = {}
         self._lock = threading.Lock()
         self._is_closed = False
@@ -77,7 +83,7 @@ class Operations:
             "a2a": find_spec("a2a") is not None,
         }
 
-    def make(
+    def create_node(
         self, node: str, listen: str | None, advertise: str | None, http: str | None, a2a: bool
     ) -> None:
         door = _address(http) if http else free_address()
@@ -111,7 +117,7 @@ class Operations:
         self._firewall.block(sources, ports)
 
     def unblock(self) -> None:
-        self._firewall.lift()
+        self._firewall.unblock()
 
     def report(self, node: str, topic: str) -> Document:
         return self._nodes[node].call(report(getattr(Report, f"TOPIC_{topic.upper()}")))
@@ -134,15 +140,15 @@ class Operations:
         keys = (path.read_bytes().strip() for path in self._folder.glob("**/*.key"))
         return [hashlib.sha256(key).hexdigest() for key in keys]
 
-    def knock(self, node: str, address: str, card: str) -> dict[str, bool]:
+    def probe_tls(self, node: str, address: str, card: str) -> dict[str, bool]:
         """Who gets in at that address, from here."""
         target, theirs = _address(address), Card.from_text(card)
         own = SigningKey.load(self._nodes[node].home.node_key)
         return {
-            "member": gets_in(target, theirs, make_leaf(own)),
-            "unknown_key": gets_in(target, theirs, make_leaf(SigningKey.generate())),
-            "no_certificate": gets_in(target, theirs, None),
-            "plain_text": gets_in(target, None, None),
+            "member": _passes_tls(target, theirs, make_leaf(own)),
+            "unknown_key": _passes_tls(target, theirs, make_leaf(SigningKey.generate())),
+            "no_certificate": _passes_tls(target, theirs, None),
+            "plain_text": _passes_tls(target, None, None),
         }
 
     def cli(self, node: str, words: list[str], stdin: str) -> Document:
@@ -174,33 +180,33 @@ class Operations:
         with ExitStack() as stack:
             return ScriptedAgent(stack, over_http(url, key)).perform(calls)
 
-    def hire(self, node: str, agent: str, agent_command: str | None) -> None:
+    def start_agent(self, node: str, agent: str, agent_command: str | None) -> None:
         server = self._nodes[node].command("mcp", "--agent-id", agent)
         if agent_command:
-            self._agents[node] = commanded = CommandedAgent(agent_command, server, self._folder)
-            self._stack.callback(commanded.close)
+            self._agents[node] = command_agent = CommandAgent(agent_command, server, self._folder)
+            self._stack.callback(command_agent.close)
         else:
             log = self._stack.enter_context(self._nodes[node].home.log.open("a"))
             self._agents[node] = ScriptedAgent(self._stack, over_stdio(server, log))
 
-    def act(self, node: str, calls: list[Document]) -> list[Document]:
+    def call_tools(self, node: str, calls: list[Document]) -> list[Document]:
         return self._agents[node].perform(calls)
 
     def listen(self, node: str, agent: str, poll_s: float) -> None:
-        self.deafen(node)
+        self.stop_listening(node)
         listener = wakes.SharedListener(agent, self._nodes[node].home, poll_s)
         self._listeners[node] = listener.__enter__()
 
-    def deafen(self, node: str) -> None:
+    def stop_listening(self, node: str) -> None:
         if listener := self._listeners.pop(node, None):
             listener.close()
 
     def next_wake(self, node: str, reason: str) -> Document:
         return wakes.next_wake(self._listeners[node], reason).to_dict()
 
-    def volley(self, node: str, to: str, rounds: int, first: bool) -> dict[str, object]:
+    def ping_pong(self, node: str, to: str, rounds: int, first: bool) -> dict[str, object]:
         listener = self._listeners[node]
-        play = wakes.ask if first else wakes.echo
+        play = wakes.ping if first else wakes.pong
         return play(self._client(node, listener.agent_id), listener, to, rounds)
 
     def _client(self, node: str, agent: str) -> Client:
@@ -233,3 +239,26 @@ def _usable(address: Address) -> Address:
 
 def _address(text: str) -> Address:
     return Address.parse(text, FEDERATION_PORT)
+
+
+def _passes_tls(address: Address, card: Card | None, leaf: Leaf | None) -> bool:
+    """Without the node's card it speaks plain text, and without a leaf it shows no certificate.
+
+    It calls a method that does not exist: only a caller who was let in learns that.
+    """
+    if card:
+        pair = (leaf.key_pem, leaf.certificate_pem) if leaf else ()
+        credentials = grpc.ssl_channel_credentials(to_pem([card.root]), *pair)
+        channel = grpc.secure_channel(str(address), credentials, _CHANNEL_OPTIONS)
+    else:
+        channel = grpc.insecure_channel(str(address), _CHANNEL_OPTIONS)
+    with channel:
+        probe: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(f"/{SERVICE}/Knock")
+        try:
+            probe(b"", timeout=2 * HANDSHAKE_S)
+        except grpc.RpcError as error:
+            return error.code() not in (
+                grpc.StatusCode.UNAVAILABLE,
+                grpc.StatusCode.DEADLINE_EXCEEDED,
+            )
+    return True

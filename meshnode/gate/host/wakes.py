@@ -37,7 +37,7 @@ def next_wake(listener: WakeListener, reason: str) -> Wake:
     raise MeshnodeError(f"{listener.agent_id} got no {reason} in {WAKE_S:g} s.")
 
 
-def ask(client: Client, listener: WakeListener, to: str, rounds: int) -> dict[str, object]:
+def ping(client: Client, listener: WakeListener, to: str, rounds: int) -> dict[str, object]:
     sent, woken, round_trips_ms = [], [], []
     for number in range(rounds):
         began = time.perf_counter()
@@ -47,7 +47,7 @@ def ask(client: Client, listener: WakeListener, to: str, rounds: int) -> dict[st
     return {"sent": sent, "woken": woken, "round_trips_ms": round_trips_ms}
 
 
-def echo(client: Client, listener: WakeListener, to: str, rounds: int) -> dict[str, object]:
+def pong(client: Client, listener: WakeListener, to: str, rounds: int) -> dict[str, object]:
     sent, woken = [], []
     for number in range(rounds):
         woken.append(next_wake(listener, "wake").inbox_row_id)

@@ -3,82 +3,81 @@
 from functools import partial
 from typing import Protocol
 
-from meshnode.gate.journal import Document, check, same, together, until
-from meshnode.gate.member import Member
-from meshnode.gate.mesh import Mesh
-from meshnode.gate.scenarios.scenario import Scenario, delivered, durable, shown
+from meshnode.gate.checks import Document, check, check_equal, together, wait_until
+from meshnode.gate.mesh import GateNode, Mesh
+from meshnode.gate.scenarios.scenario import Scenario, check_quorum, wait_mail, wait_memories
 
 
 class Door(Protocol):
-    async def store(self, node: Member, namespace: str, content: str) -> Document: ...
+    async def store(self, node: GateNode, namespace: str, content: str) -> Document: ...
 
-    async def get(self, node: Member, memory_id: str) -> Document: ...
+    async def get(self, node: GateNode, memory_id: str) -> Document: ...
 
-    async def notify(self, node: Member, to: str, payload: str) -> Document: ...
+    async def notify(self, node: GateNode, to: str, payload: str) -> Document: ...
 
-    async def inbox(self, node: Member) -> Document: ...
+    async def inbox(self, node: GateNode) -> Document: ...
 
-    async def ack(self, node: Member, message_id: str) -> Document: ...
+    async def ack(self, node: GateNode, message_id: str) -> Document: ...
 
 
 class Cli:
-    async def store(self, node: Member, namespace: str, content: str) -> Document:
+    async def store(self, node: GateNode, namespace: str, content: str) -> Document:
         words = ("memory", "store", "--namespace", namespace, "--content", "-")
         return await node.cli("--agent-id", node.agent, *words, stdin=content)
 
-    async def get(self, node: Member, memory_id: str) -> Document:
+    async def get(self, node: GateNode, memory_id: str) -> Document:
         return dict(
             (await node.cli("--agent-id", node.agent, "memory", "get", memory_id))["memory"]
         )
 
-    async def notify(self, node: Member, to: str, payload: str) -> Document:
+    async def notify(self, node: GateNode, to: str, payload: str) -> Document:
         words = ("notify", "--to", to, "--payload", "-")
         return await node.cli("--agent-id", node.agent, *words, stdin=payload)
 
-    async def inbox(self, node: Member) -> Document:
+    async def inbox(self, node: GateNode) -> Document:
         return await node.cli("--agent-id", node.agent, "inbox")
 
-    async def ack(self, node: Member, message_id: str) -> Document:
+    async def ack(self, node: GateNode, message_id: str) -> Document:
         return await node.cli("--agent-id", node.agent, "ack", message_id)
 
 
 class Sdk:
-    async def store(self, node: Member, namespace: str, content: str) -> Document:
+    async def store(self, node: GateNode, namespace: str, content: str) -> Document:
         return await node.sdk("memory.store", namespace=namespace, content=content)
 
-    async def get(self, node: Member, memory_id: str) -> Document:
+    async def get(self, node: GateNode, memory_id: str) -> Document:
         return await node.sdk("memory.get", id=memory_id)
 
-    async def notify(self, node: Member, to: str, payload: str) -> Document:
+    async def notify(self, node: GateNode, to: str, payload: str) -> Document:
         return await node.sdk("notify", to=to, payload=payload)
 
-    async def inbox(self, node: Member) -> Document:
+    async def inbox(self, node: GateNode) -> Document:
         return await node.sdk("inbox")
 
-    async def ack(self, node: Member, message_id: str) -> Document:
+    async def ack(self, node: GateNode, message_id: str) -> Document:
         return await node.sdk("ack", ids=[message_id])
 
 
 class Rest:
-    async def store(self, node: Member, namespace: str, content: str) -> Document:
+    async def store(self, node: GateNode, namespace: str, content: str) -> Document:
         body = {"namespace": namespace, "content": content}
         return await self._expect(201, node, "POST", "/memories", body)
 
-    async def get(self, node: Member, memory_id: str) -> Document:
+    async def get(self, node: GateNode, memory_id: str) -> Document:
         return dict((await self._expect(200, node, "GET", f"/memories/{memory_id}"))["memory"])
 
-    async def notify(self, node: Member, to: str, payload: str) -> Document:
+    async def notify(self, node: GateNode, to: str, payload: str) -> Document:
         body = {"target_agent_id": to, "content": payload}
         return await self._expect(201, node, "POST", "/notify", body)
 
-    async def inbox(self, node: Member) -> Document:
+    async def inbox(self, node: GateNode) -> Document:
         return await self._expect(200, node, "GET", "/inbox")
 
-    async def ack(self, node: Member, message_id: str) -> Document:
+    async def ack(self, node: GateNode, message_id: str) -> Document:
         return await self._expect(200, node, "POST", "/inbox/ack", {"ids": [message_id]})
 
     async def _expect(
-        self, expected: int, node: Member, method: str, path: str, body: object = None
+        self, expected: int, node: GateNode, method: str, path: str, body: object = None
     ) -> Document:
         status, answer = await node.rest(method, path, body)
         check(f"{method} {path} answers {expected}", status == expected, [status, answer])
@@ -87,21 +86,21 @@ class Rest:
 
 class Mcp:
     def __init__(self, over_http: bool) -> None:
-        self._call = Member.mcp_http if over_http else Member.mcp
+        self._call = GateNode.mcp_http if over_http else GateNode.mcp
 
-    async def store(self, node: Member, namespace: str, content: str) -> Document:
+    async def store(self, node: GateNode, namespace: str, content: str) -> Document:
         return await self._call(node, "store", namespace=namespace, content=content)
 
-    async def get(self, node: Member, memory_id: str) -> Document:
+    async def get(self, node: GateNode, memory_id: str) -> Document:
         return dict((await self._call(node, "get", id=memory_id))["memory"])
 
-    async def notify(self, node: Member, to: str, payload: str) -> Document:
+    async def notify(self, node: GateNode, to: str, payload: str) -> Document:
         return await self._call(node, "notify", to=to, payload=payload)
 
-    async def inbox(self, node: Member) -> Document:
+    async def inbox(self, node: GateNode) -> Document:
         return await self._call(node, "inbox")
 
-    async def ack(self, node: Member, message_id: str) -> Document:
+    async def ack(self, node: GateNode, message_id: str) -> Document:
         return await self._call(node, "ack", ids=[message_id])
 
 
@@ -114,21 +113,23 @@ DOORS: dict[str, tuple[str, Door]] = {
 }
 
 
-async def carry(mesh: Mesh, door: Door, namespace: str, text: str) -> None:
+async def round_trip(mesh: Mesh, door: Door, namespace: str, text: str) -> None:
     writer, reader, _ = mesh.agents
     stored = await door.store(writer, namespace, text)
-    durable("the memory", stored)
-    await shown(mesh.nodes, namespace, {stored["id"]: text})
+    check_quorum("the memory", stored)
+    await wait_memories(mesh.nodes, namespace, {stored["id"]: text})
     memory = await door.get(reader, stored["id"])
-    same("it is read as written", [memory["content"], memory["agent_id"]], [text, writer.agent])
+    check_equal(
+        "it is read as written", [memory["content"], memory["agent_id"]], [text, writer.agent]
+    )
 
     sent = await door.notify(writer, reader.agent, text)
-    durable("the message", sent)
-    await delivered(reader, sent)
+    check_quorum("the message", sent)
+    await wait_mail(reader, sent)
     read = [[m["id"], m["from"], m["payload"]] for m in (await door.inbox(reader))["messages"]]
-    same("it is read as sent", read, [[sent["id"], writer.agent, text]])
+    check_equal("it is read as sent", read, [[sent["id"], writer.agent, text]])
     await door.ack(reader, sent["id"])
-    await delivered(reader)
+    await wait_mail(reader)
 
 
 async def a2a(mesh: Mesh) -> None:
@@ -138,26 +139,26 @@ async def a2a(mesh: Mesh) -> None:
     remember = {"skill": "remember", "namespace": namespace, "content": text}
     task = (await _send(writer, "", "remember", {"data": remember}))["task"]
     receipt = task["artifacts"][0]["parts"][0]["data"]
-    durable("the memory", receipt)
-    await shown(mesh.nodes, namespace, {receipt["id"]: text})
+    check_quorum("the memory", receipt)
+    await wait_memories(mesh.nodes, namespace, {receipt["id"]: text})
     answer = await _send(reader, "", "query", {"data": {"skill": "query", "namespace": namespace}})
     found = answer["message"]["parts"][0]["data"]["memories"]
-    same("it is read as written", [each["content"] for each in found], [text])
+    check_equal("it is read as written", [each["content"] for each in found], [text])
 
     async def work() -> Document:
-        [message] = await until("the task arrives as mail", worker.mail, bool)
+        [message] = await wait_until("the task arrives as mail", worker.mail, bool)
         return await worker.mcp("notify", reply_to=message["id"], payload="Done.")
 
     asked = _send(writer, f"/agents/{worker.agent}", "task", {"text": "Please do it."})
     task = (await together(asked, work()))[0]["task"]
-    same(
+    check_equal(
         "the task completes with the reply of an agent on another node",
         [task["status"]["state"], task["artifacts"][0]["parts"][0]["text"]],
         ["TASK_STATE_COMPLETED", "Done."],
     )
 
 
-async def _send(node: Member, to: str, message_id: str, part: Document) -> Document:
+async def _send(node: GateNode, to: str, message_id: str, part: Document) -> Document:
     body = {"message": {"messageId": message_id, "role": "ROLE_USER", "parts": [part]}}
     path = f"/a2a/v1{to}/message:send"
     status, answer = await node.http("POST", path, body, {"A2A-Version": "1.0"})
@@ -170,7 +171,9 @@ SCENARIOS = (
         Scenario(
             f"door-{name}",
             f"A memory and a message cross nodes through {title}.",
-            partial(carry, door=door, namespace=f"gate/doors/{name}", text=f"Through {title}."),
+            partial(
+                round_trip, door=door, namespace=f"gate/doors/{name}", text=f"Through {title}."
+            ),
         )
         for name, (title, door) in DOORS.items()
     ),

@@ -6,9 +6,16 @@ import signal
 from datetime import datetime, timedelta
 from functools import partial
 
-from meshnode.gate.journal import Document, check, measure, same, together, until
+from meshnode.gate.checks import Document, check, check_equal, measure, together, wait_until
 from meshnode.gate.mesh import Mesh
-from meshnode.gate.scenarios.scenario import Scenario, delivered, durable, missed, shown, unread
+from meshnode.gate.scenarios.scenario import (
+    Scenario,
+    check_missed,
+    check_quorum,
+    unread,
+    wait_mail,
+    wait_memories,
+)
 
 SKEW = timedelta(days=365)
 _WRITERS = 8
@@ -18,42 +25,44 @@ _BEFORE_CRASH = 100
 async def hub_off(mesh: Mesh) -> None:
     sender, recipient, _ = mesh.agents
     await recipient.restart(hub=False)
-    same("the hub is off", await recipient.report("hub"), {"enabled": False}, fault=True)
+    check_equal("the hub is off", await recipient.report("hub"), {"enabled": False}, fault=True)
     await recipient.cli("wake-hub", "--health", status=1)
     await mesh.settle()
     await recipient.call("listen", agent=recipient.agent, poll_s=1)
     sent = await sender.mcp("notify", to=recipient.agent, payload="Found by polling.")
-    durable("the message", sent)
+    check_quorum("the message", sent)
     poll = await recipient.call("next_wake", reason="backstop")
-    same("a listener's poll finds it", poll["inbox_count"], 1)
+    check_equal("a listener's poll finds it", poll["inbox_count"], 1)
     read = [each["id"] for each in (await recipient.mcp("wait"))["messages"]]
-    same("the agent reads it", read, [sent["id"]])
+    check_equal("the agent reads it", read, [sent["id"]])
 
 
 async def quorum_miss(mesh: Mesh) -> None:
     sender, recipient, *_ = mesh.nodes
     await together(*(node.stop() for node in mesh.nodes[1:]))
-    await until(f"{sender.name} is alone", sender.linked, lambda up: not up, True)
+    await wait_until(f"{sender.name} is alone", sender.linked, lambda up: not up, True)
     send = partial(sender.mcp, "notify", to=recipient.agent, payload="Alone.", dedupe_key="alone")
-    missed("the message", await send())
+    check_missed("the message", await send())
     memory = {"namespace": "gate/quorum-miss", "content": "Alone."}
     status, by_rest = await sender.rest("POST", "/memories", memory)
-    same("REST answers 202", status, 202)
+    check_equal("REST answers 202", status, 202)
     stored = {
         "REST": by_rest,
         "the SDK": await sender.sdk("memory.store", **memory),
         "MCP over HTTP": await sender.mcp_http("store", **memory),
     }
     for door, receipt in stored.items():
-        missed(f"a memory through {door}", receipt)
+        check_missed(f"a memory through {door}", receipt)
     words = ("notify", "--agent-id", sender.agent, "--to", recipient.agent, "--payload", "Too.")
-    missed("a send by the command line", typed := await sender.cli(*words, status=3))
+    check_missed("a send by the command line", typed := await sender.cli(*words, status=3))
     await together(*(node.start() for node in mesh.nodes[1:]))
-    await shown(mesh.nodes, memory["namespace"], {each["id"]: "Alone." for each in stored.values()})
+    await wait_memories(
+        mesh.nodes, memory["namespace"], {each["id"]: "Alone." for each in stored.values()}
+    )
     await mesh.settle()
-    await until("both arrive with no resend", recipient.mail, lambda mail: len(mail) == 2)
-    durable("a retry", again := await send())
-    await delivered(recipient, again, typed)
+    await wait_until("both arrive with no resend", recipient.mail, lambda mail: len(mail) == 2)
+    check_quorum("a retry", again := await send())
+    await wait_mail(recipient, again, typed)
 
 
 async def partition(mesh: Mesh) -> None:
@@ -64,15 +73,15 @@ async def partition(mesh: Mesh) -> None:
         one.mcp("notify", to=three.agent, payload="Across."),
         three.mcp("notify", to=one.agent, payload="Back."),
     )
-    durable("a write on each side", out, back)
+    check_quorum("a write on each side", out, back)
     beside = await one.mcp("notify", to=two.agent, payload="This side.")
-    await delivered(two, beside)
-    same("nothing crosses", [await unread(one), await unread(three)], [[], []], fault=True)
+    await wait_mail(two, beside)
+    check_equal("nothing crosses", [await unread(one), await unread(three)], [[], []], fault=True)
     await mesh.heal()
-    await delivered(three, out)
-    await delivered(one, back)
+    await wait_mail(three, out)
+    await wait_mail(one, back)
     woken = await three.call("next_wake", reason="wake")
-    same("the healing wakes the recipient", woken["inbox_row_id"], out["id"])
+    check_equal("the healing wakes the recipient", woken["inbox_row_id"], out["id"])
 
 
 async def crash(mesh: Mesh) -> None:
@@ -97,7 +106,7 @@ async def crash(mesh: Mesh) -> None:
 
     async def kill() -> None:
         await is_busy.wait()
-        same("SIGKILL ends it", await victim.stop(hard=True), -signal.SIGKILL, fault=True)
+        check_equal("SIGKILL ends it", await victim.stop(hard=True), -signal.SIGKILL, fault=True)
 
     await together(kill(), *(write() for _ in range(_WRITERS)))
     measure(acknowledged=len(acked), cut_off=len(cut_off))
@@ -107,12 +116,12 @@ async def crash(mesh: Mesh) -> None:
     async def lost() -> set[str]:
         return promised.difference(await unread(recipient))
 
-    await until("each of them arrives while its origin is dead", lost, lambda ids: not ids)
+    await wait_until("each of them arrives while its origin is dead", lost, lambda ids: not ids)
     await victim.start()
     await mesh.settle()
     retried = await together(*map(send, cut_off))
-    durable("each retry of a send that was cut off", *retried)
-    await delivered(recipient, *acked, *retried)
+    check_quorum("each retry of a send that was cut off", *retried)
+    await wait_mail(recipient, *acked, *retried)
     check("its logs are sound", (verified := await victim.cli("verify"))["ok"], verified)
 
 
@@ -123,16 +132,16 @@ async def clock_skew(mesh: Mesh) -> None:
     await mesh.settle()
     early = await skewed.mcp("notify", to=recipient.agent, payload="From next year.")
     stored = await skewed.mcp("store", namespace=namespace, content="From next year.")
-    await shown(mesh.nodes, namespace, {stored["id"]: "From next year."})
+    await wait_memories(mesh.nodes, namespace, {stored["id"]: "From next year."})
     timely = await sound.mcp("notify", to=recipient.agent, payload="From today.")
-    durable("each write", early, stored, timely)
-    await delivered(recipient, early, timely)
+    check_quorum("each write", early, stored, timely)
+    await wait_mail(recipient, early, timely)
     dates = {m["id"]: datetime.fromisoformat(m["created_at"]) for m in await recipient.mail()}
     ahead = dates[early["id"]] - dates[timely["id"]]
     is_apart = abs(ahead - SKEW) < timedelta(days=1)
     check("one clock is a year ahead, and drags no other", is_apart, str(ahead), fault=True)
-    durable("a later edit", await sound.mcp("update", id=stored["id"], content="From today."))
-    await shown(mesh.nodes, namespace, {stored["id"]: "From today."})
+    check_quorum("a later edit", await sound.mcp("update", id=stored["id"], content="From today."))
+    await wait_memories(mesh.nodes, namespace, {stored["id"]: "From today."})
 
 
 SCENARIOS = (

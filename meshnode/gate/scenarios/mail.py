@@ -3,23 +3,28 @@
 import statistics
 from functools import partial
 
-from meshnode.gate.journal import becomes, check, measure, same, together
-from meshnode.gate.member import Member
-from meshnode.gate.mesh import Mesh
-from meshnode.gate.scenarios.scenario import Scenario, delivered, durable, refused, shown
+from meshnode.gate.checks import check, check_equal, measure, together, wait_equal
+from meshnode.gate.mesh import GateNode, Mesh
+from meshnode.gate.scenarios.scenario import (
+    Scenario,
+    check_quorum,
+    check_refused,
+    wait_mail,
+    wait_memories,
+)
 
 BURST = 30
-VOLLEYS = 50
+ROUND_TRIPS = 50
 
 
 async def canary(mesh: Mesh) -> None:
     agents = mesh.agents
     for sender, recipient in zip(agents, [*agents[1:], agents[0]], strict=True):
         sent = await sender.mcp("notify", to=recipient.agent, payload="canary")
-        durable(f"the message from {sender.name}", sent)
-        await delivered(recipient, sent)
+        check_quorum(f"the message from {sender.name}", sent)
+        await wait_mail(recipient, sent)
         read = [[m["id"], m["from"]] for m in (await recipient.mcp("inbox"))["messages"]]
-        same(f"the agent on {recipient.name} reads it", read, [[sent["id"], sender.agent]])
+        check_equal(f"the agent on {recipient.name} reads it", read, [[sent["id"], sender.agent]])
 
 
 async def hand_off(mesh: Mesh) -> None:
@@ -29,23 +34,23 @@ async def hand_off(mesh: Mesh) -> None:
     asked = await author.mcp(
         "notify", to=reviewer.agent, payload="Please review.", context_refs=[stored["id"]]
     )
-    durable("the draft and the request", stored, asked)
+    check_quorum("the draft and the request", stored, asked)
 
     [request] = (await reviewer.mcp("wait"))["messages"]
     memory = (await reviewer.mcp("get", id=request["context_refs"][0]))["memory"]
-    same("the reviewer finds the draft by the message alone", memory["content"], draft)
+    check_equal("the reviewer finds the draft by the message alone", memory["content"], draft)
     edited = await reviewer.mcp("update", id=memory["id"], content=f"{draft} Approved.")
     answered = await reviewer.mcp("notify", reply_to=request["id"], payload="Approved.")
     passed_on = await reviewer.mcp("notify", to=releaser.agent, payload=memory["id"])
-    durable("the review", edited, answered, passed_on)
+    check_quorum("the review", edited, answered, passed_on)
 
     [order] = (await releaser.mcp("wait"))["messages"]
     memory = (await releaser.mcp("get", id=order["payload"]))["memory"]
-    same("the third agent reads the reviewed text", memory["content"], f"{draft} Approved.")
+    check_equal("the third agent reads the reviewed text", memory["content"], f"{draft} Approved.")
     [reply] = (await author.mcp("wait"))["messages"]
-    same("the reply is in the request's conversation", reply["conversation_id"], asked["id"])
-    await delivered(reviewer)
-    await shown(mesh.nodes, namespace, {stored["id"]: f"{draft} Approved."})
+    check_equal("the reply is in the request's conversation", reply["conversation_id"], asked["id"])
+    await wait_mail(reviewer)
+    await wait_memories(mesh.nodes, namespace, {stored["id"]: f"{draft} Approved."})
 
 
 async def burst(mesh: Mesh) -> None:
@@ -58,10 +63,10 @@ async def burst(mesh: Mesh) -> None:
         )
     )
     for recipient, receipts in zip(recipients, bursts, strict=True):
-        durable(f"each message to {recipient.name}", *receipts)
-        await delivered(recipient, *receipts)
+        check_quorum(f"each message to {recipient.name}", *receipts)
+        await wait_mail(recipient, *receipts)
         payloads = sorted(int(message["payload"]) for message in await recipient.mail())
-        same("each payload came once", payloads, list(range(BURST)))
+        check_equal("each payload came once", payloads, list(range(BURST)))
 
 
 async def retry(mesh: Mesh) -> None:
@@ -69,43 +74,47 @@ async def retry(mesh: Mesh) -> None:
     send = partial(sender.mcp, "notify", to=recipient.agent)
     first = await send(payload="once", dedupe_key="retry")
     again = await send(payload="once", dedupe_key="retry")
-    same("the retry is the same message", [again["id"], again["duplicate"]], [first["id"], True])
-    refused("other text with that key", await send(payload="other", dedupe_key="retry"), "conflict")
+    check_equal(
+        "the retry is the same message", [again["id"], again["duplicate"]], [first["id"], True]
+    )
+    check_refused(
+        "other text with that key", await send(payload="other", dedupe_key="retry"), "conflict"
+    )
     last = await send(payload="once")
-    durable("each send", first, again, last)
-    await delivered(recipient, first, last)
+    check_quorum("each send", first, again, last)
+    await wait_mail(recipient, first, last)
 
 
 async def registration(mesh: Mesh) -> None:
     sender, host, _ = mesh.agents
     newcomer = f"{host.name}:newcomer"
-    refused(
+    check_refused(
         "mail to an unknown id", await sender.mcp("notify", to=newcomer, payload="hi"), "not_found"
     )
     await host.cli("agents", "register", "--agent-id", newcomer)
 
-    async def homes(node: Member) -> list[list[str]]:
+    async def homes(node: GateNode) -> list[list[str]]:
         agents = (await node.report("agents"))["agents"]
         return [each["nodes"] for each in agents if each["agent_id"] == newcomer]
 
     for node in mesh.nodes:
-        await becomes(f"{node.name} lists the newcomer", partial(homes, node), [[host.name]])
+        await wait_equal(f"{node.name} lists the newcomer", partial(homes, node), [[host.name]])
     listed = [each["agent_id"] for each in (await sender.mcp("agents"))["agents"]]
     check("an agent on another node finds it", newcomer in listed, listed)
     sent = await sender.mcp("notify", to=newcomer, payload="Welcome.")
     page = await host.sdk("inbox", acting=newcomer, wait_s=30)
-    same("it gets its mail", [each["id"] for each in page["messages"]], [sent["id"]])
+    check_equal("it gets its mail", [each["id"] for each in page["messages"]], [sent["id"]])
 
 
 async def wake(mesh: Mesh) -> None:
     near, far, _ = mesh.agents
     await together(*(node.call("listen", agent=node.agent, poll_s=60) for node in (near, far)))
     here, there = await together(
-        near.call("volley", to=far.agent, rounds=VOLLEYS, first=True),
-        far.call("volley", to=near.agent, rounds=VOLLEYS, first=False),
+        near.call("ping_pong", to=far.agent, rounds=ROUND_TRIPS, first=True),
+        far.call("ping_pong", to=near.agent, rounds=ROUND_TRIPS, first=False),
     )
-    same("each message woke its recipient, once", there["woken"], here["sent"])
-    same("each answer woke the asker, once", here["woken"], there["sent"])
+    check_equal("each message woke its recipient, once", there["woken"], here["sent"])
+    check_equal("each answer woke the asker, once", here["woken"], there["sent"])
     one_way_ms = [round_trip / 2 for round_trip in here["round_trips_ms"]]
     measure(
         wake_p50_ms=round(statistics.median(one_way_ms), 2), wake_max_ms=round(max(one_way_ms), 2)
@@ -117,5 +126,5 @@ SCENARIOS = (
     Scenario("burst", f"Three agents each send {BURST} messages at once.", burst),
     Scenario("retry", "A retried send is one message.", retry),
     Scenario("registration", "A new agent becomes known and reachable everywhere.", registration),
-    Scenario("wake", f"{2 * VOLLEYS} messages each wake an agent on another node.", wake),
+    Scenario("wake", f"{2 * ROUND_TRIPS} messages each wake an agent on another node.", wake),
 )

@@ -2,10 +2,15 @@
 
 from functools import partial
 
-from meshnode.gate.journal import becomes, same, together, until
-from meshnode.gate.member import Member
-from meshnode.gate.mesh import Mesh
-from meshnode.gate.scenarios.scenario import Scenario, contents, durable, refused, shown
+from meshnode.gate.checks import check_equal, together, wait_equal, wait_until
+from meshnode.gate.mesh import GateNode, Mesh
+from meshnode.gate.scenarios.scenario import (
+    Scenario,
+    check_quorum,
+    check_refused,
+    contents,
+    wait_memories,
+)
 
 BULK = 500
 
@@ -14,54 +19,58 @@ async def bulk(mesh: Mesh) -> None:
     namespace, texts = "gate/bulk", [f"Row {number}." for number in range(BULK)]
     rows = [{"namespace": namespace, "content": text} for text in texts]
     status, answer = await mesh.agents[1].rest("POST", "/memories/bulk", rows, timeout_secs=30)
-    same("all rows are taken", [status, answer["created"], answer["errors"]], [201, BULK, []])
-    durable("each row", answer)
-    await shown(mesh.nodes, namespace, dict(zip(answer["ids"], texts, strict=True)))
+    check_equal(
+        "all rows are taken", [status, answer["created"], answer["errors"]], [201, BULK, []]
+    )
+    check_quorum("each row", answer)
+    await wait_memories(mesh.nodes, namespace, dict(zip(answer["ids"], texts, strict=True)))
 
 
 async def edit(mesh: Mesh) -> None:
     author, editor, reader = mesh.agents
     namespace = "gate/edit"
     stored = await author.mcp("store", namespace=namespace, title="Plan", content="First.")
-    await shown([editor], namespace, {stored["id"]: "First."})
-    durable("the edit", await editor.mcp("update", id=stored["id"], content="Second."))
-    await shown(mesh.nodes, namespace, {stored["id"]: "Second."})
+    await wait_memories([editor], namespace, {stored["id"]: "First."})
+    check_quorum("the edit", await editor.mcp("update", id=stored["id"], content="Second."))
+    await wait_memories(mesh.nodes, namespace, {stored["id"]: "Second."})
     memory = (await reader.mcp("get", id=stored["id"]))["memory"]
-    same(
+    check_equal(
         "the title and the creator are kept, and the editor is named",
         [memory["title"], memory["agent_id"], memory["updated_by"]],
         ["Plan", author.agent, editor.agent],
     )
     late = await author.mcp("update", id=stored["id"], content="X", if_version=stored["version"])
-    refused("an edit of the replaced version", late, "stale")
+    check_refused("an edit of the replaced version", late, "stale")
 
 
 async def concurrent_edit(mesh: Mesh) -> None:
     one, two, three, store = mesh.nodes
     namespace = "gate/concurrent-edit"
     memory_id = (await one.mcp("store", namespace=namespace, content="Base."))["id"]
-    await shown(mesh.nodes, namespace, {memory_id: "Base."})
+    await wait_memories(mesh.nodes, namespace, {memory_id: "Base."})
     await mesh.partition([one, store], [two, three])
     left, right = await together(
         one.mcp("update", id=memory_id, content="Left."),
         two.mcp("update", id=memory_id, content="Right."),
     )
-    durable("each edit", left, right)
+    check_quorum("each edit", left, right)
     apart = [(await contents(node, namespace))[memory_id] for node in (store, three)]
-    same("the sides differ", apart, ["Left.", "Right."], fault=True)
+    check_equal("the sides differ", apart, ["Left.", "Right."], fault=True)
     await mesh.heal()
 
-    async def versions(node: Member) -> list[str]:
+    async def versions(node: GateNode) -> list[str]:
         memory = (await node.memories(namespace))[memory_id]
         return [each["content"] for each in (memory, *memory["conflicts"])]
 
-    both = await until("both edits are kept", partial(versions, one), lambda seen: len(seen) == 2)
-    same("they are the two that were made", sorted(both), ["Left.", "Right."])
+    both = await wait_until(
+        "both edits are kept", partial(versions, one), lambda seen: len(seen) == 2
+    )
+    check_equal("they are the two that were made", sorted(both), ["Left.", "Right."])
     for node in mesh.nodes:
-        await becomes(f"{node.name} has the same winner", partial(versions, node), both)
-    durable("the merge", await three.mcp("update", id=memory_id, content="Merged."))
+        await wait_equal(f"{node.name} has the same winner", partial(versions, node), both)
+    check_quorum("the merge", await three.mcp("update", id=memory_id, content="Merged."))
     for node in mesh.nodes:
-        await becomes(f"{node.name} has no conflict", partial(versions, node), ["Merged."])
+        await wait_equal(f"{node.name} has no conflict", partial(versions, node), ["Merged."])
 
 
 async def delete(mesh: Mesh) -> None:
@@ -70,15 +79,17 @@ async def delete(mesh: Mesh) -> None:
     doomed, kept = await author.mcp_each(
         "store", [{"namespace": namespace, "content": text} for text in ("Doomed.", "Kept.")]
     )
-    await shown(mesh.nodes, namespace, {doomed["id"]: "Doomed.", kept["id"]: "Kept."})
+    await wait_memories(mesh.nodes, namespace, {doomed["id"]: "Doomed.", kept["id"]: "Kept."})
     await absent.stop()
-    await until(f"{absent.name} is away", deleter.linked, lambda up: absent.name not in up, True)
-    durable("the delete", await deleter.mcp("delete", id=doomed["id"]))
+    await wait_until(
+        f"{absent.name} is away", deleter.linked, lambda up: absent.name not in up, True
+    )
+    check_quorum("the delete", await deleter.mcp("delete", id=doomed["id"]))
     await absent.start()
     await mesh.settle()
-    await shown(mesh.nodes, namespace, {kept["id"]: "Kept."})
+    await wait_memories(mesh.nodes, namespace, {kept["id"]: "Kept."})
     revived = await absent.mcp("update", id=doomed["id"], content="Back.")
-    refused("an edit on the node that was away", revived, "not_found")
+    check_refused("an edit on the node that was away", revived, "not_found")
 
 
 async def search(mesh: Mesh) -> None:
@@ -88,12 +99,12 @@ async def search(mesh: Mesh) -> None:
     wanted, other = await author.mcp_each(
         "store", [{"namespace": namespace, "content": text} for text in texts]
     )
-    await shown(mesh.nodes, namespace, {wanted["id"]: texts[0], other["id"]: texts[1]})
+    await wait_memories(mesh.nodes, namespace, {wanted["id"]: texts[0], other["id"]: texts[1]})
     queries = (("search", "ledger failover"), ("recall", "how long does a failover take?"))
     for reader, (tool, query) in zip(readers, queries, strict=True):
         found = await reader.mcp(tool, query=query, namespace=namespace)
         ids = [each["id"] for each in found["memories"]]
-        same(f"{tool} on {reader.name} finds that one alone", ids, [wanted["id"]])
+        check_equal(f"{tool} on {reader.name} finds that one alone", ids, [wanted["id"]])
 
 
 async def interest(mesh: Mesh) -> None:
@@ -104,9 +115,9 @@ async def interest(mesh: Mesh) -> None:
     stored = await author.mcp(
         "store", namespace=namespace, content="Certificate rotation now happens every week."
     )
-    pointers = await until("a pointer arrives", watcher.mail, bool)
+    pointers = await wait_until("a pointer arrives", watcher.mail, bool)
     named = [[m["id"] for m in (stored, other) if m["id"] in each["payload"]] for each in pointers]
-    same("there is one, and it names only the memory that matches", named, [[stored["id"]]])
+    check_equal("there is one, and it names only the memory that matches", named, [[stored["id"]]])
     await watcher.mcp("interest_remove", id=added["id"])
 
 

@@ -2,11 +2,17 @@
 
 from functools import partial
 
-from meshnode.gate.journal import Document, check, same, together, until
-from meshnode.gate.member import Member
-from meshnode.gate.mesh import Mesh
-from meshnode.gate.scenarios.doors import DOORS, carry
-from meshnode.gate.scenarios.scenario import Scenario, delivered, durable, missed, refused, shown
+from meshnode.gate.checks import Document, check, check_equal, together, wait_until
+from meshnode.gate.mesh import GateNode, Mesh
+from meshnode.gate.scenarios.doors import DOORS, round_trip
+from meshnode.gate.scenarios.scenario import (
+    Scenario,
+    check_missed,
+    check_quorum,
+    check_refused,
+    wait_mail,
+    wait_memories,
+)
 from meshnode.model import limits
 
 HOSTILE = (
@@ -23,9 +29,9 @@ async def inbox_privacy(mesh: Mesh) -> None:
     sent = await sender.mcp(
         "notify", to=owner.agent, payload="The zebrafish safe opens with marmalade."
     )
-    await delivered(owner, sent)
+    await wait_mail(owner, sent)
     third = mesh.agents[2]
-    trace = await until(
+    trace = await wait_until(
         "the text is on the nodes of those who pry",
         partial(third.cli, "trace", sent["id"]),
         lambda trace: len(trace["stored_on"]) == len(mesh.nodes),
@@ -46,48 +52,50 @@ async def inbox_privacy(mesh: Mesh) -> None:
         trace,
     ]
     broken = [a for a in answers if "error" in a and a["code"] not in ("not_found", "denied")]
-    same("each attempt is answered or refused, and none merely fails", broken, [])
-    same("no other agent gets the text", [a for a in answers if "marmalade" in str(a)], [])
+    check_equal("each attempt is answered or refused, and none merely fails", broken, [])
+    check_equal("no other agent gets the text", [a for a in answers if "marmalade" in str(a)], [])
     status, answer = await third.http("GET", "/api/v1/inbox", None, {"X-Agent-Id": owner.agent})
     check("another's inbox answers 403", status == 403, answer)
     await mesh.settle()
-    await delivered(owner, sent)
+    await wait_mail(owner, sent)
 
 
 async def anonymous_peer(mesh: Mesh) -> None:
     for node, caller in zip(mesh.nodes, [*mesh.nodes[1:], mesh.nodes[0]], strict=True):
-        got_in = await caller.call("knock", address=str(node.site.address), card=node.card)
+        got_in = await caller.call("probe_tls", address=str(node.site.address), card=node.card)
         check(
             f"a member's call from there reaches {node.name}", got_in["member"], got_in, fault=True
         )
         strangers = [got_in["no_certificate"], got_in["plain_text"]]
-        same("a call without a certificate, or without TLS, does not", strangers, [False, False])
+        check_equal(
+            "a call without a certificate, or without TLS, does not", strangers, [False, False]
+        )
 
 
 async def unenrolled_peer(mesh: Mesh) -> None:
     target, neighbour, _ = mesh.agents
-    stranger = Member("stranger", neighbour.site, neighbour.line)
+    stranger = GateNode("stranger", neighbour.site, neighbour.connection)
     stranger.host = neighbour.host
-    await stranger.call("make", listen=None, advertise=None, http=None, a2a=False)
+    await stranger.call("create_node", listen=None, advertise=None, http=None, a2a=False)
     mesh.outsiders.append(stranger)
     await stranger.start()
     await stranger.cli("peer", "enroll", target.card, "--senders", "*", "--namespaces", "**")
     await stranger.cli("agents", "register", "--agent-id", stranger.agent)
     sent = await stranger.sdk("notify", to=target.agent, payload="Let me in.", allow_unknown=True)
-    missed("its message", sent)
-    await _turned_away(stranger, target)
-    same("it has received nothing", (await stranger.report("status"))["bytes_received"], 0)
-    await delivered(target, await neighbour.mcp("notify", to=target.agent, payload="A member."))
+    check_missed("its message", sent)
+    await _wait_until_refused(stranger, target)
+    check_equal("it has received nothing", (await stranger.report("status"))["bytes_received"], 0)
+    await wait_mail(target, await neighbour.mcp("notify", to=target.agent, payload="A member."))
 
 
 async def hostile_text(mesh: Mesh) -> None:
     sender, recipient, _ = mesh.agents
     for name in ("cli", "rest", "mcp-http"):
-        await carry(mesh, DOORS[name][1], f"gate/hostile/{name}", HOSTILE)
+        await round_trip(mesh, DOORS[name][1], f"gate/hostile/{name}", HOSTILE)
     sent = await sender.sdk("notify", to=recipient.agent, payload=HOSTILE, title=HOSTILE[1:70])
-    await delivered(recipient, sent)
+    await wait_mail(recipient, sent)
     [message] = (await recipient.mcp("inbox"))["messages"]
-    same("the agent gets it unchanged", message["payload"], HOSTILE, fault=True)
+    check_equal("the agent gets it unchanged", message["payload"], HOSTILE, fault=True)
     words = ["inbox", "--agent-id", recipient.agent]
     printed = (await recipient.call("cli", words=words, stdin=""))["out"]
     is_inert = "DROP TABLE" in printed and not set(printed) & set("\x00\x07\x1b\r\u202e")
@@ -95,13 +103,15 @@ async def hostile_text(mesh: Mesh) -> None:
     status, answer = await recipient.rest("GET", "/search", q=HOSTILE[:60])
     check("as a query it is only words", status == 200, answer)
     oversize = {"namespace": "gate/hostile", "content": "x" * (limits.MIB + 1)}
-    same("too long a text answers 413", (await sender.rest("POST", "/memories", oversize))[0], 413)
+    check_equal(
+        "too long a text answers 413", (await sender.rest("POST", "/memories", oversize))[0], 413
+    )
 
 
 async def sender_spoofing(mesh: Mesh) -> None:
     victim, forger, recipient = mesh.agents
     forged = {"to": recipient.agent, "payload": "Forged."}
-    refused(
+    check_refused(
         "naming another sender in MCP",
         await forger.mcp("notify", **forged, sender=victim.agent),
         "denied",
@@ -114,59 +124,63 @@ async def sender_spoofing(mesh: Mesh) -> None:
     false_name = f"{victim.name}:boss"
     await forger.cli("agents", "register", "--agent-id", false_name)
     sent = await forger.sdk("notify", acting=false_name, **forged)
-    missed("a message that its node signs under a name of another's", sent)
-    await _held(mesh, forger, sent, "sender")
-    await delivered(recipient, await forger.mcp("notify", to=recipient.agent, payload="Honest."))
+    check_missed("a message that its node signs under a name of another's", sent)
+    await _wait_until_held(mesh, forger, sent, "sender")
+    await wait_mail(recipient, await forger.mcp("notify", to=recipient.agent, payload="Honest."))
 
 
 async def namespace_refusal(mesh: Mesh) -> None:
     writer, namespace = mesh.agents[1], "payroll/salaries"
     outside = await writer.mcp("store", namespace=namespace, content="Outside its scope.")
-    missed("the write", outside)
-    await _held(mesh, writer, outside, "namespace")
+    check_missed("the write", outside)
+    await _wait_until_held(mesh, writer, outside, "namespace")
     inside = await writer.mcp("store", namespace="gate/scope", content="Inside.")
-    durable("the next write", inside)
-    await shown(mesh.nodes, "gate/scope", {inside["id"]: "Inside."})
-    await shown([node for node in mesh.nodes if node is not writer], namespace, {})
+    check_quorum("the next write", inside)
+    await wait_memories(mesh.nodes, "gate/scope", {inside["id"]: "Inside."})
+    await wait_memories([node for node in mesh.nodes if node is not writer], namespace, {})
 
 
 async def revocation(mesh: Mesh) -> None:
     admin, recipient, outcast = mesh.agents
     before = await outcast.mcp("notify", to=recipient.agent, payload="Before.")
-    await delivered(recipient, before)
+    await wait_mail(recipient, before)
     await admin.cli("peer", "revoke", outcast.name)
     mesh.revoked.append(outcast)
-    await together(*(_turned_away(outcast, member) for member in mesh.members))
-    missed("its next message", await outcast.mcp("notify", to=recipient.agent, payload="After."))
+    await together(*(_wait_until_refused(outcast, member) for member in mesh.members))
+    check_missed(
+        "its next message", await outcast.mcp("notify", to=recipient.agent, payload="After.")
+    )
     later = await admin.mcp("notify", to=recipient.agent, payload="Without it.")
     stored = await admin.mcp("store", namespace="gate/revocation", content="Not for it.")
-    durable("each write of the others", later, stored)
-    await delivered(recipient, before, later)
-    await shown(mesh.members, "gate/revocation", {stored["id"]: "Not for it."})
-    await shown([outcast], "gate/revocation", {})
+    check_quorum("each write of the others", later, stored)
+    await wait_mail(recipient, before, later)
+    await wait_memories(mesh.members, "gate/revocation", {stored["id"]: "Not for it."})
+    await wait_memories([outcast], "gate/revocation", {})
 
 
-async def _turned_away(caller: Member, node: Member) -> None:
-    knock = partial(caller.call, "knock", address=str(node.site.address), card=node.card)
+async def _wait_until_refused(caller: GateNode, node: GateNode) -> None:
+    probe = partial(caller.call, "probe_tls", address=str(node.site.address), card=node.card)
 
     async def problem() -> str:
         peers = (await caller.report("peers"))["peers"]
         return str(next(peer["problem"] for peer in peers if peer["name"] == node.name))
 
     claim = f"{caller.name} dials {node.name}, which refuses its certificate"
-    await until(claim, problem, lambda text: "refused this node's certificate" in text, True)
-    await until("its key does not get through TLS", knock, lambda got_in: not got_in["member"])
+    await wait_until(claim, problem, lambda text: "refused this node's certificate" in text, True)
+    await wait_until("its key does not get through TLS", probe, lambda got_in: not got_in["member"])
 
 
-async def _held(mesh: Mesh, origin: Member, receipt: Document, rule: str) -> None:
-    async def reasons(node: Member) -> list[str]:
+async def _wait_until_held(mesh: Mesh, origin: GateNode, receipt: Document, rule: str) -> None:
+    async def reasons(node: GateNode) -> list[str]:
         held = (await node.report("held"))["held"]
         return [each["reason"] for each in held if each["id"] == receipt["id"]]
 
     for node in mesh.nodes:
         if node is not origin:
             claim = f"{node.name} got it, and holds it for its {rule}"
-            await until(claim, partial(reasons, node), lambda seen: rule in "".join(seen), True)
+            await wait_until(
+                claim, partial(reasons, node), lambda seen: rule in "".join(seen), True
+            )
 
 
 SCENARIOS = (

@@ -18,7 +18,7 @@ from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ
 
 Call = Callable[[Request], Response]
 
-HANDLER_TIMEOUT_S = 30.0
+EXEC_S = 30.0
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -105,9 +105,7 @@ def run_handler(handler: str, wake: Wake, warn: Callable[[str], None]) -> None:
             )
             cleanup.callback(_kill_group, process)
         try:
-            if status := process.wait(HANDLER_TIMEOUT_S):
+            if status := process.wait(EXEC_S):
                 warn(f"The handler exited with status {status}. Unread mail will wake it again.")
         except subprocess.TimeoutExpired:
-            warn(
-                f"The handler was ended after {HANDLER_TIMEOUT_S:g} s. Unread mail will wake it again."
-            )
+            warn(f"The handler was ended after {EXEC_S:g} s. Unread mail will wake it again.")

@@ -1,0 +1,175 @@
+"""`completion`: the script for a shell, and the answers to that script's questions."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import NoReturn
+
+import click
+from click.shell_completion import (
+    BashComplete,
+    CompletionItem,
+    FishComplete,
+    ShellComplete,
+    ZshComplete,
+    split_arg_string,
+)
+
+from meshnode.cli import COMPLETION_VARIABLE
+from meshnode.cli.context import CommandContext, Document
+from meshnode.cli.options import choice, command
+from meshnode.model.home import Home
+
+# Bash splits COMP_WORDS at each colon, so click's own script cannot complete ai:bob.
+_BASH = """\
+%(complete_func)s() {
+    local kind value
+    COMPREPLY=()
+    while IFS=, read -r kind value; do
+        case $kind in
+            dir) compopt -o dirnames ;;
+            file) compopt -o default ;;
+            plain) COMPREPLY+=("$value") ;;
+        esac
+    done < <(env COMP_WORDS="${COMP_LINE:0:COMP_POINT}" COMP_CWORD="$2" \\
+        %(complete_var)s=bash_complete "${1/#\\~\\//$HOME/}" 2>/dev/null)
+    return 0
+}
+
+complete -F %(complete_func)s %(prog_name)s
+"""
+
+_NODE_TIMEOUT_S = 1.0
+"""A frozen node must not freeze the shell."""
+
+Suggest = Callable[[click.Context, str], list[CompletionItem]]
+
+
+class _Shell(ShellComplete):
+    def get_completions(self, args: list[str], incomplete: str) -> list[CompletionItem]:
+        """Each item is a whole word, with the `--option=` that click takes off."""
+        _add_suggestions(self.cli, args)
+        option, equals, _ = incomplete.partition("=")
+        items = super().get_completions(args, incomplete)
+        for item in items:
+            if equals and option.startswith("-") and item.type == "plain":
+                item.value = f"{option}={item.value}"
+        return items
+
+
+class _Bash(_Shell, BashComplete):
+    """COMP_WORDS is the line up to the cursor, and COMP_CWORD the part that bash will replace."""
+
+    source_template = _BASH
+
+    def get_completion_args(self) -> tuple[list[str], str]:
+        # The mark makes a word of its own after a space, and joins one that is begun.
+        *words, last = split_arg_string(os.environ["COMP_WORDS"] + "_")
+        return words[1:], last[:-1]
+
+    def format_completion(self, item: CompletionItem) -> str:
+        word = self.get_completion_args()[1]
+        kept = word.removesuffix(os.environ["COMP_CWORD"])
+        return f"{item.type},{item.value.removeprefix(kept)}"
+
+
+class _Zsh(_Shell, ZshComplete):
+    pass
+
+
+class _Fish(_Shell, FishComplete):
+    pass
+
+
+_SHELLS: dict[str, type[_Shell]] = {"bash": _Bash, "zsh": _Zsh, "fish": _Fish}
+
+
+@command()
+@click.argument("shell", type=choice(_SHELLS))
+def completion(context: CommandContext, shell: str) -> None:
+    """Print the script that makes a shell complete this command.
+
+    \b
+    bash, in ~/.bashrc:                   eval "$(meshnode completion bash)"
+    zsh, in ~/.zshrc after compinit:      eval "$(meshnode completion zsh)"
+    fish, in ~/.config/fish/config.fish:  meshnode completion fish | source
+    """
+    script = _completer(click.get_current_context().find_root().command, shell).source()
+    context.show({"shell": shell, "script": script}, script.rstrip("\n"))
+
+
+def answer(root: click.Command, instruction: str) -> None:
+    """Whatever goes wrong, nothing but suggestions may land in the line that a person types."""
+    with suppress(Exception):
+        shell, _, wanted = instruction.partition("_")
+        completer = _completer(root, shell)
+        text = completer.source() if wanted == "source" else completer.complete()
+        sys.stdout.buffer.write(os.fsencode(text) + b"\n")
+
+
+def _completer(root: click.Command, shell: str) -> _Shell:
+    return _SHELLS[shell](root, {"obj": CommandContext()}, "meshnode", COMPLETION_VARIABLE)
+
+
+def _add_suggestions(command: click.Command, words: Collection[str]) -> None:
+    """Only the commands that the words name are loaded."""
+    for parameter in command.params:
+        if suggest := _suggester(command, parameter):
+            parameter.shell_complete = suggest  # type: ignore[method-assign,assignment]
+    if isinstance(command, click.Group):
+        ctx = click.Context(command)
+        for name in command.list_commands(ctx):
+            if name in words and (inner := command.get_command(ctx, name)):
+                _add_suggestions(inner, words)
+
+
+def _suggester(command: click.Command, parameter: click.Parameter) -> Suggest | None:
+    is_argument = isinstance(parameter, click.Argument)
+    if parameter.metavar == "DIR":
+        return lambda _, prefix: [CompletionItem(prefix, "dir")]
+    if parameter.metavar in ("FILE", "-- COMMAND...") or (
+        is_argument and parameter.name in ("file", "card", "token")
+    ):
+        return lambda _, prefix: [CompletionItem(prefix, "file")]
+    if is_argument and parameter.name == "name" and command.name in ("allow", "remove", "revoke"):
+        return _peers
+    return {"to": _agents, "agent_id": _own_agents, "agent": _own_agents}.get(parameter.name or "")
+
+
+def _peers(ctx: click.Context, prefix: str) -> list[CompletionItem]:
+    names = (peer["name"] for peer in _report(ctx.obj, "peers"))
+    return [CompletionItem(name) for name in names if name.startswith(prefix)]
+
+
+def _agents(ctx: click.Context, prefix: str) -> list[CompletionItem]:
+    ids = (a["agent_id"] for a in _report(ctx.obj, "agents") if a["agent_type"] != "doctor")
+    return [CompletionItem(agent) for agent in ids if agent.startswith(prefix)]
+
+
+def _own_agents(ctx: click.Context, prefix: str) -> list[CompletionItem]:
+    home = Home.locate(ctx.obj.folder)
+    return [item for item in _agents(ctx, prefix) if home.agent_key(item.value).exists()]
+
+
+def _report(context: CommandContext, topic: str) -> list[Document]:
+    """From the running local node only: a Tab neither opens a store nor uses the network."""
+    from meshnode.client.connection import call_once
+    from meshnode.client.identity import Identity
+    from meshnode.client.responses import document
+    from meshnode.wire.v1.api_pb2 import Report, Request
+
+    if os.environ.get("MESHNODE_URL", "").strip() and not context.folder:
+        return []
+    request = Request(report=Report(topic=f"TOPIC_{topic.upper()}"))
+    signal.signal(signal.SIGALRM, _raise_timeout)
+    signal.setitimer(signal.ITIMER_REAL, _NODE_TIMEOUT_S)
+    try:
+        return list(document(call_once(Identity(Home.locate(context.folder)), request))[topic])
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def _raise_timeout(*_: object) -> NoReturn:
+    raise TimeoutError

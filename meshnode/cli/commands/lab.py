@@ -1,0 +1,98 @@
+"""`demo` and `bench`: throwaway meshes on loopback."""
+
+import signal
+import sys
+
+import click
+
+from meshnode.cli.context import CommandContext, Document
+from meshnode.cli.options import command, duration
+from meshnode.cli.output import echo, echo_err, print_table
+
+
+@command()
+def demo(context: CommandContext) -> None:
+    """Start 4 real nodes, show a wake, an outage and catch-up, and clean up."""
+    from meshnode.lab.demo import run_demo
+
+    _clean_up_on_sigterm()
+    result = run_demo(echo_err if context.json else echo)
+    context.show(result, lambda: None)
+
+
+@command()
+@click.option(
+    "--seconds",
+    type=duration,
+    default="3",
+    show_default=True,
+    metavar="S",
+    help="For each measurement.",
+)
+@click.option(
+    "--nodes",
+    "sizes",
+    type=click.IntRange(4, 64),
+    multiple=True,
+    default=(4, 8, 16),
+    show_default=True,
+    help="Sizes of mesh for traffic and idle CPU.",
+)
+@click.option("--quick", is_flag=True, help="Only wake latency and throughput.")
+def bench(context: CommandContext, seconds: float, sizes: tuple[int, ...], quick: bool) -> None:
+    """Measure wake latency, throughput, traffic and idle CPU on this machine."""
+    from meshnode.lab.bench import measure_scale, measure_speed
+
+    _clean_up_on_sigterm()
+    echo_err("Measuring latency and throughput with 4 nodes...")
+    result: Document = {**measure_speed(seconds), "scale": []}
+    for size in () if quick else sizes:
+        echo_err(f"Measuring traffic and idle CPU with {size} nodes...")
+        result["scale"].append(measure_scale(size, seconds))
+    context.show(result, lambda: _print_bench(result))
+
+
+def _print_bench(result: Document) -> None:
+
+    echo(
+        f"4 nodes on loopback, W=2, mTLS, every commit synced,"
+        f" {result['payload_bytes']}-byte payloads\n"
+    )
+    print_table(
+        ("one message at a time", "p50 ms", "p99 ms"),
+        [
+            ("send to wake on another node", result["wake_p50_ms"], result["wake_p99_ms"]),
+            ("send to quorum receipt", result["receipt_p50_ms"], result["receipt_p99_ms"]),
+        ],
+    )
+    echo("")
+    print_table(
+        ("in flight", "quorum writes/s", "all caught up after, s"),
+        ((t["in_flight"], t["writes_per_s"], t["catch_up_s"]) for t in result["throughput"]),
+    )
+    if result["scale"]:
+        echo("")
+        print_table(
+            (
+                "nodes",
+                "payload bytes",
+                "bytes sent per write",
+                "payloads per other node",
+                "idle CPU, % of a core",
+            ),
+            (
+                (
+                    s["nodes"],
+                    s["payload_bytes"],
+                    s["bytes_per_write"],
+                    s["copies_per_node"],
+                    s["idle_cpu_percent"],
+                )
+                for s in result["scale"]
+            ),
+        )
+
+
+def _clean_up_on_sigterm() -> None:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _: sys.exit(128 + number))

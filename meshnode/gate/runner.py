@@ -1,0 +1,241 @@
+"""One run of the gate. Each step gates the next, but the hosts are always cleaned."""
+
+import asyncio
+import signal
+import time
+import traceback
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from meshnode import __version__
+from meshnode.gate import baseline, redaction
+from meshnode.gate.checks import Document, StepRecord, check_equal, current_step, note, together
+from meshnode.gate.connection import CLEANUP_S, HostError
+from meshnode.gate.drivers.driver import Driver
+from meshnode.gate.evidence import Evidence, render_page
+from meshnode.gate.mesh import GateNode, Mesh
+from meshnode.gate.scenarios import SCENARIOS
+from meshnode.gate.scenarios.mail import canary
+from meshnode.gate.scenarios.scenario import Scenario
+from meshnode.model.errors import MeshnodeError
+from meshnode.model.times import iso_ms
+
+FORMAT = 1
+_COLLECTING_S = 30.0
+_STEPS = {
+    "provision": "Four nodes start and join, and three get an agent.",
+    "baseline": "Each node is seen to be what the scenarios assume.",
+    "canary": "A message crosses from each agent to the next.",
+    "teardown": "The logs are collected, and the hosts cleaned.",
+    "secrets": "The evidence holds no key or token.",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    driver: Driver
+    only: Sequence[str]
+    agent_command: str | None
+    timeout_s: float
+
+
+class GateRun:
+    def __init__(
+        self, plan: Plan, evidence: Evidence, on_end: Callable[[StepRecord], None]
+    ) -> None:
+        self._plan = plan
+        self._evidence = evidence
+        self._on_end = on_end
+        self._mesh = Mesh(plan.driver, plan.agent_command)
+        self._steps = {name: StepRecord(name, about) for name, about in _STEPS.items()}
+        chosen = [each for each in SCENARIOS if not plan.only or each.name in plan.only]
+        self._scenarios = {each: StepRecord(each.name, each.about) for each in chosen}
+        self._not_covered = {s.name: "not chosen" for s in SCENARIOS if s not in chosen}
+        self._baselines: dict[str, Document] = {}
+        self._key_digests: set[str] = set()
+        self._started_at = _now()
+
+    async def run(self) -> Document:
+        """Returns the summary. A signal ends the scenarios, but not the teardown."""
+        work = asyncio.create_task(self._work())
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            under_nohup = number == signal.SIGHUP and signal.getsignal(number) is signal.SIG_IGN
+            if not under_nohup:
+                asyncio.get_running_loop().add_signal_handler(number, work.cancel)
+        await asyncio.wait([work])
+        try:
+            await self._step("teardown", self._tear_down, _COLLECTING_S + 2 * CLEANUP_S)
+            if not work.cancelled():
+                work.result()
+            self._write_evidence()
+            await self._step("secrets", self._look_for_secrets)
+            return self._write_evidence()
+        finally:
+            redaction.purge(self._evidence.folder, self._key_digests)
+
+    async def _work(self) -> None:
+        if not await self._step("provision", self._mesh.provision):
+            return
+        self._leave_out_absent_doors()
+        if await self._step("baseline", self._check_baselines) and await self._step(
+            "canary", self._canary
+        ):
+            for scenario, record in self._scenarios.items():
+                if not await self._run_scenario(scenario, record):
+                    break
+
+    def _leave_out_absent_doors(self) -> None:
+        for scenario in [each for each in self._scenarios if each.needs_a2a]:
+            if not self._mesh.has_a2a and not self._plan.only:
+                del self._scenarios[scenario]
+                self._not_covered[scenario.name] = "the hosts lack the a2a extra"
+
+    async def _check_baselines(self) -> None:
+        mesh = self._mesh
+        await self._fetch_key_digests()
+        for seen in await together(*(baseline.observe_node(mesh, node) for node in mesh.nodes)):
+            self._baselines[seen["node"]] = seen
+        for node in mesh.nodes:
+            baseline.check_node(mesh, node, self._baselines)
+
+    async def _canary(self) -> None:
+        await canary(self._mesh)
+        await self._mesh.restore()
+
+    async def _run_scenario(self, scenario: Scenario, record: StepRecord) -> bool:
+        """Returns whether the mesh is whole for the next one."""
+        timeout_s = self._plan.timeout_s
+        try:
+            await _attempt(record, partial(scenario.run, self._mesh), timeout_s)
+            restore = partial(_attempt, record, self._mesh.restore, timeout_s)
+            # The first also fails for a death that it has made good.
+            return await restore() or await restore()
+        finally:
+            self._finish("scenarios", record)
+
+    async def _step(
+        self, name: str, work: Callable[[], Awaitable[None]], timeout_s: float | None = None
+    ) -> bool:
+        try:
+            return await _attempt(self._steps[name], work, timeout_s or self._plan.timeout_s)
+        finally:
+            self._finish("steps", self._steps[name])
+
+    def _finish(self, kind: str, record: StepRecord) -> None:
+        if record.error:
+            record.error = redaction.without_secrets(record.error, frozenset(self._key_digests))
+        self._evidence.step(kind, record)
+        with suppress(OSError):  # The evidence is owed even if nobody reads the progress.
+            self._on_end(record)
+
+    async def _fetch_key_digests(self) -> None:
+        for node in self._mesh.nodes:
+            self._key_digests.update(await node.connection.call("key_digests"))
+
+    async def _tear_down(self) -> None:
+        try:
+            nodes = [node for node in (*self._mesh.nodes, *self._mesh.outsiders) if node.host]
+            collected = await together(*map(self._collect, nodes))
+        finally:
+            await self._mesh.remove()
+        missing = [n.name for n, has in zip(nodes, collected, strict=True) if n.card and not has]
+        check_equal("the log of each node that ran was collected", missing, [])
+
+    async def _collect(self, node: GateNode) -> bool:
+        """The keys first: a log is not kept unless it can be searched for them."""
+        try:
+            async with asyncio.timeout(_COLLECTING_S):
+                self._key_digests.update(await node.connection.call("key_digests"))
+                self._evidence.text(f"nodes/{node.name}.log", await node.call("log"))
+        except (HostError, TimeoutError) as fault:
+            note(f"The log of {node.name} was not collected: {fault!r}")
+            return False
+        return True
+
+    async def _look_for_secrets(self) -> None:
+        leaky = redaction.purge(self._evidence.folder, self._key_digests)
+        check_equal("no file had a secret that had to be removed", leaky, [])
+
+    def _write_evidence(self) -> Document:
+        steps, scenarios = list(self._steps.values()), list(self._scenarios.values())
+        summary = {
+            "format": FORMAT,
+            "overall_pass": all(each.passed for each in (*steps, *scenarios)),
+            "driver": self._plan.driver.name,
+            "steps": list(map(_brief, steps)),
+            "scenarios": list(map(_brief, scenarios)),
+            "not_covered": [{"name": name, "why": why} for name, why in self._not_covered.items()],
+        }
+        described, evidence = self._describe(), self._evidence
+        for kind, records in (("steps", steps), ("scenarios", scenarios)):
+            for record in records:
+                evidence.step(kind, record)
+        for name, seen in self._baselines.items():
+            evidence.document(f"baselines/{name}.json", seen)
+        evidence.document("campaign.json", described)
+        evidence.text(
+            "index.html", render_page(summary, described, steps, scenarios, self._baselines)
+        )
+        evidence.document("summary.json", summary)
+        return summary
+
+    def _describe(self) -> Document:
+        plan, mesh = self._plan, self._mesh
+        return {
+            "version": __version__,
+            "driver": plan.driver.name,
+            "partitions_by": plan.driver.partitions_by,
+            # A command line may hold credentials.
+            "agents": "a command" if plan.agent_command else "scripted MCP clients",
+            "timeout_s": plan.timeout_s,
+            "started_at": self._started_at,
+            "finished_at": _now(),
+            "nodes": [
+                {
+                    "node": node.name,
+                    "site": node.site.name,
+                    "address": str(node.site.address),
+                    "agent": node.agent if node in mesh.agents else None,
+                    **node.host,
+                }
+                for node in mesh.nodes
+            ],
+        }
+
+
+async def _attempt(
+    record: StepRecord, work: Callable[[], Awaitable[None]], timeout_s: float
+) -> bool:
+    """Adds to the record, which keeps its first failure. Returns whether this work succeeded."""
+    current_step.set(record)
+    record.began = record.began or time.monotonic()
+    error: str | None = "The run was interrupted."
+    try:
+        async with asyncio.timeout(timeout_s):
+            await work()
+        error = None
+    except TimeoutError:
+        waiting = f", waiting until {record.awaiting}" if record.awaiting else ""
+        error = f"It took more than {timeout_s:g} s{waiting}. Its log shows how far it got."
+    except (MeshnodeError, OSError) as fault:
+        error = str(fault)
+    except Exception as fault:
+        note(traceback.format_exc())
+        error = f"An answer was not as expected ({fault!r}). Its log has the answer."
+    finally:
+        if error:
+            note(error)
+        record.error = record.error or error
+        record.outcome = "failed" if record.error else "passed"
+        record.seconds = time.monotonic() - record.began
+    return error is None
+
+
+def _brief(record: StepRecord) -> Document:
+    return {key: value for key, value in record.to_dict().items() if key != "checks"}
+
+
+def _now() -> str:
+    return iso_ms(time.time_ns() // 1_000_000)
