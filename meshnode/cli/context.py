@@ -127,7 +127,7 @@ class CommandContext:
         """Ask the node or, if it is stopped, open its home here."""
         from meshnode.client.connection import answers
         from meshnode.client.responses import document
-        from meshnode.node.homes import HomeBusyError
+        from meshnode.node.home_lock import HomeBusyError
 
         deadline = time.monotonic() + HOME_BUSY_S
         while not answers(self.home):

@@ -92,7 +92,7 @@ class ApiSession(Session):
         self._writable.set()
         self._paused = self._resuming = False
 
-    def farewell(self, failure: Failure) -> Response:
+    def failure_frame(self, failure: Failure) -> Response:
         self._flush()
         return Response(failure=failure)
 
@@ -134,7 +134,7 @@ class ApiSession(Session):
                 if login.agent_id
                 else "That is not this node's key. If node.key was replaced, restart the node."
             )
-        self.admit(login.agent_id)
+        self.log_in(login.agent_id)
         self._agents_load = self._door.loads[login.agent_id]
         self.caller, self.key, self.frames.limit = login.agent_id, key, limits.REQUEST_BYTES
         self.transport.write(frame(Response()))

@@ -12,14 +12,15 @@ from functools import partial
 import grpc
 
 from meshnode.federation import channels
-from meshnode.federation.driver import Driver, Notice
+from meshnode.federation.driver import Driver
 from meshnode.federation.resolver import UNRESOLVED, Resolver
 from meshnode.federation.streams import GrpcStream
 from meshnode.model.addresses import Address
 from meshnode.model.concurrency import Tasks, keep_running
 from meshnode.model.names import NodeKey
 from meshnode.model.text import safe_line
-from meshnode.replication.effects import LinkChanged, StatusHeard
+from meshnode.replication.effects import Notice, StatusHeard
+from meshnode.replication.state import LinkChanged
 from meshnode.trust.certificates import Leaf
 
 log = logging.getLogger(__name__)
@@ -73,7 +74,7 @@ class Dialler:
                     self._driver.replica.on_dialling(peer)
                 self._tasks.spawn(keep_running(self._keep_linked, peer))
 
-    def poke(self, peer: NodeKey) -> None:
+    def dial_now(self, peer: NodeKey) -> None:
         """Something has changed, so try now."""
         self._failures.pop(peer, None)
         if alarm := self._alarms.get(peer):
@@ -88,7 +89,7 @@ class Dialler:
         if isinstance(notice, LinkChanged):
             del self._refusals[notice.peer]
             self._logged.pop(notice.peer, None)
-            self.poke(notice.peer)
+            self.dial_now(notice.peer)
         elif isinstance(notice, StatusHeard) and notice.node in self._alarms:
             tried = self._failures.get(notice.node, {}).keys()
             if set(self._addresses_of(notice.node)) - tried:

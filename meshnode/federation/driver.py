@@ -1,5 +1,7 @@
 """Performs the core's effects. Streams, storage and time are handed in, so all can be simulated."""
 
+import asyncio
+import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -8,12 +10,12 @@ from typing import Protocol
 
 from google.protobuf.message import DecodeError
 
-from meshnode.federation.pipes import Pipe, Stream
+from meshnode.federation.pacing import Pacer, Stream
 from meshnode.model.errors import MeshnodeError
 from meshnode.model.names import LogName, NodeKey
 from meshnode.replication import effects
 from meshnode.replication.chain import Batch, Fork
-from meshnode.replication.effects import Applied, LinkId, Missing, Outcome, Write
+from meshnode.replication.effects import Applied, LinkId, Missing, Notice, Outcome, Write
 from meshnode.replication.replica import Replica
 from meshnode.replication.state import NEVER, Link
 from meshnode.trust.policy import Policy
@@ -22,13 +24,6 @@ from meshnode.wire.v1.link_pb2 import Body, Envelope, Frame, Sighting, TraceQuer
 from meshnode.wire.v1.log_pb2 import Header
 
 Entries = list[tuple[Header, bytes]]
-Notice = (
-    effects.LinkChanged
-    | effects.StatusHeard
-    | effects.BacklogHeard
-    | effects.Sighted
-    | effects.Twin
-)
 
 
 class Timer(Protocol):
@@ -121,7 +116,7 @@ class Driver:
         self.on_fault: Callable[[str, BaseException], None] = lambda _, fault: _raise(fault)
         """Called with what failed, if a watcher or a link did. The driver goes on."""
         self._storage = storage
-        self._pipes: dict[LinkId, Pipe] = {}
+        self._pacers: dict[LinkId, Pacer] = {}
         self._ids = count(1)
         self._own_commits: deque[Callable[[], None]] = deque()
         self._timer: Timer | None = None
@@ -164,7 +159,7 @@ class Driver:
         if self._closed:
             stream.close("this node is stopping")
         else:
-            self._pipes[link.id] = Pipe(stream, link, self._must_yield)
+            self._pacers[link.id] = Pacer(stream, link, self._must_yield)
             self.act(lambda _: self.replica.on_connect(link))
         return link.id
 
@@ -240,14 +235,16 @@ class Driver:
             else:
                 rest.append(effect)
         for link, frames in outgoing.items():
-            if pipe := self._pipes.get(link):
-                self.traffic["sent"] += pipe.send(frames, self.clock.monotonic())
+            if pacer := self._pacers.get(link):
+                self.traffic["sent"] += pacer.send(frames, self.clock.monotonic())
         for effect in rest:
             self._perform(effect)
 
     def _must_yield(self, link: Link) -> bool:
         """All links may share one uplink, so only one at a time may fill its queue."""
-        busy = [pipe.link for pipe in self._pipes.values() if pipe.is_busy or pipe.link is link]
+        busy = [
+            pacer.link for pacer in self._pacers.values() if pacer.is_busy or pacer.link is link
+        ]
         favoured = (each for each in busy if each.peer == self.state.favoured)
         return next(favoured, busy[0]) is not link
 
@@ -259,13 +256,13 @@ class Driver:
                     self._tell(self.meter.on_settled, writes, outcome, self.clock.monotonic())
                 for write in writes:
                     self._tell(write.done, outcome)
-            case effects.Store(batch):
+            case effects.StoreBatch(batch):
                 storage.append(batch, partial(self._on_stored, effect))
             case effects.Close(link, reason):
-                self._pipes.pop(link).close(reason, self.clock.monotonic())
+                self._pacers.pop(link).close(reason, self.clock.monotonic())
             case effects.PieceConfirmed(link):
-                if pipe := self._pipes.get(link):
-                    pipe.on_credit(self.clock.monotonic())
+                if pacer := self._pacers.get(link):
+                    pacer.on_credit(self.clock.monotonic())
             case effects.ReadBatch(_, peer, log, after):
                 storage.read_batch(peer, log, after, self._then(replica.on_batch_read, effect))
             case effects.ReadBodies(_, peer, wanted):
@@ -277,22 +274,22 @@ class Driver:
                 storage.find_missing(peer, access, cursor, found)
             case effects.StoreFork(fork):
                 storage.add_fork(fork)
-            case effects.Mend(batch):
+            case effects.RepairEntries(batch):
                 storage.mend(batch, partial(self._on_branch_stored, batch))
-            case effects.Adopt(batch):
+            case effects.ReissueEntries(batch):
                 storage.adopt(batch, partial(self._on_adopted, batch))
-            case effects.Graft(batch):
+            case effects.ReplaceBranch(batch):
                 storage.graft(batch, partial(self._on_branch_stored, batch))
-            case effects.Look(query):
+            case effects.LookUpMessage(query):
                 storage.look(query, self._on_looked)
-            case _ if isinstance(effect, Notice):
+            case Notice():
                 for watcher in self.watchers:
                     self._tell(watcher, effect)
 
     def _then(self, event: Callable[..., None], question: object) -> Callable[[object], None]:
         return lambda answer: self.act(partial(event, question, answer))
 
-    def _on_stored(self, store: effects.Store, result: Applied | MeshnodeError) -> None:
+    def _on_stored(self, store: effects.StoreBatch, result: Applied | MeshnodeError) -> None:
         if isinstance(result, MeshnodeError):
             self.act(partial(self.replica.on_store_failed, store, str(result)))
         else:
@@ -334,3 +331,22 @@ class Driver:
 
 def _raise(fault: BaseException) -> None:
     raise fault
+
+
+_TIMER_GRAIN_S = 0.001  # uvloop rounds delays to this, and would otherwise fire early
+
+
+class LoopClock:
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+
+    def monotonic(self) -> float:
+        return time.monotonic()
+
+    def wall(self) -> float:
+        return time.time()
+
+    def call_later(self, delay_s: float, callback: Callable[[], None]) -> asyncio.Handle:
+        if delay_s <= 0:
+            return self._loop.call_soon(callback)
+        return self._loop.call_later(delay_s + _TIMER_GRAIN_S, callback)

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from meshnode.federation.channels import explain
 from meshnode.federation.driver import Driver
-from meshnode.federation.pipes import NOT_READING, QUEUED_BYTES, SMALL_BYTES
+from meshnode.federation.pacing import NOT_READING, QUEUED_BYTES, SMALL_BYTES
 from meshnode.model.names import NodeKey
 from meshnode.replication.streams import DUPLICATE
 from meshnode.wire.v1.link_pb2 import Envelope

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from meshnode.trust.armor import prefix
+from meshnode.trust.text_encoding import prefix
 
 _HANDLED = re.compile(rf"mnk_[0-9a-f]{{12}}_[0-9a-f]+|{prefix('invite')}[a-z2-7]+", re.IGNORECASE)
 """API keys and invites, which the gate itself makes and passes on."""

@@ -28,7 +28,7 @@ def to_failure(error: MeshnodeError) -> Failure:
 
 
 class Session(asyncio.Protocol):
-    """One connection. It is a stranger, with small limits, until `admit` is called."""
+    """One connection. It is a stranger, with small limits, until `log_in` is called."""
 
     def __init__(self, server: "SocketServer[Session]") -> None:
         self.nonce = os.urandom(32)
@@ -39,7 +39,7 @@ class Session(asyncio.Protocol):
         """Take what is wanted from `frames`. A MeshnodeError ends the session."""
         raise NotImplementedError
 
-    def farewell(self, failure: Failure) -> Message:
+    def failure_frame(self, failure: Failure) -> Message:
         """The last frame of a session that is refused."""
         raise NotImplementedError
 
@@ -57,8 +57,8 @@ class Session(asyncio.Protocol):
         else:
             self._server.meet(self)
 
-    def admit(self, agent: str) -> None:
-        self._server.admit(self, agent)
+    def log_in(self, agent: str) -> None:
+        self._server.log_in(self, agent)
         self._deadline.cancel()
 
     def data_received(self, data: bytes) -> None:
@@ -77,7 +77,7 @@ class Session(asyncio.Protocol):
             return
         self._server.refusals += 1
         log.debug("refused a local session: %s", error)
-        self.transport.write(frame(self.farewell(to_failure(error))))
+        self.transport.write(frame(self.failure_frame(to_failure(error))))
         # A client that does not read must not keep its descriptor by leaving bytes unsent.
         if self.transport.get_write_buffer_size():
             self.transport.abort()
@@ -125,7 +125,7 @@ class SocketServer(Generic[S]):
             oldest.refuse(UnavailableError("Too many connections are waiting to log in."))
         self._strangers[session] = None
 
-    def admit(self, session: Session, agent: str) -> None:
+    def log_in(self, session: Session, agent: str) -> None:
         if self._counts[agent] >= limits.AGENT_SESSIONS:
             raise UnavailableError(
                 f"{agent or 'The operator'} already has {limits.AGENT_SESSIONS} sessions on this"

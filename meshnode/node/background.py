@@ -12,7 +12,7 @@ from meshnode.model.errors import ConflictError, MeshnodeError
 from meshnode.model.home import Home
 from meshnode.node import readiness
 from meshnode.node.config import Config
-from meshnode.node.homes import holder_of, pid_in_lock, why_busy
+from meshnode.node.home_lock import node_pid, pid_in_lock, why_busy
 
 START_S = 120.0
 STOP_S = 30.0
@@ -54,11 +54,11 @@ def start(home: Home) -> bool:
         )
     deadline = time.monotonic() + START_S
     while not answers(home):
-        if child.poll() is not None and not holder_of(home):
+        if child.poll() is not None and not node_pid(home):
             cause = last_words(home, written) or f"it ended with status {child.returncode}."
             raise MeshnodeError(f"The node did not start. {cause}")
         if time.monotonic() > deadline:
-            pid = holder_of(home) or child.pid
+            pid = node_pid(home) or child.pid
             raise MeshnodeError(
                 f"The node (pid {pid}) has not answered in {START_S:g} s. See {home.log}."
             )
@@ -79,7 +79,7 @@ def stop(home: Home) -> bool:
         if signalled and pid not in (0, signalled):
             break  # a supervisor has started the next one
         if pid and not signalled:
-            if holder_of(home) == pid:
+            if node_pid(home) == pid:
                 signalled = pid
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGTERM)

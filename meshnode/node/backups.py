@@ -13,8 +13,9 @@ from pathlib import Path
 from meshnode import __version__
 from meshnode.model.errors import ConflictError, InvalidError, MeshnodeError
 from meshnode.model.home import Home, sync_to_disk
-from meshnode.node import scratch
-from meshnode.node.homes import card_of, holding, make_folder
+from meshnode.node import temp_folders
+from meshnode.node.home_lock import lock_home
+from meshnode.node.homes import card_of, make_folder
 from meshnode.record.copies import copy_store, revive_copy
 from meshnode.trust.local import LocalTrust
 
@@ -45,7 +46,7 @@ def back_up(home: Home, target: Path, *, overwrite: bool) -> None:
         raise InvalidError("A backup inside the home is lost with it. Name a file elsewhere.")
     if not target.parent.is_dir():
         raise InvalidError(f"There is no folder {target.parent}. Make it, or name another file.")
-    with scratch.for_backup(home, target.parent) as (draft, store):
+    with temp_folders.for_backup(home, target.parent) as (draft, store):
         with zipfile.ZipFile(
             draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
         ) as archive:
@@ -62,7 +63,7 @@ def back_up(home: Home, target: Path, *, overwrite: bool) -> None:
             manifest = {"format": FORMAT, "version": __version__, "files": len(archive.filelist)}
             archive.writestr(_MANIFEST, json.dumps(manifest))
         sync_to_disk(draft)
-        with scratch.uninterrupted():
+        with temp_folders.uninterrupted():
             if not overwrite:
                 target.touch(0o600, exist_ok=False)  # removable disks may lack hard links
             draft.replace(target)
@@ -77,7 +78,7 @@ def restore(source: Path, home: Home) -> None:
             with zipfile.ZipFile(file) as archive:
                 members = _members(archive)
                 make_folder(home)
-                with holding(home, 0.0, serving=False):
+                with lock_home(home, 0.0, serving=False):
                     _check_empty(home)
                     _unpack(source, archive, members, home)
         except _MISREAD as fault:
@@ -134,7 +135,7 @@ def _members(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
 def _unpack(
     source: Path, archive: zipfile.ZipFile, members: list[zipfile.ZipInfo], home: Home
 ) -> None:
-    with scratch.for_restore(home) as draft:
+    with temp_folders.for_restore(home) as draft:
         draft.agent_keys.mkdir(0o700)
         for member in members:
             path = draft.path / member.filename
@@ -149,7 +150,7 @@ def _unpack(
             cause = str(fault).replace(f"{draft.path}/", "its ")
             raise type(fault)(f"Nothing was restored from {source}: {cause}") from None
         data = (draft.store, draft.trust, draft.agent_keys, draft.api_keys, draft.bindings)
-        with scratch.uninterrupted():
+        with temp_folders.uninterrupted():
             for path in (*data, draft.config, draft.node_key):
                 if path.exists():
                     path.replace(home.path / path.name)

@@ -16,8 +16,7 @@ from meshnode.doors.http.settings import Settings
 from meshnode.features.membership.links import STOPPING
 from meshnode.features.services import Services
 from meshnode.features.tasks.reply_filter import ReplyFilteringFeed
-from meshnode.federation.clock import LoopClock
-from meshnode.federation.driver import Driver
+from meshnode.federation.driver import Driver, LoopClock
 from meshnode.federation.interfaces import own_addresses
 from meshnode.federation.server import FederationServer
 from meshnode.model.addresses import Address
@@ -36,6 +35,7 @@ from meshnode.trust.cards import Card
 from meshnode.trust.certificates import make_leaf
 from meshnode.trust.keys import SigningKey
 from meshnode.wake.hub import Hub
+from meshnode.wake.server import HubServer
 from meshnode.wire.v1.api_pb2 import Report
 
 if TYPE_CHECKING:
@@ -102,6 +102,7 @@ class Node:
         self._leaf = make_leaf(key)
         self._server: FederationServer | None = None
         self._hub: Hub | None = None
+        self._hub_server: HubServer | None = None
         self._discovery: Discovery | None = None
         self._a2a: A2aDoor | None = None
         self._url: str | None = None
@@ -131,7 +132,9 @@ class Node:
             self._services,
             {
                 Report.TOPIC_STATUS: self.listening,
-                Report.TOPIC_HUB: lambda: self._hub.posture() if self._hub else {"enabled": False},
+                Report.TOPIC_HUB: lambda: (
+                    self._hub_server.describe() if self._hub_server else {"enabled": False}
+                ),
                 Report.TOPIC_DISCOVERED: self._discovered,
             },
         )
@@ -151,7 +154,6 @@ class Node:
             }
             epoch = context.store.opened.epoch
             self._hub = Hub(
-                context.home.hub_socket,
                 context.me,
                 epoch,
                 watermarks,
@@ -160,7 +162,8 @@ class Node:
             )
             services.routing.remind = self._hub.remind
             self._gate.watchers.append(self._hub.wake)
-            await stack.enter_async_context(self._hub.socket)
+            self._hub_server = HubServer(context.home.hub_socket, self._hub)
+            await stack.enter_async_context(self._hub_server)
         else:
             context.home.hub_socket.unlink(missing_ok=True)
         self._describe()
@@ -323,7 +326,7 @@ class Node:
                 self._services.membership.addresses.on_lan[neighbour.fingerprint] = (
                     neighbour.addresses
                 )
-                self._services.membership.dialler.poke(peer)
+                self._services.membership.dialler.dial_now(peer)
 
     def _discovered(self) -> Document:
         if self._discovery is None:

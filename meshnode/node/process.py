@@ -19,9 +19,8 @@ from meshnode.doors.http import bounds
 from meshnode.model import limits
 from meshnode.model.home import Home
 from meshnode.node.config import Config
-from meshnode.node.homes import holding
-from meshnode.node.mounts import network_warning
-from meshnode.node.ownership import check_owner
+from meshnode.node.home_lock import lock_home
+from meshnode.node.homes import check_owner, network_warning
 from meshnode.node.readiness import Readiness
 from meshnode.wire.v1.api_pb2 import Request, Response
 
@@ -49,7 +48,7 @@ def serve(home: Home, on_ready: Ready, *, to_stderr: bool) -> None:
     readiness = Readiness()
     config = Config.load(home.config)
     os.umask(0o077)
-    with holding(home, PREDECESSOR_S, serving=True):
+    with lock_home(home, PREDECESSOR_S, serving=True):
         _start_logging(home, config, to_stderr)
         if warning := network_warning(home):
             log.warning("%s", warning)
@@ -70,7 +69,7 @@ def answer_offline(home: Home, request: Request) -> Response:
         async with open_node(home, config, online=False) as node:
             return await node.calls.answer(OPERATOR, request)
 
-    with holding(home, 0.0, serving=False):
+    with lock_home(home, 0.0, serving=False):
         return uvloop.run(answer())
 
 

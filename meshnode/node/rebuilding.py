@@ -5,7 +5,8 @@ from contextlib import closing
 
 from meshnode.model.errors import MeshnodeError, StorageError
 from meshnode.model.home import Home
-from meshnode.node.homes import card_of, holding
+from meshnode.node.home_lock import lock_home
+from meshnode.node.homes import card_of
 from meshnode.record import slots
 from meshnode.record.ledger import Ledger
 from meshnode.record.repair.verify import Progress
@@ -16,7 +17,7 @@ from meshnode.record.trust_copy import find_trust
 def rebuild_views(home: Home, progress: Progress) -> int:
     """In one transaction, so it can be interrupted. Returns the number of entries."""
     card = card_of(home)
-    with holding(home, 0.0, serving=False), closing(open_for_writing(home.store)) as db:
+    with lock_home(home, 0.0, serving=False), closing(open_for_writing(home.store)) as db:
         with explained(home.store):
             local = find_trust(db, home.trust, card).local
             ledger = Ledger(db, card, local, lambda _: None, lambda: time.time_ns() // 1_000_000)

@@ -11,16 +11,14 @@ from meshnode.model.home import Home, write_private
 from meshnode.model.text import safe_line
 from meshnode.node import background
 from meshnode.node.config import Config
-from meshnode.node.homes import holder_of
-from meshnode.node.launchd import Launchd
-from meshnode.node.supervisors import MARK, Supervisor, SupervisorError
-from meshnode.node.systemd import Systemd
+from meshnode.node.home_lock import node_pid
+from meshnode.node.init_systems import MARK, InitSystem, InitSystemError, Launchd, Systemd
 
 _POLL_S = 0.02
 
 
 class UserService:
-    def __init__(self, home: Home, supervisor: Supervisor | None = None) -> None:
+    def __init__(self, home: Home, supervisor: InitSystem | None = None) -> None:
         self._home = home
         self.supervisor = supervisor or (Launchd if sys.platform == "darwin" else Systemd)(home)
 
@@ -58,7 +56,7 @@ class UserService:
         home, supervisor = self._home, self.supervisor
         wanted, before = self.planned(), self.installed()
         Config.load(home.config)
-        pid = holder_of(home)
+        pid = node_pid(home)
         if wanted == before and pid and pid == supervisor.pid():
             supervisor.enable()
             self._wait(self._log_size())
@@ -77,8 +75,8 @@ class UserService:
         """Stops the node only if the service runs it. Returns warnings."""
         try:
             self.supervisor.stop()
-        except SupervisorError as error:
-            with suppress(SupervisorError):
+        except InitSystemError as error:
+            with suppress(InitSystemError):
                 self.supervisor.remove()
             return [f"{error} If the node still runs, stop it: {self._home.command('down')}"]
         self.supervisor.remove()
@@ -90,7 +88,7 @@ class UserService:
             return background.start(self._home), []
         try:
             self.supervisor.check()
-        except SupervisorError as error:
+        except InitSystemError as error:
             return background.start(self._home), [f"The node runs outside its service. {error}"]
         Config.load(self._home.config)
         self._start()
@@ -98,9 +96,9 @@ class UserService:
 
     def down(self) -> bool:
         """As `background.stop`. It also ends a service that is between two attempts to start."""
-        was_running = bool(holder_of(self._home))
+        was_running = bool(node_pid(self._home))
         if self.installed() is not None:
-            with suppress(SupervisorError):  # a signal stops it for good, too
+            with suppress(InitSystemError):  # a signal stops it for good, too
                 self.supervisor.stop()
         return background.stop(self._home) or was_running
 
@@ -126,7 +124,7 @@ class UserService:
             self._wait(written)
         except MeshnodeError as error:
             cause = background.last_words(self._home, written) or str(error)
-            with suppress(SupervisorError):
+            with suppress(InitSystemError):
                 self.supervisor.stop()
             raise MeshnodeError(f"The node did not start. {cause}") from None
 

@@ -19,7 +19,7 @@ from meshnode.record.repair.integrity import (
 )
 from meshnode.record.sqlite.database import LOW_BITS, LOW_MASK
 from meshnode.replication.chain import Batch, Fork, extend, genesis
-from meshnode.trust.membership import Logged
+from meshnode.trust.membership import MembershipEntry
 from meshnode.trust.records import decode_membership
 from meshnode.trust.terms import Cut, Head
 from meshnode.wire.v1.log_pb2 import Header
@@ -131,7 +131,7 @@ class Logs:
         stored = self.by_name.get(log)
         return stored.fork.position if stored and stored.fork else None
 
-    def membership_of(self, origin: NodeKey) -> Iterator[Logged]:
+    def membership_of(self, origin: NodeKey) -> Iterator[MembershipEntry]:
         sql = f"""SELECT entry, held, {HEADER}, {BODY},
                          CAST(spare_header AS BLOB), spare_checksum, CAST(spare_body AS BLOB)
                   FROM membership LEFT JOIN entries ON key = entry WHERE entry BETWEEN ? AND ?"""
@@ -147,7 +147,7 @@ class Logs:
                     record = decode_membership(header.kind, body)
                 except InvalidError:
                     continue  # held, with this as its reason
-                yield Logged(
+                yield MembershipEntry(
                     log.name, key - log.base, header.clock, record, held in (None, DAMAGED)
                 )
 

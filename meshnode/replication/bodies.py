@@ -35,7 +35,7 @@ class _Sweep:
     """How many bodies the peer did not give."""
 
 
-class Bodies:
+class BodyFetcher:
     def __init__(self, state: State) -> None:
         self._state = state
         self._sweep: _Sweep | None = None

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, NewType
+from typing import NamedTuple, NewType
 
 from meshnode.model.errors import MeshnodeError
 from meshnode.model.names import LogName, NodeKey
@@ -11,9 +11,6 @@ from meshnode.trust.scope import Scope
 from meshnode.trust.terms import Head
 from meshnode.wire.v1.link_pb2 import Body, Frame, Sighting, Span, TraceQuery
 from meshnode.wire.v1.log_pb2 import Header
-
-if TYPE_CHECKING:
-    from meshnode.replication.state import Link
 
 LinkId = NewType("LinkId", int)
 
@@ -74,14 +71,26 @@ class Missing(NamedTuple):
     position: int
 
 
+class Effect:
+    """Something that the caller must do. Where a `Replica` method is named, it takes the result."""
+
+    __slots__ = ()
+
+
+class Notice(Effect):
+    """An event that the caller passes on to the rest of the node. It has no result."""
+
+    __slots__ = ()
+
+
 @dataclass(frozen=True, slots=True)
-class Send:
+class Send(Effect):
     link: LinkId
     frame: Frame
 
 
 @dataclass(frozen=True, slots=True)
-class Close:
+class Close(Effect):
     """Deliver what was sent, then end the stream."""
 
     link: LinkId
@@ -89,19 +98,12 @@ class Close:
 
 
 @dataclass(frozen=True, slots=True)
-class PieceConfirmed:
+class PieceConfirmed(Effect):
     link: LinkId
 
 
 @dataclass(frozen=True, slots=True)
-class LinkChanged:
-    peer: NodeKey
-    down_because: str | None
-    link: "Link"
-
-
-@dataclass(frozen=True, slots=True)
-class Store:
+class StoreBatch(Effect):
     """Answer with `on_stored` or `on_store_failed`, in the order asked."""
 
     batch: Batch
@@ -111,7 +113,7 @@ class Store:
 
 
 @dataclass(frozen=True, slots=True)
-class StoreBodies:
+class StoreBodies(Effect):
     """Answer with `on_bodies_stored`."""
 
     link: LinkId
@@ -120,33 +122,33 @@ class StoreBodies:
 
 
 @dataclass(frozen=True, slots=True)
-class StoreFork:
+class StoreFork(Effect):
     fork: Fork
 
 
 @dataclass(frozen=True, slots=True)
-class Mend:
-    """A peer's copy of entries that are damaged here. Answered like a Graft."""
+class RepairEntries(Effect):
+    """A peer's copy of entries that are damaged here. Answered like a ReplaceBranch."""
 
     batch: Batch
 
 
 @dataclass(frozen=True, slots=True)
-class Adopt:
-    """This node's own entries, from another branch of a fork. Answered like a Graft."""
+class ReissueEntries(Effect):
+    """This node's own entries, from another branch of a fork. Answered like a ReplaceBranch."""
 
     batch: Batch
 
 
 @dataclass(frozen=True, slots=True)
-class Graft:
+class ReplaceBranch(Effect):
     """The start of the branch that a cut names. Answer with `on_branch_stored`."""
 
     batch: Batch
 
 
 @dataclass(frozen=True, slots=True)
-class ReadBatch:
+class ReadBatch(Effect):
     """Answer with `on_batch_read`."""
 
     link: LinkId
@@ -157,7 +159,7 @@ class ReadBatch:
 
 
 @dataclass(frozen=True, slots=True)
-class ReadBodies:
+class ReadBodies(Effect):
     """Answer with `on_bodies_read`."""
 
     link: LinkId
@@ -166,7 +168,7 @@ class ReadBodies:
 
 
 @dataclass(frozen=True, slots=True)
-class FindMissing:
+class FindMissing(Effect):
     """Answer with `on_missing_found`: a page of what the peer would let this node read."""
 
     link: LinkId
@@ -176,61 +178,38 @@ class FindMissing:
 
 
 @dataclass(frozen=True, slots=True)
-class Settled:
+class Settled(Effect):
     writes: Sequence[Write]
     outcome: Outcome | MeshnodeError
 
 
 @dataclass(frozen=True, slots=True)
-class StatusHeard:
+class StatusHeard(Notice):
     node: NodeKey
 
 
 @dataclass(frozen=True, slots=True)
-class BacklogHeard:
+class BacklogHeard(Notice):
     """A link's `opening`, `awaited` or `unanswered_follows` has changed by the peer's word."""
 
     peer: NodeKey
 
 
 @dataclass(frozen=True, slots=True)
-class Look:
+class LookUpMessage(Effect):
     """Answer with `on_looked`: what this node knows of the message."""
 
     query: TraceQuery
 
 
 @dataclass(frozen=True, slots=True)
-class Sighted:
+class SightingReceived(Notice):
     node: NodeKey
     sighting: Sighting
 
 
 @dataclass(frozen=True, slots=True)
-class Twin:
+class KeyUsedTwice(Notice):
     """Two live processes use this node's key."""
 
     node: NodeKey
-
-
-Effect = (
-    Send
-    | Close
-    | PieceConfirmed
-    | LinkChanged
-    | Store
-    | StoreBodies
-    | StoreFork
-    | Mend
-    | Adopt
-    | Graft
-    | ReadBatch
-    | ReadBodies
-    | FindMissing
-    | Settled
-    | StatusHeard
-    | BacklogHeard
-    | Look
-    | Sighted
-    | Twin
-)

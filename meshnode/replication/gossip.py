@@ -12,7 +12,7 @@ from meshnode.model import limits
 from meshnode.model.decoding import decode
 from meshnode.model.names import NodeKey
 from meshnode.replication.chain import ProtocolError
-from meshnode.replication.effects import StatusHeard, Twin
+from meshnode.replication.effects import KeyUsedTwice, StatusHeard
 from meshnode.replication.state import Link, State
 from meshnode.trust.keys import Purpose, is_signed
 from meshnode.wire.v1 import link_pb2
@@ -142,7 +142,7 @@ class Gossip:
         if status.instance == self._state.instance or status.serial < self._serial:
             return
         if self._rivals.setdefault(status.instance, status.serial) < status.serial:
-            self._state.effects.append(Twin(self._state.me))
+            self._state.effects.append(KeyUsedTwice(self._state.me))
         else:
             self.publish_soon(now)
         self._serial = min(status.serial, 2**63)

@@ -5,7 +5,7 @@ from itertools import islice
 
 from meshnode.model.names import LogName
 from meshnode.replication.chain import Batch
-from meshnode.replication.effects import Mend
+from meshnode.replication.effects import RepairEntries
 from meshnode.replication.state import NEVER, Link, State
 from meshnode.wire.v1.link_pb2 import Cursor, Frame
 
@@ -43,7 +43,7 @@ class Repairs:
     def on_replayed(self, link: Link, log: LogName, batch: Batch | None) -> None:
         if batch and self._asked.get(log) is link and self._wanted.get(log) == batch.first - 1:
             del self._asked[log]
-            self._state.effects.append(Mend(batch))
+            self._state.effects.append(RepairEntries(batch))
 
     def tick(self, now: float) -> None:
         state = self._state

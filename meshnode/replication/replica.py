@@ -8,9 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from meshnode.model import limits
 from meshnode.model.errors import InvalidError
 from meshnode.model.names import LogName, NodeKey, origin_of
-from meshnode.replication.answers import Answers
-from meshnode.replication.bodies import Bodies
-from meshnode.replication.branches import Branches
+from meshnode.replication.bodies import BodyFetcher
 from meshnode.replication.chain import Batch, Fork, ProtocolError
 from meshnode.replication.effects import (
     Applied,
@@ -20,15 +18,16 @@ from meshnode.replication.effects import (
     PieceConfirmed,
     ReadBatch,
     ReadBodies,
-    Store,
+    StoreBatch,
     StoreBodies,
 )
+from meshnode.replication.forks import ForkDetector, ForkRecovery
 from meshnode.replication.gossip import Gossip
-from meshnode.replication.intake import Intake
 from meshnode.replication.positions import Positions
-from meshnode.replication.probes import Probes
 from meshnode.replication.quorum import REASON_CHARS, Quorum
+from meshnode.replication.receiver import Receiver
 from meshnode.replication.repairs import Repairs
+from meshnode.replication.responder import Responder
 from meshnode.replication.state import NEVER, Link, State
 from meshnode.replication.streams import Streams
 from meshnode.replication.tracing import Tracing
@@ -53,13 +52,13 @@ class Replica:
         self._streams = Streams(state)
         self._quorum = Quorum(state)
         self.writer = Writer(state, self._quorum, new_log_id)
-        self._feed = self.writer.feed
-        self._probes = Probes(state)
-        self._intake = Intake(state, self.writer, self._probes)
-        self._answers = Answers(state)
-        self._bodies = Bodies(state)
+        self._sender = self.writer.sender
+        self._fork_detector = ForkDetector(state)
+        self._receiver = Receiver(state, self.writer, self._fork_detector)
+        self._responder = Responder(state)
+        self._bodies = BodyFetcher(state)
         self._repairs = Repairs(state)
-        self._branches = Branches(state)
+        self._fork_recovery = ForkRecovery(state)
         state.wake_by(0.0)
 
     def take_effects(self) -> list[Effect]:
@@ -77,12 +76,12 @@ class Replica:
         if len(self.state.sources) < links:
             self._on_links_changed(now)
         self.writer.tick(now)
-        self._feed.tick(now)
+        self._sender.tick(now)
         self._quorum.tick(now)
-        self._intake.tick(now)
-        self._probes.tick(now)
+        self._receiver.tick(now)
+        self._fork_detector.tick(now)
         self._repairs.tick(now)
-        self._branches.tick(now)
+        self._fork_recovery.tick(now)
         self.positions.tick(now)
         self._bodies.tick(now)
         self.gossip.tick(now)
@@ -139,40 +138,40 @@ class Replica:
 
     def close(self, reason: str, now: float) -> None:
         """Send what is still waiting, and end every stream."""
-        self._feed.flush(now)
+        self._sender.flush(now)
         for link in list(self._streams.by_id.values()):
             self._streams.close(link, reason)
 
     # Events from the store
 
-    def on_stored(self, store: Store, applied: Applied, now: float) -> None:
+    def on_stored(self, store: StoreBatch, applied: Applied, now: float) -> None:
         batch, link = store.batch, self._link(store.source)
         if store.source is None and not applied.chained:
             self.on_store_failed(store, "an earlier write to its log failed", now)
             return
         self.positions.advance(batch.log, applied.head, now)
         if applied.servable:
-            self._feed.on_committed(applied.servable, now)
-            self._answers.on_grown(batch.log)
+            self._sender.on_committed(applied.servable, now)
+            self._responder.on_grown(batch.log)
         if store.source is None:
             self.writer.on_committed(batch, applied.refused, now)
-            self._probes.compare(batch.log)
+            self._fork_detector.compare(batch.log)
         elif not store.replayed:
-            self._intake.on_stored(link, batch, applied, now)
+            self._receiver.on_stored(link, batch, applied, now)
         elif link:
-            self._probes.on_stored(link, batch, applied, now)
+            self._fork_detector.on_stored(link, batch, applied, now)
         if applied.missing:
             self._bodies.on_missing(batch.log, applied.missing, now)
 
-    def on_store_failed(self, store: Store, cause: str, now: float) -> None:
+    def on_store_failed(self, store: StoreBatch, cause: str, now: float) -> None:
         link = self._link(store.source)
         if store.source is None:
             self.writer.on_failed(store.batch, cause, now)
-            self._intake.review([store.batch.log], now)
+            self._receiver.review([store.batch.log], now)
         elif not store.replayed:
-            self._intake.on_stored(link, store.batch, None, now)
+            self._receiver.on_stored(link, store.batch, None, now)
         elif link:
-            self._probes.on_stored(link, store.batch, None, now)
+            self._fork_detector.on_stored(link, store.batch, None, now)
 
     def on_bodies_stored(self, stored: StoreBodies, all_taken: bool, now: float) -> None:
         if link := self._link(stored.link):
@@ -181,15 +180,15 @@ class Replica:
     def on_batch_read(self, read: ReadBatch, batch: Batch | None, now: float) -> None:
         if link := self._link(read.link):
             if read.replay:
-                self._answers.on_batch_read(link, read.log, batch)
+                self._responder.on_batch_read(link, read.log, batch)
             else:
-                self._feed.on_read(link, read, batch, now)
+                self._sender.on_read(link, read, batch, now)
 
     def on_bodies_read(
         self, read: ReadBodies, found: Sequence[tuple[Body, str]], now: float
     ) -> None:
         if link := self._link(read.link):
-            self._answers.on_bodies_read(link, found)
+            self._responder.on_bodies_read(link, found)
 
     def on_missing_found(self, link_id: LinkId, page: Sequence[Missing], now: float) -> None:
         if link := self._link(link_id):
@@ -200,11 +199,11 @@ class Replica:
         self._bodies.sweep_soon(self.state.sources.values(), now)
 
     def on_bodies_gained(self, _now: float) -> None:
-        self._answers.on_bodies_gained()
+        self._responder.on_bodies_gained()
 
     def on_room(self, now: float) -> None:
         """The disk was full, and has room again."""
-        self._intake.resume(now)
+        self._receiver.resume(now)
         self.on_bodies_wanted(now)
 
     def on_damage(self, wanted: Mapping[LogName, int], now: float) -> None:
@@ -212,28 +211,31 @@ class Replica:
         if self.writer.log in wanted:  # if no peer can mend it, none could take what follows
             self.writer.start_log(now)
         self._repairs.on_damage(wanted, now)
-        self._intake.review_all(now)
+        self._receiver.review_all(now)
 
     def on_fork(self, fork: Fork, now: float) -> None:
         self.state.forks[fork.log] = fork
         if fork.log == self.writer.log:
             self.writer.start_log(now)
         for link in self.state.links.values():
-            self._feed.tell(link, fork)
-        self._intake.review_all(now)
-        self._branches.review()
+            self._sender.tell(link, fork)
+        self._receiver.review_all(now)
+        self._fork_recovery.review()
 
     def on_branch_stored(self, batch: Batch, applied: Applied | None, now: float) -> None:
-        """The outcome of a Graft or Mend that moved the head; None if one, or an Adopt, failed."""
+        """The result of a `ReplaceBranch` or `RepairEntries` that moved the log's head.
+
+        `applied` is None if one of those, or a `ReissueEntries`, failed.
+        """
         if applied is None:
-            self._branches.on_failed(batch.log, now)
+            self._fork_recovery.on_failed(batch.log, now)
             return
         self.positions.advance(batch.log, applied.head, now)
         for link in self.state.sources.values():
             if batch.log not in link.probes:
                 link.diverged.discard(batch.log)
             link.wanted.discard(batch.log)
-        self._intake.review([batch.log], now)
+        self._receiver.review([batch.log], now)
         self._bodies.sweep_soon(self.state.links.values(), now)
 
     def on_policy(self, policy: Policy, now: float) -> None:
@@ -271,23 +273,23 @@ class Replica:
             return
         match kind:
             case "batch":
-                self._intake.on_batch(link, frame.batch, now)
+                self._receiver.on_batch(link, frame.batch, now)
             case "stored":
                 self._on_ack(link, frame.stored, now)
             case "credit":
-                self._feed.on_credit(link, frame.credit, now)
+                self._sender.on_credit(link, frame.credit, now)
             case "piece":
                 if whole := self._streams.on_piece(link, frame.piece, now):
                     self._on_frame(link, whole, now)
             case "piece_credit":
                 self.state.effects.append(PieceConfirmed(link.id))
             case "heads":
-                self._intake.review(self.positions.on_heads(link, frame.heads), now)
-                self._branches.review()
+                self._receiver.review(self.positions.on_heads(link, frame.heads), now)
+                self._fork_recovery.review()
             case "want":
                 self._on_want(link, frame.want, now)
             case "unwant":
-                self._feed.on_unwant(link, LogName(frame.unwant))
+                self._sender.on_unwant(link, LogName(frame.unwant))
             case "ping":
                 self._streams.on_ping(link, frame.ping, now)
             case "gossip":
@@ -304,15 +306,15 @@ class Replica:
                 self._on_follow(link, frame.follow, now)
             case "replay":
                 log, after = LogName(frame.replay.log), frame.replay.after
-                self._answers.ask(link, ReadBatch(link.id, link.peer, log, after, replay=True))
+                self._responder.ask(link, ReadBatch(link.id, link.peer, log, after, replay=True))
             case "replayed":
                 self._on_replayed(link, frame.replayed, now)
             case "fork":
-                self._probes.on_proof(frame.fork, now)
-                self._intake.credit(link)
+                self._fork_detector.on_proof(frame.fork, now)
+                self._receiver.credit(link)
             case "ask_bodies":
                 wanted = frame.ask_bodies.bodies[: limits.BATCH_ENTRIES]
-                self._answers.ask(link, ReadBodies(link.id, link.peer, wanted))
+                self._responder.ask(link, ReadBodies(link.id, link.peer, wanted))
             case "bodies":
                 self._bodies.on_bodies(link, frame.bodies, now)
             case "bodies_gained":
@@ -346,21 +348,21 @@ class Replica:
         self.gossip.on_follow(link, origins, now)
         for fork in self.state.forks.values():
             if origin_of(fork.log) in origins:
-                self._feed.tell(link, fork)
+                self._sender.tell(link, fork)
 
     def _on_replayed(self, link: Link, wire: log_pb2.Batch, now: float) -> None:
         """Each part that asks for replays knows its own answer by log and position."""
         batch = Batch.verify(wire) if wire.headers else None
         log = LogName(wire.log)
         self._repairs.on_replayed(link, log, batch)
-        self._branches.on_replayed(link, log, batch, now)
-        self._probes.on_replayed(link, log, batch, now)
+        self._fork_recovery.on_replayed(link, log, batch, now)
+        self._fork_detector.on_replayed(link, log, batch, now)
 
     def _on_want(self, link: Link, want: Cursor, now: float) -> None:
         """Writes that wait for a quorum are sent even if the peer has them, to draw its ack."""
         log = LogName(want.log)
         oldest = self._quorum.oldest_position(log)
-        self._feed.on_want(
+        self._sender.on_want(
             link, log, want.after if oldest is None else min(want.after, oldest - 1), now
         )
 
@@ -371,14 +373,14 @@ class Replica:
         if ack.mark.position > self.state.peer_position(link, log):
             self.positions.on_mark(link, ack.mark)
         if log == self.writer.log:
-            self._feed.on_acked(link, ack.mark.position, now)
+            self._sender.on_acked(link, ack.mark.position, now)
         self._quorum.on_ack(link, ack, now)
 
     def _on_links_changed(self, now: float) -> None:
         self.gossip.publish_soon(now)
         self._quorum.tick(now)
-        self._intake.review_all(now)
-        self._branches.review()
+        self._receiver.review_all(now)
+        self._fork_recovery.review()
         self.state.wake_by(now)
 
     def _send_access(self, link: Link) -> None:

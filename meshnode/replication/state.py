@@ -9,7 +9,7 @@ from typing import NamedTuple
 from meshnode.model import limits
 from meshnode.model.names import LogName, NodeKey, origin_of
 from meshnode.replication.chain import Fork, genesis
-from meshnode.replication.effects import Effect, LinkId, ReadBatch, ReadBodies, Send
+from meshnode.replication.effects import Effect, LinkId, Notice, ReadBatch, ReadBodies, Send
 from meshnode.trust.keys import SigningKey
 from meshnode.trust.policy import Policy
 from meshnode.trust.terms import Head, Role, Term
@@ -128,6 +128,15 @@ class Link:
     def may_be_bringing(self, asked_at: float, now: float, turn_s: float = TURN_S) -> bool:
         """Whether a frame is arriving that began within `turn_s` of a request, so may answer it."""
         return now < self.arriving_until and self.partial_since < asked_at + turn_s
+
+
+@dataclass(frozen=True, slots=True)
+class LinkChanged(Notice):
+    """The link with a peer has opened, or has closed for the reason in `down_because`."""
+
+    peer: NodeKey
+    down_because: str | None
+    link: Link
 
 
 class State:

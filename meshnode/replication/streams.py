@@ -6,8 +6,8 @@ from meshnode.model import limits
 from meshnode.model.decoding import decode
 from meshnode.model.names import NodeKey
 from meshnode.replication.chain import ProtocolError
-from meshnode.replication.effects import Close, LinkChanged, LinkId, Twin
-from meshnode.replication.state import Link, State
+from meshnode.replication.effects import Close, KeyUsedTwice, LinkId
+from meshnode.replication.state import Link, LinkChanged, State
 from meshnode.wire.v1.link_pb2 import Bye, Frame, Hello, Piece, Ping
 
 VERSION = 2
@@ -170,7 +170,7 @@ class Streams:
         seen = self._instances[peer]
         if not seen or seen[-1] != instance:
             if instance in seen:
-                self._state.effects.append(Twin(peer))
+                self._state.effects.append(KeyUsedTwice(peer))
             seen.append(instance)
 
     def _ping(self, link: Link, now: float, echo_us: int | None = None) -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from meshnode.model.decoding import decode
 from meshnode.model.names import NodeKey
 from meshnode.replication.chain import ProtocolError
-from meshnode.replication.effects import Look, Sighted
+from meshnode.replication.effects import LookUpMessage, SightingReceived
 from meshnode.replication.gossip import short
 from meshnode.replication.quorum import REASON_CHARS
 from meshnode.replication.state import Link, State
@@ -43,7 +43,7 @@ class Tracing:
         self._queries[query.query_id] = _Query(asker, now + REMEMBER_S, set())
         if query.reader != asker:
             query.ClearField("reader")  # a peer may name only itself
-        state.effects.append(Look(query))
+        state.effects.append(LookUpMessage(query))
         asked = {*query.asked, short(state.me)}
         unasked = [link for link in state.links.values() if short(link.peer) not in asked]
         onward = TraceQuery(
@@ -82,6 +82,6 @@ class Tracing:
         asker = self._queries[reply.query_id].asker if reply.query_id in self._queries else None
         if asker == state.me:
             sighting = decode(Sighting, reply.sighting.content)
-            state.effects.append(Sighted(NodeKey(reply.node), sighting))
+            state.effects.append(SightingReceived(NodeKey(reply.node), sighting))
         elif asker in state.links:
             state.send(state.links[asker], Frame(trace_reply=reply))

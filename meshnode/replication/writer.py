@@ -17,9 +17,9 @@ from meshnode.model.errors import (
 )
 from meshnode.model.names import LogName, NodeKey
 from meshnode.replication.chain import TOO_LARGE, Batch, genesis
-from meshnode.replication.effects import Settled, Store, Write
-from meshnode.replication.feed import Feed
+from meshnode.replication.effects import Settled, StoreBatch, Write
 from meshnode.replication.quorum import Quorum
+from meshnode.replication.sender import Sender
 from meshnode.replication.state import NEVER, Link, State
 from meshnode.wire.v1.link_pb2 import Frame, Heads, Span
 
@@ -43,7 +43,7 @@ class Writer:
         self._new_log_id = new_log_id
         self.log = LogName(state.me + new_log_id())
         self.tip = genesis(self.log)
-        self.feed = Feed(state, self.log)
+        self.sender = Sender(state, self.log)
         self._hedges: deque[tuple[float, Batch]] = deque()
         self._wary = False
         """After a failed commit, nothing is sent before its commit until one succeeds."""
@@ -52,7 +52,7 @@ class Writer:
     def start_log(self, now: float) -> None:
         self.log = LogName(self._state.me + self._new_log_id())
         self.tip = genesis(self.log)
-        self.feed.start_log(self.log, now)
+        self.sender.start_log(self.log, now)
         for link in self._state.links.values():
             self.introduce(link)
 
@@ -95,12 +95,12 @@ class Writer:
             if eager and batch.size > LARGE_BYTES:
                 hosts = (link for link in eager if any(link.peer in w.hosts for w in writes))
                 self._state.favoured = next(hosts, eager[0]).peer
-            self.feed.publish(batch, eager, now)
+            self.sender.publish(batch, eager, now)
             if eager and len(eager) < len(self._state.links):
                 hedge_at = now + max(HEDGE_S, 3 * min(link.ack_s for link in eager))
                 self._hedges.append((hedge_at, batch))
                 self._state.wake_by(hedge_at)
-        self._state.effects.append(Store(batch, None))
+        self._state.effects.append(StoreBatch(batch, None))
         return True
 
     def on_committed(self, batch: Batch, held: Sequence[Span], now: float) -> None:
@@ -108,7 +108,7 @@ class Writer:
             self._unsent.remove((batch.log, batch.last))
             if batch.log == self.log:
                 self._wary = bool(self._unsent)
-                self.feed.publish(batch, self._state.links.values(), now)
+                self.sender.publish(batch, self._state.links.values(), now)
         self._quorum.on_committed(batch, held, now)
 
     def on_failed(self, batch: Batch, cause: str, now: float) -> None:
@@ -128,7 +128,7 @@ class Writer:
             if self._quorum.is_pending(batch):
                 if hedge_at > now:
                     break
-                self.feed.flush(now)
+                self.sender.flush(now)
             self._hedges.popleft()
         self._state.wake_by(self._hedges[0][0] if self._hedges else NEVER)
 

@@ -16,7 +16,7 @@ from meshnode.model.names import NodeKey
 from meshnode.record.sqlite.database import read_failed
 from meshnode.record.store import Store, resolving
 from meshnode.replication.effects import Outcome, Write
-from meshnode.runtime.outbox import Draft, Outbox
+from meshnode.runtime.outbox import Outbox, WriteGroup
 from meshnode.trust.keys import SigningKey
 from meshnode.trust.policy import Policy
 from meshnode.wire.v1.log_pb2 import KIND_REVOCATION, Header
@@ -69,7 +69,7 @@ class NodeContext:
     ) -> asyncio.Future[Outcome]:
         future: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
         write = Write(header, body, resolving(future), needed, ANNOUNCE_S, hosts)
-        self.outbox.submit(Draft([write]))
+        self.outbox.submit(WriteGroup([write]))
         return future
 
     def announce(self, header: Header, record: Message) -> asyncio.Future[Outcome]:

@@ -26,7 +26,7 @@ Contents = Callable[[Sequence[bytes]], dict[bytes, set[bytes | str]]]
 
 
 @dataclass(slots=True)
-class Draft:
+class WriteGroup:
     """Writes that enter one batch together, or not at all."""
 
     writes: Sequence[Write]
@@ -54,21 +54,21 @@ class Outbox:
         self._is_full = is_full
         self._contents = contents
         self._clock = HybridClock()
-        self._drafts: deque[Draft] = deque()
+        self._groups: deque[WriteGroup] = deque()
         self._closed = False
         self._taken = 0
         self._waiting: deque[tuple[int, Callable[[], None]]] = deque()
-        """Each with the number of drafts that must be done first."""
+        """Each with the number of groups that must be done first."""
         self.busy = False
 
-    def submit(self, draft: Draft) -> None:
+    def submit(self, group: WriteGroup) -> None:
         if self._closed:
-            _fail([draft], UnavailableError("The node is stopping. Nothing was stored."))
+            _fail([group], UnavailableError("The node is stopping. Nothing was stored."))
             return
-        if refusal := self._driver.replica.writer.refusal(draft.writes):
-            _fail([draft], refusal)
+        if refusal := self._driver.replica.writer.refusal(group.writes):
+            _fail([group], refusal)
             return
-        self._drafts.append(draft)
+        self._groups.append(group)
         if not self.busy:
             self.busy = True
             self._driver.clock.call_later(0, self._seal)
@@ -76,7 +76,7 @@ class Outbox:
     def after_commit(self, callback: Callable[[], None]) -> None:
         """Call it once all that is submitted by now has been committed here, or has failed."""
         if self.busy:
-            self._waiting.append((self._taken + len(self._drafts), callback))
+            self._waiting.append((self._taken + len(self._groups), callback))
         else:
             callback()
 
@@ -91,7 +91,7 @@ class Outbox:
     def _seal(self) -> None:
         writes: list[Write] = []
         self._call_back()
-        while self._drafts and not writes:
+        while self._groups and not writes:
             writes = self._prepare(self._take())
         if writes:
             self._driver.append(writes, self._seal)
@@ -99,49 +99,49 @@ class Outbox:
             self.busy = False
             self._call_back()
 
-    def _prepare(self, drafts: list[Draft]) -> list[Write]:
+    def _prepare(self, groups: list[WriteGroup]) -> list[Write]:
         """The writes to append, with their clocks. All others are told why they failed."""
-        if self._is_full() and drafts[0].need is Need.ORDINARY:
-            self._refuse_for_room(drafts)
+        if self._is_full() and groups[0].need is Need.ORDINARY:
+            self._refuse_for_room(groups)
             return []
         try:
-            refusals = self._screen(drafts)
-            writes = [w for draft in drafts if id(draft) not in refusals for w in draft.writes]
+            refusals = self._screen(groups)
+            writes = [w for group in groups if id(group) not in refusals for w in group.writes]
             wall_us = self._wall_us()
             for write in writes:
                 write.header.clock = self._clock.next(wall_us)
         except MeshnodeError as fault:
-            _fail(drafts, fault)
+            _fail(groups, fault)
             return []
         except Exception as fault:
             report("the outbox", fault)
             _fail(
-                drafts, MeshnodeError("Nothing was stored: an internal error. See the node's log.")
+                groups, MeshnodeError("Nothing was stored: an internal error. See the node's log.")
             )
             return []
-        for draft, error in refusals.values():
-            _fail([draft], error)
+        for group, error in refusals.values():
+            _fail([group], error)
         return writes
 
-    def _refuse_for_room(self, drafts: list[Draft]) -> None:
+    def _refuse_for_room(self, groups: list[WriteGroup]) -> None:
         """Refusing here signs and sends nothing, so the node does not have to start a new log."""
         error = StorageError(f"Nothing was stored or sent: {DISK_FULL}")
         if meter := self._driver.meter:
-            writes = [write for draft in drafts for write in draft.writes]
+            writes = [write for group in groups for write in group.writes]
             meter.on_settled(writes, error, self._driver.clock.monotonic())
-        _fail(drafts, error)
+        _fail(groups, error)
 
     def _call_back(self) -> None:
         while self._waiting and self._waiting[0][0] <= self._taken:
             call_each([self._waiting.popleft()[1]])
 
-    def _take(self) -> list[Draft]:
-        """As many drafts as fit one batch. On a full disk, they all have the same need."""
+    def _take(self) -> list[WriteGroup]:
+        """As many groups as fit one batch. On a full disk, they all have the same need."""
         is_full = self._is_full()
-        taken: list[Draft] = []
+        taken: list[WriteGroup] = []
         entries = header_bytes = body_bytes = 0
-        for draft in self._drafts:
-            for write in draft.writes:
+        for group in self._groups:
+            for write in group.writes:
                 entries += 1
                 header_bytes += write.header.ByteSize() + CLOCK_BYTES
                 body_bytes += len(write.body)
@@ -149,28 +149,28 @@ class Outbox:
                 entries > limits.BATCH_ENTRIES
                 or header_bytes > limits.BATCH_HEADER_BYTES
                 or body_bytes > limits.BATCH_BODY_BYTES
-                or (is_full and draft.need is not taken[0].need)
+                or (is_full and group.need is not taken[0].need)
             ):
                 break
-            taken.append(draft)
+            taken.append(group)
         for _ in taken:
-            self._drafts.popleft()
+            self._groups.popleft()
         self._taken += len(taken)
         return taken
 
-    def _screen(self, drafts: list[Draft]) -> dict[int, tuple[Draft, ConflictError]]:
-        """Marks the duplicates. Returns the drafts to refuse, by their identity."""
-        messages = [draft for draft in drafts if draft.is_message]
-        ids = [draft.writes[0].header.object_id for draft in messages]
+    def _screen(self, groups: list[WriteGroup]) -> dict[int, tuple[WriteGroup, ConflictError]]:
+        """Marks the duplicates. Returns the groups to refuse, by their identity."""
+        messages = [group for group in groups if group.is_message]
+        ids = [group.writes[0].header.object_id for group in messages]
         known = self._contents(ids)
         if not known and len(set(ids)) == len(ids):
             return {}
         refusals = {}
-        for id_, draft in zip(ids, messages, strict=True):
-            facts, content = known[id_], content_digest(draft.writes[0].body)
-            draft.duplicate = content in facts
-            if facts and not draft.duplicate and (error := _clash(draft, facts)):
-                refusals[id(draft)] = draft, error
+        for id_, group in zip(ids, messages, strict=True):
+            facts, content = known[id_], content_digest(group.writes[0].body)
+            group.duplicate = content in facts
+            if facts and not group.duplicate and (error := _clash(group, facts)):
+                refusals[id(group)] = group, error
             else:
                 facts.add(content)
         return refusals
@@ -179,9 +179,9 @@ class Outbox:
         return int(self._driver.clock.wall() * 1e6)
 
 
-def _clash(draft: Draft, facts: set[bytes | str]) -> ConflictError | None:
+def _clash(group: WriteGroup, facts: set[bytes | str]) -> ConflictError | None:
     """Acks name ids, so new content under an id that is acked would never be unread."""
-    header = draft.writes[0].header
+    header = group.writes[0].header
     known = f"This dedupe key already names message {header.object_id.hex()}"
     if any(isinstance(fact, bytes) for fact in facts):
         return ConflictError(
@@ -196,5 +196,5 @@ def _clash(draft: Draft, facts: set[bytes | str]) -> ConflictError | None:
     return None
 
 
-def _fail(drafts: Iterable[Draft], error: MeshnodeError) -> None:
-    call_each((write.done for draft in drafts for write in draft.writes), error)
+def _fail(groups: Iterable[WriteGroup], error: MeshnodeError) -> None:
+    call_each((write.done for group in groups for write in group.writes), error)

@@ -8,9 +8,9 @@ from meshnode.model.addresses import Address, dialable
 from meshnode.model.decoding import decode
 from meshnode.model.errors import InvalidError
 from meshnode.model.names import NodeKey, check_node_name
-from meshnode.trust.armor import armor, unarmor
 from meshnode.trust.certificates import key_of_root, make_root
 from meshnode.trust.keys import Purpose, SigningKey, is_signed
+from meshnode.trust.text_encoding import decode_text, encode_text
 from meshnode.wire.v1 import trust_pb2
 
 CARD_BYTES = 8192
@@ -41,7 +41,7 @@ class Card:
     @classmethod
     def from_text(cls, text: str) -> "Card":
         try:
-            return cls.from_wire(decode(trust_pb2.Signed, unarmor("card", text)))
+            return cls.from_wire(decode(trust_pb2.Signed, decode_text("card", text)))
         except InvalidError as fault:
             raise InvalidError(
                 f"This card cannot be used: {fault}. Run `meshnode peer card` on the other node"
@@ -52,7 +52,7 @@ class Card:
         return trust_pb2.Signed(content=self.content, signature=self.signature)
 
     def to_text(self) -> str:
-        return armor("card", self.to_wire().SerializeToString())
+        return encode_text("card", self.to_wire().SerializeToString())
 
 
 @lru_cache(maxsize=1024)

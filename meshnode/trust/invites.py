@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from meshnode.model.decoding import decode
 from meshnode.model.errors import InvalidError
 from meshnode.model.names import KEY_BYTES, NodeKey
-from meshnode.trust.armor import armor, unarmor
 from meshnode.trust.cards import Card
 from meshnode.trust.keys import Purpose, SigningKey, is_signed
+from meshnode.trust.text_encoding import decode_text, encode_text
 from meshnode.wire.v1 import trust_pb2
 from meshnode.wire.v1.link_pb2 import JoinRequest
 
@@ -22,7 +22,7 @@ class Invite:
     @classmethod
     def from_text(cls, text: str) -> "Invite":
         try:
-            invite = decode(trust_pb2.Invite, unarmor("invite", text))
+            invite = decode(trust_pb2.Invite, decode_text("invite", text))
             inviter = Card.from_wire(invite.inviter)
             if len(invite.secret) != KEY_BYTES or not inviter.addresses:
                 raise InvalidError("it holds no key or no address")
@@ -41,7 +41,7 @@ class Invite:
             secret=self.key.secret,
             expires_at_ms=self.expires_at_ms,
         )
-        return armor("invite", invite.SerializeToString())
+        return encode_text("invite", invite.SerializeToString())
 
     def request(self, key: SigningKey, card: Card) -> JoinRequest:
         proof = key.sign(Purpose.JOIN, self.inviter.key + self.key.public)

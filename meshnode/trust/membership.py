@@ -20,7 +20,7 @@ from meshnode.trust.terms import Role, Term, current_term, earliest
 
 
 @dataclass(frozen=True, slots=True)
-class Logged:
+class MembershipEntry:
     """A stored membership entry, admitted or not."""
 
     log: LogName
@@ -31,7 +31,7 @@ class Logged:
 
 
 class MembershipLogs(Chains, Protocol):
-    def membership_of(self, origin: NodeKey) -> Iterable[Logged]: ...
+    def membership_of(self, origin: NodeKey) -> Iterable[MembershipEntry]: ...
 
 
 def derive_policy(me: Card, local: LocalTrust, logs: MembershipLogs) -> Policy:
@@ -56,13 +56,13 @@ def derive_policy(me: Card, local: LocalTrust, logs: MembershipLogs) -> Policy:
 
 def _authorised(
     members: dict[NodeKey, Member], logs: MembershipLogs
-) -> Iterator[tuple[Logged, Role]]:
+) -> Iterator[tuple[MembershipEntry, Role]]:
     """Each entry whose origin had the role that it needs at that position, with that role."""
     for key, member in members.items():
         terms = [term for term in member.terms if term.role > Role.MEMBER]
         if not terms:
             continue
-        by_log: dict[LogName, list[Logged]] = defaultdict(list)
+        by_log: dict[LogName, list[MembershipEntry]] = defaultdict(list)
         for entry in logs.membership_of(key):
             by_log[entry.log].append(entry)
         for log, entries in by_log.items():
@@ -81,11 +81,11 @@ def _authorised(
                     yield entry, max(roles)
 
 
-def _subject(entry: Logged) -> NodeKey:
+def _subject(entry: MembershipEntry) -> NodeKey:
     return entry.record.card.key if isinstance(entry.record, Grant) else entry.record.node
 
 
-def _promotions(by_roots: Iterable[Logged]) -> dict[NodeKey, int]:
+def _promotions(by_roots: Iterable[MembershipEntry]) -> dict[NodeKey, int]:
     """The generation at which each node first became an admin."""
     first: dict[NodeKey, int] = {}
     for entry in by_roots:
@@ -96,7 +96,7 @@ def _promotions(by_roots: Iterable[Logged]) -> dict[NodeKey, int]:
 
 
 def _is_protected(
-    members: dict[NodeKey, Member], promotions: dict[NodeKey, int], entry: Logged
+    members: dict[NodeKey, Member], promotions: dict[NodeKey, int], entry: MembershipEntry
 ) -> bool:
     """An admin has no say over a node that is, or ever was, an admin or a root.
 
@@ -110,8 +110,8 @@ def _is_protected(
 def _members(
     enrolments: dict[NodeKey, Enrolment],
     cards: dict[NodeKey, Card],
-    by_roots: list[Logged],
-    by_admins: list[Logged],
+    by_roots: list[MembershipEntry],
+    by_admins: list[MembershipEntry],
 ) -> dict[NodeKey, Member]:
     grants: dict[NodeKey, list[Grant]] = defaultdict(list)
     revocations: dict[NodeKey, list[Revocation]] = defaultdict(list)

@@ -1,23 +1,24 @@
 """Tells listeners that mail or a memory has become readable. It never knows content."""
 
+import asyncio
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol, TypeVar
 
-from meshnode.ipc.server import SocketServer
-from meshnode.model import limits
-from meshnode.model.errors import DeniedError
-from meshnode.model.globs import matches_namespace
+from meshnode.model.errors import DeniedError, MeshnodeError
+from meshnode.model.globs import check_namespace_globs, matches_namespace
 from meshnode.model.mail import ID_BYTES, Arrival, InboxCounts
 from meshnode.model.memories import MemoryChange
 from meshnode.model.names import LogName, NodeKey, fingerprint
 from meshnode.model.routing import PROBE_AGENT, wake_id
-from meshnode.wake.history import REMEMBERED, ChangeHistory, History
-from meshnode.wake.listener import Listener
-from meshnode.wake.session import QUEUED_BYTES, HubSession
-from meshnode.wire.v1.hub_pb2 import Hint
+from meshnode.wake.history import ChangeHistory, History
+from meshnode.wire.v1.hub_pb2 import Hint, Listen
+
+T = TypeVar("T")
+
+_SHORTEST_BACKSTOP_S = 0.05
+_STEP_HINTS = 64
 
 
 class Directory(Protocol):
@@ -44,7 +45,6 @@ class Routing(Protocol):
 class Hub:
     def __init__(
         self,
-        path: Path,
         node: NodeKey,
         epoch: bytes,
         watermarks: dict[str, int],
@@ -52,7 +52,6 @@ class Hub:
         routing: Routing,
     ) -> None:
         self.id = fingerprint(node)
-        self.socket = SocketServer(path, self.id, self._new_session)
         self.counters: Counter[str] = Counter()
         self._node = node
         self._epoch = epoch
@@ -69,6 +68,11 @@ class Hub:
     @property
     def listeners(self) -> int:
         return sum(map(len, self._listeners.values()))
+
+    @property
+    def agents(self) -> int:
+        """How many agents have a listener."""
+        return len(self._listeners)
 
     # From the node
 
@@ -104,46 +108,19 @@ class Hub:
                     )
                 )
 
-    def posture(self) -> dict[str, Any]:
-        hints = ("welcome", "wake", "gap", "lagged", "backstop", "dropped")
-        return {
-            "enabled": True,
-            "hub_id": self.id,
-            "socket": str(self.socket.path),
-            "modes": {
-                "socket": f"{self.socket.path.stat().st_mode & 0o777:04o}",
-                "folder": f"{self.socket.path.parent.stat().st_mode & 0o777:04o}",
-                "peer_uid": os.getuid(),
-            },
-            "limits": {
-                "listeners": limits.SESSIONS,
-                "listeners_of_one_agent": limits.AGENT_SESSIONS,
-                "queued_bytes": QUEUED_BYTES,
-                "replayed_hints": REMEMBERED,
-                "delegation_s": limits.DELEGATION_S,
-                "login_s": limits.LOGIN_S,
-            },
-            "counters": {
-                "listeners": self.listeners,
-                "agents": len(self._listeners),
-                "refused": self.socket.refusals,
-                **{reason: self.counters[reason] for reason in hints},
-            },
-        }
-
     # From listeners
 
     def key_of(self, agent: str) -> bytes | None:
         return self._node if agent == PROBE_AGENT else self._directory.key_of(agent)
 
-    def on_admitted(self, listener: Listener) -> None:
+    def on_admitted(self, listener: "Listener") -> None:
         self._listeners.setdefault(listener.agent, []).append(listener)
         if listener.namespaces:
             self._following.add(listener)
         if listener.agent != PROBE_AGENT:
             self._routing.set_listening(listener.agent, True)
 
-    def on_left(self, listener: Listener) -> None:
+    def on_left(self, listener: "Listener") -> None:
         self._following.discard(listener)
         listeners = self._listeners.get(listener.agent, [])
         if listener in listeners:
@@ -175,7 +152,7 @@ class Hub:
         )
 
     def hints_of_changes(
-        self, listener: Listener, changes: Sequence[tuple[int, MemoryChange]]
+        self, listener: "Listener", changes: Sequence[tuple[int, MemoryChange]]
     ) -> list[Hint]:
         """Those that the listener asked for, and that its agent may read as of now."""
         agent, directory = listener.agent, self._directory
@@ -223,5 +200,90 @@ class Hub:
             self._histories[agent] = History(self._watermarks.pop(agent, 0))
         return self._histories[agent]
 
-    def _new_session(self) -> HubSession:
-        return HubSession(self)
+
+class Listener:
+    """A subclass authenticates, calls `begin` and `end`, and carries the hints."""
+
+    def __init__(self, hub: Hub) -> None:
+        self.hub = hub
+        self.agent = ""
+        self.agent_key: bytes | None = None
+        self.namespaces: tuple[str, ...] = ()
+        self.congested = False
+        """While the subclass keeps this set, hints are dropped. `on_drained` clears it."""
+        self._lagged = False
+        self._watermark = 0
+        self._backstop_timer: asyncio.TimerHandle | None = None
+
+    def deliver(self, hints: Sequence[Hint]) -> None:
+        """Pass them on, each through `with_watermark`, without waiting."""
+        raise NotImplementedError
+
+    def refuse(self, error: MeshnodeError) -> None:
+        """Close the connection. `end` must follow later, not within this call."""
+        raise NotImplementedError
+
+    def may_hear(self) -> bool:
+        return True
+
+    def begin(self, agent: str, listen: Listen) -> None:
+        """A welcome, then what was missed since the place in `listen`, or a gap."""
+        hub = self.hub
+        self.namespaces = check_namespace_globs(listen.namespaces)
+        self.agent, self.agent_key = agent, hub.key_of(agent)
+        hub.on_admitted(self)
+        self._send(hub.summary("welcome", agent))
+        missed = hub.missed(agent, listen.epoch, listen.after)
+        resumed = self.namespaces and listen.epoch
+        changed = hub.changes.since(listen.after_change) if resumed else []
+        if missed is None or changed is None:
+            self._send(hub.summary("gap", agent))
+        else:
+            self.wake(missed)
+            self.announce(changed)
+        if listen.backstop_ms:
+            self._backstop(max(listen.backstop_ms / 1000, _SHORTEST_BACKSTOP_S), due=False)
+
+    def end(self) -> None:
+        if self._backstop_timer:
+            self._backstop_timer.cancel()
+        self.hub.on_left(self)
+
+    def wake(self, arrivals: Sequence[Arrival]) -> None:
+        self._send_all(arrivals, self.hub.hint_of)
+
+    def announce(self, changes: Sequence[tuple[int, MemoryChange]]) -> None:
+        self._send_all(self.hub.hints_of_changes(self, changes), lambda hint: hint)
+
+    def on_drained(self) -> None:
+        self.congested = False
+        if self._lagged:
+            self._lagged = False
+            self._send(self.hub.summary("lagged", self.agent))
+
+    def with_watermark(self, hint: Hint) -> Hint:
+        """Catch-up can release mail out of order, and a watermark only rises."""
+        self._watermark = hint.high_watermark = max(self._watermark, hint.high_watermark)
+        return hint
+
+    def _send_all(self, events: Sequence[T], to_hint: Callable[[T], Hint]) -> None:
+        if not self.may_hear():
+            return
+        for start in range(0, len(events), _STEP_HINTS):
+            if self.congested:
+                self._lagged = True
+                self.hub.counters["dropped"] += len(events) - start
+                return
+            self._send(*map(to_hint, events[start : start + _STEP_HINTS]))
+
+    def _send(self, *hints: Hint) -> None:
+        self.hub.counters[hints[0].reason] += len(hints)
+        self.deliver(hints)
+
+    def _backstop(self, every_s: float, due: bool = True) -> None:
+        hint = self.hub.summary("backstop", self.agent)
+        if due and hint.unread_count and not self.congested and self.may_hear():
+            self._send(hint)
+        self._backstop_timer = asyncio.get_running_loop().call_later(
+            every_s, self._backstop, every_s
+        )

@@ -9,6 +9,7 @@ from meshnode.model.mail import ID_BYTES, Arrival, InboxCounts
 from meshnode.model.routing import IDLE, route
 from meshnode.trust.keys import SigningKey
 from meshnode.wake.hub import Hub
+from meshnode.wake.server import HubServer
 from tests.bench.servers import BenchError
 
 
@@ -18,7 +19,7 @@ class BareHub:
     def __init__(self, home):
         self.recipient_at = str(home.path)
         node = SigningKey.load(home.node_key).public
-        self.hub = Hub(home.hub_socket, node, b"bench", {}, self, self)
+        self.hub = Hub(node, b"bench", {}, self, self)
         self._key = Identity.of_agent("recipient", home.path).key().public
         self._sent = 0
 
@@ -58,7 +59,7 @@ async def bare_hub():
         node.agent("recipient").close()
         node.kill()
         bare = BareHub(node.home)
-        async with bare.hub.socket:
+        async with HubServer(node.home.hub_socket, bare.hub):
             yield bare
         if bare.hub.counters["welcome"] != 1:
             raise BenchError("The listener lost its connection, so replays were timed.")

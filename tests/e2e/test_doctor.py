@@ -17,7 +17,8 @@ from meshnode.lab.mesh import LabNode, wait_for
 from meshnode.model.errors import NotFoundError
 from meshnode.model.home import Home
 from meshnode.node.background import stop as stop_home
-from meshnode.node.doctor import examination, files, links, storage
+from meshnode.node.doctor import files, links, storage
+from meshnode.node.doctor import run as examination
 from tests.e2e.care import alter, stop
 from tests.e2e.fleet.needs import need
 from tests.e2e.fleet.steps import (
@@ -66,7 +67,7 @@ def doctor(node):
     return Report(
         [
             {"check": check, "level": v.level, "detail": v.detail, "remedy": v.remedy}
-            for check, v in examination.examine(node.home)
+            for check, v in examination.run_checks(node.home)
         ]
     )
 

@@ -14,7 +14,7 @@ from meshnode.lab.mesh import PATIENCE_S, LabNode, wait_for
 from meshnode.model.home import Home
 from meshnode.node.backups import back_up, restore
 from meshnode.node.config import Config
-from meshnode.node.homes import holding
+from meshnode.node.home_lock import lock_home
 from meshnode.record.copies import read_store
 from meshnode.record.repair.verify import verify_store
 from meshnode.record.sqlite.database import open_for_writing
@@ -90,14 +90,14 @@ def test_a_restore_that_is_ended_can_be_repeated_and_leaves_no_copy(
 
 def test_the_next_holder_of_the_home_removes_a_killed_backup_but_no_running_one(large, tmp_path):
     with paused_while_copying(large.command("backup", f"{tmp_path}/file"), tmp_path) as process:
-        with holding(large.home, 0, serving=True):
+        with lock_home(large.home, 0, serving=True):
             assert list(tmp_path.glob(".*/store.db"))
         end(process, signal.SIGKILL)
     abandoned, recent = (large.home.path / f".{digit * 16}.tmp" for digit in "01")
     abandoned.touch()
     os.utime(abandoned, (0, 0))
     recent.touch()
-    with holding(large.home, 0, serving=True):
+    with lock_home(large.home, 0, serving=True):
         assert names(tmp_path) == [] and list(large.home.path.glob(".*")) == [recent]
     recent.unlink()
 

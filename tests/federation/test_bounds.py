@@ -3,7 +3,7 @@
 import asyncio
 from unittest.mock import Mock, patch
 
-from meshnode.federation import pipes, refusals, server, streams
+from meshnode.federation import pacing, server, streams
 from meshnode.wire.v1.link_pb2 import Envelope, Frame, JoinResponse
 
 
@@ -29,7 +29,7 @@ def test_other_work_runs_between_the_turns_of_a_long_envelope():
 def test_a_peer_that_does_not_read_loses_its_link():
     async def run():
         stream = streams.GrpcStream(asyncio.Event().wait, lambda _: asyncio.Event().wait())
-        envelope = bytes(pipes.ENVELOPE_BYTES)
+        envelope = bytes(pacing.ENVELOPE_BYTES)
         for _ in range(streams.QUEUED_BYTES // len(envelope) + 2):
             stream.send(envelope)
         return await stream.run(Mock(), b"")
@@ -60,11 +60,11 @@ def test_joins_are_bounded_in_size_and_number():
 
 
 def test_refused_calls_cannot_fill_the_log(caplog):
-    log = refusals.Refusals()
+    log = server.RefusalLog()
     log.review(0.0)
-    for number in range(10 * refusals.LINES):
+    for number in range(10 * server.LINES):
         log.on_stream_ended("b", f"reason {number}")
-    assert len(caplog.messages) == refusals.LINES + 1
-    log.review(refusals.REPEAT_S)
+    assert len(caplog.messages) == server.LINES + 1
+    log.review(server.REPEAT_S)
     log.note("news")
     assert caplog.messages[-1] == "news"

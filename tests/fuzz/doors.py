@@ -136,10 +136,10 @@ async def operator_request(node, data):
 @target(lambda: [frame(api.Login(agent_id="bob", signature=bytes(64))), frame(Listen(after=1))])
 @_in_node
 async def first_bytes(node, data):
-    for door in (node.door, node.hub):
-        transport = Transport(door._new_session())
+    for server in (node.door.socket, node.hub):
+        transport = Transport(server._new_session())
         transport.session.data_received(data)
-        assert not door.socket.sessions
+        assert not server.sessions
         transport.close()
 
 

@@ -21,6 +21,7 @@ from meshnode.trust.local import Enrolment, LocalTrust
 from meshnode.trust.scope import EVERYTHING
 from meshnode.trust.terms import Role, Term
 from meshnode.wake.hub import Hub
+from meshnode.wake.server import HubServer
 from meshnode.wire.v1.api_pb2 import ChangeAgent, Login, Request, Response
 from tests.fuzz.files import CONFIG
 from tests.fuzz.samples import AGENT_KEY, OWN_KEY, PEER, PEER_KEY, drafts, sealed
@@ -82,7 +83,7 @@ class Subject:
         self.context = context = self.services.context
         self.door = ApiDoor(node.calls)
         known = (self.services.agents.directory, self.services.routing)
-        self.hub = Hub(home.hub_socket, context.me, b"epoch", {}, *known)
+        self.hub = HubServer(home.hub_socket, Hub(context.me, b"epoch", {}, *known))
         register = ChangeAgent(action=ChangeAgent.ACTION_REGISTER, agent_id="bob")
         await self.services.agents.change(register)
         batch = Batch.verify(sealed(PEER_KEY, bytes(16), drafts(PEER.key)[2]))

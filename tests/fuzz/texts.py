@@ -4,10 +4,10 @@ import os
 
 from meshnode.features.mail.cursors import Cursor
 from meshnode.ipc.frames import FrameReader, frame
-from meshnode.trust.armor import armor, unarmor
 from meshnode.trust.cards import Card
 from meshnode.trust.invites import Invite
 from meshnode.trust.keys import Purpose
+from meshnode.trust.text_encoding import decode_text, encode_text
 from meshnode.wire.v1.api_pb2 import Login
 from tests.fuzz.samples import INVITE, PEER, PEER_KEY, signed
 from tests.fuzz.target import target
@@ -38,9 +38,9 @@ def token_text(data):
     assert Invite.from_text(os.fsdecode(data)).inviter.addresses
 
 
-@target(lambda: [unarmor("invite", INVITE.to_text())])
+@target(lambda: [decode_text("invite", INVITE.to_text())])
 def token_content(data):
-    invite = Invite.from_text(armor("invite", data[:0xFFFF]))
+    invite = Invite.from_text(encode_text("invite", data[:0xFFFF]))
     assert Invite.from_text(invite.to_text()).key.public == invite.key.public
 
 

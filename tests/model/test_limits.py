@@ -13,16 +13,17 @@ from meshnode.features.mail.tables import retention
 from meshnode.features.memory import queries as memory_reads
 from meshnode.features.memory import reader as recalling
 from meshnode.features.turns import unanswered
-from meshnode.federation import channels, discovery, pipes, refusals, server, streams
+from meshnode.federation import channels, discovery, pacing, server, streams
 from meshnode.ipc import server as local
 from meshnode.model import decoding, globs, limits, toml_files
 from meshnode.node import backups, process
 from meshnode.record import writer as threads
-from meshnode.replication import answers, bodies, feed, gossip, positions, state, tracing
+from meshnode.replication import bodies, gossip, positions, responder, sender, state, tracing
 from meshnode.replication import streams as links
 from meshnode.runners.install import settings_files
 from meshnode.trust import cards, policy
-from meshnode.wake import history, session
+from meshnode.wake import history
+from meshnode.wake import server as hub_server
 
 PAGE = Path(__file__).parents[2] / "docs" / "limits.md"
 UNITS = {"KiB": limits.KIB, "MiB": limits.MIB, "h": 3600, "days": 86_400, "": 1}
@@ -77,7 +78,7 @@ IN_THE_CODE = {
     "Pages, reports and traces being made": [api.READS],
     "Inbox queries": [reading.AGENT_READS],
     "Answers that an agent has not read": [api.UNREAD_BYTES],
-    "Hints that a listener has not read": [session.QUEUED_BYTES],
+    "Hints that a listener has not read": [hub_server.QUEUED_BYTES],
     "Hints kept for a reconnect": [history.REMEMBERED],
     "A catch-up without progress": [catch_up.STALL_S, catch_up.ABSENCE_S],
     "Kept-back mail released in one commit": [kept_mail.RELEASE_ROWS],
@@ -96,10 +97,10 @@ IN_THE_CODE = {
     "Frames in one time slice": [streams.TURN_FRAMES],
     "Batch": [limits.BATCH_ENTRIES, limits.BATCH_HEADER_BYTES, limits.BATCH_BODY_BYTES],
     "Header": [limits.HEADER_BYTES],
-    "Window": [feed.WINDOW_BYTES, feed.WINDOW_BATCHES],
-    "A backlog's share of the window": [feed.BACKLOG_BYTES, feed.BACKLOG_BATCHES],
-    "Unsent to a peer": [pipes.QUEUED_BYTES],
-    "A peer's questions about stored entries": [answers.MAX_QUESTIONS],
+    "Window": [sender.WINDOW_BYTES, sender.WINDOW_BATCHES],
+    "A backlog's share of the window": [sender.BACKLOG_BYTES, sender.BACKLOG_BATCHES],
+    "Unsent to a peer": [pacing.QUEUED_BYTES],
+    "A peer's questions about stored entries": [responder.MAX_QUESTIONS],
     "Fetched bodies on their way to the disk": [bodies.QUEUED_ANSWERS],
     "A peer's trace queries": [tracing.MAX_QUERIES, tracing.REMEMBER_S],
     "Status, trace query, trace reply": [
@@ -114,7 +115,7 @@ IN_THE_CODE = {
     "Jobs in one commit": [threads.GROUP_JOBS],
     "One step of retention": [retention.STEP_MESSAGES, retention.STEP_BYTES],
     "`node.log`": [process.LOG_BYTES],
-    "Log lines about refused calls": [refusals.LINES, refusals.REPEAT_S],
+    "Log lines about refused calls": [server.LINES, server.REPEAT_S],
     "Nodes seen by mDNS": [discovery.MAX_NEIGHBOURS],
     "`config.toml`": [toml_files.FILE_BYTES],
     "A backup's files, other than the store": [backups._SMALL_BYTES],

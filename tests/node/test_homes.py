@@ -6,7 +6,8 @@ import pytest
 from meshnode.model.errors import InvalidError
 from meshnode.model.home import Home
 from meshnode.node.config import Config
-from meshnode.node.homes import HomeBusyError, holder_of, holding, is_made, make_home
+from meshnode.node.home_lock import HomeBusyError, lock_home, node_pid
+from meshnode.node.homes import is_initialised, make_home
 
 
 def mode_of(path):
@@ -26,7 +27,7 @@ def test_a_new_volume_or_a_prepared_folder_becomes_private(tmp_path, present):
     (tmp_path / present).write_text("name = 'prepared'")
     tmp_path.chmod(0o755)
     make_home(Home(tmp_path), Config())
-    assert (is_made(Home(tmp_path)), mode_of(tmp_path)) == (True, 0o700)
+    assert (is_initialised(Home(tmp_path)), mode_of(tmp_path)) == (True, 0o700)
     assert (tmp_path / present).read_text() == "name = 'prepared'"
 
 
@@ -35,8 +36,8 @@ def test_a_new_volume_or_a_prepared_folder_becomes_private(tmp_path, present):
 )
 def test_a_home_has_one_holder(tmp_path, serving, holder):
     home = Home(tmp_path)
-    with holding(home, 0, serving=serving):
-        assert holder_of(home) == holder
-        with pytest.raises(HomeBusyError), holding(home, 0, serving=True):
+    with lock_home(home, 0, serving=serving):
+        assert node_pid(home) == holder
+        with pytest.raises(HomeBusyError), lock_home(home, 0, serving=True):
             pass
-    assert holder_of(home) is None
+    assert node_pid(home) is None

@@ -10,9 +10,10 @@ import pytest
 from meshnode.ipc import unix
 from meshnode.model.errors import ConflictError, InvalidError
 from meshnode.model.home import Home
-from meshnode.node import background, homes, mounts
+from meshnode.node import background, home_lock, homes
 from meshnode.node.config import Config
-from meshnode.node.homes import HomeBusyError, holder_of, holding, make_home
+from meshnode.node.home_lock import HomeBusyError, lock_home, node_pid
+from meshnode.node.homes import make_home
 
 RELEASE_1_NODE = """
 import fcntl, os, sys
@@ -50,10 +51,10 @@ def test_the_pid_of_a_node_elsewhere_is_never_signalled_here(home):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander, home.lock.open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         print(bystander.pid, file=lock, flush=True)
-        assert holder_of(home) == 0
+        assert node_pid(home) == 0
         with pytest.raises(ConflictError, match="another host or in another container"):
             background.stop(home)
-        with pytest.raises(HomeBusyError, match="Stop it there"), holding(home, 0, serving=True):
+        with pytest.raises(HomeBusyError, match="Stop it there"), lock_home(home, 0, serving=True):
             pass
     assert bystander.returncode == 0
 
@@ -69,11 +70,11 @@ def test_a_node_whose_lock_has_only_its_pid_is_stopped(home, platform, monkeypat
 
 @linux_only
 def test_a_node_that_hides_its_files_is_known_by_its_socket(home, monkeypatch):
-    monkeypatch.setattr(homes, "_has_lock", lambda *_: False)
-    with holding(home, 0, serving=True), unix.bind(home.api_socket) as listener:
-        assert holder_of(home) == 0
+    monkeypatch.setattr(home_lock, "_has_lock", lambda *_: False)
+    with lock_home(home, 0, serving=True), unix.bind(home.api_socket) as listener:
+        assert node_pid(home) == 0
         listener.listen()
-        assert holder_of(home) == int(home.lock.read_text())
+        assert node_pid(home) == int(home.lock.read_text())
 
 
 @linux_only
@@ -91,7 +92,7 @@ def test_a_new_home_on_a_network_file_system_is_refused(tmp_path, mount, kind):
     assert not list(share.iterdir())
     for path in (share / "local/home", tmp_path / "the share too"):
         make_home(Home(path), Config())
-        assert mounts.network_warning(Home(path)) is None
+        assert homes.network_warning(Home(path)) is None
 
 
 @linux_only
@@ -99,8 +100,8 @@ def test_a_home_that_is_there_already_opens_with_a_warning(tmp_path, mount, monk
     home = Home(tmp_path / "home")
     mount(tmp_path, "nfs")
     with monkeypatch.context() as allowed:
-        allowed.setenv(mounts.ALLOW, "1")
+        allowed.setenv(homes.ALLOW, "1")
         make_home(home, Config())
     make_home(home, Config())
-    with holding(home, 0, serving=True):
-        assert "move the folder to a local disk" in mounts.network_warning(home)
+    with lock_home(home, 0, serving=True):
+        assert "move the folder to a local disk" in homes.network_warning(home)

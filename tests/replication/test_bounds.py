@@ -8,7 +8,7 @@ from meshnode.model.errors import TooLargeError
 from meshnode.replication import streams
 from meshnode.replication.chain import Fork
 from meshnode.replication.effects import Write
-from meshnode.replication.feed import WINDOW_BYTES
+from meshnode.replication.sender import WINDOW_BYTES
 from meshnode.trust.scope import EVERYTHING, Scope
 from meshnode.wire.v1.link_pb2 import Body, BodyList, Frame, Heads
 from meshnode.wire.v1.log_pb2 import Header, Mark
@@ -36,7 +36,7 @@ def test_a_peer_that_answers_slowly_does_not_keep_bodies_from_coming():
     a.send("alice", "bob", "real", w=1)
     mesh.run(100)
     decoys = [entries.message(mesh.world.random, "m", "aaa", "", str(n))[0] for n in range(200)]
-    d.process.replica._answers.ask = lambda *_: None
+    d.process.replica._responder.ask = lambda *_: None
     batch = Liar(d).seal(*[(header, b"") for header in decoys])
     assert mesh.inject(d, b, Frame(batch=batch.to_wire()))
     bodies = b.process.replica._bodies

@@ -3,8 +3,8 @@
 import pytest
 
 from meshnode.record.reissues import Reissues
-from meshnode.replication.answers import Answers
-from meshnode.replication.probes import UNSERVED_S
+from meshnode.replication.forks import UNSERVED_S
+from meshnode.replication.responder import Responder
 from meshnode.trust.records import Revocation
 from meshnode.wire.v1.link_pb2 import Frame, Heads
 from meshnode.wire.v1.log_pb2 import Mark
@@ -29,13 +29,13 @@ def test_a_resumed_snapshot_takes_back_no_write_that_met_quorum(mesh, monkeypatc
     a.send("alice", "bob", "three", w=1).wait()
     mesh.heal()
     if unserved:  # as while the peers' copies are damaged
-        answer = Answers.on_batch_read
+        answer = Responder.on_batch_read
 
         def nothing_for_a(answers, link, name, batch):
             answer(answers, link, name, None if link.peer == a.key else batch)
 
         with monkeypatch.context() as patch:
-            patch.setattr(Answers, "on_batch_read", nothing_for_a)
+            patch.setattr(Responder, "on_batch_read", nothing_for_a)
             mesh.run(10)
         assert log in a.process.replica.state.forks and "two" not in a.unread("bob")
         mesh.run(UNSERVED_S)

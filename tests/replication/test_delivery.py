@@ -2,7 +2,7 @@
 
 from meshnode.model import limits
 from meshnode.model.errors import ConflictError
-from meshnode.replication.feed import WINDOW_BATCHES, WINDOW_BYTES
+from meshnode.replication.sender import WINDOW_BATCHES, WINDOW_BYTES
 from meshnode.trust.scope import EVERYTHING, Scope
 
 YEAR_S = 365 * 86_400

@@ -4,7 +4,7 @@ import pytest
 
 from meshnode.model.entries import hash_body
 from meshnode.replication.chain import Batch
-from meshnode.replication.effects import LinkChanged
+from meshnode.replication.state import LinkChanged
 from meshnode.trust.admission import FORKED
 from meshnode.trust.scope import NOTHING
 from meshnode.wire.v1.link_pb2 import Frame, Span, Stored

@@ -1,7 +1,7 @@
 """Crashes, old backups, lost stores, clones and full disks."""
 
 from meshnode.model.errors import OutcomeUnknownError, StorageError
-from meshnode.replication.effects import Twin
+from meshnode.replication.effects import KeyUsedTwice
 from meshnode.wire.v1.link_pb2 import Frame
 from tests.sim import entries
 from tests.sim.disk import Disk
@@ -75,7 +75,7 @@ def test_a_running_clone_raises_an_alert_and_loses_nothing(mesh):
     a.send("alice", "bob", "original")
     clone.send("alice", "bob", "clone")
     mesh.run(3)
-    assert Twin(a.key) in b.notices
+    assert KeyUsedTwice(a.key) in b.notices
     assert sorted(b.unread("bob")) == ["clone", "original"]
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from meshnode.replication import streams
-from meshnode.replication.effects import LinkChanged
+from meshnode.replication.state import LinkChanged
 from meshnode.trust.scope import EVERYTHING, Scope
 from meshnode.wire.v1.link_pb2 import Frame, Piece
 from tests.sim.mesh import Mesh

@@ -9,7 +9,7 @@ from meshnode.features.membership.terms import ended_term
 from meshnode.features.memory.queries import Filter, MemoryReader
 from meshnode.record.ledger import Ledger
 from meshnode.replication.effects import Outcome, Write
-from meshnode.runtime.outbox import Draft
+from meshnode.runtime.outbox import WriteGroup
 from meshnode.trust.cards import Card
 from meshnode.trust.keys import SigningKey
 from meshnode.trust.local import Enrolment
@@ -29,7 +29,7 @@ class Receipt:
     node: "Node"
     header: Header
     body: bytes
-    draft: Draft | None = None
+    draft: WriteGroup | None = None
     outcome: object = None
     """An Outcome or an error; None while it waits, and for ever after a crash."""
     holders: list = field(default_factory=list)
@@ -143,7 +143,7 @@ class Node:
             self.mesh.checker.on_settled(receipt)
 
         self._world.note(self.name, f"writes {receipt.id.hex()[:6]} in {header.namespace}")
-        receipt.draft = Draft([Write(header, body, done, needed=w, hosts=hosts)], is_message)
+        receipt.draft = WriteGroup([Write(header, body, done, needed=w, hosts=hosts)], is_message)
         self.mesh.checker.on_write(receipt)
         self.process.outbox.submit(receipt.draft)
         return receipt

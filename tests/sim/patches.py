@@ -21,7 +21,7 @@ class Patch(NamedTuple):
 PATCHES = (
     Patch(
         "ack before sync",
-        "meshnode/replication/intake.py",
+        "meshnode/replication/receiver.py",
         "        storing.batches += 1\n",
         """        storing.batches += 1
         early = Stored(mark=to_mark(log, batch.head))
@@ -73,11 +73,11 @@ PATCHES = (
         "reuse a log after restart",
         "meshnode/replication/writer.py",
         """        self.tip = genesis(self.log)
-        self.feed = Feed(state, self.log)
+        self.sender = Sender(state, self.log)
 """,
         """        self.log = next(reversed(state.logs[state.me]), self.log)
         self.tip = state.head(self.log)
-        self.feed = Feed(state, self.log)
+        self.sender = Sender(state, self.log)
 """,
     ),
     Patch(
@@ -114,7 +114,7 @@ PATCHES = (
     Patch(
         "never mend a header",
         "meshnode/replication/repairs.py",
-        "self._state.effects.append(Mend(batch))",
+        "self._state.effects.append(RepairEntries(batch))",
         "pass",
     ),
     Patch(

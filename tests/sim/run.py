@@ -2,7 +2,8 @@
 
 from collections import Counter
 
-from meshnode.replication.effects import LinkChanged, Twin
+from meshnode.replication.effects import KeyUsedTwice
+from meshnode.replication.state import LinkChanged
 from tests.sim import rest
 from tests.sim.faults import Faults, MemoryFaults
 from tests.sim.healing import heal
@@ -91,7 +92,9 @@ class Run:
         checker.check(members, settled=True)
         checker.check_copies()
         for node in self._shape.everyone:
-            self.mesh.world.effects["clone"] += any(isinstance(n, Twin) for n in node.notices)
+            self.mesh.world.effects["clone"] += any(
+                isinstance(n, KeyUsedTwice) for n in node.notices
+            )
         self.mesh.world.effects["join"] += sum(n in members for n in self._faults.newcomers)
         if self._random.random() < 0.3:
             for node in members:

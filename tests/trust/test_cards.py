@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 
 from meshnode.model.addresses import Address
 from meshnode.model.errors import InvalidError
-from meshnode.trust.armor import armor, prefix, unarmor
 from meshnode.trust.cards import Card
 from meshnode.trust.keys import Purpose, SigningKey
 from meshnode.trust.local import Enrolment, LocalTrust
 from meshnode.trust.scope import EVERYTHING, NOTHING
 from meshnode.trust.terms import Head, Role, Term
+from meshnode.trust.text_encoding import decode_text, encode_text, prefix
 from meshnode.wire.v1.trust_pb2 import Signed
 
 KEY = SigningKey(b"a" * 32)
@@ -22,7 +22,7 @@ TEXT = CARD.to_text()
 @settings(derandomize=True, database=None)
 @given(st.binary(max_size=200))
 def test_armor_gives_back_the_bytes(data):
-    assert unarmor("card", armor("card", data)) == data
+    assert decode_text("card", encode_text("card", data)) == data
 
 
 @pytest.mark.parametrize(
@@ -50,8 +50,8 @@ def test_any_changed_character_is_noticed():
     [
         (TEXT[:-9], "cut off"),
         (TEXT + "é", "not part of it"),
-        (armor("invite", b""), "starts with"),
-        (armor("card", b"\xff"), "well-formed"),
+        (encode_text("invite", b""), "starts with"),
+        (encode_text("card", b"\xff"), "well-formed"),
     ],
     ids=["short", "foreign", "invite", "garbage"],
 )

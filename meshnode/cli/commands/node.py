@@ -12,7 +12,7 @@ from meshnode.model.errors import ConflictError, InvalidError
 from meshnode.model.home import Home
 
 if TYPE_CHECKING:
-    from meshnode.node.supervisors import Supervisor
+    from meshnode.node.init_systems import InitSystem
 
 _dry_run = click.option("--dry-run", is_flag=True, help="Show the changes, and make none.")
 
@@ -38,8 +38,7 @@ def init(
     from meshnode.model.globs import split_list
     from meshnode.model.names import check_node_name
     from meshnode.node.config import HTTP_PORT, Config, check_quorum, parse_listen
-    from meshnode.node.homes import make_home
-    from meshnode.node.ownership import check_owner
+    from meshnode.node.homes import check_owner, make_home
 
     settings: dict[str, Any] = {}
     if name is not None:
@@ -94,7 +93,7 @@ def serve(context: CommandContext, quiet: bool) -> None:
 def up(context: CommandContext) -> None:
     """Start the node in the background, or as its service, and return when it answers."""
     from meshnode.client.requests import report
-    from meshnode.node.mounts import network_warning
+    from meshnode.node.homes import network_warning
     from meshnode.node.user_service import UserService
     from meshnode.wire.v1.api_pb2 import Report
 
@@ -121,13 +120,12 @@ def down(context: CommandContext) -> None:
 def ensure_home(context: CommandContext) -> Home:
     """With the defaults of `init`, if it is new."""
     from meshnode.node.config import Config
-    from meshnode.node.homes import is_made, make_home
-    from meshnode.node.ownership import check_owner
+    from meshnode.node.homes import check_owner, is_initialised, make_home
     from meshnode.record.sqlite.version import check_sqlite
 
     check_owner(context.home)
     check_sqlite()
-    if not is_made(context.home):
+    if not is_initialised(context.home):
         make_home(context.home, Config())
     return context.home
 
@@ -179,7 +177,7 @@ def install(context: CommandContext, dry_run: bool) -> None:
 
     A node that is already running is restarted under the service.
     """
-    from meshnode.node.supervisors import SupervisorError
+    from meshnode.node.init_systems import InitSystemError
     from meshnode.node.user_service import UserService
 
     home = context.home
@@ -188,13 +186,13 @@ def install(context: CommandContext, dry_run: bool) -> None:
     result = {**_describe_service(supervisor, dry_run), "changed": text != own.installed()}
     try:
         supervisor.check()
-    except SupervisorError as error:
+    except InitSystemError as error:
         refusal = (
             f"{error} Nothing was changed. Log in as this user and try again, or start the node"
             f" without a service: {home.command('up')}"
         )
         if not dry_run:
-            raise SupervisorError(refusal) from None
+            raise InitSystemError(refusal) from None
         warnings = [refusal]
     else:
         warnings = supervisor.warnings()
@@ -238,7 +236,7 @@ def uninstall(context: CommandContext, dry_run: bool) -> None:
     context.show(result, text)
 
 
-def _describe_service(supervisor: "Supervisor", dry_run: bool) -> Document:
+def _describe_service(supervisor: "InitSystem", dry_run: bool) -> Document:
     return {
         "supervisor": supervisor.title,
         "service": supervisor.name,

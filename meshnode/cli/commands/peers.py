@@ -272,15 +272,15 @@ def _scope_change(lists: dict[str, Sequence[str]]) -> "ScopeChange":
 
 def _read_pasted(kind: str, words: Sequence[str]) -> str:
     """A card or a token: the text itself, even if the shell split it, or a file, or `-`."""
-    from meshnode.trust.armor import prefix, tidy
+    from meshnode.trust.text_encoding import clean_pasted, prefix
 
     text = " ".join(words)
     if text == "-":
         source, data = "Standard input", read_stdin(_PASTED_BYTES)
-    elif not tidy(text).startswith(prefix(kind)) and _is_file(text):
+    elif not clean_pasted(text).startswith(prefix(kind)) and _is_file(text):
         with Path(text).expanduser().open("rb") as file:
             source, data = text, file.read(_PASTED_BYTES)
-    elif prefix(kind) not in tidy(text) and len(words) == 1 and re.fullmatch(_PATH, text):
+    elif prefix(kind) not in clean_pasted(text) and len(words) == 1 and re.fullmatch(_PATH, text):
         raise InvalidError(f"There is no file {excerpt(text)}. Give the {kind}, its file, or -.")
     else:
         return mark_invalid_utf8(text)

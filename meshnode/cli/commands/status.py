@@ -91,9 +91,9 @@ def doctor(context: CommandContext) -> None:
 
     It repairs nothing. It exits 1 if a check fails, and 0 for warnings.
     """
-    from meshnode.node.doctor.examination import examine
+    from meshnode.node.doctor.run import run_checks
 
-    findings = [{"check": check, **asdict(verdict)} for check, verdict in examine(context.home)]
+    findings = [{"check": check, **asdict(verdict)} for check, verdict in run_checks(context.home)]
     ok = all(finding["level"] != "fail" for finding in findings)
     context.show({"ok": ok, "findings": findings}, lambda: _print_findings(findings))
     sys.exit(0 if ok else 1)

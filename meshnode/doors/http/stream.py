@@ -13,8 +13,7 @@ from meshnode.doors.http import bounds, inputs
 from meshnode.doors.http.exchange import Exchange
 from meshnode.doors.http.operations import Operations
 from meshnode.model.errors import MeshnodeError, UnavailableError
-from meshnode.wake.hub import Hub
-from meshnode.wake.listener import Listener
+from meshnode.wake.hub import Hub, Listener
 from meshnode.wire.v1.hub_pb2 import Hint, Listen
 
 operations = Operations()
@@ -68,10 +67,12 @@ class _Events(Listener):
         self._unsent = bytearray()
         self._ready = asyncio.Event()
 
-    def carry(self, hints: Sequence[Hint]) -> None:
+    def deliver(self, hints: Sequence[Hint]) -> None:
         for hint in hints:
             place = self._move_past(hint)
-            line = json.dumps(responses.wake(self.agent, self.hub.id, self.risen(hint)).to_dict())
+            line = json.dumps(
+                responses.wake(self.agent, self.hub.id, self.with_watermark(hint)).to_dict()
+            )
             self._unsent += f"id: {place}\ndata: {line}\n\n".encode()
         self.congested = len(self._unsent) > bounds.STREAM_BYTES
         self._ready.set()
@@ -87,7 +88,7 @@ class _Events(Listener):
             body = bytes(self._unsent) or b": heartbeat\n\n"
             self._unsent.clear()
             self._ready.clear()
-            self.relieve()
+            self.on_drained()
             await self._exchange.send(
                 {"type": "http.response.body", "body": body, "more_body": True}
             )

@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from meshnode.features.mail.backlog import Backlog, Claims, highest
-from meshnode.federation.driver import Driver, Notice, Timer
+from meshnode.federation.driver import Driver, Timer
 from meshnode.model.concurrency import until
 from meshnode.model.errors import MeshnodeError
 from meshnode.model.mail import InboxCounts
@@ -21,8 +21,8 @@ from meshnode.record.changes import Changes
 from meshnode.record.ledger import Ledger, Remedy
 from meshnode.record.sqlite.reserve import Need
 from meshnode.record.store import Store
-from meshnode.replication.effects import BacklogHeard, LinkChanged, LinkId
-from meshnode.replication.state import Link
+from meshnode.replication.effects import BacklogHeard, LinkId, Notice
+from meshnode.replication.state import Link, LinkChanged
 
 log = logging.getLogger(__name__)
 

@@ -1,11 +1,10 @@
 """What this process knows of whether its own mail reached a node that does not answer now."""
 
 from meshnode.features.mail.queries.trace import Stored
-from meshnode.federation.driver import Notice
 from meshnode.model.globs import matches_agent
 from meshnode.model.names import LogName, NodeKey, origin_of, owner_of
-from meshnode.replication.effects import LinkChanged, StatusHeard
-from meshnode.replication.state import Link
+from meshnode.replication.effects import Notice, StatusHeard
+from meshnode.replication.state import Link, LinkChanged
 from meshnode.runtime.context import NodeContext
 from meshnode.trust.scope import NOTHING, Scope
 

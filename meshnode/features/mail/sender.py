@@ -12,7 +12,7 @@ from meshnode.model.mail import check_mail, message_id
 from meshnode.model.names import NodeKey, check_agent_id, inbox_of, origin_of
 from meshnode.replication.effects import Outcome, Write
 from meshnode.runtime.context import NodeContext
-from meshnode.runtime.outbox import Draft
+from meshnode.runtime.outbox import WriteGroup
 from meshnode.runtime.receipts import check_quorum, receipt_of, timeout_of
 from meshnode.wire.v1.api_pb2 import Notify, Receipt
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_REPLIED, KIND_ACK, KIND_MESSAGE, Header
@@ -93,7 +93,7 @@ class MailSender:
                 acked_ids=[call.reply_to],
             )
             writes.append(Write(ack, b"", lambda _: None))
-        draft = Draft(writes, is_message=True)
+        draft = WriteGroup(writes, is_message=True)
         context.outbox.submit(draft)
 
     async def _send_once_known(self, sender: str, call: Notify, depth: int, done: Done) -> None:

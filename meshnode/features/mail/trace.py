@@ -7,7 +7,6 @@ from collections import deque
 from meshnode.features.agents.queries import Directory
 from meshnode.features.mail.last_contact import LastContact
 from meshnode.features.mail.queries.trace import Stored, acks_of, find_message
-from meshnode.federation.driver import Notice
 from meshnode.model import limits
 from meshnode.model.concurrency import until
 from meshnode.model.errors import NotFoundError
@@ -15,7 +14,7 @@ from meshnode.model.mail import ACK_NAMES
 from meshnode.model.names import NodeKey, origin_of, owner_of
 from meshnode.model.routing import STATES, wake_id
 from meshnode.model.times import iso_ms
-from meshnode.replication.effects import Sighted
+from meshnode.replication.effects import Notice, SightingReceived
 from meshnode.replication.tracing import MAX_QUERIES, REMEMBER_S
 from meshnode.runtime.context import Document, NodeContext
 from meshnode.wire.v1 import link_pb2
@@ -143,7 +142,7 @@ class MessageTracer:
             self._asked_at.append(now())
 
     def _on_notice(self, notice: Notice) -> None:
-        if isinstance(notice, Sighted) and notice.sighting.query_id in self._answers:
+        if isinstance(notice, SightingReceived) and notice.sighting.query_id in self._answers:
             policy = self._context.policy
             if notice.node in policy.peers or notice.node == policy.me:
                 self._answers[notice.sighting.query_id][notice.node] = notice.sighting

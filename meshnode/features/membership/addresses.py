@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
-from meshnode.federation.driver import Notice
 from meshnode.model import limits
 from meshnode.model.addresses import Address, dialable
 from meshnode.model.errors import InvalidError
 from meshnode.model.names import NodeKey, fingerprint
-from meshnode.replication.effects import LinkChanged, StatusHeard
+from meshnode.replication.effects import Notice, StatusHeard
+from meshnode.replication.state import LinkChanged
 from meshnode.runtime.context import NodeContext
 
 

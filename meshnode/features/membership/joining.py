@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from meshnode.features.membership.grants import Grants
 from meshnode.features.membership.terms import succeeded
-from meshnode.federation.joining import call_inviter
+from meshnode.federation.join_client import call_inviter
 from meshnode.model.addresses import Address
 from meshnode.model.concurrency import until
 from meshnode.model.errors import DeniedError, InvalidError, MeshnodeError

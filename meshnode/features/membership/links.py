@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 from meshnode import __version__
 from meshnode.features.membership.reception import ReceptionNotes
-from meshnode.federation.driver import Notice
 from meshnode.model.names import LogName, NodeKey, origin_of
 from meshnode.model.text import safe_line
-from meshnode.replication.effects import LinkChanged, Twin
-from meshnode.replication.state import Link
+from meshnode.replication.effects import KeyUsedTwice, Notice
+from meshnode.replication.state import Link, LinkChanged
 from meshnode.replication.streams import DUPLICATE
 from meshnode.runtime.context import NodeContext
 
@@ -107,7 +106,7 @@ class Links:
 
     def _on_notice(self, notice: Notice) -> None:
         name_of = self._context.policy.name_of
-        if isinstance(notice, Twin):
+        if isinstance(notice, KeyUsedTwice):
             if notice.node not in self.twins():
                 log.error("two live processes use the key of %s", name_of(notice.node))
             self._twins[notice.node] = self._context.driver.clock.monotonic()

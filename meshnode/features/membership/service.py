@@ -108,7 +108,7 @@ class MembershipService:
         """Why the peer cannot be reached, if that shows within a moment."""
         dialler, links = self.dialler, self._context.driver.state.links
         addresses = self.addresses.addresses_of(peer)
-        dialler.poke(peer)
+        dialler.dial_now(peer)
         if self._context.online:
             await until(
                 lambda: peer in links or len(dialler.failures(peer)) >= len(addresses), FIRST_DIAL_S

@@ -36,7 +36,7 @@ from meshnode.model.memories import (
 )
 from meshnode.replication.effects import Outcome, Write
 from meshnode.runtime.context import NodeContext
-from meshnode.runtime.outbox import Draft
+from meshnode.runtime.outbox import WriteGroup
 from meshnode.runtime.receipts import check_quorum, receipt_of, timeout_of
 from meshnode.wire.v1.api_pb2 import MemoryReceipt, MemoryReceipts, Receipt
 from meshnode.wire.v1.log_pb2 import KIND_MEMORY, KIND_MEMORY_DELETE, Header, Kind, MemoryVersion
@@ -269,7 +269,7 @@ class MemoryWriter:
 
         needed = call.quorum or self._context.default_quorum
         write = Write(header, body, done, needed, timeout_of(call.timeout_ms))
-        self._context.outbox.submit(Draft([write]))
+        self._context.outbox.submit(WriteGroup([write]))
         return pending
 
     async def _receipt_of_new(self, new: _New | MeshnodeError) -> MemoryReceipt:

@@ -19,11 +19,11 @@ from meshnode.features.tasks.service import TaskService
 from meshnode.features.tasks.tables import tasks
 from meshnode.features.tasks.tables.pushes import Receiver
 from meshnode.features.tasks.tables.tasks import RECEIPT, Item, Step, Task
-from meshnode.federation.driver import Notice
 from meshnode.model.errors import ConflictError, NotFoundError, StaleError
 from meshnode.model.memories import memory_id, nonce_of
 from meshnode.record.changes import Changes
-from meshnode.replication.effects import LinkChanged
+from meshnode.replication.effects import Notice
+from meshnode.replication.state import LinkChanged
 from meshnode.runtime.context import Document, NodeContext
 from meshnode.wire.v1.api_pb2 import MemoryReceipts, Request, Response
 from meshnode.wire.v1.memory_pb2 import StoreMemories

@@ -11,7 +11,7 @@ from meshnode.model import limits
 from meshnode.model.home import Home
 from meshnode.node.doctor.case import Case
 from meshnode.node.doctor.findings import Verdict, Verdicts, fail, listed, ok, shell, warn
-from meshnode.node.mounts import network_type
+from meshnode.node.homes import network_type
 
 FULL_BYTES = 16 * limits.MIB
 """The WAL alone grows this large."""

@@ -15,7 +15,7 @@ from meshnode.model.home import Home
 from meshnode.node.doctor.case import Case, Reports
 from meshnode.node.doctor.findings import UncheckedError, Verdict, Verdicts, fail, ok, shell, warn
 from meshnode.node.doctor.stopped import read_reports
-from meshnode.node.homes import holder_of, pid_in_lock, why_busy
+from meshnode.node.home_lock import node_pid, pid_in_lock, why_busy
 from meshnode.runtime.context import Document
 from meshnode.runtime.default_quorum import has_unread_settings
 from meshnode.wire.v1.api_pb2 import Report
@@ -28,7 +28,7 @@ _POLL_S = 0.05
 
 def check_node(case: Case) -> Verdicts:
     home = case.need_home()
-    pid = holder_of(home)
+    pid = node_pid(home)
     if pid is None:
         yield fail("The node is not running.", "Start it:", home.command("up"))
         if case.has_key and case.has_trust and case.has_config and case.has_store:

@@ -144,7 +144,7 @@ def test_codes_and_sessions_expire_and_do_not_outlast_the_node(rig, tmp_path):
     offset = tmp_path / "offset"
     offset.write_text("0")
     shifted = (
-        "import pathlib, time, meshnode.federation.clock as c\n"
+        "import pathlib, time, meshnode.federation.driver as c\n"
         f"c.LoopClock.wall = lambda _: time.time() + int(pathlib.Path({str(offset)!r}).read_text())"
     )
 

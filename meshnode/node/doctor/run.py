@@ -37,7 +37,7 @@ CHECKS: dict[str, Check] = {
 }
 
 
-def examine(home: Home) -> Iterator[tuple[str, Verdict]]:
+def run_checks(home: Home) -> Iterator[tuple[str, Verdict]]:
     """At least one verdict for each check, as they are reached."""
     case, deadline = Case(home), time.monotonic() + TOTAL_S
     for name, check in CHECKS.items():

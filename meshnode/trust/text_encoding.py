@@ -9,7 +9,7 @@ MAX_CHARS = 32_768
 _CHECK_BYTES = 4
 
 
-def armor(kind: str, data: bytes) -> str:
+def encode_text(kind: str, data: bytes) -> str:
     """`meshnode-<kind>1-`, then base32 of the length, the data and a checksum."""
     checked = len(data).to_bytes(2) + data + _checksum(data)
     return prefix(kind) + base64.b32encode(checked).decode().rstrip("=").lower()
@@ -19,14 +19,14 @@ def prefix(kind: str) -> str:
     return f"meshnode-{kind}1-"
 
 
-def tidy(text: str) -> str:
+def clean_pasted(text: str) -> str:
     """Drop what pasting adds."""
     return "".join(text.split()).strip("\ufeff'\"`").lower()
 
 
-def unarmor(kind: str, text: str) -> bytes:
+def decode_text(kind: str, text: str) -> bytes:
     """The error's text completes the sentence "This <kind> cannot be used: ..."."""
-    word = tidy(text[: 4 * MAX_CHARS])
+    word = clean_pasted(text[: 4 * MAX_CHARS])
     if not word.startswith(prefix(kind)) or len(word) > MAX_CHARS:
         raise InvalidError(f"it should be one word that starts with {prefix(kind)}")
     digits = word.removeprefix(prefix(kind))
@@ -37,7 +37,7 @@ def unarmor(kind: str, text: str) -> bytes:
     end = 2 + int.from_bytes(padded[:2])
     if len(digits) * 5 // 8 < end + _CHECK_BYTES:
         raise InvalidError("it is cut off before its end")
-    if armor(kind, padded[2:end]) != word:
+    if encode_text(kind, padded[2:end]) != word:
         raise InvalidError("some of its characters were changed, added or lost")
     return padded[2:end]
 

@@ -23,7 +23,7 @@ LAZY_S = 0.015
 """How long peers that are not needed for a quorum wait, so that they verify and sync less often."""
 
 
-class Feed:
+class Sender:
     def __init__(self, state: State, writing: LogName) -> None:
         self._state = state
         self._writing = writing

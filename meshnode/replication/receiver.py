@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from meshnode.model import limits
 from meshnode.model.names import LogName, origin_of
 from meshnode.replication.chain import Batch, ProtocolError
-from meshnode.replication.effects import Applied, Store
-from meshnode.replication.feed import WINDOW_BATCHES, WINDOW_BYTES
-from meshnode.replication.probes import Probes
+from meshnode.replication.effects import Applied, StoreBatch
+from meshnode.replication.forks import ForkDetector
+from meshnode.replication.sender import WINDOW_BATCHES, WINDOW_BYTES
 from meshnode.replication.state import NEVER, TURN_S, Link, State
 from meshnode.replication.writer import Writer
 from meshnode.trust.terms import to_mark
@@ -37,11 +37,11 @@ class _Storing:
     batches: int = 0
 
 
-class Intake:
-    def __init__(self, state: State, writer: Writer, probes: Probes) -> None:
+class Receiver:
+    def __init__(self, state: State, writer: Writer, probes: ForkDetector) -> None:
         self._state = state
         self._writer = writer
-        self._probes = probes
+        self._fork_detector = probes
         self._storing: dict[LogName, _Storing] = {}
         self._behind_since: dict[LogName, float] = {}
         self._retry_at: dict[LogName, float] = {}
@@ -56,7 +56,7 @@ class Intake:
             if log == self._writer.log:
                 self._test_claims(log)
                 continue
-            self._probes.compare(log)
+            self._fork_detector.compare(log)
             ahead = self._ahead(log)
             direct = self._state.sources.get(origin_of(log))
             if direct and log not in direct.wanted and (direct in ahead or direct.writing == log):
@@ -99,7 +99,7 @@ class Intake:
         storing = self._storing.setdefault(log, _Storing(have))
         storing.position = max(have, batch.last)
         storing.batches += 1
-        self._state.effects.append(Store(batch, link.id))
+        self._state.effects.append(StoreBatch(batch, link.id))
 
     def on_stored(
         self, link: Link | None, batch: Batch, applied: Applied | None, now: float
@@ -118,7 +118,7 @@ class Intake:
             self._pause(log, now)
         elif link and not applied.damaged and batch.first <= applied.head.position + 1:
             self._unwant(link, log)
-            self._probes.start(link, log)
+            self._fork_detector.start(link, log)
         else:
             self._retry(log, now)
         if link:

@@ -14,7 +14,7 @@ MAX_QUESTIONS = 64
 LOGS_ASKED_AHEAD = 10_000
 
 
-class Answers:
+class Responder:
     def __init__(self, state: State) -> None:
         self._state = state
 

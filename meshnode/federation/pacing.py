@@ -45,7 +45,7 @@ class Stream(Protocol):
         """Deliver what was sent, then end."""
 
 
-class Pipe:
+class Pacer:
     def __init__(self, stream: Stream, link: Link, must_yield: Callable[[Link], bool]) -> None:
         """A pipe that yields accepts less delay, so another gets most of an uplink they share."""
         self._stream = stream

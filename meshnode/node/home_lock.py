@@ -1,0 +1,138 @@
+"""The lock that keeps a second node or command out of a home, and which process has it."""
+
+import fcntl
+import os
+import socket
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from meshnode.ipc import unix
+from meshnode.model import limits
+from meshnode.model.errors import ConflictError
+from meshnode.model.home import Home
+from meshnode.node.temp_folders import remove_leftovers
+from meshnode.record.sqlite.version import check_sqlite
+
+RESERVE_BYTES = 128 * limits.KIB
+"""Opening the store takes room: 32 KiB for the WAL's index, which SQLite deletes at each close."""
+_RETRY_S = 0.02
+
+
+class HomeBusyError(ConflictError):
+    pass
+
+
+@contextmanager
+def lock_home(home: Home, patience_s: float, *, serving: bool) -> Iterator[None]:
+    """The kernel drops the lock when its process ends. A node writes its pid there."""
+    check_sqlite()
+    deadline = time.monotonic() + patience_s
+    while (descriptor := _take(home)) is None:
+        if time.monotonic() >= deadline:
+            raise HomeBusyError(why_busy(home))
+        time.sleep(_RETRY_S)
+    try:
+        with _using_reserve(descriptor):
+            if serving:
+                with suppress(OSError):  # a full disk must not keep the node from serving reads
+                    os.write(descriptor, f"{os.getpid()}\n".encode())
+            remove_leftovers(home)
+            yield
+    finally:
+        os.close(descriptor)
+
+
+def _take(home: Home) -> int | None:
+    """The file stays open only with the lock, since that is how `node_pid` knows the holder."""
+    descriptor = os.open(home.lock, os.O_RDWR | os.O_CREAT, 0o600)
+    with ExitStack() as unless_locked:
+        unless_locked.callback(os.close, descriptor)
+        if not _lock(descriptor, fcntl.LOCK_EX):
+            return None
+        unless_locked.pop_all()
+    return descriptor
+
+
+@contextmanager
+def _using_reserve(lock: int) -> Iterator[None]:
+    """Between holders the lock file keeps some room, so that a node can start on a full disk."""
+    os.ftruncate(lock, 0)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            # Not zeros, which take no room where the file system compresses.
+            os.write(lock, b"\n" + os.urandom(RESERVE_BYTES))
+
+
+def node_pid(home: Home) -> int | None:
+    """The pid of the home's node, which is safe to signal. None if the home is free.
+
+    It is 0 if a command holds the home, or a node on another host or in another container.
+    """
+    pid = pid_in_lock(home)
+    return pid if not pid or _is_holder(home, pid) else 0
+
+
+def pid_in_lock(home: Home) -> int | None:
+    """As the holder wrote it, so here it may be another process's. 0 if the holder gave none."""
+    try:
+        lock = home.lock.open("rb")
+    except FileNotFoundError:
+        return None
+    with lock:
+        if _lock(lock.fileno(), fcntl.LOCK_SH):
+            return None
+        pid = lock.readline(20).strip()
+        return int(pid) if pid.isdigit() else 0
+
+
+def _is_holder(home: Home, pid: int) -> bool:
+    """Whether the process with this pid here has the home's lock file open."""
+    if sys.platform != "linux":
+        import psutil
+
+        with suppress(psutil.Error, OverflowError):
+            return _has_lock(home, [Path(each.path) for each in psutil.Process(pid).open_files()])
+        return False
+    with suppress(OSError):
+        if _has_lock(home, Path(f"/proc/{pid}/fd").iterdir()):
+            return True
+    # Not every process shows its files. The kernel also knows which one listens in the home.
+    with suppress(OSError), unix.connect(home.api_socket, 1.0) as connection:
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        return int.from_bytes(credentials[:4], sys.byteorder) == pid
+    return False
+
+
+def _has_lock(home: Home, open_files: Iterable[Path]) -> bool:
+    for path in open_files:
+        with suppress(OSError):  # it has been closed meanwhile
+            if path.samefile(home.lock):
+                return True
+    return False
+
+
+def _lock(descriptor: int, mode: int) -> bool:
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def why_busy(home: Home) -> str:
+    if pid := node_pid(home):
+        return (
+            f"A node is already running in {home.path} (pid {pid}), and a home holds only one."
+            f" Stop it with `{home.command('down')}`, or use another home."
+        )
+    if pid := pid_in_lock(home):
+        return (
+            f"The node in {home.path} runs on another host or in another container, where its pid"
+            f" is {pid}. A home holds only one node. Stop it there, or use another home."
+        )
+    return f"Another meshnode command is using {home.path}. Try again when it is done."
