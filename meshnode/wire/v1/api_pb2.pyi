@@ -36,7 +36,7 @@ class Failure(_message.Message):
     def __init__(self, code: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
 
 class Request(_message.Message):
-    __slots__ = ("id", "notify", "inbox", "ack", "agent_state", "attend", "threads", "change_interest", "store_memories", "edit_memory", "delete_memory", "get_memory", "list_memories", "history", "find_memories", "report", "trace", "change_agent", "change_peer", "invite", "join", "inspect", "change_token", "pause", "open_console", "set_quorum")
+    __slots__ = ("id", "notify", "inbox", "ack", "agent_state", "attend", "threads", "change_interest", "store_memories", "edit_memory", "delete_memory", "get_memory", "list_memories", "history", "find_memories", "report", "trace", "change_agent", "change_peer", "invite", "join", "inspect", "change_token", "pause", "open_console", "set_quorum", "json_call")
     ID_FIELD_NUMBER: _ClassVar[int]
     NOTIFY_FIELD_NUMBER: _ClassVar[int]
     INBOX_FIELD_NUMBER: _ClassVar[int]
@@ -63,6 +63,7 @@ class Request(_message.Message):
     PAUSE_FIELD_NUMBER: _ClassVar[int]
     OPEN_CONSOLE_FIELD_NUMBER: _ClassVar[int]
     SET_QUORUM_FIELD_NUMBER: _ClassVar[int]
+    JSON_CALL_FIELD_NUMBER: _ClassVar[int]
     id: int
     notify: Notify
     inbox: ReadInbox
@@ -89,7 +90,16 @@ class Request(_message.Message):
     pause: Pause
     open_console: OpenConsole
     set_quorum: SetQuorum
-    def __init__(self, id: _Optional[int] = ..., notify: _Optional[_Union[Notify, _Mapping]] = ..., inbox: _Optional[_Union[ReadInbox, _Mapping]] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ..., agent_state: _Optional[_Union[AgentState, _Mapping]] = ..., attend: _Optional[_Union[Attend, _Mapping]] = ..., threads: _Optional[_Union[ReadThreads, _Mapping]] = ..., change_interest: _Optional[_Union[ChangeInterest, _Mapping]] = ..., store_memories: _Optional[_Union[_memory_pb2.StoreMemories, _Mapping]] = ..., edit_memory: _Optional[_Union[_memory_pb2.EditMemory, _Mapping]] = ..., delete_memory: _Optional[_Union[_memory_pb2.DeleteMemory, _Mapping]] = ..., get_memory: _Optional[_Union[_memory_pb2.GetMemory, _Mapping]] = ..., list_memories: _Optional[_Union[_memory_pb2.ListMemories, _Mapping]] = ..., history: _Optional[_Union[_memory_pb2.ReadHistory, _Mapping]] = ..., find_memories: _Optional[_Union[_memory_pb2.FindMemories, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., trace: _Optional[_Union[Trace, _Mapping]] = ..., change_agent: _Optional[_Union[ChangeAgent, _Mapping]] = ..., change_peer: _Optional[_Union[ChangePeer, _Mapping]] = ..., invite: _Optional[_Union[MakeInvite, _Mapping]] = ..., join: _Optional[_Union[UseInvite, _Mapping]] = ..., inspect: _Optional[_Union[Inspect, _Mapping]] = ..., change_token: _Optional[_Union[ChangeToken, _Mapping]] = ..., pause: _Optional[_Union[Pause, _Mapping]] = ..., open_console: _Optional[_Union[OpenConsole, _Mapping]] = ..., set_quorum: _Optional[_Union[SetQuorum, _Mapping]] = ...) -> None: ...
+    json_call: JsonCall
+    def __init__(self, id: _Optional[int] = ..., notify: _Optional[_Union[Notify, _Mapping]] = ..., inbox: _Optional[_Union[ReadInbox, _Mapping]] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ..., agent_state: _Optional[_Union[AgentState, _Mapping]] = ..., attend: _Optional[_Union[Attend, _Mapping]] = ..., threads: _Optional[_Union[ReadThreads, _Mapping]] = ..., change_interest: _Optional[_Union[ChangeInterest, _Mapping]] = ..., store_memories: _Optional[_Union[_memory_pb2.StoreMemories, _Mapping]] = ..., edit_memory: _Optional[_Union[_memory_pb2.EditMemory, _Mapping]] = ..., delete_memory: _Optional[_Union[_memory_pb2.DeleteMemory, _Mapping]] = ..., get_memory: _Optional[_Union[_memory_pb2.GetMemory, _Mapping]] = ..., list_memories: _Optional[_Union[_memory_pb2.ListMemories, _Mapping]] = ..., history: _Optional[_Union[_memory_pb2.ReadHistory, _Mapping]] = ..., find_memories: _Optional[_Union[_memory_pb2.FindMemories, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., trace: _Optional[_Union[Trace, _Mapping]] = ..., change_agent: _Optional[_Union[ChangeAgent, _Mapping]] = ..., change_peer: _Optional[_Union[ChangePeer, _Mapping]] = ..., invite: _Optional[_Union[MakeInvite, _Mapping]] = ..., join: _Optional[_Union[UseInvite, _Mapping]] = ..., inspect: _Optional[_Union[Inspect, _Mapping]] = ..., change_token: _Optional[_Union[ChangeToken, _Mapping]] = ..., pause: _Optional[_Union[Pause, _Mapping]] = ..., open_console: _Optional[_Union[OpenConsole, _Mapping]] = ..., set_quorum: _Optional[_Union[SetQuorum, _Mapping]] = ..., json_call: _Optional[_Union[JsonCall, _Mapping]] = ...) -> None: ...
+
+class JsonCall(_message.Message):
+    __slots__ = ("name", "json")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    JSON_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    json: str
+    def __init__(self, name: _Optional[str] = ..., json: _Optional[str] = ...) -> None: ...
 
 class Response(_message.Message):
     __slots__ = ("id", "failure", "receipt", "page", "memory_receipts", "memory_page", "document")

@@ -1,0 +1,209 @@
+"""What a row of the table of operations holds, and how a service method is tied to its row."""
+
+import json
+from collections.abc import Callable, Collection, Coroutine, Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import KW_ONLY, asdict, dataclass, field
+from enum import Enum, Flag, auto
+from typing import Any, Generic, TypeVar, cast
+
+from google.protobuf.message import Message
+
+from meshnode.model.errors import InvalidError, MeshnodeError
+from meshnode.wire.v1.api_pb2 import JsonCall, Request, Response
+
+Q = TypeVar("Q")
+A = TypeVar("A")
+S = TypeVar("S")
+R = TypeVar("R")
+
+OPERATOR = ""
+"""The caller's name when no agent acts."""
+
+
+class Who(Flag):
+    AGENT = auto()
+    OPERATOR = auto()
+    """Whoever holds the node's key, or an operator's API key."""
+    BOTH = AGENT | OPERATOR
+
+
+class Effect(Enum):
+    """MCP clients decide by it whether to ask a person first."""
+
+    READS = auto()
+    """It is cancelled if its caller leaves. The other two go on."""
+    ADDS = auto()
+    REPLACES = auto()
+    """It may overwrite or remove something."""
+
+
+class Repeat(Enum):
+    """What a client may do with a request that it sent and that was never answered."""
+
+    SAFE = auto()
+    """Sending it again does no harm, so the client reports only that the node is unavailable."""
+    WITH_KEY = auto()
+    """The outcome is unknown, and the request's `dedupe_key` makes sending it again safe."""
+    UNSAFE = auto()
+    """The outcome is unknown, and the client never sends it again by itself."""
+
+
+class Door(Flag):
+    SOCKET = auto()
+    HTTP_CALL = auto()
+    """POST /call, through which the SDK and the command line reach a remote node."""
+    CONSOLE = auto()
+    REST = auto()
+    MCP = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Private(Generic[Q, A]):
+    """Limits an answer to the operator and the agents that it concerns."""
+
+    agents: Callable[[A], Collection[str]]
+    not_found: Callable[[Q, str], str]
+    """The error for any other agent. It is also told this if there is nothing to find."""
+
+
+@dataclass(frozen=True, eq=False)
+class Operation(Generic[Q, A]):
+    """One row. It allows only the callers and the doors that it names."""
+
+    name: str
+    request: type[Q]
+    """A frozen dataclass, which travels as JSON, or the message of the field `proto`."""
+    answer: type[A]
+    """A TypedDict, which travels as JSON, or a message that `Response` has a field for."""
+    who: Who
+    effect: Effect
+    repeat: Repeat
+    doors: Door
+    """`rest` and `mcp` add their doors to these."""
+    _: KW_ONLY
+    rest: str = ""
+    """A method and a path under /api/v1. A `{name}` in the path is a field of the request."""
+    mcp: str = ""
+    """The name of its tool."""
+    about: str = ""
+    """The description of its route and its tool, unless those are written by hand."""
+    large: bool = False
+    """Its answer can be large or slow to make, so a caller has only a few in progress."""
+    waits: bool = False
+    """It can wait for long, so HTTP ends it when the client leaves or its key is revoked."""
+    private: Private[Q, A] | None = None
+    proto: str = ""
+    """The field of `Request` that carries it, if it has one."""
+    when: Mapping[str, object] = field(default_factory=dict)
+    """If rows share that field: the values in the message that select this one."""
+
+    def __post_init__(self) -> None:
+        doors = self.doors
+        if self.rest:
+            doors |= Door.REST
+        if self.mcp:
+            doors |= Door.MCP
+        object.__setattr__(self, "doors", doors)
+
+    def encode(self, request: Q) -> Request:
+        if self.proto:
+            message = Request(**{self.proto: cast(Any, request)})
+            getattr(message, self.proto).MergeFrom(self.request(**self.when))
+            return message
+        try:
+            fields = json.dumps(asdict(cast(Any, request)))
+        except TypeError as fault:
+            raise InvalidError(f"The request cannot be sent as JSON: {fault}.") from None
+        return Request(json_call=JsonCall(name=self.name, json=fields))
+
+    def decode(self, response: Response) -> A:
+        if issubclass(self.answer, Message):
+            return cast(A, getattr(response, response.WhichOneof("result") or ""))
+        return cast(A, json.loads(response.document))
+
+
+class Table:
+    def __init__(self, rows: Collection[object]) -> None:
+        self.rows: dict[str, Operation[Any, Any]] = {}
+        self._by_proto: dict[str | None, list[Operation[Any, Any]]] = {}
+        for row in rows:
+            if isinstance(row, Operation):
+                self.add(row)
+
+    def add(self, row: Operation[Q, A]) -> Operation[Q, A]:
+        """Doors make their routes and tools when they start, so add a row before that."""
+        for other in self.rows.values():
+            for part in ("name", "rest", "mcp"):
+                if (value := getattr(row, part)) and value == getattr(other, part):
+                    raise ValueError(f"{row.name} and {other.name} both have the {part} {value}")
+        self.rows[row.name] = row
+        if row.proto:
+            self._by_proto.setdefault(row.proto, []).append(row)
+        return row
+
+    def find(self, request: Request) -> Operation[Any, Any] | None:
+        """Of the rows that share a field of `Request`, the first that matches."""
+        kind = request.WhichOneof("call")
+        if kind == "json_call":
+            named = self.rows.get(request.json_call.name)
+            return None if named is None or named.proto else named
+        for row in self._by_proto.get(kind, ()):
+            if not row.when:
+                return row
+            call = getattr(request, row.proto)
+            if all(getattr(call, name) == value for name, value in row.when.items()):
+                return row
+        return None
+
+
+# Service methods. The first argument of each is the acting agent, or OPERATOR.
+
+Slot = Callable[[], AbstractAsyncContextManager[object]]
+"""Limits how many large answers one caller has in progress. Enter it to make one."""
+
+Done = Callable[[A | MeshnodeError], None]
+
+
+class Style(Enum):
+    PLAIN = auto()
+    WITH_SLOT = auto()
+    WITH_CALLBACK = auto()
+
+
+class serves(Generic[Q, A]):  # noqa: N801 (it is used as a decorator)
+    """Marks a method as the one that answers these rows. mypy checks it against their types."""
+
+    def __init__(self, *rows: Operation[Q, A]) -> None:
+        self._rows = rows
+
+    def __call__(
+        self, method: Callable[[S, str, Q], Coroutine[Any, Any, A]]
+    ) -> Callable[[S, str, Q], Coroutine[Any, Any, A]]:
+        return self._mark(method, Style.PLAIN)
+
+    def with_slot(
+        self, method: Callable[[S, str, Q, Slot], Coroutine[Any, Any, A]]
+    ) -> Callable[[S, str, Q, Slot], Coroutine[Any, Any, A]]:
+        """For a method that enters the slot itself, such as after a wait."""
+        return self._mark(method, Style.WITH_SLOT)
+
+    def with_callback(
+        self, method: Callable[[S, str, Q, Done[A]], None]
+    ) -> Callable[[S, str, Q, Done[A]], None]:
+        """For a hot path, which then needs no task. The method raises, or calls back once."""
+        return self._mark(method, Style.WITH_CALLBACK)
+
+    def _mark(self, method: R, style: Style) -> R:
+        vars(method)["serves"] = self._rows, style
+        return method
+
+
+def served_by(service: object) -> dict[Operation[Any, Any], tuple[Callable[..., Any], Style]]:
+    """The marked methods of an object, bound to it."""
+    found = {}
+    for name in dir(type(service)):
+        rows, style = getattr(getattr(type(service), name, None), "serves", ((), None))
+        for row in rows:
+            found[row] = getattr(service, name), style
+    return found

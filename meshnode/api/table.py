@@ -1,0 +1,217 @@
+"""Every operation that a node serves. `operation.py` explains the columns.
+
+The first line of a row has its name, its request and answer types, who may call it, its effect,
+whether it is safe to repeat, and its doors. A new row needs neither `proto` nor `when`.
+"""
+
+from meshnode.api import agents, mail, memory, mesh
+from meshnode.api.operation import Door, Effect, Operation, Private, Repeat, Table, Who
+from meshnode.wire.v1 import api_pb2 as pb
+from meshnode.wire.v1 import memory_pb2
+
+AGENT, OPERATOR, BOTH = Who.AGENT, Who.OPERATOR, Who.BOTH
+READS, ADDS, REPLACES = Effect.READS, Effect.ADDS, Effect.REPLACES
+SAFE, WITH_KEY, UNSAFE = Repeat.SAFE, Repeat.WITH_KEY, Repeat.UNSAFE
+SOCKET, CONSOLE, MCP = Door.SOCKET, Door.CONSOLE, Door.MCP
+SDK = Door.SOCKET | Door.HTTP_CALL
+"""The two doors of the SDK and the command line: to a local node, and to a remote one."""
+
+
+def _not_own_message(call: pb.Trace, agent: str) -> str:
+    """An id can be computed, so an agent must not learn whether another's message exists."""
+    return (
+        f"No message {call.id[:32].hex()} from or to {agent} was found. Check the id, or trace it"
+        " on the node's host."
+    )
+
+
+# fmt: off
+
+# Mail
+
+NOTIFY = Operation(
+    "notify", pb.Notify, pb.Receipt, AGENT, ADDS, WITH_KEY, SDK | CONSOLE,
+    rest="POST /notify", mcp="memory_notify", proto="notify",
+)
+READ_INBOX = Operation(
+    "read_inbox", pb.ReadInbox, pb.InboxPage, AGENT, READS, SAFE, SDK | CONSOLE,
+    rest="GET /inbox", mcp="memory_inbox", waits=True, proto="inbox",
+)
+ACK = Operation(
+    "ack", pb.Ack, mail.Acked, AGENT, ADDS, SAFE, SDK | CONSOLE,
+    rest="POST /inbox/ack", mcp="memory_ack", proto="ack",
+)
+LIST_THREADS = Operation(
+    "list_threads", pb.ReadThreads, mail.ThreadList, AGENT, READS, SAFE, SDK,
+    mcp="memory_threads", large=True, waits=True,
+    proto="threads", when={"conversation_id": ""},
+)
+READ_THREAD = Operation(
+    "read_thread", pb.ReadThreads, pb.InboxPage, AGENT, READS, SAFE, SDK | CONSOLE | MCP,
+    large=True, waits=True, proto="threads",
+)
+TRACE = Operation(
+    "trace", pb.Trace, mail.MessageTrace, BOTH, READS, SAFE, SDK | CONSOLE,
+    large=True, proto="trace",
+    private=Private(lambda trace: (trace["from"], trace["to"]), _not_own_message),
+)
+
+# Turns
+
+SET_STATE = Operation(
+    "set_state", pb.AgentState, mail.AgentStatus, AGENT, REPLACES, SAFE, SDK,
+    proto="agent_state",
+)
+ATTEND = Operation(
+    "attend", pb.Attend, mail.Attention, AGENT, READS, SAFE, SDK,
+    mcp="memory_wait", waits=True, proto="attend",
+)
+PAUSE = Operation(
+    "pause", pb.Pause, mail.Paused, OPERATOR, REPLACES, SAFE, SOCKET,
+    proto="pause",
+)
+
+# Memories
+
+STORE_MEMORIES = Operation(
+    "store_memories", memory_pb2.StoreMemories, pb.MemoryReceipts, AGENT, ADDS, WITH_KEY, SDK,
+    rest="POST /memories", mcp="memory_store", proto="store_memories",
+)
+EDIT_MEMORY = Operation(
+    "edit_memory", memory_pb2.EditMemory, pb.MemoryReceipts, AGENT, REPLACES, UNSAFE, SDK,
+    rest="PUT /memories/{id}", mcp="memory_update", proto="edit_memory",
+)
+DELETE_MEMORY = Operation(
+    "delete_memory", memory_pb2.DeleteMemory, pb.MemoryReceipts, AGENT, REPLACES, UNSAFE, SDK,
+    rest="DELETE /memories/{id}", mcp="memory_delete", proto="delete_memory",
+)
+GET_MEMORY = Operation(
+    "get_memory", memory_pb2.GetMemory, memory_pb2.MemoryPage, BOTH, READS, SAFE, SDK | CONSOLE,
+    rest="GET /memories/{id}", mcp="memory_get", large=True, proto="get_memory",
+)
+LIST_MEMORIES = Operation(
+    "list_memories", memory_pb2.ListMemories, memory_pb2.MemoryPage,
+    BOTH, READS, SAFE, SDK | CONSOLE,
+    rest="GET /memories", mcp="memory_list", large=True, proto="list_memories",
+)
+MEMORY_HISTORY = Operation(
+    "memory_history", memory_pb2.ReadHistory, memory_pb2.MemoryPage, BOTH, READS, SAFE, SDK,
+    rest="GET /memories/{id}/history", large=True, proto="history",
+)
+SEARCH = Operation(
+    "search", memory_pb2.FindMemories, memory_pb2.MemoryPage, BOTH, READS, SAFE, SDK,
+    rest="GET /search", mcp="memory_search", large=True,
+    proto="find_memories", when={"recall": False},
+)
+RECALL = Operation(
+    "recall", memory_pb2.FindMemories, memory_pb2.MemoryPage, BOTH, READS, SAFE, SDK | CONSOLE,
+    rest="GET /recall", mcp="memory_recall", large=True,
+    proto="find_memories", when={"recall": True},
+)
+LIST_NAMESPACES = Operation(
+    "list_namespaces", pb.Report, memory.Namespaces, BOTH, READS, SAFE, SDK,
+    about="Count the memories in each namespace that the caller may read.",
+    rest="GET /namespaces", large=True, proto="report", when={"topic": pb.Report.TOPIC_NAMESPACES},
+)
+
+# Interests
+
+ADD_INTEREST = Operation(
+    "add_interest", pb.ChangeInterest, memory.Interest, AGENT, ADDS, SAFE, SDK,
+    rest="POST /interests", mcp="memory_interest_add",
+    proto="change_interest", when={"action": pb.ChangeInterest.ACTION_ADD},
+)
+LIST_INTERESTS = Operation(
+    "list_interests", pb.ChangeInterest, memory.Interests, AGENT, READS, SAFE, SDK,
+    about="List the acting agent's interests on this node.",
+    rest="GET /interests", mcp="memory_interest_list",
+    proto="change_interest", when={"action": pb.ChangeInterest.ACTION_LIST},
+)
+REMOVE_INTEREST = Operation(
+    "remove_interest", pb.ChangeInterest, memory.RemovedInterest, AGENT, REPLACES, SAFE, SDK,
+    rest="DELETE /interests/{id}", mcp="memory_interest_remove",
+    proto="change_interest", when={"action": pb.ChangeInterest.ACTION_REMOVE},
+)
+
+# Agents and their keys
+
+LIST_AGENTS = Operation(
+    "list_agents", pb.Report, agents.Agents, BOTH, READS, SAFE, SDK,
+    about="List the agents of the whole mesh.", rest="GET /agents", mcp="memory_agents",
+    large=True, proto="report", when={"topic": pb.Report.TOPIC_AGENTS},
+)
+REGISTER_AGENT = Operation(
+    "register_agent", pb.ChangeAgent, agents.ChangedAgent, OPERATOR, REPLACES, SAFE, SDK,
+    rest="POST /agents", proto="change_agent", when={"action": pb.ChangeAgent.ACTION_REGISTER},
+)
+CHANGE_AGENT_KEY = Operation(
+    "change_agent_key", pb.ChangeAgent, agents.ChangedAgent, OPERATOR, REPLACES, SAFE, SOCKET,
+    proto="change_agent",
+)
+MAKE_API_KEY = Operation(
+    "make_api_key", pb.ChangeToken, agents.NewApiKey, OPERATOR, ADDS, SAFE, SOCKET,
+    proto="change_token", when={"action": pb.ChangeToken.ACTION_MAKE},
+)
+LIST_API_KEYS = Operation(
+    "list_api_keys", pb.ChangeToken, agents.ApiKeys, OPERATOR, READS, SAFE, SOCKET,
+    proto="change_token", when={"action": pb.ChangeToken.ACTION_LIST},
+)
+REVOKE_API_KEY = Operation(
+    "revoke_api_key", pb.ChangeToken, agents.RevokedApiKey, OPERATOR, REPLACES, SAFE, SOCKET,
+    proto="change_token", when={"action": pb.ChangeToken.ACTION_REVOKE},
+)
+OPEN_CONSOLE = Operation(
+    "open_console", pb.OpenConsole, agents.ConsoleLink, OPERATOR, ADDS, SAFE, SOCKET,
+    proto="open_console",
+)
+
+# Membership
+
+LIST_PEERS = Operation(
+    "list_peers", pb.Report, mesh.Peers, OPERATOR, READS, SAFE, SOCKET,
+    large=True, proto="report", when={"topic": pb.Report.TOPIC_PEERS},
+)
+CHANGE_PEER = Operation(
+    "change_peer", pb.ChangePeer, mesh.ChangedPeer, OPERATOR, REPLACES, SAFE, SOCKET,
+    proto="change_peer",
+)
+INVITE = Operation(
+    "invite", pb.MakeInvite, mesh.NewInvite, OPERATOR, ADDS, SAFE, SOCKET,
+    proto="invite",
+)
+JOIN = Operation(
+    "join", pb.UseInvite, mesh.Joined, OPERATOR, REPLACES, SAFE, SOCKET,
+    proto="join",
+)
+LIST_DISCOVERED = Operation(
+    "list_discovered", pb.Report, mesh.Discovered, OPERATOR, READS, SAFE, SOCKET,
+    large=True, proto="report", when={"topic": pb.Report.TOPIC_DISCOVERED},
+)
+
+# This node
+
+STATUS = Operation(
+    "status", pb.Report, mesh.Status, BOTH, READS, SAFE, SDK | CONSOLE,
+    large=True, proto="report", when={"topic": pb.Report.TOPIC_STATUS},
+)
+# Held entries name senders and namespaces that an agent may not read.
+LIST_HELD = Operation(
+    "list_held", pb.Report, mesh.Held, OPERATOR, READS, SAFE, SOCKET | CONSOLE,
+    large=True, proto="report", when={"topic": pb.Report.TOPIC_HELD},
+)
+HUB_STATUS = Operation(
+    "hub_status", pb.Report, mesh.HubStatus, OPERATOR, READS, SAFE, SOCKET,
+    large=True, proto="report", when={"topic": pb.Report.TOPIC_HUB},
+)
+SET_QUORUM = Operation(
+    "set_quorum", pb.SetQuorum, mesh.QuorumSet, OPERATOR, REPLACES, SAFE, SOCKET,
+    proto="set_quorum",
+)
+INSPECT = Operation(
+    "inspect", pb.Inspect, mesh.Inspected, OPERATOR, REPLACES, SAFE, SOCKET,
+    proto="inspect",
+)
+
+# fmt: on
+
+TABLE = Table(list(globals().values()))
