@@ -20,6 +20,8 @@ R = TypeVar("R")
 OPERATOR = ""
 """The caller's name when no agent acts."""
 
+_RESULT_FIELDS = {each.message_type: each.name for each in Response.DESCRIPTOR.fields}
+
 
 class Who(Flag):
     AGENT = auto()
@@ -117,6 +119,11 @@ class Operation(Generic[Q, A]):
             raise InvalidError(f"The request cannot be sent as JSON: {fault}.") from None
         return Request(json_call=JsonCall(name=self.name, json=fields))
 
+    def respond(self, answer: A) -> Response:
+        if isinstance(answer, Message):
+            return Response(**{_RESULT_FIELDS[answer.DESCRIPTOR]: cast(Any, answer)})
+        return Response(document=json.dumps(answer))
+
     def decode(self, response: Response) -> A:
         if issubclass(self.answer, Message):
             return cast(A, getattr(response, response.WhichOneof("result") or ""))
@@ -203,7 +210,7 @@ def served_by(service: object) -> dict[Operation[Any, Any], tuple[Callable[..., 
     """The marked methods of an object, bound to it."""
     found = {}
     for name in dir(type(service)):
-        rows, style = getattr(getattr(type(service), name, None), "serves", ((), None))
+        rows, style = getattr(getattr(type(service), name, None), "serves", ((), Style.PLAIN))
         for row in rows:
             found[row] = getattr(service, name), style
     return found

@@ -4,6 +4,8 @@ import json
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 
+from meshnode.api.operation import Style, served_by
+from meshnode.api.table import TABLE
 from meshnode.features.mail.service import Turn
 from meshnode.features.services import Services
 from meshnode.model import limits
@@ -46,6 +48,7 @@ class Calls:
         """`reports` holds the topics that only the whole node can speak on."""
         self.services = services
         self._reports = reports
+        self._methods = {r: m for each in services.all for r, m in served_by(each).items()}
 
     def check(self, caller: str, kind: str | None) -> None:
         if caller == OPERATOR and kind in _FOR_AGENTS:
@@ -57,6 +60,15 @@ class Calls:
         """Every call but `notify`, which needs no task. Those that cost much take a `turn`."""
         kind = request.WhichOneof("call")
         self.check(caller, kind)
+        if (row := TABLE.find(request)) and row in self._methods:
+            method, style = self._methods[row]
+            call = getattr(request, row.proto)
+            if style is Style.WITH_SLOT:
+                answer = await method(caller, call, turn)
+            else:
+                async with turn() if row.large else nullcontext():
+                    answer = await method(caller, call)
+            return row.respond(answer)
         catch_up = self.services.catch_up
         if kind in ("inbox", "ack", "threads"):
             await catch_up.wait_if_brief(caller)
