@@ -154,7 +154,7 @@ class ApiSession(Session):
         done = partial(self._on_receipt, request.id, size)
         try:
             self._calls.check(self.caller, "notify")
-            self._calls.services.sending.notify(self.caller, request.notify, done)
+            self._calls.services.mail.notify(self.caller, request.notify, done)
         except MeshnodeError as refusal:
             done(refusal)
 

@@ -69,16 +69,11 @@ class Calls:
                 async with turn() if row.large else nullcontext():
                     answer = await method(caller, call)
             return row.respond(answer)
-        catch_up = self.services.catch_up
-        if kind in ("inbox", "ack", "threads"):
-            await catch_up.wait_if_brief(caller)
         if kind == "inbox":
-            page = await self.services.reading.read(caller, request.inbox, turn)
-            page.warning = " ".join(filter(None, (page.warning, catch_up.warning(caller))))
-            return Response(page=page)
+            return Response(page=await self.services.mail.read_inbox(caller, request.inbox, turn))
         if kind == "threads" and request.threads.conversation_id:
             async with turn():
-                page = await self.services.conversations.read(caller, request.threads)
+                page = await self.services.mail.read_thread(caller, request.threads)
                 return Response(page=page)
         if kind in MEMORY_WRITES:
             return Response(memory_receipts=await self._write_memory(caller, kind, request))
@@ -91,10 +86,9 @@ class Calls:
 
     async def status(self, caller: str) -> Document:
         status, own = await self.services.status.status(), self._reports[Report.TOPIC_STATUS]()
-        guard = await self.services.guard.report(caller)
-        alerts = status["alerts"] + own["alerts"] + guard["alerts"]
-        alerts += self.services.attention.alerts(caller)
-        alerts += filter(None, [self.services.relevance.trouble, self.services.catch_up.alert()])
+        guard = self.services.turns.pauses()
+        alerts = status["alerts"] + own["alerts"]
+        alerts += filter(None, [self.services.relevance.trouble])
         for service in self.services.all:
             alerts += await service.alerts(caller)
         return {**status, **own, **guard, "alerts": alerts}
@@ -125,30 +119,25 @@ class Calls:
         services = self.services
         match kind:
             case "ack":
-                return await services.acking.ack(caller, request.ack)
+                return await services.mail.ack(caller, request.ack)
             case "agent_state":
-                return await services.attention.report(caller, request.agent_state)
+                return await services.turns.set_state(caller, request.agent_state)
             case "attend":
-                notice = await services.attention.attend(caller, request.attend)
-                return {
-                    **notice,
-                    "decision": services.routing.decision_for_poll(caller),
-                    "catching_up": services.catch_up.warning(caller),
-                }
+                return await services.turns.attend(caller, request.attend)
             case "threads":
-                return await services.conversations.list(caller, request.threads)
+                return await services.mail.list_threads(caller, request.threads)
             case "change_interest":
                 if request.change_interest.text:
                     services.finding.index.want()  # so that the model is there for the first match
                 return await services.interests.change(caller, request.change_interest)
             case "pause":
-                return await services.guard.change(request.pause)
+                return await services.turns.pause(caller, request.pause)
             case "report":
                 return await self._report(caller, request.report.topic)
             case "set_quorum":
                 return set_default_quorum(services.context, request.set_quorum.quorum)
             case "trace":
-                return await services.tracing.trace(request.trace.id, caller)
+                return await services.mail.trace(caller, request.trace.id)
             case "open_console":
                 url = self._reports[Report.TOPIC_STATUS]()["url"]
                 return services.agents.console_logins.make_link(url, request.open_console.agent_id)

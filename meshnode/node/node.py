@@ -15,7 +15,6 @@ from meshnode.doors.calls import Calls
 from meshnode.doors.http.settings import Settings
 from meshnode.features.membership.links import STOPPING
 from meshnode.features.services import Services
-from meshnode.features.tasks.reply_filter import ReplyFilteringFeed
 from meshnode.federation.driver import Driver, LoopClock
 from meshnode.federation.interfaces import own_addresses
 from meshnode.federation.server import FederationServer
@@ -114,19 +113,17 @@ class Node:
         outbox = Outbox(driver, store.lookups.contents, lambda: store.is_full)
         store.room_watchers.append(driver.on_room)
         store.is_own = lambda batch: batch.log == driver.replica.writer.log
-        self._gate = ReplyFilteringFeed(driver)
         self._context = NodeContext(
             home, key, store, driver, outbox, tasks, config.quorum, online, faults
         )
         store.watchers += [
             self._on_withdrawn,
-            self._gate.on_commit,
             driver.on_commit,
             lambda changes: outbox.observe(changes.clocks),
             self._tell_hub,
             self._follow_trust,
         ]
-        self._services = Services(self._context, self._gate, self._leaf, self._card, config)
+        self._services = Services(self._context, self._leaf, self._card, config)
         self._services.agents.presence.watchers.append(lambda _: self._describe())
         self.calls = Calls(
             self._services,
@@ -146,7 +143,6 @@ class Node:
             await context.store.run(lambda _: None)
         if a2a := config.a2a_settings(context.home):
             self._a2a = self._load_a2a(a2a)
-            self._gate.is_awaited = services.task_mail.is_awaited
             await stack.enter_async_context(self._a2a.running())
         if config.hub_enabled:
             watermarks = {
@@ -158,10 +154,10 @@ class Node:
                 epoch,
                 watermarks,
                 services.agents.directory,
-                services.routing,
+                services.turns.router,
             )
-            services.routing.remind = self._hub.remind
-            self._gate.watchers.append(self._hub.wake)
+            services.turns.router.remind = self._hub.remind
+            services.mail.arrivals.watchers.append(self._hub.wake)
             self._hub_server = HubServer(context.home.hub_socket, self._hub)
             await stack.enter_async_context(self._hub_server)
         else:
@@ -182,7 +178,6 @@ class Node:
         for service in services.all:
             for chore in service.chores():
                 chores.spawn(chore)
-        chores.spawn(keep_running(services.expiry.run))
         chores.spawn(keep_running(services.finding.run, config.recall_model))
         chores.spawn(keep_running(services.relevance.run))
         chores.spawn(keep_running(services.maintenance.watch_for_room))

@@ -16,7 +16,7 @@ class Service:
     def chores(self) -> Iterable[Chore]:
         """Background work, run from when the node is online until it stops.
 
-        Wrap each in `repeat` or `keep_running` from `model.faults`, so that an error in one is
+        Wrap each in `repeat` or `keep_running` from `model.concurrency`, so that an error in one is
         reported and does not end it.
         """
         return ()

@@ -82,7 +82,7 @@ class Subject:
         self.services = node.calls.services
         self.context = context = self.services.context
         self.door = ApiDoor(node.calls)
-        known = (self.services.agents.directory, self.services.routing)
+        known = (self.services.agents.directory, self.services.turns.router)
         self.hub = HubServer(home.hub_socket, Hub(context.me, b"epoch", {}, *known))
         register = ChangeAgent(action=ChangeAgent.ACTION_REGISTER, agent_id="bob")
         await self.services.agents.change(register)
@@ -122,7 +122,7 @@ class Runner:
             with (
                 patch("meshnode.federation.channels.open_channel", _no_network),
                 patch("meshnode.ipc.unix.peer_uid", lambda _: os.getuid()),
-                patch("meshnode.features.mail.sender.RECORD_IN_FLIGHT_S", 0),
+                patch("meshnode.features.mail.service.REGISTRATION_WAIT_S", 0),
             ):
                 result = self._loop.run_until_complete(
                     asyncio.wait_for(self._play(play), PATIENCE_S)

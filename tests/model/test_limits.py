@@ -12,7 +12,7 @@ from meshnode.features.mail.tables import catch_up as kept_mail
 from meshnode.features.mail.tables import retention
 from meshnode.features.memory import queries as memory_reads
 from meshnode.features.memory import reader as recalling
-from meshnode.features.turns import unanswered
+from meshnode.features.turns import announcements
 from meshnode.federation import channels, discovery, pacing, server, streams
 from meshnode.ipc import server as local
 from meshnode.model import decoding, globs, limits, toml_files
@@ -66,7 +66,7 @@ IN_THE_CODE = {
     "Line to `meshnode mcp`": [bounds.JSON_BYTES, bounds.JSON_VALUES],
     "A hook's event, a JSON file of settings": [decoding.JSON_BYTES, decoding.JSON_VALUES],
     "A CLI's settings in TOML": [settings_files.TOML_BYTES],
-    "Unanswered wakes in a row": [unanswered.ATTEMPTS],
+    "Unanswered wakes in a row": [announcements.ATTEMPTS],
     "Connections that have not logged in": [local._STRANGERS],
     "Login": [local._LOGIN_BYTES, limits.LOGIN_S],
     "Sessions": [limits.SESSIONS, limits.AGENT_SESSIONS],

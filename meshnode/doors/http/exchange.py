@@ -268,7 +268,7 @@ class Exchange:
                 settled.set_result(result)
 
         self.shared.calls.check(self.caller, "notify")
-        self.shared.services.sending.notify(self.caller, request.notify, done)
+        self.shared.services.mail.notify(self.caller, request.notify, done)
         if isinstance(result := await settled, MeshnodeError):
             raise result
         return result

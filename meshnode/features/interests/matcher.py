@@ -10,8 +10,7 @@ from contextlib import suppress
 from meshnode.features.interests.notifier import MatchNotifier
 from meshnode.features.interests.service import InterestService
 from meshnode.features.interests.tables import dequeue, dequeue_through, unmatched
-from meshnode.features.mail.catch_up import CatchUp
-from meshnode.features.mail.sender import MailSender
+from meshnode.features.mail.service import MailService
 from meshnode.model.concurrency import until
 from meshnode.model.errors import MeshnodeError
 from meshnode.record.changes import Changes
@@ -35,14 +34,13 @@ class InterestMatcher:
         context: NodeContext,
         interests: InterestService,
         index: IndexProcess,
-        sending: MailSender,
-        catch_up: CatchUp,
+        mail: MailService,
     ) -> None:
         self._context = context
         self._interests = interests
         self._index = index
-        self._catch_up = catch_up
-        self._pointers = MatchNotifier(context, interests, sending)
+        self._catch_up = mail.catch_up
+        self._pointers = MatchNotifier(context, interests, mail)
         self._news = asyncio.Event()
         self._live: set[bytes] = set()
         """Queued memories that did not come by catch-up."""

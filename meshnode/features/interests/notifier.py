@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from meshnode.features.interests.service import InterestService
-from meshnode.features.mail.sender import MailSender
+from meshnode.features.mail.service import MailService
 from meshnode.model import limits
 from meshnode.model.errors import ConflictError
 from meshnode.model.mail import message_id, mint_dedupe_key
@@ -50,7 +50,7 @@ class _Overflow:
 
 class MatchNotifier:
     def __init__(
-        self, context: NodeContext, interests: InterestService, sending: MailSender
+        self, context: NodeContext, interests: InterestService, sending: MailService
     ) -> None:
         self._context = context
         self._interests = interests

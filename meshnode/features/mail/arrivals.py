@@ -1,4 +1,4 @@
-"""Passes each commit's arrivals on to those that wake their recipients."""
+"""Passes the mail that each commit makes readable on to whatever wakes its recipient."""
 
 from collections.abc import Callable, Sequence
 
@@ -7,25 +7,53 @@ from meshnode.model.concurrency import call_each
 from meshnode.model.mail import Arrival
 from meshnode.record.changes import Changes
 
-Release = Callable[[str, Sequence[Arrival]], None]
-"""An agent, and its arrivals: none, if all that was held for it has been acked."""
+DELAY_S = 0.5
+"""The longest time for which an arrival is delayed."""
+
+_Delayed = dict[bytes, tuple[Arrival, bool]]
+"""By message id: the arrival, and whether it is a cause of the delay or only came after one."""
 
 
 class ArrivalFeed:
     def __init__(self, driver: Driver) -> None:
-        self._driver = driver
-        self.watchers: list[Release] = []
+        self._clock = driver.clock
+        self.watchers: list[Callable[[str, Sequence[Arrival]], None]] = []
+        """Called with an agent and its arrivals, which are none if all were acked in a delay."""
+        self.should_delay: Callable[[Arrival], bool] = lambda _: False
+        """Picks mail that the node itself may be about to ack, such as the reply to an A2A task.
 
-    def holds(self, agent: str) -> bool:
-        """Whether mail that is readable has yet to be passed on. Only `ReplyGate` delays any."""
-        return False
+        Without a delay, a waiting agent would start a turn for it. The agent's later mail is
+        delayed with it, so that wakes keep their order.
+        """
+        self._delayed: dict[str, _Delayed] = {}
+
+    def is_delaying(self, agent: str) -> bool:
+        """Whether the agent has readable mail that the watchers have not been told of yet."""
+        return agent in self._delayed
 
     def on_commit(self, changes: Changes) -> None:
+        if self._delayed:
+            for agent, id_ in changes.withdrawn:
+                self._delayed.get(agent, {}).pop(id_, None)
+            for agent, delayed in list(self._delayed.items()):
+                if not any(is_cause for _, is_cause in delayed.values()):
+                    self._end_delay(agent, delayed)
         by_agent: dict[str, list[Arrival]] = {}
         for arrival in changes.arrivals:
             by_agent.setdefault(arrival.recipient, []).append(arrival)
         for agent, arrivals in by_agent.items():
-            self.release(agent, arrivals)
+            if agent in self._delayed or any(map(self.should_delay, arrivals)):
+                self._delay(agent, arrivals)
+            else:
+                call_each(self.watchers, agent, arrivals)
 
-    def release(self, agent: str, arrivals: Sequence[Arrival]) -> None:
-        call_each(self.watchers, agent, arrivals)
+    def _delay(self, agent: str, arrivals: Sequence[Arrival]) -> None:
+        if agent not in self._delayed:
+            delayed = self._delayed[agent] = {}
+            self._clock.call_later(DELAY_S, lambda: self._end_delay(agent, delayed))
+        self._delayed[agent] |= {a.message_id: (a, self.should_delay(a)) for a in arrivals}
+
+    def _end_delay(self, agent: str, delayed: _Delayed) -> None:
+        if self._delayed.get(agent) is delayed:
+            del self._delayed[agent]
+            call_each(self.watchers, agent, [arrival for arrival, _ in delayed.values()])

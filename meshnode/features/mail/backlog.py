@@ -23,13 +23,13 @@ def highest(claims: Iterable[Mapping[LogName, int]]) -> dict[LogName, int]:
 class Backlog:
     claims: Claims = field(default_factory=dict)
     is_unanswered: bool = False
-    """There may be logs that no peer has told of yet."""
+    """Whether there may be logs that no peer has reported yet."""
     acks_are_likely: bool = False
-    """Some of it is from a host of this node's agents, or from a node that was unknown here."""
+    """Whether some of it is from another host of a local agent, or from a node that is new here."""
     stalled_s: float = 0.0
-    """How long this node has run since the last progress, while the rest could be had."""
+    """The running time since the last progress, while the missing entries were within reach."""
     absent_s: float = 0.0
-    """How long it could not: likely acks were only with absent peers, or the disk was full."""
+    """The time during which they were not: their peers were away, or the disk was full."""
 
     @cached_property
     def goals(self) -> dict[LogName, int]:
@@ -46,7 +46,7 @@ class Backlog:
 
     @classmethod
     def from_bytes(cls, stored: bytes) -> "Backlog":
-        """If the note is damaged, the peers have to say again what they have."""
+        """A damaged value gives an empty backlog that waits for the peers to report again."""
         try:
             claims, is_unanswered, acks_are_likely, stalled_s, absent_s = json.loads(stored)
             decoded = {

@@ -1,8 +1,9 @@
-"""Follows a catch-up, so that mail whose ack is still on its way starts no work.
+"""Tracks a catch-up, so that mail whose ack is still on its way starts no work.
 
-Entries that a peer had when its link opened are backlog. The store keeps the unread mail among
-them back until all are in, and with it the mail that was unread before, if another host or an
-earlier life of this one may have acked that. Only a long time without progress ends the wait early.
+A peer's claims are the log positions that it said it had when its link opened. Entries up to those
+positions are the backlog. The store keeps the unread mail among them back until all have arrived.
+It also keeps back mail that was unread before, if another host, or this one before a restore, may
+have acked it. The wait ends early only after a long time without progress.
 """
 
 import logging
@@ -29,16 +30,16 @@ log = logging.getLogger(__name__)
 FIRST_ANSWER_S = 60.0
 """How long a node that has just started waits for any peer, if an agent has another host too."""
 STALL_S = 600.0
-"""How long a catch-up may make no progress."""
+"""A catch-up that makes no progress for this long is given up."""
 ABSENCE_S = 86_400.0
-"""The same, while the disk is full, or acks are likely and their holder is not linked."""
+"""Replaces `STALL_S` while the disk is full, or a peer that probably has acks is not linked."""
 ALERT_S = 60.0
 """A stall of this length gets an alert. A stall is also recorded this often."""
 BRIEF_S = 1.0
 """A read waits for a catch-up or a release that began less than this long ago."""
 
 _FRESH_S = 30.0
-"""An entry written this recently is no progress: a false claim would feed on live writes."""
+"""An entry this recent is no progress. Otherwise live writes would keep a false claim alive."""
 _REVIEW_S = 0.5
 
 
@@ -48,15 +49,15 @@ class CatchUp:
         self._state = driver.state
         self._store = store
         self._backlog: Backlog | None = None
-        self._noted: Backlog | None = None
-        """What the store has, or is about to get."""
+        self._saved: Backlog | None = None
+        """The backlog that the store has recorded, or is about to record."""
         self._is_restored = False
-        self._owed: dict[LogName, int] = {}
+        self._missing: dict[LogName, int] = {}
         """How many entries each log still lacks."""
         self._watermarks: dict[str, int] = {}
-        """Of the inboxes when the catch-up began."""
-        self._doubted: set[str] = set()
-        """Agents whose earlier mail is kept back too."""
+        """The highest message number of each inbox when the catch-up began."""
+        self._maybe_acked: set[str] = set()
+        """Agents whose earlier mail is kept back too, because it may have been acked elsewhere."""
         self._given_up: dict[LinkId, Mapping[LogName, int]] = {}
         """What each link still claimed when a catch-up was given up."""
         self._is_releasing = False
@@ -64,23 +65,27 @@ class CatchUp:
         """Whether a commit since the last review has brought entries that are not fresh."""
         self._members = len(store.policy.members)
         self._stalled_s = self._absent_s = 0.0
-        """As in `Backlog`, which has them rounded."""
+        """The exact values of the fields that `Backlog` stores rounded."""
         self._began_at = self._reviewed_at = self._brief_until = 0.0
         self._timer: Timer | None = None
 
     def start(self) -> None:
-        """For a node that is about to link with its peers."""
+        """Resumes an unfinished catch-up. Call it before the node links with its peers."""
         store = self._store
         self._driver.watchers.append(self._on_notice)
         store.watchers.append(self._on_commit)
         backlog, self._is_restored = store.lookups.catch_up()
         others = store.policy.peers.keys()
         hosts = {self._state.me, *others} if self._is_restored and others else others
-        doubted = [agent for agent in self._agents_on(hosts, in_force=True) if self._unread(agent)]
-        if backlog or doubted or self._is_restored:
+        maybe_acked = [
+            agent for agent in self._agents_on(hosts, in_force=True) if self._unread(agent)
+        ]
+        if backlog or maybe_acked or self._is_restored:
             backlog = self._begin(backlog or Backlog())
-            self._backlog = replace(backlog, is_unanswered=backlog.is_unanswered or bool(doubted))
-            self._note(self._backlog, doubted)
+            self._backlog = replace(
+                backlog, is_unanswered=backlog.is_unanswered or bool(maybe_acked)
+            )
+            self._save(self._backlog, maybe_acked)
             self._review()
 
     @property
@@ -95,11 +100,11 @@ class CatchUp:
             await until(lambda: not self._kept(agent), left_s)
 
     def warning(self, agent: str) -> str | None:
-        """For whoever reads the agent's mail."""
-        kept, owed = self._kept(agent), sum(self._owed.values())
-        if not (kept or (owed and self._driver.clock.monotonic() > self._began_at + BRIEF_S)):
+        """What to tell a reader of this agent's inbox about the catch-up, if anything."""
+        kept, missing = self._kept(agent), sum(self._missing.values())
+        if not (kept or (missing and self._driver.clock.monotonic() > self._began_at + BRIEF_S)):
             return None
-        to_go = f", with {counted(owed, 'entry', 'entries')} to go" if owed else ""
+        to_go = f", with {counted(missing, 'entry', 'entries')} to go" if missing else ""
         if not kept:
             return f"This node is catching up with its peers{to_go}, so older mail may be missing."
         return (
@@ -109,12 +114,14 @@ class CatchUp:
         )
 
     def alert(self) -> str | None:
-        """If mail is kept back by a catch-up that has stalled."""
+        """Returns an alert if a catch-up has stalled while it keeps mail back."""
         kept = sum(counts.kept for counts in self._store.inboxes.values())
         if not (kept and self._backlog) or self._waited_s < ALERT_S:
             return None
         claims, name_of = self._backlog.claims, self._store.policy.name_of
-        names = sorted(name_of(peer) for peer in claims if self._owed.keys() & claims[peer].keys())
+        names = sorted(
+            name_of(peer) for peer in claims if self._missing.keys() & claims[peer].keys()
+        )
         left_s = max(self._left_s(self._backlog), 0)
         remedy = (
             f" If {names[0]} is gone for good: meshnode peer remove {names[0]}" if names else ""
@@ -137,9 +144,9 @@ class CatchUp:
         if self._backlog and not changes.failure:
             now_s = self._driver.clock.wall()
             self._has_old_entries |= any(abs(c / 1e6 - now_s) > _FRESH_S for c in changes.clocks)
-            if self._members > members and self._backlog.claims:  # a grant brings logs to ask about
+            if self._members > members and self._backlog.claims:  # a new member has further logs
                 self._backlog = replace(self._backlog, is_unanswered=True)
-            self._review_in(0)  # once the core has heard of the commit
+            self._review_in(0)  # after the replica has been told of the commit
 
     def _review_in(self, delay_s: float) -> None:
         if self._timer:
@@ -147,55 +154,57 @@ class CatchUp:
         self._timer = self._driver.clock.call_later(delay_s, self._review)
 
     def _review(self) -> None:
-        """Take in what the links say now, and end the catch-up if it is complete or hopeless."""
+        """Updates the backlog from the links, and ends the catch-up if it is done or timed out."""
         links = self._state.links.values()
         claims = self._claims(links)
-        owed = self._lacking(highest(claims.values()))
-        if not (owed or self._backlog):
+        missing = self._lacking(highest(claims.values()))
+        if not (missing or self._backlog):
             return
         backlog = self._backlog or self._begin(Backlog())
-        has_advanced = any(owed.get(name, 0) < count for name, count in self._owed.items())
+        has_advanced = any(missing.get(name, 0) < count for name, count in self._missing.items())
         self._count_stall(backlog, has_advanced and self._has_old_entries)
-        self._owed, self._has_old_entries = owed, False
+        self._missing, self._has_old_entries = missing, False
 
-        origins = set(map(origin_of, owed))
-        doubted = self._agents_on(origins)
+        origins = set(map(origin_of, missing))
+        maybe_acked = self._agents_on(origins)
         is_new = not all(map(self._state.logs.get, origins))
         is_asking = any(each.unanswered_follows and each.id not in self._given_up for each in links)
         self._backlog = backlog = Backlog(
             claims,
             is_asking if links else backlog.is_unanswered and bool(self._store.policy.peers),
-            backlog.acks_are_likely or is_new or bool(doubted),
+            backlog.acks_are_likely or is_new or bool(maybe_acked),
             self._stalled_s // ALERT_S * ALERT_S,
             self._absent_s // ALERT_S * ALERT_S,
         )
         self._review_in(_REVIEW_S)
-        if not (owed or backlog.is_unanswered or self._awaits_first_dial()):
+        if not (missing or backlog.is_unanswered or self._awaits_first_dial()):
             self._release()
         elif self._left_s(backlog) <= 0:
             self._give_up(links)
         else:
-            self._note(backlog, [agent for agent in doubted if agent not in self._doubted])
+            self._save(backlog, [agent for agent in maybe_acked if agent not in self._maybe_acked])
 
     def _begin(self, backlog: Backlog) -> Backlog:
         self._began_at = self._reviewed_at = self._driver.clock.monotonic()
         self._brief_until = self._began_at + BRIEF_S
         self._stalled_s, self._absent_s = backlog.stalled_s, backlog.absent_s
         self._watermarks = {a: counts.high_watermark for a, counts in self._store.inboxes.items()}
-        self._doubted.clear()
+        self._maybe_acked.clear()
         return backlog
 
     def _count_stall(self, backlog: Backlog, has_advanced: bool) -> None:
-        """It is no stall while this process is paused, or a batch is coming."""
+        """Adds up the time without progress, except while suspended or receiving a large batch."""
         before, self._reviewed_at = self._reviewed_at, self._driver.clock.monotonic()
         is_arriving = any(
-            link.partial and link.arriving_until > before and not link.wanted.isdisjoint(self._owed)
+            link.partial
+            and link.arriving_until > before
+            and not link.wanted.isdisjoint(self._missing)
             for link in self._state.links.values()
         )
         passed_s = min(self._reviewed_at - before, 2 * _REVIEW_S)
         is_absent = self._is_absent(backlog)
         if has_advanced:
-            # What other peers bring does not renew the time of one that stays away.
+            # Progress from other peers does not restart the timeout for one that stays away.
             self._stalled_s, self._absent_s = 0.0, self._absent_s if is_absent else 0.0
         elif is_absent:
             self._absent_s += passed_s
@@ -236,7 +245,7 @@ class CatchUp:
         }
 
     def _agents_on(self, nodes: Collection[NodeKey], *, in_force: bool = False) -> list[str]:
-        """This node's agents that are, or unless `in_force` were, registered on one of those."""
+        """Local agents that are also registered on those nodes. `in_force` skips revoked keys."""
         return [
             agent
             for agent, hosts in self._store.agents.items()
@@ -250,25 +259,25 @@ class CatchUp:
         return bool(dialled and (self._is_restored or self._agents_on(dialled)))
 
     def _is_absent(self, backlog: Backlog) -> bool:
-        """Whether the rest cannot be had now: its holder is away, or the disk is full."""
+        """Whether the rest is out of reach: the peer that has it is away, or the disk is full."""
         if self._store.failure:
             return True
         linked = (backlog.claims.get(peer, {}) for peer in self._state.links)
-        return backlog.acks_are_likely and bool(set(self._owed).difference(*linked))
+        return backlog.acks_are_likely and bool(set(self._missing).difference(*linked))
 
     def _left_s(self, backlog: Backlog) -> float:
-        """Until the catch-up is given up, if nothing changes."""
+        """The time until the catch-up is given up, if nothing changes."""
         if self._is_absent(backlog):
             return ABSENCE_S - self._absent_s
         most_s = STALL_S if backlog.claims or self._is_restored else FIRST_ANSWER_S
         return most_s - self._stalled_s
 
-    def _note(self, backlog: Backlog, doubted: Collection[str]) -> None:
-        if backlog == self._noted and not doubted:
+    def _save(self, backlog: Backlog, maybe_acked: Collection[str]) -> None:
+        if backlog == self._saved and not maybe_acked:
             return
-        self._noted = backlog
-        self._doubted.update(doubted)
-        watermarks = {agent: self._watermarks.get(agent, 0) for agent in doubted}
+        self._saved = backlog
+        self._maybe_acked.update(maybe_acked)
+        watermarks = {agent: self._watermarks.get(agent, 0) for agent in maybe_acked}
 
         def job(ledger: Ledger) -> None:
             ledger.views.inboxes.note_backlog(backlog)
@@ -277,13 +286,13 @@ class CatchUp:
 
         def done(result: object) -> None:
             if isinstance(result, MeshnodeError):  # the next review tries again
-                self._noted = None
-                self._doubted.difference_update(doubted)
+                self._saved = None
+                self._maybe_acked.difference_update(maybe_acked)
 
         self._store.submit(Remedy(job, Need.CLEANUP), done)
 
     def _give_up(self, links: Collection[Link]) -> None:
-        """What these links claim counts no more. A peer that links again is believed again."""
+        """Ignores these links' claims from here on. A peer that links again is believed again."""
         log.warning(
             "the catch-up is given up after %s without progress", rough_duration(self._waited_s)
         )
@@ -292,23 +301,23 @@ class CatchUp:
             for link in links
             if link.opening or link.awaited or link.unanswered_follows
         }
-        self._backlog, self._owed = Backlog(), {}
+        self._backlog, self._missing = Backlog(), {}
         self._release()
 
     def _release(self) -> None:
-        """One step at a time, so that live mail is not held up and a new claim can stop it."""
+        """Releases some kept mail. Small steps let live mail pass, and a new claim stop it."""
         if self._is_releasing:
             return
-        if self._noted:
+        if self._saved:
             self._brief_until = self._driver.clock.monotonic() + BRIEF_S
-        self._is_releasing, self._noted = True, None
+        self._is_releasing, self._saved = True, None
 
         def job(ledger: Ledger) -> bool:
             return ledger.views.inboxes.release(ledger.entries.now_ms, ledger.entries.changes)
 
         def done(is_over: object) -> None:
             self._is_releasing = False
-            if is_over is True and not self._noted:
+            if is_over is True and not self._saved:
                 self._backlog, self._is_restored = None, False
 
         self._store.submit(Remedy(job, Need.CLEANUP), done)

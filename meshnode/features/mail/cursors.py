@@ -1,4 +1,4 @@
-"""A place in one inbox of one store. Elsewhere, or after a restore, the numbers mean other mail."""
+"""The cursors with which a reader asks for the next page of an inbox or of conversations."""
 
 import hashlib
 import re
@@ -6,33 +6,50 @@ from dataclasses import dataclass
 
 from meshnode.model.errors import InvalidError, excerpt
 
-_CURSOR = re.compile(r"([cn])([0-9a-f]{12})-([0-9]{1,12})(?:-([0-9a-f]{8}))?")
+_INBOX_CURSOR = re.compile(r"([cn])([0-9a-f]{12})-([0-9]{1,12})(?:-([0-9a-f]{8}))?")
+THREAD_LIST_CURSOR = re.compile(r"t([0-9]{1,12})")
+THREAD_CURSOR = re.compile(r"m([0-9]{1,18})-([0-9]{1,18})")
 
 
 @dataclass(frozen=True, slots=True)
 class Cursor:
+    """A message number in one inbox. In another store, or after a restore, it means other mail."""
+
     inbox: str
+    """The `inbox_tag` of the agent and the store that the cursor was made for."""
     number: int
     newest_first: bool = False
-    witness: str = ""
-    """Of the message with that number. It shows a store that was put back by copying its file."""
+    id_suffix: str = ""
+    """The end of that message's id. It reveals a store that was put back by copying its file."""
 
     @classmethod
     def parse(cls, text: str) -> "Cursor":
-        if match := _CURSOR.fullmatch(text.strip().lower()):
+        if match := _INBOX_CURSOR.fullmatch(text.strip().lower()):
             return cls(match[2], int(match[3]), match[1] == "n", match[4] or "")
         raise InvalidError(
             f"{excerpt(text)} is not a cursor. Use the next_cursor of an inbox page, unchanged."
         )
 
     def __str__(self) -> str:
-        place = f"{'n' if self.newest_first else 'c'}{self.inbox}-{self.number}"
-        return f"{place}-{self.witness}" if self.witness else place
+        text = f"{'n' if self.newest_first else 'c'}{self.inbox}-{self.number}"
+        return f"{text}-{self.id_suffix}" if self.id_suffix else text
 
 
-def witness_of(message_id: bytes) -> str:
+def id_suffix(message_id: bytes) -> str:
     return message_id[-4:].hex()
 
 
 def inbox_tag(epoch: bytes, agent: str) -> str:
+    """The epoch is a random id that a store gets when it is made, restored or rebuilt."""
     return hashlib.sha256(epoch + agent.encode()).hexdigest()[:12]
+
+
+def parse_numbers(pattern: re.Pattern[str], cursor: str) -> tuple[int, ...]:
+    """Returns the numbers in a cursor of conversations, or none if the cursor is empty."""
+    if not cursor:
+        return ()
+    if match := pattern.fullmatch(cursor.strip().lower()):
+        return tuple(map(int, match.groups()))
+    raise InvalidError(
+        f"{excerpt(cursor)} is not a cursor of this listing. Use its next_cursor, unchanged."
+    )

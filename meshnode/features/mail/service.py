@@ -1,89 +1,297 @@
-"""Reads an inbox, at once or when there is something new."""
+"""Sends, reads, acks and traces mail."""
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import replace
+from math import inf
 
 from meshnode.features.agents.queries import Directory
-from meshnode.features.mail.acks import AckWriter
 from meshnode.features.mail.arrivals import ArrivalFeed
-from meshnode.features.mail.cursors import Cursor, inbox_tag, witness_of
-from meshnode.features.mail.queries.inbox import Listed, Selection, first_unshown, read_page
+from meshnode.features.mail.catch_up import CatchUp
+from meshnode.features.mail.cursors import (
+    THREAD_CURSOR,
+    THREAD_LIST_CURSOR,
+    Cursor,
+    id_suffix,
+    inbox_tag,
+    parse_numbers,
+)
+from meshnode.features.mail.queries.conversations import Summary, latest, members
+from meshnode.features.mail.queries.inbox import (
+    Listed,
+    Selection,
+    first_unshown,
+    kept_but_shown,
+    read_keys,
+    read_page,
+    statuses,
+    unread_ids,
+)
 from meshnode.features.mail.queries.pending import read_batch
+from meshnode.features.mail.queries.trace import held_agent
 from meshnode.features.mail.tables.inboxes import NEW, SHOWN
+from meshnode.features.mail.tables.notes import note_failure, unshow
+from meshnode.features.mail.trace import MessageTracer
 from meshnode.model import limits
-from meshnode.model.errors import InvalidError
-from meshnode.model.mail import Arrival
+from meshnode.model.concurrency import call_each, keep_running, until
+from meshnode.model.entries import hash_body, make_body
+from meshnode.model.errors import InvalidError, MeshnodeError, NotFoundError, StorageError, excerpt
+from meshnode.model.mail import ACK_NAMES, Arrival, check_mail, message_id
+from meshnode.model.names import NodeKey, check_agent_id, inbox_of, origin_of, owner_of
 from meshnode.model.routing import OFFLINE, wake_id
-from meshnode.runtime.context import NodeContext
-from meshnode.wire.v1.api_pb2 import InboxMessage, InboxPage, ReadInbox
+from meshnode.model.times import iso_ms
+from meshnode.record.ledger import Ledger
+from meshnode.record.sqlite.database import LOW_MASK
+from meshnode.record.sqlite.reserve import Need
+from meshnode.record.store import resolving
+from meshnode.replication.effects import Outcome, Write
+from meshnode.runtime.context import Document, NodeContext
+from meshnode.runtime.outbox import WriteGroup
+from meshnode.runtime.receipts import check_quorum, receipt_of, timeout_of
+from meshnode.runtime.service import Chore, Service
+from meshnode.wire.v1.api_pb2 import (
+    Ack,
+    InboxMessage,
+    InboxPage,
+    Notify,
+    ReadInbox,
+    ReadThreads,
+    Receipt,
+)
+from meshnode.wire.v1.log_pb2 import (
+    ACK_STATUS_DEFERRED,
+    ACK_STATUS_REPLIED,
+    ACK_STATUS_SHOWN,
+    KIND_ACK,
+    KIND_MESSAGE,
+    AckStatus,
+    Header,
+    Mail,
+)
 
 DEFAULT_LIMIT = 50
 AGENT_READS = 4
-"""At once. All agents share one reader, so this bounds how long one can make the others wait."""
+"""Inbox queries that one agent may run at once, since all agents share one database reader."""
+REGISTRATION_WAIT_S = 0.25
+"""How long a send waits for an unknown recipient, which may just have registered elsewhere."""
+CATCH_UP_WAIT_S = 2.0
+"""How much longer it waits while this node is still behind its peers."""
+CLOCK_CHECK_S = 1.0
+"""The wall clock can jump, so the expiry chore reads it at least this often."""
+EXPIRY_CHECK_S = 60.0
+"""The store is checked this often even if no expiry is known, in case a commit has failed."""
 
+Done = Callable[[Receipt | MeshnodeError], None]
 Turn = Callable[[], AbstractAsyncContextManager[object]]
-"""A door's leave to make a large answer."""
 
-_FOREIGN = (
+_FOREIGN_CURSOR = (
     "The cursor belongs to another node or agent, or to this store before a restore. The page"
     " starts from the beginning."
 )
 
 
-class InboxReader:
-    def __init__(
-        self, context: NodeContext, directory: Directory, acking: AckWriter, gate: ArrivalFeed
-    ) -> None:
+class MailService(Service):
+    def __init__(self, context: NodeContext, directory: Directory) -> None:
         self._context = context
+        self._store = context.store
         self._directory = directory
-        self._acking = acking
-        self._gate = gate
-        self._bells: dict[str, asyncio.Event] = {}
-        self._slots: dict[str, asyncio.Semaphore] = defaultdict(
+        self._tracer = MessageTracer(context, directory)
+        self.arrivals = ArrivalFeed(context.driver)
+        self.catch_up = CatchUp(context.driver, context.store)
+        self.read_watchers: list[Callable[[str], None]] = []
+        """Called with an agent that has just been shown mail, or has acked some."""
+        self._new_mail: dict[str, asyncio.Event] = {}
+        """For each agent with a waiting read: set, and dropped, when mail arrives."""
+        self._inbox_queries: dict[str, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(AGENT_READS)
         )
-        gate.watchers.append(self._ring)
+        self._thread_queries: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._shown_writes: dict[str, asyncio.Future[list[Outcome | BaseException]]] = {}
+        """For each agent, the writes that mark the last page it read as shown."""
+        self._next_expiry_ms: int | None = None
+        self._expiry_moved = asyncio.Event()
 
-    async def read(self, agent: str, call: ReadInbox, turn: Turn = nullcontext) -> InboxPage:
+        context.store.watchers.append(self.arrivals.on_commit)
+        context.store.watchers.append(lambda changes: self._expect_expiry(changes.expiry_ms))
+        self.arrivals.watchers.append(self._end_waits)
+        if context.online:
+            self.catch_up.start()
+
+    def chores(self) -> Iterable[Chore]:
+        return [keep_running(self._expire_mail)]
+
+    async def alerts(self, caller: str) -> list[str]:
+        return list(filter(None, [self.catch_up.alert()]))
+
+    async def trace(self, caller: str, id_: bytes) -> Document:
+        return await self._tracer.trace(id_, caller)
+
+    # Sending
+
+    def notify(self, sender: str, call: Notify, done: Done) -> None:
+        """Raises if the request is bad. Otherwise `done` later gets the receipt or an error.
+
+        This is the hot path, so it takes a callback and starts no task.
+        """
+        depth = self._join_conversation(sender, call)
+        check_agent_id(call.to)
+        check_mail(call.mail)
+        check_quorum(call.quorum, call.timeout_ms)
+        if call.ttl_ms > limits.TTL_S * 1000:
+            raise InvalidError("A ttl can be 100 years at most. Without one, mail never expires.")
+        hosts = self._directory.hosts_of(call.to)
+        if hosts or call.allow_unknown or call.reply_to:
+            self._submit(sender, call, depth, hosts, done)
+        else:
+            self._context.tasks.spawn(self._submit_once_known(sender, call, depth, done))
+
+    def send(self, sender: str, call: Notify) -> asyncio.Future[Receipt]:
+        """`notify` for a caller that awaits the receipt."""
+        receipt: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
+        self.notify(sender, call, resolving(receipt))
+        return receipt
+
+    def _join_conversation(self, sender: str, call: Notify) -> int:
+        """Fills in what a reply leaves out. Returns its depth: one more than its parent's."""
+        lookups = self._store.lookups
+        if not call.reply_to:
+            named = call.mail.conversation_id
+            last = lookups.last_depth(sender, named) if named else None
+            return 0 if last is None else min(last + 1, limits.DEPTH)
+        parent = lookups.parent(sender, call.reply_to)
+        if parent is None:
+            raise NotFoundError(
+                f"There is no message {call.reply_to[:32].hex()} in the inbox of {sender} on this"
+                " node. Take the id from `meshnode inbox --all`."
+            )
+        call.to = call.to or parent.sender
+        call.mail.conversation_id = call.mail.conversation_id or parent.conversation
+        call.mail.correlation_id = call.mail.correlation_id or call.reply_to.hex()
+        return min(parent.depth + 1, limits.DEPTH)
+
+    def _submit(
+        self, sender: str, call: Notify, depth: int, hosts: list[NodeKey], done: Done
+    ) -> None:
+        context, to, body = self._context, call.to, make_body(call.mail)
+        id_ = message_id(sender, to, call.mail.dedupe_key)
+        header = Header()  # setting the fields is quicker than passing them as arguments
+        header.kind, header.namespace, header.sender = KIND_MESSAGE, inbox_of(to), sender
+        header.object_id, header.body_hash = id_, hash_body(body)
+        if depth:
+            header.depth = depth
+        if call.ttl_ms:
+            header.expires_at_ms = context.expiry_ms(call.ttl_ms)
+
+        def settled(outcome: Outcome | MeshnodeError) -> None:
+            draft.writes = ()  # breaks the reference cycle through this closure
+            if isinstance(outcome, MeshnodeError):
+                done(outcome)
+            else:
+                receipt = receipt_of(context, id_, draft.duplicate, outcome)
+                receipt.to = to
+                done(receipt)
+
+        needed = call.quorum or context.default_quorum
+        writes = [Write(header, body, settled, needed, timeout_of(call.timeout_ms), hosts)]
+        if call.reply_to:
+            ack = _ack_header(sender, [call.reply_to], ACK_STATUS_REPLIED)
+            writes.append(Write(ack, b"", lambda _: None))
+        draft = WriteGroup(writes, is_message=True)
+        context.outbox.submit(draft)
+
+    async def _submit_once_known(self, sender: str, call: Notify, depth: int, done: Done) -> None:
+        driver = self._context.driver
+
+        def hosts() -> list[NodeKey]:
+            return self._directory.hosts_of(call.to)
+
+        def is_up_to_date() -> bool:
+            return driver.replica.caught_up and not driver.state.first_dials
+
+        if self._context.policy.peers:
+            await until(hosts, REGISTRATION_WAIT_S)
+            await until(lambda: hosts() or is_up_to_date(), CATCH_UP_WAIT_S)
+        try:
+            if not hosts():
+                raise await self._unknown_recipient(call.to)
+            self._submit(sender, call, depth, hosts(), done)
+        except MeshnodeError as refusal:
+            done(refusal)
+
+    async def _unknown_recipient(self, agent: str) -> NotFoundError:
+        if held := await held_agent(self._store.fetch, agent):
+            origin = self._context.policy.name_of(origin_of(held.log))
+            hint = f"{origin} has registered it, but this node holds that record: {held.held}\n"
+        elif nearest := self._directory.nearest(agent):
+            hint = f"Did you mean {' or '.join(nearest)}? "
+        else:
+            hint = "`meshnode agents list` shows who is. "
+        return NotFoundError(
+            f"No agent {agent} is known on this node, so nothing was sent. {hint}To write to an"
+            " agent that will register later, add --allow-unknown."
+        )
+
+    # Reading an inbox
+
+    async def read_inbox(self, agent: str, call: ReadInbox, turn: Turn = nullcontext) -> InboxPage:
+        """Returns a page, after waiting for new mail if asked to, and marks it as shown."""
+        await self.catch_up.wait_if_brief(agent)
         select, cursor = await self._selection(agent, call)
-        store, news = self._context.store, None
+        store, new_mail = self._store, None
         if call.wait_ms:
-            news = await self._wait(select, min(call.wait_ms / 1000, limits.WAIT_S))
-        async with turn(), self._slots[agent]:
-            await self._acking.settled(agent)
+            new_mail = await self._wait_for_mail(select, min(call.wait_ms / 1000, limits.WAIT_S))
+        async with turn(), self._inbox_queries[agent]:
+            await self.flush_shown(agent)
             read = read_batch if call.batch else read_page
-            listed, has_more = await read(store.fetch, news or select, store.suspect)
+            listed, has_more = await read(store.fetch, new_mail or select, store.suspect)
         unshown = [each.header.object_id for each in listed if each.stage == NEW]
         if unshown and not call.peek:
-            self._acking.mark_shown(agent, unshown)
+            # The reader does not wait for these writes, so reads go on even if the disk is full.
+            writes = self._write_acks(agent, unshown, ACK_STATUS_SHOWN)
+            self._shown_writes[agent] = asyncio.gather(*writes, return_exceptions=True)
 
-        counts, tag = self._directory.counts_of(agent), inbox_tag(self._epoch, agent)
-        following = cursor or Cursor(
-            tag, counts.high_watermark + 1 if call.newest else 0, call.newest
-        )
+        counts, tag = self._directory.counts_of(agent), inbox_tag(store.opened.epoch, agent)
         if listed:
             last = listed[-1]
-            following = Cursor(tag, last.number, call.newest, witness_of(last.header.object_id))
-        found = listed if _waits_for_any(select) else unshown
+            next_cursor = Cursor(tag, last.number, call.newest, id_suffix(last.header.object_id))
+        else:
+            start = counts.high_watermark + 1 if call.newest else 0
+            next_cursor = cursor or Cursor(tag, start, call.newest)
+        warnings = (call.after and not cursor and _FOREIGN_CURSOR, self.catch_up.warning(agent))
+        found = listed if _counts_shown_as_new(select) else unshown
         return InboxPage(
-            messages=(message_of(self._context, each) for each in listed),
+            messages=map(self._message, listed),
             unread_count=counts.unread,
-            next_cursor="" if call.batch else str(following),
+            next_cursor="" if call.batch else str(next_cursor),
             has_more=has_more,
-            warning=_FOREIGN if call.after and not cursor else "",
+            warning=" ".join(each for each in warnings if each),
             high_watermark=counts.high_watermark,
-            timed_out=bool(call.wait_ms and not news and not found),
+            timed_out=bool(call.wait_ms and not new_mail and not found),
         )
 
-    @property
-    def _epoch(self) -> bytes:
-        return self._context.store.opened.epoch
+    async def flush_shown(self, agent: str) -> None:
+        """Waits until the last page that the agent read is recorded as shown."""
+        writes = self._shown_writes.get(agent)
+        if writes and not writes.done():
+            await asyncio.shield(writes)
+
+    def failed_to_mark_shown(self, agent: str) -> bool:
+        """Whether the last page that the agent read could not be recorded as shown."""
+        writes = self._shown_writes.get(agent)
+        outcomes = writes.result() if writes and writes.done() else []
+        return any(isinstance(each, BaseException) for each in outcomes)
+
+    async def forget_shown(self, agent: str) -> None:
+        """Makes unread mail new again, for a new session. A trace still says that it was shown."""
+        await self.flush_shown(agent)
+        counts = self._directory.counts_of(agent)
+        if counts.unread or counts.kept:
+            await self._store.run(lambda ledger: unshow(ledger.db, agent), Need.CLEANUP)
 
     async def _selection(self, agent: str, call: ReadInbox) -> tuple[Selection, Cursor | None]:
-        """And the call's cursor, if it is current."""
+        """Returns the mail to read, and the call's cursor if it is valid in this store."""
         if call.limit > limits.PAGE_ROWS:
             raise InvalidError(
                 f"A page can hold {limits.PAGE_ROWS} messages. Read the rest with its cursor."
@@ -101,10 +309,10 @@ class InboxReader:
         if not call.after:
             return select, None
         cursor = Cursor.parse(call.after)
-        async with self._slots[agent]:
-            is_current = await self._acking.is_current(agent, cursor)
-        if not is_current:
-            # From 0, so that a wait does not pass over mail that was shown but never acked.
+        async with self._inbox_queries[agent]:
+            is_valid = await self._is_valid(agent, cursor)
+        if not is_valid:
+            # Start from 0, so that a wait does not skip mail that was shown but never acked.
             return (select if call.newest else replace(select, after=0)), None
         if cursor.newest_first == call.newest:
             return replace(select, after=cursor.number), cursor
@@ -112,58 +320,243 @@ class InboxReader:
             "This cursor comes from a page in the other order. Use --newest with both, or neither."
         )
 
-    async def _wait(self, select: Selection, timeout_s: float) -> Selection | None:
-        """The page that starts with the news, or None at the timeout."""
+    async def _is_valid(self, agent: str, cursor: Cursor) -> bool:
+        """Whether the cursor's number still means the message that it was made for."""
+        end = self._directory.counts_of(agent).high_watermark + cursor.newest_first
+        if cursor.inbox != inbox_tag(self._store.opened.epoch, agent) or cursor.number > end:
+            return False
+        if not cursor.number:
+            return True
+        at_cursor = Selection(agent, 1, cursor.number - 1, unread_only=False)
+        listed, _ = await read_page(self._store.fetch, at_cursor)
+        if not listed or listed[0].number != cursor.number or not cursor.id_suffix:
+            return True  # the message has been erased since, or the cursor names no message
+        return id_suffix(listed[0].header.object_id) == cursor.id_suffix
+
+    async def _wait_for_mail(self, select: Selection, timeout_s: float) -> Selection | None:
+        """Returns the selection that starts with the new mail, or None at the timeout."""
         agent = select.agent
-        held_back = self._gate.holds(agent)
-        try:
+        is_delayed = self.arrivals.is_delaying(agent)
+        with suppress(TimeoutError):
             async with asyncio.timeout(timeout_s):
                 while True:
-                    bell = self._bells.setdefault(agent, asyncio.Event())
-                    async with self._slots[agent]:
-                        if not held_back and (news := await self._news(select)):
-                            return news
-                    await bell.wait()
-                    held_back = False
-        except TimeoutError:
-            return None
+                    arrived = self._new_mail.setdefault(agent, asyncio.Event())
+                    async with self._inbox_queries[agent]:
+                        if not is_delayed and (found := await self._find_new_mail(select)):
+                            return found
+                    await arrived.wait()
+                    is_delayed = False
+        return None
 
-    async def _news(self, select: Selection) -> Selection | None:
-        fetch = self._context.store.fetch
-        if _waits_for_any(select):
-            listed, _ = await read_page(
-                fetch, replace(select, limit=1), self._context.store.suspect
-            )
+    async def _find_new_mail(self, select: Selection) -> Selection | None:
+        store = self._store
+        if _counts_shown_as_new(select):
+            listed, _ = await read_page(store.fetch, replace(select, limit=1), store.suspect)
             return select if listed else None
-        await self._acking.settled(select.agent)
-        number = await first_unshown(fetch, select.agent, select.conversation)
+        await self.flush_shown(select.agent)
+        number = await first_unshown(store.fetch, select.agent, select.conversation)
         if number is None:
             return None
         return select if select.newest_first else replace(select, after=number - 1)
 
-    def _ring(self, agent: str, _arrivals: Sequence[Arrival]) -> None:
-        if bell := self._bells.pop(agent, None):
-            bell.set()
+    def _end_waits(self, agent: str, _arrivals: Sequence[Arrival]) -> None:
+        if arrived := self._new_mail.pop(agent, None):
+            arrived.set()
+
+    def _message(self, listed: Listed) -> InboxMessage:
+        header = listed.header
+        return InboxMessage(
+            id=header.object_id,
+            sender=header.sender,
+            origin=self._context.policy.name_of(listed.origin),
+            clock=header.clock,
+            expires_at_ms=header.expires_at_ms,
+            mail=listed.mail,
+            status=listed.status,
+            conflict=listed.conflict,
+            wake_id=wake_id(header.object_id),
+            recipient_state=listed.recipient_state or OFFLINE,
+            shown=listed.stage == SHOWN,
+            deferrals=listed.deferrals,
+        )
+
+    # Reading conversations, which marks nothing as shown
+
+    async def list_threads(self, agent: str, call: ReadThreads) -> Document:
+        await self.catch_up.wait_if_brief(agent)
+        limit = _thread_limit(call)
+        (before,) = parse_numbers(THREAD_LIST_CURSOR, call.after) or (None,)
+        async with self._thread_queries[agent]:
+            found = await latest(self._store.fetch, agent, before, limit + 1)
+        described = [await self._describe(each) for each in found[:limit]]
+        more = len(found) > limit
+        return {
+            "threads": [each for each in described if each],
+            "next_cursor": f"t{found[limit - 1].last_key & LOW_MASK}" if more else None,
+            "has_more": more,
+        }
+
+    async def read_thread(self, agent: str, call: ReadThreads) -> InboxPage:
+        await self.catch_up.wait_if_brief(agent)
+        store, limit = self._store, _thread_limit(call)
+        clock, key = parse_numbers(THREAD_CURSOR, call.after) or (0, 0)
+        async with self._thread_queries[agent]:
+            places = await members(
+                store.fetch, agent, call.conversation_id, (clock, key), limit + 1
+            )
+        if not (places or call.after):
+            raise NotFoundError(
+                f"{agent} has no mail in conversation {excerpt(call.conversation_id)} on this node."
+                " Take an id from `meshnode threads`."
+            )
+        keys = [key for _, key in places[:limit]]
+        listed, taken = await read_keys(store.fetch, keys, store.suspect)
+        page = InboxPage(
+            unread_count=self._directory.counts_of(agent).unread,
+            next_cursor="m{}-{}".format(*places[taken - 1]) if taken else call.after,
+            has_more=taken < len(places),
+        )
+        for each in listed:
+            message = self._message(each)
+            if (to := owner_of(each.header.namespace)) != agent:
+                # The agent sent this one, and only the recipient's host knows of its delivery.
+                message.to, message.wake_id, message.recipient_state = to or "", b"", ""
+            page.messages.append(message)
+        return page
+
+    async def _describe(self, summary: Summary) -> Document | None:
+        store = self._store
+        listed, _ = await read_keys(store.fetch, [summary.last_key], store.suspect)
+        if not listed:
+            return None
+        header = listed[0].header
+        return {
+            "conversation_id": summary.name,
+            "received": summary.received,
+            "unread_count": summary.unread,
+            "last_id": header.object_id.hex(),
+            "last_from": header.sender,
+            "last_title": Mail.FromString(listed[0].mail).title,
+            "last_at": iso_ms(header.clock // 1000),
+        }
+
+    # Acking
+
+    async def ack(self, agent: str, call: Ack) -> Document:
+        await self.catch_up.wait_if_brief(agent)
+        if call.status not in ACK_NAMES:
+            raise InvalidError("An ack's status is read, deferred or replied.")
+        if sum(map(bool, (call.ids, call.through, call.all))) != 1:
+            raise InvalidError("Say what to ack in one way: by ids, through a cursor, or all.")
+        if call.failure and not (call.ids and call.status == ACK_STATUS_DEFERRED):
+            raise InvalidError("A failure goes with ids that are deferred.")
+        if call.ids:
+            ids = list(dict.fromkeys(call.ids))
+            count = await self.ack_ids(agent, ids, call.status, must_exist=True)
+            if failure := call.failure[: limits.LABEL_CHARS]:
+                await self._store.run(
+                    lambda ledger: note_failure(ledger.db, agent, ids, failure), Need.CLEANUP
+                )
+        else:
+            last = await self._last_to_ack(agent, call)
+            count = await self._ack_through(agent, last, call.status)
+        unread = self._directory.counts_of(agent).unread
+        return {"count": count, "status": ACK_NAMES[call.status], "unread_count": unread}
+
+    async def ack_ids(
+        self, agent: str, ids: list[bytes], status: AckStatus, must_exist: bool = False
+    ) -> int:
+        """Returns the number of messages whose status rose."""
+        known = await statuses(self._store.fetch, agent, ids)
+        unknown = next((id_ for id_ in ids if id_ not in known), None)
+        if must_exist and unknown is not None:
+            raise NotFoundError(
+                f"There is no message {unknown[:32].hex()} in the inbox of {agent} on this node, so"
+                " nothing was acked. Take the ids from `meshnode inbox`."
+            )
+        rising = [id_ for id_ in ids if known.get(id_, status) < status]
+        # A repeated deferral is written too, since `meshnode run` counts a message's deferrals.
+        again = [id_ for id_ in ids if known.get(id_) == status == ACK_STATUS_DEFERRED]
+        await asyncio.gather(*self._write_acks(agent, rising + again, status))
+        return len(rising)
+
+    async def _last_to_ack(self, agent: str, call: Ack) -> int:
+        if call.all:
+            return self._directory.counts_of(agent).high_watermark
+        cursor = Cursor.parse(call.through)
+        if cursor.newest_first:
+            raise InvalidError(
+                "This cursor comes from a --newest page, and would ack older mail that the page"
+                " did not show. Ack by id instead."
+            )
+        if not await self._is_valid(agent, cursor):
+            raise InvalidError(
+                "This cursor belongs to another node or agent, or to this store before a restore,"
+                " so nothing was acked. Read the inbox again and use its cursor."
+            )
+        return cursor.number
+
+    async def _ack_through(self, agent: str, last: int, status: AckStatus) -> int:
+        count = after = 0
+        while page := await unread_ids(self._store.fetch, agent, after, last):
+            count += await self.ack_ids(agent, [id_ for _, id_ in page], status)
+            after = page[-1][0]
+        if self._directory.counts_of(agent).kept:
+            ids = await kept_but_shown(self._store.fetch, agent, last)
+            count += await self.ack_ids(agent, ids, status)
+        return count
+
+    def _write_acks(
+        self, agent: str, ids: Sequence[bytes], status: AckStatus
+    ) -> list[asyncio.Future[Outcome]]:
+        call_each(self.read_watchers if ids else (), agent)
+        hosts = self._directory.hosts_of(agent)
+        chunks = (ids[at : at + limits.ACK_IDS] for at in range(0, len(ids), limits.ACK_IDS))
+        return [self._context.write(_ack_header(agent, c, status), hosts=hosts) for c in chunks]
+
+    # Expiry
+
+    async def _expire_mail(self) -> None:
+        """Takes mail off the unread list when its ttl runs out."""
+        while True:
+            self._next_expiry_ms = None
+            with suppress(StorageError):
+                self._expect_expiry(await self._store.run(Ledger.expire, Need.CLEANUP))
+            await self._sleep_until_expiry()
+
+    async def _sleep_until_expiry(self) -> None:
+        """Also returns if the clock goes back, since that can make expired mail unread again."""
+        began_ms = latest_ms = self._context.now_ms()
+        while True:
+            self._expiry_moved.clear()
+            left_s = ((self._next_expiry_ms or inf) - latest_ms) / 1000
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(max(left_s, 0.01), CLOCK_CHECK_S)):
+                    await self._expiry_moved.wait()
+            now_ms = self._context.now_ms()
+            end_ms = min(self._next_expiry_ms or inf, began_ms + EXPIRY_CHECK_S * 1000)
+            if not latest_ms <= now_ms < end_ms:
+                return
+            latest_ms = now_ms
+
+    def _expect_expiry(self, due_ms: int | None) -> None:
+        if due_ms is not None and due_ms < (self._next_expiry_ms or inf):
+            self._next_expiry_ms = due_ms
+            self._expiry_moved.set()
 
 
-def message_of(context: NodeContext, listed: Listed) -> InboxMessage:
-    header = listed.header
-    return InboxMessage(
-        id=header.object_id,
-        sender=header.sender,
-        origin=context.policy.name_of(listed.origin),
-        clock=header.clock,
-        expires_at_ms=header.expires_at_ms,
-        mail=listed.mail,
-        status=listed.status,
-        conflict=listed.conflict,
-        wake_id=wake_id(header.object_id),
-        recipient_state=listed.recipient_state or OFFLINE,
-        shown=listed.stage == SHOWN,
-        deferrals=listed.deferrals,
+def _ack_header(agent: str, ids: Sequence[bytes], status: AckStatus) -> Header:
+    return Header(
+        kind=KIND_ACK, namespace=inbox_of(agent), sender=agent, ack_status=status, acked_ids=ids
     )
 
 
-def _waits_for_any(select: Selection) -> bool:
-    """A reader that names a place, or a message, has its own idea of what is new."""
+def _counts_shown_as_new(select: Selection) -> bool:
+    """A wait with a cursor or an id ends at any matching message, even one that was shown."""
     return select.after is not None or bool(select.id)
+
+
+def _thread_limit(call: ReadThreads) -> int:
+    if call.limit > limits.PAGE_ROWS:
+        raise InvalidError(f"A page can hold {limits.PAGE_ROWS} rows. Read the rest by its cursor.")
+    return call.limit or DEFAULT_LIMIT

@@ -1,29 +1,32 @@
-"""Where a message is, who has seen it, and what to do if it is stuck."""
+"""Finds out where a message is, who has seen it, and what to do if it is stuck."""
 
 import asyncio
 import os
 from collections import deque
 
 from meshnode.features.agents.queries import Directory
-from meshnode.features.mail.last_contact import LastContact
 from meshnode.features.mail.queries.trace import Stored, acks_of, find_message
 from meshnode.model import limits
 from meshnode.model.concurrency import until
 from meshnode.model.errors import NotFoundError
+from meshnode.model.globs import matches_agent
 from meshnode.model.mail import ACK_NAMES
-from meshnode.model.names import NodeKey, origin_of, owner_of
+from meshnode.model.names import LogName, NodeKey, origin_of, owner_of
 from meshnode.model.routing import STATES, wake_id
 from meshnode.model.times import iso_ms
-from meshnode.replication.effects import Notice, SightingReceived
+from meshnode.replication.effects import Notice, SightingReceived, StatusHeard
+from meshnode.replication.state import Link, LinkChanged
 from meshnode.replication.tracing import MAX_QUERIES, REMEMBER_S
 from meshnode.runtime.context import Document, NodeContext
+from meshnode.trust.scope import NOTHING, Scope
 from meshnode.wire.v1 import link_pb2
 from meshnode.wire.v1.link_pb2 import Cursor, Sighting, TraceQuery
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_DEFERRED, ACK_STATUS_READ
 
 ANSWER_S = 1.5
+"""How long a trace waits for the other nodes to answer."""
 OWN_QUERIES = MAX_QUERIES * 3 // 4
-"""In the time that a peer remembers them. The rest is left for those that this node relays."""
+"""Queries that this node starts in `REMEMBER_S`. The rest of a peer's limit is for relayed ones."""
 
 _CUSTODY: dict[int, str] = {
     link_pb2.CUSTODY_HEADER: "header_only",
@@ -31,7 +34,7 @@ _CUSTODY: dict[int, str] = {
     link_pb2.CUSTODY_STORED: "stored",
     link_pb2.CUSTODY_ERASED: "erased",
 }
-_TAKEN = ("stored", "erased")
+_HAS_ARRIVED = ("stored", "erased")
 
 
 class MessageTracer:
@@ -41,12 +44,12 @@ class MessageTracer:
         self._last_contact = LastContact(context)
         self._answers: dict[bytes, dict[NodeKey, Sighting]] = {}
         self._asked_at: deque[float] = deque(maxlen=OWN_QUERIES)
-        self._asking = asyncio.Lock()
+        self._rate_lock = asyncio.Lock()
         context.driver.watchers.append(self._on_notice)
 
     async def trace(self, id_: bytes, caller: str = "") -> Document:
-        """Only the operator, whose name is empty, and the recipient learn why a worker failed."""
-        await self._context.sync_with_peers(0.25)  # for receipts that are on their way
+        """Only the recipient and the operator (an empty `caller`) learn why a worker failed."""
+        await self._context.sync_with_peers(0.25)  # to include acks that are on their way
         entry, sightings = await self._find(id_)
         policy, header = self._context.policy, entry.header
         to = owner_of(header.namespace) or ""
@@ -65,18 +68,18 @@ class MessageTracer:
             for key in sorted((policy.me, *policy.peers), key=policy.name_of)
             for seen in [sightings.get(key)]
         ]
-        due = 0 < header.expires_at_ms <= self._context.now_ms()
+        is_past_ttl = 0 < header.expires_at_ms <= self._context.now_ms()
         at_hosts = [node for node in nodes if node["recipient_host"]]
         states = (node["recipient_state"] for node in at_hosts)
         silent = [self._last_contact.has_message(h, entry) for h in hosts if h not in sightings]
-        # A host that does not answer, and may have the message, may have done anything with it.
+        # None means unknown: a host that does not answer may have shown or acked the message.
         otherwise = False if all(has is False for has in silent) else None
-        taken = any(silent) or any(node["custody"] in _TAKEN for node in at_hosts)
+        arrived = any(silent) or any(node["custody"] in _HAS_ARRIVED for node in at_hosts)
         facts = {
             "acked": status >= ACK_STATUS_READ or otherwise,
-            "expired": due and status < ACK_STATUS_READ,
+            "expired": is_past_ttl and status < ACK_STATUS_READ,
             "shown": bool(acks) or otherwise,
-            "delivered": bool(acks) or taken or otherwise,
+            "delivered": bool(acks) or arrived or otherwise,
             "held": any(node["custody"] == "held" for node in at_hosts or nodes),
         }
         undelivered = "unknown" if otherwise is None else "in_transit"
@@ -120,7 +123,7 @@ class MessageTracer:
         raise NotFoundError(f"No message {id_[:32].hex()} was found. {cause}")
 
     async def _ask(self, id_: bytes, entry: Stored | None) -> dict[NodeKey, Sighting]:
-        await self._keep_pace()
+        await self._limit_rate()
         driver, me = self._context.driver, self._context.me
         place = Cursor(log=entry.log, after=entry.position - 1) if entry else None
         query = TraceQuery(query_id=os.urandom(16), message_id=id_, entry=place, reader=me)
@@ -133,10 +136,10 @@ class MessageTracer:
             del self._answers[query.query_id]
         return answers
 
-    async def _keep_pace(self) -> None:
+    async def _limit_rate(self) -> None:
         """A peer drops queries past its limit, and would then be reported as unreachable."""
         now = self._context.driver.clock.monotonic
-        async with self._asking:
+        async with self._rate_lock:
             if len(self._asked_at) == OWN_QUERIES:
                 await asyncio.sleep(self._asked_at[0] + REMEMBER_S - now())
             self._asked_at.append(now())
@@ -146,6 +149,78 @@ class MessageTracer:
             policy = self._context.policy
             if notice.node in policy.peers or notice.node == policy.me:
                 self._answers[notice.sighting.query_id][notice.node] = notice.sighting
+
+
+_Confirmed = tuple[Scope, dict[LogName, int]]
+"""The scope that a peer gives this node, and how far it has stored each of this node's logs."""
+
+
+class LastContact:
+    """Remembers what each peer last confirmed, so that a trace can judge an unreachable one."""
+
+    def __init__(self, context: NodeContext) -> None:
+        self._context = context
+        self._state = context.driver.state
+        self._confirmed: dict[NodeKey, _Confirmed] = {}
+        """For each peer, as it stood when its last link ended."""
+        self._reachable: set[NodeKey] = set()
+        self._written_at_loss: dict[LogName, int] = {}
+        """How far this node had written when a node last became unreachable."""
+        self._note_loss()
+        context.driver.watchers.append(self._on_notice)
+
+    def has_message(self, node: NodeKey, entry: Stored) -> bool | None:
+        """Whether the message came into its inbox on that node, or None if that is unknown."""
+        state, header = self._state, entry.header
+        if origin_of(entry.log) != state.me:
+            return None
+        # It can be on an unreachable node only if some node has gone away since it was written.
+        if node not in self._reachable and entry.position > self._written_at_loss.get(entry.log, 0):
+            return False
+        link = state.links.get(node)
+        scope, stored = self._confirm(link) if link else self._confirmed.get(node, (NOTHING, {}))
+        arrived = (
+            entry.position <= stored.get(entry.log, 0)
+            and state.may_read(node, state.me, header.namespace)
+            and matches_agent(scope.senders, header.sender)
+            and matches_agent(scope.mail_to, owner_of(header.namespace) or "")
+        )
+        return arrived or None
+
+    def _confirm(self, link: Link) -> _Confirmed:
+        """The link's positions count only once the peer has answered with the heads of its logs."""
+        state = self._state
+        if not link.access or link.unanswered_follows or state.me not in link.follows:
+            return self._confirmed.get(link.peer, (NOTHING, {}))
+        own_logs = state.logs.get(state.me, {})
+        return link.access.scope, {log: state.peer_position(link, log) for log in own_logs}
+
+    def _note_loss(self) -> None:
+        own_logs = self._state.logs.get(self._state.me, {})
+        for log, head in own_logs.items():
+            self._note_written(log, head.position)
+
+    def _note_written(self, log: LogName, position: int) -> None:
+        self._written_at_loss[log] = max(position, self._written_at_loss.get(log, 0))
+
+    def _on_notice(self, notice: Notice) -> None:
+        if isinstance(notice, LinkChanged) and notice.down_because is None:
+            self._reachable.add(notice.peer)
+        elif isinstance(notice, LinkChanged):
+            self._reachable.discard(notice.peer)
+            self._confirmed[notice.peer] = self._confirm(notice.link)
+            self._note_loss()
+            # A batch is sent before it is committed here, so the link may be ahead of the store.
+            for log, position in notice.link.cursors.items():
+                self._note_written(log, position)
+        elif isinstance(notice, StatusHeard):
+            driver = self._context.driver
+            self._reachable.add(notice.node)
+            if relayed := self._reachable - self._state.links.keys():
+                routes = driver.replica.gossip.routes(driver.clock.monotonic())
+                if lost := relayed - routes.keys():
+                    self._reachable -= lost
+                    self._note_loss()
 
 
 def _delivery(seen: Sighting | None, *, may_see_failure: bool) -> Document:
@@ -162,7 +237,9 @@ def _advice(trace: Document, hosts: list[Document], offline: list[str]) -> list[
     """`offline` names the hosts on which the recipient is offline now."""
     if trace["acked"]:
         return []
-    silent = [_on_silent_host(trace, n["name"]) for n in hosts if n["custody"] == "unreachable"]
+    silent = [
+        _advice_for_silent_host(trace, n["name"]) for n in hosts if n["custody"] == "unreachable"
+    ]
     if trace["expired"] and trace["acked"] is None:
         away = ", ".join(node["name"] for node in hosts if node["custody"] == "unreachable")
         return [
@@ -175,15 +252,17 @@ def _advice(trace: Document, hosts: list[Document], offline: list[str]) -> list[
     answering = [node for node in hosts if node["custody"] != "unreachable"]
     advice = [f"On {node['name']}: {node['no_turn']}" for node in hosts if node["no_turn"]]
     if trace["shown"]:
-        advice += _on_unacked(trace, hosts)
+        advice += _advice_if_unacked(trace, hosts)
     elif not hosts:
         advice.append(
             f"No node is known to host {to}. The message waits until one runs:"
             f" meshnode agents register --agent-id {to}"
         )
-        advice += (_on_copy(n, to, origin) for n in trace["nodes"] if n["custody"] == "held")
+        advice += (
+            _advice_for_node(n, to, origin) for n in trace["nodes"] if n["custody"] == "held"
+        )
     else:
-        advice += (_on_copy(node, to, origin) for node in answering if not node["no_turn"])
+        advice += (_advice_for_node(node, to, origin) for node in answering if not node["no_turn"])
     advice += (
         f"{to} is offline on {node['name']}. Start its session or its worker there."
         for node in answering
@@ -192,7 +271,7 @@ def _advice(trace: Document, hosts: list[Document], offline: list[str]) -> list[
     return advice + silent
 
 
-def _on_unacked(trace: Document, hosts: list[Document]) -> list[str]:
+def _advice_if_unacked(trace: Document, hosts: list[Document]) -> list[str]:
     to = trace["to"]
     if failures := [
         f"{to} could not handle it on {node['name']}, and deferred it:"
@@ -212,7 +291,7 @@ def _on_unacked(trace: Document, hosts: list[Document]) -> list[str]:
     return [f"{to} has seen it but not acked it, so it stays on the unread list."]
 
 
-def _on_silent_host(trace: Document, name: str) -> str:
+def _advice_for_silent_host(trace: Document, name: str) -> str:
     to = trace["to"]
     cause = f"{name}, the host of {to}, cannot be reached"
     if trace["delivered"]:
@@ -225,7 +304,7 @@ def _on_silent_host(trace: Document, name: str) -> str:
     return f"{cause}. The message arrives by itself when that node is back; do not resend."
 
 
-def _on_copy(node: Document, to: str, origin: str) -> str:
+def _advice_for_node(node: Document, to: str, origin: str) -> str:
     name = node["name"]
     match node["custody"]:
         case "stored":

@@ -4,15 +4,13 @@ A message is stored with the call that sends it, which is safe to repeat. A repl
 the task takes it, and is looked for among acked mail too. So a crash loses and doubles nothing.
 """
 
-import asyncio
 import hashlib
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
-from meshnode.features.mail.acks import AckWriter
 from meshnode.features.mail.queries.inbox import Selection, read_page
-from meshnode.features.mail.sender import MailSender
+from meshnode.features.mail.service import MailService
 from meshnode.features.tasks import queries as task_reads
 from meshnode.features.tasks.followers import Bell, Followers
 from meshnode.features.tasks.service import TaskService
@@ -21,12 +19,11 @@ from meshnode.features.tasks.tables.pushes import Receiver
 from meshnode.features.tasks.tables.tasks import ANSWER, CANCEL, QUESTION, REQUEST, Item, Step, Task
 from meshnode.model import limits
 from meshnode.model.decoding import decode
-from meshnode.model.errors import ConflictError, NotFoundError, StorageError, TooLargeError
+from meshnode.model.errors import ConflictError, StorageError, TooLargeError
 from meshnode.model.mail import Arrival, InboxCounts, check_mail, message_id
 from meshnode.record.changes import Changes
-from meshnode.record.store import resolving
 from meshnode.runtime.context import NodeContext
-from meshnode.wire.v1.api_pb2 import Ack, Notify, Receipt
+from meshnode.wire.v1.api_pb2 import Notify, Receipt
 from meshnode.wire.v1.log_pb2 import (
     ACK_STATUS_DEFERRED,
     ACK_STATUS_READ,
@@ -48,13 +45,10 @@ _NOTES: dict[int, str] = {
 
 
 class TaskMail:
-    def __init__(
-        self, context: NodeContext, book: TaskService, sending: MailSender, acking: AckWriter
-    ) -> None:
+    def __init__(self, context: NodeContext, book: TaskService, mail: MailService) -> None:
         self._context = context
         self._book = book
-        self._sending = sending
-        self._acking = acking
+        self._mail = mail
         self._followers = Followers(self._follow)
         self._watermarks: dict[str, int] = {}
         """For new tasks: how much of the owner's inbox is too old to hold their replies."""
@@ -63,6 +57,7 @@ class TaskMail:
     async def running(self) -> AsyncIterator[None]:
         async with self._followers:
             self._context.store.watchers.append(self._on_commit)
+            self._mail.arrivals.should_delay = self.is_awaited
             self._book.watchers.append(self._on_change)
             for task in await task_reads.unfinished(self._context.store.fetch):
                 self._on_change(task)
@@ -146,17 +141,14 @@ class TaskMail:
                 continue
             step, scanned = await self._next_reply(task, scanned)
             if step:
-                ack = Ack(status=ACK_STATUS_READ, ids=[step.items[0].mail])
-                with suppress(NotFoundError):  # retention has erased it meanwhile
-                    await self._acking.ack(task.owner, ack)
+                await self._mail.ack_ids(task.owner, [step.items[0].mail], ACK_STATUS_READ)
             if step := step or _after(task, progress):
                 await self._book.advance(task, step)
             else:
                 await bell.wait()
 
     async def _post(self, task: Task, item: Item) -> None:
-        sent: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
-        self._sending.notify(task.owner, decode(Notify, item.owed or b""), resolving(sent))
+        sent = self._mail.send(task.owner, decode(Notify, item.owed or b""))
         note = ""
         with suppress(ConflictError):  # it was sent and acked, and this node has lost its copy
             note = _trouble(await sent)

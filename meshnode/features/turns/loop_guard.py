@@ -1,4 +1,8 @@
-"""The loop guard: pauses, and budgets of turns and of replies. It never keeps mail from a read."""
+"""The loop guard, which keeps agents from waking each other without end.
+
+Mail starts no turn for an agent that is paused or has used its budget of turns, or in a
+conversation with too many replies in a row. The agent can still read that mail.
+"""
 
 from collections import deque
 from collections.abc import Callable
@@ -21,6 +25,7 @@ from meshnode.runtime.context import Document, NodeContext
 from meshnode.wire.v1.api_pb2 import Pause
 
 HOST = ""
+"""The name under which a pause of the whole host is stored."""
 
 
 class LoopGuard:
@@ -32,36 +37,37 @@ class LoopGuard:
         self._turns: dict[str, deque[float]] = {}
         """When each agent's last turns began."""
         self.watchers: list[Callable[[str], None]] = []
-        """Told of an agent that may have turns again."""
-        self.resumptions: list[Callable[[str], None]] = []
-        """Told first, if an operator is the cause."""
+        """Called with an agent that may have turns again."""
+        self.resume_watchers: list[Callable[[str], None]] = []
+        """Called before `watchers`, if the cause is `meshnode resume`."""
         self._refills: dict[str, Timer] = {}
+        """For each agent that has used its budget, the timer for its next free turn."""
 
     def is_paused(self, agent: str) -> bool:
         return agent in self._paused or HOST in self._paused
 
     def allows(self, agent: str, depth: int = 0) -> bool:
-        if depth and depth > self.deepest(agent):
+        if depth and depth > self.max_depth(agent):
             return False
-        return not (self.is_paused(agent) or self._spent_for_s(agent))
+        return not (self.is_paused(agent) or self._until_refill_s(agent))
 
-    def deepest(self, agent: str) -> int:
+    def max_depth(self, agent: str) -> int:
         return limits.DEPTH if matches_agent(self._budget.exempt, agent) else self._budget.depth
 
-    def no_turn(self, agent: str, depth: int = 0) -> str | None:
-        """The cause and the remedy, if the guard does not allow one."""
+    def why_no_turn(self, agent: str, depth: int = 0) -> str | None:
+        """Returns the cause and the remedy if the guard allows no turn."""
         if HOST in self._paused:
             return "This host is paused, so mail starts no turns. To go on: meshnode resume --host"
         remedy = f"meshnode resume --agent-id {agent}"
         if agent in self._paused:
             return f"{agent} is paused, so mail starts no turns for it. To go on: {remedy}"
-        if depth > self.deepest(agent):
+        if depth > self.max_depth(agent):
             return (
                 f"The loop guard starts no turn for {agent} in a conversation past its budget of"
                 f" {counted(self._budget.depth, 'reply', 'replies')} in a row. If it is no loop,"
                 f" raise guard.depth in config.toml, or run: {remedy}"
             )
-        if left_s := self._spent_for_s(agent):
+        if left_s := self._until_refill_s(agent):
             return (
                 f"The loop guard starts no turn for {agent}, which has used its budget of"
                 f" {counted(self._budget.turns, 'turn')} in"
@@ -76,16 +82,16 @@ class LoopGuard:
             return
         clock = self._context.driver.clock
         self._turns.setdefault(agent, deque(maxlen=self._budget.turns)).append(clock.monotonic())
-        if left_s := self._spent_for_s(agent):
-            if earlier := self._refills.get(agent):  # a refunded turn can be spent without end
+        if left_s := self._until_refill_s(agent):
+            if earlier := self._refills.get(agent):  # or refunded turns would pile up timers
                 earlier.cancel()
-            self._refills[agent] = clock.call_later(left_s + 0.01, partial(self._tell, agent))
+            self._refills[agent] = clock.call_later(left_s + 0.01, partial(self._on_allowed, agent))
 
     def refund(self, agent: str) -> None:
         if turns := self._turns.get(agent):
             turns.pop()
 
-    async def change(self, call: Pause) -> Document:
+    async def pause_or_resume(self, call: Pause) -> Document:
         store, name = self._context.store, call.agent_id
         if name and not self._directory.local(check_agent_id(name)):
             raise NotFoundError(
@@ -102,45 +108,45 @@ class LoopGuard:
             self._paused.discard(name)
             for agent in agents:
                 self._turns.pop(agent, None)
-                call_each(self.resumptions, agent)
-                self._tell(agent)
+                call_each(self.resume_watchers, agent)
+                self._on_allowed(agent)
         else:
             await store.run(lambda ledger: mail_notes.pause(ledger.db, name), Need.CONTROL)
             self._paused.add(name)
-        return {"agent_id": name or None, "paused": self.is_paused(name), **self._pauses()}
+        return {"agent_id": name or None, "paused": self.is_paused(name), **self.pauses()}
 
-    async def report(self, caller: str) -> Document:
+    async def alerts(self, caller: str) -> list[str]:
         """An agent is not told of the conversations and failures of others."""
         fetch, is_local = self._context.store.fetch, self._directory.key_of
-        stopped = sorted({*self._paused, *filter(self._spent_for_s, self._turns)})
-        alerts = list(dict.fromkeys(filter(None, map(self.no_turn, stopped))))
+        stopped = sorted({*self._paused, *filter(self._until_refill_s, self._turns)})
+        alerts = list(dict.fromkeys(filter(None, map(self.why_no_turn, stopped))))
         for deep in await pending.too_deep(fetch, self._budget.depth):
-            if caller not in (HOST, deep.agent):
+            if caller not in ("", deep.agent):
                 continue
-            if is_local(deep.agent) and self.deepest(deep.agent) < limits.DEPTH:
-                cause = self.no_turn(deep.agent, limits.DEPTH)
+            if is_local(deep.agent) and self.max_depth(deep.agent) < limits.DEPTH:
+                cause = self.why_no_turn(deep.agent, limits.DEPTH)
                 alerts.append(
                     f"{deep.agent} has {counted(deep.messages, 'message')} waiting, the newest in"
                     f" conversation {excerpt(deep.detail)}. {cause}"
                 )
         for failed in await pending.failed(fetch):
-            if caller not in (HOST, failed.agent):
+            if caller not in ("", failed.agent):
                 continue
             alerts.append(
                 f"{failed.agent} could not handle {counted(failed.messages, 'message')}, now"
                 f" deferred. The newest is {failed.newest_id.hex()}: {failed.detail.rstrip('.')}."
                 " Mend the worker and start `meshnode run` again, or ack the mail."
             )
-        return {**self._pauses(), "alerts": alerts}
+        return alerts
 
-    def _pauses(self) -> Document:
+    def pauses(self) -> Document:
         return {"host_paused": HOST in self._paused, "paused_agents": sorted(self._paused - {HOST})}
 
-    def _spent_for_s(self, agent: str) -> float:
+    def _until_refill_s(self, agent: str) -> float:
         turns = self._turns.get(agent)
         if not turns or len(turns) < self._budget.turns:
             return 0.0
         return max(turns[0] + self._budget.window_s - self._context.driver.clock.monotonic(), 0.0)
 
-    def _tell(self, agent: str) -> None:
+    def _on_allowed(self, agent: str) -> None:
         call_each(self.watchers, agent)

@@ -1,4 +1,7 @@
-"""The decision that each wake carries, and the one further wake for those that had to wait."""
+"""Gives each of the hub's wakes its decision, which says whether the listener should act now.
+
+A listener that was told to wait gets one reminder when its agent's state allows it to act.
+"""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -6,10 +9,9 @@ from contextlib import suppress
 
 from meshnode.features.agents.queries import Directory
 from meshnode.features.agents.service import Presence
-from meshnode.features.mail.acks import AckWriter
-from meshnode.features.mail.arrivals import ArrivalFeed, Release
 from meshnode.features.mail.queries.inbox import Selection, read_page
 from meshnode.features.mail.queries.pending import unshown
+from meshnode.features.mail.service import MailService
 from meshnode.features.turns.loop_guard import LoopGuard
 from meshnode.model.errors import StorageError
 from meshnode.model.mail import POLICIES, POLICY_NAMES, Arrival
@@ -23,7 +25,9 @@ SAMPLED_ROWS = 1000
 
 _BY_STRENGTH = [POLICIES[name] for name in ("wake", "inject_next_turn", "notify", "queue")]
 _QUIET = _BY_STRENGTH[2:]
+"""Mail with one of these interrupt policies never starts a turn."""
 _STRENGTHS = {decision: strength for strength, decision in enumerate(DELIVERED, 1)}
+"""Ranks the decisions to act. A decision to wait has strength 0."""
 
 
 class WakeRouter:
@@ -33,24 +37,24 @@ class WakeRouter:
         directory: Directory,
         presence: Presence,
         guard: LoopGuard,
-        acking: AckWriter,
-        gate: ArrivalFeed,
+        mail: MailService,
     ) -> None:
         self._context = context
         self._directory = directory
         self._presence = presence
         self._guard = guard
-        self._acking = acking
-        self._gate = gate
-        self._told: dict[str, int] = {}
+        self._mail = mail
+        self._last_strength: dict[str, int] = {}
         """For each agent that listens, the strength of the decision that it last heard."""
-        self._looking: set[str] = set()
-        self.remind: Release = lambda *_: None
+        self._reminding: set[str] = set()
+        """Agents for which `_remind` is running."""
+        self.remind: Callable[[str, Sequence[Arrival]], None] = lambda *_: None
+        """Sends a reminder. The node sets it to the hub's method."""
         self.state_of: Callable[[str], str] = presence.state_of
-        gate.watchers.append(self._on_arrivals)
+        mail.arrivals.watchers.append(self._on_arrivals)
         presence.watchers.append(self._on_change)
         guard.watchers.append(self._on_change)
-        guard.resumptions.append(self._on_resumed)
+        guard.resume_watchers.append(self._on_resumed)
 
     def decision_for(self, agent: str, policy: int = 0, depth: int = 0) -> str:
         return self._decide(agent, self.state_of(agent), policy, depth)
@@ -59,16 +63,16 @@ class WakeRouter:
         return self._decide(agent, self.state_of(agent), self._strongest_policy(agent), 0)
 
     def decision_for_poll(self, agent: str) -> str:
-        """A listener that polls is no more offline than one that the hub knows of."""
+        """An agent that polls counts as idle, not offline, as does one that listens at the hub."""
         state = self._presence.states.get(agent, IDLE)
         return self._decide(agent, state, self._strongest_policy(agent), 0)
 
     def set_listening(self, agent: str, listening: bool) -> None:
-        """A welcome speaks for all the mail that is waiting."""
-        self._told.pop(agent, None)
+        """The hub's welcome carries a decision for all unread mail, so that needs no reminder."""
+        self._last_strength.pop(agent, None)
         self._presence.set_listening(agent, listening)
         if listening:
-            self._told[agent] = _STRENGTHS.get(self.decision_for_inbox(agent), 0)
+            self._last_strength[agent] = _STRENGTHS.get(self.decision_for_inbox(agent), 0)
 
     def _decide(self, agent: str, state: str, policy: int, depth: int) -> str:
         if not self._guard.allows(agent, depth):
@@ -79,47 +83,47 @@ class WakeRouter:
         if 0 < self._directory.counts_of(agent).unread <= SAMPLED_ROWS:
             with suppress(StorageError):
                 lookups = self._context.store.lookups
-                found = lookups.unread_policies(agent, self._guard.deepest(agent), SAMPLED_ROWS)
+                found = lookups.unread_policies(agent, self._guard.max_depth(agent), SAMPLED_ROWS)
                 return next((each for each in _BY_STRENGTH if each in found), POLICIES["queue"])
         return POLICIES[INJECT]
 
     def _on_arrivals(self, agent: str, arrivals: Sequence[Arrival]) -> None:
-        if agent in self._told:
+        if agent in self._last_strength:
             depth = max((each.depth for each in arrivals if each.policy not in _QUIET), default=-1)
             if depth >= 0:
-                self._told[agent] = _STRENGTHS.get(self.decision_for(agent, 0, depth), 0)
+                self._last_strength[agent] = _STRENGTHS.get(self.decision_for(agent, 0, depth), 0)
 
     def _on_resumed(self, agent: str) -> None:
-        if agent in self._told:
-            self._told[agent] = 0
+        if agent in self._last_strength:
+            self._last_strength[agent] = 0
 
     def _on_change(self, agent: str) -> None:
-        if agent not in self._looking and self._is_owed(agent):
-            self._looking.add(agent)
+        if agent not in self._reminding and self._needs_reminder(agent):
+            self._reminding.add(agent)
             self._context.tasks.spawn(self._remind(agent))
 
-    def _is_owed(self, agent: str) -> bool:
-        if agent not in self._told or not self._directory.counts_of(agent).unread:
+    def _needs_reminder(self, agent: str) -> bool:
+        if agent not in self._last_strength or not self._directory.counts_of(agent).unread:
             return False
-        return _STRENGTHS.get(self.decision_for(agent), 0) > self._told[agent]
+        return _STRENGTHS.get(self.decision_for(agent), 0) > self._last_strength[agent]
 
     async def _remind(self, agent: str) -> None:
         try:
             arrival = await self._newest_unshown(agent)
         except StorageError:
-            return  # the poll stands behind every wake
+            return  # the listener's periodic poll will find the mail
         finally:
-            self._looking.discard(agent)
-        if arrival and self._is_owed(agent) and not self._gate.holds(agent):
-            self._told[agent] = _STRENGTHS[self.decision_for(agent)]
+            self._reminding.discard(agent)
+        if arrival and self._needs_reminder(agent) and not self._mail.arrivals.is_delaying(agent):
+            self._last_strength[agent] = _STRENGTHS[self.decision_for(agent)]
             self.remind(agent, [arrival])
 
     async def _newest_unshown(self, agent: str) -> Arrival | None:
-        """Of the mail that may start a turn."""
+        """Considers only the mail that may start a turn."""
         fetch = self._context.store.fetch
-        await self._acking.settled(agent)
+        await self._mail.flush_shown(agent)
         through = self._directory.counts_of(agent).high_watermark
-        _, kinds = await unshown(fetch, agent, through, self._guard.deepest(agent))
+        _, kinds = await unshown(fetch, agent, through, self._guard.max_depth(agent))
         numbers = [kind.newest for kind in kinds if not (kind.too_deep or kind.policy in _QUIET)]
         if not numbers:
             return None

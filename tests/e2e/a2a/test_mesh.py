@@ -107,8 +107,8 @@ def test_tasks_and_pushes_survive_a_partition_and_a_kill(rig, new_caller, new_ag
 
 _DIE_ONCE = """
 import os, pathlib, sys
-from meshnode.features.tasks.service import TaskBook
-from meshnode.features.mail.sender import Sending
+from meshnode.features.tasks.service import TaskService
+from meshnode.features.mail.service import MailService
 from meshnode.features.tasks.tables import tasks
 mark = pathlib.Path(sys.argv[2], "armed")
 usual = {0}
@@ -135,7 +135,7 @@ def _crash(node, caller, path, sent):
     node.start()
 
 
-@pytest.mark.parametrize("function", ["Sending.notify", "tasks.note_sent"])
+@pytest.mark.parametrize("function", ["MailService.notify", "tasks.note_sent"])
 def test_a_crash_beside_the_mail_neither_loses_nor_doubles_it(rig, new_caller, function):
     node = _dying_at(rig, function)
     caller, sent = new_caller(node), message("Once.")
@@ -148,7 +148,7 @@ def test_a_crash_beside_the_mail_neither_loses_nor_doubles_it(rig, new_caller, f
 
 
 def test_a_crash_between_a_memory_and_its_task_makes_one_of_each(rig, new_caller):
-    node = _dying_at(rig, "TaskBook.advance")
+    node = _dying_at(rig, "TaskService.advance")
     caller, sent = new_caller(node), message({"skill": "share", "content": "Once."})
     _crash(node, caller, "/message:send", sent)
     memory = caller.to()

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from meshnode.client.requests import report
-from meshnode.features.turns.unanswered import ATTEMPTS
+from meshnode.features.turns.announcements import ATTEMPTS
 from meshnode.lab.mesh import wait_for
 from meshnode.wire.v1.api_pb2 import Report
 from tests.e2e.agents.hooked import Hooked, no_cli_around  # noqa: F401
@@ -19,9 +19,9 @@ from tests.e2e.rig import Stream, acting
 _IMPATIENT = """
 import runpy, sys
 from meshnode.runners.workers import tmux
-from meshnode.features.turns import unanswered
+from meshnode.features.turns import announcements
 tmux.RENUDGE_AFTER_S = 0.1
-unanswered.FIRST_PAUSE_S, unanswered.ALERT_S = 0.1, 0.5
+announcements.FIRST_PAUSE_S, announcements.ALERT_S = 0.1, 0.5
 sys.argv = ["meshnode", *sys.argv[4:]]
 runpy.run_module("meshnode", run_name="__main__")
 """
