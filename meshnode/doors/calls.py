@@ -4,9 +4,8 @@ import json
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 
-from meshnode.api.operation import Style, served_by
+from meshnode.api.operation import Slot, Style, served_by
 from meshnode.api.table import TABLE
-from meshnode.features.mail.service import Turn
 from meshnode.features.services import Services
 from meshnode.model import limits
 from meshnode.model.errors import DeniedError, InvalidError
@@ -56,7 +55,7 @@ class Calls:
         if caller != OPERATOR and kind in _FOR_OPERATOR:
             raise DeniedError("Only the node's operator can do that, with the node's key.")
 
-    async def answer(self, caller: str, request: Request, turn: Turn = nullcontext) -> Response:
+    async def answer(self, caller: str, request: Request, turn: Slot = nullcontext) -> Response:
         """Every call but `notify`, which needs no task. Those that cost much take a `turn`."""
         kind = request.WhichOneof("call")
         self.check(caller, kind)
@@ -69,12 +68,6 @@ class Calls:
                 async with turn() if row.large else nullcontext():
                     answer = await method(caller, call)
             return row.respond(answer)
-        if kind == "inbox":
-            return Response(page=await self.services.mail.read_inbox(caller, request.inbox, turn))
-        if kind == "threads" and request.threads.conversation_id:
-            async with turn():
-                page = await self.services.mail.read_thread(caller, request.threads)
-                return Response(page=page)
         if kind in MEMORY_WRITES:
             return Response(memory_receipts=await self._write_memory(caller, kind, request))
         if kind in MEMORY_READS:
@@ -118,26 +111,14 @@ class Calls:
     async def _document(self, caller: str, kind: str | None, request: Request) -> Document:
         services = self.services
         match kind:
-            case "ack":
-                return await services.mail.ack(caller, request.ack)
-            case "agent_state":
-                return await services.turns.set_state(caller, request.agent_state)
-            case "attend":
-                return await services.turns.attend(caller, request.attend)
-            case "threads":
-                return await services.mail.list_threads(caller, request.threads)
             case "change_interest":
                 if request.change_interest.text:
                     services.finding.index.want()  # so that the model is there for the first match
                 return await services.interests.change(caller, request.change_interest)
-            case "pause":
-                return await services.turns.pause(caller, request.pause)
             case "report":
                 return await self._report(caller, request.report.topic)
             case "set_quorum":
                 return set_default_quorum(services.context, request.set_quorum.quorum)
-            case "trace":
-                return await services.mail.trace(caller, request.trace.id)
             case "open_console":
                 url = self._reports[Report.TOPIC_STATUS]()["url"]
                 return services.agents.console_logins.make_link(url, request.open_console.agent_id)

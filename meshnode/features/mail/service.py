@@ -3,10 +3,13 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from contextlib import suppress
 from dataclasses import replace
 from math import inf
 
+from meshnode.api import table
+from meshnode.api.mail import Acked, MessageTrace, ThreadList, ThreadSummary
+from meshnode.api.operation import Done, Slot, serves
 from meshnode.features.agents.queries import Directory
 from meshnode.features.mail.arrivals import ArrivalFeed
 from meshnode.features.mail.catch_up import CatchUp
@@ -38,7 +41,7 @@ from meshnode.model import limits
 from meshnode.model.concurrency import call_each, keep_running, until
 from meshnode.model.entries import hash_body, make_body
 from meshnode.model.errors import InvalidError, MeshnodeError, NotFoundError, StorageError, excerpt
-from meshnode.model.mail import ACK_NAMES, Arrival, check_mail, message_id
+from meshnode.model.mail import ACK_NAMES, Arrival, check_mail, message_id, parse_message_id
 from meshnode.model.names import NodeKey, check_agent_id, inbox_of, origin_of, owner_of
 from meshnode.model.routing import OFFLINE, wake_id
 from meshnode.model.times import iso_ms
@@ -47,7 +50,7 @@ from meshnode.record.sqlite.database import LOW_MASK
 from meshnode.record.sqlite.reserve import Need
 from meshnode.record.store import resolving
 from meshnode.replication.effects import Outcome, Write
-from meshnode.runtime.context import Document, NodeContext
+from meshnode.runtime.context import NodeContext
 from meshnode.runtime.outbox import WriteGroup
 from meshnode.runtime.receipts import check_quorum, receipt_of, timeout_of
 from meshnode.runtime.service import Chore, Service
@@ -59,6 +62,7 @@ from meshnode.wire.v1.api_pb2 import (
     ReadInbox,
     ReadThreads,
     Receipt,
+    Trace,
 )
 from meshnode.wire.v1.log_pb2 import (
     ACK_STATUS_DEFERRED,
@@ -82,9 +86,6 @@ CLOCK_CHECK_S = 1.0
 """The wall clock can jump, so the expiry chore reads it at least this often."""
 EXPIRY_CHECK_S = 60.0
 """The store is checked this often even if no expiry is known, in case a commit has failed."""
-
-Done = Callable[[Receipt | MeshnodeError], None]
-Turn = Callable[[], AbstractAsyncContextManager[object]]
 
 _FOREIGN_CURSOR = (
     "The cursor belongs to another node or agent, or to this store before a restore. The page"
@@ -125,12 +126,14 @@ class MailService(Service):
     async def alerts(self, caller: str) -> list[str]:
         return list(filter(None, [self.catch_up.alert()]))
 
-    async def trace(self, caller: str, id_: bytes) -> Document:
-        return await self._tracer.trace(id_, caller)
+    @serves(table.TRACE)
+    async def trace(self, caller: str, call: Trace) -> MessageTrace:
+        return await self._tracer.trace(parse_message_id(call.id.hex()), caller)
 
     # Sending
 
-    def notify(self, sender: str, call: Notify, done: Done) -> None:
+    @serves(table.NOTIFY).with_callback
+    def notify(self, sender: str, call: Notify, done: Done[Receipt]) -> None:
         """Raises if the request is bad. Otherwise `done` later gets the receipt or an error.
 
         This is the hot path, so it takes a callback and starts no task.
@@ -172,7 +175,7 @@ class MailService(Service):
         return min(parent.depth + 1, limits.DEPTH)
 
     def _submit(
-        self, sender: str, call: Notify, depth: int, hosts: list[NodeKey], done: Done
+        self, sender: str, call: Notify, depth: int, hosts: list[NodeKey], done: Done[Receipt]
     ) -> None:
         context, to, body = self._context, call.to, make_body(call.mail)
         id_ = message_id(sender, to, call.mail.dedupe_key)
@@ -201,7 +204,9 @@ class MailService(Service):
         draft = WriteGroup(writes, is_message=True)
         context.outbox.submit(draft)
 
-    async def _submit_once_known(self, sender: str, call: Notify, depth: int, done: Done) -> None:
+    async def _submit_once_known(
+        self, sender: str, call: Notify, depth: int, done: Done[Receipt]
+    ) -> None:
         driver = self._context.driver
 
         def hosts() -> list[NodeKey]:
@@ -235,14 +240,15 @@ class MailService(Service):
 
     # Reading an inbox
 
-    async def read_inbox(self, agent: str, call: ReadInbox, turn: Turn = nullcontext) -> InboxPage:
+    @serves(table.READ_INBOX).with_slot
+    async def read_inbox(self, agent: str, call: ReadInbox, slot: Slot) -> InboxPage:
         """Returns a page, after waiting for new mail if asked to, and marks it as shown."""
         await self.catch_up.wait_if_brief(agent)
         select, cursor = await self._selection(agent, call)
         store, new_mail = self._store, None
         if call.wait_ms:
             new_mail = await self._wait_for_mail(select, min(call.wait_ms / 1000, limits.WAIT_S))
-        async with turn(), self._inbox_queries[agent]:
+        async with slot(), self._inbox_queries[agent]:
             await self.flush_shown(agent)
             read = read_batch if call.batch else read_page
             listed, has_more = await read(store.fetch, new_mail or select, store.suspect)
@@ -382,7 +388,8 @@ class MailService(Service):
 
     # Reading conversations, which marks nothing as shown
 
-    async def list_threads(self, agent: str, call: ReadThreads) -> Document:
+    @serves(table.LIST_THREADS)
+    async def list_threads(self, agent: str, call: ReadThreads) -> ThreadList:
         await self.catch_up.wait_if_brief(agent)
         limit = _thread_limit(call)
         (before,) = parse_numbers(THREAD_LIST_CURSOR, call.after) or (None,)
@@ -396,6 +403,7 @@ class MailService(Service):
             "has_more": more,
         }
 
+    @serves(table.READ_THREAD)
     async def read_thread(self, agent: str, call: ReadThreads) -> InboxPage:
         await self.catch_up.wait_if_brief(agent)
         store, limit = self._store, _thread_limit(call)
@@ -424,7 +432,7 @@ class MailService(Service):
             page.messages.append(message)
         return page
 
-    async def _describe(self, summary: Summary) -> Document | None:
+    async def _describe(self, summary: Summary) -> ThreadSummary | None:
         store = self._store
         listed, _ = await read_keys(store.fetch, [summary.last_key], store.suspect)
         if not listed:
@@ -442,7 +450,8 @@ class MailService(Service):
 
     # Acking
 
-    async def ack(self, agent: str, call: Ack) -> Document:
+    @serves(table.ACK).with_slot
+    async def ack(self, agent: str, call: Ack, slot: Slot) -> Acked:
         await self.catch_up.wait_if_brief(agent)
         if call.status not in ACK_NAMES:
             raise InvalidError("An ack's status is read, deferred or replied.")
@@ -458,8 +467,9 @@ class MailService(Service):
                     lambda ledger: note_failure(ledger.db, agent, ids, failure), Need.CLEANUP
                 )
         else:
-            last = await self._last_to_ack(agent, call)
-            count = await self._ack_through(agent, last, call.status)
+            async with slot():
+                last = await self._last_to_ack(agent, call)
+                count = await self._ack_through(agent, last, call.status)
         unread = self._directory.counts_of(agent).unread
         return {"count": count, "status": ACK_NAMES[call.status], "unread_count": unread}
 

@@ -4,6 +4,8 @@ import asyncio
 import os
 from collections import deque
 
+from meshnode.api.mail import MessageTrace, NodeTrace
+from meshnode.api.operation import OPERATOR
 from meshnode.features.agents.queries import Directory
 from meshnode.features.mail.queries.trace import Stored, acks_of, find_message
 from meshnode.model import limits
@@ -17,7 +19,7 @@ from meshnode.model.times import iso_ms
 from meshnode.replication.effects import Notice, SightingReceived, StatusHeard
 from meshnode.replication.state import Link, LinkChanged
 from meshnode.replication.tracing import MAX_QUERIES, REMEMBER_S
-from meshnode.runtime.context import Document, NodeContext
+from meshnode.runtime.context import NodeContext
 from meshnode.trust.scope import NOTHING, Scope
 from meshnode.wire.v1 import link_pb2
 from meshnode.wire.v1.link_pb2 import Cursor, Sighting, TraceQuery
@@ -35,6 +37,9 @@ _CUSTODY: dict[int, str] = {
     link_pb2.CUSTODY_ERASED: "erased",
 }
 _HAS_ARRIVED = ("stored", "erased")
+_SILENT = "unreachable"
+_STATES = ("acked", "expired", "shown", "delivered", "held")
+"""A trace's state is the first of these that is true."""
 
 
 class MessageTracer:
@@ -47,8 +52,7 @@ class MessageTracer:
         self._rate_lock = asyncio.Lock()
         context.driver.watchers.append(self._on_notice)
 
-    async def trace(self, id_: bytes, caller: str = "") -> Document:
-        """Only the recipient and the operator (an empty `caller`) learn why a worker failed."""
+    async def trace(self, id_: bytes, caller: str) -> MessageTrace:
         await self._context.sync_with_peers(0.25)  # to include acks that are on their way
         entry, sightings = await self._find(id_)
         policy, header = self._context.policy, entry.header
@@ -56,51 +60,54 @@ class MessageTracer:
         hosts = self._directory.live_hosts_of(to) or self._directory.hosts_of(to)
         acks = await acks_of(self._context.store.fetch, to, id_)
         status = max((ack.ack_status for _, ack in acks), default=0)
-        nodes = [
-            {
+
+        def describe(key: NodeKey) -> NodeTrace:
+            seen = sightings.get(key, Sighting())
+            at_host = seen if key in hosts and seen.recipient_state in STATES else Sighting()
+            failure = at_host.failure if caller in (OPERATOR, to) else ""  # it can quote the mail
+            return {
                 "name": policy.name_of(key),
-                "custody": _CUSTODY.get(seen.custody, "absent") if seen else "unreachable",
-                "reason": (seen.reason[:1000] or None) if seen else None,
+                "custody": _CUSTODY.get(seen.custody, "absent") if key in sightings else _SILENT,
+                "reason": seen.reason[:1000] or None,
                 "recipient_host": key in hosts,
                 "shown": any(node == key for node, _ in acks),
-                **_delivery(seen if key in hosts else None, may_see_failure=caller in ("", to)),
+                "recipient_state": at_host.recipient_state or None,
+                "no_turn": at_host.no_turn[:1000] or None,
+                "failure": failure[: limits.LABEL_CHARS] or None,
             }
-            for key in sorted((policy.me, *policy.peers), key=policy.name_of)
-            for seen in [sightings.get(key)]
-        ]
-        is_past_ttl = 0 < header.expires_at_ms <= self._context.now_ms()
+
+        nodes = list(map(describe, sorted((policy.me, *policy.peers), key=policy.name_of)))
         at_hosts = [node for node in nodes if node["recipient_host"]]
-        states = (node["recipient_state"] for node in at_hosts)
         silent = [self._last_contact.has_message(h, entry) for h in hosts if h not in sightings]
         # None means unknown: a host that does not answer may have shown or acked the message.
         otherwise = False if all(has is False for has in silent) else None
         arrived = any(silent) or any(node["custody"] in _HAS_ARRIVED for node in at_hosts)
-        facts = {
-            "acked": status >= ACK_STATUS_READ or otherwise,
-            "expired": is_past_ttl and status < ACK_STATUS_READ,
-            "shown": bool(acks) or otherwise,
-            "delivered": bool(acks) or arrived or otherwise,
-            "held": any(node["custody"] == "held" for node in at_hosts or nodes),
-        }
-        undelivered = "unknown" if otherwise is None else "in_transit"
-        trace = {
+        is_acked = status >= ACK_STATUS_READ
+        trace: MessageTrace = {
             "id": id_.hex(),
             "from": header.sender,
             "to": to,
             "origin": policy.name_of(origin_of(entry.log)),
             "created_at": iso_ms(header.clock // 1000),
             "expires_at": iso_ms(header.expires_at_ms) if header.expires_at_ms else None,
-            "state": next((fact for fact, true in facts.items() if true), undelivered),
-            **facts,
+            "state": "unknown" if otherwise is None else "in_transit",
+            "acked": is_acked or otherwise,
+            "expired": 0 < header.expires_at_ms <= self._context.now_ms() and not is_acked,
+            "shown": bool(acks) or otherwise,
+            "delivered": bool(acks) or arrived or otherwise,
+            "held": any(node["custody"] == "held" for node in at_hosts or nodes),
             "wake_id": wake_id(id_).hex(),
-            "recipient_state": next(filter(None, states), None),
+            "recipient_state": next(filter(None, (n["recipient_state"] for n in at_hosts)), None),
             "ack_status": ACK_NAMES.get(status),
             "stored_on": [node["name"] for node in nodes if node["custody"] == "stored"],
             "erased_on": [node["name"] for node in nodes if node["custody"] == "erased"],
             "nodes": nodes,
+            "advice": [],
         }
+        trace["state"] = next(filter(trace.get, _STATES), trace["state"])
         offline = [policy.name_of(h) for h in hosts if self._directory.is_offline(to, h)]
-        return {**trace, "advice": _advice(trace, at_hosts, offline)}
+        trace["advice"] = _advice(trace, at_hosts, offline)
+        return trace
 
     async def _find(self, id_: bytes) -> tuple[Stored, dict[NodeKey, Sighting]]:
         """A node that has only the header cannot find it by id, until it is told where it is."""
@@ -223,25 +230,13 @@ class LastContact:
                     self._note_loss()
 
 
-def _delivery(seen: Sighting | None, *, may_see_failure: bool) -> Document:
-    if not seen or seen.recipient_state not in STATES:
-        return dict.fromkeys(("recipient_state", "no_turn", "failure"))
-    return {
-        "recipient_state": seen.recipient_state,
-        "no_turn": seen.no_turn[:1000] or None,
-        "failure": (may_see_failure and seen.failure[: limits.LABEL_CHARS]) or None,
-    }
-
-
-def _advice(trace: Document, hosts: list[Document], offline: list[str]) -> list[str]:
+def _advice(trace: MessageTrace, hosts: list[NodeTrace], offline: list[str]) -> list[str]:
     """`offline` names the hosts on which the recipient is offline now."""
     if trace["acked"]:
         return []
-    silent = [
-        _advice_for_silent_host(trace, n["name"]) for n in hosts if n["custody"] == "unreachable"
-    ]
+    silent = [_advice_for_silent_host(trace, n["name"]) for n in hosts if n["custody"] == _SILENT]
     if trace["expired"] and trace["acked"] is None:
-        away = ", ".join(node["name"] for node in hosts if node["custody"] == "unreachable")
+        away = ", ".join(node["name"] for node in hosts if node["custody"] == _SILENT)
         return [
             f"Its ttl ran out, and it is unknown whether it was acked before that: {away} cannot be"
             " reached. Trace it again when that node is back."
@@ -249,7 +244,7 @@ def _advice(trace: Document, hosts: list[Document], offline: list[str]) -> list[
     if trace["expired"]:
         return ["Its ttl ran out before it was acked. If it still matters, send it again."]
     to, origin = trace["to"], trace["origin"]
-    answering = [node for node in hosts if node["custody"] != "unreachable"]
+    answering = [node for node in hosts if node["custody"] != _SILENT]
     advice = [f"On {node['name']}: {node['no_turn']}" for node in hosts if node["no_turn"]]
     if trace["shown"]:
         advice += _advice_if_unacked(trace, hosts)
@@ -271,7 +266,7 @@ def _advice(trace: Document, hosts: list[Document], offline: list[str]) -> list[
     return advice + silent
 
 
-def _advice_if_unacked(trace: Document, hosts: list[Document]) -> list[str]:
+def _advice_if_unacked(trace: MessageTrace, hosts: list[NodeTrace]) -> list[str]:
     to = trace["to"]
     if failures := [
         f"{to} could not handle it on {node['name']}, and deferred it:"
@@ -291,7 +286,7 @@ def _advice_if_unacked(trace: Document, hosts: list[Document]) -> list[str]:
     return [f"{to} has seen it but not acked it, so it stays on the unread list."]
 
 
-def _advice_for_silent_host(trace: Document, name: str) -> str:
+def _advice_for_silent_host(trace: MessageTrace, name: str) -> str:
     to = trace["to"]
     cause = f"{name}, the host of {to}, cannot be reached"
     if trace["delivered"]:
@@ -304,7 +299,7 @@ def _advice_for_silent_host(trace: Document, name: str) -> str:
     return f"{cause}. The message arrives by itself when that node is back; do not resend."
 
 
-def _advice_for_node(node: Document, to: str, origin: str) -> str:
+def _advice_for_node(node: NodeTrace, to: str, origin: str) -> str:
     name = node["name"]
     match node["custody"]:
         case "stored":

@@ -8,6 +8,8 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
+from meshnode.api.mail import Paused, Pauses
+from meshnode.api.operation import OPERATOR
 from meshnode.features.agents.queries import Directory
 from meshnode.features.mail.queries import pending
 from meshnode.features.mail.tables import notes as mail_notes
@@ -21,7 +23,7 @@ from meshnode.model.routing import Budget
 from meshnode.model.text import counted
 from meshnode.model.times import rough_duration
 from meshnode.record.sqlite.reserve import Need
-from meshnode.runtime.context import Document, NodeContext
+from meshnode.runtime.context import NodeContext
 from meshnode.wire.v1.api_pb2 import Pause
 
 HOST = ""
@@ -91,7 +93,7 @@ class LoopGuard:
         if turns := self._turns.get(agent):
             turns.pop()
 
-    async def pause_or_resume(self, call: Pause) -> Document:
+    async def pause_or_resume(self, call: Pause) -> Paused:
         store, name = self._context.store, call.agent_id
         if name and not self._directory.local(check_agent_id(name)):
             raise NotFoundError(
@@ -121,7 +123,7 @@ class LoopGuard:
         stopped = sorted({*self._paused, *filter(self._until_refill_s, self._turns)})
         alerts = list(dict.fromkeys(filter(None, map(self.why_no_turn, stopped))))
         for deep in await pending.too_deep(fetch, self._budget.depth):
-            if caller not in ("", deep.agent):
+            if caller not in (OPERATOR, deep.agent):
                 continue
             if is_local(deep.agent) and self.max_depth(deep.agent) < limits.DEPTH:
                 cause = self.why_no_turn(deep.agent, limits.DEPTH)
@@ -130,7 +132,7 @@ class LoopGuard:
                     f" conversation {excerpt(deep.detail)}. {cause}"
                 )
         for failed in await pending.failed(fetch):
-            if caller not in ("", failed.agent):
+            if caller not in (OPERATOR, failed.agent):
                 continue
             alerts.append(
                 f"{failed.agent} could not handle {counted(failed.messages, 'message')}, now"
@@ -139,7 +141,7 @@ class LoopGuard:
             )
         return alerts
 
-    def pauses(self) -> Document:
+    def pauses(self) -> Pauses:
         return {"host_paused": HOST in self._paused, "paused_agents": sorted(self._paused - {HOST})}
 
     def _until_refill_s(self, agent: str) -> float:

@@ -10,6 +10,9 @@ from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from typing import NamedTuple
 
+from meshnode.api import table
+from meshnode.api.mail import AgentStatus, Attention, DueMail, Paused, Pauses
+from meshnode.api.operation import OPERATOR, serves
 from meshnode.features.agents.service import LEASE_S, AgentService, check_report
 from meshnode.features.mail.queries.pending import Kind, newest_senders, unshown
 from meshnode.features.mail.service import MailService
@@ -40,7 +43,7 @@ from meshnode.model.routing import (
     route,
 )
 from meshnode.record.changes import Changes
-from meshnode.runtime.context import Document, NodeContext
+from meshnode.runtime.context import NodeContext
 from meshnode.runtime.service import Service
 from meshnode.wire.v1.api_pb2 import AgentState, Attend, Pause
 
@@ -105,12 +108,14 @@ class TurnService(Service):
         guard.watchers.append(self._signal)
         guard.resume_watchers.append(self._on_resumed)
 
-    async def set_state(self, agent: str, report: AgentState) -> Document:
+    @serves(table.SET_STATE)
+    async def set_state(self, agent: str, report: AgentState) -> AgentStatus:
         check_report(report)
         await self._apply_report(agent, report)
         return self._state_of(agent)
 
-    async def attend(self, agent: str, call: Attend) -> Document:
+    @serves(table.ATTEND)
+    async def attend(self, agent: str, call: Attend) -> Attention:
         if call.occasion not in _RULES:
             raise InvalidError("This node does not know that occasion. Upgrade it.")
         check_report(call.report)
@@ -133,10 +138,11 @@ class TurnService(Service):
             "catching_up": self._mail.catch_up.warning(agent),
         }
 
-    async def pause(self, caller: str, call: Pause) -> Document:
+    @serves(table.PAUSE)
+    async def pause(self, caller: str, call: Pause) -> Paused:
         return await self._guard.pause_or_resume(call)
 
-    def pauses(self) -> Document:
+    def pauses(self) -> Pauses:
         return self._guard.pauses()
 
     async def alerts(self, caller: str) -> list[str]:
@@ -144,12 +150,12 @@ class TurnService(Service):
         return await self._guard.alerts(caller) + [
             alert
             for agent, announced in sorted(self._announced.items())
-            if caller in ("", agent)
+            if caller in (OPERATOR, agent)
             for wakes in announced.wakes.values()
             if (alert := wakes.alert(agent, now))
         ]
 
-    async def _wait(self, agent: str, call: Attend) -> Document:
+    async def _wait(self, agent: str, call: Attend) -> DueMail:
         announced = self._announced[agent]
         if call.give_back:
             self._give_back(agent, call.occasion)
@@ -188,7 +194,7 @@ class TurnService(Service):
                 announced.had_turn = False
             announced.signal()
 
-    async def _check_mail(self, agent: str, call: Attend) -> Document:
+    async def _check_mail(self, agent: str, call: Attend) -> DueMail:
         fetch, guard, rule = self._context.store.fetch, self._guard, _RULES[call.occasion]
         count, senders = 0, []
         kinds: list[Kind] = []
@@ -305,7 +311,7 @@ class TurnService(Service):
             return False
         return presence.is_displaced(agent, session) or presence.reported_state(agent) == OFFLINE
 
-    def _state_of(self, agent: str) -> Document:
+    def _state_of(self, agent: str) -> AgentStatus:
         state, session = self._presence.state_of(agent), self._presence.session_of(agent)
         return {"agent_id": agent, "state": state, "session_id": session}
 
