@@ -1,7 +1,6 @@
 """Which service answers each request, and who may ask."""
 
 import json
-from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 
 from meshnode.api.operation import Slot, Style, served_by
@@ -43,10 +42,8 @@ _FOR_OPERATOR = (
 
 
 class Calls:
-    def __init__(self, services: Services, reports: Mapping[int, Callable[[], Document]]) -> None:
-        """`reports` holds the topics that only the whole node can speak on."""
+    def __init__(self, services: Services) -> None:
         self.services = services
-        self._reports = reports
         self._methods = {r: m for each in services.all for r, m in served_by(each).items()}
 
     def check(self, caller: str, kind: str | None) -> None:
@@ -78,9 +75,9 @@ class Calls:
             return Response(document=json.dumps(await self._document(caller, kind, request)))
 
     async def status(self, caller: str) -> Document:
-        status, own = await self.services.status.status(), self._reports[Report.TOPIC_STATUS]()
+        status, own = await self.services.status.status(), self.services.context.endpoints
         guard = self.services.turns.pauses()
-        alerts = status["alerts"] + own["alerts"]
+        alerts = status["alerts"]
         alerts += filter(None, [self.services.relevance.trouble])
         for service in self.services.all:
             alerts += await service.alerts(caller)
@@ -120,7 +117,7 @@ class Calls:
             case "set_quorum":
                 return set_default_quorum(services.context, request.set_quorum.quorum)
             case "open_console":
-                url = self._reports[Report.TOPIC_STATUS]()["url"]
+                url = services.context.endpoints["url"]
                 return services.agents.console_logins.make_link(url, request.open_console.agent_id)
             case "change_agent":
                 return await services.agents.change(request.change_agent)
@@ -151,9 +148,7 @@ class Calls:
                 return await services.recalling.namespaces(caller)
             case Report.TOPIC_HELD:
                 return await services.status.held()
-        if topic not in self._reports:
-            raise _unknown()
-        return self._reports[topic]()
+        raise _unknown()
 
 
 def _unknown() -> InvalidError:

@@ -4,11 +4,14 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
+from meshnode.api import table
+from meshnode.api.mesh import Discovered, Endpoints, HubStatus
+from meshnode.api.operation import serves
 from meshnode.doors.a2a.settings import Settings as A2aSettings
 from meshnode.doors.api import ApiDoor
 from meshnode.doors.calls import Calls
@@ -28,8 +31,9 @@ from meshnode.record.changes import Changes
 from meshnode.record.store import Store, open_store
 from meshnode.replication.replica import Replica
 from meshnode.replication.state import State
-from meshnode.runtime.context import Document, NodeContext
+from meshnode.runtime.context import NodeContext
 from meshnode.runtime.outbox import Outbox
+from meshnode.runtime.service import Chore, Service
 from meshnode.trust.cards import Card
 from meshnode.trust.certificates import make_leaf
 from meshnode.trust.keys import SigningKey
@@ -85,7 +89,9 @@ def _lost_trust(home: Home, config: Config) -> InvalidError:
     )
 
 
-class Node:
+class Node(Service):
+    """It is a service too, for the operations, chores and alerts that concern its own parts."""
+
     def __init__(
         self,
         home: Home,
@@ -104,7 +110,6 @@ class Node:
         self._hub_server: HubServer | None = None
         self._discovery: Discovery | None = None
         self._a2a: A2aDoor | None = None
-        self._url: str | None = None
         self._http_alert: str | None = None
         self._broken: MeshnodeError | None = None
 
@@ -113,8 +118,14 @@ class Node:
         outbox = Outbox(driver, store.lookups.contents, lambda: store.is_full)
         store.room_watchers.append(driver.on_room)
         store.is_own = lambda batch: batch.log == driver.replica.writer.log
+        self.endpoints: Endpoints = {
+            "listen": str(config.listen or "off"),
+            "addresses": list(map(str, self.addresses)),
+            "hub": False,
+            "url": None,
+        }
         self._context = NodeContext(
-            home, key, store, driver, outbox, tasks, config.quorum, online, faults
+            home, key, store, driver, outbox, tasks, config.quorum, online, faults, self.endpoints
         )
         store.watchers += [
             self._on_withdrawn,
@@ -125,16 +136,8 @@ class Node:
         ]
         self._services = Services(self._context, self._leaf, self._card, config)
         self._services.agents.presence.watchers.append(lambda _: self._describe())
-        self.calls = Calls(
-            self._services,
-            {
-                Report.TOPIC_STATUS: self.listening,
-                Report.TOPIC_HUB: lambda: (
-                    self._hub_server.describe() if self._hub_server else {"enabled": False}
-                ),
-                Report.TOPIC_DISCOVERED: self._discovered,
-            },
-        )
+        self._services.add(self)
+        self.calls = Calls(self._services)
 
     async def go_online(self, stack: AsyncExitStack) -> None:
         context, services, config = self._context, self._services, self.config
@@ -160,6 +163,7 @@ class Node:
             services.mail.arrivals.watchers.append(self._hub.wake)
             self._hub_server = HubServer(context.home.hub_socket, self._hub)
             await stack.enter_async_context(self._hub_server)
+            self.endpoints["hub"] = True
         else:
             context.home.hub_socket.unlink(missing_ok=True)
         self._describe()
@@ -185,8 +189,6 @@ class Node:
         chores.spawn(keep_running(services.maintenance.retain, config.retention))
         chores.spawn(repeat(CHORES_S, services.membership.maintenance.run_once))
         chores.spawn(repeat(CHORES_S, services.agents.api_keys.save_pending))
-        chores.spawn(repeat(CHORES_S, self._review_refusals))
-        chores.spawn(repeat(ADDRESS_CHECK_S, self._follow_addresses))
         chores.spawn(repeat(NOTES_S, services.membership.addresses.save))
         chores.spawn(repeat(NOTES_S, services.membership.links.save))
 
@@ -263,17 +265,19 @@ class Node:
         described = (list(map(str, self.addresses)), dict(presence.states), presence.sessions())
         driver.act(partial(driver.replica.gossip.describe, *described))
 
-    def listening(self) -> Document:
-        alerts = [self._services.agents.api_keys.alert, self._http_alert]
-        alerts += self._context.faults.alerts(f"The node carries on. See {self._context.home.log}.")
+    def chores(self) -> Iterable[Chore]:
+        yield repeat(CHORES_S, self._review_refusals)
+        yield repeat(ADDRESS_CHECK_S, self._follow_addresses)
+
+    async def alerts(self, caller: str) -> list[str]:
+        context, alerts = self._context, [self._services.agents.api_keys.alert, self._http_alert]
+        alerts += context.faults.alerts(f"The node carries on. See {context.home.log}.")
         alerts += self._a2a.pushing.alerts if self._a2a else []
-        return {
-            "listen": str(self.config.listen or "off"),
-            "addresses": list(map(str, self.addresses)),
-            "hub": self._hub is not None,
-            "url": self._url,
-            "alerts": list(filter(None, alerts)),
-        }
+        return list(filter(None, alerts))
+
+    @serves(table.HUB_STATUS)
+    async def hub_status(self, caller: str, call: Report) -> HubStatus:
+        return self._hub_server.describe() if self._hub_server else {"enabled": False}
 
     def _review_refusals(self) -> None:
         if self._server:
@@ -283,7 +287,7 @@ class Node:
         addresses = own_addresses(self.config.listen, self.config.advertise)
         if addresses != self.addresses:
             log.info("this node's addresses are now %s", ", ".join(map(str, addresses)))
-            self.addresses = addresses
+            self.addresses, self.endpoints["addresses"] = addresses, list(map(str, addresses))
             self._describe()
         if self._discovery:
             await self._discovery.follow(addresses)
@@ -301,7 +305,7 @@ class Node:
         settings.check(self._context.home.config)
         try:
             await stack.enter_async_context(HttpDoor(settings, self.calls, self._hub, self._a2a))
-            self._url = settings.url
+            self.endpoints["url"] = settings.url
         except AddressTakenError as error:
             if settings.listen != HTTP_DEFAULT:
                 raise
@@ -323,7 +327,8 @@ class Node:
                 )
                 self._services.membership.dialler.dial_now(peer)
 
-    def _discovered(self) -> Document:
+    @serves(table.LIST_DISCOVERED)
+    async def list_discovered(self, caller: str, call: Report) -> Discovered:
         if self._discovery is None:
             raise InvalidError(
                 f"Discovery is off. Set `discovery = true` in {self._context.home.config}, on each"

@@ -83,7 +83,7 @@ async def _serve(home: Home, config: Config, on_ready: Ready, readiness: Readine
         # Nearly all garbage here is freed by its count, and batches would set the collector off.
         gc.freeze()
         gc.set_threshold(50_000, 20, 20)
-        on_ready(node.listening())
+        on_ready(dict(node.endpoints))
         readiness.ready()
         await stop.wait()
         readiness.stopping()

@@ -8,6 +8,7 @@ from typing import Any
 
 from google.protobuf.message import Message
 
+from meshnode.api.mesh import Endpoints
 from meshnode.federation.driver import Driver
 from meshnode.model.concurrency import Faults, Tasks, until
 from meshnode.model.entries import hash_body, make_body
@@ -41,6 +42,8 @@ class NodeContext:
     online: bool
     """False when a command has opened the home of a stopped node."""
     faults: Faults
+    endpoints: Endpoints
+    """The node keeps this current as its doors open and its addresses change."""
 
     @property
     def me(self) -> NodeKey:

@@ -5,8 +5,8 @@ import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
+from meshnode.api.mesh import HubStatus
 from meshnode.ipc.frames import frame
 from meshnode.ipc.server import Session, SocketServer
 from meshnode.model import limits
@@ -30,7 +30,7 @@ class HubServer(SocketServer["HubSession"]):
         super().__init__(path, hub.id, lambda: HubSession(self))
         self.hub = hub
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> HubStatus:
         """The socket's permissions, limits and counters, for the operator."""
         hints = ("welcome", "wake", "gap", "lagged", "backstop", "dropped")
         return {
