@@ -11,7 +11,7 @@ PYTEST = $(BIN)/pytest -n $(JOBS) --dist worksteal $(PYTEST_FLAGS)
 # need root, a download or another program, or they start many processes.
 LONG_TESTS := \
 	tests/bench tests/faults tests/fuzz tests/gate tests/ops tests/release tests/relevance tests/sim \
-	tests/cli/test_completion.py tests/search/test_vectors.py tests/search/test_matching.py \
+	tests/cli/test_completion.py tests/search/test_vectors.py tests/search/test_word_search.py \
 	tests/e2e/a2a tests/e2e/clis tests/e2e/console tests/e2e/fleet \
 	$(addprefix tests/e2e/agents/test_, catch_up.py dropped_wakes.py examples.py guard.py \
 		hook_waiter.py install.py run.py supervise.py watch.py) \

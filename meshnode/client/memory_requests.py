@@ -5,12 +5,14 @@ from typing import Any, TypedDict
 
 from meshnode.client.requests import label, milliseconds, not_text, within
 from meshnode.model import limits
-from meshnode.model.errors import InvalidError, TooLargeError
+from meshnode.model.errors import InvalidError
 from meshnode.model.mail import check_length, mint_dedupe_key
 from meshnode.model.memories import (
     DEFAULT_NAMESPACE,
     DEFAULT_PRIORITY,
+    check_has_content,
     check_namespace,
+    check_query,
     check_version,
     encode_metadata,
     parse_memory_id,
@@ -84,8 +86,7 @@ def fields(content: str | None, given: Mapping[str, Any]) -> MemoryFields:
 def new_memory(
     content: str, namespace: str | None, dedupe_key: str | None, given: Mapping[str, Any]
 ) -> NewMemory:
-    if content is None:
-        raise InvalidError("A memory needs its content. Give it as text.")
+    check_has_content(content is not None)
     if dedupe_key == "":
         raise InvalidError("The dedupe key is empty. Give some text, or leave the key out.")
     if not isinstance(namespace, str | None):
@@ -160,11 +161,7 @@ def history(id: str, limit: int, after: str | None) -> Request:
 def find(
     text: str, filters: Mapping[str, Any], limit: int, recall: bool, budget_tokens: int | None
 ) -> Request:
-    if len(text) > limits.QUERY_CHARS:
-        raise TooLargeError(
-            f"The query has {len(text):,} characters, and the limit is {limits.QUERY_CHARS:,}."
-            " Shorten it."
-        )
+    check_query(text)
     call = FindMemories(filter=_filter(filters), limit=_limit(limit), recall=recall)
     if budget_tokens is not None:
         call.budget_tokens = within("token budget", budget_tokens, 1, 2**31 - 1)

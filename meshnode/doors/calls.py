@@ -10,8 +10,7 @@ from meshnode.model import limits
 from meshnode.model.errors import DeniedError, InvalidError
 from meshnode.runtime.context import Document
 from meshnode.runtime.default_quorum import set_default_quorum
-from meshnode.wire.v1.api_pb2 import MemoryReceipts, Report, Request, Response
-from meshnode.wire.v1.memory_pb2 import MemoryPage
+from meshnode.wire.v1.api_pb2 import Report, Request, Response
 
 OPERATOR = ""
 """The caller's name when it signed with the node's key."""
@@ -65,11 +64,6 @@ class Calls:
                 async with turn() if row.large else nullcontext():
                     answer = await method(caller, call)
             return row.respond(answer)
-        if kind in MEMORY_WRITES:
-            return Response(memory_receipts=await self._write_memory(caller, kind, request))
-        if kind in MEMORY_READS:
-            async with turn():
-                return Response(memory_page=await self._read_memory(caller, kind, request))
         costly = kind in ("report", "trace", "threads") or (kind == "ack" and not request.ack.ids)
         async with turn() if costly else nullcontext():
             return Response(document=json.dumps(await self._document(caller, kind, request)))
@@ -78,40 +72,13 @@ class Calls:
         status, own = await self.services.status.status(), self.services.context.endpoints
         guard = self.services.turns.pauses()
         alerts = status["alerts"]
-        alerts += filter(None, [self.services.relevance.trouble])
         for service in self.services.all:
             alerts += await service.alerts(caller)
         return {**status, **own, **guard, "alerts": alerts}
 
-    async def _write_memory(self, agent: str, kind: str, request: Request) -> MemoryReceipts:
-        remembering = self.services.remembering
-        match kind:
-            case "store_memories":
-                return await remembering.store(agent, request.store_memories)
-            case "edit_memory":
-                return await remembering.edit(agent, request.edit_memory)
-        return await remembering.delete(agent, request.delete_memory)
-
-    async def _read_memory(self, caller: str, kind: str, request: Request) -> MemoryPage:
-        recalling = self.services.recalling
-        match kind:
-            case "get_memory":
-                return await recalling.get(caller, request.get_memory.id)
-            case "list_memories":
-                return await recalling.page(caller, request.list_memories)
-            case "history":
-                return await recalling.history(caller, request.history)
-            case "find_memories":
-                return await self.services.finding.find(caller, request.find_memories)
-        raise _unknown()
-
     async def _document(self, caller: str, kind: str | None, request: Request) -> Document:
         services = self.services
         match kind:
-            case "change_interest":
-                if request.change_interest.text:
-                    services.finding.index.want()  # so that the model is there for the first match
-                return await services.interests.change(caller, request.change_interest)
             case "report":
                 return await self._report(caller, request.report.topic)
             case "set_quorum":
@@ -144,8 +111,6 @@ class Calls:
                 return services.agents.directory.report()
             case Report.TOPIC_PEERS:
                 return services.status.peers()
-            case Report.TOPIC_NAMESPACES:
-                return await services.recalling.namespaces(caller)
             case Report.TOPIC_HELD:
                 return await services.status.held()
         raise _unknown()

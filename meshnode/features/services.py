@@ -4,14 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
 from meshnode.features.agents.service import AgentService
-from meshnode.features.interests.matcher import InterestMatcher
 from meshnode.features.interests.service import InterestService
 from meshnode.features.mail.service import MailService
 from meshnode.features.maintenance.service import MaintenanceService
 from meshnode.features.membership.service import MembershipService
-from meshnode.features.memory.reader import MemoryReadService
-from meshnode.features.memory.search import MemorySearch
-from meshnode.features.memory.service import MemoryWriter
+from meshnode.features.memory.service import MemoryService
 from meshnode.features.status.service import StatusService
 from meshnode.features.tasks.mail_tasks import TaskMail
 from meshnode.features.tasks.memory_tasks import TaskMemories
@@ -54,14 +51,11 @@ class Services:
         directory = self.agents.directory
         self.mail = self.add(MailService(context, directory))
         self.turns = self.add(TurnService(context, self.agents, self.mail, settings.budget))
-        self.recalling = MemoryReadService(context, directory)
-        self.remembering = MemoryWriter(context, self.recalling)
-        self.finding = MemorySearch(context, self.recalling)
-        self.interests = InterestService(context, directory, self.recalling)
-        self.relevance = InterestMatcher(context, self.interests, self.finding.index, self.mail)
+        self.memory = self.add(MemoryService(context, directory, settings.recall_model))
+        self.interests = self.add(InterestService(context, directory, self.memory.index, self.mail))
         self.task_book = book = TaskService(context)
         self.task_mail = TaskMail(context, book, self.mail)
-        self.task_memories = TaskMemories(context, book, self.remembering, self.recalling)
+        self.task_memories = TaskMemories(context, book, self.memory)
         self.maintenance = MaintenanceService(context)
         self.status = StatusService(context, directory, self.membership)
 

@@ -1,4 +1,4 @@
-"""What an agent wants to hear of."""
+"""Interests: descriptions of the new memories that an agent wants to be told about."""
 
 import hashlib
 import json
@@ -22,7 +22,7 @@ class StoredInterest(NamedTuple):
 
 
 def interest_id(agent: str, text: str, namespace: str, tags: Sequence[str]) -> str:
-    """The same on each of an agent's hosts, so that their pointers are one message."""
+    """Equal on all of an agent's hosts, so that a match on several of them gives one message."""
     named = json.dumps(["meshnode/v1/interest", agent, text, namespace, sorted(tags)])
     return hashlib.sha256(named.encode()).digest()[:ID_BYTES].hex()
 

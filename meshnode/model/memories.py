@@ -1,4 +1,4 @@
-"""Memories: their namespaces, the names of them and of their versions, and their limits."""
+"""Memories: their namespaces, their ids, the ids of their versions, and their limits."""
 
 import hashlib
 import json
@@ -23,13 +23,13 @@ PRIORITIES = range(1, 11)
 NONCE_BYTES = 16
 VERSION_BYTES = 20
 PREFIX_BYTES = 6
-"""An id begins with this much of its nonce."""
+"""An id begins with this many bytes of its nonce."""
 
 STORED, UPDATED, DELETED = "stored", "updated", "deleted"
 WITHDRAWN = "withdrawn"
-"""No longer shown, because its versions are held or damaged here. It may return."""
+"""The memory is hidden because its versions are held or damaged on this node. It may return."""
 
-# Spelled out, because nodes must agree on it whatever Unicode tables their Pythons have.
+# The ranges are explicit, because nodes with different Unicode versions must agree on them.
 _SEGMENT = r"(?!\.\.?(?:/|\Z))[^\x00-\x20\x7f-\xa0*,/\\\ud800-\udfff]+"
 _NAMESPACE = re.compile(rf"(?!_){_SEGMENT}(?:/{_SEGMENT}){{0,{NAMESPACE_SEGMENTS - 1}}}")
 _BRACKET = re.compile(r'"(?:[^"\\]|\\.)*"?|([][{}])', re.DOTALL)
@@ -37,14 +37,14 @@ _HEX_NAME = re.compile(f"[0-9a-fA-F]{{{2 * ID_BYTES}}}")
 
 
 class MemoryChange(NamedTuple):
-    """What a node shows of a memory has changed. It holds no content."""
+    """A notice that a memory was stored, updated, deleted or withdrawn. It has no content."""
 
     id: bytes
     namespace: str
     change: str
     sender: str
     digest: bytes
-    """SHA-256 of the content, if the change brought it."""
+    """SHA-256 of the new content, or empty if the change brought none."""
     expires_at_ms: int | None
 
 
@@ -63,7 +63,7 @@ def check_namespace(text: str) -> str:
 
 
 def nonce_of(dedupe_key: str) -> bytes:
-    """That of a minted key begins with its time, so that ids made together are stored together."""
+    """A generated key's nonce begins with its time, so ids made together are stored together."""
     if not dedupe_key:
         now = (time.time_ns() // 1_000_000).to_bytes(PREFIX_BYTES)
         return now + os.urandom(NONCE_BYTES - PREFIX_BYTES)
@@ -79,7 +79,7 @@ def memory_id(namespace: str, creator: str, nonce: bytes) -> bytes:
 
 
 def version_of(header: Header) -> bytes:
-    """Without the clock, so that a version which is appended again is the same version."""
+    """The version's id. It omits the clock, so a version that is appended again keeps its id."""
     named = (
         f"meshnode/v1/version\0{header.sender}\0".encode(),
         header.object_id,
@@ -90,18 +90,47 @@ def version_of(header: Header) -> bytes:
     return hashlib.sha256(b"".join(named)).digest()[:VERSION_BYTES]
 
 
+def label(kind: str, text: str) -> str:
+    """The hash that tables store for a tag or tier, so that erasing the body erases all text."""
+    return hashlib.sha256(f"{kind}\0{text}".encode()).hexdigest()[:16]
+
+
+def tokens_of(version: MemoryVersion) -> int:
+    """An estimate of how much of a language model's context the memory takes."""
+    return estimate_tokens(version.title) + estimate_tokens(version.content)
+
+
+def estimate_tokens(text: str) -> int:
+    """Counts a token for every 4 ASCII characters, and for every 3 bytes of other UTF-8."""
+    plain = len(text.encode("ascii", "ignore"))
+    return -(-(3 * plain + 4 * (len(text.encode()) - plain)) // 12)
+
+
 def is_hex_name(text: str) -> bool:
     return _HEX_NAME.fullmatch(text) is not None
 
 
 def parse_memory_id(text: str, what: str = "id") -> bytes:
-    """Or a version, which has the same form."""
+    """Also parses a version's id, which has the same form."""
     if not is_hex_name(text.strip()):
         raise InvalidError(
             f"{excerpt(text)} is not a memory's {what}. Copy all {2 * ID_BYTES} hex digits of one"
             " from a receipt or from `meshnode memory list`."
         )
     return bytes.fromhex(text.strip())
+
+
+def check_query(text: str) -> None:
+    if len(text) > limits.QUERY_CHARS:
+        raise TooLargeError(
+            f"The query has {len(text):,} characters, and the limit is {limits.QUERY_CHARS:,}."
+            " Shorten it."
+        )
+
+
+def check_has_content(has_content: bool) -> None:
+    if not has_content:
+        raise InvalidError("A memory needs its content. Give it as text.")
 
 
 def check_content_size(size: int) -> None:
@@ -113,7 +142,14 @@ def check_content_size(size: int) -> None:
 
 
 def check_version(version: MemoryVersion) -> None:
-    """The same limits bind the node that writes a version, and every node that receives it."""
+    """The same limits apply on the node that writes a version, and on every node that gets it."""
+    check_plain_fields(version)
+    if version.metadata:
+        parse_metadata(version.metadata)
+
+
+def check_plain_fields(version: MemoryVersion) -> None:
+    """Checks all but the metadata, for a caller that got it from `encode_metadata`."""
     check_content_size(len(version.content.encode()))
     check_length("title", version.title, limits.TITLE_CHARS)
     check_length("tier", version.tier, limits.LABEL_CHARS)
@@ -131,8 +167,6 @@ def check_version(version: MemoryVersion) -> None:
         raise InvalidError(f"The confidence should be from 0 to 1, not {version.confidence:g}.")
     if version.created_at_us > LATEST_US:
         raise InvalidError("The time of creation is past the year 9999. Correct it.")
-    if version.metadata:
-        parse_metadata(version.metadata)
 
 
 def parse_metadata(text: str) -> dict[str, object]:
@@ -169,7 +203,7 @@ def _as_json(metadata: object) -> bytes:
 
 
 def _check_depth(text: str) -> None:
-    """On the text: a repeated key can hide a value, and how deep Python can parse varies."""
+    """Scans the text, since a repeated key can hide a value and Python's own limit varies."""
     if text.count("[") + text.count("{") > limits.JSON_DEPTH:
         steps = (1 if mark in "[{" else -1 for mark in _BRACKET.findall(text) if mark)
         if max(accumulate(steps), default=0) > limits.JSON_DEPTH:

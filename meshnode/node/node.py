@@ -182,8 +182,6 @@ class Node(Service):
         for service in services.all:
             for chore in service.chores():
                 chores.spawn(chore)
-        chores.spawn(keep_running(services.finding.run, config.recall_model))
-        chores.spawn(keep_running(services.relevance.run))
         chores.spawn(keep_running(services.maintenance.watch_for_room))
         chores.spawn(keep_running(services.maintenance.scrub))
         chores.spawn(keep_running(services.maintenance.retain, config.retention))
@@ -222,7 +220,6 @@ class Node(Service):
         context, services = self._context, self._services
         if self._broken:
             return
-        await services.relevance.finish()
         for service in reversed(services.all):
             await service.finish_writes()
         context.outbox.close()

@@ -14,26 +14,26 @@ from tokenizers import Tokenizer, Truncation
 Vector = NDArray[np.float32]
 
 TOKENS = 256
-"""Of one text. The rest is not read."""
+"""The model reads this many tokens of a text, and ignores the rest."""
 
 _TOKENIZER = "tokenizer.json"
 _WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model.onnx")
-"""The first that a model has. Quantized weights are a quarter the size, and half again as fast."""
+"""In order of preference. Quantized weights are a quarter the size, and faster."""
 _UNKNOWN = ("[UNK]", "<unk>")
 
 
 class Embedder:
-    """For any thread. Loading raises whatever the libraries do."""
+    """Safe to use from any thread. The constructor lets the libraries' own exceptions through."""
 
     def __init__(self, setting: str, home: Path) -> None:
         weights, tokenizer = _locate(setting, home)
         self.identity = "".join(_fingerprint(path) for path in (weights, tokenizer))
-        """Vectors can be compared only if this is the same."""
+        """A hash of the model's files. Vectors are comparable only if this is the same."""
         settings = Tokenizer.from_file(tokenizer)
         settings.padding, settings.truncation = None, Truncation(TOKENS)
         self._tokenizer = settings.compile()
         self._unknown = {self._tokenizer.token_to_id(token) for token in _UNKNOWN}
-        self._frame = len(self._tokenizer.encode("").ids)
+        self._special_tokens = len(self._tokenizer.encode("").ids)
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
@@ -43,18 +43,18 @@ class Embedder:
         self.width = len(self._run(self._tokenizer.encode("probe").ids))
 
     def embed(self, text: str) -> Vector:
-        """Of length 1, or all zeros if the model cannot read the text.
+        """Returns a unit vector, or all zeros if the model cannot read the text.
 
-        There are no batches: a quantized model's vector would depend on the other texts in one.
+        Texts are not batched, because a quantized model's output depends on the rest of the batch.
         """
-        ids = self._read(text)
+        ids = self._known_tokens(text)
         return self._run(ids) if ids else np.zeros(self.width, np.float32)
 
-    def _read(self, text: str) -> list[int]:
-        """To a model, all texts in a script that it does not know would mean the same."""
+    def _known_tokens(self, text: str) -> list[int]:
+        """Empty if half or more are unknown, since all such texts would get similar vectors."""
         ids = self._tokenizer.encode(text).ids
         known = [each for each in ids if each not in self._unknown]
-        return known if len(known) - self._frame > len(ids) - len(known) else []
+        return known if len(known) - self._special_tokens > len(ids) - len(known) else []
 
     def _run(self, tokens: list[int]) -> Vector:
         ids = np.array([tokens], np.int64)
@@ -66,7 +66,7 @@ class Embedder:
 
 
 def _locate(setting: str, home: Path) -> tuple[Path, Path]:
-    """The weights and the tokenizer. A relative folder is in the home."""
+    """The paths of the weights and the tokenizer. A relative folder is relative to the home."""
     folder = home / os.path.expanduser(setting)  # noqa: PTH111
     if setting.startswith(("/", ".", "~")) or (folder / _TOKENIZER).is_file():
         return _in_folder(folder)
@@ -75,7 +75,7 @@ def _locate(setting: str, home: Path) -> tuple[Path, Path]:
 
 
 def _from_hub(model: str, names: Sequence[str]) -> Path:
-    """One of these files. The network is not used if the cache has any."""
+    """The first of these files that is in the cache, or else the first that can be downloaded."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
     from huggingface_hub.errors import EntryNotFoundError
 

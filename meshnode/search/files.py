@@ -1,4 +1,4 @@
-"""The index's SQLite files. They hold nothing that the store does not, so none is ever repaired."""
+"""Opens the index's SQLite files. A damaged one is rebuilt from the store, never repaired."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ _NOT_DAMAGE = (
 
 
 class DamagedError(Exception):
-    """The file must be discarded, and made anew."""
+    """The file must be deleted and rebuilt."""
 
     def __init__(self, path: Path, how: object) -> None:
         super().__init__(f"{path} is made anew from the store: {how}")
@@ -25,8 +25,8 @@ class DamagedError(Exception):
 
 
 @contextmanager
-def guarded(path: Path) -> Iterator[None]:
-    """Tells a damaged file from a passing failure, which raises StorageError."""
+def classify_errors(path: Path) -> Iterator[None]:
+    """Turns SQLite's errors into DamagedError, or into StorageError if the cause may pass."""
     try:
         yield
     except sqlite3.Error as fault:
@@ -34,7 +34,7 @@ def guarded(path: Path) -> Iterator[None]:
             raise StorageError(
                 f"{path} cannot be used: {fault}. Check the disk's space, health and permissions."
             ) from None
-        # Not SQLite's message, which can quote a memory's words.
+        # SQLite's message is left out, because it can quote a memory's words.
         raise DamagedError(path, getattr(fault, "sqlite_errorname", "unreadable")) from None
     except UnicodeDecodeError:
         raise DamagedError(path, "unreadable") from None
@@ -46,32 +46,32 @@ def connect(path: Path) -> sqlite3.Connection:
     return db
 
 
-def open_as(path: Path, format_: str, schema: str) -> sqlite3.Connection:
-    """Makes the file if it is new. One of another format counts as damaged."""
-    with guarded(path):
+def open_or_create(path: Path, format_: str, schema: str) -> sqlite3.Connection:
+    """A file of another format counts as damaged."""
+    with classify_errors(path):
         db = connect(path)
         if not db.execute("SELECT 1 FROM sqlite_master").fetchall():
             db.executescript(f"""
                 BEGIN; {schema};
                 CREATE TABLE meta (name TEXT PRIMARY KEY ON CONFLICT REPLACE, value) WITHOUT ROWID;
                 INSERT INTO meta VALUES ('format', '{format_}'); COMMIT""")
-        if noted(db, "format") != format_:
+        if get_meta(db, "format") != format_:
             raise DamagedError(path, "it has another format")
     return db
 
 
 @contextmanager
 def transaction(db: sqlite3.Connection, path: Path) -> Iterator[None]:
-    with guarded(path), db:
+    with classify_errors(path), db:
         db.execute("BEGIN IMMEDIATE")
         yield
 
 
-def note(db: sqlite3.Connection, name: str, value: object) -> None:
+def set_meta(db: sqlite3.Connection, name: str, value: object) -> None:
     db.execute("INSERT INTO meta VALUES (?, ?)", (name, value))
 
 
-def noted(db: sqlite3.Connection, name: str) -> object:
+def get_meta(db: sqlite3.Connection, name: str) -> object:
     rows = db.execute("SELECT value FROM meta WHERE name = ?", (name,)).fetchall()
     return rows[0][0] if rows else None
 

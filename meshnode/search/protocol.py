@@ -1,34 +1,34 @@
-"""What a node and its index process say to each other: a line of JSON for each message."""
+"""The messages between a node and its index process. Each is one line of JSON."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple, Self
 
-from meshnode.features.memory.queries import Filter
 from meshnode.model.interests import StoredInterest
+from meshnode.search.source import Filter
 
 BACKLOG_IDS = 50_000
-"""With more changes than this waiting, either side drops them and asks for a review."""
+"""If more changed ids than this are waiting, they are dropped and a rescan finds them instead."""
 
 # From the node.
 CHANGED = "changed"
 """Ids of memories to read again from the store."""
-REVIEW = "review"
+RESCAN = "rescan"
 """Compare the whole index with the store."""
 QUERY = "query"
-SEEKERS = "seekers"
-"""All the interests, in place of those that the process had."""
+SUBSCRIBERS = "subscribers"
+"""Every agent that has interests. The list replaces the previous one."""
 MATCH = "match"
-"""Ids of memories to match against them, each with whether it came live."""
+"""Ids of memories to match against the interests, each with False if it came by catch-up."""
 FINISH = "finish"
-"""Erase what is due, without the usual delay, and end."""
+"""Erase deleted memories from the files without the usual delay, and exit."""
 
 # From the index process.
 ANSWER = "answer"
 LOG = "log"
 MODEL = "model"
-"""Whether the last attempt to load it worked."""
+"""Whether the last attempt to load the embedding model succeeded."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +37,7 @@ class Query:
     select: Filter
     count: int
     recall: bool
+    """True to rank by any word and by meaning, False to require every word."""
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -70,7 +71,9 @@ class Answer:
         return cls([Hit(bytes.fromhex(id_), score, tokens) for id_, score, tokens in hits], *rest)
 
 
-class Seeker(NamedTuple):
+class Subscriber(NamedTuple):
+    """An agent, the namespace patterns that it may read, and its interests."""
+
     agent: str
     readable: Sequence[str]
     interests: Sequence[StoredInterest]
@@ -89,8 +92,8 @@ class Match(NamedTuple):
     score: float
     is_hybrid: bool
     is_late: bool
-    """It came by catch-up, or long after it was written."""
+    """Whether the memory arrived by catch-up, or long after it was written."""
 
 
-def line(kind: str, *fields: object) -> bytes:
+def encode(kind: str, *fields: object) -> bytes:
     return json.dumps([kind, *fields]).encode() + b"\n"

@@ -1,40 +1,28 @@
-"""The store, as the index process reads it.
-
-Each read is one short statement, fetched whole: an open transaction would keep the node from
-truncating its WAL, which is how deleted text leaves the store's files.
-"""
+"""What the index needs from the store: the memories themselves, and a filter that both apply."""
 
 import hashlib
-import sqlite3
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
-from meshnode.model import limits
-from meshnode.model.decoding import decode
-from meshnode.model.entries import SALT_BYTES
-from meshnode.record.repair.integrity import BODY, HEADER, is_sound_body, sound_header
-from meshnode.record.sqlite.database import Row, explained, in_lists, read_only_uri
+from meshnode.model.memories import label
 from meshnode.wire.v1.log_pb2 import MemoryVersion
 
-ANY_MEMORY = "SELECT 1 FROM memories LIMIT 1"
-STAMP = "version, creator, expires_at_ms"
-"""Columns of the store and of the index. While they agree, a memory's row is up to date."""
-
-STEP_MEMORIES = 256
-_STEP_BYTES = limits.MIB
-_STAMP_ROWS = 2000
+Stamp = tuple[bytes, str, int | None]
+"""A memory's version, creator and expiry. It is indexed again when any of them changes."""
 
 
-class Shown(NamedTuple):
-    """The version of a memory that the node shows."""
+class SourceMemory(NamedTuple):
+    """A memory, with the version of it that the node shows."""
 
     namespace: str
     labels: str
-    stamp: Row
+    """The `label` of its tier and of each of its tags."""
+    stamp: Stamp
     version: MemoryVersion
     sender: str = ""
     clock: int = 0
+    """When the version was written, in microseconds."""
 
     @property
     def expires_at_ms(self) -> int:
@@ -42,58 +30,67 @@ class Shown(NamedTuple):
 
     @property
     def digest(self) -> bytes:
-        """Of the text that is embedded."""
-        return hashlib.sha256(f"{self.version.title}\0{self.version.content}".encode()).digest()[
-            :16
+        """A hash of the text from which the memory's vectors are made."""
+        text = f"{self.version.title}\0{self.version.content}"
+        return hashlib.sha256(text.encode()).digest()[:16]
+
+
+class MemorySource(Protocol):
+    """Each thread has a source of its own. A read that fails raises StorageError."""
+
+    def stamps(self) -> Iterable[tuple[bytes, int, Stamp]]:
+        """The id, the time of creation and the stamp of every memory."""
+
+    def read(self, ids: Sequence[bytes]) -> dict[bytes, SourceMemory | None]:
+        """Reads at least the first of these, in order. A deleted or damaged memory is None."""
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    """Selects the memories that have not expired, that the reader may see, and that it wants."""
+
+    now_ms: int
+    readable: Sequence[str] = ("**",)
+    """The namespace patterns that the reader may see."""
+    namespace: str = "**"
+    tags: Sequence[str] = ()
+    creator: str = ""
+    tier: str = ""
+
+    def sql(self) -> tuple[str, list[object]]:
+        """A condition and its parameters, for the `memories` table of the store or of the index."""
+        terms: list[tuple[str, Sequence[object]]] = [
+            ("(expires_at_ms IS NULL OR expires_at_ms > ?)", [self.now_ms]),
+            _in_namespaces(self.readable),
+            _in_namespaces([self.namespace]),
+            *(("instr(labels, ?)", [label("tag", tag)]) for tag in self.tags),
         ]
+        if self.creator:
+            terms.append(("creator = ?", [self.creator]))
+        if self.tier:
+            terms.append(("instr(labels, ?)", [label("tier", self.tier)]))
+        return " AND ".join(sql for sql, _ in terms), [p for _, each in terms for p in each]
 
 
-class Source:
-    """For one thread. A read that fails raises StorageError."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        with explained(path):
-            self._db = sqlite3.connect(read_only_uri(path), uri=True, check_same_thread=False)
-
-    def stamps(self) -> Iterator[tuple[bytes, int, Row]]:
-        """Of every memory, with its time of creation."""
-        sql = f"""SELECT CAST(id AS BLOB), CAST(created_us AS INTEGER), {STAMP} FROM memories
-                  WHERE id > ? ORDER BY id LIMIT {_STAMP_ROWS}"""
-        after = b""
-        while (rows := self._all(sql, [after])) and rows[-1][0] > after:
-            yield from ((row[0], row[1], row[2:]) for row in rows)
-            after = rows[-1][0]
-
-    def read(self, ids: Sequence[bytes]) -> dict[bytes, Shown | None]:
-        """The first few of these, and one at least. None for one that is gone, or damaged."""
-        step = self._step(ids[:STEP_MEMORIES])
-        found: dict[bytes, Shown | None] = dict.fromkeys(step)
-        for marks, chunk in in_lists(step):
-            sql = f"""SELECT m.id, namespace, labels, key, {HEADER}, {BODY}, {STAMP}
-                      FROM memories m JOIN entries ON key = m.entry WHERE m.id IN ({marks})"""
-            for id_, namespace, labels, key, raw, checksum, body, *stamp in self._all(sql, chunk):
-                header = sound_header(key, raw, checksum)
-                if header and body and header.object_id == id_ and is_sound_body(header, body):
-                    version = decode(MemoryVersion, body[SALT_BYTES:])
-                    found[id_] = Shown(
-                        namespace, labels, tuple(stamp), version, header.sender, header.clock
-                    )
-        return found
-
-    def _step(self, ids: Sequence[bytes]) -> Sequence[bytes]:
-        sizes: dict[bytes, int] = {}
-        for marks, chunk in in_lists(ids):
-            sql = f"""SELECT id, CAST(size AS INTEGER) FROM memories JOIN placed USING (entry)
-                      WHERE id IN ({marks})"""
-            sizes.update(self._all(sql, chunk))
-        total = 0
-        for count, id_ in enumerate(ids, 1):
-            total += sizes.get(id_, 0)
-            if total >= _STEP_BYTES:
-                return ids[:count]
-        return ids
-
-    def _all(self, sql: str, parameters: Sequence[object]) -> list[Row]:
-        with explained(self._path):
-            return self._db.execute(sql, parameters).fetchall()
+def _in_namespaces(globs: Sequence[str]) -> tuple[str, list[object]]:
+    if "**" in globs:
+        return "1", []
+    terms: list[str] = []
+    parameters: list[object] = []
+    for glob in globs:
+        parent, _, last = glob.rpartition("/")
+        below = [f"{parent}/", f"{parent}0"]  # "0" is the character after "/"
+        if glob == "*":
+            terms.append("NOT instr(namespace, '/')")
+        elif last == "**":
+            terms.append("namespace = ? OR (namespace > ? AND namespace < ?)")
+            parameters += [parent, *below]
+        elif last == "*":
+            terms.append(
+                "(namespace > ? AND namespace < ? AND NOT instr(substr(namespace, ?), '/'))"
+            )
+            parameters += [*below, len(parent) + 2]
+        else:
+            terms.append("namespace = ?")
+            parameters.append(glob)
+    return f"({' OR '.join(terms) or '0'})", parameters

@@ -1,7 +1,8 @@
-"""The vectors of memories: in a file of slots, and in memory for queries.
+"""Stores the memories' vectors in a file, and keeps a copy in RAM for queries.
 
-As with the store's bodies, the table only grows at its end and a slot is overwritten in place, so
-SQLite leaves no stray copy. Zeroing a slot erases its vector, without a VACUUM of all the others.
+Each vector has a slot, which is a row of fixed size. Rows are only appended or overwritten in
+place, so SQLite never moves one and leaves an old copy. Zeroing a slot therefore erases its vector
+without a VACUUM.
 """
 
 import struct
@@ -15,19 +16,26 @@ from numpy.typing import NDArray
 
 from meshnode.model.mail import ID_BYTES
 from meshnode.search.embedder import Vector
-from meshnode.search.files import DamagedError, guarded, note, noted, open_as, transaction
+from meshnode.search.files import (
+    DamagedError,
+    classify_errors,
+    get_meta,
+    open_or_create,
+    set_meta,
+    transaction,
+)
 
 _FORMAT = "vectors 1"
-"""Change it with the layout of a slot, or with how text is cut into chunks."""
+"""Change this whenever the layout of a slot changes, or the way in which text is chunked."""
 _SCHEMA = "CREATE TABLE slots (slot INTEGER PRIMARY KEY, bytes BLOB NOT NULL)"
-_HEAD = struct.Struct(f"<I{ID_BYTES}s16s")
-"""The CRC-32 of the rest, the memory's id and the digest of its text. The vector follows."""
+_SLOT_PREFIX = struct.Struct(f"<I{ID_BYTES}s16s")
+"""A CRC-32 of the rest, the memory's id and the digest of its text. The vector follows."""
 _STORED = np.dtype(np.float16).newbyteorder("<")
 _BLOCK_ROWS = 4096
 
 
 class Cosines:
-    """Of one query, at one moment. A memory has that of its nearest chunk."""
+    """The cosine similarity of one query to each chunk that was stored at that moment."""
 
     def __init__(
         self, by_slot: Vector, owners: list[bytes | None], slots: dict[bytes, list[int]]
@@ -37,13 +45,14 @@ class Cosines:
         self._slots = slots
 
     def of(self, id_: bytes) -> float:
+        """The highest similarity among the memory's chunks."""
         owners = self._owners
-        # `_slots` is no copy, and may have changed since.
+        # `_slots` is shared with the store, and may have changed since the comparison.
         slots = [s for s in self._slots.get(id_, ()) if s < len(owners) and owners[s] == id_]
         return max(map(self._by_slot.item, slots), default=0.0)
 
     def nearest(self, chunks: int, floor: float) -> tuple[list[bytes], bool]:
-        """The owners of the nearest chunks, in no order, and whether no other reaches the floor."""
+        """The memories of the nearest chunks, and whether those are all that reach `floor`."""
         slots = np.flatnonzero(self._by_slot >= floor)
         if not (is_all := len(slots) <= chunks):
             slots = slots[np.argpartition(self._by_slot[slots], -chunks)[-chunks:]]
@@ -51,14 +60,14 @@ class Cosines:
         return list(dict.fromkeys(filter(None, owners))), is_all
 
 
-class Vectors:
-    """`compare` is for any thread, and the rest for one. Changes reach the file at `save`."""
+class VectorStore:
+    """Any thread may call `compare`, and only one the rest. `save` writes changes to the file."""
 
     def __init__(self, path: Path) -> None:
         self.digests: dict[bytes, bytes] = {}
-        """Of the text that each memory's vectors were made from."""
+        """For each memory, the digest of the text from which its vectors were made."""
         self._path = path
-        self._db = open_as(path, _FORMAT, _SCHEMA)
+        self._db = open_or_create(path, _FORMAT, _SCHEMA)
         self._lock = threading.Lock()
         self._blocks: list[NDArray[np.float32]] = []
         self._owners: list[bytes | None] = []
@@ -66,23 +75,23 @@ class Vectors:
         self._free: list[int] = []
         self._unsaved: dict[int, bytes] = {}
         with transaction(self._db, path):
-            self.model, width = noted(self._db, "model"), noted(self._db, "width")
+            self.model, width = get_meta(self._db, "model"), get_meta(self._db, "width")
             self._width = width if isinstance(width, int) else 0
-            note(self._db, "format", _FORMAT)  # a write removes a journal that a crash has left
+            set_meta(self._db, "format", _FORMAT)  # A write removes a journal left by a crash.
         self._load()
 
     def use(self, model: str, width: int) -> None:
-        """Drops the vectors of any other model."""
+        """Sets the model. If it differs from the previous one, all vectors are deleted."""
         if (model, width) == (self.model, self._width):
             return
-        with guarded(self._path):
+        with classify_errors(self._path):
             self._db.executescript("BEGIN; DELETE FROM slots; COMMIT; VACUUM")
         with self._lock:
             self._blocks, self._owners, self._free = [], [], []
             self.digests, self._slots, self._unsaved = {}, {}, {}
         with transaction(self._db, self._path):
-            note(self._db, "model", model)
-            note(self._db, "width", width)
+            set_meta(self._db, "model", model)
+            set_meta(self._db, "width", width)
         self.model, self._width = model, width
 
     def put(self, id_: bytes, digest: bytes, vectors: Iterable[Vector]) -> None:
@@ -122,21 +131,23 @@ class Vectors:
 
     def _load(self) -> None:
         empty = self._empty_slot()
-        spoilt = set()
-        with guarded(self._path):
+        damaged = set()
+        with classify_errors(self._path):
             sql = "SELECT slot, CAST(bytes AS BLOB) FROM slots ORDER BY slot"
             for slot, stored in self._db.execute(sql):
                 if len(stored or b"") != len(empty) or slot != self._grow():
                     raise DamagedError(self._path, "its slots are out of shape")
-                checksum, id_, digest = _HEAD.unpack_from(stored)
+                checksum, id_, digest = _SLOT_PREFIX.unpack_from(stored)
                 if checksum == zlib.crc32(stored[4:]):
-                    self._fill(slot, id_, digest, np.frombuffer(stored, _STORED, -1, _HEAD.size))
+                    self._fill(
+                        slot, id_, digest, np.frombuffer(stored, _STORED, -1, _SLOT_PREFIX.size)
+                    )
                     continue
                 self._free.append(slot)
                 if stored != empty:
                     self._unsaved[slot] = empty
-                    spoilt.add(id_)
-        self.drop(spoilt)
+                    damaged.add(id_)
+        self.drop(damaged)
 
     def _grow(self) -> int:
         if len(self._owners) % _BLOCK_ROWS == 0:
@@ -151,4 +162,4 @@ class Vectors:
         self.digests[id_] = digest
 
     def _empty_slot(self) -> bytes:
-        return bytes(_HEAD.size + self._width * _STORED.itemsize)
+        return bytes(_SLOT_PREFIX.size + self._width * _STORED.itemsize)

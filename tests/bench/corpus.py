@@ -12,7 +12,7 @@ from functools import cache
 from itertools import accumulate
 from pathlib import Path
 
-from meshnode.search.stop_words import STOP_WORDS
+from meshnode.search.text import STOP_WORDS
 
 NAMESPACES = 20
 TITLE_WORDS = 3

@@ -9,15 +9,16 @@ from contextlib import closing
 import pytest
 
 from meshnode import MeshnodeError
-from meshnode.features.interests.notifier import LATE_POINTERS, LIVE_POINTERS
+from meshnode.features.interests.pointers import LATE_POINTERS, LIVE_POINTERS
+from meshnode.features.memory.queries import IndexSource
 from meshnode.lab.mesh import PATIENCE_S, wait_for
 from meshnode.model import limits
 from meshnode.model.interests import StoredInterest
 from meshnode.node.config import RECALL_MODEL
 from meshnode.record.sqlite.database import read_only_uri
-from meshnode.search.protocol import Seeker
-from meshnode.search.relevance import Judge
-from meshnode.search.seeking import Seeking
+from meshnode.search.interests import InterestMatcher
+from meshnode.search.protocol import Subscriber
+from meshnode.search.relevance import RelevanceScorer
 from tests.e2e.care import stop
 from tests.e2e.http.mcp_steps import over_http
 from tests.e2e.http.steps import api_key, body_of, refusal, rest, serving, tuned
@@ -186,10 +187,10 @@ def test_a_bulk_ends_in_a_summary_and_a_restart_loses_none_of_the_next(rig, endi
 
 # Every match goes to a summary, which is due while the home has the file `due`.
 _SUMMARIES_ON_DEMAND = """
-from meshnode.features.interests.notifier import Pointers
-Pointers._take_allowance = lambda *_: False
-Pointers.is_summary_due = property(
-    lambda self: self.has_overflow and (self._parts.home.path / "due").exists())
+from meshnode.features.interests.pointers import PointerSender
+PointerSender._is_within_rate = lambda *_: False
+PointerSender.is_summary_due = property(
+    lambda self: self.has_summaries and (self._context.home.path / "due").exists())
 """
 
 
@@ -210,14 +211,14 @@ def test_a_summary_names_nothing_that_the_agent_has_lost_the_right_to(rig):
 
 _FAILING_SENDS = """
 from meshnode.model.errors import StorageError
-from meshnode.features.interests import notifier as pointers
-from meshnode.features.interests import matcher as relevance
-relevance.RETRY_S, send, left = 0.001, pointers.Pointers._send, list(range(pointers.LIVE_POINTERS))
+from meshnode.features.interests import pointers, service
+service.RETRY_S = 0.001
+send, left = pointers.PointerSender._send, list(range(pointers.LIVE_POINTERS))
 async def failing(*given):
     if left:
         raise StorageError(f"The disk is full, {left.pop()}.")
     await send(*given)
-pointers.Pointers._send = failing
+pointers.PointerSender._send = failing
 """
 
 
@@ -232,7 +233,7 @@ def test_sends_that_fail_use_up_no_allowance(rig):
 
 
 def test_a_restored_node_repeats_no_pointer(rig, tmp_path, listen):
-    patient = "from meshnode.services import relevance\nrelevance.CATCH_UP_S = 600"
+    patient = "from meshnode.features.interests import service\nservice.CATCH_UP_S = 600"
     a, b = rig.add("a"), tuned(rig, "b", patient)
     rig.start([a, b])
     rig.enroll_all()
@@ -290,12 +291,16 @@ def test_a_memory_that_cannot_be_scored_is_passed_over(rig, monkeypatch):
     [node] = rig.running("a")
     alice = node.agent("alice")
     bad, good = (alice.memory.store(FAILED, title=title).id for title in ("bad", "good"))
-    scores = Judge.scores
-    monkeypatch.setattr(Judge, "scores", lambda *given: scores(*given) * {"good": 1}[given[2]])
-    seeker = Seeker("bob", ["**"], [StoredInterest("1", "bob", MIGRATIONS, "**", [], None, 0)])
-    seeking = Seeking(node.home.store, None)
-    assert seeking.match([seeker], [(bad, True)]) == (1, [])
-    assert [each.memory_id for each in seeking.match([seeker], [(good, True)])[1]] == [good]
+    scores = RelevanceScorer.scores
+    monkeypatch.setattr(
+        RelevanceScorer, "scores", lambda *given: scores(*given) * {"good": 1}[given[2]]
+    )
+    subscriber = Subscriber(
+        "bob", ["**"], [StoredInterest("1", "bob", MIGRATIONS, "**", [], None, 0)]
+    )
+    matcher = InterestMatcher(IndexSource(node.home.store), None)
+    assert matcher.match([subscriber], [(bad, True)]) == (1, [])
+    assert [each.memory_id for each in matcher.match([subscriber], [(good, True)])[1]] == [good]
 
 
 def test_a_paraphrase_matches_by_meaning(rig, model_folder):  # noqa: F811

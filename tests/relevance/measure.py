@@ -4,7 +4,7 @@ from functools import cache
 from math import sqrt
 from pathlib import Path
 
-from meshnode.search.relevance import Judge
+from meshnode.search.relevance import RelevanceScorer
 from tests.relevance.labelled import KINDS, PARTS, TUNING, pairs_of
 from tests.search.model import model_folder
 
@@ -16,12 +16,12 @@ LOWEST_PERCENT = {"keyword": 55, "hybrid": 1}
 
 
 @cache
-def judge_of(mode):
+def scorer_of(mode):
     if mode == "keyword":
-        return Judge(None)
+        return RelevanceScorer(None)
     from meshnode.search.embedder import Embedder
 
-    return Judge(Embedder(str(model_folder()), Path()).embed)
+    return RelevanceScorer(Embedder(str(model_folder()), Path()).embed)
 
 
 @cache
@@ -31,7 +31,7 @@ def scored(mode, part):
     labelled, cross = [], []
     for pair in pairs_of(part):
         others = [interest for interest, area in areas.items() if area != pair.area]
-        own, *rest = judge_of(mode).scores([pair.interest, *others], pair.title, pair.content, [])
+        own, *rest = scorer_of(mode).scores([pair.interest, *others], pair.title, pair.content, [])
         labelled.append((pair, own))
         cross += rest
     return labelled, cross
@@ -63,7 +63,7 @@ def report():
     rates = [["mode", "part", "threshold", "precision", "recall", "cross pairs matched"]]
     kinds = [["matched", *KINDS]]
     for mode in MODES:
-        threshold = judge_of(mode).threshold
+        threshold = scorer_of(mode).threshold
         for part in PARTS:
             shares = (_share(*each) for each in counts(mode, part, threshold))
             rates.append([mode, part, str(threshold), *shares])

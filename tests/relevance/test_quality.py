@@ -5,7 +5,7 @@ import pytest
 
 from tests.e2e.fleet.needs import need
 from tests.relevance.labelled import MATCHING, PARTS, pairs_of
-from tests.relevance.measure import MODES, counts, judge_of, tuned
+from tests.relevance.measure import MODES, counts, scorer_of, tuned
 from tests.search import model
 
 PAGE = Path(__file__).parents[2] / "docs" / "relevance-quality.md"
@@ -21,7 +21,7 @@ def test_no_memory_is_in_the_set_twice_and_labels_agree_with_kinds():
 def test_the_threshold_is_the_tuned_one_and_gives_the_documented_figures(mode):
     """The margins are for other processors, on which a quantized model rounds differently."""
     need(mode == "keyword" or model.model_folder(), model.WANTED)
-    threshold = judge_of(mode).threshold
+    threshold = scorer_of(mode).threshold
     assert tuned(mode) == pytest.approx(threshold, abs=0.021)
     for part in PARTS:
         (row,) = re.findall(rf"\| {mode} \| {part} \| {threshold} \|.*", PAGE.read_text("utf-8"))

@@ -2,10 +2,8 @@ import hashlib
 
 import pytest
 
-from meshnode.features.memory.queries import Filter
-from meshnode.search.matching import Matcher
-from meshnode.search.source import Shown
-from meshnode.search.words import Words
+from meshnode.search.source import Filter, SourceMemory
+from meshnode.search.word_index import WordIndex, WordSearcher
 from meshnode.wire.v1.log_pb2 import MemoryVersion
 
 ANY = Filter(now_ms=1)
@@ -17,7 +15,7 @@ def id_of(name):
 
 def shown(content, namespace="global", **fields):
     version = MemoryVersion(content=content, **fields)
-    return Shown(namespace, "", (b"version", "alice", None), version)
+    return SourceMemory(namespace, "", (b"version", "alice", None), version)
 
 
 class Index:
@@ -25,22 +23,22 @@ class Index:
 
     def __init__(self, folder):
         self.path = folder / "words.db"
-        self.words = Words(self.path)
-        self.matcher = Matcher(self.path)
+        self.words = WordIndex(self.path)
+        self.searcher = WordSearcher(self.path)
         self._names = {}
 
     def put(self, memories):
-        """By name: a text, a `Shown`, or None to remove it."""
+        """By name: a text, a `SourceMemory`, or None to remove it."""
         self._names |= {id_of(name): name for name in memories}
         self.words.apply(
             {id_of(n): shown(m) if isinstance(m, str) else m for n, m in memories.items()}
         )
 
     def search(self, text, select=ANY, count=20):
-        return self.named(self.matcher.with_all(text, select, count))
+        return self.named(self.searcher.with_all(text, select, count))
 
     def recall(self, text, select=ANY, count=20):
-        return self.named(self.matcher.with_any(text, select, count))
+        return self.named(self.searcher.with_any(text, select, count))
 
     def named(self, hits):
         return [self._names[hit.id] for hit in hits]

@@ -1,15 +1,22 @@
-from meshnode.search.budget import estimate, fitting
-from meshnode.search.chunks import CHUNK_BYTES, CHUNKS, chunks_of
+from meshnode.features.memory.service import within_budget
+from meshnode.model.memories import estimate_tokens
+from meshnode.search.text import CHUNK_BYTES, CHUNKS, chunks_of
 
 
 def test_a_token_is_four_letters_or_one_ideograph():
-    assert list(map(estimate, ["", "a", "a" * 400, "猫" * 400, "я" * 300])) == [0, 1, 100, 400, 200]
+    assert list(map(estimate_tokens, ["", "a", "a" * 400, "猫" * 400, "я" * 300])) == [
+        0,
+        1,
+        100,
+        400,
+        200,
+    ]
 
 
 def test_what_does_not_fit_makes_way_for_what_does():
     sized = [("a", 6), ("b", 5), ("c", 4), ("d", 1), ("e", 0), ("f", 0)]
-    assert [name for name, _ in fitting(sized, 10, 3)] == ["a", "c", "e"]
-    assert fitting(sized, 0, 10) == sized
+    assert [name for name, _ in within_budget(sized, 10, 3)] == ["a", "c", "e"]
+    assert within_budget(sized, 0, 10) == sized
 
 
 def test_chunks_cover_a_text_and_end_with_its_sentences():

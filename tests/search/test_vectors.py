@@ -2,14 +2,14 @@
 
 import pytest
 
-from meshnode.features.memory.queries import Filter
-from meshnode.search.fusion import NEAREST_CHUNKS, fuse
 from meshnode.search.protocol import Query
+from meshnode.search.ranking import NEAREST_CHUNKS, fuse
+from meshnode.search.source import Filter
 from tests.search.conftest import ANY, id_of, shown
 
 np = pytest.importorskip("numpy", reason="it needs the semantic extra")
 
-from meshnode.search.vectors import Vectors  # noqa: E402
+from meshnode.search.vectors import VectorStore  # noqa: E402
 
 WIDTH = 64
 DIGEST = bytes(16)
@@ -29,7 +29,7 @@ def path(tmp_path):
 
 @pytest.fixture
 def vectors(path):
-    vectors = Vectors(path)
+    vectors = VectorStore(path)
     vectors.use("model", WIDTH)
     return vectors
 
@@ -37,11 +37,11 @@ def vectors(path):
 def test_vectors_outlast_a_restart_but_not_a_change_of_model(vectors, path):
     vectors.put(id_of("a"), DIGEST, [at(0.2), at(0.7)])
     vectors.save()
-    again = Vectors(path)
+    again = VectorStore(path)
     again.use("model", WIDTH)
     assert again.compare(QUERY).of(id_of("a")) == pytest.approx(0.7, abs=0.001)
     again.use("another", WIDTH)
-    assert again.digests == Vectors(path).digests == {}
+    assert again.digests == VectorStore(path).digests == {}
 
 
 def test_a_dropped_vector_leaves_no_copy(vectors, path):
@@ -62,7 +62,7 @@ def test_a_damaged_vector_is_forgotten_so_that_it_is_made_again(vectors, path):
     vectors.save()
     stored = at(0.5, 2).astype("<f2").tobytes()
     path.write_bytes(path.read_bytes().replace(stored, stored[::-1]))
-    assert list(Vectors(path).digests) == [id_of("b")]
+    assert list(VectorStore(path).digests) == [id_of("b")]
 
 
 def test_a_reused_slot_does_not_lend_its_cosine(vectors):
@@ -76,9 +76,9 @@ def test_a_reused_slot_does_not_lend_its_cosine(vectors):
 def ranked(index, vectors, text, cosines, select=ANY):
     for name, cosine in cosines.items():
         vectors.put(id_of(name), DIGEST, [at(cosine)])
-    by_words = index.matcher.with_any(text, select, 10)
+    by_words = index.searcher.with_any(text, select, 10)
     query = Query(text, select, 10, True)
-    return index.named(fuse(query, by_words, vectors.compare(QUERY), index.matcher))
+    return index.named(fuse(query, by_words, vectors.compare(QUERY), index.searcher))
 
 
 def test_a_paraphrase_beats_a_chance_word_and_the_unrelated_is_left_out(index, vectors):

@@ -49,7 +49,7 @@ def memory_edit(random, sender, listed, text, expires_at_ms=None):
     """It replaces every version that is listed."""
     about = listed.shown.header
     expiry_ms = listed.expires_at_ms if expires_at_ms is None else expires_at_ms
-    parents = [version_of(about), *listed.rivals]
+    parents = [version_of(about), *listed.conflict_ids]
     return memory_version(random, sender, about, text, parents, expiry_ms)
 
 

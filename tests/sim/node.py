@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from meshnode.features.mail.queries.inbox import Selection, read_page
 from meshnode.features.membership.terms import ended_term
-from meshnode.features.memory.queries import Filter, MemoryReader
+from meshnode.features.memory.queries import MemoryReader
 from meshnode.record.ledger import Ledger
 from meshnode.replication.effects import Outcome, Write
 from meshnode.runtime.outbox import WriteGroup
+from meshnode.search.source import Filter
 from meshnode.trust.cards import Card
 from meshnode.trust.keys import SigningKey
 from meshnode.trust.local import Enrolment

@@ -221,7 +221,7 @@ PATCHES = (
     ),
     Patch(
         "show what has expired",
-        "meshnode/features/memory/queries.py",
+        "meshnode/search/source.py",
         "OR expires_at_ms > ?)",
         "OR ?)",
     ),

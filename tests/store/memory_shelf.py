@@ -3,10 +3,11 @@
 import random
 from itertools import count
 
-from meshnode.features.memory.queries import Filter, MemoryLookups, MemoryReader
+from meshnode.features.memory.queries import MemoryLookups, MemoryReader
 from meshnode.model.names import LogName
 from meshnode.record.ledger import Append, Ledger
 from meshnode.replication.chain import Batch
+from meshnode.search.source import Filter
 from meshnode.trust.local import LocalTrust
 from tests.sim import entries
 from tests.sim.disk import finish
@@ -43,7 +44,7 @@ class MemoryShelf:
         MemoryLookups(self.db).known([id_])
         finish(self._reader.first_versions(id_))
         finish(self._reader.load(Filter(1), [id_]))
-        finish(self._reader.fate(id_))
+        finish(self._reader.why_absent(id_, 1))
 
     def texts(self):
         listed, _ = finish(self._reader.page(Filter(1), 1000))

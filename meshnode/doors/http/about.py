@@ -41,7 +41,7 @@ async def capabilities(exchange: Exchange) -> Reply:
     context = services.context
     optional = {
         "stream": exchange.shared.hub is not None,
-        "semantic": services.finding.is_semantic,
+        "semantic": services.memory.is_semantic,
         "a2a": exchange.shared.a2a is not None,
     }
     return replies.of(

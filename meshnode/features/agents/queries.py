@@ -6,7 +6,8 @@ from collections.abc import Mapping
 
 from meshnode.features.agents.presence import Presence
 from meshnode.model import limits
-from meshnode.model.errors import NotFoundError
+from meshnode.model.errors import DeniedError, NotFoundError, excerpt
+from meshnode.model.globs import matches_namespace
 from meshnode.model.mail import InboxCounts
 from meshnode.model.names import PROBE_TYPE, NodeKey, fingerprint, is_probe
 from meshnode.model.routing import OFFLINE, STATES
@@ -66,6 +67,15 @@ class Directory:
         """Patterns for the memories that it may read and write on this node."""
         registration = self.local(agent)
         return registration.namespaces if registration else ()
+
+    def check_namespace(self, agent: str, namespace: str) -> None:
+        allowed = self.namespaces_of(agent)
+        if not matches_namespace(allowed, namespace):
+            raise DeniedError(
+                f"{agent} may not use the namespace {excerpt(namespace)}: it is limited to"
+                f" {', '.join(allowed) or 'none'}. The node's operator can change that with"
+                " `meshnode agents register --namespaces`."
+            )
 
     def counts_of(self, agent: str) -> InboxCounts:
         return self._context.store.inboxes.get(agent) or InboxCounts()

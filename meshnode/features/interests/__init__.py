@@ -1,1 +1,1 @@
-"""Interests: an agent is told when a memory matches what it asked to hear of."""
+"""Interests: an agent describes a subject, and gets a message when a new memory matches it."""

@@ -1,111 +1,140 @@
-"""Adds, lists and removes the interests of this node's agents."""
+"""Adds, lists and removes interests, and matches new memories against them.
+
+The commit that changes a memory also puts it in a queue, and matching works through that queue in
+the background. A memory that waits for a summary stays queued, so a restart matches it again.
+"""
 
 import asyncio
+import logging
+from collections.abc import Iterable
+from contextlib import suppress
 
+from meshnode.api import table
+from meshnode.api.memory import Interest, Interests, RemovedInterest
+from meshnode.api.operation import serves
 from meshnode.features.agents.queries import Directory
 from meshnode.features.interests import tables as interests
-from meshnode.features.memory.reader import MemoryReadService
+from meshnode.features.interests.pointers import PointerSender
+from meshnode.features.mail.service import MailService
 from meshnode.model import limits
-from meshnode.model.errors import InvalidError, NotFoundError, TooLargeError, excerpt
+from meshnode.model.concurrency import keep_running, until
+from meshnode.model.errors import InvalidError, MeshnodeError, NotFoundError, TooLargeError, excerpt
 from meshnode.model.globs import matches_namespace
 from meshnode.model.interests import StoredInterest, check_interest, interest_id
 from meshnode.model.times import iso_ms
 from meshnode.record.changes import Changes
 from meshnode.record.sqlite.reserve import Need
-from meshnode.runtime.context import Document, NodeContext
-from meshnode.search.protocol import Seeker
+from meshnode.runtime.context import NodeContext
+from meshnode.runtime.service import Chore, Service
+from meshnode.search.client import IndexClient
+from meshnode.search.protocol import BACKLOG_IDS, Subscriber
 from meshnode.wire.v1.api_pb2 import ChangeInterest
 
+log = logging.getLogger(__name__)
 
-class InterestService:
+STEP_MEMORIES = 256
+RETRY_S = 2.0
+CATCH_UP_S = 10.0
+"""How long matching waits for this node to catch up with its peers."""
+_BATCH_DELAY_S = 0.02
+_SUMMARY_POLL_S = 0.5
+
+
+class InterestService(Service):
     def __init__(
-        self, context: NodeContext, directory: Directory, recalling: MemoryReadService
+        self,
+        context: NodeContext,
+        directory: Directory,
+        index: IndexClient,
+        mail: MailService,
     ) -> None:
         self._context = context
         self._directory = directory
-        self._recalling = recalling
-        self.by_id = {each.id: each for each in context.store.opened.interests}
-        self._seekers: list[Seeker] | None = None
-        self._lock = asyncio.Lock()
-        context.store.watchers.append(self._on_commit)
+        self._index = index
+        self._catch_up = mail.catch_up
+        self._pointers = PointerSender(context, mail, self._find)
+        self._by_id = {each.id: each for each in context.store.opened.interests}
+        self._subscribers: list[Subscriber] | None = None
+        """Cached until an interest or an agent changes. The index gets each new list once."""
+        self._change_lock = asyncio.Lock()
+        self._summary_lock = asyncio.Lock()
+        self._queue_changed = asyncio.Event()
+        self._live: set[bytes] = set()
+        """Queued memories that did not come by catch-up."""
+        self._matched_through = 0
+        self._was_caught_up = True
+        self._alert: str | None = None
+        # This watcher runs first, while the replica still counts the commit as part of a catch-up.
+        context.store.watchers.insert(0, self._on_commit)
 
-    @property
-    def seekers(self) -> list[Seeker]:
-        """For the index process. It is the same list until an interest or a right changes."""
-        if self._seekers is None:
-            by_agent: dict[str, list[StoredInterest]] = {}
-            for each in self.by_id.values():
-                if self._directory.key_of(each.agent):
-                    by_agent.setdefault(each.agent, []).append(each)
-            readable = self._directory.namespaces_of
-            self._seekers = [Seeker(agent, readable(agent), own) for agent, own in by_agent.items()]
-        return self._seekers
+    def chores(self) -> Iterable[Chore]:
+        return [keep_running(self._match_queue)]
 
-    def is_in_force(self, id_: str, namespace: str) -> bool:
-        """Whether the interest is still there, and its agent may still read that namespace."""
-        interest, directory = self.by_id.get(id_), self._directory
-        if interest is None or not directory.key_of(interest.agent):
-            return False
-        return matches_namespace(directory.namespaces_of(interest.agent), namespace)
+    async def alerts(self, caller: str) -> list[str]:
+        return [self._alert] if self._alert else []
 
-    async def change(self, agent: str, call: ChangeInterest) -> Document:
-        async with self._lock:
-            match call.action:
-                case ChangeInterest.ACTION_ADD:
-                    return await self._add(agent, call)
-                case ChangeInterest.ACTION_LIST:
-                    listed = list(map(_described, self._of(agent)))
-                    return {"interests": listed, "count": len(listed)}
-                case ChangeInterest.ACTION_REMOVE:
-                    return await self._remove(agent, call.id.strip().lower())
-        raise InvalidError("This node does not know that change. Upgrade it.")
+    async def finish_writes(self) -> None:
+        """Waits for a summary that is being sent, and keeps the lock so that no other starts."""
+        await self._summary_lock.acquire()
 
-    async def _add(self, agent: str, call: ChangeInterest) -> Document:
+    @serves(table.ADD_INTEREST)
+    async def add(self, agent: str, call: ChangeInterest) -> Interest:
         from meshnode.search.relevance import has_subject
 
+        self._index.start()  # This loads the model in time for the first match.
         threshold = call.threshold if call.HasField("threshold") else None
         check_interest(call.text, call.namespace, call.tags, threshold)
         text, namespace = call.text.strip(), call.namespace or "**"
         tags = list(dict.fromkeys(filter(None, map(str.strip, call.tags))))
         if "*" not in namespace:
-            self._recalling.check_allowed(agent, namespace)
+            self._directory.check_namespace(agent, namespace)
         if not has_subject(text):
             raise InvalidError(
                 f"{excerpt(text)} has no word that says what it is about. Name a subject. To hear"
                 " of every change in a namespace, use `meshnode wake-listen --namespace`."
             )
         id_ = interest_id(agent, text, namespace, tags)
-        if known := self.by_id.get(id_):
-            interest = known._replace(threshold=threshold)
-        else:
-            await self._make_room(agent)
-            now_us = self._context.now_ms() * 1000
-            interest = StoredInterest(id_, agent, text, namespace, tags, threshold, now_us)
-        await self._context.store.run(lambda ledger: interests.put(ledger.db, interest))
-        self.by_id[id_], self._seekers = interest, None
+        async with self._change_lock:
+            if known := self._by_id.get(id_):
+                interest = known._replace(threshold=threshold)
+            else:
+                await self._check_limits(agent)
+                now_us = self._context.now_ms() * 1000
+                interest = StoredInterest(id_, agent, text, namespace, tags, threshold, now_us)
+            await self._context.store.run(lambda ledger: interests.put(ledger.db, interest))
+            self._by_id[id_], self._subscribers = interest, None
         return _described(interest)
 
-    async def _remove(self, agent: str, id_: str) -> Document:
-        interest = self.by_id.get(id_)
-        if interest is None or interest.agent != agent:
-            raise NotFoundError(
-                f"{agent} has no interest {excerpt(id_)} on this node. Take an id from"
-                " `meshnode interest list`."
-            )
-        await self._drop([id_])
+    @serves(table.LIST_INTERESTS)
+    async def list_interests(self, agent: str, call: ChangeInterest) -> Interests:
+        async with self._change_lock:
+            listed = list(map(_described, self._of(agent)))
+        return {"interests": listed, "count": len(listed)}
+
+    @serves(table.REMOVE_INTEREST)
+    async def remove(self, agent: str, call: ChangeInterest) -> RemovedInterest:
+        id_ = call.id.strip().lower()
+        async with self._change_lock:
+            interest = self._by_id.get(id_)
+            if interest is None or interest.agent != agent:
+                raise NotFoundError(
+                    f"{agent} has no interest {excerpt(id_)} on this node. Take an id from"
+                    " `meshnode interest list`."
+                )
+            await self._drop([id_])
         return {**_described(interest), "removed": True}
 
-    async def _make_room(self, agent: str) -> None:
+    async def _check_limits(self, agent: str) -> None:
         if len(self._of(agent)) >= limits.AGENT_INTERESTS:
             raise TooLargeError(
                 f"An agent can have {limits.AGENT_INTERESTS} interests. Remove some: see"
                 " `meshnode interest list`."
             )
-        if len(self.by_id) >= limits.INTERESTS:
-            # Only its own agent can remove an interest, and a revoked one never will.
+        if len(self._by_id) >= limits.INTERESTS:
+            # Only an interest's own agent can remove it, and a revoked agent never will.
             key_of = self._directory.key_of
-            await self._drop([each.id for each in self.by_id.values() if not key_of(each.agent)])
-        if len(self.by_id) >= limits.INTERESTS:
+            await self._drop([each.id for each in self._by_id.values() if not key_of(each.agent)])
+        if len(self._by_id) >= limits.INTERESTS:
             raise TooLargeError(
                 f"This node has its limit of {limits.INTERESTS:,} interests. Remove some, or have"
                 " its operator revoke the keys of agents that are no longer used."
@@ -114,24 +143,107 @@ class InterestService:
     async def _drop(self, ids: list[str]) -> None:
         await self._context.store.run(lambda ledger: interests.remove(ledger.db, ids), Need.CLEANUP)
         for id_ in ids:
-            del self.by_id[id_]
-        self._seekers = None
+            del self._by_id[id_]
+        self._subscribers = None
 
     def _of(self, agent: str) -> list[StoredInterest]:
-        return [each for each in self.by_id.values() if each.agent == agent]
+        return [each for each in self._by_id.values() if each.agent == agent]
+
+    def _find(self, id_: str, namespace: str) -> StoredInterest | None:
+        """The interest, if it still exists and its agent may still read the namespace."""
+        interest, directory = self._by_id.get(id_), self._directory
+        if interest is None or not directory.key_of(interest.agent):
+            return None
+        may_read = matches_namespace(directory.namespaces_of(interest.agent), namespace)
+        return interest if may_read else None
 
     def _on_commit(self, changes: Changes) -> None:
         if changes.agents:
-            self._seekers = None
+            self._subscribers = None
+        if changes.memories and self._by_id:
+            if self._context.driver.replica.caught_up and len(self._live) < BACKLOG_IDS:
+                self._live.update(each.id for each in changes.memories if each.digest)
+            self._queue_changed.set()
+
+    async def _match_queue(self) -> None:
+        while True:
+            self._queue_changed.clear()
+            try:
+                while await self._match_some():
+                    pass
+                if self._pointers.is_summary_due and not self._catch_up.is_under_way:
+                    await self._send_summaries()
+                self._alert = None
+            except MeshnodeError as fault:
+                alert = f"Memories are waiting to be matched against interests. {fault}"
+                if not self._alert:
+                    log.warning("%s", alert)
+                self._alert = alert
+                await asyncio.sleep(RETRY_S)
+                continue
+            timeout_s = _SUMMARY_POLL_S if self._pointers.has_summaries else None
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout_s):
+                    await self._queue_changed.wait()
+            await asyncio.sleep(_BATCH_DELAY_S)
+
+    async def _match_some(self) -> bool:
+        """Returns False if the queue has nothing new."""
+        store = self._context.store
+        queued = await interests.unmatched(store.fetch, self._matched_through, STEP_MEMORIES)
+        if not queued:
+            return False
+        await self._wait_for_catch_up()
+        deferred: set[str] = set()
+        if subscribers := self._current_subscribers():
+            memories = [(id_.hex(), id_ in self._live) for _, id_ in queued]
+            done, matches = await self._index.match(subscribers, memories)
+            queued = queued[:done]
+            deferred = await self._pointers.send(matches)
+        finished = [place for place, id_ in queued if id_.hex() not in deferred]
+        await store.run(lambda ledger: interests.dequeue(ledger.db, finished))
+        self._matched_through = queued[-1][0]
+        self._live.difference_update(id_ for _, id_ in queued)
+        return True
+
+    async def _wait_for_catch_up(self) -> None:
+        """Peers may still send a queued memory's delete, or a pointer to it that was sent before.
+
+        After one wait has timed out, there is no other until the node has caught up.
+        """
+        driver = self._context.driver
+        self._was_caught_up = await until(
+            lambda: driver.replica.caught_up and not driver.state.first_dials,
+            CATCH_UP_S if self._was_caught_up else 0,
+        )
+        while self._catch_up.is_under_way:
+            await asyncio.sleep(_BATCH_DELAY_S)
+
+    def _current_subscribers(self) -> list[Subscriber]:
+        if self._subscribers is None:
+            by_agent: dict[str, list[StoredInterest]] = {}
+            for each in self._by_id.values():
+                if self._directory.key_of(each.agent):
+                    by_agent.setdefault(each.agent, []).append(each)
+            readable = self._directory.namespaces_of
+            self._subscribers = [Subscriber(a, readable(a), own) for a, own in by_agent.items()]
+        return self._subscribers
+
+    async def _send_summaries(self) -> None:
+        """The queue is cleared first, so that a crash between the two commits repeats nothing."""
+        through, store = self._matched_through, self._context.store
+        async with self._summary_lock:
+            await store.run(lambda ledger: interests.dequeue_through(ledger.db, through))
+            await self._pointers.send_summaries()
 
 
-def _described(interest: StoredInterest) -> Document:
+def _described(interest: StoredInterest) -> Interest:
     return {
         "id": interest.id,
         "agent_id": interest.agent,
         "text": interest.text,
         "namespace": interest.namespace,
-        "tags": interest.tags,
+        "tags": list(interest.tags),
         "threshold": interest.threshold,
         "created_at": iso_ms(interest.created_us // 1000),
     }

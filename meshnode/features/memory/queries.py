@@ -1,51 +1,41 @@
 """Reads of memories. Each version is checked against its header before it is returned."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
+from pathlib import Path
 from typing import NamedTuple
 
-from meshnode.features.memory.tables.versions import FIRSTS, label
+from meshnode.features.memory.tables.versions import FIRSTS
 from meshnode.model import limits
+from meshnode.model.decoding import decode
 from meshnode.model.entries import SALT_BYTES
 from meshnode.model.globs import matches_namespace
 from meshnode.model.memories import PREFIX_BYTES, VERSION_BYTES
 from meshnode.model.names import NodeKey, origin_of
 from meshnode.record.repair.integrity import BODY, HEADER, Suspect, is_sound_body, sound_header
-from meshnode.record.sqlite.database import LOW_BITS, LOW_MASK, Fetch, Row, in_lists, look_up
-from meshnode.wire.v1.log_pb2 import Header
+from meshnode.record.sqlite.database import (
+    LOW_BITS,
+    LOW_MASK,
+    Fetch,
+    Row,
+    explained,
+    in_lists,
+    look_up,
+    read_only_uri,
+)
+from meshnode.search.source import Filter, SourceMemory, Stamp
+from meshnode.wire.v1.log_pb2 import Header, MemoryVersion
 
 CONFLICT_BYTES = 6 * limits.MIB
-"""Shown beside one memory. Its history has the rest."""
+"""A memory is returned with up to this many bytes of conflicting versions. Its history has all."""
 
-Place = tuple[int, bytes]
-"""In a listing: a time, and an id or a version."""
+Position = tuple[int, bytes]
+"""A position in a listing: a time, and the id of a memory or of a version."""
 
-
-@dataclass(frozen=True, slots=True)
-class Filter:
-    now_ms: int
-    readable: Sequence[str] = ("**",)
-    """The reader's patterns."""
-    namespace: str = "**"
-    tags: Sequence[str] = ()
-    creator: str = ""
-    tier: str = ""
-
-    def sql(self) -> tuple[str, list[object]]:
-        """A condition on the columns of `memories`, and its parameters."""
-        terms: list[tuple[str, Sequence[object]]] = [
-            ("(expires_at_ms IS NULL OR expires_at_ms > ?)", [self.now_ms]),
-            _in_namespaces(self.readable),
-            _in_namespaces([self.namespace]),
-            *(("instr(labels, ?)", [label("tag", tag)]) for tag in self.tags),
-        ]
-        if self.creator:
-            terms.append(("creator = ?", [self.creator]))
-        if self.tier:
-            terms.append(("instr(labels, ?)", [label("tier", self.tier)]))
-        return " AND ".join(sql for sql, _ in terms), [p for _, each in terms for p in each]
+_INDEX_STEP_BYTES = limits.MIB
+_INDEX_STAMP_ROWS = 2000
 
 
 class Version(NamedTuple):
@@ -59,14 +49,14 @@ class Version(NamedTuple):
 
 
 @dataclass(slots=True)
-class Listed:
+class Memory:
     shown: Version
     creator: str
     created_us: int
     expires_at_ms: int
     conflicts: list[Version] = field(default_factory=list)
-    rivals: list[bytes] = field(default_factory=list)
-    """The names of all the losing versions, even of those that are left out of `conflicts`."""
+    conflict_ids: list[bytes] = field(default_factory=list)
+    """The ids of all versions that lost to `shown`, even those that do not fit `conflicts`."""
 
 
 class MemoryReader:
@@ -75,21 +65,23 @@ class MemoryReader:
         self._suspect = suspect
 
     async def page(
-        self, select: Filter, limit: int, after: Place | None = None
-    ) -> tuple[list[Listed], Place | None]:
-        """Newest first, and where to go on if more follow. A page also ends at a size in bytes."""
+        self, select: Filter, limit: int, after: Position | None = None
+    ) -> tuple[list[Memory], Position | None]:
+        """A page of memories, newest first, and the position to continue from if more follow."""
         where, parameters = select.sql()
         if after:
             where, parameters = f"{where} AND (created_us, id) < (?, ?)", [*parameters, *after]
         index = "memories_by_age" if "*" in select.namespace else "memories_by_namespace"
         sql = f"""SELECT created_us, id FROM memories INDEXED BY {index} WHERE {where}
                   ORDER BY created_us DESC, id DESC LIMIT ?"""
-        places = await self._fetch(sql, [*parameters, limit + 1])
-        listed, count = await self.load(select, [id_ for _, id_ in places[:limit]])
-        return listed, (places[count - 1][0], places[count - 1][1]) if count < len(places) else None
+        positions = await self._fetch(sql, [*parameters, limit + 1])
+        listed, count = await self.load(select, [id_ for _, id_ in positions[:limit]])
+        return listed, (positions[count - 1][0], positions[count - 1][1]) if count < len(
+            positions
+        ) else None
 
-    async def load(self, select: Filter, ids: Sequence[bytes]) -> tuple[list[Listed], int]:
-        """Those that match, in this order, and how many of the ids fitted a page."""
+    async def load(self, select: Filter, ids: Sequence[bytes]) -> tuple[list[Memory], int]:
+        """The memories that pass the filter, in this order, and how many ids fitted one page."""
         where, parameters = select.sql()
         rows: dict[bytes, Row] = {}
         for marks, chunk in in_lists(ids):
@@ -97,9 +89,13 @@ class MemoryReader:
                              creator, created_us, expires_at_ms, CAST(rivals AS BLOB)
                       FROM memories m WHERE id IN ({marks}) AND {where}"""
             rows.update((row[0], row) for row in await self._fetch(sql, [*chunk, *parameters]))
-        losers = {id_: await self._losers(id_, row[-1]) for id_, row in rows.items() if row[-1]}
+        conflicts = {
+            id_: await self._conflicts(id_, row[-1]) for id_, row in rows.items() if row[-1]
+        }
         sizes = (
-            (rows[id_][2] or 0) + sum(size for _, size in losers.get(id_, ())) if id_ in rows else 0
+            (rows[id_][2] or 0) + sum(size for _, size in conflicts.get(id_, ()))
+            if id_ in rows
+            else 0
             for id_ in ids
         )
         count = max(
@@ -107,21 +103,23 @@ class MemoryReader:
         )
         fitting = [rows[id_] for id_ in ids[:count] if id_ in rows]
         wanted = {row[1]: row[0] for row in fitting}
-        wanted |= {entry: row[0] for row in fitting for entry, _ in losers.get(row[0], ())}
+        wanted |= {entry: row[0] for row in fitting for entry, _ in conflicts.get(row[0], ())}
         versions = await self._versions(wanted)
         listed = []
         for id_, entry, _, creator, created_us, expires_at_ms, rivals in fitting:
             shown = versions.get(entry)
             if shown and matches_namespace(select.readable, shown.header.namespace):
-                others = [versions[each] for each, _ in losers.get(id_, ()) if each in versions]
+                others = [versions[each] for each, _ in conflicts.get(id_, ()) if each in versions]
                 listed.append(
-                    Listed(shown, creator, created_us, expires_at_ms or 0, others, _names(rivals))
+                    Memory(
+                        shown, creator, created_us, expires_at_ms or 0, others, _version_ids(rivals)
+                    )
                 )
         return listed, count
 
     async def history(
-        self, id_: bytes, limit: int, after: Place | None = None
-    ) -> tuple[list[Version], Place | None]:
+        self, id_: bytes, limit: int, after: Position | None = None
+    ) -> tuple[list[Version], Position | None]:
         sql = """SELECT min(clock) AS time, version, v.entry, size
                  FROM versions v JOIN placed USING (entry) WHERE id = ? AND labels IS NOT NULL
                  GROUP BY version HAVING ?2 IS NULL OR (time, version) < (?2, ?3)
@@ -138,32 +136,41 @@ class MemoryReader:
         entries = await self._fetch(sql, (id_,))
         return list((await self._versions({entry: id_ for (entry,) in entries})).values())
 
-    async def fate(self, id_: bytes) -> tuple[str, str] | None:
-        """The namespace of a memory that is not shown, and why it is not."""
+    async def why_absent(self, id_: bytes, now_ms: int) -> tuple[str, str]:
+        """For a memory that cannot be loaded: its namespace, and the reason.
+
+        The reason is deleted, expired, unknown, or else bodiless.
+        """
         sql = """SELECT namespace, 'deleted' FROM tombstones WHERE id = ?1
-                 UNION ALL SELECT namespace, 'expired' FROM memories WHERE id = ?1
+                 UNION ALL SELECT namespace, iif(expires_at_ms <= ?2, 'expired', 'bodiless')
+                     FROM memories WHERE id = ?1
                  UNION ALL SELECT namespace, iif(erased, 'expired', 'bodiless')
                      FROM versions JOIN entries ON key = entry WHERE id = ?1 LIMIT 1"""
-        return next(((name, why) for name, why in await self._fetch(sql, (id_,))), None)
+        rows = await self._fetch(sql, (id_, now_ms))
+        return rows[0] if rows else ("", "unknown")
 
-    async def namespaces(self, select: Filter) -> list[Row]:
+    async def has_any(self) -> bool:
+        return bool(await self._fetch("SELECT 1 FROM memories LIMIT 1"))
+
+    async def namespaces(self, select: Filter) -> list[tuple[str, int]]:
+        """Each namespace with its number of memories. An extra row shows that there are more."""
         where, parameters = select.sql()
         sql = f"""SELECT namespace, count(*) FROM memories INDEXED BY memories_by_namespace
                   WHERE {where} GROUP BY namespace ORDER BY namespace LIMIT ?"""
         return await self._fetch(sql, [*parameters, limits.NAMESPACES + 1])
 
-    async def _losers(self, id_: bytes, rivals: bytes) -> list[tuple[int, int]]:
-        """Entries and sizes, best first."""
+    async def _conflicts(self, id_: bytes, rivals: bytes) -> list[tuple[int, int]]:
+        """The entry key and size of each conflicting version that is returned, best first."""
         sql = """SELECT version, min(v.entry), size
                  FROM versions v INDEXED BY versions_by_standing JOIN placed USING (entry)
                  WHERE id = ? AND replaced = 0 AND labels IS NOT NULL GROUP BY version"""
-        found = {name: (entry, size) for name, entry, size in await self._fetch(sql, (id_,))}
-        ranked = [found[name] for name in _names(rivals)[: limits.PARENTS] if name in found]
+        found = {version: (entry, size) for version, entry, size in await self._fetch(sql, (id_,))}
+        ranked = [found[each] for each in _version_ids(rivals)[: limits.PARENTS] if each in found]
         totals = accumulate(size for _, size in ranked)
         return ranked[: sum(total <= CONFLICT_BYTES for total in totals)]
 
     async def _versions(self, ids: dict[int, bytes]) -> dict[int, Version]:
-        """By entry, given the memory that each should belong to."""
+        """Reads versions by entry key. `ids` maps each key to the memory it must belong to."""
         found = {}
         for marks, chunk in in_lists(list(ids)):
             sql = f"""SELECT name, key, {HEADER}, {BODY} FROM entries
@@ -178,13 +185,13 @@ class MemoryReader:
 
 
 class MemoryLookups:
-    """Index lookups on the write path. They take microseconds, far less than a hop to a thread."""
+    """Index lookups for the write path. They take microseconds, so they run on the event loop."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
     def known(self, ids: Sequence[bytes]) -> dict[bytes, bool]:
-        """Those of which this node has heard, and whether each is deleted."""
+        """Maps each id that this node has a version or tombstone for to whether it is deleted."""
         found: dict[bytes, bool] = {}
         for marks, chunk in in_lists(ids):
             sql = f"""WITH asked(id) AS (VALUES {marks.replace("?", "(?)")})
@@ -194,13 +201,13 @@ class MemoryLookups:
             found.update((id_, bool(deleted)) for id_, deleted in look_up(self._db, sql, chunk))
         return found
 
-    def akin(self, namespace: str, id_or_nonce: bytes) -> list[tuple[bytes, str]]:
-        """Id and creator of the memories, listed or deleted, whose ids begin alike."""
+    def with_same_prefix(self, namespace: str, id_or_nonce: bytes) -> list[tuple[bytes, str]]:
+        """The id and creator of each memory, even a deleted one, whose id begins the same way."""
         prefix = id_or_nonce[:PREFIX_BYTES]
         return self._between(namespace, prefix, prefix + b"\xff" * VERSION_BYTES)
 
     def is_in(self, namespace: str, id_: bytes) -> bool:
-        """Listed or deleted."""
+        """Whether the namespace has this memory, or its tombstone."""
         return bool(self._between(namespace, id_, id_))
 
     def _between(self, namespace: str, low: bytes, high: bytes) -> list[tuple[bytes, str]]:
@@ -211,29 +218,57 @@ class MemoryLookups:
         return [(id_, creator) for id_, creator in look_up(self._db, sql, (low, high, namespace))]
 
 
-def _names(rivals: bytes) -> list[bytes]:
+class IndexSource:
+    """The `MemorySource` of the search index, which runs in another process.
+
+    Each read is one short statement that is fetched whole. An open transaction would keep the node
+    from truncating its WAL, which is how deleted text leaves the store's files.
+    """
+
+    def __init__(self, store: Path) -> None:
+        self._path = store
+        with explained(store):
+            self._db = sqlite3.connect(read_only_uri(store), uri=True, check_same_thread=False)
+
+    def stamps(self) -> Iterator[tuple[bytes, int, Stamp]]:
+        sql = f"""SELECT CAST(id AS BLOB), CAST(created_us AS INTEGER),
+                         version, creator, expires_at_ms
+                  FROM memories WHERE id > ? ORDER BY id LIMIT {_INDEX_STAMP_ROWS}"""
+        after = b""
+        while (rows := self._query(sql, [after])) and rows[-1][0] > after:
+            yield from ((row[0], row[1], row[2:]) for row in rows)
+            after = rows[-1][0]
+
+    def read(self, ids: Sequence[bytes]) -> dict[bytes, SourceMemory | None]:
+        found: dict[bytes, SourceMemory | None] = dict.fromkeys(self._first_step(ids))
+        for marks, chunk in in_lists(list(found)):
+            sql = f"""SELECT m.id, namespace, labels, key, {HEADER}, {BODY},
+                             version, creator, expires_at_ms
+                      FROM memories m JOIN entries ON key = m.entry WHERE m.id IN ({marks})"""
+            for row in self._query(sql, chunk):
+                id_, namespace, labels, key, raw, checksum, body = row[:7]
+                header = sound_header(key, raw, checksum)
+                if header and body and header.object_id == id_ and is_sound_body(header, body):
+                    version = decode(MemoryVersion, body[SALT_BYTES:])
+                    found[id_] = SourceMemory(
+                        namespace, labels, row[7:], version, header.sender, header.clock
+                    )
+        return found
+
+    def _first_step(self, ids: Sequence[bytes]) -> Sequence[bytes]:
+        """The ids up to the one at which the bodies reach `_INDEX_STEP_BYTES`."""
+        sizes: dict[bytes, int] = {}
+        for marks, chunk in in_lists(ids):
+            sql = f"""SELECT id, CAST(size AS INTEGER) FROM memories JOIN placed USING (entry)
+                      WHERE id IN ({marks})"""
+            sizes.update(self._query(sql, chunk))
+        totals = accumulate(sizes.get(id_, 0) for id_ in ids)
+        return ids[: sum(total < _INDEX_STEP_BYTES for total in totals) + 1]
+
+    def _query(self, sql: str, parameters: Sequence[object]) -> list[Row]:
+        with explained(self._path):
+            return self._db.execute(sql, parameters).fetchall()
+
+
+def _version_ids(rivals: bytes) -> list[bytes]:
     return [rivals[at : at + VERSION_BYTES] for at in range(0, len(rivals), VERSION_BYTES)]
-
-
-def _in_namespaces(globs: Sequence[str]) -> tuple[str, list[object]]:
-    if "**" in globs:
-        return "1", []
-    terms: list[str] = []
-    parameters: list[object] = []
-    for glob in globs:
-        parent, _, last = glob.rpartition("/")
-        below = [f"{parent}/", f"{parent}0"]  # 0 follows /
-        if glob == "*":
-            terms.append("NOT instr(namespace, '/')")
-        elif last == "**":
-            terms.append("namespace = ? OR (namespace > ? AND namespace < ?)")
-            parameters += [parent, *below]
-        elif last == "*":
-            terms.append(
-                "(namespace > ? AND namespace < ? AND NOT instr(substr(namespace, ?), '/'))"
-            )
-            parameters += [*below, len(parent) + 2]
-        else:
-            terms.append("namespace = ?")
-            parameters.append(glob)
-    return f"({' OR '.join(terms) or '0'})", parameters

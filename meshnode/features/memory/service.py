@@ -1,345 +1,314 @@
-"""Stores, edits and deletes memories."""
+"""The operations on memories. Reads and searches are here, and writes are in `writer.py`."""
 
 import asyncio
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from importlib.util import find_spec
+from typing import TypeVar
 
-from meshnode.features.memory.locks import MemoryLocks
-from meshnode.features.memory.queries import Filter, Listed
-from meshnode.features.memory.reader import MemoryReadService, essence
-from meshnode.ipc.server import to_failure
+from meshnode.api import table
+from meshnode.api.memory import Namespace, Namespaces
+from meshnode.api.operation import serves
+from meshnode.features.agents.queries import Directory
+from meshnode.features.memory.queries import Memory, Position, Version
+from meshnode.features.memory.writer import MemoryWriter, comparable_content
 from meshnode.model import limits
+from meshnode.model.concurrency import keep_running
 from meshnode.model.decoding import decode
-from meshnode.model.entries import SALT_BYTES, hash_body, make_body
 from meshnode.model.errors import (
-    ConflictError,
     InvalidError,
-    MeshnodeError,
     NotFoundError,
-    StaleError,
-    TooLargeError,
+    StorageError,
+    UnavailableError,
+    excerpt,
 )
+from meshnode.model.globs import check_namespace_glob, check_namespace_globs, matches_namespace
 from meshnode.model.mail import check_length
-from meshnode.model.memories import (
-    DEFAULT_NAMESPACE,
-    DEFAULT_PRIORITY,
-    DEFAULT_TIER,
-    check_namespace,
-    check_version,
-    encode_metadata,
-    is_hex_name,
-    memory_id,
-    nonce_of,
-    parse_metadata,
-    version_of,
-)
-from meshnode.replication.effects import Outcome, Write
+from meshnode.model.memories import DELETED, WITHDRAWN, check_query, tokens_of, version_of
+from meshnode.model.names import check_agent_id
+from meshnode.record.changes import Changes
 from meshnode.runtime.context import NodeContext
-from meshnode.runtime.outbox import WriteGroup
-from meshnode.runtime.receipts import check_quorum, receipt_of, timeout_of
-from meshnode.wire.v1.api_pb2 import MemoryReceipt, MemoryReceipts, Receipt
-from meshnode.wire.v1.log_pb2 import KIND_MEMORY, KIND_MEMORY_DELETE, Header, Kind, MemoryVersion
+from meshnode.runtime.service import Chore, Service
+from meshnode.search.client import IndexClient
+from meshnode.search.protocol import Answer, Query
+from meshnode.search.source import Filter
+from meshnode.wire.v1.api_pb2 import MemoryReceipts, Report
+from meshnode.wire.v1.log_pb2 import MemoryVersion
 from meshnode.wire.v1.memory_pb2 import (
     DeleteMemory,
     EditMemory,
-    MemoryFields,
-    NewMemory,
+    FindMemories,
+    GetMemory,
+    ListMemories,
+    MemoryFilter,
+    MemoryPage,
+    ReadHistory,
     StoredMemory,
     StoreMemories,
 )
 
-STEP_MEMORIES = 32
-STEP_BYTES = limits.MIB
-"""Of one bulk. Then the event loop, and the next commit, are free for others."""
-METADATA_WEIGHT = 128
-"""JSON is parsed, which costs about so much more for each byte than text does."""
+T = TypeVar("T")
 
-Call: TypeAlias = StoreMemories | EditMemory | DeleteMemory
-Pending: TypeAlias = "asyncio.Future[Outcome | MeshnodeError]"
+LIST_LIMIT = 50
+SEARCH_LIMIT = 20
+RECALL_LIMIT = 10
+SPARE_HITS = 40
+"""With a token budget, this many more memories are ranked, to replace those that do not fit."""
+AGENT_READS = 4
+"""Concurrent reads of one agent. All agents share one thread, so this limits the others' wait."""
+AGENT_QUERIES = 2
+"""Concurrent searches of one agent, so that it cannot occupy all the threads of the index."""
+
+_SEMANTIC_PACKAGES = ("huggingface_hub", "numpy", "onnxruntime", "tokenizers")
+_CURSOR = re.compile(r"([mv])([0-9]{1,18})-([0-9a-f]{40})")
+"""m for a listing of memories or v for one of versions, then a `Position`."""
+_WHY_ABSENT = {
+    "deleted": "It was deleted, and that is final.",
+    "expired": "Its ttl has run out.",
+    "bodiless": "This node has its header but not its text. If that lasts, its peers do not let it"
+    " read that namespace: see --read in `meshnode peer allow`.",
+    "unknown": "Check the id. If it was stored on another node, see `meshnode status` and"
+    " `meshnode peer held`.",
+}
 
 
-@dataclass(slots=True)
-class _New:
-    header: Header
-    body: bytes
-    title: str
-    key: str
-    duplicate: bool = False
-    pending: "Pending | None" = None
-    """None if an import passes over it."""
+class MemoryService(Service):
+    """A `caller` is an agent's id, or empty for the operator, who may read every namespace."""
 
-
-class MemoryWriter:
-    def __init__(self, context: NodeContext, recalling: MemoryReadService) -> None:
+    def __init__(self, context: NodeContext, directory: Directory, model: str | None) -> None:
+        """`model` names the embedding model. Without one, recall uses only words."""
         self._context = context
-        self._recalling = recalling
-        self._turns = MemoryLocks(context.outbox)
-        self._created_us = 0
-
-    async def store(self, agent: str, call: StoreMemories) -> MemoryReceipts:
-        check_quorum(call.quorum, call.timeout_ms)
-        if len(call.memories) > limits.BULK_MEMORIES:
-            raise TooLargeError(
-                f"One call can store {limits.BULK_MEMORIES:,} memories, and this one has"
-                f" {len(call.memories):,}. Nothing was stored. Send them in several calls."
-            )
-        results: list[_New | MeshnodeError] = []
-        for number, step in enumerate(_steps(call.memories)):
-            if number:
-                await self._breathe()
-            results += await self._store_step(agent, step, call)
-        receipts = MemoryReceipts()
-        for each in results:
-            receipts.receipts.append(await self._receipt_of_new(each))
-        return receipts
-
-    async def edit(self, agent: str, call: EditMemory) -> MemoryReceipts:
-        """The edit replaces every version that this node shows, so it ends a conflict."""
-        check_quorum(call.quorum, call.timeout_ms)
-        async with self._turns.taking([call.id]):
-            was = await self._current(agent, call)
-            version = decode(MemoryVersion, was.shown.content)
-            header = _about(was, KIND_MEMORY, agent)
-            header.parents[:] = [version_of(was.shown.header), *was.rivals][: limits.PARENTS]
-            header.expires_at_ms = was.expires_at_ms
-            body = self._apply(call.fields, header, version)
-            pending = self._submit(header, body, call)
-        receipt = self._receipt(header, version.title, was.creator, await _outcome(pending))
-        receipt.memory.content = body[SALT_BYTES:]
-        return MemoryReceipts(receipts=[receipt])
-
-    async def delete(self, agent: str, call: DeleteMemory) -> MemoryReceipts:
-        check_quorum(call.quorum, call.timeout_ms)
-        async with self._turns.taking([call.id]):
-            was = await self._current(agent, call)
-            header = _about(was, KIND_MEMORY_DELETE, agent)
-            pending = self._submit(header, b"", call)
-        title = decode(MemoryVersion, was.shown.content).title
-        return MemoryReceipts(
-            receipts=[self._receipt(header, title, was.creator, await _outcome(pending))]
+        self._directory = directory
+        self._model = model if model and all(map(find_spec, _SEMANTIC_PACKAGES)) else None
+        self._queries = context.store.memories
+        self._writer = MemoryWriter(context, directory, self.load)
+        self.index = IndexClient(context.home, "meshnode.features.memory.index_process")
+        self._read_limits = defaultdict[str, asyncio.Semaphore](
+            lambda: asyncio.Semaphore(AGENT_READS)
         )
+        self._query_limits = defaultdict[str, asyncio.Semaphore](
+            lambda: asyncio.Semaphore(AGENT_QUERIES)
+        )
+        context.store.watchers.append(self._on_commit)
+
+    @property
+    def is_semantic(self) -> bool:
+        """Whether a model is set, its packages are installed, and it has not failed to load."""
+        return self._model is not None and not self.index.model_failed
+
+    def chores(self) -> Iterable[Chore]:
+        return [keep_running(self._run_index)]
+
+    @serves(table.STORE_MEMORIES)
+    async def store(self, agent: str, call: StoreMemories) -> MemoryReceipts:
+        return await self._writer.store(agent, call)
+
+    @serves(table.EDIT_MEMORY)
+    async def edit(self, agent: str, call: EditMemory) -> MemoryReceipts:
+        return await self._writer.edit(agent, call)
+
+    @serves(table.DELETE_MEMORY)
+    async def delete(self, agent: str, call: DeleteMemory) -> MemoryReceipts:
+        return await self._writer.delete(agent, call)
 
     async def repeat(self, agent: str, id_: bytes, call: StoreMemories) -> MemoryReceipts:
-        """Appends the agent's first version again, as a retry would, for a quorum of its own."""
-        async with self._turns.taking([id_]):
-            await self._recalling.shown(agent, id_)
-            firsts = await self._context.store.memories.first_versions(id_)
-            first = next((each for each in firsts if each.header.sender == agent), None)
-            if first is None:
-                raise NotFoundError(f"This node no longer has what {agent} stored as {id_.hex()}.")
-            pending = self._submit(first.header, first.body, call)
-        receipt = self._receipt(first.header, "", agent, await _outcome(pending))
-        return MemoryReceipts(receipts=[receipt])
+        return await self._writer.repeat(agent, id_, call)
 
-    async def _current(self, agent: str, call: EditMemory | DeleteMemory) -> Listed:
-        listed = await self._recalling.shown(agent, call.id)
-        version = version_of(listed.shown.header)
-        if call.if_version and call.if_version != version:
-            raise StaleError(
-                f"The memory has changed: its version is now {version.hex()}. Nothing was written."
-                " Read it again, and repeat the change."
+    @serves(table.GET_MEMORY)
+    async def get(self, caller: str, call: GetMemory) -> MemoryPage:
+        return MemoryPage(memories=[self._to_wire(await self.load(caller, call.id))])
+
+    @serves(table.LIST_MEMORIES)
+    async def list_memories(self, caller: str, call: ListMemories) -> MemoryPage:
+        select, after = self._filter(caller, call.filter), _parse_cursor("m", call.after)
+        async with self._read_limits[caller]:
+            memories, end = await self._queries.page(select, _page_rows(call.limit), after)
+        return _page(list(map(self._to_wire, memories)), "m", end)
+
+    @serves(table.MEMORY_HISTORY)
+    async def history(self, caller: str, call: ReadHistory) -> MemoryPage:
+        limit, after = _page_rows(call.limit), _parse_cursor("v", call.after)
+        creator = (await self.load(caller, call.id)).creator
+        async with self._read_limits[caller]:
+            versions, end = await self._queries.history(call.id, limit, after)
+        return _page([self._version_to_wire(each, creator) for each in versions], "v", end)
+
+    @serves(table.LIST_NAMESPACES)
+    async def namespaces(self, caller: str, call: Report) -> Namespaces:
+        async with self._read_limits[caller]:
+            rows = await self._queries.namespaces(self._filter(caller, MemoryFilter()))
+        listed = [Namespace(namespace=name, count=n) for name, n in rows[: limits.NAMESPACES]]
+        return {"namespaces": listed, "has_more": len(rows) > len(listed)}
+
+    @serves(table.SEARCH, table.RECALL)
+    async def find(self, caller: str, call: FindMemories) -> MemoryPage:
+        """Search and recall. The index only ranks: the memories are then read from the store."""
+        limit = _page_rows(call.limit, RECALL_LIMIT if call.recall else SEARCH_LIMIT)
+        budget = call.budget_tokens
+        answer = await self._rank(caller, call, limit + SPARE_HITS if budget else limit)
+        sized = ((hit, hit.tokens) for hit in answer.hits)
+        scores = {hit.id: hit.score for hit, _ in within_budget(sized, budget, limit)}
+        # The caller's rights and the memories may have changed while the index was working.
+        select = self._filter(caller, call.filter)
+        async with self._read_limits[caller]:
+            memories, _ = await self._queries.load(select, list(scores))
+        loaded = list(map(self._to_wire, memories))
+        kept = within_budget(((memory, _tokens(memory)) for memory in loaded), budget, limit)
+        for memory, _ in kept:
+            memory.score = scores[memory.id]
+        warnings = [*answer.warnings, _budget_warning(answer, loaded, budget)]
+        # If the page has room, the missing memories were deleted or hidden a moment ago.
+        if len(loaded) < len(scores) and _is_nearly_full(loaded):
+            warnings.append(
+                f"More memories match than fit a page of {limits.PAGE_BYTES // limits.MIB} MiB."
+                " Narrow the query to see the others."
             )
-        return listed
+        return MemoryPage(
+            memories=[memory for memory, _ in kept],
+            mode="hybrid" if answer.is_hybrid else "keyword",
+            tokens=sum(tokens for _, tokens in kept),
+            warning=" ".join(filter(None, warnings)),
+        )
 
-    async def _breathe(self) -> None:
-        committed = asyncio.Event()
-        self._context.outbox.after_commit(committed.set)
-        await committed.wait()
+    async def load(self, caller: str, id_: bytes) -> Memory:
+        """A memory outside the caller's namespaces gets the same error as an unknown id."""
+        select = self._filter(caller, MemoryFilter())
+        async with self._read_limits[caller]:
+            memories, _ = await self._queries.load(select, [id_])
+            if memories:
+                return memories[0]
+            namespace, why = await self._queries.why_absent(id_, select.now_ms)
+        if not matches_namespace(select.readable, namespace):
+            why = "unknown"
+        raise NotFoundError(f"There is no memory {id_[:32].hex()} on this node. {_WHY_ABSENT[why]}")
 
-    async def _store_step(
-        self, agent: str, step: Sequence[NewMemory], call: StoreMemories
-    ) -> list[_New | MeshnodeError]:
-        results = [self._compose(agent, asked, call.importing) for asked in step]
-        keyed = [each.header.object_id for each in results if isinstance(each, _New) and each.key]
-        async with self._turns.taking(keyed):
-            earlier: dict[bytes, _New] = {}
-            known: dict[bytes, bool] | None = None
-            for index, new in enumerate(results):
-                if isinstance(new, _New):
-                    try:
-                        if known is None:
-                            known = self._context.store.memory_lookups.known(keyed)
-                        await self._store_one(new, call, known, earlier)
-                    except MeshnodeError as refusal:
-                        results[index] = refusal
-        return results
+    async def _rank(self, caller: str, call: FindMemories, count: int) -> Answer:
+        check_query(call.text)
+        if not self._context.online:
+            start = self._context.home.command("up")
+            raise UnavailableError(f"Only a running node can search. Start it with `{start}`.")
+        async with self._query_limits[caller]:
+            select = self._filter(caller, call.filter)
+            answer = await self.index.query(Query(call.text, select, count, call.recall))
+        if answer.failure:
+            raise UnavailableError(answer.failure)
+        return answer
 
-    async def _store_one(
-        self, new: _New, call: StoreMemories, known: dict[bytes, bool], earlier: dict[bytes, _New]
-    ) -> None:
-        id_ = new.header.object_id
-        if call.importing:
-            if same := id_ if id_ in earlier else self._imported_as(new):
-                new.header.object_id, new.duplicate = same, True
-                return
-        elif twin := earlier.get(id_):
-            _check_same(new, [twin.body])
-            new.header, new.pending, new.duplicate = twin.header, twin.pending, True
-            return
-        elif id_ in known and (known[id_] or await self._has_expired(id_)):
-            raise ConflictError(
-                f"This dedupe key names memory {id_.hex()}, which"
-                f" {'was deleted' if known[id_] else 'has expired'}. Nothing was stored. For a new"
-                " memory, use a new key."
-            )
-        elif id_ in known and (firsts := await self._context.store.memories.first_versions(id_)):
-            # The same version once more: it gets a quorum of its own, and undoes no edit.
-            first = firsts[_check_same(new, [each.body for each in firsts])]
-            new.header, new.body, new.duplicate = first.header, first.body, True
-        earlier[id_] = new
-        new.pending = self._submit(new.header, new.body, call)
+    def _filter(self, caller: str, asked: MemoryFilter) -> Filter:
+        if namespace := asked.namespace:
+            check_namespace_glob(namespace)
+            # Only patterns get the stricter check, so that any existing name can be asked for.
+            if "*" in namespace:
+                check_namespace_globs([namespace])
+            elif caller:
+                self._directory.check_namespace(caller, namespace)
+        if len(asked.tags) > limits.TAGS:
+            raise InvalidError(f"A filter can name {limits.TAGS} tags. Give fewer.")
+        for text in (asked.tier, *asked.tags):
+            check_length("tag or tier", text, limits.LABEL_CHARS)
+        return Filter(
+            self._context.now_ms(),
+            self._directory.namespaces_of(caller) if caller else ("**",),
+            namespace or "**",
+            tuple(asked.tags),
+            asked.creator and check_agent_id(asked.creator),
+            asked.tier,
+        )
 
-    async def _has_expired(self, id_: bytes) -> bool:
-        memories = self._context.store.memories
-        shown, _ = await memories.load(Filter(self._context.now_ms()), [id_])
-        return not shown and (await memories.fate(id_) or ("", ""))[1] == "expired"
+    def _to_wire(self, memory: Memory) -> StoredMemory:
+        wire = self._version_to_wire(memory.shown, memory.creator)
+        wire.expires_at_ms = memory.expires_at_ms
+        if memory.conflicts:
+            # A write that was retried across a partition has equal versions, which is no conflict.
+            seen = {comparable_content(memory.shown.content)}
+            for version in memory.conflicts:
+                if (content := comparable_content(version.content)) not in seen:
+                    seen.add(content)
+                    wire.conflicts.append(self._version_to_wire(version, memory.creator))
+        return wire
 
-    def _imported_as(self, new: _New) -> bytes | None:
-        """The memory that was exported, or one that any agent has imported from the same line."""
-        lookups, header = self._context.store.memory_lookups, new.header
-        if is_hex_name(new.key) and lookups.is_in(header.namespace, bytes.fromhex(new.key)):
-            return bytes.fromhex(new.key)
-        for id_, creator in lookups.akin(header.namespace, header.nonce):
-            if id_ in (header.object_id, memory_id(header.namespace, creator, header.nonce)):
-                return id_
-        return None
-
-    def _compose(self, agent: str, asked: NewMemory, importing: bool) -> _New | MeshnodeError:
-        try:
-            namespace = check_namespace(asked.namespace or DEFAULT_NAMESPACE)
-            self._recalling.check_allowed(agent, namespace)
-            key = asked.dedupe_key
-            check_length("dedupe key", key, limits.LABEL_CHARS)
-            if not asked.fields.HasField("content"):
-                raise InvalidError("A memory needs its content. Give it as text.")
-            nonce = nonce_of(f"import\0{key}" if importing and key else key)
-            header = Header(
-                kind=KIND_MEMORY,
-                namespace=namespace,
-                sender=agent,
-                object_id=memory_id(namespace, agent, nonce),
-                creator=agent,
-                nonce=nonce,
-            )
-            version = MemoryVersion(
-                tier=DEFAULT_TIER,
-                priority=DEFAULT_PRIORITY,
-                confidence=1.0,
-                created_at_us=(importing and asked.created_at_us) or self._next_created_us(),
-            )
-            return _New(header, self._apply(asked.fields, header, version), version.title, key)
-        except MeshnodeError as refusal:
-            return refusal
-
-    def _next_created_us(self) -> int:
-        """Rising, so that the memories of one bulk are listed in its order."""
-        now_us = int(self._context.driver.clock.wall() * 1e6)
-        close = 0 <= self._created_us - now_us < 1_000_000
-        self._created_us = self._created_us + 1 if close else now_us
-        return self._created_us
-
-    def _apply(self, fields: MemoryFields, header: Header, version: MemoryVersion) -> bytes:
-        """Changes the header and the version, and returns the body."""
-        for descriptor, value in fields.ListFields():
-            match descriptor.name:
-                case "tags":
-                    version.tags[:] = dict.fromkeys(filter(None, value.tags))
-                case "metadata":
-                    metadata = parse_metadata(value)
-                    metadata.pop("agent_id", None)  # readers get the creator there
-                    version.metadata = encode_metadata(metadata)
-                case "ttl_ms" if value > limits.TTL_S * 1000:
-                    raise InvalidError("A ttl can be 100 years at most. For never, leave it out.")
-                case "ttl_ms":
-                    header.expires_at_ms = value and self._context.expiry_ms(value)
-                case name:
-                    setattr(version, name, value)
-        check_version(version)
-        body = make_body(version)
-        header.body_hash = hash_body(body)
-        return body
-
-    def _submit(self, header: Header, body: bytes, call: Call) -> Pending:
-        pending: Pending = asyncio.get_running_loop().create_future()
-
-        def done(outcome: Outcome | MeshnodeError) -> None:
-            if not pending.done():
-                pending.set_result(outcome)
-
-        needed = call.quorum or self._context.default_quorum
-        write = Write(header, body, done, needed, timeout_of(call.timeout_ms))
-        self._context.outbox.submit(WriteGroup([write]))
-        return pending
-
-    async def _receipt_of_new(self, new: _New | MeshnodeError) -> MemoryReceipt:
-        if isinstance(new, MeshnodeError):
-            return MemoryReceipt(failure=to_failure(new))
-        header = new.header
-        if new.pending is None:
-            return MemoryReceipt(
-                receipt=Receipt(id=header.object_id, duplicate=True),
-                memory=StoredMemory(id=header.object_id, namespace=header.namespace),
-            )
-        if isinstance(outcome := await new.pending, MeshnodeError):
-            return MemoryReceipt(failure=to_failure(outcome))
-        return self._receipt(header, new.title, header.creator, outcome, new.duplicate)
-
-    def _receipt(
-        self, header: Header, title: str, creator: str, outcome: Outcome, duplicate: bool = False
-    ) -> MemoryReceipt:
-        policy = self._context.policy
-        memory = StoredMemory(
+    def _version_to_wire(self, version: Version, creator: str) -> StoredMemory:
+        header = version.header
+        return StoredMemory(
             id=header.object_id,
             namespace=header.namespace,
             creator=creator,
             sender=header.sender,
-            origin=policy.name_of(policy.me),
+            origin=self._context.policy.name_of(version.origin),
             clock=header.clock,
             expires_at_ms=header.expires_at_ms,
-            version=version_of(header) if header.kind == KIND_MEMORY else b"",
+            version=version_of(header),
+            content=version.content,
         )
-        receipt = receipt_of(self._context, header.object_id, duplicate, outcome)
-        return MemoryReceipt(receipt=receipt, memory=memory, title=title)
+
+    async def _run_index(self) -> None:
+        """A node without memories starts no index process until one is stored or searched for."""
+        with suppress(StorageError):
+            if self._context.home.index.exists() or await self._queries.has_any():
+                self.index.start()
+        await self.index.run(self._model)
+
+    def _on_commit(self, changes: Changes) -> None:
+        changed, erased = changes.memories, changes.expired_memories
+        if changed or erased:
+            any_removed = bool(erased) or any(c.change in (DELETED, WITHDRAWN) for c in changed)
+            self.index.on_changed([*(c.id for c in changed), *erased], any_removed=any_removed)
 
 
-def _steps(memories: Sequence[NewMemory]) -> list[list[NewMemory]]:
-    steps: list[list[NewMemory]] = []
-    size = 0
-    for memory in memories:
-        if not steps or len(steps[-1]) >= STEP_MEMORIES or size >= STEP_BYTES:
-            steps.append([])
-            size = 0
-        steps[-1].append(memory)
-        size += memory.ByteSize() + METADATA_WEIGHT * len(memory.fields.metadata)
-    return steps
+def within_budget(sized: Iterable[tuple[T, int]], budget: int, limit: int) -> list[tuple[T, int]]:
+    """Takes items in order, and skips each whose tokens do not fit. A budget of 0 is unlimited."""
+    kept: list[tuple[T, int]] = []
+    total = 0
+    for item, tokens in sized:
+        if len(kept) < limit and (not budget or total + tokens <= budget):
+            kept.append((item, tokens))
+            total += tokens
+    return kept
 
 
-def _about(listed: Listed, kind: Kind, sender: str) -> Header:
-    shown = listed.shown.header
-    return Header(
-        kind=kind,
-        namespace=shown.namespace,
-        sender=sender,
-        object_id=shown.object_id,
-        creator=shown.creator,
-        nonce=shown.nonce,
+def _tokens(memory: StoredMemory) -> int:
+    """Conflicting versions are returned with the memory, so they count too."""
+    return sum(tokens_of(decode(MemoryVersion, v.content)) for v in (memory, *memory.conflicts))
+
+
+def _budget_warning(answer: Answer, loaded: list[StoredMemory], budget: int) -> str:
+    if not (budget and answer.hits):
+        return ""
+    best = answer.hits[0]
+    tokens = _tokens(loaded[0]) if loaded and loaded[0].id == best.id else best.tokens
+    if tokens <= budget:
+        return ""
+    return (
+        f"The best match takes about {tokens:,} tokens, and the budget is {budget:,}, so it is left"
+        " out. Raise the budget to get it."
     )
 
 
-def _check_same(new: _New, bodies: Sequence[bytes]) -> int:
-    """The index of the body that says the same."""
-    essences = [essence(body[SALT_BYTES:]) for body in bodies]
-    if (said := essence(new.body[SALT_BYTES:])) not in essences:
-        raise ConflictError(
-            f"This dedupe key already names memory {new.header.object_id.hex()}, which was stored"
-            " with other content. Nothing was stored. To change it, update it; for a new memory,"
-            " use a new key."
+def _is_nearly_full(page: list[StoredMemory]) -> bool:
+    return sum(memory.ByteSize() for memory in page) > limits.PAGE_BYTES - limits.BODY_BYTES
+
+
+def _page_rows(limit: int, default: int = LIST_LIMIT) -> int:
+    if limit > limits.PAGE_ROWS:
+        raise InvalidError(f"A page can hold {limits.PAGE_ROWS} memories. Ask for fewer.")
+    return limit or default
+
+
+def _parse_cursor(listing: str, cursor: str) -> Position | None:
+    """All nodes list in the same order, so a cursor works on any node and never expires."""
+    if not cursor:
+        return None
+    match = _CURSOR.fullmatch(cursor.strip().lower())
+    if not match or match[1] != listing:
+        raise InvalidError(
+            f"{excerpt(cursor)} is not a cursor of this listing. Use the next_cursor of its last"
+            " page, unchanged."
         )
-    return essences.index(said)
+    return int(match[2]), bytes.fromhex(match[3])
 
 
-async def _outcome(pending: Pending) -> Outcome:
-    if isinstance(outcome := await pending, MeshnodeError):
-        raise outcome
-    return outcome
+def _page(memories: list[StoredMemory], listing: str, end: Position | None) -> MemoryPage:
+    cursor = f"{listing}{end[0]}-{end[1].hex()}" if end else ""
+    return MemoryPage(memories=memories, next_cursor=cursor, has_more=bool(end))

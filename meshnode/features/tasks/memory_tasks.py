@@ -11,8 +11,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
 from meshnode.client import memory_results
-from meshnode.features.memory.reader import MemoryReadService
-from meshnode.features.memory.service import MemoryWriter
+from meshnode.features.memory.service import MemoryService
 from meshnode.features.tasks import queries as task_reads
 from meshnode.features.tasks.followers import Bell, Followers
 from meshnode.features.tasks.service import TaskService
@@ -44,13 +43,11 @@ class TaskMemories:
         self,
         context: NodeContext,
         book: TaskService,
-        remembering: MemoryWriter,
-        recalling: MemoryReadService,
+        memory: MemoryService,
     ) -> None:
         self._context = context
         self._book = book
-        self._remembering = remembering
-        self._recalling = recalling
+        self._memory = memory
         self._followers = Followers(self._follow)
 
     @asynccontextmanager
@@ -79,7 +76,7 @@ class TaskMemories:
             if not task.revision:
                 await self._book.check_room(task.owner)
         # A retry is written too, since that is what refuses other content under its key.
-        receipt = _receipt(call, await self._remembering.store(task.owner, call))
+        receipt = _receipt(call, await self._memory.store(task.owner, call))
         if task.revision:
             return
         if share and not receipt["quorum_met"]:
@@ -116,12 +113,12 @@ class TaskMemories:
             bell.heed(task.memory)
             call = StoreMemories(quorum=task.quorum, timeout_ms=WAIT_MS)
             try:
-                header = (await self._recalling.shown(task.owner, task.memory)).shown.header
+                header = (await self._memory.load(task.owner, task.memory)).shown.header
                 if 1 + self._readers(header.namespace) < (task.quorum or context.default_quorum):
                     left_ms = header.expires_at_ms - context.now_ms()
                     await bell.wait(max(left_ms / 1000, REST_S) if header.expires_at_ms else None)
                     continue
-                receipts = await self._remembering.repeat(task.owner, task.memory, call)
+                receipts = await self._memory.repeat(task.owner, task.memory, call)
             except NotFoundError as gone:
                 await self._book.advance(task, Step(state=tasks.FAILED, note=str(gone)))
                 return

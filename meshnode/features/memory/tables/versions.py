@@ -10,7 +10,15 @@ from collections.abc import Iterable, Sequence
 from contextlib import closing
 from typing import NamedTuple
 
-from meshnode.model.memories import DELETED, STORED, UPDATED, WITHDRAWN, MemoryChange, version_of
+from meshnode.model.memories import (
+    DELETED,
+    STORED,
+    UPDATED,
+    WITHDRAWN,
+    MemoryChange,
+    label,
+    version_of,
+)
 from meshnode.record.admitted import Admitted
 from meshnode.record.changes import Changes
 from meshnode.record.logs import Logs
@@ -53,11 +61,6 @@ class _Shown(NamedTuple):
     entry: int
     version: bytes
     rivals: bytes
-
-
-def label(kind: str, text: str) -> str:
-    """Stands for a tag or a tier in the view, so that a memory's text is in its slot alone."""
-    return hashlib.sha256(f"{kind}\0{text}".encode()).hexdigest()[:16]
 
 
 class MemoryView:

@@ -1,4 +1,4 @@
-"""The node's end of the index process: starts it, tells it of changes, asks it, and ends it."""
+"""The node's side of the index process: runs it, and sends it changes and queries."""
 
 import asyncio
 import json
@@ -18,73 +18,76 @@ from meshnode.model.concurrency import until
 from meshnode.model.errors import UnavailableError
 from meshnode.model.home import Home
 from meshnode.search import protocol
-from meshnode.search.protocol import BACKLOG_IDS, Answer, Match, Query, Seeker
+from meshnode.search.protocol import BACKLOG_IDS, Answer, Match, Query, Subscriber
 
 log = logging.getLogger(__name__)
 
 FORWARD_S = 0.25
-"""Changes are gathered for so long, unless a query comes."""
+"""Changes are collected for this long before they are sent, unless a query comes first."""
 ANSWER_S = 30.0
 FINISH_S = 5.0
-"""At a stop, how long the index gets to erase what was deleted."""
+"""When the node stops, the process gets this long to erase deleted memories."""
 RESTART_S = (0.05, 10.0)
-"""The first pause, and the longest."""
-STEADY_S = 30.0
-"""A process that lasted so long was not failing from its start."""
+"""The first and the longest pause before a restart. The pause doubles each time."""
+STABLE_S = 30.0
+"""After a process has run for this long, the pause before a restart is the shortest again."""
 ATTEMPTS = 3
-"""A query outlives a crash and the discovery of damage, but may itself be what ends the process."""
+"""A request is repeated if the process exits, but not for ever, since it may be the cause."""
 _UNSENT_BYTES = 4 * limits.MIB
 
 
-class IndexProcess:
-    def __init__(self, home: Home) -> None:
+class IndexClient:
+    def __init__(self, home: Home, module: str) -> None:
+        """`module` is what the child process runs with `python -m`. It calls `server.serve`."""
+        self._module = module
         self.model_failed = False
         self._home = home
         self._wanted = asyncio.Event()
         self._started = asyncio.Event()
         self._writer: asyncio.StreamWriter | None = None
         self._changed: list[bytes] = []
-        self._needs_review = False
+        self._needs_rescan = False
         self._has_removals = False
-        self._is_over = False
-        self._forwarding: asyncio.TimerHandle | None = None
+        self._is_stopped = False
+        self._forward_timer: asyncio.TimerHandle | None = None
         self._numbers = count()
-        self._asked: dict[int, asyncio.Future[list[Any] | None]] = {}
-        self._seekers_told: Sequence[Seeker] | None = None
+        self._pending: dict[int, asyncio.Future[list[Any] | None]] = {}
+        self._subscribers_sent: Sequence[Subscriber] | None = None
         self._last_error = ""
 
-    def want(self) -> None:
+    def start(self) -> None:
+        """Lets `run` start the process, if it has not done so yet."""
         self._wanted.set()
 
     def on_changed(self, ids: Iterable[bytes], *, any_removed: bool) -> None:
-        self.want()
+        self.start()
         self._has_removals |= any_removed
         if self._writer is None:
-            return  # a process begins with a review
+            return  # A new process begins with a rescan, which finds these changes.
         self._changed += ids
         if len(self._changed) > BACKLOG_IDS:
-            self._changed, self._needs_review = [], True
+            self._changed, self._needs_rescan = [], True
         self._forward_soon()
 
-    async def ask(self, query: Query) -> Answer:
-        """The answer covers every change that `on_changed` was told of, or has a warning."""
+    async def query(self, query: Query) -> Answer:
+        """The answer reflects every change passed to `on_changed` so far, or has a warning."""
         return Answer.from_json(await self._request(protocol.QUERY, query.to_json()))
 
     async def match(
-        self, seekers: Sequence[Seeker], memories: Sequence[tuple[str, bool]]
+        self, subscribers: Sequence[Subscriber], memories: Sequence[tuple[str, bool]]
     ) -> tuple[int, list[Match]]:
-        """See `Seeking.match`."""
-        done, matches = await self._request(protocol.MATCH, memories, seekers)
+        """Returns how many of the memories were matched against interests, and the matches."""
+        done, matches = await self._request(protocol.MATCH, memories, subscribers)
         return done, list(map(Match._make, matches))
 
     async def _request(
-        self, kind: str, fields: object, seekers: Sequence[Seeker] | None = None
+        self, kind: str, fields: object, subscribers: Sequence[Subscriber] | None = None
     ) -> list[Any]:
-        self.want()
+        self.start()
         try:
             async with asyncio.timeout(ANSWER_S):
                 for _ in range(ATTEMPTS):
-                    if answer := await self._ask_once(kind, fields, seekers):
+                    if answer := await self._request_once(kind, fields, subscribers):
                         return answer
             problem = "The search index keeps failing."
         except TimeoutError:
@@ -93,14 +96,14 @@ class IndexProcess:
         raise UnavailableError(f"{problem} {remedy}")
 
     async def run(self, model: str | None) -> None:
-        """From when it is first wanted, until cancelled. It can be run again after an error."""
-        self._is_over = False
+        """Waits for `start`, then keeps the process running. Call it again after an error."""
+        self._is_stopped = False
         self._started.clear()
         try:
             await self._wanted.wait()
             await self._keep_running(model)
         finally:
-            self._is_over = True
+            self._is_stopped = True
             self._started.set()
 
     async def _keep_running(self, model: str | None) -> None:
@@ -111,34 +114,34 @@ class IndexProcess:
                 ending = f"ended with status {await self._run_once(model)}"
             except OSError as fault:
                 ending = f"could not be started: {fault}"
-            if time.monotonic() - began > STEADY_S:
+            if time.monotonic() - began > STABLE_S:
                 pause_s = RESTART_S[0]
             if pause_s < RESTART_S[1]:
                 log.warning("the index process %s, and is started again", ending)
             await asyncio.sleep(pause_s)
             pause_s = min(2 * pause_s, RESTART_S[1])
 
-    async def _ask_once(
-        self, kind: str, fields: object, seekers: Sequence[Seeker] | None
+    async def _request_once(
+        self, kind: str, fields: object, subscribers: Sequence[Subscriber] | None
     ) -> list[Any] | None:
-        """None if the process ended first."""
+        """Returns None if the process exits before it answers."""
         while self._writer is None:
-            if self._is_over:
+            if self._is_stopped:
                 raise UnavailableError("The node is stopping. Ask again when it is back.")
             await self._started.wait()
         if self._is_backed_up():
             raise UnavailableError("The search index is overloaded. Try again in a moment.")
         number = next(self._numbers)
-        self._asked[number] = asyncio.get_running_loop().create_future()
+        self._pending[number] = asyncio.get_running_loop().create_future()
         try:
             self._forward()
-            if seekers and seekers is not self._seekers_told:
-                self._seekers_told = seekers
-                self._send(protocol.SEEKERS, seekers)
+            if subscribers and subscribers is not self._subscribers_sent:
+                self._subscribers_sent = subscribers
+                self._send(protocol.SUBSCRIBERS, subscribers)
             self._send(kind, number, fields)
-            return await self._asked[number]
+            return await self._pending[number]
         finally:
-            del self._asked[number]
+            del self._pending[number]
 
     async def _run_once(self, model: str | None) -> int:
         ours, theirs = socket.socketpair()
@@ -164,10 +167,10 @@ class IndexProcess:
         return process.returncode
 
     def _spawn(self, channel: socket.socket, model: str | None) -> "subprocess.Popen[bytes]":
-        """It inherits no descriptor but stderr, and its own group keeps Ctrl-C from it."""
+        """The child inherits only stderr. It has its own process group, so Ctrl-C misses it."""
         arguments = [str(os.getpid()), str(self._home.path), *filter(None, [model])]
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "meshnode.search", *arguments],
+            [sys.executable, "-P", "-m", self._module, *arguments],
             stdin=channel.fileno(),
             stdout=subprocess.DEVNULL,
             process_group=0,
@@ -181,8 +184,8 @@ class IndexProcess:
                 match json.loads(await reader.readuntil()):
                     case protocol.ANSWER, number, fields:
                         self._last_error = ""
-                        if (asked := self._asked.get(number)) and not asked.done():
-                            asked.set_result(fields)
+                        if (pending := self._pending.get(number)) and not pending.done():
+                            pending.set_result(fields)
                     case protocol.MODEL, is_loaded:
                         self.model_failed = not is_loaded
                     case protocol.LOG, level, text:
@@ -193,30 +196,30 @@ class IndexProcess:
     def _on_ended(self) -> None:
         if self._writer:
             self._writer.transport.abort()
-        self._writer, self._changed, self._needs_review = None, [], False
-        self._seekers_told = None
+        self._writer, self._changed, self._needs_rescan = None, [], False
+        self._subscribers_sent = None
         self._started.clear()
-        for asked in self._asked.values():
-            if not asked.done():
-                asked.set_result(None)
+        for pending in self._pending.values():
+            if not pending.done():
+                pending.set_result(None)
 
     def _forward_soon(self) -> None:
-        if self._forwarding is None:
-            self._forwarding = asyncio.get_running_loop().call_later(FORWARD_S, self._on_timer)
+        if self._forward_timer is None:
+            self._forward_timer = asyncio.get_running_loop().call_later(FORWARD_S, self._on_timer)
 
     def _on_timer(self) -> None:
-        self._forwarding = None
+        self._forward_timer = None
         if self._is_backed_up():
             self._forward_soon()
         else:
             self._forward()
 
     def _forward(self) -> None:
-        if self._needs_review:
-            self._send(protocol.REVIEW)
+        if self._needs_rescan:
+            self._send(protocol.RESCAN)
         elif self._changed:
             self._send(protocol.CHANGED, [id_.hex() for id_ in self._changed])
-        self._changed, self._needs_review = [], False
+        self._changed, self._needs_rescan = [], False
 
     def _is_backed_up(self) -> bool:
         writer = self._writer
@@ -224,4 +227,4 @@ class IndexProcess:
 
     def _send(self, kind: str, *fields: object) -> None:
         if self._writer and not self._writer.is_closing():
-            self._writer.write(protocol.line(kind, *fields))
+            self._writer.write(protocol.encode(kind, *fields))

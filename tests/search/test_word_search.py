@@ -2,10 +2,10 @@ import random
 
 import pytest
 
-from meshnode.features.memory.queries import Filter
 from meshnode.model.errors import UnavailableError
 from meshnode.model.limits import QUERY_CHARS
-from meshnode.search import matching
+from meshnode.search import word_index
+from meshnode.search.source import Filter
 from tests.search.conftest import ANY, shown
 
 FOUND = [
@@ -92,7 +92,7 @@ def test_recall_ranks_as_if_it_had_scored_the_common_words_too(index, monkeypatc
     words, weights = [f"w{rank}" for rank in range(200)], [1 / (rank + 4) for rank in range(200)]
     index.put({n: " ".join(dice.choices(words, weights, k=8)) for n in range(1000)})
     exact = index.recall("w1 w3 w150 w170", count=5)
-    monkeypatch.setattr(matching, "RARE_MATCHES", 100)
+    monkeypatch.setattr(word_index, "RARE_MATCHES", 100)
     assert index.recall("w1 w3 w150 w170", count=5) == exact
     assert len(index.recall("w1 w3 w150 w170", count=100)) == 100
 
@@ -106,8 +106,8 @@ def test_a_filter_applies_before_the_limit(index):
 
 def test_a_query_is_stopped_at_its_deadline(index, monkeypatch):
     index.put(dict.fromkeys(range(3000), "needle"))
-    index.matcher.deadline, times = 1, iter([0])
-    monkeypatch.setattr(matching.time, "monotonic", lambda: next(times, 2))
+    index.searcher.deadline, times = 1, iter([0])
+    monkeypatch.setattr(word_index.time, "monotonic", lambda: next(times, 2))
     with pytest.raises(UnavailableError, match="took too long"):
         index.search("needle")
 
@@ -133,7 +133,7 @@ def test_any_text_is_a_safe_query_and_finds_itself(index):
     for number, text in enumerate(texts):
         assert number in index.search(text), ascii(text)
         assert number in index.recall(text), ascii(text)
-        for find in (index.matcher.with_all, index.matcher.with_any):
+        for find in (index.searcher.with_all, index.searcher.with_any):
             assert all(0 < hit.score <= 1 for hit in find(hostile_text(dice), ANY, 5))
 
 

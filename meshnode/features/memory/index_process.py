@@ -1,4 +1,4 @@
-"""Starts the index process. Its arguments: the node's pid, the home, and the model if any."""
+"""The entry point of the search index's process: `python -m ... NODE_PID HOME [MODEL]`."""
 
 import ctypes
 import os
@@ -8,13 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 
 NICENESS = 10
-"""Any lower a priority, and a build on the same host would starve the queries."""
+"""With a still lower priority, a compiler on the same host would starve the queries."""
 _PR_SET_PDEATHSIG = 1
 
 
 def main(node_pid: str, folder: str, model: str | None = None) -> None:
     if sys.platform == "linux":
-        # Sooner than the end of the socket would: nothing is written once the node is gone.
+        # Die with the node, so that nothing is written before the closed socket is noticed.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
     if os.getppid() != int(node_pid):
         return
@@ -26,7 +26,7 @@ def main(node_pid: str, folder: str, model: str | None = None) -> None:
     home = Home(Path(folder))
     # The libraries read these when they are first imported.
     os.environ.update(
-        SQLITE_TMPDIR=str(home.index),  # a VACUUM's copy stays on the home's disk
+        SQLITE_TMPDIR=str(home.index),  # A VACUUM's copy must stay on the home's disk.
         HF_HUB_DISABLE_TELEMETRY="1",
         HF_HUB_DISABLE_PROGRESS_BARS="1",
         HF_HUB_VERBOSITY="error",
@@ -35,13 +35,14 @@ def main(node_pid: str, folder: str, model: str | None = None) -> None:
         TOKENIZERS_PARALLELISM="false",
     )
 
-    from meshnode.search.worker import serve
+    from meshnode.features.memory.queries import IndexSource
+    from meshnode.search.server import serve
 
     with suppress(OSError):
         os.nice(NICENESS)
-        if sys.platform == "linux":  # a thread that wakes then preempts none of the node's
+        if sys.platform == "linux":  # A batch thread that wakes does not preempt the node.
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    serve(home, model)
+    serve(home, model, lambda: IndexSource(home.store))
 
 
 if __name__ == "__main__":

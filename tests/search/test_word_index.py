@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from meshnode.search.files import DamagedError
-from meshnode.search.words import Words
+from meshnode.search.word_index import WordIndex
 
 
 def test_a_scrub_leaves_no_word_of_a_removed_memory(index):
@@ -29,7 +29,7 @@ def test_a_scrub_leaves_no_word_of_a_removed_memory(index):
 
 
 def test_scrubs_do_not_pile_up_levels_for_ever(index, monkeypatch):
-    monkeypatch.setattr("meshnode.search.words.OPTIMIZES", 3)
+    monkeypatch.setattr("meshnode.search.word_index.OPTIMIZES", 3)
     index.put({"large": " ".join(map(str, range(3000)))})
     for _ in range(15):
         index.put({"brief": "brief"})
@@ -48,11 +48,11 @@ def test_a_scrub_stays_due_across_a_restart_and_while_a_reader_prevents_it(index
         reader.execute("SELECT * FROM memories").fetchall()
         index.put({"a": None})
         index.words.scrub()
-        assert index.words.has_remains
-    words = Words(index.path)
-    assert words.has_remains
+        assert index.words.needs_scrub
+    words = WordIndex(index.path)
+    assert words.needs_scrub
     words.scrub()
-    assert not Words(index.path).has_remains
+    assert not WordIndex(index.path).needs_scrub
 
 
 @pytest.mark.parametrize(
@@ -68,4 +68,4 @@ def test_a_file_of_another_format_or_with_wrong_terms_is_refused(index, harm):
     with closing(sqlite3.connect(index.path, isolation_level=None)) as db:
         db.execute(harm)
     with pytest.raises(DamagedError):
-        Words(index.path)
+        WordIndex(index.path)

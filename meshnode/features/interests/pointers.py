@@ -1,16 +1,19 @@
-"""Tells an agent of a match, in a message from itself. Too many at once become one summary."""
+"""Sends pointers: the messages that tell an agent of a memory that matches one of its interests.
+
+A pointer comes from the agent itself. Matches beyond a rate limit are sent later, as one summary.
+"""
 
 import asyncio
 import json
 from collections import Counter, defaultdict, deque
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from meshnode.features.interests.service import InterestService
 from meshnode.features.mail.service import MailService
 from meshnode.model import limits
 from meshnode.model.errors import ConflictError
+from meshnode.model.interests import StoredInterest
 from meshnode.model.mail import message_id, mint_dedupe_key
 from meshnode.model.text import counted
 from meshnode.record.store import resolving
@@ -22,18 +25,20 @@ from meshnode.wire.v1.log_pb2 import Mail
 WINDOW_S = 600.0
 LIVE_POINTERS = 100
 LATE_POINTERS = 10
-"""For one agent within the window."""
+"""An agent gets up to this many pointers to new and to late memories within `WINDOW_S`."""
 SUMMARY_S = 60.0
-"""At least so long between the node's rounds of summaries."""
+"""The node sends summaries at most once in this time."""
 SUMMARY_MATCHES = 50
 
 
 @dataclass(slots=True)
-class _Overflow:
+class _Summary:
+    """The matches of one agent that exceeded the rate limit."""
+
     counts: Counter[tuple[str, str]] = field(default_factory=Counter)
-    """By interest and namespace, since either may be out of force when the summary is due."""
+    """By interest and namespace, since the agent may lose either before the summary is sent."""
     best: dict[str, Match] = field(default_factory=dict)
-    """By memory."""
+    """The best matches, by the id of the memory."""
 
     def add(self, match: Match) -> None:
         if earlier := self.best.get(match.memory_id):
@@ -48,67 +53,71 @@ class _Overflow:
         self.counts[match.interest_id, match.namespace] -= 1
 
 
-class MatchNotifier:
+class PointerSender:
     def __init__(
-        self, context: NodeContext, interests: InterestService, sending: MailService
+        self,
+        context: NodeContext,
+        mail: MailService,
+        find_interest: Callable[[str, str], StoredInterest | None],
     ) -> None:
+        """`find_interest` takes an id and a namespace, and returns the interest if it applies."""
         self._context = context
-        self._interests = interests
-        self._sending = sending
+        self._mail = mail
+        self._find_interest = find_interest
         self._sent_at: dict[tuple[str, bool], deque[float]] = {}
-        self._overflows: dict[str, _Overflow] = defaultdict(_Overflow)
+        self._summaries: dict[str, _Summary] = defaultdict(_Summary)
         self._next_summary = 0.0
 
     @property
-    def has_overflow(self) -> bool:
-        return bool(self._overflows)
+    def has_summaries(self) -> bool:
+        return bool(self._summaries)
 
     @property
     def is_summary_due(self) -> bool:
-        return self.has_overflow and self._next_summary <= self._context.driver.clock.monotonic()
+        return self.has_summaries and self._next_summary <= self._context.driver.clock.monotonic()
 
-    async def point(self, matches: Sequence[Match]) -> set[str]:
-        """Returns once the pointers are on disk, with the memories that wait for a summary."""
+    async def send(self, matches: Sequence[Match]) -> set[str]:
+        """Waits until the pointers are on disk. Returns the memories that wait for a summary."""
         single: list[Match] = []
-        put_off: list[Match] = []
-        for match in self._still_due(matches):
-            (single if self._take_allowance(match) else put_off).append(match)
-        results = await asyncio.gather(*map(self._point_to, single), return_exceptions=True)
+        deferred: list[Match] = []
+        for match in self._unsent(matches):
+            (single if self._is_within_rate(match) else deferred).append(match)
+        results = await asyncio.gather(*map(self._send_pointer, single), return_exceptions=True)
         faults = [(match, fault) for match, fault in zip(single, results, strict=True) if fault]
-        for match, _ in faults:  # the caller comes again with these
+        for match, _ in faults:  # The caller retries these, so they must not count twice.
             self._sent_at[match.agent, match.is_late].pop()
         if faults:
             raise faults[0][1]
-        for match in put_off:
-            self._overflows[match.agent].add(match)
-        return {match.memory_id for match in put_off}
+        for match in deferred:
+            self._summaries[match.agent].add(match)
+        return {match.memory_id for match in deferred}
 
-    async def summarise(self) -> None:
-        for agent, overflow in list(self._overflows.items()):
-            best = self._still_due(list(overflow.best.values()))
-            for match in set(overflow.best.values()).difference(best):
-                overflow.discard(match)
-            in_force = self._interests.is_in_force
-            if count := sum(n for place, n in overflow.counts.items() if in_force(*place)):
+    async def send_summaries(self) -> None:
+        for agent, summary in list(self._summaries.items()):
+            best = self._unsent(list(summary.best.values()))
+            for match in set(summary.best.values()).difference(best):
+                summary.discard(match)
+            if count := sum(n for key, n in summary.counts.items() if self._find_interest(*key)):
                 title = f"Your interests match {counted(count, 'more memory', 'more memories')}"
                 pointers = list(map(self._pointer, best))
                 payload = {"type": "memory_matches", "count": count, "matches": pointers}
                 named = [each.memory_id for each in best]
                 await self._send(agent, mint_dedupe_key(), title, payload, named)
-            del self._overflows[agent]
+            del self._summaries[agent]
         self._next_summary = self._context.driver.clock.monotonic() + SUMMARY_S
 
-    def _still_due(self, matches: Sequence[Match]) -> list[Match]:
-        """Best first. Interests, rights and inboxes may have changed since they were matched."""
+    def _unsent(self, matches: Sequence[Match]) -> list[Match]:
+        """The matches whose interest still applies and that have no pointer yet, best first."""
         by_id = {
-            message_id(each.agent, each.agent, _key(each)): each
+            message_id(each.agent, each.agent, _dedupe_key(each)): each
             for each in sorted(matches, key=_score, reverse=True)
-            if self._interests.is_in_force(each.interest_id, each.namespace)
+            if self._find_interest(each.interest_id, each.namespace)
         }
         known = self._context.store.lookups.contents(list(by_id))
         return [each for id_, each in by_id.items() if id_ not in known]
 
-    def _take_allowance(self, match: Match) -> bool:
+    def _is_within_rate(self, match: Match) -> bool:
+        """If so, the match is counted against its agent's rate limit."""
         most = LATE_POINTERS if match.is_late else LIVE_POINTERS
         times = self._sent_at.setdefault((match.agent, match.is_late), deque(maxlen=most))
         now = self._context.driver.clock.monotonic()
@@ -117,20 +126,22 @@ class MatchNotifier:
         times.append(now)
         return True
 
-    def _point_to(self, match: Match) -> Awaitable[None]:
-        """The interest is read at once, since it may be gone when the send begins."""
+    def _send_pointer(self, match: Match) -> Awaitable[None]:
+        """Not a coroutine, so that the interest is read now, before it can be removed."""
         pointer = self._pointer(match)
         title = f"A memory matches your interest: {pointer['interest']}"[: limits.TITLE_CHARS]
         payload = {"type": "memory_match", **pointer}
-        return self._send(match.agent, _key(match), title, payload, [match.memory_id])
+        return self._send(match.agent, _dedupe_key(match), title, payload, [match.memory_id])
 
     def _pointer(self, match: Match) -> Document:
-        """None of the memory's text: mail outlives a delete, and goes to peers by other rules."""
+        """It has no text of the memory, since mail outlives a delete and has other readers."""
+        interest = self._find_interest(match.interest_id, match.namespace)
+        assert interest
         return {
             "memory_id": match.memory_id,
             "namespace": match.namespace,
             "interest_id": match.interest_id,
-            "interest": self._interests.by_id[match.interest_id].text,
+            "interest": interest.text,
             "score": round(match.score, 3),
             "mode": "hybrid" if match.is_hybrid else "keyword",
         }
@@ -145,13 +156,13 @@ class MatchNotifier:
             context_refs=[f"memory:{id_}" for id_ in memories],
         )
         stored: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
-        self._sending.notify(agent, Notify(to=agent, mail=mail, quorum=1), resolving(stored))
-        with suppress(ConflictError):  # another of the agent's hosts was quicker
+        self._mail.notify(agent, Notify(to=agent, mail=mail, quorum=1), resolving(stored))
+        with suppress(ConflictError):  # Another of the agent's hosts has sent it.
             await stored
 
 
-def _key(match: Match) -> str:
-    """The store remembers a message's id for good, so a memory is pointed to only once."""
+def _dedupe_key(match: Match) -> str:
+    """The store never forgets a message's id, so an agent gets one pointer for each memory."""
     return f"memory-match:{match.memory_id}"
 
 

@@ -1,0 +1,96 @@
+"""Matches changed memories against the node's interests, in the index process."""
+
+import logging
+import time
+from collections.abc import Sequence
+
+from meshnode.model.globs import matches_namespace
+from meshnode.model.interests import StoredInterest
+from meshnode.search.protocol import Match, Subscriber
+from meshnode.search.relevance import RelevanceScorer
+from meshnode.search.source import MemorySource, SourceMemory
+from meshnode.search.vector_indexer import VectorIndexer
+
+log = logging.getLogger(__name__)
+
+LATE_S = 600.0
+"""A version that is older than this counts as late, even if it did not come by catch-up."""
+STEP_S = 1.0
+STEP_MATCHES = 1000
+
+
+class InterestMatcher:
+    """Use it from one thread only."""
+
+    def __init__(self, source: MemorySource, vector_indexer: VectorIndexer | None) -> None:
+        self._source = source
+        self._vector_indexer = vector_indexer
+        self._scorer = RelevanceScorer(None)
+        self._is_hybrid = False
+
+    def match(
+        self, subscribers: Sequence[Subscriber], memories: Sequence[tuple[str, bool]]
+    ) -> tuple[int, list[Match]]:
+        """Matches as many of the memories as one step allows. Returns that number and the matches.
+
+        Each memory is given as its id, and False if it came by catch-up.
+        """
+        if (
+            not self._is_hybrid
+            and self._vector_indexer
+            and (embedder := self._vector_indexer.wait_for_model())
+        ):
+            self._scorer, self._is_hybrid = RelevanceScorer(embedder.embed), True
+        step = self._source.read([bytes.fromhex(id_) for id_, _ in memories])
+        deadline, done = time.monotonic() + STEP_S, 0
+        matches: list[Match] = []
+        for (id_, is_live), memory in zip(memories, step.values(), strict=False):
+            if memory and not 0 < memory.expires_at_ms <= time.time() * 1000:
+                is_late = not is_live or memory.clock < (time.time() - LATE_S) * 1e6
+                try:
+                    matches += self._best(subscribers, id_, memory, is_late)
+                except Exception as fault:  # Otherwise every retry would crash this process.
+                    cause = type(fault).__name__  # The message may quote the memory.
+                    log.warning("memory %s could not be matched to interests: %s", id_, cause)
+            done += 1
+            if time.monotonic() > deadline or len(matches) >= STEP_MATCHES:
+                break
+        return done, matches
+
+    def _best(
+        self, subscribers: Sequence[Subscriber], id_: str, memory: SourceMemory, is_late: bool
+    ) -> list[Match]:
+        """For each agent, its best interest that the memory matches, if there is one."""
+        interests = [
+            interest
+            for subscriber in subscribers
+            if subscriber.agent != memory.sender
+            and matches_namespace(subscriber.readable, memory.namespace)
+            for interest in subscriber.interests
+            if _applies(interest, memory, is_late)
+        ]
+        if not interests:
+            return []
+        version, texts = memory.version, [interest.text for interest in interests]
+        scores = self._scorer.scores(texts, version.title, version.content, version.tags)
+        best = {
+            each.agent: Match(
+                id_, memory.namespace, each.agent, each.id, score, self._is_hybrid, is_late
+            )
+            for score, each in sorted(zip(scores, interests, strict=True), key=_rank)
+            if score >= (each.threshold or self._scorer.threshold)
+        }
+        return list(best.values())
+
+
+def _applies(interest: StoredInterest, memory: SourceMemory, is_late: bool) -> bool:
+    """Only a late memory must be newer than the interest, so a slow clock loses no match."""
+    return (
+        not (is_late and memory.clock < interest.created_us)
+        and matches_namespace([interest.namespace], memory.namespace)
+        and all(tag in memory.version.tags for tag in interest.tags)
+    )
+
+
+def _rank(scored: tuple[float, StoredInterest]) -> tuple[float, str]:
+    return scored[0], scored[1].id

@@ -1,0 +1,113 @@
+"""Answers a search or a recall in the index process, combining scores by word and by meaning."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from heapq import nlargest
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from meshnode.model.errors import MeshnodeError
+from meshnode.search.protocol import Answer, Hit, Query
+from meshnode.search.vector_indexer import VectorIndexer
+from meshnode.search.word_index import WordSearcher
+from meshnode.search.word_indexer import WordIndexer
+
+if TYPE_CHECKING:
+    from meshnode.search.vectors import Cosines
+
+INDEX_WAIT_S = 5.0
+"""How long a query waits until the writes that came before it are indexed."""
+QUERY_S = 25.0
+"""The time limit of a query, including all its waits."""
+WORD_CANDIDATES = 50
+"""At least this many of the best matches by word are also scored by meaning."""
+MIN_COSINE = 0.25
+"""A memory with a lower similarity is not found by meaning alone. A paraphrase can score 0.3."""
+COSINE_WEIGHT = 0.6
+"""The similarity's share of a score. Combining ranks would let one incidental word outweigh it."""
+NEAREST_CHUNKS = 256
+"""This many chunks are tried against the filter first. If too few pass, all memories are."""
+COMPARISON_THREADS = 2
+
+
+class Ranker:
+    def __init__(
+        self, words: Path, word_indexer: WordIndexer, vector_indexer: VectorIndexer | None
+    ) -> None:
+        self._words = words
+        self._word_indexer = word_indexer
+        self._vector_indexer = vector_indexer
+        self._idle: list[WordSearcher] = []
+        """Searchers that are not in use. The last one is taken first, as its cache is warmest."""
+        self._lock = threading.Lock()
+        self._comparisons = ThreadPoolExecutor(COMPARISON_THREADS)
+
+    def answer(self, query: Query, request: int, received_at: float) -> Answer:
+        """`request` is the value of `WordIndexer.requested` when the query was received."""
+        warnings = []
+        if not self._word_indexer.wait_for(request, received_at + INDEX_WAIT_S):
+            remedy = self._word_indexer.error or "It is catching up: ask again in a moment."
+            warnings.append(f"The search index is behind, so memories may be missing. {remedy}")
+        try:
+            with self._lock:
+                searcher = self._idle.pop() if self._idle else WordSearcher(self._words)
+            searcher.deadline = received_at + QUERY_S
+            try:
+                return self._rank(query, searcher, warnings)
+            finally:
+                self._idle.append(searcher)
+        except MeshnodeError as fault:
+            return Answer(failure=str(fault))
+
+    def _rank(self, query: Query, searcher: WordSearcher, warnings: list[str]) -> Answer:
+        text, select, count = query.text, query.select, query.count
+        if not query.recall:
+            return Answer(searcher.with_all(text, select, count), False, warnings)
+        if vector_indexer := self._vector_indexer:
+            is_ready, warning = vector_indexer.wait_until_ready()
+            warnings += filter(None, [warning])
+            if is_ready:
+                return Answer(self._hybrid(query, searcher, vector_indexer), True, warnings)
+        return Answer(searcher.with_any(text, select, count), False, warnings)
+
+    def _hybrid(
+        self, query: Query, searcher: WordSearcher, vector_indexer: VectorIndexer
+    ) -> list[Hit]:
+        """The two rankings run in parallel, since neither SQLite nor the model holds the GIL."""
+        if not any(map(str.isalnum, query.text)):
+            return searcher.with_any(query.text, query.select, query.count)
+        cosines = self._comparisons.submit(vector_indexer.compare, query.text)
+        by_words = searcher.with_any(query.text, query.select, max(query.count, WORD_CANDIDATES))
+        return fuse(query, by_words, cosines.result(), searcher)
+
+
+def fuse(
+    query: Query, by_words: list[Hit], cosines: "Cosines", searcher: WordSearcher
+) -> list[Hit]:
+    """Ranks the best matches by word and the nearest by meaning with one combined score."""
+    candidates = {
+        id_: Hit(id_, 0.0, tokens) for id_, tokens in _nearest_passing(query, cosines, searcher)
+    }
+    candidates.update((hit.id, hit) for hit in by_words)
+    scored = (
+        Hit(
+            id_,
+            COSINE_WEIGHT * min(max(cosines.of(id_), 0.0), 1.0) + (1 - COSINE_WEIGHT) * score,
+            tokens,
+        )
+        for id_, score, tokens in candidates.values()
+    )
+    return nlargest(query.count, scored, key=lambda hit: (hit.score, hit.id))
+
+
+def _nearest_passing(
+    query: Query, cosines: "Cosines", searcher: WordSearcher
+) -> list[tuple[bytes, int]]:
+    """Ids and token counts of memories that pass the filter, including the nearest that do."""
+    ids, is_all = cosines.nearest(max(NEAREST_CHUNKS, 4 * query.count), MIN_COSINE)
+    passing = searcher.passing(query.select, ids)
+    if is_all or len(passing) >= query.count:
+        return list(passing.items())
+    passing = searcher.passing(query.select)
+    nearest = nlargest(query.count, passing, key=cosines.of)
+    return [(id_, passing[id_]) for id_ in nearest if cosines.of(id_) >= MIN_COSINE]
