@@ -1,1 +1,1 @@
-"""What turns mail into an agent's work: the run loop, hooks, tmux and the supervisor."""
+"""Runs agents when they have mail: through their CLI's hooks, as workers, or in tmux."""

@@ -1,10 +1,12 @@
-"""The hook events of each CLI, and what each says about a session."""
+"""The coding agents' CLIs that meshnode has hooks for, and the hook events that each sends."""
 
 from enum import Enum, auto
 from typing import NamedTuple
 
 
 class EventKind(Enum):
+    """What a hook event means, whichever name a CLI gives it."""
+
     START = auto()
     PROMPT = auto()
     BEFORE_TOOL = auto()
@@ -14,7 +16,7 @@ class EventKind(Enum):
     AFTER_COMPACTION = auto()
     TURN_END = auto()
     TURN_ABORTED = auto()
-    """The turn is over, and the hook cannot make it go on."""
+    """The turn failed or was interrupted. Unlike at TURN_END, a hook cannot continue it."""
     NOTIFICATION = auto()
     END = auto()
 
@@ -24,7 +26,7 @@ class AgentCli(NamedTuple):
     title: str
     events: dict[str, EventKind]
     continue_decision: str
-    """The `decision` that keeps a turn from ending."""
+    """The `decision` that a hook prints to keep the turn from ending."""
 
 
 _SHARED = {

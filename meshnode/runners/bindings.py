@@ -1,4 +1,7 @@
-"""Which agent the sessions in a folder act as. Hooks use this, so it imports little."""
+"""A binding says which agent the CLI sessions in a folder act as. `meshnode install` writes them.
+
+Every hook loads this module, so it imports little.
+"""
 
 import json
 import os
@@ -13,29 +16,30 @@ from meshnode.model.home import Home, write_private
 from meshnode.model.names import is_agent_id
 
 CLI_VARIABLE = "MESHNODE_CLI"
-"""Set in the entry of the MCP server, which cannot otherwise tell which CLI started it."""
+"""Tells the MCP server which CLI started it. `install` sets it in that CLI's settings."""
 
 
 class Binding(NamedTuple):
     folder: str
-    """With no symlink in it."""
+    """An absolute path with symlinks resolved."""
     cli: str
     agent_id: str
     start: str = ""
     settings: str = ""
-    """The file that holds its hooks. One CLI can have several, as with CLAUDE_CONFIG_DIR."""
+    """The settings file that holds the hooks. A CLI can have several, as with CLAUDE_CONFIG_DIR."""
 
 
 class Start(NamedTuple):
+    """The shell command that starts a session of an agent, and the folder to run it in."""
+
     command: str
-    """For a shell."""
     folder: Path
 
 
 def agent_at(home: Home, folder: Path, cli: str | None = None) -> str | None:
-    """The agent of the nearest bound folder, at or above this one.
+    """The agent that is bound to this folder or, failing that, to its nearest bound parent.
 
-    Two CLIs in one folder can be two agents. Then the asking CLI's counts, or else the newest.
+    A folder can have a binding for each CLI. The one for `cli` is preferred, and else the newest.
     """
     if not (bindings := read(home)):
         return None
@@ -48,7 +52,7 @@ def agent_at(home: Home, folder: Path, cli: str | None = None) -> str | None:
 
 
 def start_of(home: Home, agent_id: str) -> Start | None:
-    """What `install --start` was last given for this agent."""
+    """The command that `install --start` last recorded for this agent."""
     for binding in reversed(read(home)):
         if binding.agent_id == agent_id and binding.start:
             return Start(binding.start, Path(binding.folder))
@@ -56,7 +60,7 @@ def start_of(home: Home, agent_id: str) -> Start | None:
 
 
 def read(home: Home) -> list[Binding]:
-    """Oldest first. A damaged file raises InvalidError."""
+    """Returns the bindings, oldest first. A damaged file raises InvalidError."""
     try:
         rows = json.loads(read_json_file(home.bindings))["bindings"]
         bindings = [Binding(**row) for row in rows]
@@ -80,7 +84,8 @@ def write(home: Home, bindings: list[Binding]) -> None:
 
 @contextmanager
 def locked(home: Home) -> Iterator[None]:
-    """Held from a read to its write, so that two installs at once lose nothing."""
+    """Hold this lock from `read` to `write`, so that concurrent installs keep each other's
+    changes."""
     import fcntl
 
     descriptor = os.open(home.path, os.O_RDONLY)

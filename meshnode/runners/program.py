@@ -1,4 +1,4 @@
-"""How another program runs this installation of meshnode, whatever its PATH and folder."""
+"""The command line that runs this installation of meshnode from any folder and with any PATH."""
 
 import os
 import sys
@@ -10,7 +10,7 @@ _AS_MODULE = ("-P", "-m", "meshnode")
 
 
 def program() -> tuple[str, ...]:
-    """The same however this process was started, since Codex trusts a hook by its exact text."""
+    """The result is the same however this process started, as Codex trusts a hook by its text."""
     for script in (Path(sys.argv[0]), Path(sys.executable).with_name("meshnode")):
         if script.name == "meshnode" and script.is_file() and os.access(script, os.X_OK):
             real = script.resolve()
@@ -19,7 +19,7 @@ def program() -> tuple[str, ...]:
 
 
 def arguments_of(words: Sequence[object]) -> list[object] | None:
-    """What follows the program, if `program` could have given it, here or in an older place."""
+    """The arguments of a command line that starts as `program` would start it, or else None."""
     if not words or not isinstance(words[0], str) or not words[0].startswith("/"):
         return None
     if words[0].endswith("/meshnode"):

@@ -48,14 +48,14 @@ def run(context: CommandContext, words: tuple[str, ...], **options: Any) -> None
         meshnode run --agent-id ai:bob -- ./work.sh
     """
     from meshnode.runners.workers.run_settings import RunSettings
-    from meshnode.runners.workers.worker import run_worker
+    from meshnode.runners.workers.worker import Worker
 
     if not words or not words[0]:
         raise click.UsageError("Give the command of a pass, as in: meshnode run -- ./work.sh")
     settings = RunSettings(words, **options)
     _unwind_on_signals()
     agent = _connect(context, context.acting()["agent_id"])
-    run_worker(agent, settings, context.show, sys.stderr if context.json else None)
+    Worker(agent, settings, context.show, sys.stderr if context.json else None).run()
 
 
 # What follows the command's name is the command's, even without --.
@@ -235,7 +235,7 @@ def wake_listen(
     """Print a line whenever an agent has mail. A line never holds a title or a payload."""
     from meshnode.client.bundle import Bundle
     from meshnode.client.listener import WakeListener
-    from meshnode.runners.workers.wakes import is_stale, must_wait, run_handler
+    from meshnode.runners.workers.wakes import is_postponed, is_stale, run_handler
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     who: dict[str, Any] = (
@@ -249,7 +249,7 @@ def wake_listen(
             context.show(wake.to_dict(), _line(wake))
             # Mail that was waiting at the start is work too. After a reconnect it is replayed.
             is_work = wake.reason != "welcome" or (wake.inbox_count and not number)
-            is_due = handler and is_work and not must_wait(wake)
+            is_due = handler and is_work and not is_postponed(wake)
             if handler and is_due and (bundle or not is_stale(wake, context.ask)):
                 run_handler(handler, wake, warn)
             if once and wake.reason != "welcome":

@@ -1,6 +1,6 @@
-"""What a session is told about its mail.
+"""The text that tells a session about its new mail.
 
-A CLI trusts this text as it does its user's. So of a sender's making it holds the id alone.
+A CLI trusts this text as much as its user's, so it quotes nothing from a sender but the id.
 """
 
 import shlex

@@ -1,4 +1,8 @@
-"""`meshnode hook`: one event of a session, told to the node, and mail announced in return."""
+"""`meshnode hook`: reports one event of a CLI session to the node, and announces any new mail.
+
+It runs after every tool call, so it imports little. It parses its own options, because parser
+libraries load slowly and exit with 2, which a CLI takes as an order to block the action.
+"""
 
 import json
 import os
@@ -39,13 +43,13 @@ class Options(NamedTuple):
     agent_id: str | None
     wait: bool
     cli_pid: int | None
-    """For a waiter that is no descendant of the CLI."""
+    """The CLI's process id, given to a detached waiter, which cannot find it among its parents."""
 
 
 def run(words: list[str]) -> int:
-    """The exit status: 0, unless a waiter wakes its session.
+    """Returns the exit status, which is 0 unless a waiter wakes its session.
 
-    A call that was given up may still be under way, so the caller ends with `os._exit`.
+    A call that timed out may still run in a thread, so the caller must end with `os._exit`.
     """
     try:
         return _run(_parse_options(words))
@@ -57,9 +61,8 @@ def run(words: list[str]) -> int:
 
 
 def _run(options: Options) -> int:
-    data = _with_timeout(
-        INPUT_TIMEOUT_S, _read_input, InvalidError("The input did not end. Close stdin.")
-    )
+    unended = InvalidError("The input did not end. Close stdin.")
+    data = _with_timeout(INPUT_TIMEOUT_S, _read_input, unended)
     if os.environ.get("MESHNODE_PASS"):
         return 0
     event = parse_event(options.cli, data)
@@ -77,14 +80,15 @@ def _run(options: Options) -> int:
     except UnavailableError:
         if not session.url:
             store_state(session.home, session.agent_id, request.report.state)
-        # Gemini CLI shows stderr to its user, who need not hear of this after every tool.
+        # Gemini CLI shows stderr to its user, so a stopped node is reported only at the start.
         if event.kind is EventKind.START:
             raise
         notice = None
     if notice and notice.due:
         _announce(session, event, request, notice)
     if is_gemini_compress(event) and not session.url:
-        store_state(session.home, session.agent_id, IDLE)  # for when the lease has lapsed
+        # The node falls back on this stored state once the short lease has lapsed.
+        store_state(session.home, session.agent_id, IDLE)
     # Codex reports a start only together with the first prompt.
     is_idle = (notice or request.report).state == IDLE and event.kind is not EventKind.START
     if session.cli is CODEX and is_idle:
@@ -125,9 +129,9 @@ def _parse_options(words: list[str]) -> Options:
 
 
 def _find_session(options: Options, event: Event) -> Session | None:
-    """None for a session that is nobody."""
+    """Returns None if no agent is named and the session's folder is not bound to one."""
     cli, home = options.cli, Home.locate(options.home)
-    # Claude Code's `cwd` follows a `cd`, and that must not make the session another agent.
+    # Claude Code's `cwd` changes with each `cd`, but the session must stay the same agent.
     project = os.environ.get("CLAUDE_PROJECT_DIR") if cli is CLAUDE else None
     folder = Path(project or event.folder)
     if not (agent_id := named_agent(options.agent_id) or agent_at(home, folder, cli.name)):
@@ -139,10 +143,14 @@ def _find_session(options: Options, event: Event) -> Session | None:
 
 
 def _track_subagents(session: Session, event: Event) -> Event:
-    """While one runs, the end of a tool is no boundary: the parent's tool goes on."""
+    """Reports a subagent's finished tool as BEFORE_TOOL, since the parent's tool is still running.
+
+    Gemini CLI's events do not say whether a subagent caused them. So a file counts the running
+    subagents, one byte each, from the start and end events of the tool that runs them.
+    """
     counter = session.home.subagents(session.agent_id)
     with suppress(OSError):
-        if event.kind in _BETWEEN_TURNS:  # a refused or cancelled tool has no second event
+        if event.kind in _BETWEEN_TURNS:  # a cancelled tool sends no end event, so start over
             counter.unlink()
         elif event.tool == _SUBAGENT_TOOL and event.kind is EventKind.BEFORE_TOOL:
             session.home.path.mkdir(0o700, parents=True, exist_ok=True)
@@ -172,11 +180,8 @@ def _read_input() -> bytes:
 
 def _attend(session: Session, request: Attend) -> Notice:
     timeout_error = UnavailableError("The node does not answer. Check it with: meshnode status")
-    return _with_timeout(
-        REMOTE_TIMEOUT_S if session.url else LOCAL_TIMEOUT_S,
-        lambda: attend(session.call, request),
-        timeout_error,
-    )
+    timeout_s = REMOTE_TIMEOUT_S if session.url else LOCAL_TIMEOUT_S
+    return _with_timeout(timeout_s, lambda: attend(session.call, request), timeout_error)
 
 
 def _announce(session: Session, event: Event, request: Attend, notice: Notice) -> None:
@@ -195,7 +200,7 @@ def _announce(session: Session, event: Event, request: Attend, notice: Notice) -
 
 
 def _with_timeout(seconds: float, work: Callable[[], T], timeout_error: MeshnodeError) -> T:
-    """In a thread, because a signal does not interrupt the lookup of a host name."""
+    """Runs `work` in a thread, because an alarm signal would not interrupt a host name lookup."""
     results: list[T] = []
     faults: list[Exception] = []
 

@@ -1,4 +1,4 @@
-"""From a hook's input to what the node is told and asked."""
+"""Parses a hook event, and turns it into an `Attend`: a report of state and a check for mail."""
 
 import hashlib
 import json
@@ -11,7 +11,7 @@ from meshnode.runners.agent_clis import AgentCli, EventKind
 from meshnode.wire.v1.api_pb2 import AgentState, Attend
 
 ANNOUNCEMENT_PREFIX = "[meshnode]"
-"""Opens every announcement. A CLI may hand one back as a prompt, which no person then wrote."""
+"""Starts each announcement of mail, so that one which comes back as a prompt is recognised."""
 
 LEASES_S = {
     OFFLINE: 60,
@@ -21,8 +21,8 @@ LEASES_S = {
     "waiting_user": 4 * 60 * 60,
     "compacting": 10 * 60,
 }
-"""Long enough for a state's usual silence. A killed CLI's lease keeps a new session from being
-started, so no longer."""
+"""How long the node believes each state. A lease outlasts the usual gap between events, but not by
+much: after a CLI is killed, no new session is started until its lease lapses."""
 
 _STATES_AND_OCCASIONS = {
     EventKind.START: (IDLE, Attend.OCCASION_PROMPT),
@@ -40,7 +40,8 @@ _STATES_AND_OCCASIONS = {
 GEMINI_COMPRESS_LEASE_S = 60
 
 _USER_PROMPTS = ("permission_prompt", "elicitation_dialog", "ToolPermission", "")
-"""Kinds of notification. One of no kind counts, since nothing is typed at an agent that waits."""
+"""The notification types that mean the CLI waits for its user's answer. A missing type counts too,
+to be safe: no nudge is typed into a session in that state."""
 
 
 class Event(NamedTuple):
@@ -52,12 +53,13 @@ class Event(NamedTuple):
     cause: str
     """The `source` of a start, or the `trigger` of a compaction."""
     continued: bool
+    """Whether a hook has already kept this turn from ending."""
     is_announcement: bool
-    """The prompt is an announcement."""
+    """Whether the prompt is meshnode's own announcement of mail, and not a person's text."""
 
 
 def parse_event(cli: AgentCli, data: bytes) -> Event | None:
-    """None for an event that says nothing about the session itself."""
+    """Returns None for an event that does not change the session's state."""
     try:
         fields = json.loads(data.decode("utf-8-sig", "surrogateescape"))
     except (ValueError, RecursionError):
@@ -72,7 +74,7 @@ def parse_event(cli: AgentCli, data: bytes) -> Event | None:
     kind = cli.events.get(text("hook_event_name"))
     if kind is EventKind.NOTIFICATION:
         kind = EventKind.ASKING_USER if text("notification_type") in _USER_PROMPTS else None
-    # A subagent may run while its parent rests. Only its questions take over the terminal.
+    # A subagent may run while its parent is idle, so only its questions to the user count.
     if kind is None or (fields.get("agent_id") and kind is not EventKind.ASKING_USER):
         return None
     return Event(
@@ -88,7 +90,7 @@ def parse_event(cli: AgentCli, data: bytes) -> Event | None:
 
 
 def _as_session_id(text: str) -> str:
-    """The node takes only short, printable ids, and would refuse the whole report for another."""
+    """Hashes an id that is too long or not printable, since the node would refuse the report."""
     if len(text) <= limits.SESSION_CHARS and all("!" <= each <= "~" for each in text):
         return text
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:32]
@@ -98,7 +100,7 @@ def attend_request(event: Event) -> Attend:
     state, occasion = _STATES_AND_OCCASIONS[event.kind]
     begins = event.kind is EventKind.START
     if begins and event.cause == "compact":
-        # If a person asked for it, the event that ends it, or the next prompt, comes after this.
+        # A compaction is no new session. After a manual one, a later event sets the state.
         state, begins = "active", False
     if event.kind is EventKind.AFTER_COMPACTION and event.cause == "manual":
         state = IDLE
@@ -114,7 +116,7 @@ def attend_request(event: Event) -> Attend:
 
 
 def is_gemini_compress(event: Event) -> bool:
-    """Gemini CLI is idle again after /compress, and no event says so."""
+    """Whether this is Gemini CLI's /compress, after which it goes idle without sending an event."""
     return event.name == "PreCompress" and event.cause == "manual"
 
 

@@ -1,4 +1,4 @@
-"""The agent that a CLI's session acts as, and its way to the node."""
+"""A CLI session: the agent that it acts as, and how it calls the node."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ class Session(NamedTuple):
     agent_id: str
     home: Home
     url: str
-    """Empty for the home's own node."""
+    """The node's URL, or empty if the node is the local one in `home`."""
 
     def call(self, request: Request) -> Response:
         if self.url:

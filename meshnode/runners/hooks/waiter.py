@@ -1,7 +1,7 @@
-"""Waking an idle session: one process waits for its mail, and ends when its CLI does.
+"""The waiter: a process that waits for an idle session's mail, wakes it, and ends with its CLI.
 
 Claude Code runs the waiter as a background hook, whose exit status 2 starts a turn. For Codex, an
-ordinary hook leaves one behind, which starts each turn with `codex queue`.
+ordinary hook spawns a detached waiter, which starts each turn with `codex queue`.
 """
 
 import fcntl
@@ -30,7 +30,7 @@ from meshnode.wire.v1.api_pb2 import AgentState, Attend
 
 REWAKE_STATUS = 2
 SESSION_REPORT_S = 5.0
-"""A waiter starts beside the hook that reports its session, and may reach the node first."""
+"""How long a new waiter allows for a concurrent hook to report the session to the node."""
 RETRY_S = 0.5
 CHECK_CLI_S = 0.5
 QUEUE_TIMEOUT_S = 30.0
@@ -42,7 +42,7 @@ _CODEX_ONE_TURN = {"exec", "e", "review"}
 
 
 def wait(session: Session, cli_pid: int | None) -> int:
-    """The exit status."""
+    """Runs as the session's only waiter, and returns the exit status."""
     gc.enable()
     process = _find_cli(session.cli, cli_pid)
     if not process or not session.id or (lock := _lock_session(session)) is None:
@@ -51,7 +51,7 @@ def wait(session: Session, cli_pid: int | None) -> int:
     if session.cli is CODEX:
         _wake_codex_repeatedly(process, session)
     elif notice := _wait_for_mail(session):
-        os.close(lock)  # the end of the turn brings a new waiter
+        os.close(lock)  # the next Stop hook starts a new waiter, which needs the lock
         if _write_stderr(announcement(session, notice)):
             return REWAKE_STATUS
         attend(session.call, Attend(occasion=Attend.OCCASION_IDLE, give_back=True))
@@ -59,7 +59,7 @@ def wait(session: Session, cli_pid: int | None) -> int:
 
 
 def _wake_codex_repeatedly(process: psutil.Process, session: Session) -> None:
-    """Until the session is over: a wake that starts no turn would bring no new waiter."""
+    """Keeps waiting after each wake, because a wake that starts no turn spawns no new waiter."""
     failures = 0
     while notice := _wait_for_mail(session):
         failures = (
@@ -68,13 +68,13 @@ def _wake_codex_repeatedly(process: psutil.Process, session: Session) -> None:
             else failures + 1
         )
         if failures:
-            with suppress(UnavailableError):  # a node that has restarted knows of no claim
+            with suppress(UnavailableError):  # a restart clears the claim anyway
                 attend(session.call, Attend(occasion=Attend.OCCASION_IDLE, give_back=True))
             time.sleep(backoff_s(FIRST_BACKOFF_S, failures))
 
 
 def spawn_waiter(session: Session, event: bytes) -> None:
-    """Unless the session has one, or cannot be woken."""
+    """Starts a detached waiter, unless the session already has one or cannot be woken."""
     if not (process := _find_cli(session.cli, None)):
         return
     if (lock := _lock_session(session)) is None:
@@ -95,7 +95,10 @@ def spawn_waiter(session: Session, event: bytes) -> None:
 
 
 def _lock_session(session: Session) -> int | None:
-    """A lock on one byte of a file that all sessions share, so that none leaves a file behind."""
+    """Returns a descriptor that holds the session's lock, or None if another waiter has it.
+
+    The lock is one byte of a file that all sessions share, so that no session leaves a file behind.
+    """
     session.home.path.mkdir(0o700, parents=True, exist_ok=True)
     descriptor = os.open(session.home.waiters, os.O_RDWR | os.O_CREAT, 0o600)
     digest = hashlib.sha256(f"{session.agent_id} {session.id}".encode()).digest()
@@ -108,7 +111,7 @@ def _lock_session(session: Session) -> int | None:
 
 
 def _wait_for_mail(session: Session) -> Notice | None:
-    """None once the session is over. It outlasts a stopped node."""
+    """Waits until mail is due, even across a node's restart. Returns None if the session ends."""
     deadline = time.monotonic() + SESSION_REPORT_S
     request = Attend(
         occasion=Attend.OCCASION_IDLE, report=AgentState(session_id=session.id), patient=True
@@ -135,7 +138,7 @@ def _write_stderr(text: str) -> bool:
 
 
 def _queue_codex_turn(process: psutil.Process, session: Session, text: str) -> bool:
-    """With the session's own binary, which need not be on the PATH."""
+    """Uses the program that runs the session, since `codex` may not be on the PATH."""
     try:
         command = [_codex_program(process), "queue", f"--thread={session.id}"]
         subprocess.run(
@@ -150,7 +153,7 @@ def _queue_codex_turn(process: psutil.Process, session: Session, text: str) -> b
 
 
 def _exit_with_cli(process: psutil.Process, session: Session) -> None:
-    """A CLI that was killed has not said that its session is over."""
+    """Exits when the CLI does, and reports the session offline, which a killed CLI cannot do."""
     while is_alive(process):
         time.sleep(CHECK_CLI_S)
     threading.Timer(limits.LOGIN_S, os._exit, (0,)).start()
@@ -160,7 +163,7 @@ def _exit_with_cli(process: psutil.Process, session: Session) -> None:
 
 
 def _find_cli(cli: AgentCli, pid: int | None) -> psutil.Process | None:
-    """None if it is gone, or if its session never rests, as in a run without a terminal."""
+    """Returns None if the CLI is gone or its session is never idle, as in a non-interactive run."""
     try:
         process = psutil.Process(pid) if pid else _parent_above_shells()
         if process is None or not _can_be_idle(cli, process):
@@ -178,7 +181,7 @@ def is_alive(process: psutil.Process) -> bool:
 
 
 def _codex_program(process: psutil.Process) -> str:
-    """Its binary or, if an interpreter runs it, its script."""
+    """The path of Codex's binary or, if an interpreter runs it, of its script."""
     binary = process.exe()
     if Path(binary).name.startswith(CODEX.name):
         return binary
@@ -188,15 +191,15 @@ def _codex_program(process: psutil.Process) -> str:
 
 
 def _parent_above_shells() -> psutil.Process | None:
-    """Hooks run through a shell, which may or may not have made way for them."""
+    """A CLI runs hooks through a shell, which either stays as their parent or execs them."""
     return next((each for each in psutil.Process().parents() if each.name() not in _SHELLS), None)
 
 
 def _can_be_idle(cli: AgentCli, process: psutil.Process) -> bool:
     if cli is CLAUDE:
-        # Without a terminal it waits for its background hooks, and would never start or end.
+        # Non-interactive Claude Code waits for its background hooks, so a waiter would hang it.
         in_terminal = os.environ.get("CLAUDE_CODE_ENTRYPOINT", "cli") == "cli"
-        # If it has died already, the nearest ancestor is whichever process adopts orphans.
+        # If the CLI has died, the parent found is only the process that adopts orphans.
         pid = os.environ.get("CLAUDE_PID", "")
         return in_terminal and (not pid.isdecimal() or psutil.pid_exists(int(pid)))
     is_codex = cli is CODEX and process.name().startswith(CODEX.name)

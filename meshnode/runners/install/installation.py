@@ -1,4 +1,4 @@
-"""The hooks and the MCP server that `install` writes, and how they are known again."""
+"""The hooks and the MCP server that `install` adds to a CLI's settings, beside the user's own."""
 
 import hashlib
 import os
@@ -17,15 +17,15 @@ Setting = dict[str, Any]
 
 HOOK_S = 10
 CODEX_LAST_HOOK_S = 3
-"""Codex warns at each start if the hook for an interrupt or a session's end asks for more."""
+"""Codex warns at each start if its interrupt or session-end hook has a longer timeout."""
 WAITER_S = 21 * 86_400
-"""Below the 2**31 ms at which a JavaScript timer overflows."""
+"""The waiter's timeout. It stays below the 2**31 ms at which a JavaScript timer overflows."""
 
-_NOT_INSTALLED = ("PostToolBatch",)  # it would be one more process, just after PostToolUse
+_NOT_INSTALLED = ("PostToolBatch",)  # it would only repeat the PostToolUse before it
 _WAITS_AFTER = ("SessionStart", "Stop", "StopFailure")
-_MATCHERS = {"PreCompress": "manual"}  # `auto` fires before every call of the model
+_MATCHERS = {"PreCompress": "manual"}  # `auto` fires before every model call
 _REWAKE_LABELS = {"rewakeSummary": "New mail", "rewakeMessage": "Mail has arrived."}
-"""Without them, Claude Code presents a wake as a hook's error."""
+"""Without these labels, Claude Code shows a wake as an error of the hook."""
 _SESSION_VARIABLES = (
     "MESHNODE_AGENT",
     "MESHNODE_PASS",
@@ -41,14 +41,17 @@ _SESSION_VARIABLES = (
 
 @dataclass(frozen=True, slots=True)
 class Installation:
-    """Of one home in one CLI. They name no agent and no folder, so a new binding changes none."""
+    """The settings that connect one CLI to one home.
+
+    They name no agent and no folder, so binding another folder does not change them.
+    """
 
     cli: AgentCli
     home: Home
     is_remote: bool
 
     def hooks(self) -> dict[str, Setting]:
-        """One group for each event."""
+        """The group of hook handlers for each event name."""
         return {
             event: {"matcher": _MATCHERS.get(event, ""), "hooks": self._handlers(event, kind)}
             for event, kind in self.cli.events.items()
@@ -68,7 +71,8 @@ class Installation:
         return setting | {"env": environment}
 
     def server_names(self) -> tuple[str, str]:
-        """The second is for when another home, or the user, has the first."""
+        """The usual name of the MCP server, and a fallback for when another server has that
+        name."""
         return "meshnode", f"meshnode-{hashlib.sha256(bytes(self.home.path)).hexdigest()[:6]}"
 
     def owns_hook(self, handler: object) -> bool:
@@ -98,13 +102,14 @@ class Installation:
         return [handler]
 
     def _words(self, *command: str) -> tuple[str, ...]:
-        """--home would outrank MESHNODE_URL if it named a node."""
+        """Leaves out --home for a remote node if a local node is there, as that would take
+        priority."""
         if self.is_remote and self.home.node_key.exists():
             return (*program(), *command)
         return (*program(), "--home", str(self.home.path), *command)
 
     def _owns(self, words: Sequence[object], command: list[str]) -> bool:
-        """Also what was installed for a home that is gone, but not what another home has."""
+        """Whether meshnode installed this command for this home, or for a home that is gone."""
         match arguments_of(words):
             case ["--home", str(folder), *rest] if rest == command:
                 exists = os.path.exists(folder)  # noqa: PTH110 (Path raises for another user's)
@@ -114,7 +119,7 @@ class Installation:
 
 
 def set_hooks(file: SettingsFile, installation: Installation, *, present: bool) -> None:
-    """Ours keep their place, and new ones go last: Codex's trust also goes by position."""
+    """Adds or removes our hooks. No hook is reordered, because Codex trusts hooks by position."""
     events = _section(file, "hooks")
     wanted = installation.hooks() if present else {}
     had_any = bool(events)
@@ -134,7 +139,7 @@ def set_hooks(file: SettingsFile, installation: Installation, *, present: bool) 
 def set_server(
     file: SettingsFile, key: str, installation: Installation, *, present: bool
 ) -> str | None:
-    """Returns the server's name. What the user has added to our entry stays."""
+    """Adds or removes our MCP server, and returns its name. Keys that the user added are kept."""
     servers = _section(file, key)
     had_any = bool(servers)
     ours = [
@@ -156,6 +161,7 @@ def set_server(
 
 
 def _merged(groups: list[Any], wanted: Setting | None, installation: Installation) -> list[Any]:
+    """Replaces our group of handlers with `wanted`, and keeps every handler of the user's."""
     merged = []
     for group in groups:
         handlers = group.get("hooks") if isinstance(group, dict) else None

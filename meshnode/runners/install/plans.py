@@ -1,4 +1,4 @@
-"""Plans for `install` and `uninstall`. Every file is read and checked before any is written."""
+"""Plans and applies `install` and `uninstall`. All files are checked before any is written."""
 
 import os
 from collections.abc import Callable
@@ -21,7 +21,7 @@ _HOOKS_OFF_SETTINGS = (
     (CODEX, ("features", "codex_hooks"), False),
     (GEMINI, ("hooksConfig", "enabled"), False),
 )
-"""The settings that turn all hooks off."""
+"""For each CLI, the path and the value of a setting that turns all its hooks off."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +30,7 @@ class Plan:
     before: list[Binding]
     after: list[Binding]
     still_bound: list[Binding]
-    """Those of `after` that use these settings files."""
+    """The bindings in `after` that use these settings files, and so still need the hooks."""
     server: str | None
     warnings: list[str]
 
@@ -42,7 +42,7 @@ class Plan:
 def plan_install(
     installation: Installation, agent_id: str, folder: Path, start: str | None
 ) -> Plan:
-    """Without `start`, the binding keeps the one that it has."""
+    """If `start` is None, the folder's binding keeps the start command that it has."""
     new = Binding(
         str(folder), installation.cli.name, agent_id, start or "", _hooks_file(installation)
     )
@@ -69,7 +69,8 @@ def plan_install(
 def plan_uninstall(
     installation: Installation, agent_id: str | None, folder: Path | None, *, everywhere: bool
 ) -> Plan:
-    """It unbinds what matches all that is given, or else the nearest bound folder."""
+    """Unbinds what matches the given agent and folder or, with neither, the nearest bound
+    folder."""
     before = bindings.read(installation.home)
     if not (agent_id or folder or everywhere):
         bound = {Path(each.folder) for each in before if _uses(installation, each)}
@@ -90,7 +91,7 @@ def plan_uninstall(
 
 
 def apply_plan(installation: Installation, planner: Callable[[], Plan]) -> tuple[Plan, list[Path]]:
-    """Plans anew, since a running CLI rewrites its files. Returns the backups too."""
+    """Plans under the bindings' lock and writes the files. Returns the plan and the backups."""
     home = installation.home
     if not home.path.exists():
         if not planner().after:
@@ -104,7 +105,7 @@ def apply_plan(installation: Installation, planner: Callable[[], Plan]) -> tuple
 
 
 def _apply(planner: Callable[[], Plan]) -> tuple[Plan, list[Path]]:
-    """If another program saves a file meanwhile, what is left to do is planned again."""
+    """Applies the edits. If another program saves a file meanwhile, the rest is planned again."""
     done: list[Edit] = []
     backups: list[Path] = []
 
@@ -161,12 +162,13 @@ def _uses(installation: Installation, binding: Binding) -> bool:
 
 
 class SettingsPaths(NamedTuple):
+    """Where a CLI keeps its user's hooks and MCP servers. The two may be one file."""
+
     hooks: Path
     servers: Path
-    """It may be the same file."""
     servers_key: str = "mcpServers"
     comments: bool = False
-    """The CLI reads JSON with comments."""
+    """Whether the CLI allows comments in its JSON."""
 
 
 def _settings_paths(cli: AgentCli) -> SettingsPaths:

@@ -1,4 +1,4 @@
-"""Another program's settings file: read as people save it, and replaced whole, with a backup."""
+"""Reads another program's settings file, and replaces it atomically after making a backup."""
 
 import errno
 import os
@@ -19,7 +19,7 @@ from meshnode.model.limits import MIB
 from meshnode.runners.install import settings_json, settings_toml
 
 TOML_BYTES = MIB
-"""Less than for JSON, since the editor of TOML keeps far more for each value."""
+"""The size limit is lower than for JSON, because tomlkit needs far more memory for each value."""
 
 
 class ChangedError(ConflictError):
@@ -30,13 +30,13 @@ class ChangedError(ConflictError):
 class Edit:
     path: Path
     original: bytes | None
-    """None if there is no file yet."""
+    """The file's bytes as they were read, or None if there is no file yet."""
     before: str
     after: str
-    """Like `before`, with plain line ends."""
+    """The new text. Like `before`, it has LF line ends, whatever the file has."""
 
     def apply(self) -> Path | None:
-        """Returns the backup. A symlink stays, and its target keeps its mode and its owner."""
+        """Returns the backup's path. A symlink is kept, as are its target's mode and owner."""
         target = Path(os.path.realpath(self.path))
         target.parent.mkdir(0o700, parents=True, exist_ok=True)
         line_end = "\r\n" if b"\r\n" in (self.original or b"") else "\n"
@@ -51,13 +51,13 @@ class Edit:
 
 
 class SettingsFile:
-    """Change `value`, then ask for the `edit`."""
+    """A parsed settings file. Change `value`, then call `edit` for the text to write."""
 
     def __init__(self, path: Path, *, comments: bool = False) -> None:
         self.path = path
         self._comments = comments
         self._is_toml = path.suffix == ".toml"
-        if path.exists() and not path.is_file():  # such as a link to the null device
+        if path.exists() and not path.is_file():  # for example, a link to /dev/null
             raise self.refusal("it is not an ordinary file")
         try:
             self._original = _content(path)
@@ -85,7 +85,7 @@ class SettingsFile:
         )
 
     def edit(self) -> Edit | None:
-        """None if the value is as it was. The new text is read back before it counts."""
+        """Returns None if `value` is unchanged. The new text must parse back to `value`."""
         if repr(self.value) == repr(self._old):
             return None
         try:
@@ -122,7 +122,7 @@ def _is_writable(path: Path) -> bool:
 
 
 def _back_up(path: Path, content: bytes) -> Path:
-    """Beside the link and not its target, which may be under version control. It is private."""
+    """Writes a private copy beside `path`. A symlink's target may be under version control."""
     stamp = time.strftime("%Y%m%d-%H%M%S")
     for number in count(1):
         serial = f"-{number}" if number > 1 else ""
@@ -146,7 +146,7 @@ def _replace(target: Path, expected: bytes | None, content: bytes) -> None:
             file.write(content)
             file.flush()
             os.fsync(descriptor)
-        if _content(target) != expected:  # last of all, since the syncs take long
+        if _content(target) != expected:  # checked last, because the fsync is slow
             raise ChangedError(
                 f"Another program keeps saving {target}, so it was left alone. Close that program,"
                 " and try again."

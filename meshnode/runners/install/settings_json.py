@@ -1,4 +1,4 @@
-"""JSON that people wrote: read, and changed only where its value changes."""
+"""Parses and edits hand-written JSON, keeping its comments and layout."""
 
 import json
 import re
@@ -21,13 +21,13 @@ class _Item(NamedTuple):
 
 
 def parse(text: str, *, comments: bool) -> Any:
-    """Raises ValueError. A file with nothing in it is an empty object."""
+    """Raises ValueError for invalid JSON. An empty file counts as an empty object."""
     bare = _blank_comments(text) if comments else text
     return json.loads(bare, parse_constant=_refuse) if bare.strip() else {}
 
 
 def rewrite(text: str, new: Any) -> str:
-    """The text with this value. Comments and layout stay wherever the value is the same."""
+    """Returns `text` changed to hold `new`. Unchanged parts keep their comments and layout."""
     if not _blank_comments(text).strip():
         text = f"{text.rstrip()}\n{{}}\n".lstrip()
     indented = re.search(r'^([ \t]+)"', text, re.MULTILINE)
@@ -41,14 +41,14 @@ def _refuse(name: str) -> None:
 
 
 def _blank_comments(text: str) -> str:
-    """With spaces for comments, so that offsets and line numbers stay true."""
+    """Replaces comments with spaces, so that offsets and line numbers do not change."""
     return _STRING_OR_COMMENT.sub(
         lambda found: found[0] if found[0][0] == '"' else re.sub(r"[^\n]", " ", found[0]), text
     )
 
 
 class _Editor:
-    """An edit moves only what follows it, so the offset of an enclosing value stays true."""
+    """Edits JSON text by offsets. An edit never moves the start of a value that encloses it."""
 
     def __init__(self, text: str, step: str) -> None:
         self.text = text
@@ -74,7 +74,7 @@ class _Editor:
         for index, key in reversed(list(enumerate(keys))):
             if key not in new:
                 self._remove(at, index)
-            elif old[key] != new[key] and key not in keys[index + 1 :]:  # the last one counts
+            elif old[key] != new[key] and key not in keys[index + 1 :]:  # the last duplicate wins
                 self.change(self._items(at)[index].value, new[key])
         for key in new:
             if key not in old:
@@ -128,7 +128,7 @@ class _Editor:
         if has_comma:
             self._splice(after, after + 1, "")
         start = len(self.text[: item.start].rstrip())
-        # What follows on the item's line must not be drawn up into a comment.
+        # If a comment precedes the item, keep the line break, or the next item would join it.
         if self._bare[start - 1] == " " and self.text[item.end :].partition("\n")[0].strip():
             start = item.start
         self._splice(start, item.end, "")
@@ -139,7 +139,7 @@ class _Editor:
             self._splice(at + 1, self.skip(at + 1), "")
 
     def _to_json(self, value: Any, indent: str | None) -> str:
-        """On one line, if there is no indent."""
+        """Writes the value on one line if `indent` is None."""
         text = json.dumps(value, indent=None if indent is None else self._step, ensure_ascii=False)
         text = _SURROGATE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
         return text.replace("\n", f"\n{indent}")

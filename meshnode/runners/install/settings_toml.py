@@ -1,4 +1,4 @@
-"""TOML that people wrote: read, and changed only where its value changes."""
+"""Parses and edits hand-written TOML, keeping its comments and layout."""
 
 import tomllib
 from collections.abc import MutableMapping
@@ -10,23 +10,20 @@ from tomlkit.items import InlineTable
 
 
 def parse(text: str) -> dict[str, Any]:
-    """Raises ValueError."""
+    """Raises ValueError for invalid TOML."""
     return tomllib.loads(text)
 
 
 def rewrite(text: str, new: dict[str, Any]) -> str:
-    """The text with this value. Comments and layout stay wherever the value is the same.
-
-    Raises ValueError if it cannot be written.
-    """
+    """Returns `text` changed to hold `new`, or raises ValueError if that cannot be done."""
     old = parse(text)
-    # An appended table leaves every byte before it alone, in whichever way the others are written.
+    # Appending is tried first, because it leaves all existing text as it is.
     if appended := _appended(text, old, new):
         return appended
     try:
         document = tomlkit.parse(text)
         _change(document, old, new)
-    except (TOMLKitError, LookupError) as fault:  # it trips over some scattered tables
+    except (TOMLKitError, LookupError) as fault:  # tomlkit fails on some split-up tables
         raise ValueError(fault) from None
     return _with_comments(tomlkit.dumps(document), text, new)
 
@@ -57,7 +54,7 @@ def _change(table: MutableMapping[str, Any], old: dict[str, Any], new: dict[str,
 
 
 def _with_comments(result: str, text: str, new: dict[str, Any]) -> str:
-    """To tomlkit, the comments above a table belong to the one before it, and go when that does."""
+    """Restores lost comments: tomlkit deletes those above a table along with the table before."""
     from difflib import SequenceMatcher
 
     before, after = text.splitlines(keepends=True), result.splitlines(keepends=True)

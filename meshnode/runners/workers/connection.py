@@ -1,4 +1,4 @@
-"""An agent at its node, and how a child process is told about both."""
+"""An agent's connection to its node, and the environment that lets a child process act as it."""
 
 import os
 import shutil
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from meshnode.client.remote.endpoint import Endpoint
 
 PASS_VARIABLE = "MESHNODE_PASS"
+"""Set during a worker's pass, so that the hooks of a CLI which the pass runs do nothing."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +25,7 @@ class AgentConnection:
     agent_id: str
     call: Callable[[Request], Response]
     home: Home | None = None
-    """None over HTTP."""
+    """None if the node is reached over HTTP."""
     url: str = ""
 
     @classmethod
@@ -40,13 +41,13 @@ class AgentConnection:
         return cls(calls.agent_id, calls.call, url=node.url)
 
     def environment(self, extra: Mapping[str, str] | None = None) -> dict[str, str]:
-        """In which a plain `meshnode` command acts as this agent, at this node."""
+        """Returns the variables with which a plain `meshnode` command acts as this agent."""
         variables = {name: value for name, value in os.environ.items() if name != PASS_VARIABLE}
         variables.update(extra or {}, MESHNODE_AGENT=self.agent_id)
         if self.home:
             variables["MESHNODE_HOME"] = str(self.home.path)
-            variables.pop("MESHNODE_URL", None)  # it would outrank the home
+            variables.pop("MESHNODE_URL", None)  # the URL would take priority over the home
         path = variables.get("PATH", os.defpath)
-        if not shutil.which("meshnode", path=path):  # as in a venv that is not activated
+        if not shutil.which("meshnode", path=path):  # for example, in an inactive venv
             variables["PATH"] = os.pathsep.join(filter(None, (path, sysconfig.get_path("scripts"))))
         return variables

@@ -1,4 +1,4 @@
-"""What `run` and `supervise` say as they go."""
+"""The events that `run`, `watch` and `supervise` print while they work."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -9,7 +9,7 @@ from meshnode.model.text import safe_line
 from meshnode.model.times import to_datetime, to_iso
 
 Show = Callable[[dict[str, Any], str], None]
-"""Takes one event, for a program and for a person."""
+"""Prints one event, given both as a JSON document and as a line of text."""
 
 
 @dataclass(frozen=True, slots=True)

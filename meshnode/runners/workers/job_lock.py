@@ -1,4 +1,7 @@
-"""One holder for each job of an agent on a host, by locks that the kernel drops at a crash."""
+"""File locks that allow one `run` and one `supervise` for each agent on a host.
+
+The kernel releases them when their holder dies, so a crash leaves nothing to clean up.
+"""
 
 import fcntl
 import hashlib
@@ -18,9 +21,9 @@ from meshnode.runners.workers.connection import AgentConnection
 @dataclass(frozen=True, slots=True)
 class JobLock:
     path: Path
-    """The lock of the holder. The post's other files are beside it."""
+    """The lock file. The job's other files have the same name with other suffixes."""
     token: str
-    """Random, and the same for each holder of this post, so it tells a successor from a rival."""
+    """A random id kept in the lock file, so all successive holders of this lock share it."""
 
     @property
     def batch_file(self) -> Path:
@@ -32,7 +35,7 @@ class JobLock:
 
     @contextmanager
     def child_lock(self) -> Iterator[int | None]:
-        """A lock for a child to inherit. None while the child of an earlier holder lives."""
+        """Yields a locked descriptor for a child to inherit, or None if an earlier child has it."""
         with _opened(self.child_lock_file) as descriptor:
             yield descriptor if _try_lock(descriptor) else None
 
@@ -56,7 +59,7 @@ def hold_job_lock(agent: AgentConnection, job: str) -> Iterator[JobLock]:
 
 
 def _lock_folder(agent: AgentConnection) -> Path:
-    """A client over HTTP has no home, and in a container it may be able to write nowhere else."""
+    """Over HTTP there is no home, and in a container only the temporary folder may be writable."""
     if agent.home:
         folder = agent.home.path / "runners"
     else:

@@ -1,4 +1,4 @@
-"""A command that runs under a warden, so that neither it nor its children outlive this process."""
+"""Runs a command under `process_monitor.py`, so that nothing it starts outlives this process."""
 
 import errno
 import json
@@ -18,21 +18,21 @@ from typing import IO, Any, Self
 from meshnode.model.errors import InvalidError
 
 GRACE_S = 5.0
-"""From SIGTERM to SIGKILL."""
+"""The time between SIGTERM and SIGKILL."""
 
 _MONITOR_SCRIPT = Path(__file__).with_name("process_monitor.py")
 
 
 class UnrunnableError(InvalidError):
-    """The command never ran, so its failure says nothing about the mail."""
+    """The command could not be started, so the failure does not count against any message."""
 
 
 @dataclass(frozen=True, slots=True)
 class ProcessResult:
     status: int | None
-    """Negative for a signal. None if it is not known."""
+    """The exit status, minus the signal's number if one ended it, or None if unknown."""
     cause: str = "exit"
-    """Or `timeout`, or `stop`."""
+    """One of `exit`, `timeout` and `stop`."""
 
     @property
     def is_success(self) -> bool:
@@ -50,10 +50,9 @@ class ProcessResult:
 
 
 class MonitoredProcess:
-    """Leaving the `with` block ends the command, and waits until it is gone.
+    """A running command. Leaving the `with` block ends it, and waits until it is gone.
 
-    `locks` are descriptors that stay locked while the command lives, and `temp_file` is a file that
-    is removed after it.
+    `locks` are descriptors that stay locked while it runs. `temp_file` is removed when it ends.
     """
 
     def __init__(
@@ -71,17 +70,17 @@ class MonitoredProcess:
     ) -> None:
         self._program = command[0]
         self._result: ProcessResult | None = None
-        self._control, theirs = socket.socketpair()
+        self._control, monitor_end = socket.socketpair()
         self._reports = self._control.makefile("rb", buffering=0)
         config = {
-            "control": theirs.fileno(),
+            "control": monitor_end.fileno(),
             "timeout_s": timeout_s,
             "grace_s": grace_s,
             "locks": list(locks),
             "temp_file": temp_file and str(temp_file),
         }
         try:
-            with theirs:
+            with monitor_end:
                 self._monitor = subprocess.Popen(
                     [sys.executable, "-P", _MONITOR_SCRIPT, json.dumps(config), *command],
                     env=environment,
@@ -89,12 +88,12 @@ class MonitoredProcess:
                     stdin=subprocess.DEVNULL,
                     stdout=stdout,
                     stderr=stderr,
-                    pass_fds=(theirs.fileno(), *locks),
-                    start_new_session=True,  # out of reach of a kill of the owner's group
+                    pass_fds=(monitor_end.fileno(), *locks),
+                    start_new_session=True,  # so that it survives a kill of our process group
                 )
         except OSError as fault:
             self._close()
-            raise _not_started(self._program, folder, fault) from None
+            raise _spawn_error(self._program, folder, fault) from None
         self.stdout, self.stderr = self._monitor.stdout, self._monitor.stderr
         self.pid = 0
 
@@ -102,7 +101,7 @@ class MonitoredProcess:
         try:
             report = self._next_report()
             if "errno" in report:
-                raise _unrunnable(self._program, report["errno"])
+                raise _exec_error(self._program, report["errno"])
         except BaseException:
             self.__exit__()
             raise
@@ -114,7 +113,7 @@ class MonitoredProcess:
         self._monitor.wait()
 
     def wait(self, timeout_s: float | None = None, stop: int | None = None) -> ProcessResult | None:
-        """None if it still runs at the timeout, or when the descriptor `stop` is readable."""
+        """Returns None if the timeout passes, or the descriptor `stop` becomes readable, first."""
         if self._result:
             return self._result
         with selectors.DefaultSelector() as selector:
@@ -123,7 +122,7 @@ class MonitoredProcess:
                 selector.register(stop, selectors.EVENT_READ)
             if all(key.fileobj is not self._control for key, _ in selector.select(timeout_s)):
                 return None
-        if not (report := self._next_report()) and self.pid:  # the warden itself was killed
+        if not (report := self._next_report()) and self.pid:  # the monitor was killed
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, signal.SIGKILL)
         self._result = ProcessResult(report.get("status"), report.get("cause", "stop"))
@@ -138,31 +137,33 @@ class MonitoredProcess:
 
 
 def check_runnable(program: str, environment: Mapping[str, str]) -> None:
-    """What can be known without running it."""
+    """Raises UnrunnableError if the program is missing or not executable, without running it."""
     if not shutil.which(program, path=environment.get("PATH")):
         is_there = os.sep in program and os.path.exists(program)  # noqa: PTH110 (Path can raise)
-        raise _unrunnable(program, errno.EACCES if is_there else errno.ENOENT)
+        raise _exec_error(program, errno.EACCES if is_there else errno.ENOENT)
 
 
-def _unrunnable(program: str, number: int) -> UnrunnableError:
+def _exec_error(program: str, number: int) -> UnrunnableError:
     if number == errno.ENOEXEC:
-        why = "it is not a program. If it is a script, begin it with a line such as #!/bin/sh."
+        reason = "it is not a program. If it is a script, begin it with a line such as #!/bin/sh."
     elif number == errno.EACCES:
-        why = "it is not an executable file. Use chmod +x, or put its interpreter before it."
+        reason = "it is not an executable file. Use chmod +x, or put its interpreter before it."
     elif number != errno.ENOENT:
-        why = f"{os.strerror(number)}. Check the file and this host's limits."
+        reason = f"{os.strerror(number)}. Check the file and this host's limits."
     elif shutil.which(program):
-        why = "the interpreter on its #! line is missing. Check that line, and that it has no CR."
+        reason = (
+            "the interpreter on its #! line is missing. Check that line, and that it has no CR."
+        )
     elif " " in program:
-        why = "there is no such program. Give it and its arguments as separate words."
+        reason = "there is no such program. Give it and its arguments as separate words."
     elif os.sep not in program and os.path.isfile(program):  # noqa: PTH113
-        why = f"it is not on PATH. For the file in this folder, write ./{program}."
+        reason = f"it is not on PATH. For the file in this folder, write ./{program}."
     else:
-        why = "there is no such program. Check its name and PATH."
-    return UnrunnableError(f"{program[:200]!r} cannot be run: {why}")
+        reason = "there is no such program. Check its name and PATH."
+    return UnrunnableError(f"{program[:200]!r} cannot be run: {reason}")
 
 
-def _not_started(program: str, folder: Path | None, fault: OSError) -> UnrunnableError:
+def _spawn_error(program: str, folder: Path | None, fault: OSError) -> UnrunnableError:
     if folder and fault.filename in (folder, str(folder)):
         return UnrunnableError(
             f"The folder {folder} cannot be entered: {fault.strerror}. Make it, or name another."

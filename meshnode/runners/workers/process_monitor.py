@@ -1,8 +1,8 @@
-"""The parent of one command. It ends all that the command started, even if its owner is killed.
+"""The parent process of one command. It ends all that the command started, even after a crash.
 
-`warded.py` runs this file as a script, once for each pass, so it imports little. The owner holds
-the other end of a socket, the lifeline. The warden writes lines of JSON to it, and takes its
-closing as the order to stop, which the kernel gives for a dead owner too.
+`process.py` runs this file as a script for each command, so it imports little. The two share a
+control socket. The monitor writes its reports there as lines of JSON, and ends the command when the
+other end closes, which also happens if the process that started the monitor is killed.
 """
 
 import fcntl
@@ -20,14 +20,14 @@ from typing import Any
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _POLL_S = 0.02
 _KILL_S = 5.0
-"""Not for ever: a process of another user, as under sudo, cannot be killed."""
+"""How long SIGKILL is repeated. A process of another user, as under sudo, cannot be killed."""
 
 
 class _ProcessTree:
     """The command, its process group and, on Linux, every descendant that has left that group."""
 
     def __init__(self, command: list[str], inherited: list[int]) -> None:
-        _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # orphans come here, and not to init
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # adopt orphaned descendants, in place of init
         self._process = subprocess.Popen(
             command,
             pass_fds=inherited,
@@ -41,7 +41,7 @@ class _ProcessTree:
         return self._process.returncode
 
     def reap(self) -> bool:
-        """Whether any of them is left."""
+        """Collects the processes that have exited, and returns whether any is still running."""
         with suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == self.pid:
@@ -50,7 +50,7 @@ class _ProcessTree:
         return _send_signal(-self.pid, 0)
 
     def end(self, grace_s: float) -> None:
-        """The command has the first chance to stop what it has put into other groups."""
+        """Sends SIGTERM to the command's group, then to other descendants, and at last SIGKILL."""
         deadline = time.monotonic() + grace_s
         _send_signal(-self.pid, signal.SIGTERM)
         _send_signal(-self.pid, signal.SIGCONT)
@@ -98,7 +98,7 @@ def _report(control: int, **fields: object) -> None:
 
 
 def _signal_pipe() -> int:
-    """A descriptor that yields the number of each signal."""
+    """Returns a descriptor from which each signal that arrives can be read as one byte."""
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
     signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
@@ -108,7 +108,7 @@ def _signal_pipe() -> int:
 
 
 def _wait_for_end(tree: _ProcessTree, control: int, signals: int, timeout_s: float | None) -> str:
-    """Why the watch is over."""
+    """Returns why the command is over or must be ended: `exit`, `timeout` or `stop`."""
     deadline = time.monotonic() + (timeout_s or float("inf"))
     events = select.poll()
     for descriptor in (control, signals):
@@ -130,7 +130,7 @@ def _run_command(config: dict[str, Any], command: list[str]) -> dict[str, object
         return {"errno": fault.errno}
     _report(config["control"], pid=tree.pid)
     cause = _wait_for_end(tree, config["control"], signals, config["timeout_s"])
-    # What a command that went well leaves behind, it meant to leave.
+    # Processes that a successful command leaves running are taken to be intended.
     if cause != "exit" or tree.status:
         tree.end(config["grace_s"])
     return {"cause": cause, "status": tree.status}
@@ -143,7 +143,7 @@ def main() -> None:
         with suppress(OSError):
             Path(config["temp_file"]).unlink()
     for lock in config["locks"]:
-        fcntl.flock(lock, fcntl.LOCK_UN)  # for every process that has inherited it
+        fcntl.flock(lock, fcntl.LOCK_UN)  # this also unlocks the copies that children inherited
     _report(config["control"], **outcome)
 
 

@@ -1,4 +1,4 @@
-"""When failed mail gets its next pass, and when it is given up. It has no clock and no I/O."""
+"""Decides when a failed message is retried and when it is given up. It has no clock and no I/O."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class Retry:
 
 
 class RetrySchedule:
-    """A collection of the ids that wait for a retry."""
+    """The failed messages that wait for a retry. It is a collection of their ids."""
 
     def __init__(self, max_attempts: int, first_backoff_s: float) -> None:
         self._max_attempts = max_attempts
@@ -41,7 +41,7 @@ class RetrySchedule:
         return None if soonest is None else max(soonest, self._not_before)
 
     def ready(self, now: float) -> Retry | None:
-        """The one that has failed least, as it is the likeliest to be healthy."""
+        """Of the retries that are due, returns the one with the fewest failures."""
         ready = (each for each in self._waiting.values() if max(each.at, self._not_before) <= now)
         return min(ready, key=lambda each: each.failures, default=None)
 
@@ -54,8 +54,8 @@ class RetrySchedule:
             self.forget(id_)
 
     def on_failure(self, ids: Sequence[str], alone: bool, now: float) -> list[Retry]:
-        """Returns what is given up. Nothing is, for a failure that may have been another's."""
-        # If every pass fails, the fault is the command's, and going through the mail fast is waste.
+        """Returns the messages to give up. That happens only if one was `alone` in its batch."""
+        # Many failures in a row suggest a broken command, so all retries slow down.
         self._not_before = now + self._first_backoff_s * min(self._failures_in_a_row / 4, 5)
         self._failures_in_a_row += 1
         given_up = []

@@ -1,4 +1,4 @@
-"""The settings of the run loop, whether they come from flags or from a file."""
+"""The settings of `meshnode run`, from its flags or from the supervisor's file."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ class RunSettings:
     max_attempts: int = 5
     backoff_s: float = 1.0
     pass_timeout_s: float = 3600.0
-    """0 for no limit."""
+    """Zero means no limit."""
 
     def __post_init__(self) -> None:
         for what, value, least, most, unit in (
@@ -32,7 +32,7 @@ class RunSettings:
                 )
 
     def to_words(self) -> list[str]:
-        """For `meshnode run`."""
+        """Returns these settings as arguments for `meshnode run`."""
         return [
             f"--debounce={self.debounce_s:.3f}",
             f"--batch={self.batch}",

@@ -1,4 +1,5 @@
-"""A worker's session at its node: a state that is kept alive, and calls that outlast a restart."""
+"""A worker's session at its node: it reports the agent's state, and retries while the node is
+down."""
 
 import math
 import os
@@ -23,31 +24,32 @@ from meshnode.wire.v1.api_pb2 import AgentState, Attend, Request, Response
 
 LEASE_S = 30
 RENEW_S = 5.0
-
 TRANSIENT_ERRORS = (UnavailableError, StorageError, OutcomeUnknownError)
 
 _SESSION_PREFIX = "run-"
 
 
 class WorkerSession:
-    def __init__(self, agent: AgentConnection, events: EventLog, token: str) -> None:
-        """`token` is that of the post which the worker holds."""
+    def __init__(self, agent: AgentConnection, events: EventLog) -> None:
         self._agent = agent
         self._events = events
-        self._id_prefix = f"{_SESSION_PREFIX}{token}-"
-        self.session_id = self._id_prefix + os.urandom(6).hex()
+        self.session_id = ""
         self._state = IDLE
         self._held: str | None = None
         self._is_catching_up = False
         self._is_unavailable = False
 
-    def check_no_other_worker(self) -> None:
-        """A lock cannot see a worker in another container, or one that uses the other door."""
+    def choose_id(self, lock_token: str) -> None:
+        """Names this session, and raises ConflictError if another worker has the agent online.
+
+        The job lock does not cover a worker in another container, or one on HTTP while this one is
+        on the socket. A session id with our lock's token belongs to a dead predecessor.
+        """
+        own_prefix = f"{_SESSION_PREFIX}{lock_token}-"
+        self.session_id = own_prefix + os.urandom(6).hex()
         notice = attend(self._agent.call, Attend())
         other = notice.session_id or ""
-        is_other_worker = other.startswith(_SESSION_PREFIX) and not other.startswith(
-            self._id_prefix
-        )
+        is_other_worker = other.startswith(_SESSION_PREFIX) and not other.startswith(own_prefix)
         if is_other_worker and notice.state != OFFLINE:
             raise ConflictError(
                 f"Another `meshnode run` has {self._agent.agent_id} on this node, and two would"
@@ -61,27 +63,28 @@ class WorkerSession:
             yield
         finally:
             self._state = OFFLINE
-            with suppress(MeshnodeError):  # then the lease runs out
+            with suppress(MeshnodeError):  # if this fails, the state's lease lapses soon
                 self._agent.call(self._state_request())
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """The next look at the mail reports `idle` again."""
+        """Reports the agent as active. After the block, the next `peek` reports it idle again."""
         self._state = ACTIVE
         self.renew()
         yield
         self._state = IDLE
 
     def forget_shown(self) -> None:
-        """All unacked mail is due again, so what a crash has left is replayed."""
+        """Makes all unacked mail due again, so that mail which a crash interrupted is replayed."""
         self.call(self._state_request(begins=True))
 
     def renew(self) -> None:
-        """It does not wait for a node that is away, since a pass goes on without one."""
+        """Renews the state's lease. It tries only once, since a pass goes on without the node."""
         with suppress(*TRANSIENT_ERRORS):
             self._call_once(self._state_request())
 
     def peek(self, wait_s: float = 0.0, *, urgent_only: bool = False) -> Notice:
+        """Waits up to `wait_s` for mail to be due, without spending a turn."""
         deadline = time.monotonic() + wait_s
         while True:
             left_s = max(deadline - time.monotonic(), 0)
@@ -91,13 +94,14 @@ class WorkerSession:
                 return notice
 
     def claim(self) -> Notice:
-        """If mail is due, this spends a turn."""
+        """If mail is due, this spends one turn of the agent's loop guard budget."""
         return self._attend(Attend())
 
     def release_claim(self) -> None:
+        """Refunds the turn that `claim` spent, because no pass came of it."""
         with suppress(MeshnodeError):
-            asked = Attend(occasion=Attend.OCCASION_WORKER, give_back=True, peek=True)
-            self._agent.call(Request(attend=asked))
+            request = Attend(occasion=Attend.OCCASION_WORKER, give_back=True, peek=True)
+            self._agent.call(Request(attend=request))
 
     def report_delays(self, notice: Notice) -> None:
         if notice.held and not self._held:
@@ -108,7 +112,7 @@ class WorkerSession:
         self._is_catching_up = bool(notice.catching_up)
 
     def call(self, request: Request) -> Response:
-        """Until the node answers. Every call of a worker is safe to repeat."""
+        """Retries until the node answers. Every call that a worker makes is safe to repeat."""
         failures = 0
         while True:
             with suppress(*TRANSIENT_ERRORS):
@@ -116,10 +120,10 @@ class WorkerSession:
             failures += 1
             time.sleep(min(backoff_s(0.05, failures), 1.0))
 
-    def _attend(self, asked: Attend) -> Notice:
-        asked.occasion = Attend.OCCASION_WORKER
-        asked.report.CopyFrom(self._state_request().attend.report)
-        return notice_of(self.call(Request(attend=asked)))
+    def _attend(self, request: Attend) -> Notice:
+        request.occasion = Attend.OCCASION_WORKER
+        request.report.CopyFrom(self._state_request().attend.report)
+        return notice_of(self.call(Request(attend=request)))
 
     def _state_request(self, begins: bool = False) -> Request:
         state = AgentState(
@@ -131,7 +135,7 @@ class WorkerSession:
         try:
             try:
                 response = self._agent.call(request)
-            except DeniedError:  # a key that is replaced ends its sessions, and the new one works
+            except DeniedError:  # the key may have been replaced, and a new login reads it again
                 response = self._agent.call(request)
         except TRANSIENT_ERRORS as fault:
             if not self._is_unavailable:

@@ -1,4 +1,7 @@
-"""Keeps the jobs of several agents going, each in a thread, so that none can hold up another."""
+"""`meshnode supervise`: keeps the `run`, `watch` and start jobs of several agents going.
+
+Each job has a thread of its own, so that none can hold up another.
+"""
 
 import json
 import os
@@ -9,6 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -29,14 +33,13 @@ from meshnode.wire.v1.api_pb2 import Attend
 
 FIRST_BACKOFF_S = 1.0
 BACKOFF_RESET_S = 60.0
-"""A child that has lived this long starts its backoff anew."""
+"""A child that ran for this long is restarted after the shortest delay again."""
 
-_LINE_BYTES = 8 * limits.MIB  # a message in JSON, if every character is escaped
+_MAX_LINE_BYTES = 8 * limits.MIB  # fits one fully escaped message in JSON
 _DRAIN_S = 1.0
-"""Not for ever: a process that the child has left behind keeps the pipes open."""
+"""How long to read an ended child's output. A process that it left may keep the pipes open."""
 
 START_ATTEMPTS = 5
-
 _WAIT_S = 5.0
 _RETRY_S = 1.0
 _POLL_S = 0.25
@@ -46,30 +49,28 @@ _StartCommand = tuple[tuple[str, ...], Path]
 
 
 class ShutdownError(Exception):
-    """Unwinds a job's thread."""
+    """Raised in a job's thread to end it when the supervisor stops."""
 
 
 class Shutdown:
-    """A job that only waits for the node is abandoned. One that has a child is waited for."""
+    """Tells all jobs to stop, and waits for those that have a child process to end."""
 
     def __init__(self) -> None:
-        self.descriptor, self._writer = os.pipe()
-        """Readable once the stop has come."""
+        self.fd, self._writer = os.pipe()
+        """`fd` becomes readable when the shutdown is requested."""
         self._changed = threading.Condition()
-        self._is_requested = False
+        self._requested = False
         self._postponements = 0
 
     def sleep(self, seconds: float = 0.0) -> None:
-        """Raises StoppedError."""
+        """Sleeps, and raises ShutdownError as soon as the shutdown is requested."""
         with self._changed:
-            if self._changed.wait_for(
-                lambda: self._is_requested, min(seconds, threading.TIMEOUT_MAX)
-            ):
+            if self._changed.wait_for(lambda: self._requested, min(seconds, threading.TIMEOUT_MAX)):
                 raise ShutdownError
 
     @contextmanager
     def postponed(self) -> Iterator[None]:
-        """The supervisor does not exit before this block is left. Raises StoppedError."""
+        """Keeps the supervisor from exiting during the block. Raises ShutdownError if too late."""
         with self._changed:
             self.sleep()
             self._postponements += 1
@@ -82,54 +83,46 @@ class Shutdown:
 
     def request_and_wait(self) -> None:
         with self._changed:
-            self._is_requested = True
+            self._requested = True
             os.close(self._writer)
             self._changed.notify_all()
             self._changed.wait_for(lambda: not self._postponements)
 
 
+@dataclass(slots=True)
 class RestartLoop:
-    def __init__(
-        self,
-        words: Sequence[str],
-        environment: Mapping[str, str],
-        folder: Path,
-        events: EventLog,
-        shutdown: Shutdown,
-        print_stderr: Callable[[str], None],
-    ) -> None:
-        """`tell` takes the child's stderr, line by line."""
-        self._command = [sys.executable, "-P", "-m", "meshnode", *words]
-        self._is_json = words[0] == "--json"
-        self._environment = environment
-        self._folder = folder
-        self._events = events
-        self._shutdown = shutdown
-        self._print_stderr = print_stderr
-        self._backoff_skipped = threading.Event()
-        self.is_backing_off = False
+    """Runs one `meshnode` command as a child, forwards its output, and restarts it with backoff."""
+
+    words: Sequence[str]
+    environment: Mapping[str, str]
+    folder: Path
+    events: EventLog
+    shutdown: Shutdown
+    print_stderr: Callable[[str], None]
+    is_backing_off: bool = False
+    _backoff_skipped: threading.Event = field(default_factory=threading.Event)
 
     def serve(self) -> None:
         failures = 0
         while True:
             began, status = time.monotonic(), None
             try:
-                with self._shutdown.postponed():
+                with self.shutdown.postponed():
                     status, text = self._run_once()
             except UnrunnableError as fault:
                 text = str(fault)
             failures = 1 if time.monotonic() - began >= BACKOFF_RESET_S else failures + 1
             delay_s = backoff_s(FIRST_BACKOFF_S, failures)
             text = f"{text} Restarting in {delay_s:g} s."
-            self._events("exited", text, status=status, retry_in_s=delay_s)
+            self.events("exited", text, status=status, retry_in_s=delay_s)
             self._back_off(delay_s)
 
     def skip_backoff(self) -> None:
-        """What the child lacked may be there now, so the next restart does not wait."""
+        """Makes the next restart immediate, because the cause of the failures may be gone."""
         self._backoff_skipped.set()
 
     def _back_off(self, seconds: float) -> None:
-        """A stop need not end it, since the supervisor does not wait for a job that rests."""
+        """This wait ignores a shutdown, since the supervisor exits without waiting for it."""
         self.is_backing_off = True
         self._backoff_skipped.wait(seconds)
         self._backoff_skipped.clear()
@@ -137,89 +130,82 @@ class RestartLoop:
 
     def _run_once(self) -> tuple[int | None, str]:
         child = MonitoredProcess(
-            self._command,
-            self._environment,
-            folder=self._folder,
+            [sys.executable, "-P", "-m", "meshnode", *self.words],
+            self.environment,
+            folder=self.folder,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            grace_s=2 * GRACE_S,  # so that it has the time to end its own child
+            grace_s=2 * GRACE_S,  # the child needs time to end its own child
         )
         relays = [
             threading.Thread(target=_relay, args=pair, daemon=True)
-            for pair in ((child.stdout, self._forward_stdout), (child.stderr, self._print_stderr))
+            for pair in ((child.stdout, self._forward_stdout), (child.stderr, self.print_stderr))
         ]
         try:
             with child:
-                self._events("started", f"Started (pid {child.pid}).", pid=child.pid)
+                self.events("started", f"Started (pid {child.pid}).", pid=child.pid)
                 for relay in relays:
                     relay.start()
-                result = child.wait(stop=self._shutdown.descriptor)
+                result = child.wait(stop=self.shutdown.fd)
         finally:
             for relay in filter(threading.Thread.is_alive, relays):
                 relay.join(_DRAIN_S)
-        self._shutdown.sleep()
+        self.shutdown.sleep()
         return result.status if result else None, f"It {result}."
 
     def _forward_stdout(self, line: str) -> None:
         fields = {"text": line}
-        if self._is_json:
+        if self.words[0] == "--json":
             with suppress(ValueError, TypeError):
                 fields = dict(json.loads(line))
         kind = "error" if "error" in fields else "output"
-        self._events.show({"event": kind, **fields, **self._events.subject}, line)
+        self.events.show({"event": kind, **fields, **self.events.subject}, line)
 
 
-def _relay(pipe: IO[bytes], take: Callable[[str], None]) -> None:
+def _relay(pipe: IO[bytes], write_line: Callable[[str], None]) -> None:
     with pipe:
-        while line := pipe.readline(_LINE_BYTES):
-            take(line.decode(errors="backslashreplace").rstrip("\r\n"))
+        while line := pipe.readline(_MAX_LINE_BYTES):
+            write_line(line.decode(errors="backslashreplace").rstrip("\r\n"))
 
 
+@dataclass(slots=True)
 class SessionStarter:
-    def __init__(
-        self,
-        entry: Entry,
-        agent: AgentConnection,
-        job_lock: JobLock,
-        events: EventLog,
-        shutdown: Shutdown,
-        worker: RestartLoop | None,
-        watcher: RestartLoop | None,
-    ) -> None:
-        self._entry = entry
-        self._agent = agent
-        self._job_lock = job_lock
-        self._events = events
-        self._shutdown = shutdown
-        self._worker = worker
-        self._watcher = watcher
-        self._failures = 0
-        self._last_report: str | None = None
+    """Starts an offline agent's session when mail with the policy `wake` arrives for it."""
+
+    entry: Entry
+    agent: AgentConnection
+    job_lock: JobLock
+    events: EventLog
+    shutdown: Shutdown
+    worker: RestartLoop | None
+    watcher: RestartLoop | None
+    _failures: int = 0
+    _last_report: str | None = None
 
     def serve(self) -> None:
         while True:
             try:
-                self._shutdown.sleep(self._step())
+                self.shutdown.sleep(self._step())
             except MeshnodeError as fault:
                 is_unavailable = isinstance(fault, UnavailableError)
                 self._report_once("unavailable" if is_unavailable else "failed", str(fault))
-                self._shutdown.sleep(_RETRY_S)
+                self.shutdown.sleep(_RETRY_S)
 
     def _step(self) -> float:
-        """Returns how long to rest."""
+        """Starts a session if mail is due, and returns the seconds to wait before the next step."""
         if self._has_worker() or not self._start_command():
             return _RETRY_S
-        notice = attend(self._agent.call, _PEEK, _WAIT_S, retry_s=_RETRY_S)
+        notice = attend(self.agent.call, _PEEK, _WAIT_S, retry_s=_RETRY_S)
         if not notice.due:
             self._report_once("held", notice.held)
             return 0
-        with self._shutdown.postponed(), self._job_lock.child_lock() as lock:
+        with self.shutdown.postponed(), self.job_lock.child_lock() as lock:
             if lock is None:
                 self._report_once("waiting", "What an earlier supervisor started is still ending.")
                 return _POLL_S
             if self._has_worker() or not (start := self._start_command()):
                 return 0
-            notice = attend(self._agent.call, Attend(occasion=Attend.OCCASION_OFFLINE))
+            notice = attend(self.agent.call, Attend(occasion=Attend.OCCASION_OFFLINE))
             if not notice.due:
                 return _POLL_S
             self._last_report = None
@@ -230,12 +216,12 @@ class SessionStarter:
             return self._delay_after(failure)
 
     def _has_worker(self) -> bool:
-        """A `run` that is starting has reported no state yet."""
-        return self._worker is not None and not self._worker.is_backing_off
+        """Whether a `run` child exists. The node shows the agent offline while that is starting."""
+        return self.worker is not None and not self.worker.is_backing_off
 
     def _start_command(self) -> _StartCommand | None:
-        """Looked up each time, so that an install takes effect at once."""
-        entry, home = self._entry, self._agent.home
+        """Reads the bindings each time, so that `install --start` takes effect at once."""
+        entry, home = self.entry, self.agent.home
         if entry.start:
             return entry.start, entry.folder
         if home and (recorded := bindings.start_of(home, entry.agent_id)):
@@ -249,21 +235,22 @@ class SessionStarter:
         return None
 
     def _start(self, start: _StartCommand, lock: int, count: int) -> str | None:
-        """Returns once another start would not double this one, with the failure, if any."""
+        """Runs the start command, and returns once starting again could not make a second session.
+
+        The result describes the failure, or is None if there was none.
+        """
         command, folder = start
-        environment = self._agent.environment(self._entry.env)
-        deadline, is_up = time.monotonic() + self._entry.start_grace_s, False
+        environment = self.agent.environment(self.entry.env)
+        deadline, is_up = time.monotonic() + self.entry.start_grace_s, False
         try:
             with MonitoredProcess(
                 command, environment, folder=folder, stdout=sys.stderr, locks=[lock]
             ) as child:
                 text = f"Started a session for {counted(count, 'message')} (pid {child.pid})."
-                self._events("started", text, pid=child.pid)
-                while not (
-                    result := child.wait(None if is_up else _POLL_S, self._shutdown.descriptor)
-                ):
+                self.events("started", text, pid=child.pid)
+                while not (result := child.wait(None if is_up else _POLL_S, self.shutdown.fd)):
                     is_up = is_up or self._is_up()
-                    self._shutdown.sleep()
+                    self.shutdown.sleep()
         except ShutdownError:
             if not is_up:
                 self._release_claim()
@@ -271,18 +258,18 @@ class SessionStarter:
         is_up = is_up or self._is_up()
         if not is_up and not result.is_success:
             return f"The start command {result} before the agent was up."
-        self._events("exited", f"The start command {result}.", status=result.status)
-        if self._watcher:  # it has been failing for want of the pane
-            self._watcher.skip_backoff()
-        while not is_up and time.monotonic() < deadline:  # it may have left a session that boots
-            self._shutdown.sleep(_POLL_S)
+        self.events("exited", f"The start command {result}.", status=result.status)
+        if self.watcher:  # `watch` may have been failing because the tmux pane was missing
+            self.watcher.skip_backoff()
+        while not is_up and time.monotonic() < deadline:  # a detached session may be starting
+            self.shutdown.sleep(_POLL_S)
             is_up = self._is_up()
         return None
 
     def _is_up(self) -> bool:
-        """A session without hooks reports no state, but it reads its mail."""
+        """Whether the agent has reported a state or, as one without hooks does, read its mail."""
         try:
-            notice = attend(self._agent.call, _PEEK)
+            notice = attend(self.agent.call, _PEEK)
         except MeshnodeError:
             return False
         return notice.state != OFFLINE or not notice.unshown_count
@@ -294,21 +281,21 @@ class SessionStarter:
         if self._failures >= START_ATTEMPTS:
             self._failures = 0
             text = f"{failure} After {START_ATTEMPTS} attempts, only new mail will bring another."
-            self._events("failed", text, retry_in_s=None)
+            self.events("failed", text, retry_in_s=None)
             return 0
         self._release_claim()
         delay_s = backoff_s(_RETRY_S, self._failures)
-        self._events("failed", f"{failure} Next attempt in {delay_s:g} s.", retry_in_s=delay_s)
+        self.events("failed", f"{failure} Next attempt in {delay_s:g} s.", retry_in_s=delay_s)
         return delay_s
 
     def _release_claim(self) -> None:
         with suppress(MeshnodeError):
-            asked = Attend(occasion=Attend.OCCASION_OFFLINE, give_back=True, peek=True)
-            attend(self._agent.call, asked)
+            request = Attend(occasion=Attend.OCCASION_OFFLINE, give_back=True, peek=True)
+            attend(self.agent.call, request)
 
     def _report_once(self, event: str, text: str | None) -> None:
         if text and text != self._last_report:
-            self._events(event, text)
+            self.events(event, text)
         self._last_report = text
 
 
@@ -323,16 +310,15 @@ class Supervisor:
         self._errors: queue.SimpleQueue[Exception] = queue.SimpleQueue()
 
     def serve(self, agents: Sequence[tuple[Entry, AgentConnection]]) -> None:
-        """Until a signal's handler raises, or the output is lost."""
+        """Runs until a signal handler raises, a job fails unexpectedly, or output cannot be
+        written."""
         events = EventLog(partial(self._print, self._show), {})
-        with ExitStack() as held:
-            job_locks = [
-                held.enter_context(hold_job_lock(agent, "supervise")) for _, agent in agents
-            ]
+        with ExitStack() as stack:
+            locks = [stack.enter_context(hold_job_lock(agent, "supervise")) for _, agent in agents]
             ids = [entry.agent_id for entry, _ in agents]
             events("supervising", f"Supervising {counted(len(ids), 'agent')}.", agents=ids)
             try:
-                for (entry, agent), job_lock in zip(agents, job_locks, strict=True):
+                for (entry, agent), job_lock in zip(agents, locks, strict=True):
                     for job in self._jobs(entry, agent, job_lock):
                         threading.Thread(target=self._run_job, args=[job], daemon=True).start()
                 while True:
@@ -340,11 +326,12 @@ class Supervisor:
             finally:
                 self._shutdown.request_and_wait()
                 events("stopped", "Stopped.")
-                with self._output_lock:  # a thread that prints while Python exits would abort it
+                with self._output_lock:  # a print during Python's exit would abort the process
                     self._is_silent = True
 
     def _raise_job_error(self) -> None:
-        """It returns now and then, since a signal that another thread got wakes no wait here."""
+        """Waits only briefly, because a signal delivered to another thread does not end the
+        wait."""
         try:
             fault = self._errors.get(timeout=0.5)
         except queue.Empty:
@@ -352,7 +339,7 @@ class Supervisor:
         raise fault
 
     def _jobs(
-        self, entry: Entry, agent: AgentConnection, job_lock: JobLock
+        self, entry: Entry, agent: AgentConnection, lock: JobLock
     ) -> Iterator[Callable[[], None]]:
         def restart_loop(job: str, words: Sequence[str]) -> RestartLoop:
             return RestartLoop(
@@ -369,9 +356,8 @@ class Supervisor:
         yield from (each.serve for each in (worker, watcher) if each)
         if entry.start != ():
             events = self._events(entry, "start")
-            yield SessionStarter(
-                entry, agent, job_lock, events, self._shutdown, worker, watcher
-            ).serve
+            starter = SessionStarter(entry, agent, lock, events, self._shutdown, worker, watcher)
+            yield starter.serve
 
     def _events(self, entry: Entry, job: str) -> EventLog:
         def show(document: dict[str, Any], text: str) -> None:

@@ -1,4 +1,4 @@
-"""One tmux pane, and the one line that is ever typed into it."""
+"""Wakes an idle agent that hooks cannot wake, by typing one fixed line into its tmux pane."""
 
 import re
 import subprocess
@@ -16,7 +16,7 @@ from meshnode.runners.workers.events import EventLog
 from meshnode.wire.v1.api_pb2 import Attend, Request, Response
 
 NUDGE = "You have new meshnode mail. Read it with the memory_inbox tool or with meshnode inbox."
-"""A shell that gets it by mistake finds no such command, and no character that it acts on."""
+"""The line has no shell metacharacters, so it is harmless if a shell gets it by mistake."""
 
 _TMUX_TIMEOUT_S = 10.0
 _SHELLS = {"ash", "bash", "csh", "dash", "fish", "ksh", "mksh", "nu", "pwsh", "sh", "tcsh", "zsh"}
@@ -28,44 +28,45 @@ _OBSTACLES = {
 }
 
 CHECK_PANE_S = 2.0
-"""How often the pane is looked at. While it cannot be nudged, the agent does not count as idle."""
+"""How often the pane is checked. The agent counts as idle only while the pane can be nudged."""
 BEFORE_ENTER_S = 0.3
-"""A return that comes with the text is taken for part of a paste."""
+"""The pause before Enter, which a CLI would otherwise take as part of pasted text."""
 RENUDGE_AFTER_S = 60.0
-"""For this long, a nudge that the agent has not acted on speaks for further mail too."""
+"""While the agent has not acted on a nudge, new mail brings no other for this long."""
 
 
 class TmuxError(MeshnodeError):
-    """tmux ran, and refused."""
+    """A tmux command failed, or the pane is not the one that was meant."""
 
 
 @dataclass(frozen=True, slots=True)
 class _Location:
     server: str
-    """Its process and start, as a new server uses the same ids again."""
+    """The tmux server's pid and start time. A new server reuses session and pane ids."""
     session: str
     pane: str
     address: str
     """The session's name, and the numbers of the window and the pane."""
     names: tuple[str, str]
-    """Of the session and the window."""
+    """The names of the session and the window."""
 
 
 class Pane:
-    """A target such as a session's name follows the focus, so it is resolved once."""
+    """One pane. The target is resolved once, since a session's name means whichever has the
+    focus."""
 
     def __init__(self, target: str) -> None:
         self.target = target
         try:
             self._location = _find(target)
-        except TmuxError as refusal:
+        except TmuxError as error:
             raise NotFoundError(
-                f"tmux has no pane {excerpt(target)}: {refusal}. Take one from `tmux list-panes"
+                f"tmux has no pane {excerpt(target)}: {error}. Take one from `tmux list-panes"
                 " -a`. For a server with a socket of its own, set TMUX to that socket's path."
             ) from None
 
     def obstacle(self) -> str | None:
-        """Why nothing may be typed now."""
+        """Returns the reason why nothing may be typed now, or None."""
         try:
             self._follow_recreated_session()
             tty, *flags = _query(self._location.pane, "pane_tty", *_OBSTACLES)
@@ -83,14 +84,15 @@ class Pane:
         _tmux("send-keys", "-t", self._location.pane, "Enter")
 
     def _follow_recreated_session(self) -> None:
-        """Into a session that was made anew, but never to a neighbour of a pane that closed."""
+        """If the pane is gone, moves to the same place in a new session of the same name, or
+        fails."""
         try:
             if _find(self._location.pane).server == self._location.server:
                 return
         except TmuxError:
             pass
         found, last = _find(self.target), self._location
-        # tmux gives ids, and numbers for names, to whatever comes next.
+        # tmux reuses ids and numeric names, so only a name that a person chose is followed.
         is_named = _chosen_name(self.target) == last.names[0]
         is_new_session = (found.server, found.session) != (last.server, last.session)
         if not (is_named and is_new_session and found.address == last.address):
@@ -112,21 +114,21 @@ def _find(target: str) -> _Location:
 
 
 def _chosen_name(target: str) -> str | None:
-    """The name that it starts with, if it is one that a person has chosen."""
+    """The session or window name at the start of a target, or None for an id or an index."""
     name = re.split("[:.]", target.removeprefix("="))[0]
     return name if name and not name.isdigit() and name[0] not in "%@${!+-^~" else None
 
 
 def _query(target: str, *names: str) -> list[str]:
-    # Alone, display-message falls back to another pane if there is no such target.
+    # capture-pane fails for a missing target, where display-message would use another pane.
     check = ("capture-pane", "-p", "-S", "0", "-E", "0", "-t", target)
-    fields = ":".join(f"#{{{name}}}" for name in names)  # only a window's name can hold one
+    fields = ":".join(f"#{{{name}}}" for name in names)  # only the last can hold a colon
     printed = _tmux(*check, ";", "display-message", "-p", "-t", target, fields)
     return printed.splitlines()[-1].split(":", len(names) - 1)
 
 
 def _is_at_prompt(tty: str) -> bool:
-    """Whether what reads the terminal is a shell that runs no script and no command."""
+    """Whether the terminal's foreground process is an interactive shell."""
     listed = _run("ps", "-o", "pid=", "-o", "tpgid=", "-o", "args=", "-t", tty).stdout
     if not listed.strip():
         raise TmuxError("ps does not say what runs there")
@@ -140,7 +142,7 @@ def _is_at_prompt(tty: str) -> bool:
 
 
 def _tmux(*words: str) -> str:
-    done = _run("tmux", "-u", *words)  # or names come back in ASCII
+    done = _run("tmux", "-u", *words)  # without -u, tmux mangles non-ASCII names
     if done.returncode:
         raise TmuxError(done.stderr.strip() or f"it exited with status {done.returncode}")
     return done.stdout
@@ -170,7 +172,7 @@ class Nudger:
         self._no_nudge_before = 0.0
 
     def run(self) -> None:
-        """For ever. A node that is stopped at the start is an error; later it is waited for."""
+        """Never returns. A stopped node is an error at the start, and is waited for later on."""
         self._attend(Attend())
         self._events("watching", f"Nudging {self._pane.target} when mail comes for an idle agent.")
         while True:
@@ -183,6 +185,7 @@ class Nudger:
                 time.sleep(CHECK_PANE_S / 4)
 
     def _step(self) -> str | None:
+        """Nudges if mail is due. Returns the reason if something prevented that."""
         if cause := self._obstacle():
             return cause
         notice = self._attend(Attend(occasion=Attend.OCCASION_IDLE, peek=True), CHECK_PANE_S)
@@ -196,7 +199,7 @@ class Nudger:
             return cause
         notice = self._attend(Attend(occasion=Attend.OCCASION_IDLE))
         if notice.due and (cause := self._nudge()):
-            with suppress(UnavailableError):  # a node that has restarted knows of no claim
+            with suppress(UnavailableError):  # a restart clears the claim anyway
                 self._attend(Attend(occasion=Attend.OCCASION_IDLE, give_back=True))
             return cause
         if notice.due:
@@ -215,15 +218,15 @@ class Nudger:
             if self._attend(Attend()).state != IDLE:
                 return "The agent became busy, so the line was typed but not sent."
             self._pane.press_enter()
-        except TmuxError as refusal:
-            return f"tmux failed: {refusal}."
+        except TmuxError as error:
+            return f"tmux failed: {error}."
         return None
 
     def _obstacle(self) -> str | None:
         try:
             cause = self._pane.obstacle()
-        except TmuxError as refusal:
-            cause = str(refusal)
+        except TmuxError as error:
+            cause = str(error)
         return cause and f"Nothing is typed into {self._pane.target}: {cause}."
 
     def _report_waiting(self, cause: str | None) -> None:

@@ -1,4 +1,4 @@
-"""Picks out the mail to show, or to act on, for each wake."""
+"""What `watch` and `wake-listen` do on a wake: read the new mail, or run the user's handler."""
 
 import os
 import signal
@@ -22,13 +22,13 @@ EXEC_S = 30.0
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def must_wait(wake: Wake) -> bool:
-    """The node wakes again when mail may be delivered. It never does for a memory."""
+def is_postponed(wake: Wake) -> bool:
+    """Whether the agent's state delays this mail. The node wakes again when it can be delivered."""
     return not wake.memory_id and wake.decision not in (None, *DELIVERED)
 
 
 def is_stale(wake: Wake, call: Call) -> bool:
-    """Whether its message has been shown or acked since."""
+    """Whether the wake's message has been shown or acked since the wake was sent."""
     if not wake.inbox_row_id:
         return False
     try:
@@ -39,7 +39,7 @@ def is_stale(wake: Wake, call: Call) -> bool:
 
 
 class MailReader:
-    """It only peeks: a person who watches must not keep a session from being told."""
+    """Reads mail without marking it as shown, so that the agent's session is still told of it."""
 
     def __init__(self, agent_id: str, call: Call) -> None:
         self._agent_id = agent_id
@@ -47,8 +47,8 @@ class MailReader:
         self._cursor: str | None = None
 
     def pages(self, wake: Wake) -> Iterator[list[Message]]:
-        """At first all unread mail, then what the agent has not been shown. Most urgent first."""
-        starting, more = wake.reason == "welcome" and self._cursor is None, not must_wait(wake)
+        """Yields all unread mail at the start, and later only unshown mail, most urgent first."""
+        starting, more = wake.reason == "welcome" and self._cursor is None, not is_postponed(wake)
         while more:
             asked = requests.inbox(False, limits.PAGE_ROWS, self._cursor, None, None, False, True)
             response = self._call(asked)
@@ -70,7 +70,7 @@ def _kill_group(process: "subprocess.Popen[bytes]") -> None:
 
 @contextmanager
 def _stop_signals_deferred() -> Iterator[None]:
-    """By swapping the handlers, since a child would inherit a blocked signal."""
+    """Delays stop signals until the block ends. Blocking them would block them in a child too."""
     caught: list[int] = []
     handlers = {
         number: signal.signal(number, lambda number, _: caught.append(number))
@@ -87,7 +87,7 @@ def _stop_signals_deferred() -> Iterator[None]:
 
 
 def run_handler(handler: str, wake: Wake, warn: Callable[[str], None]) -> None:
-    """The handler's output goes to stderr, as stdout is the stream of wakes."""
+    """Runs the handler in a shell. Its output goes to stderr, since stdout lists the wakes."""
     variables = {
         f"{prefix}_WAKE_{name.upper()}": "" if value is None else str(value)
         for name, value in wake.to_dict().items()

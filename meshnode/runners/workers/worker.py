@@ -1,11 +1,10 @@
-"""The run loop: which mail gets the next pass, and what follows from how that pass ends."""
+"""`meshnode run`: runs a command on each batch of an agent's mail. One such run is a pass."""
 
 import json
 import os
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import IO, NamedTuple
 
@@ -18,7 +17,7 @@ from meshnode.model.routing import IDLE, WAKE_SESSION, route
 from meshnode.model.text import counted
 from meshnode.runners.workers.connection import PASS_VARIABLE, AgentConnection
 from meshnode.runners.workers.events import EventLog, Show
-from meshnode.runners.workers.job_lock import JobLock, hold_job_lock
+from meshnode.runners.workers.job_lock import hold_job_lock
 from meshnode.runners.workers.process import (
     MonitoredProcess,
     ProcessResult,
@@ -32,10 +31,9 @@ from meshnode.wire.v1.api_pb2 import Ack, ReadInbox, Request, Response
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_DEFERRED, ACK_STATUS_READ, AckStatus
 
 MAX_DEBOUNCE_PERIODS = 5
-"""The most periods of the debounce in a row, so that a steady trickle gets its pass."""
+"""A pass starts after this many debounce periods at the latest, even if mail keeps coming."""
 
 _POLL_S = 0.25
-
 _LOCK_POLL_S = 0.05
 
 
@@ -45,30 +43,27 @@ class BatchItem(NamedTuple):
     deferrals: int
 
 
-class Unacked(NamedTuple):
-    """What a pass has left of its batch, by id. The rest is acked or has expired."""
-
-    pending: list[str]
-    deferred: list[str]
-
-
 class BatchInbox:
+    """Reads the agent's mail in batches, and acks or defers it.
+
+    `failing` is always the ids of the messages that wait for a retry, which no new batch includes.
+    """
+
     def __init__(self, agent_id: str, call: Callable[[Request], Response], size: int) -> None:
         self._agent_id = agent_id
         self._call = call
         self._size = size
         self._deferred: set[str] = set()
-        """The node offers these again whenever it forgets what it has shown."""
+        """The ids deferred in this run. They get no new pass, though the node lists them again."""
 
     def take(self, failing: Collection[str], *, peek: bool = False) -> list[BatchItem]:
-        """The next batch. The node also lists the mail that waits for a retry."""
+        """Returns the next batch, and marks it as shown unless `peek` is set."""
         return self._unhandled(self._size + len(failing), failing, peek)[: self._size]
 
     def has_shown_unhandled(self, failing: Collection[str]) -> bool:
-        """Whether mail wants a pass that the node will not call for, since it has been shown.
+        """Whether some mail needs a pass but is not due, because it is already marked as shown.
 
-        Any read of the inbox as this agent does that, such as one from within a pass. It may lie
-        behind more than a batch of mail that starts no pass.
+        Any read of the inbox as this agent marks mail so, including a read from within a pass.
         """
         return any(
             each.shown and route(IDLE, each.message.interrupt_policy).decision == WAKE_SESSION
@@ -76,7 +71,7 @@ class BatchInbox:
         )
 
     def unread(self, id_: str) -> list[BatchItem]:
-        """More than one if they conflict, and none if it is acked or has expired."""
+        """The unread messages with this id: none if acked or expired, several if ids conflict."""
         listed, now = self._read(ReadInbox(id=bytes.fromhex(id_), peek=True)), datetime.now(UTC)
         return [
             each
@@ -84,13 +79,15 @@ class BatchInbox:
             if not each.message.read and now <= (each.message.expires_at or now)
         ]
 
-    def still_unacked(self, batch: Sequence[BatchItem]) -> Unacked:
-        unacked = Unacked([], [])
-        for id_, before in {each.message.id: each.deferrals for each in batch}.items():
-            for now in self.unread(id_)[:1]:
-                (unacked.deferred if now.deferrals > before else unacked.pending).append(id_)
-        self._deferred.update(unacked.deferred)
-        return unacked
+    def still_unacked(self, batch: Sequence[BatchItem]) -> tuple[list[str], list[str]]:
+        """Returns the ids that a pass has left untouched, and the ids that it has deferred."""
+        untouched: list[str] = []
+        deferred: list[str] = []
+        for id_, deferrals in {each.message.id: each.deferrals for each in batch}.items():
+            for item in self.unread(id_)[:1]:
+                (deferred if item.deferrals > deferrals else untouched).append(id_)
+        self._deferred.update(deferred)
+        return untouched, deferred
 
     def ack(self, ids: Sequence[str]) -> None:
         self._mark(ids, ACK_STATUS_READ)
@@ -101,11 +98,11 @@ class BatchInbox:
 
     def _unhandled(self, rows: int, failing: Collection[str], peek: bool) -> list[BatchItem]:
         listed = self._read(ReadInbox(batch=True, limit=min(rows, limits.PAGE_ROWS), peek=peek))
-        fresh = [each for each in listed if each.message.id not in failing]
-        return [each for each in fresh if each.message.id not in self._deferred]
+        new = [each for each in listed if each.message.id not in failing]
+        return [each for each in new if each.message.id not in self._deferred]
 
-    def _read(self, asked: ReadInbox) -> list[BatchItem]:
-        response = self._call(Request(inbox=asked))
+    def _read(self, request: ReadInbox) -> list[BatchItem]:
+        response = self._call(Request(inbox=request))
         if not response.page.unread_count:
             self._deferred.clear()
         rows = zip(responses.inbox(self._agent_id, response), response.page.messages, strict=True)
@@ -118,96 +115,50 @@ class BatchInbox:
             self._call(
                 Request(ack=Ack(status=status, ids=map(bytes.fromhex, ids), failure=failure))
             )
-        except NotFoundError:  # one has been withdrawn, and the node refuses them all for it
+        except NotFoundError:  # one unknown id fails the whole ack, so ack them singly
             for id_ in ids if len(ids) > 1 else ():
                 self._mark([id_], status, failure)
 
 
-@dataclass(frozen=True, slots=True)
-class PassRunner:
-    agent: AgentConnection
-    settings: RunSettings
-    job_lock: JobLock
-    events: EventLog
-    stdout: IO[str] | None
-
-    def wait_for_earlier(self) -> None:
-        with self._child_lock():
-            self.job_lock.batch_file.unlink(missing_ok=True)
-
-    def run(
-        self, messages: Sequence[Message], attempt: int, renew: Callable[[], None]
-    ) -> ProcessResult:
-        """Raises UnrunnableError. `renew` is called now and then while the pass lasts."""
-        path, ids = self.job_lock.batch_file, [message.id for message in messages]
-        variables = {PASS_VARIABLE: "1", "MESHNODE_ATTEMPT": str(attempt)}
-        with self._child_lock() as lock:
-            try:
-                self._write(messages)
-                with MonitoredProcess(
-                    [*self.settings.command, str(path)],
-                    self.agent.environment(variables),
-                    stdout=self.stdout,
-                    timeout_s=self.settings.pass_timeout_s,
-                    locks=[lock],
-                    temp_file=path,
-                ) as child:
-                    what = ids[0] if len(ids) == 1 else f"{len(ids):,} messages"
-                    text = f"Pass over {what}" + (f", attempt {attempt}." if attempt > 1 else ".")
-                    self.events("pass", text, ids=ids, attempt=attempt, pid=child.pid)
-                    while not (result := child.wait(RENEW_S)):
-                        renew()
-                    return result
-            finally:
-                path.unlink(missing_ok=True)
-
-    def _write(self, messages: Sequence[Message]) -> None:
-        """Not synced: the inbox is the record."""
-        descriptor = os.open(self.job_lock.batch_file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
-        with os.fdopen(descriptor, "w") as file:
-            file.write(json.dumps([message.to_dict() for message in messages]) + "\n")
-
-    @contextmanager
-    def _child_lock(self) -> Iterator[int]:
-        has_reported = False
-        while True:
-            with self.job_lock.child_lock() as lock:
-                if lock is not None:
-                    yield lock
-                    return
-            if not has_reported:
-                has_reported = True
-                self.events(
-                    "waiting",
-                    "Waiting for what is left of an earlier pass to end. If this lasts, end the"
-                    f" processes that have {self.job_lock.child_lock_file} open.",
-                )
-            time.sleep(_LOCK_POLL_S)
-
-
 class Worker:
     def __init__(
-        self, settings: RunSettings, session: WorkerSession, runner: PassRunner, events: EventLog
+        self, agent: AgentConnection, settings: RunSettings, show: Show, stdout: IO[str] | None
     ) -> None:
+        """`stdout` receives the output of the passes."""
+        self._agent = agent
         self._settings = settings
-        self._session = session
-        self._runner = runner
-        self._events = events
-        self._inbox = BatchInbox(runner.agent.agent_id, session.call, settings.batch)
+        self._stdout = stdout
+        self._events = EventLog(show, {"agent_id": agent.agent_id})
+        self._session = WorkerSession(agent, self._events)
+        self._inbox = BatchInbox(agent.agent_id, self._session.call, settings.batch)
         self._retries = RetrySchedule(settings.max_attempts, settings.backoff_s)
         self._has_backlog = False
 
-    def serve(self) -> None:
-        """New mail and retries take turns, so that neither can starve the other."""
+    def run(self) -> None:
+        """Handles mail until a signal handler raises."""
+        check_runnable(self._settings.command[0], self._agent.environment())
+        with hold_job_lock(self._agent, "run") as self._job_lock:
+            self._session.choose_id(self._job_lock.token)
+            try:
+                with self._child_lock():  # waits for any pass that a killed worker left running
+                    self._job_lock.batch_file.unlink(missing_ok=True)
+                with self._session.online():
+                    text = f"Waiting for mail to {self._agent.agent_id}."
+                    self._events("ready", text, session_id=self._session.session_id)
+                    self._loop()
+            except (SystemExit, KeyboardInterrupt):
+                self._events("stopped", "Stopped. Unacked mail waits for the next run.")
+                raise
+
+    def _loop(self) -> None:
+        """Alternates between new mail and retries, so that neither can starve the other."""
         wait_s = 0.0
         while True:
             notice = self._session.peek(wait_s)
             self._session.report_delays(notice)
-            is_busy = (
+            if notice.due:
                 self._handle_new_mail(notice)
-                if notice.due
-                else self._requeue_shown_unhandled(notice)
-            )
+            is_busy = notice.due or self._requeue_shown_unhandled(notice)
             if self._handle_retry() or is_busy:
                 wait_s = 0.0
             elif (at := self._retries.next_at()) is None or notice.paused:
@@ -215,31 +166,31 @@ class Worker:
             else:
                 wait_s = min(max(at - time.monotonic(), 0), RENEW_S)
 
-    def _handle_new_mail(self, notice: Notice) -> bool:
+    def _handle_new_mail(self, notice: Notice) -> None:
         if not self._inbox.take(self._retries, peek=True):
-            # What is due has had its pass, or lies behind a full page of failing mail.
+            # The due mail is failing or deferred. Mark it as shown, so that it stops being due.
             self._inbox.take(self._retries)
             time.sleep(_POLL_S)
-            return True
+            return
         if not self._has_backlog:
             self._debounce(notice)
         claim = self._session.claim()
         if not claim.due:
-            return True
+            return
         batch = self._inbox.take(self._retries)
         self._has_backlog = claim.unshown_count > len(batch) >= self._settings.batch
         if not batch:
             self._session.release_claim()
-            return True
+            return
         try:
             self._handle(batch, attempt=1)
         except UnrunnableError:
             self._session.release_claim()
             raise
-        return True
 
     def _debounce(self, notice: Notice) -> None:
-        """Until a whole period brings nothing, urgent mail comes, or a batch is full."""
+        """Waits until no mail has come for a whole period, urgent mail comes, or a batch is
+        full."""
         period_s, now = self._settings.debounce_s, time.monotonic
         quiet_at, latest = now() + period_s, now() + MAX_DEBOUNCE_PERIODS * period_s
         while (left_s := min(quiet_at, latest) - now()) > 0:
@@ -251,15 +202,16 @@ class Worker:
                 quiet_at = now() + period_s
 
     def _requeue_shown_unhandled(self, notice: Notice) -> bool:
-        """By making it due again, so that its pass is subject to the loop guard like any other."""
+        """Makes such mail due again, so that its pass counts against the loop guard like any
+        other."""
         self._has_backlog = False
-        may_be = notice.unread_count - notice.unshown_count > 0
-        if is_found := may_be and self._inbox.has_shown_unhandled(self._retries):
+        has_shown = notice.unread_count - notice.unshown_count > 0
+        if is_found := has_shown and self._inbox.has_shown_unhandled(self._retries):
             self._session.forget_shown()
         return is_found
 
     def _handle_retry(self) -> bool:
-        """A retry spends no turn, as the attempts bound it, but it waits out a pause."""
+        """Runs a retry if one is due. Retries spend no turn, but do not run during a pause."""
         retry = self._retries.ready(time.monotonic())
         if not retry or self._session.peek().paused:
             return False
@@ -273,7 +225,7 @@ class Worker:
         messages = [each.message for each in batch]
         ids, began = list(dict.fromkeys(message.id for message in messages)), time.monotonic()
         with self._session.active():
-            result = self._runner.run(messages, attempt, self._session.renew)
+            result = self._run_pass(messages, attempt)
             took_s = round(time.monotonic() - began, 3)
             left, deferred = self._inbox.still_unacked(batch)
             for id_ in set(ids).difference(left):
@@ -287,6 +239,50 @@ class Worker:
         kept = f", and {len(deferred):,} deferred" if deferred else ""
         text = f"Done in {took_s:.1f} s: {counted(len(handled), 'message')} handled{kept}."
         self._events("done", text, handled=handled, deferred=deferred, took_s=took_s)
+
+    def _run_pass(self, messages: Sequence[Message], attempt: int) -> ProcessResult:
+        """Runs the command on a file of the messages. Raises UnrunnableError if it cannot start."""
+        path, ids = self._job_lock.batch_file, [message.id for message in messages]
+        with self._child_lock() as lock:
+            try:
+                # The file needs no fsync: after a crash the mail is still in the inbox.
+                descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+                with os.fdopen(descriptor, "w") as file:
+                    file.write(json.dumps([message.to_dict() for message in messages]) + "\n")
+                with MonitoredProcess(
+                    [*self._settings.command, str(path)],
+                    self._agent.environment({PASS_VARIABLE: "1", "MESHNODE_ATTEMPT": str(attempt)}),
+                    stdout=self._stdout,
+                    timeout_s=self._settings.pass_timeout_s,
+                    locks=[lock],
+                    temp_file=path,
+                ) as child:
+                    what = ids[0] if len(ids) == 1 else f"{len(ids):,} messages"
+                    text = f"Pass over {what}" + (f", attempt {attempt}." if attempt > 1 else ".")
+                    self._events("pass", text, ids=ids, attempt=attempt, pid=child.pid)
+                    while not (result := child.wait(RENEW_S)):
+                        self._session.renew()
+                    return result
+            finally:
+                path.unlink(missing_ok=True)
+
+    @contextmanager
+    def _child_lock(self) -> Iterator[int]:
+        """Waits until no process of an earlier pass is left, and yields the lock for the next."""
+        has_reported = False
+        while True:
+            with self._job_lock.child_lock() as lock:
+                if lock is not None:
+                    yield lock
+                    return
+            if not has_reported:
+                has_reported = True
+                self._events(
+                    "waiting",
+                    "Waiting for what is left of an earlier pass to end. If this lasts, end the"
+                    f" processes that have {self._job_lock.child_lock_file} open.",
+                )
+            time.sleep(_LOCK_POLL_S)
 
     def _on_failure(
         self, result: ProcessResult, ids: list[str], alone: bool, took_s: float
@@ -307,24 +303,3 @@ class Worker:
             self._inbox.defer(retry.id, failure)
             text = f"Deferred {retry.id}: {failure}. It stays unread, for the next run."
             self._events("deferred", text, id=retry.id, attempts=retry.failures)
-
-
-def run_worker(
-    agent: AgentConnection, settings: RunSettings, show: Show, stdout: IO[str] | None
-) -> None:
-    """Until a signal's handler raises. `stdout` is that of the passes."""
-    check_runnable(settings.command[0], agent.environment())
-    events = EventLog(show, {"agent_id": agent.agent_id})
-    with hold_job_lock(agent, "run") as job_lock:
-        session = WorkerSession(agent, events, job_lock.token)
-        session.check_no_other_worker()
-        runner = PassRunner(agent, settings, job_lock, events, stdout)
-        try:
-            runner.wait_for_earlier()
-            with session.online():
-                text = f"Waiting for mail to {agent.agent_id}."
-                events("ready", text, session_id=session.session_id)
-                Worker(settings, session, runner, events).serve()
-        except (SystemExit, KeyboardInterrupt):
-            events("stopped", "Stopped. Unacked mail waits for the next run.")
-            raise
