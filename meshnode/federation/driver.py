@@ -98,6 +98,9 @@ class Meter(Protocol):
 
 
 class Driver:
+    reissue: Callable[[Entries, Callable[[Outcome | MeshnodeError], None]], None]
+    """Appends entries that the store wants in the log again. The outbox sets it."""
+
     def __init__(self, replica: Replica, storage: Storage, clock: Clock) -> None:
         self.replica = replica
         self.state = replica.state
@@ -142,7 +145,7 @@ class Driver:
             self.on_broken(fault)
 
     def append(self, writes: Sequence[Write], committed: Callable[[], None]) -> None:
-        """`committed` is called once the local commit is over, well or badly."""
+        """Only the outbox calls this. `committed` follows the local commit, even a failed one."""
 
         def append(now: float) -> None:
             if self.replica.writer.append(writes, now):
@@ -189,8 +192,7 @@ class Driver:
             self.act(partial(self.replica.on_fork, fork))
         if commit.reissues and not self._closed:
             # Nobody waits for these. If their commit fails, the store hands them out again.
-            writes = [Write(header, body, lambda _: None) for header, body in commit.reissues]
-            self.append(writes, lambda: None)
+            self.reissue(commit.reissues, lambda _: None)
         if commit.damaged_logs is not None:
             self.act(partial(self.replica.on_damage, commit.damaged_logs))
         if commit.bodies_wanted:
@@ -304,7 +306,7 @@ class Driver:
 
         done(due)
         if isinstance(due, list) and due and not self._closed:
-            self.append([Write(header, body, done) for header, body in due], lambda: None)
+            self.reissue(due, done)
 
     def _on_branch_stored(self, batch: Batch, result: Applied | MeshnodeError | None) -> None:
         if result is not None:

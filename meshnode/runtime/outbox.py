@@ -1,10 +1,13 @@
-"""The one way into this node's log: gathers writes into batches, and screens repeated messages."""
+"""The one way into this node's log.
+
+`submit` gathers new writes into batches. `reissue` appends entries that were written before.
+"""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from meshnode.federation.driver import Driver
+from meshnode.federation.driver import Driver, Entries
 from meshnode.model import limits
 from meshnode.model.concurrency import call_each, report
 from meshnode.model.entries import content_digest
@@ -18,7 +21,7 @@ from meshnode.model.names import owner_of
 from meshnode.model.times import HybridClock
 from meshnode.record.sqlite.database import DISK_FULL
 from meshnode.record.sqlite.reserve import Need, need_of
-from meshnode.replication.effects import Write
+from meshnode.replication.effects import Outcome, Write
 from meshnode.replication.writer import CLOCK_BYTES
 
 Contents = Callable[[Sequence[bytes]], dict[bytes, set[bytes | str]]]
@@ -60,6 +63,7 @@ class Outbox:
         self._waiting: deque[tuple[int, Callable[[], None]]] = deque()
         """Each with the number of groups that must be done first."""
         self.busy = False
+        driver.reissue = self.reissue
 
     def submit(self, group: WriteGroup) -> None:
         if self._closed:
@@ -72,6 +76,14 @@ class Outbox:
         if not self.busy:
             self.busy = True
             self._driver.clock.call_later(0, self._seal)
+
+    def reissue(self, entries: Entries, done: Callable[[Outcome | MeshnodeError], None]) -> None:
+        """Appends, as one batch, copies of entries that a fork or a later verdict has hidden.
+
+        They were accepted once, so they do not queue, are not checked, and keep their clocks:
+        the store recognises a reissued entry by its unchanged header.
+        """
+        self._driver.append([Write(header, body, done) for header, body in entries], lambda: None)
 
     def after_commit(self, callback: Callable[[], None]) -> None:
         """Call it once all that is submitted by now has been committed here, or has failed."""

@@ -11,6 +11,7 @@ from meshnode.wire.v1.log_pb2 import Mark
 from tests.replication.test_membership import mesh as fleet
 from tests.sim import entries
 from tests.sim.liar import Liar
+from tests.sim.node import Receipt
 
 __all__ = ["fleet"]
 
@@ -145,3 +146,17 @@ def test_false_heads_for_a_forked_log_do_not_have_its_origin_search_again(mesh, 
         mesh.inject(c, a, Frame(heads=Heads(marks=[mark])))
         mesh.run(0.01)
     assert len(searches) < 5 and len(a.process.replica.state.links[c.key].walked) < 5
+
+
+def test_a_reissued_entry_keeps_its_header_and_does_not_queue_behind_new_writes(mesh):
+    a, b, _, _ = mesh
+    header, body = entries.message(mesh.world.random, "alice", "bob", "again", "k")
+    header.clock = 7
+    signed, outcomes = header.SerializeToString(), []
+    a.send("alice", "bob", "new", w=4)
+    mesh.checker.on_write(Receipt(a, header, body))
+    a.process.outbox.reissue([(header, body)], outcomes.append)
+    mesh.run(1)
+    assert [outcome.met for outcome in outcomes] == [True]
+    assert b.unread("bob") == ["again", "new"]
+    assert (signed,) in b.disk.rows("SELECT header FROM entries")
