@@ -1,1 +1,1 @@
-"""Runs the replication core over gRPC."""
+"""Runs the replication core over gRPC: the port, dialling, pacing and discovery on the LAN."""

@@ -1,4 +1,4 @@
-"""How nodes speak gRPC: the two calls, the options, and mutual TLS from one key."""
+"""The gRPC settings between nodes: the two calls, the channel options, and mutual TLS."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -19,13 +19,14 @@ IDLE_S = 30.0
 """How long a connection may stay open without a call."""
 MESSAGE_BYTES = FRAME_BYTES
 CALLS = 4
-"""On one connection."""
+"""The most concurrent calls on one connection."""
 
 _OPTIONS = (
     ("grpc.max_receive_message_length", MESSAGE_BYTES),
     ("grpc.max_send_message_length", MESSAGE_BYTES),
     # A ping waits behind the data, so on a slow link a short timeout would end a busy connection.
-    # The core notices a black hole. These only clear away connections that it has done with.
+    # The core detects dead links itself. These timeouts only remove connections that it has
+    # dropped.
     ("grpc.keepalive_time_ms", 60_000),
     ("grpc.http2.ping_timeout_ms", 600_000),
     ("grpc.keepalive_timeout_ms", 600_000),
@@ -35,7 +36,7 @@ _OPTIONS = (
 
 SERVER_OPTIONS = (
     *_OPTIONS,
-    ("grpc.so_reuseport", 0),  # or a second node binds the same port in silence
+    ("grpc.so_reuseport", 0),  # otherwise a second node could bind the port unnoticed
     ("grpc.http2.min_ping_interval_without_data_ms", 1000),
     ("grpc.server_handshake_timeout_ms", int(HANDSHAKE_S * 1000)),
     ("grpc.max_concurrent_streams", CALLS),
@@ -55,7 +56,7 @@ _CLIENT_OPTIONS = (
 
 
 def open_channel(ips: Sequence[Address], root: bytes, leaf: Leaf) -> grpc.aio.Channel:
-    """To the first of these IP addresses that answers. It trusts only the meant node's root."""
+    """A channel to the first of these addresses that answers. It trusts only `root`."""
     credentials = grpc.ssl_channel_credentials(to_pem([root]), leaf.key_pem, leaf.certificate_pem)
     if any(":" in each.host for each in ips):
         # A list has one family. gRPC dials an IPv4 address that is written as IPv6 over IPv4.
@@ -88,7 +89,7 @@ def server_credentials(
 def explain(error: grpc.aio.AioRpcError) -> str:
     """Why a call failed, in an operator's words where gRPC's can be recognised."""
     details = error.details() or error.code().name
-    causes = (cause for sign, cause in _CAUSES if re.search(sign, details, re.IGNORECASE))
+    causes = (cause for pattern, cause in _CAUSES if re.search(pattern, details, re.IGNORECASE))
     return next(causes, details[:300])
 
 

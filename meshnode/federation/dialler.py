@@ -27,14 +27,14 @@ log = logging.getLogger(__name__)
 
 FIRST_PAUSE_S = 0.05
 LONGEST_PAUSE_S = 1.0
-"""So a peer that returns is found within about a second, however long it was away."""
+"""The longest pause between dials, so a peer that returns is found within about a second."""
 STAGGER_S = 0.1
-"""Between a peer's addresses, so that the first one that works is usually the only one tried."""
+"""The delay between dials of a peer's addresses, so that usually only one is tried."""
 STEADY_S = 2.0
 """A link that lasted this long is redialled at once."""
 CAUSES_TO_LOG = 100
 REFUSALS_TO_LOG = 5
-"""At a join each side is refused for a moment, until the other has stored the grant."""
+"""Fewer refusals are normal: during a join each side refuses until it has stored the grant."""
 
 
 class Dialler:
@@ -45,11 +45,11 @@ class Dialler:
         self._leaf = leaf
         self._addresses_of = addresses_of
         self._tasks = Tasks()
-        self._alarms: dict[NodeKey, asyncio.Event] = {}
+        self._retry_events: dict[NodeKey, asyncio.Event] = {}
         self._failures: dict[NodeKey, dict[Address, str]] = {}
         self._refusals: Counter[NodeKey] = Counter()
         self._logged: dict[NodeKey, set[tuple[Address, str]]] = defaultdict(set)
-        """The failures since each peer's last link. Causes can alternate, and each is said once."""
+        """The failures logged since each peer's last link, so that each is logged only once."""
         self._resolver = Resolver()
         self._running = False
         driver.watchers.append(self._on_notice)
@@ -63,22 +63,22 @@ class Dialler:
         await self._tasks.__aexit__(*details)
 
     def stop(self) -> None:
-        """Dial no more. Open links go on until the exit."""
+        """Stops dialling. Open links continue until the context is left."""
         self._running = False
 
     def on_policy(self) -> None:
         for peer in self._driver.state.policy.peers:
-            if self._running and peer not in self._alarms:
-                self._alarms[peer] = asyncio.Event()
+            if self._running and peer not in self._retry_events:
+                self._retry_events[peer] = asyncio.Event()
                 if self._addresses_of(peer):
                     self._driver.replica.on_dialling(peer)
                 self._tasks.spawn(keep_running(self._keep_linked, peer))
 
     def dial_now(self, peer: NodeKey) -> None:
-        """Something has changed, so try now."""
+        """Forgets the peer's failures, and dials it without waiting out the pause."""
         self._failures.pop(peer, None)
-        if alarm := self._alarms.get(peer):
-            alarm.set()
+        if retry := self._retry_events.get(peer):
+            retry.set()
 
     def failures(self, peer: NodeKey) -> dict[Address, str]:
         """Why the last attempt at each address failed."""
@@ -90,19 +90,19 @@ class Dialler:
             del self._refusals[notice.peer]
             self._logged.pop(notice.peer, None)
             self.dial_now(notice.peer)
-        elif isinstance(notice, StatusHeard) and notice.node in self._alarms:
+        elif isinstance(notice, StatusHeard) and notice.node in self._retry_events:
             tried = self._failures.get(notice.node, {}).keys()
             if set(self._addresses_of(notice.node)) - tried:
-                self._alarms[notice.node].set()
+                self._retry_events[notice.node].set()
 
     async def _keep_linked(self, peer: NodeKey) -> None:
-        """Attempts overlap: one that hangs in a black hole must not delay the next."""
-        state, alarm, pause_s = self._driver.state, self._alarms[peer], FIRST_PAUSE_S
+        """Dials whenever there is no link. Attempts overlap, so one that hangs delays no other."""
+        state, retry, pause_s = self._driver.state, self._retry_events[peer], FIRST_PAUSE_S
         while peer in state.policy.peers:
-            alarm.clear()
+            retry.clear()
             began = time.monotonic()
             if peer in state.links:
-                await alarm.wait()
+                await retry.wait()
                 if time.monotonic() > began + STEADY_S:
                     pause_s = FIRST_PAUSE_S
                 await asyncio.sleep(pause_s * random.random())
@@ -111,9 +111,9 @@ class Dialler:
                 await asyncio.sleep(FIRST_PAUSE_S)
                 with suppress(TimeoutError):
                     async with asyncio.timeout(pause_s * random.uniform(0.8, 1.0)):
-                        await alarm.wait()
+                        await retry.wait()
             pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
-        del self._alarms[peer], self._refusals[peer]
+        del self._retry_events[peer], self._refusals[peer]
         self._failures.pop(peer, None)
         self._logged.pop(peer, None)
 

@@ -27,7 +27,7 @@ _FINGERPRINT = re.compile("[0-9a-f]{32}")
 
 @dataclass(frozen=True, slots=True)
 class Neighbour:
-    """What a host on the LAN claims. Only a handshake proves any of it."""
+    """A node as it describes itself on the LAN. None of this is authenticated."""
 
     name: str
     fingerprint: str
@@ -47,7 +47,7 @@ class Discovery:
         """By service name."""
 
     async def follow(self, addresses: Sequence[Address]) -> None:
-        """Call often. It starts afresh when the host's addresses change, as it is bound to them."""
+        """Call this regularly. It restarts mDNS when the host's addresses have changed."""
         current = (addresses, interface_ips())
         if current == self._bound:
             return
@@ -92,11 +92,11 @@ class Discovery:
             with suppress(ZeroconfError, InvalidError):
                 info = AsyncServiceInfo(SERVICE_TYPE, service)
                 if await info.async_request(zeroconf, _RESOLVE_MS):
-                    self._note(service, info)
+                    self._add_neighbour(service, info)
         finally:
             self._resolving.discard(service)
 
-    def _note(self, service: str, info: AsyncServiceInfo) -> None:
+    def _add_neighbour(self, service: str, info: AsyncServiceInfo) -> None:
         claims = info.decoded_properties
         name, fingerprint = claims.get("name") or "", claims.get("fingerprint") or ""
         room = service in self.neighbours or len(self.neighbours) < MAX_NEIGHBOURS

@@ -1,4 +1,7 @@
-"""Performs the core's effects. Streams, storage and time are handed in, so all can be simulated."""
+"""Performs the replication core's effects, and feeds their results back to it.
+
+Streams, storage and the clock are passed in, so that the simulator can replace them.
+"""
 
 import asyncio
 import time
@@ -39,7 +42,7 @@ class Clock(Protocol):
 
 
 class Storage(Protocol):
-    """Every `done` is called later, and those of writes in the order asked."""
+    """The store. It calls each `done` later, and those of writes in the order of the calls."""
 
     def append(self, batch: Batch, done: Callable[[Applied | MeshnodeError], None]) -> None: ...
 
@@ -79,7 +82,7 @@ class Storage(Protocol):
 
 
 class Commit(Protocol):
-    """What the core needs to know of a commit, beyond the results of its own jobs."""
+    """What the core must know of any commit, including those that it did not request."""
 
     policy: Policy | None
     forks: list[Fork]
@@ -107,13 +110,13 @@ class Driver:
         self.clock = clock
         self.watchers: list[Callable[[Notice], None]] = []
         self.reception_watchers: list[Callable[[], None]] = []
-        """Called when a peer has said what it allows this node, or `strangers` has changed."""
+        """Called when a peer says what rights it gives this node, or `strangers` changes."""
         self.strangers = False
         """Whether something that is not trusted here keeps dialling the port."""
         self.traffic: Counter[str] = Counter()
         """Bytes of envelopes `sent` and `received`."""
         self.meter: Meter | None = None
-        """Set only if something shows its figures."""
+        """Set only while the metrics are served."""
         self.on_broken: Callable[[BaseException], None] = _raise
         """Called once if the core raises. Its state is then unknown, so the driver stops."""
         self.on_fault: Callable[[str, BaseException], None] = lambda _, fault: _raise(fault)
@@ -129,7 +132,7 @@ class Driver:
         self._tick()
 
     def act(self, event: Callable[[float], object]) -> None:
-        """Tell the core of an event, given the time, and perform what follows."""
+        """Calls `event` with the time, and performs the effects that the core then has."""
         if self._broken:
             return
         try:
@@ -175,12 +178,12 @@ class Driver:
         else:
             self.act(partial(self._on_frames, link, frames))
             if any(frame.HasField("access") for frame in frames):
-                self._tell_of_reception()
+                self._call_reception_watchers()
 
     def on_strangers(self, dialling: bool) -> None:
         if dialling != self.strangers:
             self.strangers = dialling
-            self._tell_of_reception()
+            self._call_reception_watchers()
 
     def disconnect(self, link: LinkId, reason: str) -> None:
         self.act(partial(self.replica.on_disconnect, link, reason))
@@ -211,22 +214,22 @@ class Driver:
             self._timer.cancel()
 
     def _on_frames(self, link: LinkId, frames: Sequence[Frame], now: float) -> None:
-        """A fault here ends only the link, or one peer could keep every node from running."""
+        """An exception ends only this link. Otherwise one peer could stop every node."""
         try:
             self.replica.on_frames(link, frames, now)
         except Exception as fault:
             self.replica.on_disconnect(link, f"an internal error: {fault!r}", now)
             self.on_fault("handling a peer's frames", fault)
 
-    def _tell(self, watcher: Callable[..., None], *news: object) -> None:
+    def _call_watcher(self, watcher: Callable[..., None], *arguments: object) -> None:
         try:
-            watcher(*news)
+            watcher(*arguments)
         except Exception as fault:
             self.on_fault("a watcher of the replication", fault)
 
-    def _tell_of_reception(self) -> None:
+    def _call_reception_watchers(self) -> None:
         for watcher in () if self._closed else self.reception_watchers:
-            self._tell(watcher)
+            self._call_watcher(watcher)
 
     def _perform_all(self, todo: list[effects.Effect]) -> None:
         outgoing: dict[LinkId, list[Frame]] = {}
@@ -243,7 +246,7 @@ class Driver:
             self._perform(effect)
 
     def _must_yield(self, link: Link) -> bool:
-        """All links may share one uplink, so only one at a time may fill its queue."""
+        """Whether another link has priority. Links may share an uplink, so only one may fill it."""
         busy = [
             pacer.link for pacer in self._pacers.values() if pacer.is_busy or pacer.link is link
         ]
@@ -255,9 +258,11 @@ class Driver:
         match effect:
             case effects.Settled(writes, outcome):
                 if self.meter:
-                    self._tell(self.meter.on_settled, writes, outcome, self.clock.monotonic())
+                    self._call_watcher(
+                        self.meter.on_settled, writes, outcome, self.clock.monotonic()
+                    )
                 for write in writes:
-                    self._tell(write.done, outcome)
+                    self._call_watcher(write.done, outcome)
             case effects.StoreBatch(batch):
                 storage.append(batch, partial(self._on_stored, effect))
             case effects.Close(link, reason):
@@ -266,13 +271,17 @@ class Driver:
                 if pacer := self._pacers.get(link):
                     pacer.on_credit(self.clock.monotonic())
             case effects.ReadBatch(_, peer, log, after):
-                storage.read_batch(peer, log, after, self._then(replica.on_batch_read, effect))
+                storage.read_batch(
+                    peer, log, after, self._answer_with(replica.on_batch_read, effect)
+                )
             case effects.ReadBodies(_, peer, wanted):
-                storage.read_bodies(peer, wanted, self._then(replica.on_bodies_read, effect))
+                storage.read_bodies(peer, wanted, self._answer_with(replica.on_bodies_read, effect))
             case effects.StoreBodies(_, peer, bodies):
-                storage.add_bodies(peer, bodies, self._then(replica.on_bodies_stored, effect))
+                storage.add_bodies(
+                    peer, bodies, self._answer_with(replica.on_bodies_stored, effect)
+                )
             case effects.FindMissing(link, peer, access, cursor):
-                found = self._then(replica.on_missing_found, link)
+                found = self._answer_with(replica.on_missing_found, link)
                 storage.find_missing(peer, access, cursor, found)
             case effects.StoreFork(fork):
                 storage.add_fork(fork)
@@ -283,13 +292,13 @@ class Driver:
             case effects.ReplaceBranch(batch):
                 storage.graft(batch, partial(self._on_branch_stored, batch))
             case effects.LookUpMessage(query):
-                storage.look(query, self._on_looked)
+                storage.look(query, self._on_looked_up)
             case Notice():
                 for watcher in self.watchers:
-                    self._tell(watcher, effect)
+                    self._call_watcher(watcher, effect)
 
-    def _then(self, event: Callable[..., None], question: object) -> Callable[[object], None]:
-        return lambda answer: self.act(partial(event, question, answer))
+    def _answer_with(self, event: Callable[..., None], request: object) -> Callable[[object], None]:
+        return lambda answer: self.act(partial(event, request, answer))
 
     def _on_stored(self, store: effects.StoreBatch, result: Applied | MeshnodeError) -> None:
         if isinstance(result, MeshnodeError):
@@ -313,9 +322,9 @@ class Driver:
             applied = result if isinstance(result, Applied) else None
             self.act(partial(self.replica.on_branch_stored, batch, applied))
 
-    def _on_looked(self, sighting: Sighting | None) -> None:
+    def _on_looked_up(self, sighting: Sighting | None) -> None:
         if sighting:
-            self.act(lambda _: self.replica.tracing.on_looked(sighting))
+            self.act(lambda _: self.replica.tracing.on_looked_up(sighting))
 
     def _set_timer(self) -> None:
         deadline = self.replica.deadline
@@ -339,6 +348,8 @@ _TIMER_GRAIN_S = 0.001  # uvloop rounds delays to this, and would otherwise fire
 
 
 class LoopClock:
+    """The `Clock` of a real node, on the running event loop."""
+
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
 

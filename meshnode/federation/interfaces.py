@@ -1,4 +1,4 @@
-"""Where other hosts can dial this one."""
+"""The addresses at which other hosts can dial this one."""
 
 import ipaddress
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from meshnode.model.addresses import Address
 
 
 def own_addresses(listen: Address | None, advertise: Sequence[Address]) -> tuple[Address, ...]:
-    """What the operator advertises; else the listening address, with a wildcard spelled out."""
+    """The advertised addresses, or else the listening address with a wildcard expanded."""
     if listen is None or advertise or not listen.is_wildcard:
         return () if listen is None else tuple(advertise) or (listen,)
     hosts = interface_ips() or ["127.0.0.1"]
@@ -18,7 +18,7 @@ def own_addresses(listen: Address | None, advertise: Sequence[Address]) -> tuple
 
 
 def interface_ips() -> list[str]:
-    """Those that another host could use, IPv4 first."""
+    """This host's IP addresses that another host could reach, IPv4 first."""
     ips = (
         ipaddress.ip_address(each.ip if isinstance(each.ip, str) else each.ip[0])
         for adapter in ifaddr.get_adapters()

@@ -1,4 +1,4 @@
-"""The joiner's side of the join call."""
+"""The Join call that a new node makes to the node that invited it."""
 
 import asyncio
 

@@ -16,9 +16,9 @@ from meshnode.wire.v1.link_pb2 import Envelope, Frame, Piece
 ENVELOPE_BYTES = limits.MIB
 """Frames share an envelope up to this size. One larger frame travels alone."""
 SMALL_BYTES = 4 * limits.KIB
-"""Half a second at 64 kbit/s."""
+"""This size takes half a second at 64 kbit/s."""
 QUEUED_BYTES = 32 * limits.MIB
-"""Batches have their own, smaller window. This bounds all else, for a peer that does not read."""
+"""The most that is queued for a peer that does not read. Batches have a smaller window too."""
 NOT_READING = "it does not read what it is sent"
 
 FIRST_WINDOW_BYTES = 4 * SMALL_BYTES
@@ -26,7 +26,7 @@ LEAST_WINDOW_BYTES = 3 * SMALL_BYTES
 LARGEST_PIECE_BYTES = 256 * limits.KIB
 LEAST_PIECE_BYTES = 256
 IDLE_S = 2.0
-"""After this long without a piece on its way, the link's speed is found anew."""
+"""After this long with no piece in flight, the window starts from its first size again."""
 QUICK_S = 0.1
 """While pieces are delayed less than this beyond the round trip, the window grows fourfold."""
 DELAY_S = 0.5
@@ -35,19 +35,19 @@ YIELDING_DELAY_S = 0.15
 _OVERTAKING = frozenset(
     ("ping", "stored", "credit", "piece_credit", "want", "unwant", "gossip")
 ) | {"trace_query", "trace_reply"}
-"""The meaning of these frames does not depend on their order among the others."""
+"""These frames may skip the queue, because their order among the others does not matter."""
 
 
 class Stream(Protocol):
     def send(self, envelope: bytes) -> None: ...
 
     def close(self, reason: str) -> None:
-        """Deliver what was sent, then end."""
+        """Delivers what is queued, then ends the stream."""
 
 
 class Pacer:
     def __init__(self, stream: Stream, link: Link, must_yield: Callable[[Link], bool]) -> None:
-        """A pipe that yields accepts less delay, so another gets most of an uplink they share."""
+        """While `must_yield` is true it queues less, to leave a shared uplink to another link."""
         self._stream = stream
         self.link = link
         self._must_yield = must_yield
@@ -64,11 +64,11 @@ class Pacer:
         return bool(self._unconfirmed)
 
     def send(self, frames: Sequence[Frame], now: float) -> int:
-        """Returns their size."""
+        """Sends or queues the frames, and returns their size in bytes."""
         was_idle = not self._unconfirmed and now >= self._idle_at
         if was_idle:
             self._window = FIRST_WINDOW_BYTES
-        # A little goes as it is, unless many small batches are already on their way.
+        # Small frames are sent whole, unless many small batches are already in flight.
         room = max(self._piece_bytes, SMALL_BYTES)
         if self.link.in_flight_bytes > self._window:
             room = 0
@@ -100,7 +100,7 @@ class Pacer:
         return size
 
     def on_credit(self, now: float) -> None:
-        """The peer has the oldest piece."""
+        """Adjusts the window, once the peer has confirmed the oldest piece."""
         if not self._unconfirmed:
             return
         link, yielding = self.link, self._must_yield(self.link)

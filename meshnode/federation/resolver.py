@@ -13,7 +13,7 @@ from meshnode.model.addresses import Address
 
 UNRESOLVED = "its host name does not resolve"
 
-PATIENCE_S = 0.5
+REFRESH_WAIT_S = 0.5
 """How long a dial waits for a fresh answer if there is an earlier one."""
 
 
@@ -41,7 +41,7 @@ class Resolver:
             # A lookup cannot be cancelled, and must not keep the process from ending.
             threading.Thread(target=_look_up, args=arguments, name="dns", daemon=True).start()
         with suppress(TimeoutError):
-            async with asyncio.timeout(PATIENCE_S if name.ips else timeout_s):
+            async with asyncio.timeout(REFRESH_WAIT_S if name.ips else timeout_s):
                 await name.done.wait()
         return [Address(ip, address.port) for ip in name.ips]
 

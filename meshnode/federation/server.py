@@ -24,23 +24,24 @@ from meshnode.wire.v1.link_pb2 import JoinRequest, JoinResponse
 log = logging.getLogger(__name__)
 
 REPEAT_S = 600.0
-LASTING_S = 3.0
-"""At a join nodes refuse each other for a moment, until the grant has spread. That is no news."""
+PERSISTENT_S = 3.0
+"""Shorter runs of failures are ignored: nodes refuse each other until a join has spread."""
 LINES = 100
-"""About refused calls, within REPEAT_S, so that a caller cannot push all else out of the log."""
+"""The most lines about refused calls within REPEAT_S, so that a caller cannot flood the log."""
 
 
 class RefusalLog:
-    """gRPC turns a stranger away in its C core, and tells neither who it was nor that it did.
+    """Logs refused connections and calls, without a line for each attempt.
 
-    But it asks for the roots before each handshake, and every node that passes makes one call.
+    gRPC does not report a failed TLS handshake. But it asks for the trusted roots before each
+    handshake, and every node that passes makes one call, so the difference counts the failures.
     """
 
     def __init__(self, on_strangers: Callable[[bool], None] = lambda _: None) -> None:
         """`on_strangers` is told at each review whether handshakes keep failing."""
         self._on_strangers = on_strangers
         self.handshakes = 0
-        """Counted from gRPC's threads."""
+        """Incremented from gRPC's threads."""
         self.calls = 0
         self._settled = 0
         self._failed = 0
@@ -56,17 +57,17 @@ class RefusalLog:
         if now >= self._count_anew_at:
             self._lines, self._count_anew_at = 0, now + REPEAT_S
         self._count_failures(now)
-        lasting = self._last_at >= self._first_at + LASTING_S
-        self._on_strangers(lasting and now <= self._last_at + LASTING_S)
+        is_persistent = self._last_at >= self._first_at + PERSISTENT_S
+        self._on_strangers(is_persistent and now <= self._last_at + PERSISTENT_S)
 
     def _count_failures(self, now: float) -> None:
         failed, self._settled = self._settled - self.calls, self.handshakes
         if failed <= self._failed:
             return
-        if now > self._last_at + LASTING_S:
+        if now > self._last_at + PERSISTENT_S:
             self._first_at, self._reported = now, self._failed
         self._failed, self._last_at = failed, now
-        if now >= max(self._first_at + LASTING_S, self._quiet_until):
+        if now >= max(self._first_at + PERSISTENT_S, self._quiet_until):
             count, self._reported = failed - self._reported, failed
             self._quiet_until = now + REPEAT_S
             log.warning(
@@ -91,14 +92,14 @@ class RefusalLog:
 
 
 JOINS = 256
-"""At once. They are admitted one by one, so the rest wait."""
+"""The most concurrent Join calls. They are handled one by one, so the rest wait."""
 JOIN_BYTES = 16 * limits.KIB
 HANDOVERS = 512
-"""The latest nodes to leave that may dial in. Loading roots takes the square of their number."""
+"""How many nodes removed for absence may dial in. Loading n root certificates takes O(n²)."""
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 Admit = Callable[[NodeKey, JoinRequest], Awaitable[JoinResponse]]
-"""Given the invite's key, which TLS has proven."""
+"""Handles a Join call, given the invite's key that TLS has authenticated."""
 
 
 class FederationServer:
@@ -113,7 +114,7 @@ class FederationServer:
         self.refusals = RefusalLog(lambda dialling: driver.on_strangers(dialling))
 
     def trust(self, policy: Policy, local: LocalTrust) -> None:
-        """Connections outlive their roots, so each call is also checked when it is made."""
+        """Sets who may connect. A connection can outlive its trust, so each call is checked too."""
         self._invites = tuple(local.invites)
         departed = sorted(policy.departed.values(), key=lambda member: member.left_at_ms)
         self._roots = (
@@ -187,7 +188,7 @@ def _caller(context: Context, candidates: Iterable[bytes]) -> NodeKey | None:
 
 
 def check_free(address: Address) -> None:
-    """gRPC does not say why it cannot bind, and is content with one of a name's addresses."""
+    """Raises OSError if the port is taken. gRPC gives no reason, and accepts a partial bind."""
     for family, kind, _, _, where in socket.getaddrinfo(
         address.host, address.port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE
     )[:1]:

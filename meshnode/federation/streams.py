@@ -1,4 +1,4 @@
-"""One gRPC stream, from either end, as the driver's Stream."""
+"""Adapts either end of a gRPC stream to the `Stream` on which the driver sends."""
 
 import asyncio
 from collections import deque
@@ -16,8 +16,8 @@ from meshnode.model.names import NodeKey
 from meshnode.replication.streams import DUPLICATE
 from meshnode.wire.v1.link_pb2 import Envelope
 
-TURN_FRAMES = 256
-"""Then other links, and the local sockets, get their turn."""
+SLICE_FRAMES = 256
+"""After this many frames, the event loop may serve other links and the local sockets."""
 LINGER_S = 0.5
 
 _LOST = "the connection was lost"
@@ -41,7 +41,7 @@ class GrpcStream:
 
     @property
     def was_refused(self) -> bool:
-        """One side would not make it a link. Streams that are merely not needed end unsaid."""
+        """Whether one side refused to make the stream a link. A redundant stream does not count."""
         reason = self._ended.result()
         return not self._linked and not any(each in reason for each in _HARMLESS)
 
@@ -59,7 +59,7 @@ class GrpcStream:
             self._sendable.set()
 
     async def run(self, driver: Driver, peer: NodeKey, first: bytes | None = None) -> str:
-        """Carry a link until it ends, and say why it did. A dialler brings the first envelope."""
+        """Runs a link until it ends, and returns why. A dialler passes its first envelope."""
         link = driver.connect(self, peer, dialled=first is not None)
 
         def receive(envelope: bytes) -> None:
@@ -69,7 +69,7 @@ class GrpcStream:
 
         parts: Iterator[bytes] = iter(())
         if first is not None:
-            parts = _in_turns(first)
+            parts = _in_slices(first)
             receive(next(parts))
         reading = asyncio.create_task(self._read_all(receive, parts))
         writing = asyncio.create_task(self._write_all())
@@ -78,7 +78,7 @@ class GrpcStream:
             driver.disconnect(link, self._ended.result())
             await asyncio.wait([writing], timeout=LINGER_S)
             if first is not None:
-                # A dialler's end cancels the call, so it lets the peer read the last words first.
+                # Closing the dialler's end cancels the call, so the peer gets time to read first.
                 await asyncio.wait([reading], timeout=LINGER_S)
         finally:
             self.close(_LOST)
@@ -88,7 +88,7 @@ class GrpcStream:
         return self._ended.result()
 
     async def _read_all(self, receive: Callable[[bytes], None], parts: Iterator[bytes]) -> None:
-        """`parts` is what remains of an envelope that has had its first turn."""
+        """`parts` is the rest of an envelope whose first slice has been handled."""
         try:
             while True:
                 for part in takewhile(lambda _: not self._ended.done(), parts):
@@ -96,7 +96,7 @@ class GrpcStream:
                     receive(part)
                 if not isinstance(data := await self._read(), bytes):
                     return
-                parts = _in_turns(data)
+                parts = _in_slices(data)
                 receive(next(parts))
         except grpc.aio.AioRpcError as error:
             self.close(f"{_LOST}: {explain(error)}")
@@ -119,7 +119,7 @@ class GrpcStream:
                     await self._sendable.wait()
 
     def _take(self) -> bytes:
-        """Small envelopes share a message. The peer sees no progress within one."""
+        """The next gRPC message. Only small envelopes are joined, as a peer sees no part of one."""
         parts = [self._queue.popleft()]
         size = len(parts[0])
         while self._queue and size + len(self._queue[0]) <= SMALL_BYTES:
@@ -129,13 +129,13 @@ class GrpcStream:
         return b"".join(parts)
 
 
-def _in_turns(envelope: bytes) -> Iterator[bytes]:
-    """One envelope can hold millions of frames. Bytes that are none are left to the driver."""
+def _in_slices(envelope: bytes) -> Iterator[bytes]:
+    """Splits an envelope, which can hold millions of frames. Invalid bytes pass unchanged."""
     with suppress(DecodeError):
-        if len(envelope) > 2 * TURN_FRAMES:  # a frame takes two bytes or more
+        if len(envelope) > 2 * SLICE_FRAMES:  # a frame takes two bytes or more
             frames = Envelope.FromString(envelope).frames
-            if len(frames) > TURN_FRAMES:
-                for start in range(0, len(frames), TURN_FRAMES):
-                    yield Envelope(frames=frames[start : start + TURN_FRAMES]).SerializeToString()
+            if len(frames) > SLICE_FRAMES:
+                for start in range(0, len(frames), SLICE_FRAMES):
+                    yield Envelope(frames=frames[start : start + SLICE_FRAMES]).SerializeToString()
                 return
     yield envelope

@@ -28,7 +28,7 @@ class FrameReader:
         self._buffer += data
 
     def __iter__(self) -> Iterator[bytes]:
-        """The frames that are whole. Those not taken stay for the next time."""
+        """Yields the complete frames. Any that the caller does not take stay in the buffer."""
         buffer = self._buffer
         while len(buffer) >= 4:
             end = 4 + _LENGTH.unpack_from(buffer)[0]

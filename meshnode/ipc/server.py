@@ -1,4 +1,4 @@
-"""The node's side of a local socket: admission, framing and limits, for the API and the hub."""
+"""The node's side of a Unix socket, for the API and the hub: logins, framing and limits."""
 
 import asyncio
 import logging
@@ -19,16 +19,16 @@ from meshnode.wire.v1.api_pb2 import Challenge, Failure
 log = logging.getLogger(__name__)
 
 _LOGIN_BYTES = 4 * limits.KIB
-_STRANGERS = 256
+_MAX_ANONYMOUS = 256
 
 
 def to_failure(error: MeshnodeError) -> Failure:
-    """The text may name a path that is not UTF-8."""
+    """Escapes the message, since it may contain a path that is not UTF-8."""
     return Failure(code=error.code, message=str(error).encode(errors="backslashreplace").decode())
 
 
 class Session(asyncio.Protocol):
-    """One connection. It is a stranger, with small limits, until `log_in` is called."""
+    """One connection. It has small limits and a deadline until `log_in` is called."""
 
     def __init__(self, server: "SocketServer[Session]") -> None:
         self.nonce = os.urandom(32)
@@ -36,11 +36,11 @@ class Session(asyncio.Protocol):
         self._server = server
 
     def on_frames(self) -> None:
-        """Take what is wanted from `frames`. A MeshnodeError ends the session."""
+        """Handles frames from `frames`. Raising a MeshnodeError ends the session."""
         raise NotImplementedError
 
     def failure_frame(self, failure: Failure) -> Message:
-        """The last frame of a session that is refused."""
+        """The frame that tells a refused client why."""
         raise NotImplementedError
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -55,7 +55,7 @@ class Session(asyncio.Protocol):
         if unix.peer_uid(transport.get_extra_info("socket")) != os.getuid():
             self.refuse(DeniedError("This node belongs to another user. Run as that user."))
         else:
-            self._server.meet(self)
+            self._server.add(self)
 
     def log_in(self, agent: str) -> None:
         self._server.log_in(self, agent)
@@ -98,13 +98,13 @@ class SocketServer(Generic[S]):
         self.node_id = node_id
         self.refusals = 0
         self._new_session = new_session
-        self._strangers: dict[Session, None] = {}
-        self._admitted: dict[Session, str] = {}
+        self._anonymous: dict[Session, None] = {}
+        self._logged_in: dict[Session, str] = {}
         self._counts: Counter[str] = Counter()
 
     @property
     def sessions(self) -> list[S]:
-        return cast(list[S], list(self._admitted))
+        return cast(list[S], list(self._logged_in))
 
     async def __aenter__(self) -> None:
         self._server = await asyncio.get_running_loop().create_unix_server(
@@ -114,16 +114,16 @@ class SocketServer(Generic[S]):
     async def __aexit__(self, *_: object) -> None:
         self._server.close()
         self.path.unlink(missing_ok=True)
-        for session in (*self._strangers, *self._admitted):
+        for session in (*self._anonymous, *self._logged_in):
             session.transport.abort()
 
-    def meet(self, session: Session) -> None:
-        """The oldest stranger makes room, so that idle sockets cannot lock anyone out."""
-        if len(self._strangers) >= _STRANGERS:
-            oldest = next(iter(self._strangers))
-            del self._strangers[oldest]
+    def add(self, session: Session) -> None:
+        """Evicts the oldest anonymous session if need be, so idle ones cannot lock anyone out."""
+        if len(self._anonymous) >= _MAX_ANONYMOUS:
+            oldest = next(iter(self._anonymous))
+            del self._anonymous[oldest]
             oldest.refuse(UnavailableError("Too many connections are waiting to log in."))
-        self._strangers[session] = None
+        self._anonymous[session] = None
 
     def log_in(self, session: Session, agent: str) -> None:
         if self._counts[agent] >= limits.AGENT_SESSIONS:
@@ -131,15 +131,15 @@ class SocketServer(Generic[S]):
                 f"{agent or 'The operator'} already has {limits.AGENT_SESSIONS} sessions on this"
                 " socket. Close some and try again."
             )
-        if len(self._admitted) >= limits.SESSIONS:
+        if len(self._logged_in) >= limits.SESSIONS:
             raise UnavailableError(
                 f"This socket already has {limits.SESSIONS} sessions. Close some and try again."
             )
-        self._strangers.pop(session, None)
-        self._admitted[session] = agent
+        self._anonymous.pop(session, None)
+        self._logged_in[session] = agent
         self._counts[agent] += 1
 
     def forget(self, session: Session) -> None:
-        self._strangers.pop(session, None)
-        if session in self._admitted:
-            self._counts[self._admitted.pop(session)] -= 1
+        self._anonymous.pop(session, None)
+        if session in self._logged_in:
+            self._counts[self._logged_in.pop(session)] -= 1

@@ -1,4 +1,4 @@
-"""Unix sockets: long paths, and who is at the other end."""
+"""Unix sockets at paths of any length, and the user at their other end."""
 
 import os
 import socket

@@ -1,1 +1,1 @@
-"""The protocol between nodes, with no I/O and no clock: events in, effects out."""
+"""The protocol between nodes. It does no I/O and reads no clock: events in, effects out."""

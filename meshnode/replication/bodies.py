@@ -1,7 +1,8 @@
 """Fetches the bodies that this node may read but did not get with their headers.
 
-A new gap is asked about at once. Old ones are swept, from one peer at a time and with backoff. A
-peer that lacks a body says when it has gained some, and is not asked again until then.
+A newly missing body is requested at once. Older ones are found by a sweep: a scan of all missing
+bodies that asks one peer for them, repeated with backoff. A peer that lacks a body says when it has
+gained some, and is not asked again until then.
 """
 
 from collections.abc import Iterable, Sequence
@@ -11,24 +12,25 @@ from meshnode.model import limits
 from meshnode.model.names import LogName, origin_of
 from meshnode.replication.chain import ProtocolError
 from meshnode.replication.effects import FindMissing, Missing, StoreBodies
-from meshnode.replication.state import NEVER, Link, State, SweepMark
+from meshnode.replication.state import NEVER, Link, State, SweepProgress
 from meshnode.wire.v1.link_pb2 import Body, BodyList, Frame
 
 FIRST_BACKOFF_S = 0.25
 MAX_BACKOFF_S = 60.0
 BACKOFF_FOR_EACH_S = 0.5
-"""A peer that does not say so is asked for so many only at this rate, in the long run."""
+"""The longest backoff grows by this for each refused body, for a peer that announces no gains."""
 ANSWER_S = 10.0
-TURN_S = 2.0
+SLICE_S = 2.0
+"""A sweep pauses after this long, so that another link's sweep can run."""
 QUEUED_ANSWERS = 8
-"""Past this many on their way to the disk, an answer is dropped and asked for again."""
+"""If this many answers are waiting for the disk, another is dropped and requested again."""
 
 
 @dataclass(slots=True)
 class _Sweep:
     link: Link
     give_up_at: float
-    yield_at: float
+    pause_at: float
     asked: Sequence[Missing] = ()
     incomplete: bool = False
     refused: int = 0
@@ -41,9 +43,9 @@ class BodyFetcher:
         self._sweep: _Sweep | None = None
 
     def sweep_soon(self, links: Iterable[Link], now: float) -> None:
-        """Something changed that makes an old "no" worth asking about again."""
+        """Restarts the sweeps, because a peer may have bodies that it refused before."""
         for link in links:
-            link.sweep_at, link.sweep_backoff_s, link.sweep_from = now, 0.0, SweepMark()
+            link.sweep_at, link.sweep_backoff_s, link.sweep_from = now, 0.0, SweepProgress()
         self._state.wake_by(now)
 
     def on_missing(self, log: LogName, missing: Sequence[tuple[int, str]], now: float) -> None:
@@ -84,7 +86,7 @@ class BodyFetcher:
         bodies = answer.bodies[:]
         if len(bodies) > limits.BATCH_ENTRIES:
             raise ProtocolError("it sent too many bodies at once")
-        link.unanswered_asks = max(link.unanswered_asks - 1, 0)
+        link.unanswered_body_requests = max(link.unanswered_body_requests - 1, 0)
         is_dropped = link.queued_answers >= QUEUED_ANSWERS
         if is_dropped:
             self._back_off(link, now)
@@ -100,10 +102,10 @@ class BodyFetcher:
             sweep.refused += len(refused)
             sweep.incomplete |= is_dropped or not all(body.awaited for body in refused)
             cursor = sweep.asked[len(bodies) - 1].cursor
-            if now < sweep.yield_at:
+            if now < sweep.pause_at:
                 self._find(sweep, cursor)
             else:
-                self._yield(sweep, cursor, now)
+                self._pause_sweep(sweep, cursor, now)
 
     def on_stored(self, link: Link, all_taken: bool, now: float) -> None:
         link.queued_answers -= 1
@@ -128,9 +130,9 @@ class BodyFetcher:
             link = min(waiting, key=lambda link: link.sweep_at, default=None)
             if link and link.sweep_at <= now:
                 link.sweep_at = NEVER
-                mark, link.sweep_from = link.sweep_from, SweepMark()
+                mark, link.sweep_from = link.sweep_from, SweepProgress()
                 self._sweep = _Sweep(
-                    link, now + ANSWER_S, now + TURN_S, (), mark.incomplete, mark.refused
+                    link, now + ANSWER_S, now + SLICE_S, (), mark.incomplete, mark.refused
                 )
                 self._find(self._sweep, mark.cursor)
             elif link:
@@ -145,15 +147,15 @@ class BodyFetcher:
 
     def _ask(self, link: Link, entries: list[tuple[LogName, int]], now: float) -> None:
         wanted = [Body(log=log, position=position) for log, position in entries]
-        link.unanswered_asks, link.asked_at = link.unanswered_asks + 1, now
+        link.unanswered_body_requests, link.asked_at = link.unanswered_body_requests + 1, now
         self._state.send(link, Frame(ask_bodies=BodyList(bodies=wanted)))
 
-    def _yield(self, sweep: _Sweep, cursor: tuple[str, int], now: float) -> None:
-        """To the back of the queue, so that a slow peer cannot keep the others from being asked."""
+    def _pause_sweep(self, sweep: _Sweep, cursor: tuple[str, int], now: float) -> None:
+        """Requeues the sweep, so that a slow peer cannot keep the others from being asked."""
         self._sweep, link = None, sweep.link
         # A sweep that was asked for meanwhile must still begin at the start.
         incomplete = sweep.incomplete or link.sweep_at != NEVER
-        link.sweep_at, link.sweep_from = now, SweepMark(cursor, incomplete, sweep.refused)
+        link.sweep_at, link.sweep_from = now, SweepProgress(cursor, incomplete, sweep.refused)
         self._state.wake_by(now)
 
     def _finish(self, sweep: _Sweep, now: float) -> None:
@@ -168,14 +170,14 @@ class BodyFetcher:
         self._state.wake_by(now)
 
     def _back_off(self, link: Link, now: float) -> None:
-        if link.sweep_from.cursor != SweepMark().cursor:
+        if link.sweep_from.cursor != SweepProgress().cursor:
             link.sweep_from = link.sweep_from._replace(incomplete=True)
         link.sweep_at = min(link.sweep_at, now + max(link.sweep_backoff_s, FIRST_BACKOFF_S))
         self._state.wake_by(link.sweep_at)
 
 
 def _is_answering(link: Link, now: float) -> bool:
-    """To ask again, here or elsewhere, would then fetch the same bodies twice."""
-    begins_by = link.asked_at + FIRST_BACKOFF_S + 2 * min(link.round_trip_s or 0.0, TURN_S)
-    is_under_way = now < begins_by or link.may_be_bringing(link.asked_at, now)
-    return link.queued_answers > 0 or (link.unanswered_asks > 0 and is_under_way)
+    """Whether an answer is on its way. Another request would then fetch the same bodies twice."""
+    begins_by = link.asked_at + FIRST_BACKOFF_S + 2 * min(link.round_trip_s or 0.0, SLICE_S)
+    is_under_way = now < begins_by or link.may_be_answering(link.asked_at, now)
+    return link.queued_answers > 0 or (link.unanswered_body_requests > 0 and is_under_way)

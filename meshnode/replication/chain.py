@@ -21,10 +21,11 @@ TOO_LARGE = (
 
 
 class ProtocolError(Exception):
-    """The peer's fault. It ends the link."""
+    """A peer has broken the protocol, which ends its link."""
 
 
 def genesis(log: LogName) -> Head:
+    """The head of a log that has no entries yet."""
     return Head(0, hashlib.sha256(b"meshnode/v1/log\0" + log).digest())
 
 
@@ -52,7 +53,7 @@ class Batch:
     headers: Sequence[bytes]
     fields: Sequence[Header]
     bodies: Sequence[bytes]
-    """Empty where absent."""
+    """An entry whose body is absent has empty bytes here."""
     head: Head
     signature: bytes
 
@@ -60,7 +61,7 @@ class Batch:
     def seal(
         cls, key: SigningKey, log: LogName, tip: Head, fields: list[Header], bodies: list[bytes]
     ) -> "Batch":
-        """Refuses what `verify` would: peers could take nothing that follows it in the log."""
+        """Signs new entries. It refuses what `verify` would, since that would block the log."""
         headers = [header.SerializeToString() for header in fields]
         if not fits(headers, bodies) or tip.position + len(headers) > limits.POSITION:
             raise TooLargeError(TOO_LARGE)
@@ -70,7 +71,7 @@ class Batch:
 
     @classmethod
     def verify(cls, batch: log_pb2.Batch) -> "Batch":
-        """The only way from a peer's bytes to a Batch."""
+        """Checks a batch from a peer. No other code may build a Batch from a peer's bytes."""
         log, headers, bodies = LogName(batch.log), batch.headers[:], batch.bodies[:]
         last = batch.first + len(headers) - 1
         if len(log) != LOG_NAME_BYTES or len(batch.previous) != 32 or len(bodies) != len(headers):
@@ -96,7 +97,7 @@ class Batch:
 
     @property
     def is_authentic(self) -> bool:
-        """For headers that were read back from the disk."""
+        """Whether headers that were read back from the disk still match their signature."""
         chained = extend(self.previous, self.headers) == self.head.hash
         return chained and signs_head(self.log, self.head, self.signature)
 
@@ -115,7 +116,7 @@ class Batch:
         )
 
     def with_bodies(self, keep: Callable[[str], bool]) -> "Batch":
-        """Only the bodies in namespaces that `keep` accepts."""
+        """A copy that has only the bodies whose namespaces `keep` accepts."""
         namespaces = [header.namespace for header in self.fields]
         kept = set(filter(keep, set(namespaces)))
         pairs = zip(namespaces, self.bodies, strict=True)
@@ -125,7 +126,7 @@ class Batch:
         return replace(self, bodies=[b""] * len(self.headers))
 
     def to_wire(self, into: log_pb2.Batch | None = None) -> log_pb2.Batch:
-        """Filling a frame's own field, as `into`, saves a copy."""
+        """Pass a frame's own field as `into` to save a copy."""
         wire = log_pb2.Batch() if into is None else into
         wire.log, wire.first, wire.previous = self.log, self.first, self.previous
         wire.headers.extend(self.headers)
@@ -144,7 +145,7 @@ def fits(headers: Sequence[bytes], bodies: Sequence[bytes]) -> bool:
 
 
 def merge(batches: Sequence[Batch]) -> Batch:
-    """As many of these consecutive batches as fit into one, which needs only the last signature."""
+    """Joins as many consecutive batches as fit into one. Only the last signature is needed."""
     taken, entries, size = 1, len(batches[0].headers), batches[0].size
     for batch in batches[1:]:
         entries, size = entries + len(batch.headers), size + batch.size
@@ -174,7 +175,7 @@ class Fork:
 
     @classmethod
     def between(cls, one: Batch, other: Batch) -> "Fork | None":
-        """None unless both show the point where they part."""
+        """The proof of a fork, or None unless both batches contain the first differing entry."""
         start, end = max(one.first, other.first), min(one.last, other.last)
         if one.log != other.log or start > end:
             return None

@@ -1,4 +1,4 @@
-"""What the core asks its caller to do, and the results that the caller brings back."""
+"""The effects that the replication core asks its caller to perform, and their results."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,11 +15,11 @@ from meshnode.wire.v1.log_pb2 import Header
 LinkId = NewType("LinkId", int)
 
 NO_BODY = "its body did not come with it"
-"""In an ack: the entry is not held, but does not count for a quorum without its body."""
+"""The reason in an ack for an entry that is stored without its body, and so meets no quorum."""
 
 
 class Outcome(NamedTuple):
-    """How a write that is stored here fared with its quorum."""
+    """How many nodes confirmed a write that is stored here, and why its quorum was missed."""
 
     acks: int
     needed: int
@@ -38,33 +38,33 @@ class Write:
     header: Header
     body: bytes
     done: Callable[[Outcome | MeshnodeError], None]
-    """The core never calls this: it hands the write back in `Settled`."""
+    """The core never calls this itself. It returns the write in a `Settled` effect."""
     needed: int = 1
     timeout_s: float = 2.0
     hosts: Collection[NodeKey] = ()
-    """Nodes that should have it at once."""
+    """Nodes that are sent the entry without delay, such as its recipient's hosts."""
 
 
 @dataclass(frozen=True, slots=True)
 class Applied:
-    """What the store made of a batch, once committed."""
+    """The result of committing a batch to the store."""
 
     head: Head
-    """Of the whole log."""
+    """The head of the whole log, which may lie past the batch."""
     chained: bool
-    """False if the batch does not continue, or agree with, the stored chain. Nothing changed."""
+    """False if the batch does not continue or match the stored chain. Nothing was stored then."""
     admitted: Sequence[Span] = ()
     refused: Sequence[Span] = ()
     servable: Batch | None = None
-    """Its new entries, without the bodies that are held."""
+    """The batch's new entries as they may be passed on: without the bodies of held ones."""
     missing: Sequence[tuple[int, str]] = ()
     """Position and namespace of new entries that came without their body."""
     damaged: bool = False
-    """The stored chain awaits repair, so a failure to chain says nothing of the peer."""
+    """The stored chain awaits repair, so a mismatch is no evidence against the peer."""
 
 
 class Missing(NamedTuple):
-    """An entry that lacks its body. `cursor` orders these, and means nothing to the core."""
+    """An entry that lacks its body. `cursor` is the store's opaque place in the list of these."""
 
     cursor: tuple[str, int]
     log: LogName
@@ -91,7 +91,7 @@ class Send(Effect):
 
 @dataclass(frozen=True, slots=True)
 class Close(Effect):
-    """Deliver what was sent, then end the stream."""
+    """Deliver the frames that are already queued, then end the stream."""
 
     link: LinkId
     reason: str
@@ -99,6 +99,8 @@ class Close(Effect):
 
 @dataclass(frozen=True, slots=True)
 class PieceConfirmed(Effect):
+    """The peer has received the oldest unconfirmed piece of a large frame."""
+
     link: LinkId
 
 
@@ -108,7 +110,7 @@ class StoreBatch(Effect):
 
     batch: Batch
     source: LinkId | None
-    """None for this node's own writes."""
+    """The link that brought the batch, or None for this node's own writes."""
     replayed: bool = False
 
 
@@ -128,21 +130,21 @@ class StoreFork(Effect):
 
 @dataclass(frozen=True, slots=True)
 class RepairEntries(Effect):
-    """A peer's copy of entries that are damaged here. Answered like a ReplaceBranch."""
+    """Replace damaged entries with a peer's copy. Answer with `on_branch_stored`."""
 
     batch: Batch
 
 
 @dataclass(frozen=True, slots=True)
 class ReissueEntries(Effect):
-    """This node's own entries, from another branch of a fork. Answered like a ReplaceBranch."""
+    """Append again this node's entries from a fork's other branch. Answer only a failure."""
 
     batch: Batch
 
 
 @dataclass(frozen=True, slots=True)
 class ReplaceBranch(Effect):
-    """The start of the branch that a cut names. Answer with `on_branch_stored`."""
+    """Switch a forked log to the branch that a cut names. Answer with `on_branch_stored`."""
 
     batch: Batch
 
@@ -169,7 +171,7 @@ class ReadBodies(Effect):
 
 @dataclass(frozen=True, slots=True)
 class FindMissing(Effect):
-    """Answer with `on_missing_found`: a page of what the peer would let this node read."""
+    """List missing bodies that `access` lets this node read. Answer with `on_missing_found`."""
 
     link: LinkId
     peer: NodeKey
@@ -179,37 +181,43 @@ class FindMissing(Effect):
 
 @dataclass(frozen=True, slots=True)
 class Settled(Effect):
+    """These writes have their final outcome. The caller passes it to each one's `done`."""
+
     writes: Sequence[Write]
     outcome: Outcome | MeshnodeError
 
 
 @dataclass(frozen=True, slots=True)
 class StatusHeard(Notice):
+    """Gossip has brought a newer status of this node."""
+
     node: NodeKey
 
 
 @dataclass(frozen=True, slots=True)
 class BacklogHeard(Notice):
-    """A link's `opening`, `awaited` or `unanswered_follows` has changed by the peer's word."""
+    """The peer has changed its link's `opening`, `awaited` or `unanswered_follows`."""
 
     peer: NodeKey
 
 
 @dataclass(frozen=True, slots=True)
 class LookUpMessage(Effect):
-    """Answer with `on_looked`: what this node knows of the message."""
+    """Find what this node knows of a traced message. Answer with `Tracing.on_looked_up`."""
 
     query: TraceQuery
 
 
 @dataclass(frozen=True, slots=True)
 class SightingReceived(Notice):
+    """A node has answered this node's trace query with what it knows of the message."""
+
     node: NodeKey
     sighting: Sighting
 
 
 @dataclass(frozen=True, slots=True)
 class KeyUsedTwice(Notice):
-    """Two live processes use this node's key."""
+    """Two running processes use the key of this node or peer."""
 
     node: NodeKey

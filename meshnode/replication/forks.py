@@ -23,24 +23,27 @@ from meshnode.wire.v1 import log_pb2
 from meshnode.wire.v1.link_pb2 import Cursor, Frame
 
 RETRY_S = 1.0
-"""A fork is told, and a log compared, only once on a link. So a failed commit is tried again."""
+"""A fork is reported, and a log compared, only once on a link, so a failed commit is retried."""
 UNSERVED_S = 30.0
-"""So is a replay that the peer cannot serve: its copy may be damaged, and about to be mended."""
+"""The pause before retrying a replay that the peer could not serve, as when its copy is damaged."""
 
 _STORING = -1
 _FAILED = -2
 
 
 class ForkDetector:
+    """Finds where a peer's copy of a log differs, by replaying it against the stored copy."""
+
     def __init__(self, state: State) -> None:
         self._state = state
         self._unstored: dict[LogName, Fork] = {}
         self._retry_at = self._unserved_at = NEVER
 
     def compare(self, log: LogName) -> None:
-        """Equal positions with different hashes. Unequal ones show when batches do not chain.
+        """Starts a comparison with each peer whose announced head suggests a fork.
 
-        But a log is not pulled past a known fork, or past its last cut, and either can hide a fork.
+        That is an equal position with another hash. A fork at unequal positions shows when a batch
+        does not chain, unless fetching has stopped at a known fork or at the log's last cut.
         """
         ours, fork = self._state.head(log), self._state.forks.get(log)
         stopped = fork is not None and ours.position >= fork.position - 1
@@ -60,29 +63,29 @@ class ForkDetector:
             self._queue(link, log, 0)
 
     def on_replayed(self, link: Link, log: LogName, batch: Batch | None, now: float) -> None:
-        if log != next(iter(link.probes), None) or link.probes[log] < 0:
+        if log != next(iter(link.comparisons), None) or link.comparisons[log] < 0:
             return
         if batch is None:
-            if self._state.peer_position(link, log) > link.probes[log]:
-                link.unserved_probes[log] = link.probes[log]
+            if self._state.peer_position(link, log) > link.comparisons[log]:
+                link.unserved_comparisons[log] = link.comparisons[log]
                 self._unserved_at = min(self._unserved_at, now + UNSERVED_S)
                 self._state.wake_by(self._unserved_at)
             self._finish(link, log)
-        elif batch.first == link.probes[log] + 1:
-            link.probes[log] = _STORING
+        elif batch.first == link.comparisons[log] + 1:
+            link.comparisons[log] = _STORING
             self._state.effects.append(StoreBatch(batch, link.id, replayed=True))
 
     def on_stored(self, link: Link, batch: Batch, applied: Applied | None, now: float) -> None:
         """`applied` is None if the commit failed."""
         if applied is None or applied.damaged:
-            link.probes[batch.log] = _FAILED
+            link.comparisons[batch.log] = _FAILED
             self._retry_by(self._state.retry_at(now))
         elif applied.chained and batch.last < applied.head.position:
-            link.probes[batch.log] = batch.last
+            link.comparisons[batch.log] = batch.last
             self._ask(link)
-        elif not applied.chained and batch.log in link.late_probes:
-            link.late_probes.remove(batch.log)
-            link.probes[batch.log] = 0
+        elif not applied.chained and batch.log in link.comparisons_from_cut:
+            link.comparisons_from_cut.remove(batch.log)
+            link.comparisons[batch.log] = 0
             self._ask(link)
         else:
             self._finish(link, batch.log)
@@ -104,32 +107,32 @@ class ForkDetector:
             state.effects += map(StoreFork, self._unstored.values())
             self._retry_at = now + RETRY_S if self._unstored else NEVER
             for link in state.links.values():
-                log = next(iter(link.probes), None)
-                if log and link.probes[log] == _FAILED:
-                    link.probes[log] = 0
+                log = next(iter(link.comparisons), None)
+                if log and link.comparisons[log] == _FAILED:
+                    link.comparisons[log] = 0
                     self._ask(link)
         if self._unserved_at <= now:
             self._unserved_at = NEVER
             for link in state.links.values():
-                while link.unserved_probes:
-                    self._queue(link, *link.unserved_probes.popitem())
+                while link.unserved_comparisons:
+                    self._queue(link, *link.unserved_comparisons.popitem())
         state.wake_by(min(self._retry_at, self._unserved_at))
 
     def _compare_at_cut(self, link: Link, log: LogName, theirs: int) -> None:
-        """If both copies reach the cut, neither node asks for more, though one may be false."""
+        """Compares at the cut: two copies that reach it fetch no more, though one may be forged."""
         member = self._state.policy.members.get(origin_of(log))
         if member is None or member.current:
             return
         cut = self._state.limit(log)
         if 0 < cut <= theirs and (log, cut) not in link.compared_cuts:
             link.compared_cuts.add((log, cut))
-            link.late_probes.add(log)
+            link.comparisons_from_cut.add(log)
             self._queue(link, log, cut - 1)
 
     def _queue(self, link: Link, log: LogName, after: int) -> None:
-        if log not in link.probes:
-            link.probes[log] = after
-            if len(link.probes) == 1:
+        if log not in link.comparisons:
+            link.comparisons[log] = after
+            if len(link.comparisons) == 1:
                 self._ask(link)
 
     def _retry_by(self, time: float) -> None:
@@ -137,12 +140,12 @@ class ForkDetector:
         self._state.wake_by(self._retry_at)
 
     def _finish(self, link: Link, log: LogName) -> None:
-        del link.probes[log]
-        if link.probes:
+        del link.comparisons[log]
+        if link.comparisons:
             self._ask(link)
 
     def _ask(self, link: Link) -> None:
-        log, after = next(iter(link.probes.items()))
+        log, after = next(iter(link.comparisons.items()))
         self._state.send(link, Frame(replay=Cursor(log=log, after=after)))
 
 
@@ -152,6 +155,8 @@ def _is_news(fork: Fork, known: Mapping[LogName, Fork]) -> bool:
 
 @dataclass(slots=True)
 class _Walk:
+    """The replay of a peer's branch of a forked log, from the fork onwards."""
+
     link: Link
     log: LogName
     goal: Head | None
@@ -162,7 +167,12 @@ class _Walk:
 
 
 class ForkRecovery:
-    """One walk at a time on each link, and each only once unless a commit or a replay fails."""
+    """Fetches a peer's branch of a forked log, in the two cases in which it is wanted.
+
+    An origin appends its own entries again, whichever branch they were on. And a cut names the true
+    branch, so a node that stores the other replaces it. Each link has one walk at a time, and a
+    walk is repeated only if a commit or a replay failed.
+    """
 
     def __init__(self, state: State) -> None:
         self._state = state
@@ -219,7 +229,7 @@ class ForkRecovery:
         self._state.wake_by(min(self._retry_at, self._unserved_at))
 
     def _step(self, walk: _Walk, batch: Batch) -> bool:
-        """Whether to go on."""
+        """Handles one replayed batch, and returns whether the walk continues."""
         if walk.goal is None:
             self._state.effects.append(ReissueEntries(batch))
             return True

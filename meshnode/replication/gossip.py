@@ -1,7 +1,7 @@
-"""Signed, expiring status: where a node can be dialled, whom it has links with, its agents' states.
+"""Spreads each node's signed, expiring status: its addresses, its links and its agents' states.
 
 A status is passed on only to nodes that have no link with its author, so a full mesh passes on
-nothing. It never grants trust: only a member's own key can speak for it.
+nothing. A status grants no trust, and counts only if its author is a member and has signed it.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -24,17 +24,17 @@ LIFETIME_S = 100.0
 COALESCE_S = 0.05
 STATUS_BYTES = 512 * limits.KIB
 AGENT_STATES = 2048
-"""So that a status always fits. Elsewhere, further agents show as offline."""
+"""Keeps a status within its size limit. Other nodes show any further agents as offline."""
 AGENT_SESSIONS = 512
 
 
-def short(key: bytes) -> bytes:
-    """Enough of a key for hints that carry no authority."""
+def short_key(key: bytes) -> bytes:
+    """A prefix of the key, which suffices where a collision grants no authority."""
     return key[:8]
 
 
 @dataclass(frozen=True, slots=True)
-class Heard:
+class ReceivedStatus:
     status: Status
     signed: Signed
     made_at: float
@@ -42,23 +42,23 @@ class Heard:
 
     @property
     def version(self) -> str:
-        """Only the first release does not say."""
+        """The author's software version. Release 0.1.0 does not send it."""
         return self.status.version[:64] or "0.1.0"
 
 
 class Gossip:
     def __init__(self, state: State) -> None:
         self._state = state
-        self.heard: dict[NodeKey, Heard] = {}
-        """Kept past expiry, so that an old status cannot be played again as news."""
+        self.heard: dict[NodeKey, ReceivedStatus] = {}
+        """Statuses are kept after they expire, so that an old one cannot be replayed as new."""
         self.version = ""
-        """Of this node's software."""
+        """The version of this node's software."""
         self._addresses: Sequence[str] = ()
         self._agent_states: Mapping[str, str] = {}
         self._agent_sessions: Mapping[str, str] = {}
         self._serial = 0
         self._publish_at = 0.0
-        self._rivals: dict[bytes, int] = {}
+        self._other_instances: dict[bytes, int] = {}
 
     def describe(
         self,
@@ -77,7 +77,7 @@ class Gossip:
         self._state.wake_by(self._publish_at)
 
     def on_follow(self, link: Link, origins: Iterable[NodeKey], now: float) -> None:
-        """The peer's own status goes back too: it may have restarted with a slower clock."""
+        """Sends these statuses, the peer's own too: a restart may have lowered its serial."""
         for origin in origins:
             if self.fresh(origin, now):
                 self._pass_on(link, origin, now)
@@ -96,14 +96,17 @@ class Gossip:
             return
         known = self.heard.get(node)
         if known and status.serial <= known.status.serial:
-            # The author may have restarted with a slower clock, and must learn what to outbid.
+            # The author may have restarted with an earlier clock, and must learn which serial to
+            # exceed.
             is_older = status.serial < known.status.serial
             if status.instance != known.status.instance and (link.peer == node or is_older):
                 self._pass_on(link, node, now)
             return
         # A copy, so that the whole envelope does not stay in memory.
         kept = Signed(content=signed.content, signature=signed.signature)
-        self.heard[node] = Heard(status, kept, now - gossip.age_ms / 1000, frozenset(status.links))
+        self.heard[node] = ReceivedStatus(
+            status, kept, now - gossip.age_ms / 1000, frozenset(status.links)
+        )
         state.effects.append(StatusHeard(node))
         for other in state.links.values():
             interested = other is not link and other.peer != node and node in other.follows
@@ -115,17 +118,17 @@ class Gossip:
             self._publish(now)
         self._state.wake_by(self._publish_at)
 
-    def fresh(self, node: NodeKey, now: float) -> Heard | None:
+    def fresh(self, node: NodeKey, now: float) -> ReceivedStatus | None:
         heard = self.heard.get(node)
         return heard if heard and now < heard.made_at + LIFETIME_S else None
 
     def are_linked(self, node: NodeKey, other: NodeKey) -> bool:
-        """By the first one's word."""
-        return node in self.heard and short(other) in self.heard[node].links
+        """Whether the status of `node` lists a link with `other`."""
+        return node in self.heard and short_key(other) in self.heard[node].links
 
     def routes(self, now: float) -> dict[NodeKey, NodeKey]:
         """Each peer that can be reached, with the linked peer that leads to it."""
-        peers = {short(peer): peer for peer in self._state.policy.peers}
+        peers = {short_key(peer): peer for peer in self._state.policy.peers}
         routes = {peer: peer for peer in self._state.links}
         frontier = list(routes)
         for node in frontier:
@@ -138,10 +141,13 @@ class Gossip:
         return routes
 
     def _on_own(self, status: Status, now: float) -> None:
-        """Outbid a status of an earlier process. One that bids again is not earlier, but alive."""
+        """Raises the serial above that of a status from another process with this node's key.
+
+        If that process raises its serial too, it is still running, and the key is in use twice.
+        """
         if status.instance == self._state.instance or status.serial < self._serial:
             return
-        if self._rivals.setdefault(status.instance, status.serial) < status.serial:
+        if self._other_instances.setdefault(status.instance, status.serial) < status.serial:
             self._state.effects.append(KeyUsedTwice(self._state.me))
         else:
             self.publish_soon(now)
@@ -155,13 +161,13 @@ class Gossip:
             instance=state.instance,
             version=self.version,
             addresses=self._addresses,
-            links=sorted(map(short, state.links)),
+            links=sorted(map(short_key, state.links)),
             agent_states=dict(islice(sorted(self._agent_states.items()), AGENT_STATES)),
             agent_sessions=dict(islice(sorted(self._agent_sessions.items()), AGENT_SESSIONS)),
         )
         content = status.SerializeToString(deterministic=True)
         signed = Signed(content=content, signature=state.key.sign(Purpose.STATUS, content))
-        self.heard[state.me] = Heard(status, signed, now, frozenset(status.links))
+        self.heard[state.me] = ReceivedStatus(status, signed, now, frozenset(status.links))
         self._publish_at = now + REFRESH_S
         for link in state.links.values():
             self._pass_on(link, state.me, now)

@@ -1,7 +1,7 @@
-"""Tells each peer where this node's logs stand, and keeps track of where the peer's do.
+"""Tells each peer the heads of this node's logs, and tracks the peer's heads.
 
-A link opens with one digest for each origin, and lists only the origins that differ. After that
-only changes travel, so a link remembers only the differences.
+To follow an origin is to ask for the heads of its logs. The request has one digest for each origin,
+and the answer lists only origins whose digests differ. After that only changes are sent.
 """
 
 import hashlib
@@ -17,7 +17,7 @@ from meshnode.wire.v1.link_pb2 import Cursor, Follow, Frame, Heads, OriginDigest
 from meshnode.wire.v1.log_pb2 import Mark
 
 ANNOUNCE_S = 0.2
-"""For a peer that gets the log elsewhere, an announcement is only a safety net."""
+"""The delay of announcements to a peer that gets the log elsewhere, and so rarely needs them."""
 
 PAGE_MARKS = 2000
 MAX_FOLLOWED = 20_000
@@ -37,7 +37,7 @@ class Positions:
         self._state.send(link, Frame(follow=Follow(origins=digests, dropped=dropped)))
 
     def origins_for(self, link: Link) -> Collection[NodeKey]:
-        """Those whose logs this node takes from that link."""
+        """The origins whose logs this node accepts from the link."""
         policy = self._state.policy
         return policy.departed if link.is_handover else policy.members
 
@@ -51,7 +51,8 @@ class Positions:
             raise ProtocolError(f"it follows more than {MAX_FOLLOWED} origins")
         relisted = [origin for origin, digest in asked.items() if digest != self._digest(origin)]
         logs = [log for origin in relisted for log in self._state.logs.get(origin, ())]
-        # Pending changes go first: a matching digest says only that the peer has what we have.
+        # Pending changes go first, because a matching digest hides changes that the peer has not
+        # heard.
         self._announce(link)
         for other in self._state.links.values():
             if other is not link:
@@ -61,7 +62,7 @@ class Positions:
         self._state.send(link, Frame(heads=Heads(complete=True)))
 
     def on_heads(self, link: Link, heads: Heads) -> list[LogName]:
-        """Returns the logs whose sources need another look."""
+        """Returns the logs for which the choice of a source must be reviewed."""
         for origin in set(heads.relisted):
             link.differs.update(
                 (log, genesis(log)) for log in self._state.logs.get(NodeKey(origin), ())
@@ -103,7 +104,7 @@ class Positions:
         return log
 
     def advance(self, log: LogName, head: Head, now: float) -> None:
-        """Record a commit."""
+        """Records a log's new head after a commit, and schedules its announcement."""
         state, origin = self._state, origin_of(log)
         before = state.head(log)
         if head == before:
@@ -154,7 +155,7 @@ class Positions:
         return sum(max(0, goal - state.head(log).position) for log, goal in goals.items())
 
     def _take_awaited(self, link: Link, cursors: Iterable[Cursor]) -> dict[LogName, int]:
-        """Returns those that are news."""
+        """Records how far the peer is still catching up. Returns the positions that are new."""
         state, news = self._state, {}
         for cursor in cursors:
             log = LogName(cursor.log)
@@ -167,7 +168,7 @@ class Positions:
         return news
 
     def _send_awaited(self, link: Link, positions: Mapping[LogName, int]) -> None:
-        """A peer that takes a log through this node cannot otherwise tell backlog from news."""
+        """Tells a peer that relays through this node which entries are backlog, and not new."""
         cursors = [
             Cursor(log=log, after=position)
             for log, position in positions.items()
@@ -179,7 +180,7 @@ class Positions:
             self._state.send(link, Frame(heads=Heads(awaited=cursors[start : start + PAGE_MARKS])))
 
     def _depends_on_us(self, link: Link, log: LogName) -> bool:
-        """The peer has no link with the origin, and does not know yet that it could ask us."""
+        """Whether the peer has no link with the origin, and is not fetching the log from here."""
         origin = origin_of(log)
         return (
             log not in link.cursors

@@ -1,4 +1,4 @@
-"""Counts acks for this node's writes, and says honestly how each one ended."""
+"""Counts the acks for this node's writes, and settles each write as met, missed or failed."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -20,14 +20,14 @@ GRACE_S = 0.1
 REASON_CHARS = 1000
 
 
-def _kind(write: Write) -> tuple[object, ...]:
+def _wait_key(write: Write) -> tuple[object, ...]:
     """All that decides which peers a write waits for, and for how long."""
     return write.header.namespace, not write.body, write.needed, write.timeout_s
 
 
 @dataclass(slots=True)
 class _Tally:
-    """Consecutive writes of one kind, with the same answers so far."""
+    """Consecutive writes with the same `_wait_key`, and the same answers so far."""
 
     first: int
     writes: list[Write]
@@ -69,7 +69,7 @@ class Quorum:
 
     def track(self, batch: Batch, writes: Sequence[Write], now: float) -> None:
         tallies, position = [], batch.first
-        for _, run in groupby(writes, _kind):
+        for _, run in groupby(writes, _wait_key):
             tallies.append(_Tally(position, list(run)))
             position += len(tallies[-1].writes)
         self._pending[batch.log, batch.last] = _Pending(batch, now, tallies)
@@ -109,7 +109,7 @@ class Quorum:
         if self._signed.get((log, top)) != ack.mark.head:
             return
         admitted = ack.admitted[:]
-        # Each read of a reason decodes all of it, and its length is the peer's choice.
+        # Each access to a reason decodes all of it, and the peer chooses its length.
         refused = [(span, span.reason[:REASON_CHARS]) for span in ack.refused]
         # A peer without the body either may not read it, or acks again when it has come.
         refused = [(span, reason) for span, reason in refused if reason != NO_BODY]
@@ -147,16 +147,16 @@ class Quorum:
     def _settle(self, pending: _Pending, now: float) -> None:
         if not pending.committed:
             return
-        # Writes that wait on the same peers share their fate, so judge each kind once.
-        doubts: dict[tuple[object, ...], str | None] = {}
+        # Writes that wait on the same peers have the same outcome, so it is computed once.
+        misses: dict[tuple[object, ...], str | None] = {}
         waiting = []
         for tally in pending.tallies:
             write, acks, reason = tally.writes[0], 1 + len(tally.acks), ""
             if acks < write.needed:
-                alike = (_kind(write), *tally.acks, None, *tally.refusals.items())
-                if alike not in doubts:
-                    doubts[alike] = self._miss(tally, pending.sent_at, now)
-                if (miss := doubts[alike]) is None:
+                key = (_wait_key(write), *tally.acks, None, *tally.refusals.items())
+                if key not in misses:
+                    misses[key] = self._reason_for_miss(tally, pending.sent_at, now)
+                if (miss := misses[key]) is None:
                     waiting.append(tally)
                     continue
                 reason = miss
@@ -166,7 +166,7 @@ class Quorum:
         if not waiting:
             self._forget(pending)
 
-    def _miss(self, tally: _Tally, sent_at: float, now: float) -> str | None:
+    def _reason_for_miss(self, tally: _Tally, sent_at: float, now: float) -> str | None:
         """Why the write has missed its quorum, or None while it is worth waiting."""
         state, write = self._state, tally.writes[0]
         answered = tally.acks | tally.refusals.keys()

@@ -1,7 +1,7 @@
-"""Chooses where to take each log from, and takes its batches in.
+"""Chooses the peer from which each log is fetched, and queues the batches that arrive.
 
 A log comes from its origin's own link if there is one. Otherwise, or while that link stalls, it
-comes from one other peer that has announced more of it: that is the relay.
+comes from a relay: one other peer that has announced more of it.
 """
 
 from collections.abc import Iterable
@@ -13,15 +13,15 @@ from meshnode.replication.chain import Batch, ProtocolError
 from meshnode.replication.effects import Applied, StoreBatch
 from meshnode.replication.forks import ForkDetector
 from meshnode.replication.sender import WINDOW_BATCHES, WINDOW_BYTES
-from meshnode.replication.state import NEVER, TURN_S, Link, State
+from meshnode.replication.state import NEVER, REPLY_DELAY_S, Link, State
 from meshnode.replication.writer import Writer
 from meshnode.trust.terms import to_mark
 from meshnode.wire.v1 import log_pb2
 from meshnode.wire.v1.link_pb2 import Cursor, Frame, Span, Stored
 
-PATIENCE_S = 0.25
-"""How long a source may deliver nothing while another peer has more. It doubles for a slow link."""
-MAX_PATIENCE_S = 8.0
+STALL_S = 0.25
+"""How long a source may send nothing while another peer has more. It doubles for a slow link."""
+MAX_STALL_S = 8.0
 RETRY_S = 1.0
 
 HANDED_OVER = "its origin was removed for absence. It is delivered, but counts for no quorum"
@@ -38,23 +38,23 @@ class _Storing:
 
 
 class Receiver:
-    def __init__(self, state: State, writer: Writer, probes: ForkDetector) -> None:
+    def __init__(self, state: State, writer: Writer, comparisons: ForkDetector) -> None:
         self._state = state
         self._writer = writer
-        self._fork_detector = probes
+        self._fork_detector = comparisons
         self._storing: dict[LogName, _Storing] = {}
         self._behind_since: dict[LogName, float] = {}
         self._retry_at: dict[LogName, float] = {}
         self._paused: dict[LogName, None] = {}
-        """Logs that are not fetched because the disk did not take them. One is tried at a time."""
-        self._on_trial: LogName | None = None
-        self._next_trial_at = NEVER
+        """Logs whose fetching is paused because a commit failed. One at a time is retried."""
+        self._retrying: LogName | None = None
+        self._next_retry_at = NEVER
 
     def review(self, logs: Iterable[LogName], now: float) -> None:
         """Make sure that each of these logs has a source if any peer has more of it."""
         for log in logs:
             if log == self._writer.log:
-                self._test_claims(log)
+                self._verify_claims(log)
                 continue
             self._fork_detector.compare(log)
             ahead = self._ahead(log)
@@ -68,7 +68,7 @@ class Receiver:
                 self._want(ahead[0], log)
             if log not in self._behind_since:
                 self._behind_since[log] = now
-                self._state.wake_by(now + PATIENCE_S)
+                self._state.wake_by(now + STALL_S)
 
     def on_batch(self, link: Link, wire: log_pb2.Batch, now: float) -> None:
         """Queue a peer's batch for storage. The ack follows the commit, in `on_stored`."""
@@ -112,7 +112,7 @@ class Receiver:
             del self._storing[log]
         if applied and applied.chained:
             self._acknowledge(batch, applied)
-            if log == self._on_trial and applied.servable:
+            if log == self._retrying and applied.servable:
                 self.resume(now)
         elif applied is None:
             self._pause(log, now)
@@ -125,12 +125,12 @@ class Receiver:
             link.queued_bytes -= batch.size
             link.queued_batches -= 1
             state.send(link, Frame(credit=1))
-            self._pay(link)
+            self._send_credits(link)
         self.review([log], now)
 
     def resume(self, now: float) -> None:
-        """The disk takes batches again."""
-        paused, self._paused, self._on_trial, self._next_trial_at = self._paused, {}, None, NEVER
+        """Resumes all paused logs, because commits succeed again."""
+        paused, self._paused, self._retrying, self._next_retry_at = self._paused, {}, None, NEVER
         self._state.forget_failures()
         self.review(paused, now)
 
@@ -138,8 +138,8 @@ class Receiver:
         for link in self._sources(log):
             self._unwant(link, log)
         self._paused[log] = None
-        self._next_trial_at = min(self._next_trial_at, self._state.retry_at(now))
-        self._state.wake_by(self._next_trial_at)
+        self._next_retry_at = min(self._next_retry_at, self._state.retry_at(now))
+        self._state.wake_by(self._next_retry_at)
 
     def _acknowledge(self, batch: Batch, applied: Applied) -> None:
         if direct := self._state.sources.get(origin_of(batch.log)):
@@ -151,11 +151,14 @@ class Receiver:
             self._state.send(direct, Frame(stored=ack))
 
     def credit(self, link: Link) -> None:
-        """For what needs no commit. A credit frees the oldest batch, so it waits for the queue."""
-        link.owed_credits += 1
-        self._pay(link)
+        """Returns flow-control credit for a frame that needs no commit.
 
-    def _pay(self, link: Link) -> None:
+        The sender applies a credit to its oldest batch, so this one waits for the queued batches.
+        """
+        link.owed_credits += 1
+        self._send_credits(link)
+
+    def _send_credits(self, link: Link) -> None:
         if link.owed_credits and not link.queued_batches:
             self._state.send(link, Frame(credit=link.owed_credits))
             link.owed_credits = 0
@@ -170,12 +173,12 @@ class Receiver:
         self.review(sorted(logs), now)
 
     def tick(self, now: float) -> None:
-        if self._next_trial_at <= now:
-            self._on_trial = log = next(iter(self._paused))
+        if self._next_retry_at <= now:
+            self._retrying = log = next(iter(self._paused))
             del self._paused[log]
-            self._next_trial_at = self._state.retry_at(now) if self._paused else NEVER
+            self._next_retry_at = self._state.retry_at(now) if self._paused else NEVER
             self.review([log], now)
-        self._state.wake_by(self._next_trial_at)
+        self._state.wake_by(self._next_retry_at)
         for log, retry_at in list(self._retry_at.items()):
             if retry_at <= now:
                 del self._retry_at[log]
@@ -184,46 +187,50 @@ class Receiver:
             else:
                 self._state.wake_by(retry_at)
         for log, since in list(self._behind_since.items()):
-            self._state.wake_by(self._watch(log, since, now))
+            self._state.wake_by(self._check_stall(log, since, now))
         if not self._behind_since:
             for link in self._state.sources.values():
-                link.patience_s = 0.0
+                link.stall_timeout_s = 0.0
 
-    def _watch(self, log: LogName, since: float, now: float) -> float:
-        """Turn to another source if this log has stalled. Returns when to look again."""
+    def _check_stall(self, log: LogName, since: float, now: float) -> float:
+        """Switches to another source if this log has stalled. Returns when to check again."""
         ahead, sources = self._ahead(log), self._sources(log)
         if not ahead:
             del self._behind_since[log]
-            return now + MAX_PATIENCE_S
+            return now + MAX_STALL_S
         # A source busy with other logs is not stalled, unless it neglects this one for long.
-        waits = (max(since, link.delivered_at) + self._patience(link) for link in sources)
-        due = min(max(waits, default=now), since + MAX_PATIENCE_S)
+        waits = (max(since, link.delivered_at) + self._stall_timeout(link) for link in sources)
+        due = min(max(waits, default=now), since + MAX_STALL_S)
         if due > now or log in self._storing or log in self._retry_at:
-            return due if due > now else now + PATIENCE_S
+            return due if due > now else now + STALL_S
         others = [link for link in ahead if link not in sources]
         # What is on its way over a slow link would be sent twice, perhaps over the same line.
-        turn_s = MAX_PATIENCE_S if any(link.is_clear for link in others) else TURN_S
-        if any(link.may_be_bringing(since, now, turn_s) for link in sources):
-            return now + PATIENCE_S
+        reply_delay_s = (
+            MAX_STALL_S if any(link.is_uncongested for link in others) else REPLY_DELAY_S
+        )
+        if any(link.may_be_answering(since, now, reply_delay_s) for link in sources):
+            return now + STALL_S
         if others:
             for link in sources:
-                link.patience_s = min(2 * self._patience(link), MAX_PATIENCE_S)
+                link.stall_timeout_s = min(2 * self._stall_timeout(link), MAX_STALL_S)
             self._drop_relays(log)
             self._want(others[0], log)
-        elif now >= since + MAX_PATIENCE_S:
+        elif now >= since + MAX_STALL_S:
             for link in sources:
                 self._want(link, log)
         else:
-            return now + PATIENCE_S
+            return now + STALL_S
         self._behind_since[log] = now
-        return now + PATIENCE_S
+        return now + STALL_S
 
     def _has_quicker_source(self, link: Link, log: LogName, now: float) -> bool:
-        """Whether the link's last frame came slowly, while a clear link has more."""
-        was_slow = link.partial_since + PATIENCE_S < now < link.arriving_until
-        return was_slow and any(other is not link and other.is_clear for other in self._ahead(log))
+        """Whether the link's last frame came slowly, while an uncongested link has more."""
+        was_slow = link.partial_since + STALL_S < now < link.arriving_until
+        return was_slow and any(
+            other is not link and other.is_uncongested for other in self._ahead(log)
+        )
 
-    def _test_claims(self, log: LogName) -> None:
+    def _verify_claims(self, log: LogName) -> None:
         """A peer may have more of the log being written, if a copy of this process wrote it too.
 
         A claim proves nothing, so ask for the entries. If they come, this node moves to a new log.
@@ -233,8 +240,8 @@ class Receiver:
             if claimed > self._writer.tip.position and log not in link.wanted:
                 self._want(link, log)
 
-    def _patience(self, link: Link) -> float:
-        return max(link.patience_s, PATIENCE_S + 2 * (link.round_trip_s or 0.0))
+    def _stall_timeout(self, link: Link) -> float:
+        return max(link.stall_timeout_s, STALL_S + 2 * (link.round_trip_s or 0.0))
 
     def _position(self, log: LogName) -> int:
         storing = self._storing.get(log)
@@ -250,7 +257,7 @@ class Receiver:
         ]
         if not ahead or have >= state.limit(log) or log in self._paused:
             return []
-        return sorted(ahead, key=lambda link: (link.patience_s, -link.differs[log].position))
+        return sorted(ahead, key=lambda link: (link.stall_timeout_s, -link.differs[log].position))
 
     def _sources(self, log: LogName) -> list[Link]:
         return [link for link in self._state.sources.values() if log in link.wanted]
@@ -271,5 +278,5 @@ class Receiver:
                 self._unwant(link, log)
 
     def _retry(self, log: LogName, now: float) -> None:
-        """Ask again from the stored position, once the batches that cannot follow have come."""
+        """Requests the log again after a pause, in which batches past the gap are discarded."""
         self._state.wake_by(self._retry_at.setdefault(log, now + RETRY_S))

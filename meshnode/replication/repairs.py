@@ -1,4 +1,4 @@
-"""Asks peers, in turn and with backoff, to replay the parts of logs that are damaged here."""
+"""Asks one peer after another, with backoff, to resend the damaged parts of this node's logs."""
 
 from collections.abc import Mapping
 from itertools import islice
@@ -19,17 +19,17 @@ class Repairs:
         self._state = state
         self._wanted: dict[LogName, int] = {}
         self._asked: dict[LogName, Link] = {}
-        self._turns: dict[LogName, int] = {}
+        self._attempts: dict[LogName, int] = {}
         self._ask_at, self._asked_at = NEVER, 0.0
         self._backoff_s = FIRST_BACKOFF_S
 
     def on_damage(self, wanted: Mapping[LogName, int], now: float) -> None:
         """`wanted` gives, for each damaged log, the position to replay it from."""
         for log in self._wanted.keys() - wanted.keys():
-            self._turns.pop(log, None)
+            self._attempts.pop(log, None)
             # Damage makes a peer's batches look like another branch.
             for link in self._state.links.values():
-                if log not in link.probes:
+                if log not in link.comparisons:
                     link.diverged.discard(log)
         if wanted != self._wanted:
             self._wanted = dict(wanted)
@@ -48,7 +48,9 @@ class Repairs:
     def tick(self, now: float) -> None:
         state = self._state
         asked = self._asked.values()
-        if self._ask_at <= now and any(k.may_be_bringing(self._asked_at, now) for k in asked):
+        if self._ask_at <= now and any(
+            link.may_be_answering(self._asked_at, now) for link in asked
+        ):
             self._ask_at = now + FIRST_BACKOFF_S
         elif self._ask_at <= now:
             self._asked_at = now
@@ -56,10 +58,10 @@ class Repairs:
             for log, after in list(islice(self._wanted.items(), LOGS_AT_ONCE)):
                 self._wanted[log] = self._wanted.pop(log)  # to the back of the queue
                 if links := [
-                    k for k in state.links.values() if state.peer_position(k, log) > after
+                    link for link in state.links.values() if state.peer_position(link, log) > after
                 ]:
-                    turn = self._turns[log] = self._turns.get(log, -1) + 1
-                    link = self._asked[log] = links[turn % len(links)]
+                    attempt = self._attempts[log] = self._attempts.get(log, -1) + 1
+                    link = self._asked[log] = links[attempt % len(links)]
                     state.send(link, Frame(replay=Cursor(log=log, after=after)))
             self._ask_at = now + self._backoff_s if self._wanted else NEVER
             self._backoff_s = min(2 * self._backoff_s, MAX_BACKOFF_S)

@@ -40,7 +40,7 @@ from meshnode.wire.v1.link_pb2 import Access, Body, Cursor, Follow, Frame, Store
 _HANDOVER_FRAMES = frozenset(
     ("hello", "bye", "ping", "piece", "piece_credit", "access", "follow", "heads")
 ) | {"batch", "bodies", "replayed", "fork"}
-"""What a node that was removed for absence may send. It can ask for nothing."""
+"""The frames that a node removed for absence may send. None of them requests entries."""
 
 
 class Replica:
@@ -88,14 +88,14 @@ class Replica:
 
     @property
     def is_settled(self) -> bool:
-        """Every write has been told its outcome."""
+        """Whether every write has its final outcome."""
         return self._quorum.is_idle
 
     # Catching up
 
     @property
     def caught_up(self) -> bool:
-        """This node has all that its peers had when their links opened, or at the last `resync`."""
+        """Whether this node has all that its peers had at each link's start or last `resync`."""
         asking = any(link.unanswered_follows for link in self.state.links.values())
         return not asking and not self.positions.to_catch_up()
 
@@ -106,7 +106,7 @@ class Replica:
     # Events from the network
 
     def on_dialling(self, peer: NodeKey) -> None:
-        """The first attempt has begun, so writes wait for this peer instead of missing at once."""
+        """The first dial has begun, so writes wait for this peer and do not miss their quorum."""
         if peer not in self.state.links:
             self.state.first_dials.add(peer)
 
@@ -116,7 +116,7 @@ class Replica:
             self._quorum.tick(now)
 
     def on_connect(self, link: Link) -> None:
-        """The transport has proven that the stream is with the link's peer."""
+        """Call this once the transport has authenticated the link's peer."""
         self._streams.on_connect(link)
 
     def on_disconnect(self, link_id: LinkId, reason: str, now: float) -> None:
@@ -195,7 +195,7 @@ class Replica:
             self._bodies.on_missing_found(link, page, now)
 
     def on_bodies_wanted(self, now: float) -> None:
-        """Stored entries have come to lack their bodies."""
+        """Some stored entries have lost their bodies, or need bodies that they did not before."""
         self._bodies.sweep_soon(self.state.sources.values(), now)
 
     def on_bodies_gained(self, _now: float) -> None:
@@ -207,8 +207,8 @@ class Replica:
         self.on_bodies_wanted(now)
 
     def on_damage(self, wanted: Mapping[LogName, int], now: float) -> None:
-        """These logs are damaged past these positions, and no others are."""
-        if self.writer.log in wanted:  # if no peer can mend it, none could take what follows
+        """`wanted` lists every damaged log, with the last position before its damage."""
+        if self.writer.log in wanted:  # if no peer can repair it, none could accept what follows
             self.writer.start_log(now)
         self._repairs.on_damage(wanted, now)
         self._receiver.review_all(now)
@@ -218,7 +218,7 @@ class Replica:
         if fork.log == self.writer.log:
             self.writer.start_log(now)
         for link in self.state.links.values():
-            self._sender.tell(link, fork)
+            self._sender.send_fork(link, fork)
         self._receiver.review_all(now)
         self._fork_recovery.review()
 
@@ -232,7 +232,7 @@ class Replica:
             return
         self.positions.advance(batch.log, applied.head, now)
         for link in self.state.sources.values():
-            if batch.log not in link.probes:
+            if batch.log not in link.comparisons:
                 link.diverged.discard(batch.log)
             link.wanted.discard(batch.log)
         self._receiver.review([batch.log], now)
@@ -247,7 +247,7 @@ class Replica:
                 self._streams.close(link, "it is a member again")
             elif link.peer not in (policy.departed if link.is_handover else policy.peers):
                 member = policy.members.get(link.peer)
-                self._streams.close(link, f"it was {member.standing if member else 'removed'}")
+                self._streams.close(link, f"it was {member.role_label if member else 'removed'}")
         if left := [origin for origin in policy.departed if origin not in before.departed]:
             for link in state.sources.values():
                 if link.is_handover:
@@ -306,7 +306,9 @@ class Replica:
                 self._on_follow(link, frame.follow, now)
             case "replay":
                 log, after = LogName(frame.replay.log), frame.replay.after
-                self._responder.ask(link, ReadBatch(link.id, link.peer, log, after, replay=True))
+                self._responder.on_request(
+                    link, ReadBatch(link.id, link.peer, log, after, replay=True)
+                )
             case "replayed":
                 self._on_replayed(link, frame.replayed, now)
             case "fork":
@@ -314,7 +316,7 @@ class Replica:
                 self._receiver.credit(link)
             case "ask_bodies":
                 wanted = frame.ask_bodies.bodies[: limits.BATCH_ENTRIES]
-                self._responder.ask(link, ReadBodies(link.id, link.peer, wanted))
+                self._responder.on_request(link, ReadBodies(link.id, link.peer, wanted))
             case "bodies":
                 self._bodies.on_bodies(link, frame.bodies, now)
             case "bodies_gained":
@@ -327,7 +329,7 @@ class Replica:
     def _open(self, link: Link, now: float) -> None:
         self._send_access(link)
         if not link.is_handover:
-            self.writer.introduce(link)
+            self.writer.announce_log(link)
         self.positions.follow(link, self.positions.origins_for(link))
         self._repairs.ask_soon(now)
         self._on_links_changed(now)
@@ -348,10 +350,10 @@ class Replica:
         self.gossip.on_follow(link, origins, now)
         for fork in self.state.forks.values():
             if origin_of(fork.log) in origins:
-                self._sender.tell(link, fork)
+                self._sender.send_fork(link, fork)
 
     def _on_replayed(self, link: Link, wire: log_pb2.Batch, now: float) -> None:
-        """Each part that asks for replays knows its own answer by log and position."""
+        """Offers the answer to each part that requests replays. Each recognises its own."""
         batch = Batch.verify(wire) if wire.headers else None
         log = LogName(wire.log)
         self._repairs.on_replayed(link, log, batch)
@@ -359,7 +361,7 @@ class Replica:
         self._fork_detector.on_replayed(link, log, batch, now)
 
     def _on_want(self, link: Link, want: Cursor, now: float) -> None:
-        """Writes that wait for a quorum are sent even if the peer has them, to draw its ack."""
+        """Writes that await a quorum are sent even if the peer has them, so that it acks them."""
         log = LogName(want.log)
         oldest = self._quorum.oldest_position(log)
         self._sender.on_want(

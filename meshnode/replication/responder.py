@@ -1,4 +1,4 @@
-"""Answers a peer's questions about stored entries, one at a time for each link."""
+"""Serves a peer's requests for stored batches and bodies, one at a time for each link."""
 
 from collections.abc import Sequence
 
@@ -9,8 +9,8 @@ from meshnode.replication.state import Link, State
 from meshnode.wire.v1 import log_pb2
 from meshnode.wire.v1.link_pb2 import Body, BodyList, Frame
 
-MAX_QUESTIONS = 64
-"""Past this many waiting, a question is dropped, and the peer asks again later."""
+MAX_REQUESTS = 64
+"""If this many requests are waiting, another is dropped, and the peer asks again later."""
 LOGS_ASKED_AHEAD = 10_000
 
 
@@ -18,24 +18,24 @@ class Responder:
     def __init__(self, state: State) -> None:
         self._state = state
 
-    def ask(self, link: Link, question: ReadBatch | ReadBodies) -> None:
-        link.has_asked_for_bodies |= isinstance(question, ReadBodies)
-        if len(link.questions) < MAX_QUESTIONS:
-            link.questions.append(question)
-            if len(link.questions) == 1:
-                self._state.effects.append(question)
+    def on_request(self, link: Link, request: ReadBatch | ReadBodies) -> None:
+        link.has_asked_for_bodies |= isinstance(request, ReadBodies)
+        if len(link.requests) < MAX_REQUESTS:
+            link.requests.append(request)
+            if len(link.requests) == 1:
+                self._state.effects.append(request)
 
     def on_bodies_gained(self) -> None:
         for link in self._state.links.values():
             if link.has_asked_for_bodies:
                 link.has_asked_for_bodies = False
-                self._tell_of_gain(link)
+                self._announce_new_bodies(link)
 
     def on_grown(self, log: LogName) -> None:
         for link in self._state.links.values():
             if log in link.asked_ahead:
                 link.asked_ahead.remove(log)
-                self._tell_of_gain(link)
+                self._announce_new_bodies(link)
 
     def on_batch_read(self, link: Link, log: LogName, batch: Batch | None) -> None:
         if batch and link.peer != origin_of(log):
@@ -57,12 +57,12 @@ class Responder:
             bodies.append(body)
         self._answer(link, Frame(bodies=BodyList(bodies=bodies)))
 
-    def _tell_of_gain(self, link: Link) -> None:
+    def _announce_new_bodies(self, link: Link) -> None:
         if link.version >= 2:
             self._state.send(link, Frame(bodies_gained=True))
 
     def _answer(self, link: Link, frame: Frame) -> None:
         self._state.send(link, frame)
-        link.questions.popleft()
-        if link.questions:
-            self._state.effects.append(link.questions[0])
+        link.requests.popleft()
+        if link.requests:
+            self._state.effects.append(link.requests[0])

@@ -16,11 +16,11 @@ from meshnode.wire.v1.log_pb2 import ForkProof
 WINDOW_BYTES = 4 * limits.MIB
 WINDOW_BATCHES = 256
 BACKLOG_BYTES = limits.MIB
-"""A backlog may fill only this much of the window, so that live writes do not queue behind it."""
+"""Old entries may fill only this much of the window, so that new writes do not queue long."""
 BACKLOG_BATCHES = 64
 
 LAZY_S = 0.015
-"""How long peers that are not needed for a quorum wait, so that they verify and sync less often."""
+"""The delay for peers that no quorum needs. They then verify and sync fewer, larger batches."""
 
 
 class Sender:
@@ -41,9 +41,9 @@ class Sender:
         if len(log) != LOG_NAME_BYTES:
             raise ProtocolError("it asked for a malformed log")
         if log != self._writing and not self._state.head(log).position:
-            return  # never announced from here, and a cursor for it would only take memory
+            return  # this node never announced the log, so a cursor would only waste memory
         link.cursors[log] = after
-        self._pump(link, log, now)
+        self._send_log(link, log, now)
 
     def on_unwant(self, link: Link, log: LogName) -> None:
         link.cursors.pop(log, None)
@@ -55,32 +55,32 @@ class Sender:
         for _ in range(batches):
             link.in_flight_bytes -= link.in_flight.popleft()
         if self._writing in link.backlog:
-            self._pump(link, self._writing, now)
-        self._tell_forks(link)
+            self._send_log(link, self._writing, now)
+        self._send_forks(link)
         self._read_next(link)
 
-    def tell(self, link: Link, fork: Fork) -> None:
-        """Proofs can be large and many, so they share the window with batches."""
+    def send_fork(self, link: Link, fork: Fork) -> None:
+        """Queues the proof of a fork. Proofs can be large, so they share the batches' window."""
         if origin_of(fork.log) in link.follows:
-            link.untold_forks[fork.log] = None
-            self._tell_forks(link)
+            link.unsent_forks[fork.log] = None
+            self._send_forks(link)
 
     def on_acked(self, link: Link, position: int, now: float) -> None:
         while link.unacked and link.unacked[0][0] <= position:
             link.ack_s += (now - link.unacked.popleft()[1] - link.ack_s) / 4
 
     def publish(self, batch: Batch, eager: Collection[Link], now: float) -> None:
-        """Send a batch of this node's own, committed or not: to some now, to the rest soon."""
+        """Sends this node's own batch, committed or not: to `eager` now, and to the rest soon."""
         self._recent.append(batch)
         for link in eager:
-            self._pump(link, batch.log, now)
+            self._send_log(link, batch.log, now)
         if self._flush_at == NEVER:
             self._flush_at = now + LAZY_S
             self._state.wake_by(self._flush_at)
 
     def flush(self, now: float) -> None:
         for link in self._state.links.values():
-            self._pump(link, self._writing, now)
+            self._send_log(link, self._writing, now)
 
     def on_committed(self, batch: Batch, now: float) -> None:
         """Pass on new entries to the peers that take this log from here."""
@@ -94,7 +94,7 @@ class Sender:
             elif cursor + 1 >= batch.first and self._has_room(link):
                 self._send(link, batch.after(cursor), now)
             else:
-                self._pump(link, batch.log, now)
+                self._send_log(link, batch.log, now)
 
     def on_read(self, link: Link, read: ReadBatch, batch: Batch | None, now: float) -> None:
         link.reading = False
@@ -103,7 +103,7 @@ class Sender:
             link.backlog.pop(read.log, None)
             if batch:
                 self._send(link, batch, now)
-                self._pump(link, read.log, now)
+                self._send_log(link, read.log, now)
         self._read_next(link)
 
     def tick(self, now: float) -> None:
@@ -115,28 +115,28 @@ class Sender:
         self._state.wake_by(self._flush_at)
 
     def readable(self, link: Link, batch: Batch) -> Batch:
-        """Without the bodies that this peer may not read."""
+        """The batch without the bodies that this peer may not read."""
         term, origin = self._state.policy.peers[link.peer], origin_of(batch.log)
         if term.scope.reads_everything or origin == link.peer:
             return batch
         return batch.with_bodies(term.scope.may_read)
 
-    def _tell_forks(self, link: Link) -> None:
-        while link.untold_forks and self._has_room(link, BACKLOG_BYTES // 2, BACKLOG_BATCHES // 2):
-            proof = self._state.forks[link.untold_forks.popitem()[0]].proof
+    def _send_forks(self, link: Link) -> None:
+        while link.unsent_forks and self._has_room(link, BACKLOG_BYTES // 2, BACKLOG_BATCHES // 2):
+            proof = self._state.forks[link.unsent_forks.popitem()[0]].proof
             link.in_flight.append(len(proof))
             link.in_flight_bytes += len(proof)
             self._state.send(link, Frame(fork=ForkProof.FromString(proof)))
 
-    def _pump(self, link: Link, log: LogName, now: float) -> None:
+    def _send_log(self, link: Link, log: LogName, now: float) -> None:
         if log not in link.cursors:
             return
-        top = self._state.head(log).position
+        newest = self._state.head(log).position
         if log == self._writing and self._recent:
-            top = self._recent[-1].last
+            newest = self._recent[-1].last
             while self._has_room(link) and (unsent := self._recent_after(link.cursors[log])):
                 self._send(link, merge(unsent).after(link.cursors[log]), now)
-        if link.cursors[log] < top:
+        if link.cursors[log] < newest:
             link.backlog[log] = None
             self._read_next(link)
         else:

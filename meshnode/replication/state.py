@@ -18,18 +18,18 @@ from meshnode.wire.v1.link_pb2 import Frame
 NEVER = math.inf
 
 LOGS_PER_ORIGIN = 100_000
-"""Each start that writes adds one. Past this, a node's new logs are not taken."""
+"""Each start that writes adds a log. Past this number, a node's new logs are refused."""
 
-CLEAR_S = 0.1
-TURN_S = 300.0
+UNCONGESTED_S = 0.1
+REPLY_DELAY_S = 300.0
 """How long a slow link may be busy with other frames before it begins to answer a request."""
 
 FIRST_PAUSE_S = 1.0
 LONGEST_PAUSE_S = 30.0
 
 
-class SweepMark(NamedTuple):
-    """How far a sweep for missing bodies had come when it gave way to another link's."""
+class SweepProgress(NamedTuple):
+    """How far a scan for missing bodies had come when it was paused for another link's scan."""
 
     cursor: tuple[str, int] = ("", 0)
     incomplete: bool = False
@@ -38,18 +38,20 @@ class SweepMark(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Link:
+    """What this node knows of one stream with a peer. The other modules keep their state here."""
+
     id: LinkId
     peer: NodeKey
     dialled: bool
     heard_at: float
     instance: bytes | None = None
-    """None until the peer's Hello."""
+    """The random id of the peer's process. None until its Hello has come."""
     version: int = 0
-    """Of the peer's protocol."""
+    """The peer's protocol version."""
     is_handover: bool = False
-    """The peer was removed for absence. It may only bring the logs of such nodes."""
+    """The peer was removed for absence, and may only deliver the logs of such removed nodes."""
     access: Term | None = None
-    """What the peer allows this node."""
+    """The scope and role that the peer grants this node."""
     round_trip_s: float | None = None
     least_round_trip_s: float = NEVER
     clock_offset_s: float | None = None
@@ -57,13 +59,16 @@ class Link:
 
     # Positions
     follows: set[NodeKey] = field(default_factory=set)
+    """The origins whose logs the peer wants to hear about."""
     differs: dict[LogName, Head] = field(default_factory=dict)
     """The peer's head for each log where it is not this node's."""
     unknown: dict[NodeKey, set[LogName]] = field(default_factory=dict)
     """Of those logs, the ones that this node has nothing of, by origin."""
     unannounced: set[LogName] = field(default_factory=set)
     writing: LogName | None = None
+    """The log to which the peer appends its own writes."""
     unanswered_follows: int = 0
+    """How many of this node's requests for the peer's heads are still unanswered."""
     opening: dict[LogName, int] = field(default_factory=dict)
     """Positions that the peer had when asked, and that this node has yet to reach."""
     awaited: dict[LogName, int] = field(default_factory=dict)
@@ -73,47 +78,49 @@ class Link:
     cursors: dict[LogName, int] = field(default_factory=dict)
     """For each log that the peer wants, the last position sent."""
     backlog: dict[LogName, None] = field(default_factory=dict)
-    """Logs to read from the store, in turn."""
-    untold_forks: dict[LogName, None] = field(default_factory=dict)
+    """Logs that must be read from the store for this peer, in round-robin order."""
+    unsent_forks: dict[LogName, None] = field(default_factory=dict)
     reading: bool = False
     in_flight: deque[int] = field(default_factory=deque)
     in_flight_bytes: int = 0
     unacked: deque[tuple[int, float]] = field(default_factory=deque)
     """Last position and sending time of batches of the log being written."""
     ack_s: float = 0.0
-    questions: deque[ReadBatch | ReadBodies] = field(default_factory=deque)
+    """A moving average of the time that the peer takes to ack a batch."""
+    requests: deque[ReadBatch | ReadBodies] = field(default_factory=deque)
     has_asked_for_bodies: bool = False
-    """Since it was last told that this node has gained some."""
+    """Whether the peer has asked for bodies since it was last told that this node has more."""
     asked_ahead: set[LogName] = field(default_factory=set)
-    """Logs of which it has asked for bodies past this node's head."""
+    """Logs for which the peer has asked for bodies past this node's head."""
 
     # Receiving
     wanted: set[LogName] = field(default_factory=set)
     delivered_at: float = 0.0
     partial: bytearray = field(default_factory=bytearray)
-    """The pieces so far of a frame, which began to come at `partial_since`."""
+    """The pieces received so far of a large frame, which began to arrive at `partial_since`."""
     partial_since: float = 0.0
     arriving_until: float = 0.0
-    """Until then the link counts as delivering, so nothing is asked for a second time."""
-    patience_s: float = 0.0
+    """Until this time a frame counts as arriving, so nothing is requested a second time."""
+    stall_timeout_s: float = 0.0
     queued_bytes: int = 0
     queued_batches: int = 0
     owed_credits: int = 0
     diverged: set[LogName] = field(default_factory=set)
-    probes: dict[LogName, int] = field(default_factory=dict)
-    """Logs to compare, each from after a position. The first is under way."""
-    unserved_probes: dict[LogName, int] = field(default_factory=dict)
-    """Those that wait for another try, because the peer did not replay what it claims to have."""
+    """Logs of which the peer's copy does not match the stored one."""
+    comparisons: dict[LogName, int] = field(default_factory=dict)
+    """Logs to compare with the peer's copy, each with a position. The first is in progress."""
+    unserved_comparisons: dict[LogName, int] = field(default_factory=dict)
+    """Comparisons to retry, because the peer did not replay entries that it claims to have."""
     compared_cuts: set[tuple[LogName, int]] = field(default_factory=set)
-    late_probes: set[LogName] = field(default_factory=set)
-    """Those that began at a cut, and must begin again from the start if the copies differ."""
+    comparisons_from_cut: set[LogName] = field(default_factory=set)
+    """Comparisons that began at a cut. They restart from position 0 if the copies differ."""
     walked: set[tuple[LogName, int, Head]] = field(default_factory=set)
     queued_answers: int = 0
-    sweep_from: SweepMark = field(default_factory=SweepMark)
+    sweep_from: SweepProgress = field(default_factory=SweepProgress)
     sweep_at: float = NEVER
     sweep_backoff_s: float = 0.0
-    unanswered_asks: int = 0
-    """For bodies. The last of them was sent at `asked_at`."""
+    unanswered_body_requests: int = 0
+    """Requests for bodies that are unanswered. The last was sent at `asked_at`."""
     asked_at: float = 0.0
 
     @property
@@ -121,13 +128,15 @@ class Link:
         return self.version >= 2
 
     @property
-    def is_clear(self) -> bool:
-        """Its last ping met no queue, so it does not share a slow line with a busy link."""
-        return (self.round_trip_s or NEVER) < self.least_round_trip_s + CLEAR_S
+    def is_uncongested(self) -> bool:
+        """Whether the last ping came promptly, so no busy link shares a slow line with this."""
+        return (self.round_trip_s or NEVER) < self.least_round_trip_s + UNCONGESTED_S
 
-    def may_be_bringing(self, asked_at: float, now: float, turn_s: float = TURN_S) -> bool:
-        """Whether a frame is arriving that began within `turn_s` of a request, so may answer it."""
-        return now < self.arriving_until and self.partial_since < asked_at + turn_s
+    def may_be_answering(
+        self, asked_at: float, now: float, reply_delay_s: float = REPLY_DELAY_S
+    ) -> bool:
+        """Whether a frame is arriving that began early enough to be the answer to a request."""
+        return now < self.arriving_until and self.partial_since < asked_at + reply_delay_s
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,9 +169,9 @@ class State:
         self.links: dict[NodeKey, Link] = {}
         """Open links, one for each peer."""
         self.sources: dict[NodeKey, Link] = {}
-        """Where logs may come from: those links, and the handovers."""
+        """The links from which logs may come: `links`, and those of nodes removed for absence."""
         self.left_in: dict[NodeKey, int] = {}
-        """By each peer's last word, the generation in which this node was removed for absence."""
+        """For each peer that says so, the grant generation that removed this node for absence."""
         self.favoured: NodeKey | None = None
         """The peer that this node's latest large write should reach first."""
         self.first_dials: set[NodeKey] = set()
@@ -179,7 +188,7 @@ class State:
         return (link.differs.get(log) or self.head(log)).position
 
     def limit(self, log: LogName) -> int:
-        """The position past which this node has no use for a log."""
+        """The last position of a log that this node accepts, given its cuts and forks."""
         member = self.policy.members.get(origin_of(log))
         if member is None:
             return 0
@@ -194,7 +203,7 @@ class State:
         return limit
 
     def takes_from(self, link: Link, log: LogName) -> bool:
-        """A handover brings, and is asked about, only the logs of nodes that have left."""
+        """A node that was removed for absence may deliver only the logs of such nodes."""
         return not link.is_handover or origin_of(log) in self.policy.departed
 
     def may_read(self, peer: NodeKey, origin: NodeKey, namespace: str) -> bool:
@@ -203,7 +212,7 @@ class State:
 
     @property
     def has_left(self) -> bool:
-        """Whether this node was removed for absence, by a stored grant or an admin's word."""
+        """Whether a stored grant, or a linked admin, says this node was removed for absence."""
         me, peers = self.policy.members[self.me], self.policy.peers
         for peer, generation in self.left_in.items():
             if generation > me.generation and peer in peers and peers[peer].role >= Role.ADMIN:
@@ -227,6 +236,6 @@ class State:
         self.effects.append(Send(link.id, frame))
 
     def wake_by(self, time: float) -> None:
-        """Ask for a tick no later than this. A tick forgets all such requests."""
+        """Requests a tick no later than this time. Each tick clears all such requests."""
         if time < self.deadline:
             self.deadline = time

@@ -1,4 +1,4 @@
-"""Turns streams into links: the greeting, one link for each pair, and signs of life."""
+"""Turns authenticated streams into links: the greeting, one link for each peer, and pings."""
 
 from collections import defaultdict, deque
 
@@ -18,7 +18,7 @@ PING_S = 10.0
 QUIET_S = 2.0
 """A peer that has sent nothing for this long is pinged."""
 SILENCE_S = 8.0
-"""Then its link ends. Any frame, or piece of one, counts as a sign of life."""
+"""A link ends after this much silence. Any frame, or piece of one, ends a silence."""
 OLD_SILENCE_S = 30.0
 """For version 1, which sends no pieces, and so is silent while a large frame is on its way."""
 GREETING_S = 15.0
@@ -50,7 +50,7 @@ class Streams:
             self.close(link, "it has this node's own key")
         elif link.peer not in state.policy.peers and not link.is_handover:
             self.close(link, "it is not a member here")
-        elif self._is_late(link, link.heard_at):
+        elif self._is_past_handover(link, link.heard_at):
             self.close(link, HANDOVER_ENDED)
         elif sum(each.peer == link.peer for each in self.by_id.values()) > STREAMS_PER_PEER:
             self.close(link, "it has too many streams open")
@@ -69,9 +69,9 @@ class Streams:
                 f" peer {OLDEST_VERSION} to {VERSION}: upgrade the older node"
             )
         link.instance, link.version = hello.instance, hello.version
-        self._watch_for_twins(link.peer, hello.instance)
+        self._detect_key_reuse(link.peer, hello.instance)
         other = state.sources.get(link.peer)
-        if other and other.instance == link.instance and self._outranks(other, link, now):
+        if other and other.instance == link.instance and self._keeps_old(other, link, now):
             self.close(link, DUPLICATE)
             return False
         state.sources[link.peer] = link
@@ -134,7 +134,7 @@ class Streams:
 
     def tick(self, now: float) -> None:
         if self._check_at <= now:
-            if now > self._check_at + QUIET_S:  # this process was paused: the silence was its own
+            if now > self._check_at + QUIET_S:  # this process was paused, so peers are not at fault
                 self._awake_since = now
             self._check_at = now + CHECK_S
             for link in list(self.by_id.values()):
@@ -145,19 +145,20 @@ class Streams:
         limit_s = SILENCE_S if link.takes_pieces else OLD_SILENCE_S if link.version else GREETING_S
         if now > max(link.heard_at, self._awake_since) + limit_s:
             self.close(link, f"it stopped answering: nothing was heard for {limit_s:g} s")
-        elif self._is_late(link, now):
+        elif self._is_past_handover(link, now):
             self.close(link, HANDOVER_ENDED)
         elif link.version and (
             now >= min(max(link.heard_at, link.pinged_at) + QUIET_S, link.pinged_at + PING_S)
         ):
             self._ping(link, now)
 
-    def _is_late(self, link: Link, now: float) -> bool:
+    def _is_past_handover(self, link: Link, now: float) -> bool:
         member = self._state.policy.departed.get(link.peer)
         return member is not None and self._state.wall_us(now) > member.handover_ends_at_ms * 1000
 
-    def _outranks(self, old: Link, new: Link, now: float) -> bool:
-        """When both dial at once, both keep the stream that the lower key dialled.
+    def _keeps_old(self, old: Link, new: Link, now: float) -> bool:
+        """Whether the old stream stays. If both nodes dial, both keep the one the lower key
+        dialled.
 
         But a peer that dials while its old stream is silent has given that one up.
         """
@@ -165,8 +166,8 @@ class Streams:
         is_alive = now < old.heard_at + SILENCE_S - QUIET_S
         return is_alive and old.dialled == preferred and new.dialled != preferred
 
-    def _watch_for_twins(self, peer: NodeKey, instance: bytes) -> None:
-        """A restart replaces a process for good. One that comes back was never gone."""
+    def _detect_key_reuse(self, peer: NodeKey, instance: bytes) -> None:
+        """An instance id that returns after another was seen belongs to a second live process."""
         seen = self._instances[peer]
         if not seen or seen[-1] != instance:
             if instance in seen:

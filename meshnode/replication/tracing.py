@@ -1,4 +1,7 @@
-"""Asks every reachable node what it knows of a message. Answers are signed and retrace the path."""
+"""Asks every reachable node what it knows of a message.
+
+Each node answers with a signed `Sighting`, which returns along the path of the query.
+"""
 
 from typing import NamedTuple
 
@@ -6,7 +9,7 @@ from meshnode.model.decoding import decode
 from meshnode.model.names import NodeKey
 from meshnode.replication.chain import ProtocolError
 from meshnode.replication.effects import LookUpMessage, SightingReceived
-from meshnode.replication.gossip import short
+from meshnode.replication.gossip import short_key
 from meshnode.replication.quorum import REASON_CHARS
 from meshnode.replication.state import Link, State
 from meshnode.trust.keys import Purpose, is_signed
@@ -15,7 +18,7 @@ from meshnode.wire.v1.trust_pb2 import Signed
 
 REMEMBER_S = 5.0
 MAX_QUERIES = 64
-"""Within that time, from each peer."""
+"""How many queries one peer may send within `REMEMBER_S`."""
 QUERY_BYTES = 64 * 1024
 REPLY_BYTES = 8 * 1024
 
@@ -44,20 +47,20 @@ class Tracing:
         if query.reader != asker:
             query.ClearField("reader")  # a peer may name only itself
         state.effects.append(LookUpMessage(query))
-        asked = {*query.asked, short(state.me)}
-        unasked = [link for link in state.links.values() if short(link.peer) not in asked]
+        asked = {*query.asked, short_key(state.me)}
+        unasked = [link for link in state.links.values() if short_key(link.peer) not in asked]
         onward = TraceQuery(
             query_id=query.query_id,
             message_id=query.message_id,
             entry=query.entry,
             reader=query.reader if asker == state.me else b"",
-            asked=sorted(asked.union(short(link.peer) for link in unasked)),
+            asked=sorted(asked.union(short_key(link.peer) for link in unasked)),
         )
         if onward.ByteSize() <= QUERY_BYTES:
             for link in unasked:
                 state.send(link, Frame(trace_query=onward))
 
-    def on_looked(self, sighting: Sighting) -> None:
+    def on_looked_up(self, sighting: Sighting) -> None:
         sighting.reason = sighting.reason[:REASON_CHARS]
         content = sighting.SerializeToString()
         signed = Signed(content=content, signature=self._state.key.sign(Purpose.SIGHTING, content))

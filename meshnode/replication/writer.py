@@ -24,9 +24,9 @@ from meshnode.replication.state import NEVER, Link, State
 from meshnode.wire.v1.link_pb2 import Frame, Heads, Span
 
 HEDGE_S = 0.003
-"""The least time that the chosen peers get to meet a quorum before all others are sent to."""
+"""The least time that the chosen peers get to meet a quorum before the rest are sent a copy."""
 LARGE_BYTES = 4 * limits.KIB
-"""A larger batch can fill a slow uplink, so the copy for one peer is favoured."""
+"""A larger batch can fill a slow uplink, so one peer's copy is given priority."""
 CLOCK_BYTES = 16
 """Room in a header for its clock, which is set last."""
 
@@ -45,8 +45,8 @@ class Writer:
         self.tip = genesis(self.log)
         self.sender = Sender(state, self.log)
         self._hedges: deque[tuple[float, Batch]] = deque()
-        self._wary = False
-        """After a failed commit, nothing is sent before its commit until one succeeds."""
+        self._commit_first = False
+        """Set after a failed commit: until one succeeds, batches are sent only once committed."""
         self._unsent: set[tuple[LogName, int]] = set()
 
     def start_log(self, now: float) -> None:
@@ -54,14 +54,14 @@ class Writer:
         self.tip = genesis(self.log)
         self.sender.start_log(self.log, now)
         for link in self._state.links.values():
-            self.introduce(link)
+            self.announce_log(link)
 
-    def introduce(self, link: Link) -> None:
-        """Name the log before it has entries, so that its first write needs no extra round trip."""
+    def announce_log(self, link: Link) -> None:
+        """Announces the new log early, so that its first write needs no extra round trip."""
         self._state.send(link, Frame(heads=Heads(writing=self.log)))
 
     def refusal(self, writes: Sequence[Write]) -> MeshnodeError | None:
-        """Why these writes cannot be appended. Ask before they share a batch with others."""
+        """Why these writes cannot be appended. Check this before batching them with others."""
         if self._state.has_left and any(write.body for write in writes):
             return DeniedError(f"{HAS_LEFT} Nothing was stored.")
         header_bytes = body_bytes = 0
@@ -88,7 +88,7 @@ class Writer:
             return False
         self.tip = batch.head
         self._quorum.track(batch, writes, now)
-        if self._wary:
+        if self._commit_first:
             self._unsent.add((batch.log, batch.last))
         else:
             eager = self._choose(writes, now)
@@ -107,7 +107,7 @@ class Writer:
         if (batch.log, batch.last) in self._unsent:
             self._unsent.remove((batch.log, batch.last))
             if batch.log == self.log:
-                self._wary = bool(self._unsent)
+                self._commit_first = bool(self._unsent)
                 self.sender.publish(batch, self._state.links.values(), now)
         self._quorum.on_committed(batch, held, now)
 
@@ -118,7 +118,7 @@ class Writer:
         else:
             unknown = f"This node could not store it, but a peer may have: {cause}"
             self._quorum.on_failed(batch, OutcomeUnknownError(unknown))
-        self._wary = True
+        self._commit_first = True
         if batch.log == self.log:
             self.start_log(now)
 
@@ -148,7 +148,7 @@ class Writer:
 
         slowness = {link: self._slowness(link, now) for link in state.links.values()}
         fair_s = 2 * min(slowness.values(), default=0.0) + HEDGE_S
-        # A host gets the batch anyway, so it stands first unless it is clearly slow.
+        # A recipient's host is sent the batch anyway, so it ranks first unless it is slow.
         ranked = sorted(
             slowness,
             key=lambda link: (link.peer not in hosts or slowness[link] > fair_s, slowness[link]),

@@ -1,4 +1,4 @@
-"""What every service works with."""
+"""The parts of a running node that every feature's service may use."""
 
 import asyncio
 import sqlite3
@@ -26,7 +26,7 @@ Document = dict[str, Any]
 """A JSON object."""
 
 ANNOUNCE_S = 0.5
-"""How long a change to the mesh's own records waits for the linked peers to store it."""
+"""How long a write of a grant, revocation or agent's key waits for the linked peers."""
 
 
 @dataclass(slots=True)
@@ -38,7 +38,7 @@ class NodeContext:
     outbox: Outbox
     tasks: Tasks
     quorum: int | None
-    """From the configuration. `meshnode quorum` changes it while the node runs."""
+    """The configured quorum, if any. `meshnode quorum` changes it while the node runs."""
     online: bool
     """False when a command has opened the home of a stopped node."""
     faults: Faults
@@ -76,18 +76,18 @@ class NodeContext:
         return future
 
     def announce(self, header: Header, record: Message) -> asyncio.Future[Outcome]:
-        """Log one of the mesh's own records, and give every linked peer a moment to store it."""
+        """Writes a grant, revocation or agent's key, and waits briefly for all linked peers."""
         body = make_body(record)
         header.body_hash = hash_body(body)
         if header.kind == KIND_REVOCATION:
-            # A log is stored in order. In a new one, no backlog stands before the revocation, so
-            # even a peer with a full disk can take it.
+            # A peer stores a log in order. In a new log no backlog precedes the revocation, so even
+            # a peer with a full disk can store it.
             self.driver.act(self.driver.replica.writer.start_log)
         linked = tuple(self.driver.state.links)
         return self.write(header, body, linked, 1 + len(linked))
 
     async def sync_with_peers(self, timeout_s: float = 1.0) -> None:
-        """Take in what the linked peers have now. A peer cannot hold this up for long."""
+        """Fetches what the linked peers have, waiting no longer than the timeout."""
         replica = self.driver.replica
         self.driver.act(lambda _: replica.resync())
         await until(lambda: replica.caught_up, timeout_s)

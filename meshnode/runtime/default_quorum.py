@@ -20,13 +20,13 @@ ONE_DISK = (
     "A receipt then means one disk: if that disk is lost before the other host is back, so is the"
     " write."
 )
-"""What a quorum of 1 gives up."""
+"""The warning that goes with advice to lower the quorum to 1."""
 
 _SETTING = re.compile(r"""^([ \t]*["']?quorum["']?[ \t]*=[ \t]*)[\w+]+""", re.I | re.M)
 _COMMENTED_OUT = re.compile(r"^# (quorum = )\d+", re.M)
 
 
-def lasting_replicas(policy: Policy) -> list[NodeKey]:
+def permanent_replicas(policy: Policy) -> list[NodeKey]:
     """The peers that are not ephemeral, and keep a copy of all mail."""
     return [
         peer
@@ -38,7 +38,7 @@ def lasting_replicas(policy: Policy) -> list[NodeKey]:
 
 def depends_on_one_peer(context: NodeContext) -> bool:
     """Whether writes miss the default quorum whenever the mesh's only other replica is away."""
-    return context.default_quorum == 2 and len(lasting_replicas(context.policy)) == 1
+    return context.default_quorum == 2 and len(permanent_replicas(context.policy)) == 1
 
 
 def set_default_quorum(context: NodeContext, quorum: int) -> Document:
@@ -61,7 +61,7 @@ def set_default_quorum(context: NodeContext, quorum: int) -> Document:
 
 
 def has_unread_settings(home: Home) -> bool:
-    """Whether config.toml is newer than the settings in force, whose time the API socket has."""
+    """Whether config.toml changed after the node read it. The API socket's mtime has that time."""
     with suppress(FileNotFoundError):
         return home.api_socket.stat().st_mtime < home.config.stat().st_mtime
     return False

@@ -1,4 +1,4 @@
-"""Counts and times this node's writes, whichever door they came by, a settled group at a time."""
+"""Counts and times this node's writes, by kind of entry, for the metrics."""
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
@@ -35,7 +35,7 @@ class WriteMeter:
         self.failed: Counter[int] = Counter()
         self.durations: dict[int, Durations] = defaultdict(Durations)
         self._began: dict[int, float] = {}
-        """By the identity of each write that is not settled yet."""
+        """The start time of each unsettled write, by its `id()`."""
 
     def on_append(self, writes: Sequence[Write], now: float) -> None:
         self._began.update(dict.fromkeys(map(id, writes), now))
@@ -44,7 +44,7 @@ class WriteMeter:
         self, writes: Sequence[Write], outcome: Outcome | MeshnodeError, now: float
     ) -> None:
         began = now
-        for write in writes:  # all of one batch
+        for write in writes:  # they are of one batch, so they began together
             began = self._began.pop(id(write), now)
         kinds = list(map(_kind_of, writes))
         for kind in set(kinds):

@@ -1,4 +1,4 @@
-"""What every write with a quorum asks for, and is told."""
+"""Checks a write's quorum options, and builds the receipt that its caller gets."""
 
 from meshnode.model import limits
 from meshnode.model.errors import InvalidError
@@ -35,7 +35,7 @@ def receipt_of(context: NodeContext, id_: bytes, duplicate: bool, outcome: Outco
 
 
 def _advice_for_two_hosts(context: NodeContext, outcome: Outcome) -> str:
-    """Only if the write missed the default quorum because the one other replica is away."""
+    """Advice for a write that missed the default quorum as the only other replica is away."""
     if (outcome.acks, outcome.needed) != (1, 2) or outcome.refusals:
         return ""
     if not (depends_on_one_peer(context) and context.policy.members[context.me].current):

@@ -1,4 +1,4 @@
-"""A node's card: what another node needs in order to trust it and to reach it."""
+"""A node's card: its key, name and addresses, signed, so that others can trust and dial it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from meshnode.trust.text_encoding import decode_text, encode_text
 from meshnode.wire.v1 import trust_pb2
 
 CARD_BYTES = 8192
-"""A card is kept and passed on as it was signed, with any fields that this version ignores."""
+"""The largest card. One is stored and passed on as signed, with any unknown fields."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -32,7 +32,7 @@ class Leaf:
 
 
 def make_root(key: SigningKey) -> bytes:
-    """In DER, and the same bytes every time."""
+    """The node's root certificate in DER. A key always gives the same bytes."""
     root = _root_template(key.private.public_key()).sign(key.private, None)
     return root.public_bytes(serialization.Encoding.DER)
 

@@ -1,4 +1,4 @@
-"""An invite token: where the inviter is, whom the mesh takes as roots, and a throwaway key."""
+"""An invite token: the inviter's card, the keys of the mesh's roots, and a temporary key."""
 
 from dataclasses import dataclass
 
@@ -49,7 +49,7 @@ class Invite:
 
 
 def joiner_of(request: JoinRequest, inviter: NodeKey, invite_key: bytes) -> Card:
-    """Cards are public, so the proof keeps a token from admitting a node against its will."""
+    """The joining node's card. Cards are public, so the node must also prove that it asked."""
     card = Card.from_wire(request.card)
     if not is_signed(card.key, Purpose.JOIN, inviter + invite_key, request.proof):
         raise InvalidError("The request is not signed by the node whose card it carries.")

@@ -1,7 +1,7 @@
-"""What the local operator has decided, and its file, `trust.json`.
+"""The trust decisions of this node's operator, and their file, `trust.json`.
 
-It lives outside the store, so that a node whose store is lost still knows whom to ask for it.
-The store keeps a copy for when the file is lost: see `record/trust_copy.py`.
+The file is outside the store, so that a node whose store is lost still knows its peers. The store
+keeps a copy in case the file is lost.
 """
 
 from collections.abc import Mapping
@@ -25,6 +25,8 @@ FORMAT = 1
 
 @dataclass(frozen=True, slots=True)
 class Enrolment:
+    """The operator's decision to trust a node, with that node's past and present rights."""
+
     card: Card
     terms: tuple[Term, ...]
     addresses: tuple[Address, ...] = ()
@@ -75,9 +77,9 @@ class LocalTrust:
     guest: bool = False
     """This node joined another's mesh, and so is not a root."""
     contacts: Mapping[NodeKey, Card] = field(default_factory=dict)
-    """May link, with no rights, until a stored grant says more."""
+    """Nodes that may link, but have no rights until a stored grant gives them some."""
     invites: Mapping[NodeKey, OpenInvite] = field(default_factory=dict)
-    """By throwaway key."""
+    """The invites that are still open, by their temporary keys."""
 
     def with_enrolment(self, enrolment: Enrolment) -> "LocalTrust":
         return replace(self, enrolments={**self.enrolments, enrolment.card.key: enrolment})

@@ -47,7 +47,7 @@ def derive_policy(me: Card, local: LocalTrust, logs: MembershipLogs) -> Policy:
     by_admins = [
         entry
         for entry, role in _authorised(members, logs)
-        if role is Role.ADMIN and not _is_protected(members, promotions, entry)
+        if role is Role.ADMIN and not _is_beyond_admins(members, promotions, entry)
     ]
     members = _members(enrolments, cards, by_roots, by_admins)
     members[me.key] = replace(members[me.key], card=me)
@@ -57,7 +57,7 @@ def derive_policy(me: Card, local: LocalTrust, logs: MembershipLogs) -> Policy:
 def _authorised(
     members: dict[NodeKey, Member], logs: MembershipLogs
 ) -> Iterator[tuple[MembershipEntry, Role]]:
-    """Each entry whose origin had the role that it needs at that position, with that role."""
+    """Yields each entry whose origin had the role needed to write it, with that role."""
     for key, member in members.items():
         terms = [term for term in member.terms if term.role > Role.MEMBER]
         if not terms:
@@ -95,12 +95,12 @@ def _promotions(by_roots: Iterable[MembershipEntry]) -> dict[NodeKey, int]:
     return first
 
 
-def _is_protected(
+def _is_beyond_admins(
     members: dict[NodeKey, Member], promotions: dict[NodeKey, int], entry: MembershipEntry
 ) -> bool:
-    """An admin has no say over a node that is, or ever was, an admin or a root.
+    """Whether the entry concerns a present or past admin or root, whom no admin may change.
 
-    Grants from before a promotion stay, because their cuts keep the node's earlier mail.
+    Grants from before a promotion still count, because their cuts keep the node's earlier mail.
     """
     key, record = _subject(entry), entry.record
     earlier = isinstance(record, Grant) and record.generation < promotions.get(key, 0)
@@ -144,9 +144,9 @@ def _granted(grants: list[Grant]) -> Member:
     for _, concurrent in sorted(by_generation.items()):
         if ended := [grant.ended for grant in concurrent if grant.ended]:
             terms.append(ended[-1].ended_at(earliest(term.cut or {} for term in ended)))
-    # What a person has decided outranks what a timer did without knowing of it.
-    rivals = by_generation[max(by_generation)]
-    latest = sorted(rivals, key=lambda grant: not grant.left_at_ms)[-1]
+    # A person's grant takes precedence over a concurrent automatic removal for absence.
+    newest = by_generation[max(by_generation)]
+    latest = sorted(newest, key=lambda grant: not grant.left_at_ms)[-1]
     return Member(
         latest.card,
         (*terms, latest.term) if latest.term else tuple(terms),
@@ -155,7 +155,7 @@ def _granted(grants: list[Grant]) -> Member:
         ephemeral_s=latest.ephemeral_s,
         ever_admin=any(grant.is_about_admin for grant in grants),
         left_at_ms=latest.left_at_ms if latest.term else 0,
-        has_overruled_timer=latest is not rivals[-1],
+        has_overruled_timer=latest is not newest[-1],
     )
 
 

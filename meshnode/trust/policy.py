@@ -21,25 +21,26 @@ class Member:
 
     card: Card
     terms: tuple[Term, ...]
+    """Its past and present rights. Each term applies up to a cut in its logs."""
     addresses: tuple[Address, ...] = ()
-    """Set by the local operator."""
+    """Addresses that the local operator has set."""
     enrolled: bool = False
-    """The local operator's word is in force, not a grant."""
+    """Whether the local operator's enrolment applies, in place of any grant."""
     generation: int = 0
-    """Of the latest grant; 0 if none names it."""
+    """The number of the latest grant for this node, or 0 if it has none."""
     granted: Term | None = None
-    """What that grant gives, whatever the local operator has put in its place."""
+    """The rights in that grant, even if an enrolment overrides them."""
     ephemeral_s: int = 0
     revoked: bool = False
     ever_admin: bool = False
     left_at_ms: int = 0
-    """When it was removed for absence, until its logs are cut. Its last term is open meanwhile."""
+    """When it was removed for absence. This is set, and its last term open, until its cut."""
     has_overruled_timer: bool = False
-    """Its grant outranks a timer's of the same generation. Release 0.1.0 may prefer the timer's."""
+    """Its grant beat a concurrent removal for absence, which release 0.1.0 may prefer."""
 
     @property
     def has_left(self) -> bool:
-        """It is no member, but its entries are still admitted."""
+        """Whether it was removed for absence: it is no member, but its entries are admitted."""
         return bool(self.left_at_ms) and not self.enrolled
 
     @property
@@ -55,7 +56,7 @@ class Member:
         return self.current.role if self.current else Role.MEMBER
 
     @property
-    def standing(self) -> str:
+    def role_label(self) -> str:
         """Its role, or why it has none."""
         if self.current:
             return str(self.role)
@@ -66,7 +67,7 @@ class Member:
 class Policy:
     me: NodeKey
     members: Mapping[NodeKey, Member] = field(default_factory=dict)
-    """This node is among them, with its rights as the mesh sees them."""
+    """All known nodes. This node is among them, with the rights that the mesh gives it."""
 
     @cached_property
     def peers(self) -> Mapping[NodeKey, Term]:
@@ -99,7 +100,7 @@ class Policy:
         return names
 
     def name_of(self, key: NodeKey) -> str:
-        """Unique: a shared name is followed by the start of the node's fingerprint."""
+        """A unique name. One that several nodes share gets the start of the fingerprint added."""
         return self._names.get(key) or fingerprint(key)
 
     def find(self, text: str) -> NodeKey:
@@ -107,7 +108,7 @@ class Policy:
         wanted = text.strip().lower()
         digits = wanted.rpartition("~")[2]
         found = {k for k in self.members if len(digits) >= 8 and fingerprint(k).startswith(digits)}
-        # A node chooses its own name, so none may stand in for a whole fingerprint.
+        # A node chooses its own name, so a name must never win over a whole fingerprint.
         if not (found and len(digits) == len(fingerprint(self.me))):
             shown = {key for key, name in self._names.items() if name.lower() == wanted}
             found |= shown or {k for k, m in self.members.items() if m.card.name.lower() == wanted}

@@ -38,7 +38,7 @@ class Scope:
 
     @classmethod
     def from_wire(cls, scope: trust_pb2.Scope) -> "Scope":
-        """A newer node's patterns are left out, so that the rest of its change still applies."""
+        """Leaves out patterns in an unknown syntax, so that the rest of a newer grant applies."""
         return cls(
             _known(scope.senders, check_agent_glob),
             _known(scope.namespaces, check_namespace_glob),

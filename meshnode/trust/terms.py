@@ -1,4 +1,7 @@
-"""A node's rights over time. Time is measured in log positions, never by a clock."""
+"""Terms, as in terms of office: the scope and role that a node had for a range of its logs.
+
+A term ends at a cut, which is a position in each log. No clock is involved.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -27,7 +30,7 @@ class Head(NamedTuple):
 
 
 Cut = Mapping[LogName, Head]
-"""Where an origin's logs stood. A log that is not listed stood at 0."""
+"""The head of each of an origin's logs at some moment. A log that is not listed was empty."""
 
 
 def cut_from_wire(cut: trust_pb2.Cut) -> Cut:

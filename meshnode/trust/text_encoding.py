@@ -1,4 +1,4 @@
-"""Bytes as one word that survives chat windows, line breaks and a change of letter case."""
+"""Encodes cards and invites as one word that survives chat, line breaks and a change of case."""
 
 import base64
 import hashlib
@@ -20,7 +20,7 @@ def prefix(kind: str) -> str:
 
 
 def clean_pasted(text: str) -> str:
-    """Drop what pasting adds."""
+    """Removes the whitespace, quotes and byte order mark that pasting can add."""
     return "".join(text.split()).strip("\ufeff'\"`").lower()
 
 

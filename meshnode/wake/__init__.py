@@ -1,1 +1,1 @@
-"""The wake hub: hints without content. It has no access to the store."""
+"""The hub, which tells listeners that there is something to read. It cannot read the store."""

@@ -1,4 +1,4 @@
-"""An agent's latest hints, so that a listener that reconnects misses none, or is told so."""
+"""Recent wakes, so that a listener that reconnects gets those it missed, or learns of a gap."""
 
 import secrets
 from collections import OrderedDict, deque
@@ -13,7 +13,7 @@ REMEMBERED_CHANGES = 1024
 
 class History:
     def __init__(self, start: int) -> None:
-        """`start` is the inbox's watermark: nothing up to there can be replayed."""
+        """`start` is the number of the inbox's newest message. Nothing up to it can be replayed."""
         self._forgotten = start
         self._arrivals: OrderedDict[bytes, Arrival] = OrderedDict()
 
@@ -27,18 +27,18 @@ class History:
         self._arrivals.pop(message_id, None)
 
     def since(self, number: int) -> list[Arrival] | None:
-        """None if some are no longer known."""
+        """The arrivals after this number, or None if some of them have been forgotten."""
         if number < self._forgotten:
             return None
         return [arrival for arrival in self._arrivals.values() if arrival.number > number]
 
 
 class ChangeHistory:
-    """The same for memories, whose changes are numbered for the whole node."""
+    """Recent changes of memories. They are numbered for the whole node, not for each agent."""
 
     def __init__(self) -> None:
         self.last = secrets.randbits(52) + 1
-        """It starts at random, so that a number from an earlier process is known as foreign."""
+        """It starts at random, so that a number from an earlier process is seen as a gap."""
         self._changes: deque[MemoryChange] = deque(maxlen=REMEMBERED_CHANGES)
 
     def add(self, changes: Sequence[MemoryChange]) -> list[tuple[int, MemoryChange]]:

@@ -1,4 +1,8 @@
-"""Tells listeners that mail or a memory has become readable. It never knows content."""
+"""Tells listeners that mail or a memory has become readable.
+
+A hint is the message that a listener gets, and never has content. An inbox's watermark is the
+number of its newest message. The epoch identifies the store that gave those numbers.
+"""
 
 import asyncio
 import os
@@ -23,7 +27,7 @@ _STEP_HINTS = 64
 
 class Directory(Protocol):
     def key_of(self, agent: str) -> bytes | None:
-        """The agent's key in force on this node."""
+        """The agent's current public key on this node."""
 
     def counts_of(self, agent: str) -> InboxCounts: ...
 
@@ -31,7 +35,7 @@ class Directory(Protocol):
 
 
 class Routing(Protocol):
-    """With `Directory`, all that the hub may ask of the rest of the node."""
+    """The agents' states, and what their listeners should do with a wake."""
 
     def state_of(self, agent: str) -> str: ...
 
@@ -59,10 +63,10 @@ class Hub:
         self._routing = routing
         self._listeners: dict[str, list[Listener]] = {}
         self._watermarks = watermarks
-        """Where the history of an inbox that has none would start."""
+        """For each inbox without a `History`, the watermark at which one would start."""
         self._histories: dict[str, History] = {}
         self.changes = ChangeHistory()
-        self._following: set[Listener] = set()
+        self._memory_listeners: set[Listener] = set()
         """The listeners that named namespaces."""
 
     @property
@@ -91,7 +95,7 @@ class Hub:
 
     def announce(self, changes: Sequence[MemoryChange]) -> None:
         numbered = self.changes.add(changes)
-        for listener in list(self._following):
+        for listener in list(self._memory_listeners):
             listener.announce(numbered)
 
     def withdraw(self, messages: Iterable[tuple[str, bytes]]) -> None:
@@ -113,15 +117,15 @@ class Hub:
     def key_of(self, agent: str) -> bytes | None:
         return self._node if agent == PROBE_AGENT else self._directory.key_of(agent)
 
-    def on_admitted(self, listener: "Listener") -> None:
+    def add(self, listener: "Listener") -> None:
         self._listeners.setdefault(listener.agent, []).append(listener)
         if listener.namespaces:
-            self._following.add(listener)
+            self._memory_listeners.add(listener)
         if listener.agent != PROBE_AGENT:
             self._routing.set_listening(listener.agent, True)
 
-    def on_left(self, listener: "Listener") -> None:
-        self._following.discard(listener)
+    def remove(self, listener: "Listener") -> None:
+        self._memory_listeners.discard(listener)
         listeners = self._listeners.get(listener.agent, [])
         if listener in listeners:
             listeners.remove(listener)
@@ -130,7 +134,7 @@ class Hub:
                 self._routing.set_listening(listener.agent, False)
 
     def missed(self, agent: str, epoch: bytes, after: int) -> list[Arrival] | None:
-        """What a listener is owed on admission; None if that is not known."""
+        """The arrivals that a new listener has missed, or None if they are not all known."""
         if agent == PROBE_AGENT:
             return [Arrival(agent, 1, os.urandom(ID_BYTES), agent, b"", 0, LogName(b""), 0)]
         if not epoch:
@@ -154,7 +158,7 @@ class Hub:
     def hints_of_changes(
         self, listener: "Listener", changes: Sequence[tuple[int, MemoryChange]]
     ) -> list[Hint]:
-        """Those that the listener asked for, and that its agent may read as of now."""
+        """Hints for the changes that the listener asked for, and that its agent may read."""
         agent, directory = listener.agent, self._directory
         lists = (listener.namespaces, directory.namespaces_of(agent))
         wanted = {
@@ -202,7 +206,10 @@ class Hub:
 
 
 class Listener:
-    """A subclass authenticates, calls `begin` and `end`, and carries the hints."""
+    """Decides which hints one listener gets. A subclass supplies the transport.
+
+    The subclass authenticates the agent, calls `begin` and `end`, and implements `deliver`.
+    """
 
     def __init__(self, hub: Hub) -> None:
         self.hub = hub
@@ -216,22 +223,22 @@ class Listener:
         self._backstop_timer: asyncio.TimerHandle | None = None
 
     def deliver(self, hints: Sequence[Hint]) -> None:
-        """Pass them on, each through `with_watermark`, without waiting."""
+        """Sends each hint, after `with_watermark`, without blocking."""
         raise NotImplementedError
 
     def refuse(self, error: MeshnodeError) -> None:
         """Close the connection. `end` must follow later, not within this call."""
         raise NotImplementedError
 
-    def may_hear(self) -> bool:
+    def is_authorized(self) -> bool:
         return True
 
     def begin(self, agent: str, listen: Listen) -> None:
-        """A welcome, then what was missed since the place in `listen`, or a gap."""
+        """Sends a welcome, then the hints missed since the place in `listen`, or else a `gap`."""
         hub = self.hub
         self.namespaces = check_namespace_globs(listen.namespaces)
         self.agent, self.agent_key = agent, hub.key_of(agent)
-        hub.on_admitted(self)
+        hub.add(self)
         self._send(hub.summary("welcome", agent))
         missed = hub.missed(agent, listen.epoch, listen.after)
         resumed = self.namespaces and listen.epoch
@@ -247,7 +254,7 @@ class Listener:
     def end(self) -> None:
         if self._backstop_timer:
             self._backstop_timer.cancel()
-        self.hub.on_left(self)
+        self.hub.remove(self)
 
     def wake(self, arrivals: Sequence[Arrival]) -> None:
         self._send_all(arrivals, self.hub.hint_of)
@@ -262,12 +269,12 @@ class Listener:
             self._send(self.hub.summary("lagged", self.agent))
 
     def with_watermark(self, hint: Hint) -> Hint:
-        """Catch-up can release mail out of order, and a watermark only rises."""
+        """Keeps the watermark from falling, since a catch-up can release mail out of order."""
         self._watermark = hint.high_watermark = max(self._watermark, hint.high_watermark)
         return hint
 
     def _send_all(self, events: Sequence[T], to_hint: Callable[[T], Hint]) -> None:
-        if not self.may_hear():
+        if not self.is_authorized():
             return
         for start in range(0, len(events), _STEP_HINTS):
             if self.congested:
@@ -281,8 +288,9 @@ class Listener:
         self.deliver(hints)
 
     def _backstop(self, every_s: float, due: bool = True) -> None:
+        """Repeats a hint while mail is unread, in case the listener lost a wake."""
         hint = self.hub.summary("backstop", self.agent)
-        if due and hint.unread_count and not self.congested and self.may_hear():
+        if due and hint.unread_count and not self.congested and self.is_authorized():
             self._send(hint)
         self._backstop_timer = asyncio.get_running_loop().call_later(
             every_s, self._backstop, every_s

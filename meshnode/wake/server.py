@@ -20,7 +20,7 @@ from meshnode.wire.v1.api_pb2 import Failure
 from meshnode.wire.v1.hub_pb2 import Hint, HubEvent, Listen
 
 QUEUED_BYTES = 64 * limits.KIB
-"""Beyond what the kernel buffers. Past it hints are dropped, and the listener gets `lagged`."""
+"""The queue beyond the kernel's buffer. Past it hints are dropped, and `lagged` is sent later."""
 
 _EXPIRY_CHECK_S = 1.0  # timers stand still while a host sleeps, and expiry is by the wall clock
 
@@ -83,7 +83,7 @@ class HubSession(Session, Listener):
                 b"".join(frame(HubEvent(hint=self.with_watermark(h))) for h in hints)
             )
 
-    def may_hear(self) -> bool:
+    def is_authorized(self) -> bool:
         if _now_ms() >= self._expires_at_ms:
             self.refuse(expired(self._expires_at_ms))
         return not self.transport.is_closing()
@@ -111,7 +111,7 @@ class HubSession(Session, Listener):
         self._watch_expiry()
 
     def _watch_expiry(self) -> None:
-        if self.may_hear():
+        if self.is_authorized():
             left_s = (self._expires_at_ms - _now_ms() + 1) / 1000
             self._expiry_timer = asyncio.get_running_loop().call_later(
                 min(left_s, _EXPIRY_CHECK_S), self._watch_expiry

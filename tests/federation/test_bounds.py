@@ -8,7 +8,7 @@ from meshnode.wire.v1.link_pb2 import Envelope, Frame, JoinResponse
 
 
 def test_other_work_runs_between_the_turns_of_a_long_envelope():
-    frames = [Frame(credit=number) for number in range(3 * streams.TURN_FRAMES + 1)]
+    frames = [Frame(credit=number) for number in range(3 * streams.SLICE_FRAMES + 1)]
     incoming, heard, events = [None, Envelope(frames=frames).SerializeToString()], [], []
 
     async def read():

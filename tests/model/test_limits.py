@@ -67,7 +67,7 @@ IN_THE_CODE = {
     "A hook's event, a JSON file of settings": [decoding.JSON_BYTES, decoding.JSON_VALUES],
     "A CLI's settings in TOML": [settings_files.TOML_BYTES],
     "Unanswered wakes in a row": [announcements.ATTEMPTS],
-    "Connections that have not logged in": [local._STRANGERS],
+    "Connections that have not logged in": [local._MAX_ANONYMOUS],
     "Login": [local._LOGIN_BYTES, limits.LOGIN_S],
     "Sessions": [limits.SESSIONS, limits.AGENT_SESSIONS],
     "Request": [limits.REQUEST_BYTES],
@@ -94,13 +94,13 @@ IN_THE_CODE = {
     "A frame that comes in pieces": [links.FRAME_BYTES],
     "The slowest progress of a frame": [links.SLOWEST_BYTES_PER_S],
     "Pause after a batch that the disk refused": [state.FIRST_PAUSE_S, state.LONGEST_PAUSE_S],
-    "Frames in one time slice": [streams.TURN_FRAMES],
+    "Frames in one time slice": [streams.SLICE_FRAMES],
     "Batch": [limits.BATCH_ENTRIES, limits.BATCH_HEADER_BYTES, limits.BATCH_BODY_BYTES],
     "Header": [limits.HEADER_BYTES],
     "Window": [sender.WINDOW_BYTES, sender.WINDOW_BATCHES],
     "A backlog's share of the window": [sender.BACKLOG_BYTES, sender.BACKLOG_BATCHES],
     "Unsent to a peer": [pacing.QUEUED_BYTES],
-    "A peer's questions about stored entries": [responder.MAX_QUESTIONS],
+    "A peer's questions about stored entries": [responder.MAX_REQUESTS],
     "Fetched bodies on their way to the disk": [bodies.QUEUED_ANSWERS],
     "A peer's trace queries": [tracing.MAX_QUERIES, tracing.REMEMBER_S],
     "Status, trace query, trace reply": [
@@ -133,5 +133,5 @@ def test_the_page_of_limits_has_the_figures_of_the_code():
 
 
 def test_full_sockets_leave_descriptors_for_the_store_and_for_dialling():
-    sockets = 2 * (limits.SESSIONS + local._STRANGERS) + limits.CONNECTIONS
+    sockets = 2 * (limits.SESSIONS + local._MAX_ANONYMOUS) + limits.CONNECTIONS
     assert process.DESCRIPTORS - sockets > 500

@@ -36,7 +36,7 @@ def test_a_peer_that_answers_slowly_does_not_keep_bodies_from_coming():
     a.send("alice", "bob", "real", w=1)
     mesh.run(100)
     decoys = [entries.message(mesh.world.random, "m", "aaa", "", str(n))[0] for n in range(200)]
-    d.process.replica._responder.ask = lambda *_: None
+    d.process.replica._responder.on_request = lambda *_: None
     batch = Liar(d).seal(*[(header, b"") for header in decoys])
     assert mesh.inject(d, b, Frame(batch=batch.to_wire()))
     bodies = b.process.replica._bodies

@@ -64,7 +64,7 @@ class History:
         ]
         assert all(view == views[0] for view in views)
         members = views[0][0].members.values()
-        return {m.card.name: m.standing for m in members if m.card.name not in ("me", "root")}
+        return {m.card.name: m.role_label for m in members if m.card.name not in ("me", "root")}
 
 
 def ledger_after(batches):

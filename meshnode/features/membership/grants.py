@@ -29,7 +29,7 @@ class Grants:
         policy = self._context.policy
         if self.role < role:
             able = sorted(policy.name_of(key) for key, t in policy.peers.items() if t.role >= role)
-            standing = policy.members[policy.me].standing
+            standing = policy.members[policy.me].role_label
             raise DeniedError(
                 f"Only {'a root' if role is Role.ROOT else 'an admin'} can {deed}, and"
                 f" {policy.name_of(policy.me)} is not one (it is: {standing})."

@@ -61,9 +61,9 @@ class MembershipService:
         member = policy.members[key]
         scope = member.current.scope.lists() if member.current else {}
         rights = "".join(f"; {name}: {','.join(globs) or 'none'}" for name, globs in scope.items())
-        log.info("%s is now: %s%s", policy.name_of(key), member.standing, rights)
+        log.info("%s is now: %s%s", policy.name_of(key), member.role_label, rights)
         described = {"name": policy.name_of(key), "fingerprint": fingerprint(key)}
-        return {**described, "role": member.standing, **scope, "warnings": [], **result}
+        return {**described, "role": member.role_label, **scope, "warnings": [], **result}
 
     async def _change(self, member: Member, call: ChangePeer) -> Document:
         if member.card.key == self._context.me:

@@ -44,7 +44,7 @@ class StatusService:
         return {
             "name": me.card.name,
             "fingerprint": fingerprint(context.me),
-            "role": me.standing,
+            "role": me.role_label,
             "version": __version__,
             "pid": os.getpid(),
             "cpu_s": round(time.process_time(), 4),
@@ -113,7 +113,7 @@ class StatusService:
 
     def _identity(self, key: NodeKey) -> Document:
         policy = self._context.policy
-        role = policy.members[key].standing
+        role = policy.members[key].role_label
         return {"name": policy.name_of(key), "fingerprint": fingerprint(key), "role": role}
 
     def _former(self, key: NodeKey) -> Document:
@@ -180,7 +180,7 @@ class StatusService:
             yield HAS_LEFT
         elif me.current is None:
             remedy = "a new home and a new invite" if me.revoked else "a new invite"
-            yield f"This node was {me.standing}, so the mesh ignores it. It needs {remedy}."
+            yield f"This node was {me.role_label}, so the mesh ignores it. It needs {remedy}."
         if context.default_quorum > 1 + len(policy.peers):
             yield (
                 f"The default quorum is {context.default_quorum}, but this node has"

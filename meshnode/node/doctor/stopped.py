@@ -41,7 +41,7 @@ def _reports(db: sqlite3.Connection, home: Home, card: Card) -> Reports:
 
 
 def _identity(policy: Policy, key: NodeKey) -> Document:
-    role = policy.members[key].standing
+    role = policy.members[key].role_label
     return {"name": policy.name_of(key), "fingerprint": fingerprint(key), "role": role}
 
 
