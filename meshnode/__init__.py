@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from meshnode.client.aio import AsyncClient
+    from meshnode.client.aio.client import AsyncClient
     from meshnode.client.bundle import Bundle
     from meshnode.client.interests import Interest
     from meshnode.client.listener import AsyncWakeListener, WakeListener
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
         Threads,
         Wake,
     )
-    from meshnode.client.sync import Client
+    from meshnode.client.sync.client import Client
     from meshnode.model.errors import MeshnodeError, OutcomeUnknownError, UnavailableError
 
 __version__ = "0.2.0"
@@ -55,7 +55,7 @@ __all__ = [
 ]
 
 _MODULES = {
-    "client.aio": ("AsyncClient",),
+    "client.aio.client": ("AsyncClient",),
     "client.bundle": ("Bundle",),
     "client.interests": ("Interest",),
     "client.listener": ("AsyncWakeListener", "WakeListener"),
@@ -71,14 +71,14 @@ _MODULES = {
         "Threads",
         "Wake",
     ),
-    "client.sync": ("Client",),
+    "client.sync.client": ("Client",),
     "model.errors": ("MeshnodeError", "OutcomeUnknownError", "UnavailableError"),
 }
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        """Load on first use: a short-lived command should not pay for asyncio."""
+        """Import each name on first use, so that `import meshnode` stays fast."""
         for module, names in _MODULES.items():
             if name in names:
                 return getattr(import_module(f"meshnode.{module}"), name)

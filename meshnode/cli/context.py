@@ -16,13 +16,12 @@ from meshnode.model.home import Home
 from meshnode.model.text import counted, safe_line
 
 if TYPE_CHECKING:
-    from meshnode.client.connection import SocketCalls
     from meshnode.client.identity import Identity
-    from meshnode.client.memory import MemoryClient
     from meshnode.client.memory_results import MemoryReceipt
-    from meshnode.client.remote.blocking import HttpCalls
     from meshnode.client.results import Receipt
-    from meshnode.client.sync import Client
+    from meshnode.client.sync.client import Client
+    from meshnode.client.sync.memory import MemoryClient
+    from meshnode.client.sync.transport import Transport
     from meshnode.wire.v1.api_pb2 import Request, Response
 
 Document = dict[str, Any]
@@ -39,7 +38,7 @@ class CommandContext:
     folder: str | None = None
     agent_id: str | None = None
     json: bool = False
-    _kept: "dict[str, SocketCalls | HttpCalls]" = field(default_factory=dict)
+    _kept: "dict[str, Transport]" = field(default_factory=dict)
     _warned: bool = False
 
     @property
@@ -89,7 +88,7 @@ class CommandContext:
         return {"agent_id": self.named_agent(), "home": self.home.path}
 
     def client(self) -> "Client":
-        from meshnode.client.sync import Client
+        from meshnode.client.sync.client import Client
 
         return Client(**self.acting())
 
@@ -103,7 +102,7 @@ class CommandContext:
     def memory_reader(self) -> "MemoryClient":
         """As the agent if one is named, else as the operator or the API key's owner."""
         from meshnode.client.identity import named_agent
-        from meshnode.client.memory import MemoryClient
+        from meshnode.client.sync.memory import MemoryClient
 
         return MemoryClient(self._calls(named_agent(self.agent_id)).call, None)
 
@@ -160,18 +159,18 @@ class CommandContext:
         echo_err(f"error: {error}")
         sys.exit(1)
 
-    def _calls(self, agent_id: str) -> "SocketCalls | HttpCalls":
+    def _calls(self, agent_id: str) -> "Transport":
         from meshnode.client.identity import Identity
-        from meshnode.client.sync import calls_to
+        from meshnode.client.sync.transport import transport_to
 
         if agent_id in self._kept:
             return self._kept[agent_id]
         if self.is_remote:
-            from meshnode.client.remote.endpoint import Endpoint
+            from meshnode.client.endpoint import Endpoint
 
-            calls = calls_to(Endpoint.of(os.environ["MESHNODE_URL"], None, agent_id))
+            calls = transport_to(Endpoint.of(os.environ["MESHNODE_URL"], None, agent_id))
         else:
-            calls = calls_to(Identity(self.home, agent_id))
+            calls = transport_to(Identity(self.home, agent_id))
         return self._kept.setdefault(agent_id, calls)
 
     def _warn_once(self, text: str) -> None:

@@ -1,4 +1,4 @@
-"""A delegation and its key, for a process that should hear wakes without being the agent."""
+"""A delegation and its key, for a process that should get an agent's wakes but not its key."""
 
 import os
 import time
@@ -23,7 +23,7 @@ _FILE_BYTES = 64 * limits.KIB
 
 
 class Bundle:
-    """Comes from `Client.delegate` or `Bundle.load`. It is a secret, good for hints only."""
+    """Comes from `Client.delegate` or `Bundle.load`. It is a secret, which can only listen."""
 
     def __init__(self, stored: BundleFile) -> None:
         self._stored = stored
@@ -52,7 +52,7 @@ class Bundle:
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """With mode 0600, and never over an existing path or a symlink."""
+        """Write it with mode 0600. An existing path or a symlink is never overwritten."""
         from google.protobuf import json_format
 
         text = json_format.MessageToJson(self._stored, preserving_proto_field_name=True)

@@ -1,6 +1,6 @@
 """A blocking session on the API socket, one request at a time.
 
-Hooks use this, so it does not import asyncio, and loads the SDK's results only when it must.
+Hooks must start quickly, so this imports no asyncio, and the SDK's other modules only on use.
 """
 
 import select
@@ -33,7 +33,7 @@ class Connection:
 
     @property
     def is_usable(self) -> bool:
-        """Between requests the node says nothing, unless it has ended the session."""
+        """Between requests, the socket is readable only if the node has ended the session."""
         if self._socket.fileno() < 0:
             return False
         poll = select.poll()
@@ -53,8 +53,8 @@ class Connection:
             raise
         if not response.id:
             self.close()
-            farewell = error_for(response.failure.code, response.failure.message)
-            raise _after_loss(request, farewell)
+            closing_error = error_for(response.failure.code, response.failure.message)
+            raise _after_loss(request, closing_error)
         return _checked(request, response)
 
     def close(self) -> None:
@@ -69,8 +69,10 @@ class Connection:
         return data
 
 
-class SocketCalls:
-    """One connection for each call under way, kept for the next. Threads can share it."""
+class SocketTransport:
+    """Threads can share it: each call takes a connection, which is then kept for reuse."""
+
+    interruptions = 0
 
     def __init__(self, identity: Identity) -> None:
         self._identity = identity
@@ -83,8 +85,11 @@ class SocketCalls:
 
         return RETRY_S
 
-    def as_operator(self) -> "SocketCalls":
-        return SocketCalls(Identity(self._identity.home))
+    def identify(self) -> None:
+        """On the socket, the agent is always named by the caller."""
+
+    def as_operator(self) -> "SocketTransport":
+        return SocketTransport(Identity(self._identity.home))
 
     def call(self, request: Request) -> Response:
         while (connection := self._take_idle()) and not connection.is_usable:
@@ -94,6 +99,8 @@ class SocketCalls:
             return connection.call(request)
         finally:
             self._idle.append(connection)
+
+    wait = call
 
     def close(self) -> None:
         while connection := self._take_idle():
@@ -115,6 +122,7 @@ def call_once(identity: Identity, request: Request) -> Response:
 
 
 def answers(home: Home) -> bool:
+    """Whether a node is running in this home and accepts the operator's login."""
     try:
         Connection(Identity(home)).close()
     except UnavailableError:

@@ -6,10 +6,10 @@ import time
 from contextlib import closing
 from dataclasses import dataclass
 
-from meshnode.client.aio import AsyncClient
+from meshnode.client.aio.client import AsyncClient
 from meshnode.client.bundle import Bundle
-from meshnode.client.hub_link import HubLink
 from meshnode.client.identity import Identity
+from meshnode.client.listener import HubLink
 from meshnode.client.results import Receipt
 from meshnode.model import limits
 from meshnode.model.concurrency import until
@@ -48,7 +48,7 @@ class Delivery:
     sent_s: float
     woken_s: float | None
     not_woken: str
-    """Why, if a listener was wanted."""
+    """Why no wake came. Empty if one came, or if `listen` was false."""
 
 
 def probe_mail(agent: Identity, agent_type: str, quorum: int, *, listen: bool) -> Delivery:
@@ -61,15 +61,15 @@ def probe_mail(agent: Identity, agent_type: str, quorum: int, *, listen: bool) -
     async def probe() -> Delivery:
         async with AsyncClient(agent.agent_id, home=agent.home.path) as client:
             await client.register(agent_type, namespaces=())
-            with closing(_Ear(agent)) as ear:
+            with closing(_WakeRecorder(agent)) as wakes:
                 if listen:
-                    await ear.open()
-                return await _deliver(client, quorum, ear)
+                    await wakes.open()
+                return await _deliver(client, quorum, wakes)
 
     return asyncio.run(probe())
 
 
-async def _deliver(client: AsyncClient, quorum: int, ear: "_Ear") -> Delivery:
+async def _deliver(client: AsyncClient, quorum: int, wakes: "_WakeRecorder") -> Delivery:
     payload, began = os.urandom(8).hex(), time.perf_counter()
     receipt = await client.notify(
         client.agent_id,
@@ -80,49 +80,49 @@ async def _deliver(client: AsyncClient, quorum: int, ear: "_Ear") -> Delivery:
         ttl_s=PROBE_TTL_S,
     )
     sent_s = time.perf_counter() - began
-    woken_at = await ear.woken_at(receipt.id)
+    woken_at = await wakes.woken_at(receipt.id)
     read = [message.payload for message in await client.inbox(id=receipt.id, peek=True)]
     if read != [payload]:
         raise MeshnodeError(f"It is not in the inbox as it was sent: {receipt.reason or read}")
     await client.ack(receipt.id)
-    return Delivery(receipt, sent_s, woken_at and woken_at - began, ear.failure)
+    return Delivery(receipt, sent_s, woken_at and woken_at - began, wakes.failure)
 
 
-class _Ear:
-    """A listener that notes when each wake came, since one can come before its receipt."""
+class _WakeRecorder:
+    """Records the time of each wake, since a wake can arrive before its message's receipt."""
 
     def __init__(self, agent: Identity) -> None:
         self._agent = agent
         self._hub = HubLink(agent.home)
-        self._heard: dict[str, float] = {}
-        self._hearing: asyncio.Task[None] | None = None
+        self._woken_at: dict[str, float] = {}
+        self._reader: asyncio.Task[None] | None = None
         self.failure = ""
 
     async def open(self) -> None:
         try:
             await self._hub.open(Bundle._mint(self._agent, PROBE_TTL_S))
-            self._hearing = asyncio.create_task(self._hear())
+            self._reader = asyncio.create_task(self._read())
         except MeshnodeError as fault:
-            there = self._agent.home.hub_socket.exists()
-            self.failure = str(fault) if there else "The hub's socket is gone."
+            has_socket = self._agent.home.hub_socket.exists()
+            self.failure = str(fault) if has_socket else "The hub's socket is gone."
 
     async def woken_at(self, message_id: str) -> float | None:
-        if self._hearing:
-            await until(lambda: message_id in self._heard or bool(self.failure), limits.LOGIN_S)
-            if message_id not in self._heard and not self.failure:
+        if self._reader:
+            await until(lambda: message_id in self._woken_at or bool(self.failure), limits.LOGIN_S)
+            if message_id not in self._woken_at and not self.failure:
                 self.failure = f"The hub admitted it, but was silent for {limits.LOGIN_S:g} s."
-        return self._heard.get(message_id)
+        return self._woken_at.get(message_id)
 
     def close(self) -> None:
-        if self._hearing:
-            self._hearing.cancel()
+        if self._reader:
+            self._reader.cancel()
         self._hub.close()
 
-    async def _hear(self) -> None:
+    async def _read(self) -> None:
         try:
             while True:
                 hint = await self._hub.read()
                 if hint.reason == "wake":
-                    self._heard.setdefault(hint.message_id.hex(), time.perf_counter())
+                    self._woken_at.setdefault(hint.message_id.hex(), time.perf_counter())
         except MeshnodeError as fault:
             self.failure = str(fault)

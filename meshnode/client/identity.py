@@ -21,12 +21,12 @@ from meshnode.trust.keys import Purpose, SigningKey
 from meshnode.wire.v1.api_pb2 import Challenge, Failure, Login, Response
 
 if TYPE_CHECKING:
-    from meshnode.client.remote.endpoint import Endpoint
+    from meshnode.client.endpoint import Endpoint
 
 HomePath = str | os.PathLike[str] | None
 
-_ASKING_S = 1.0
-"""How long the node gets to say where an agent lives. The wait can block an event loop."""
+_LOOKUP_S = 1.0
+"""The timeout for asking the node which host an agent is on. It can block an event loop."""
 
 
 class Identity(NamedTuple):
@@ -55,7 +55,7 @@ class Identity(NamedTuple):
             cause = f"The key file of {agent} is damaged. A new key keeps its mail"
             raise DeniedError(f"{cause}. Run: {self._register_command()}") from None
         except PermissionError:
-            raise another_users(home) from None
+            raise owned_by_another_user(home) from None
 
     def login(self, key: SigningKey, challenge: bytes) -> bytes:
         claim = read_challenge(challenge).nonce + self.agent_id.encode()
@@ -65,7 +65,7 @@ class Identity(NamedTuple):
         return self.home.command(f"agents register --agent-id {self.agent_id}")
 
     def _why_no_key(self) -> str:
-        """Registering an agent that lives on another host would double its mail."""
+        """Avoids advising `register` for an agent of another host, which would get mail twice."""
         cause = f"{self.agent_id} is not registered on this node, or its key was revoked."
         try:
             refusal = self._refusal_of_unsigned_login()
@@ -79,10 +79,10 @@ class Identity(NamedTuple):
         return f"{cause} Run: {self._register_command()}"
 
     def _refusal_of_unsigned_login(self) -> Failure:
-        """Its code is `not_found` if the agent lives on another host."""
+        """The refusal's code is `not_found` if the agent is registered on another host."""
         frames = FrameReader(limits.RESPONSE_BYTES)
         received: list[bytes] = []
-        with unix.connect(self.home.api_socket, _ASKING_S) as node:
+        with unix.connect(self.home.api_socket, _LOOKUP_S) as node:
             node.sendall(frame(Login(agent_id=self.agent_id)))
             while len(received) < 2:  # the challenge, then the answer
                 if not (data := node.recv(4 * limits.KIB)):
@@ -93,7 +93,7 @@ class Identity(NamedTuple):
 
 
 def named_agent(agent_id: str | None) -> str:
-    """The given id, else MESHNODE_AGENT, else nothing."""
+    """The given id, else MESHNODE_AGENT, else the empty string."""
     chosen = os.environ.get("MESHNODE_AGENT") or None if agent_id is None else agent_id
     return "" if chosen is None else check_agent_id(chosen)
 
@@ -101,18 +101,22 @@ def named_agent(agent_id: str | None) -> str:
 def locate(
     agent_id: str | None, home: HomePath, url: str | None, api_key: str | None
 ) -> "Identity | Endpoint":
-    """An argument outranks the environment, and there MESHNODE_URL outranks MESHNODE_HOME."""
+    """Find the node. Arguments take precedence, then MESHNODE_URL, then MESHNODE_HOME."""
     if home and (url is not None or api_key is not None):
         raise InvalidError("Give `home` for a local node, or `url` and `api_key`, but not both.")
     if url is None and not home:
         url = os.environ.get("MESHNODE_URL", "").strip() or None
     if url is not None:
-        from meshnode.client.remote.endpoint import Endpoint
+        from meshnode.client.endpoint import Endpoint
 
         return Endpoint.of(url, api_key, named_agent(agent_id))
     if api_key is not None:
         raise InvalidError("An API key is for a node's URL. Give `url`, or set MESHNODE_URL.")
     return Identity.of_agent(agent_id, home)
+
+
+def client_closed() -> UnavailableError:
+    return UnavailableError("The client was closed.")
 
 
 def no_remote_bundles() -> InvalidError:
@@ -136,22 +140,23 @@ def no_home(home: Home) -> InvalidError:
     )
 
 
-def another_users(home: Home) -> DeniedError:
+def owned_by_another_user(home: Home) -> DeniedError:
     return DeniedError(f"{home.path} belongs to another user. Run as that user.")
 
 
 def unreachable(home: Home, fault: OSError) -> MeshnodeError:
-    if fault.errno == errno.EPERM:  # a file's mode gives EACCES
+    if fault.errno == errno.EPERM:  # file permissions would give EACCES instead
         return DeniedError(
             "A sandbox keeps this command from the node's socket. Use the MCP tools, such as"
             " memory_inbox, which run outside it."
         )
     if isinstance(fault, PermissionError):
-        return another_users(home)
+        return owned_by_another_user(home)
     if isinstance(fault, FileNotFoundError | ConnectionRefusedError):
         return UnavailableError(f"The node is not running. Start it with: {home.command('up')}")
     if isinstance(fault, TimeoutError | BlockingIOError):
         return UnavailableError(f"The node does not answer. It may be paused; see {home.log}.")
-    if home.path.exists() and home.path.stat().st_uid != os.geteuid():  # it hangs up on root too
-        return another_users(home)
+    # The node closes the connection of every other user, root included.
+    if home.path.exists() and home.path.stat().st_uid != os.geteuid():
+        return owned_by_another_user(home)
     return UnavailableError(f"The connection to the node was lost. See {home.log}.")

@@ -1,4 +1,4 @@
-"""Listens for wakes, and never relies on them alone: a poll stands behind the hub."""
+"""Listens to the hub for wakes, and also polls the inbox in case a wake is lost."""
 
 import asyncio
 import math
@@ -10,15 +10,28 @@ from typing import TYPE_CHECKING, Self
 
 from meshnode.client import requests, responses
 from meshnode.client.bundle import Bundle
-from meshnode.client.hub_link import HubLink
-from meshnode.client.identity import HomePath, Identity, locate, no_remote_bundles
-from meshnode.client.pipeline import Pipeline
+from meshnode.client.identity import (
+    HomePath,
+    Identity,
+    locate,
+    no_remote_bundles,
+    read_challenge,
+    unreachable,
+)
+from meshnode.client.pipeline import FramedStream, Pipeline
 from meshnode.client.results import Wake
 from meshnode.model import limits
-from meshnode.model.errors import DeniedError, InvalidError, UnavailableError
+from meshnode.model.decoding import decode
+from meshnode.model.errors import (
+    DeniedError,
+    InvalidError,
+    MeshnodeError,
+    UnavailableError,
+    error_for,
+)
 from meshnode.model.home import Home
 from meshnode.trust.delegation import expired
-from meshnode.wire.v1.hub_pb2 import Hint
+from meshnode.wire.v1.hub_pb2 import Hint, HubEvent, Listen
 
 if TYPE_CHECKING:
     from meshnode.client.remote.wakes import RemoteWakes
@@ -33,9 +46,9 @@ class AsyncWakeListener:
 
     With an agent's key it reconnects, renews its delegation and polls by itself. With a `bundle` it
     reconnects, and raises once the bundle is expired or revoked. While unread mail remains, a
-    "backstop" wake comes every `poll_s`. Changes to memories in `namespaces` wake too, by the hub
-    alone: no poll finds those. `url` and `api_key` are as for `Client`; over HTTP it raises once
-    the API key is revoked.
+    "backstop" wake comes every `poll_s`. Changes to memories in `namespaces` also cause wakes, but
+    only through the hub: the poll does not find them. `url` and `api_key` are as for `Client`;
+    over HTTP it raises once the API key is revoked.
     """
 
     def __init__(
@@ -76,7 +89,7 @@ class AsyncWakeListener:
 
     @property
     def agent_id(self) -> str:
-        """If it was left to an API key, it is empty until the listener has started."""
+        """If only an API key was given, it is empty until the listener has started."""
         return self._source.agent_id
 
     async def __aenter__(self) -> Self:
@@ -103,103 +116,10 @@ class AsyncWakeListener:
         await self._source.close()
 
     async def _start(self) -> None:
-        """A node that is stopped at the start is an error. Later it is waited for."""
+        """Raises if the node is not running. Once started, the listener waits for a restart."""
         if not self._started:
             self._welcome = await self._source.start()
             self._started = True
-
-
-class _LocalWakes:
-    """From the hub's socket, with the poll on the API's."""
-
-    def __init__(
-        self, identity: Identity, bundle: Bundle | None, poll_s: float, namespaces: Sequence[str]
-    ) -> None:
-        self.agent_id = identity.agent_id
-        self._identity = identity
-        self._bundle = bundle
-        self._poll_s = poll_s
-        self._poll_at = 0.0
-        self._namespaces = namespaces
-        self._hub = HubLink(identity.home, namespaces)
-        self._hub_id = bundle.hub_id if bundle else ""
-        self._renew_at = math.inf
-
-    async def start(self) -> Wake:
-        try:
-            welcome = await self._connect()
-        except UnavailableError:
-            if not (self._bundle or self._namespaces):
-                welcome = await self._poll("welcome")
-            elif (
-                self._identity.home.api_socket.exists()
-                and not self._identity.home.hub_socket.exists()
-            ):
-                raise UnavailableError(
-                    "This node's hub is switched off, and bundles and namespaces work only with it."
-                    " Set `enabled = true` under [hub] in config.toml, or listen for mail alone"
-                    " with the agent's key."
-                ) from None
-            else:
-                raise
-        self._poll_at = math.inf if self._bundle else time.monotonic() + self._poll_s
-        return responses.wake(self.agent_id, self._hub_id, welcome)
-
-    async def step(self) -> Wake | None:
-        hint = await self._step()
-        return responses.wake(self.agent_id, self._hub_id, hint) if hint else None
-
-    async def close(self) -> None:
-        self._hub.close()
-
-    async def _step(self) -> Hint | None:
-        """One wait, for whatever comes first. None if that gave nothing to report."""
-        if time.monotonic() >= self._poll_at:
-            hint = None
-            with suppress(UnavailableError):
-                hint = await self._poll("backstop")
-            self._poll_at = time.monotonic() + self._poll_s
-            return hint if hint and hint.unread_count else None
-        if not self._hub.is_open:
-            return await self._reconnect()
-        try:
-            async with asyncio.timeout(min(self._poll_at - time.monotonic(), limits.POLL_S)):
-                return await self._hub.read()
-        except DeniedError:
-            if self._bundle:
-                raise
-        except (TimeoutError, UnavailableError):
-            pass
-        return None
-
-    async def _reconnect(self) -> Hint | None:
-        renewal = time.time() >= self._renew_at
-        try:
-            welcome = await self._connect()
-        except UnavailableError:
-            self._renew_at = math.inf
-            await asyncio.sleep(min(RECONNECT_S, self._poll_at - time.monotonic()))
-            return None
-        return None if renewal else welcome
-
-    async def _connect(self) -> Hint:
-        if self._bundle:
-            if self._bundle.expires_at.timestamp() <= time.time():
-                raise expired(int(self._bundle.expires_at.timestamp() * 1000))
-            return await self._hub.open(self._bundle, self._poll_s)
-        bundle = Bundle._mint(self._identity, DELEGATION_S)
-        self._hub_id = bundle.hub_id
-        welcome = await self._hub.open(bundle)
-        self._renew_at = bundle.expires_at.timestamp()
-        return welcome
-
-    async def _poll(self, reason: str) -> Hint:
-        pipeline = await Pipeline.open(self._identity)
-        try:
-            counted, state = [await pipeline.call(request) for request in requests.poll()]
-        finally:
-            await pipeline.close()
-        return responses.polled(reason, counted, state)
 
 
 class WakeListener:
@@ -266,3 +186,145 @@ class WakeListener:
         if not self._listener._closed:
             self._runner.run(self._listener.close())
         self._runner.close()
+
+
+class _LocalWakes:
+    """Reads wakes from the hub's socket, and polls the inbox on the API socket."""
+
+    def __init__(
+        self, identity: Identity, bundle: Bundle | None, poll_s: float, namespaces: Sequence[str]
+    ) -> None:
+        self.agent_id = identity.agent_id
+        self._identity = identity
+        self._bundle = bundle
+        self._poll_s = poll_s
+        self._poll_at = 0.0
+        self._namespaces = namespaces
+        self._hub = HubLink(identity.home, namespaces)
+        self._hub_id = bundle.hub_id if bundle else ""
+        self._renew_at = math.inf
+
+    async def start(self) -> Wake:
+        try:
+            welcome = await self._connect()
+        except UnavailableError:
+            if not (self._bundle or self._namespaces):
+                welcome = await self._poll("welcome")
+            elif (
+                self._identity.home.api_socket.exists()
+                and not self._identity.home.hub_socket.exists()
+            ):
+                raise UnavailableError(
+                    "This node's hub is switched off, and bundles and namespaces work only with it."
+                    " Set `enabled = true` under [hub] in config.toml, or listen for mail alone"
+                    " with the agent's key."
+                ) from None
+            else:
+                raise
+        self._poll_at = math.inf if self._bundle else time.monotonic() + self._poll_s
+        return responses.wake(self.agent_id, self._hub_id, welcome)
+
+    async def step(self) -> Wake | None:
+        hint = await self._step()
+        return responses.wake(self.agent_id, self._hub_id, hint) if hint else None
+
+    async def close(self) -> None:
+        self._hub.close()
+
+    async def _step(self) -> Hint | None:
+        """Poll, reconnect or read the hub, whichever is due. None if there is nothing to report."""
+        if time.monotonic() >= self._poll_at:
+            hint = None
+            with suppress(UnavailableError):
+                hint = await self._poll("backstop")
+            self._poll_at = time.monotonic() + self._poll_s
+            return hint if hint and hint.unread_count else None
+        if not self._hub.is_open:
+            return await self._reconnect()
+        try:
+            async with asyncio.timeout(min(self._poll_at - time.monotonic(), limits.POLL_S)):
+                return await self._hub.read()
+        except DeniedError:
+            if self._bundle:
+                raise
+        except (TimeoutError, UnavailableError):
+            pass
+        return None
+
+    async def _reconnect(self) -> Hint | None:
+        renewal = time.time() >= self._renew_at
+        try:
+            welcome = await self._connect()
+        except UnavailableError:
+            self._renew_at = math.inf
+            await asyncio.sleep(min(RECONNECT_S, self._poll_at - time.monotonic()))
+            return None
+        return None if renewal else welcome
+
+    async def _connect(self) -> Hint:
+        if self._bundle:
+            if self._bundle.expires_at.timestamp() <= time.time():
+                raise expired(int(self._bundle.expires_at.timestamp() * 1000))
+            return await self._hub.open(self._bundle, self._poll_s)
+        bundle = Bundle._mint(self._identity, DELEGATION_S)
+        self._hub_id = bundle.hub_id
+        welcome = await self._hub.open(bundle)
+        self._renew_at = bundle.expires_at.timestamp()
+        return welcome
+
+    async def _poll(self, reason: str) -> Hint:
+        pipeline = await Pipeline.open(self._identity)
+        try:
+            counted, state = [await pipeline.call(request) for request in requests.poll()]
+        finally:
+            await pipeline.close()
+        return responses.polled(reason, counted, state)
+
+
+class HubLink:
+    """A connection to the hub. It remembers the last wake read, and resumes there on `open`."""
+
+    def __init__(self, home: Home, namespaces: Iterable[str] = ()) -> None:
+        self._home = home
+        self._stream: FramedStream | None = None
+        self._position = Listen(namespaces=namespaces)
+
+    @property
+    def is_open(self) -> bool:
+        return self._stream is not None
+
+    async def open(self, bundle: Bundle, backstop_s: float = 0.0) -> Hint:
+        """Returns the welcome. What was missed since the last connection follows it."""
+        try:
+            self._stream = stream = await FramedStream.open(self._home.hub_socket)
+            async with asyncio.timeout(limits.LOGIN_S):
+                nonce = read_challenge(await stream.read_frame()).nonce
+                self._position.backstop_ms = int(backstop_s * 1000)
+                stream.writer.write(bundle._listen(nonce, self._position))
+                return await self.read()
+        except BaseException as fault:
+            self.close()
+            raise unreachable(self._home, fault) if isinstance(fault, OSError) else fault from None
+
+    async def read(self) -> Hint:
+        """Safe to cancel. An error closes the connection."""
+        assert self._stream is not None
+        try:
+            event = decode(HubEvent, await self._stream.read_frame())
+            if event.HasField("failure"):
+                raise error_for(event.failure.code, event.failure.message)
+        except (OSError, MeshnodeError) as fault:
+            self.close()
+            raise unreachable(self._home, fault) if isinstance(fault, OSError) else fault from None
+        hint, position = event.hint, self._position
+        # After a reconnect, missed wakes follow the welcome, so it must not advance the position.
+        if hint.reason != "welcome" or not position.epoch:
+            position.after_change = hint.change_number or position.after_change
+            if not hint.memory_id:
+                position.epoch, position.after = hint.epoch or position.epoch, hint.high_watermark
+        return hint
+
+    def close(self) -> None:
+        stream, self._stream = self._stream, None
+        if stream:
+            stream.close()

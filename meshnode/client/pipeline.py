@@ -3,39 +3,65 @@
 import asyncio
 from contextlib import suppress
 from itertools import count
+from pathlib import Path
 
 from meshnode.client import requests, responses
-from meshnode.client.identity import Identity, read_challenge, unreachable
-from meshnode.client.streams import FramedStream
-from meshnode.ipc.frames import frame
+from meshnode.client.identity import Identity, client_closed, unreachable
+from meshnode.ipc import unix
+from meshnode.ipc.frames import FrameReader, frame
 from meshnode.model import limits
 from meshnode.model.decoding import decode
-from meshnode.model.errors import MeshnodeError, UnavailableError, error_for
+from meshnode.model.errors import MeshnodeError, error_for
 from meshnode.model.home import Home
 from meshnode.wire.v1.api_pb2 import Request, Response
 
-_WATCH_S = 1.0
+_TIMEOUT_CHECK_S = 1.0
 
 _Call = tuple[asyncio.Future[Response | MeshnodeError], Request, float]
-"""Where the answer goes, what was asked, and when."""
+"""A request in flight: the future for its response, the request, and when it was sent."""
 
 
-def closed() -> UnavailableError:
-    return UnavailableError("The client was closed.")
+class FramedStream:
+    """Reads frames from a Unix socket. Any failure of the connection raises OSError."""
+
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader = reader
+        self.writer = writer
+        self.frames = FrameReader(limits.RESPONSE_BYTES)
+
+    @classmethod
+    async def open(cls, path: Path) -> "FramedStream":
+        # Connecting to a Unix socket succeeds or fails at once.
+        return cls(*await asyncio.open_unix_connection(sock=unix.connect(path, 0)))
+
+    async def fill(self) -> None:
+        received = await self._reader.read(256 * limits.KIB)
+        if not received:
+            raise ConnectionResetError
+        self.frames.feed(received)
+
+    async def read_frame(self) -> bytes:
+        while (data := next(iter(self.frames), None)) is None:
+            await self.fill()
+        return data
+
+    def close(self) -> None:
+        self.writer.transport.abort()
 
 
 class Pipeline:
-    def __init__(self, home: Home, node_id: str, stream: FramedStream) -> None:
-        self.node_id = node_id
+    """One logged-in connection. Requests made in one pass of the loop go out in one write."""
+
+    def __init__(self, home: Home, stream: FramedStream) -> None:
         self._home = home
         self._stream = stream
         self._loop = asyncio.get_running_loop()
         self._ids = count(1)
-        self._waiting: dict[int, _Call] = {}
+        self._in_flight: dict[int, _Call] = {}
         self._unsent: list[bytes] = []
-        self._heard_at = self._loop.time()
-        self._watch: asyncio.TimerHandle | None = None
-        self._reading = self._loop.create_task(self._read())
+        self._received_at = self._loop.time()
+        self._timer: asyncio.TimerHandle | None = None
+        self._reader = self._loop.create_task(self._read())
         self.is_usable = True
 
     @classmethod
@@ -53,12 +79,12 @@ class Pipeline:
         except BaseException as fault:
             stream.close()
             raise unreachable(home, fault) if isinstance(fault, OSError) else fault from None
-        return cls(home, read_challenge(challenge).node_id, stream)
+        return cls(home, stream)
 
     async def call(self, request: Request) -> Response:
         request.id = id_ = next(self._ids)
         future: asyncio.Future[Response | MeshnodeError] = self._loop.create_future()
-        self._waiting[id_] = (future, request, self._loop.time())
+        self._in_flight[id_] = (future, request, self._loop.time())
         if not self._unsent:
             self._loop.call_soon(self._flush)
         self._unsent.append(frame(request))
@@ -68,43 +94,45 @@ class Pipeline:
         return responses.checked(request, result)
 
     async def close(self) -> None:
-        self._end(closed())
-        await asyncio.wait([self._reading])
+        self._end(client_closed())
+        await asyncio.wait([self._reader])
 
     def _flush(self) -> None:
         unsent, self._unsent = self._unsent, []
         if self.is_usable:
             self._stream.writer.write(b"".join(unsent))
-            self._watch = self._watch or self._loop.call_later(_WATCH_S, self._watch_for_silence)
+            self._timer = self._timer or self._loop.call_later(
+                _TIMEOUT_CHECK_S, self._check_timeouts
+            )
 
-    def _watch_for_silence(self) -> None:
-        """One timer for all requests. A node that still answers others is busy, not gone."""
-        self._watch, now = None, self._loop.time()
-        silent = now > self._heard_at + responses.ANSWER_S
-        deadlines = (at + responses.patience_s(asked) for _, asked, at in self._waiting.values())
+    def _check_timeouts(self) -> None:
+        """A late request fails the connection only if the node has stopped answering others too."""
+        self._timer, now = None, self._loop.time()
+        silent = now > self._received_at + responses.ANSWER_S
+        deadlines = (at + responses.patience_s(asked) for _, asked, at in self._in_flight.values())
         if silent and any(now > deadline for deadline in deadlines):
             self._end(unreachable(self._home, TimeoutError()))
-        elif self._waiting:
-            self._watch = self._loop.call_later(_WATCH_S, self._watch_for_silence)
+        elif self._in_flight:
+            self._timer = self._loop.call_later(_TIMEOUT_CHECK_S, self._check_timeouts)
 
     async def _read(self) -> None:
         try:
             while True:
                 await self._stream.fill()
-                self._heard_at = self._loop.time()
+                self._received_at = self._loop.time()
                 for data in self._stream.frames:
                     self._on_response(decode(Response, data))
         except OSError as fault:
             self._end(unreachable(self._home, fault))
-        except MeshnodeError as farewell:
-            self._end(farewell)
+        except MeshnodeError as closing_error:
+            self._end(closing_error)
         finally:
-            self._end(closed())
+            self._end(client_closed())
 
     def _on_response(self, response: Response) -> None:
         if not response.id:
             raise error_for(response.failure.code, response.failure.message)
-        call = self._waiting.pop(response.id, None)
+        call = self._in_flight.pop(response.id, None)
         if call and not call[0].done():
             call[0].set_result(response)
 
@@ -113,61 +141,68 @@ class Pipeline:
             return
         self.is_usable = False
         self._stream.close()
-        self._reading.cancel()
-        if self._watch:
-            self._watch.cancel()
-        for future, _, _ in self._waiting.values():
+        self._reader.cancel()
+        if self._timer:
+            self._timer.cancel()
+        for future, _, _ in self._in_flight.values():
             if not future.done():
                 future.set_result(cause)
-        self._waiting.clear()
+        self._in_flight.clear()
 
 
-class AsyncSocketCalls:
-    """Calls share one pipeline, and each wait has its own."""
+class AsyncSocketTransport:
+    """Calls share one pipeline. Each wait has its own, so that it can be closed alone."""
 
     retry_s = requests.RETRY_S
 
     def __init__(self, identity: Identity) -> None:
         self._identity = identity
         self._pipeline: Pipeline | None = None
-        self._for_waits: list[Pipeline] = []
-        self._in_waits: set[Pipeline] = set()
-        self._closings = 0
-        self._connecting = asyncio.Lock()
+        self._idle_for_waits: list[Pipeline] = []
+        self._busy_with_waits: set[Pipeline] = set()
+        self.interruptions = 0
+        self._connect_lock = asyncio.Lock()
         self.agent_id = identity.agent_id
 
-    def as_operator(self) -> "AsyncSocketCalls":
-        return AsyncSocketCalls(Identity(self._identity.home))
+    async def identify(self) -> None:
+        """On the socket, the agent is always named by the caller."""
+
+    def as_operator(self) -> "AsyncSocketTransport":
+        return AsyncSocketTransport(Identity(self._identity.home))
 
     async def call(self, request: Request) -> Response:
         if not (self._pipeline and self._pipeline.is_usable):
-            async with self._connecting:
+            async with self._connect_lock:
                 if not (self._pipeline and self._pipeline.is_usable):
                     self._pipeline = await Pipeline.open(self._identity)
         return await self._pipeline.call(request)
 
     async def wait(self, request: Request) -> Response:
-        """Cancelling closes its connection, so that the node marks nothing shown."""
-        closings = self._closings
-        self._for_waits = [each for each in self._for_waits if each.is_usable]
-        pipeline = self._for_waits.pop() if self._for_waits else await Pipeline.open(self._identity)
-        self._in_waits.add(pipeline)
+        """Cancelling closes its connection, so that the node marks no mail as shown."""
+        interruptions = self.interruptions
+        self._idle_for_waits = [each for each in self._idle_for_waits if each.is_usable]
+        pipeline = (
+            self._idle_for_waits.pop()
+            if self._idle_for_waits
+            else await Pipeline.open(self._identity)
+        )
+        self._busy_with_waits.add(pipeline)
         try:
-            if closings != self._closings:
-                raise closed()
+            if interruptions != self.interruptions:
+                raise client_closed()
             response = await pipeline.call(request)
         except BaseException:
             with suppress(asyncio.CancelledError):
                 await pipeline.close()
             raise
         finally:
-            self._in_waits.discard(pipeline)
-        self._for_waits.append(pipeline)
+            self._busy_with_waits.discard(pipeline)
+        self._idle_for_waits.append(pipeline)
         return response
 
     async def close(self) -> None:
-        pipelines = [self._pipeline, *self._for_waits, *self._in_waits]
-        self._pipeline, self._for_waits = None, []
-        self._closings += 1
+        pipelines = [self._pipeline, *self._idle_for_waits, *self._busy_with_waits]
+        self._pipeline, self._idle_for_waits = None, []
+        self.interruptions += 1
         for pipeline in filter(None, pipelines):
             await pipeline.close()

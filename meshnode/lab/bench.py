@@ -8,7 +8,7 @@ from typing import Any
 
 import uvloop
 
-from meshnode.client.aio import AsyncClient
+from meshnode.client.aio.client import AsyncClient
 from meshnode.client.listener import AsyncWakeListener
 from meshnode.client.results import Receipt
 from meshnode.lab.mesh import PATIENCE_S, LabMesh, LabNode

@@ -16,7 +16,7 @@ from meshnode.client.connection import answers, call_once
 from meshnode.client.identity import Identity
 from meshnode.client.requests import report
 from meshnode.client.responses import document
-from meshnode.client.sync import Client
+from meshnode.client.sync.client import Client
 from meshnode.model.addresses import Address
 from meshnode.model.errors import MeshnodeError
 from meshnode.model.home import Home

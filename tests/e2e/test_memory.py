@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 
 from meshnode import AsyncClient, MeshnodeError
-from meshnode.client.hub_link import HubLink
+from meshnode.client.listener import HubLink
 from meshnode.lab.mesh import PATIENCE_S, wait_for
 from meshnode.model import limits
 from meshnode.wake.history import REMEMBERED_CHANGES

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
-import httpx
+import httpx2
 import pytest
 
 from meshnode import (
@@ -25,8 +25,8 @@ from meshnode import (
     WakeListener,
 )
 from meshnode.client import memory_requests
+from meshnode.client.endpoint import Endpoint
 from meshnode.client.remote import stream
-from meshnode.client.remote.endpoint import Endpoint
 from meshnode.client.remote.exchange import Exchange
 from meshnode.lab.mesh import PATIENCE_S, wait_for
 from meshnode.wire.v1.api_pb2 import Response
@@ -198,10 +198,10 @@ def test_a_repeat_that_is_turned_away_says_nothing_of_the_first_attempt(code, wa
     failure = {"failure": {"code": code, "message": "Nothing was stored."}}
     for said in (Response(**failure), Response(memory_receipts={"receipts": [failure]})):
         call = Exchange(Endpoint.of(way["url"], way["api_key"], ""), request)
-        call.on_fault(httpx.ReadError("lost"), was_kept=True)
+        call.on_fault(httpx2.ReadError("lost"))
         headers = {"Content-Type": "application/x-protobuf"}
         with pytest.raises(OutcomeUnknownError) as unknown:
-            call.on_answer(httpx.Response(200, headers=headers, content=said.SerializeToString()))
+            call.on_answer(httpx2.Response(200, headers=headers, content=said.SerializeToString()))
         assert unknown.value.dedupe_key == "key"
 
 
@@ -465,4 +465,4 @@ def test_the_local_socket_loads_nothing_for_http(node, alice):
     words = ("notify", *acting(alice), "--to", alice.agent_id, "--payload", "hi")
     loaded = cli(node, *words, env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}).err
     assert "meshnode.client.sync" in loaded
-    assert not any(name in loaded for name in ("httpx", "client.remote", "asyncio"))
+    assert not any(name in loaded for name in ("httpx2", "client.remote", "asyncio"))

@@ -1,1 +1,1 @@
-"""The clients' way to a node over HTTP. Nothing here is imported for the local socket."""
+"""How clients reach a node over HTTP. Nothing here is imported for the local socket."""

@@ -1,4 +1,4 @@
-"""What is sent to the HTTP door, and what its answers and failures mean. No I/O."""
+"""Builds the HTTP requests to a node, and turns responses and failures into errors. No I/O."""
 
 import json
 import os
@@ -7,10 +7,10 @@ import ssl
 from dataclasses import dataclass
 from typing import Any
 
-import httpx
+import httpx2
 
 from meshnode.client import responses
-from meshnode.client.remote.endpoint import Endpoint
+from meshnode.client.endpoint import Endpoint
 from meshnode.model.decoding import decode
 from meshnode.model.errors import (
     DeniedError,
@@ -25,103 +25,108 @@ from meshnode.model.text import safe_line
 from meshnode.wire.v1.api_pb2 import Request, Response
 
 RETRY_S = 0.25
-"""Between a wait's attempts to reach a node that is restarting."""
-FAULTS = (httpx.TransportError, OSError)
+"""The pause between attempts to reach a node that is restarting."""
+FAULTS = (httpx2.TransportError, OSError)
 """What a transport raises. Some TLS errors pass through httpx as they are."""
 
 _PROTOBUF = "application/x-protobuf"
-_NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
-_TURNED_AWAY = (UnavailableError.code, StorageError.code)
-"""A repeat that gets one of these learns nothing about the attempt before it."""
+_NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
+_NOT_ATTEMPTED = (UnavailableError.code, StorageError.code)
+"""If a second attempt fails with one of these, the outcome of the first is still unknown."""
 
 
 @dataclass(frozen=True, slots=True)
-class Greeting:
+class NodeInfo:
     agent_id: str
     """Who acts. Empty for an operator's key that names no agent."""
     hub_id: str
 
 
-def hello(endpoint: Endpoint) -> httpx.Request:
-    """Comes before a client's first call, so that a wrong setting is never an unknown outcome."""
+def info_request(endpoint: Endpoint) -> httpx2.Request:
+    """Sent before the first call, so that a wrong setting never makes a write's outcome unknown."""
     return endpoint.request("/capabilities", responses.ANSWER_S)
 
 
-def greeting(endpoint: Endpoint, answer: httpx.Response) -> Greeting:
-    said = _object(answer)
-    if answer.status_code != httpx.codes.OK or "hub_id" not in said:
+def parse_info(endpoint: Endpoint, answer: httpx2.Response) -> NodeInfo:
+    body = _json_object(answer)
+    if answer.status_code != httpx2.codes.OK or "hub_id" not in body:
         raise refusal(endpoint, answer)
-    return Greeting(said.get("agent_id") or "", said["hub_id"] or "")
+    return NodeInfo(body.get("agent_id") or "", body["hub_id"] or "")
 
 
 class Exchange:
-    """One call, over one connection or, if a kept one turns out to be dead, over a second."""
+    """One call. If its connection is lost, it may be sent a second time."""
 
     def __init__(self, endpoint: Endpoint, request: Request) -> None:
         request.id = 1
         self._endpoint = endpoint
         self._request = request
         self._loss: MeshnodeError | None = None
+        """The error of an attempt that was sent and never answered."""
         self.outgoing = endpoint.request(
             "/call",
             responses.patience_s(request),
             body=request.SerializeToString(),
             headers={"Content-Type": _PROTOBUF, "Accept": _PROTOBUF},
         )
-        self.takes_kept = request.WhichOneof("call") not in ("edit_memory", "delete_memory")
-        """A kept connection may be dead, and these two have no key to make a repeat safe."""
+        self.may_repeat = request.WhichOneof("call") not in ("edit_memory", "delete_memory")
+        """These two have no dedupe key, so it is not safe to send them twice."""
 
-    def on_fault(self, fault: Exception, was_kept: bool) -> None:
+    def on_fault(self, fault: Exception) -> None:
         """Raises, unless the call should be sent once more, on a new connection."""
         cause = unreachable(self._endpoint, fault)
         if isinstance(fault, _NOT_SENT):
             raise self._loss or cause from None
         self._loss = responses.after_loss(self._request, cause)
+        timed_out = isinstance(fault, httpx2.TimeoutException)
         # A wait is repeated by its caller, who knows how much time is left.
-        if not was_kept or isinstance(fault, httpx.TimeoutException) or self._request.inbox.wait_ms:
+        if not self.may_repeat or timed_out or self._request.inbox.wait_ms:
             raise self._loss from None
+        self.may_repeat = False
 
-    def on_answer(self, answer: httpx.Response) -> Response:
-        if answer.status_code == httpx.codes.OK and is_of_type(answer, _PROTOBUF):
+    def on_answer(self, answer: httpx2.Response) -> Response:
+        if answer.status_code == httpx2.codes.OK and is_of_type(answer, _PROTOBUF):
             try:
                 response = responses.checked(self._request, decode(Response, answer.content))
             except (UnavailableError, StorageError) as error:
                 raise self._loss or error from None
             receipts = response.memory_receipts.receipts
-            if self._loss and any(each.failure.code in _TURNED_AWAY for each in receipts):
+            if self._loss and any(each.failure.code in _NOT_ATTEMPTED for each in receipts):
                 raise self._loss
             return response
         cause = refusal(self._endpoint, answer)
-        turned_away = answer.status_code == httpx.codes.SERVICE_UNAVAILABLE and _is_ours(answer)
-        if answer.is_server_error and not turned_away:
+        not_attempted = answer.status_code == httpx2.codes.SERVICE_UNAVAILABLE and _is_node_error(
+            answer
+        )
+        if answer.is_server_error and not not_attempted:
             cause = responses.after_loss(self._request, cause)
         raise self._loss or cause
 
 
-def is_of_type(answer: httpx.Response, media_type: str) -> bool:
+def is_of_type(answer: httpx2.Response, media_type: str) -> bool:
     return bool(answer.headers.get("Content-Type", "").partition(";")[0].strip() == media_type)
 
 
-def refusal(endpoint: Endpoint, answer: httpx.Response) -> MeshnodeError:
-    """For an answer that is not the one asked for: from the node, a proxy, or a stranger."""
+def refusal(endpoint: Endpoint, answer: httpx2.Response) -> MeshnodeError:
+    """The error for an unexpected response, from the node, a proxy or some other server."""
     status, url = answer.status_code, endpoint.url
-    if _is_ours(answer):
-        said = _object(answer)
-        text = said["error"].replace(endpoint.key, "[the key]")
-        if status in (httpx.codes.UNAUTHORIZED, httpx.codes.FORBIDDEN):
+    if _is_node_error(answer):
+        body = _json_object(answer)
+        text = body["error"].replace(endpoint.key, "[the key]")
+        if status in (httpx2.codes.UNAUTHORIZED, httpx2.codes.FORBIDDEN):
             return DeniedError(text)
-        if status == httpx.codes.NOT_FOUND:
+        if status == httpx2.codes.NOT_FOUND:
             return InvalidError(f"{text} Check that the node's URL, {url}, has no extra path.")
-        busy = status == httpx.codes.TOO_MANY_REQUESTS
-        return UnavailableError(text) if busy else error_for(said["code"], text)
+        busy = status == httpx2.codes.TOO_MANY_REQUESTS
+        return UnavailableError(text) if busy else error_for(body["code"], text)
     if 300 <= status < 400:
         return InvalidError(
             f"{url} answers with a redirect (HTTP {status}), and a key is never sent on. Set"
             " MESHNODE_URL to the node's final address."
         )
-    if status == httpx.codes.REQUEST_ENTITY_TOO_LARGE:
+    if status == httpx2.codes.CONTENT_TOO_LARGE:
         return TooLargeError(f"A proxy before {url} finds the request too large. Raise its limit.")
-    if status >= 500 or status in (httpx.codes.REQUEST_TIMEOUT, httpx.codes.TOO_MANY_REQUESTS):
+    if status >= 500 or status in (httpx2.codes.REQUEST_TIMEOUT, httpx2.codes.TOO_MANY_REQUESTS):
         return UnavailableError(
             f"{url} answers HTTP {status}. Check that the node behind it is running."
         )
@@ -132,8 +137,8 @@ def refusal(endpoint: Endpoint, answer: httpx.Response) -> MeshnodeError:
 
 
 def unreachable(endpoint: Endpoint, fault: Exception) -> MeshnodeError:
-    """An InvalidError where only another setting helps, so that no wait rides it out."""
-    url, root = endpoint.url, _root(fault)
+    """The error for a failed connection. A wrong setting gives InvalidError, which ends waits."""
+    url, root = endpoint.url, _root_cause(fault)
     if isinstance(root, ssl.SSLCertVerificationError):
         return InvalidError(
             f"The certificate of {url} is not trusted: {root.verify_message.rstrip('.')}. Use a"
@@ -147,7 +152,7 @@ def unreachable(endpoint: Endpoint, fault: Exception) -> MeshnodeError:
             f"The node at {url} cannot be reached{through}: {_reason(fault, root)}. Check"
             " MESHNODE_URL, and that the node is running."
         )
-    if isinstance(fault, httpx.TimeoutException):
+    if isinstance(fault, httpx2.TimeoutException):
         return UnavailableError(f"The node at {url} does not answer. See its node.log.")
     setting = (
         "it wants a client certificate, set MESHNODE_CLIENT_CERT and MESHNODE_CLIENT_KEY"
@@ -163,7 +168,7 @@ _NO_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_LO
 
 
 def _reason(fault: Exception, root: BaseException) -> str:
-    if isinstance(fault, httpx.ConnectTimeout):
+    if isinstance(fault, httpx2.ConnectTimeout):
         return "it timed out"
     if isinstance(root, socket.gaierror):
         return "its name does not resolve"
@@ -174,8 +179,8 @@ def _reason(fault: Exception, root: BaseException) -> str:
     return safe_line(str(root)[:200]) or "the connection was closed"
 
 
-def _root(fault: BaseException) -> BaseException:
-    """The first error under httpx's own that says what went wrong."""
+def _root_cause(fault: BaseException) -> BaseException:
+    """The first error in the chain of causes that has an errno, or else the last one."""
     while not (isinstance(fault, OSError) and fault.errno):
         grouped = fault.exceptions[0] if isinstance(fault, BaseExceptionGroup) else None
         if not (cause := grouped or fault.__cause__ or fault.__context__):
@@ -184,14 +189,14 @@ def _root(fault: BaseException) -> BaseException:
     return fault
 
 
-def _is_ours(answer: httpx.Response) -> bool:
-    said = _object(answer)
-    return isinstance(said.get("error"), str) and isinstance(said.get("code"), str)
+def _is_node_error(answer: httpx2.Response) -> bool:
+    body = _json_object(answer)
+    return isinstance(body.get("error"), str) and isinstance(body.get("code"), str)
 
 
-def _object(answer: httpx.Response) -> dict[str, Any]:
+def _json_object(answer: httpx2.Response) -> dict[str, Any]:
     try:
-        said = json.loads(answer.content)
+        body = json.loads(answer.content)
     except (ValueError, RecursionError):
         return {}
-    return said if isinstance(said, dict) else {}
+    return body if isinstance(body, dict) else {}

@@ -6,8 +6,8 @@ import random
 from collections.abc import Sequence
 
 from meshnode.client import requests, responses
-from meshnode.client.remote.aio import AsyncHttpCalls
-from meshnode.client.remote.endpoint import Endpoint
+from meshnode.client.endpoint import Endpoint
+from meshnode.client.remote.aio import AsyncHttpTransport
 from meshnode.client.remote.stream import NoStreamError, WakeStream
 from meshnode.client.results import Wake
 from meshnode.model.errors import DeniedError, InvalidError, MeshnodeError, UnavailableError
@@ -19,54 +19,56 @@ LONGEST_RECONNECT_S = 5.0
 
 
 class RemoteWakes:
-    """The stream and the poll are tasks that outlive a cancelled `step`, so it loses nothing."""
+    """The stream and the poll run in their own tasks, so cancelling `step` loses no wake."""
 
     def __init__(self, endpoint: Endpoint, poll_s: float, namespaces: Sequence[str]) -> None:
-        self._calls = AsyncHttpCalls(endpoint)
+        self._transport = AsyncHttpTransport(endpoint)
         self._stream = WakeStream(endpoint, namespaces)
         self._needs_stream = bool(namespaces)
         self._poll_s = poll_s
-        self._hearing: asyncio.Task[Wake] | None = None
-        self._polling: asyncio.Task[Wake] | None = None
-        self._starting: asyncio.Task[Wake] | None = None
+        self._stream_task: asyncio.Task[Wake] | None = None
+        self._poll_task: asyncio.Task[Wake] | None = None
+        self._start_task: asyncio.Task[Wake] | None = None
         self._closed = False
         self._last_warning = ""
 
     @property
     def agent_id(self) -> str:
-        return self._calls.agent_id
+        return self._transport.agent_id
 
     async def start(self) -> Wake | None:
-        """Returns the welcome, unless it is closed first."""
-        starting = self._starting = self._starting or asyncio.create_task(self._welcome())
-        await asyncio.wait([starting])
-        self._starting = None
-        return None if self._closed else starting.result()
+        """Returns the welcome, or None if the listener is closed before that arrives."""
+        start_task = self._start_task = self._start_task or asyncio.create_task(self._welcome())
+        await asyncio.wait([start_task])
+        self._start_task = None
+        return None if self._closed else start_task.result()
 
     async def step(self) -> Wake | None:
-        hearing = self._hearing = self._hearing or asyncio.create_task(self._hear())
-        polling = self._polling = self._polling or asyncio.create_task(self._backstop())
-        await asyncio.wait([hearing, polling], return_when=asyncio.FIRST_COMPLETED)
+        stream_task = self._stream_task = self._stream_task or asyncio.create_task(
+            self._read_stream()
+        )
+        poll_task = self._poll_task = self._poll_task or asyncio.create_task(self._backstop())
+        await asyncio.wait([stream_task, poll_task], return_when=asyncio.FIRST_COMPLETED)
         if self._closed:
             return None
-        if polling.done():
-            self._polling = None
-            return polling.result()
-        self._hearing = None
-        return hearing.result()
+        if poll_task.done():
+            self._poll_task = None
+            return poll_task.result()
+        self._stream_task = None
+        return stream_task.result()
 
     async def close(self) -> None:
         self._closed = True
-        tasks = [task for task in (self._starting, self._hearing, self._polling) if task]
+        tasks = [task for task in (self._start_task, self._stream_task, self._poll_task) if task]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         await self._stream.close()
-        await self._calls.close()
+        await self._transport.close()
 
     async def _welcome(self) -> Wake:
         try:
-            if not (await self._calls.greet()).agent_id:
+            if not (await self._transport.node_info()).agent_id:
                 raise InvalidError(
                     "This is an operator's key. Say which agent listens: give its id, or set"
                     " MESHNODE_AGENT."
@@ -78,19 +80,19 @@ class RemoteWakes:
                     raise
             return await self._poll("welcome")
         finally:
-            await self._calls.close()  # nobody closes a listener that failed to start
+            await self._transport.close()  # nobody closes a listener that failed to start
 
-    async def _hear(self) -> Wake:
+    async def _read_stream(self) -> Wake:
         pause_s = FIRST_RECONNECT_S
         while True:
             if not self._stream.is_open:
-                # Spread, so that a node's listeners do not all come back at once.
+                # The jitter keeps a node's listeners from all reconnecting at once.
                 await asyncio.sleep(pause_s * random.uniform(0.5, 1))
                 pause_s = min(2 * pause_s, LONGEST_RECONNECT_S)
             try:
                 return await self._stream.read()
             except MeshnodeError as error:
-                self._bear(error)
+                self._raise_if_denied(error)
 
     async def _backstop(self) -> Wake:
         while True:
@@ -98,13 +100,13 @@ class RemoteWakes:
             try:
                 wake = await self._poll("backstop")
             except MeshnodeError as error:
-                self._bear(error)
+                self._raise_if_denied(error)
                 continue
             if wake.inbox_count:
                 return wake
 
-    def _bear(self, error: MeshnodeError) -> None:
-        """Only a denial is final. A proxy may say anything while the node behind it is away."""
+    def _raise_if_denied(self, error: MeshnodeError) -> None:
+        """Other errors are retried, since a proxy may answer anything while its node is down."""
         if isinstance(error, DeniedError):
             raise error
         if not isinstance(error, UnavailableError) and str(error) != self._last_warning:
@@ -112,6 +114,6 @@ class RemoteWakes:
             log.warning("The listener goes on trying. %s", error)
 
     async def _poll(self, reason: str) -> Wake:
-        counted, state = [await self._calls.call(request) for request in requests.poll()]
-        node = await self._calls.greet()
+        counted, state = [await self._transport.call(request) for request in requests.poll()]
+        node = await self._transport.node_info()
         return responses.wake(node.agent_id, node.hub_id, responses.polled(reason, counted, state))

@@ -39,7 +39,7 @@ class RemovedInterest(Interest):
 async def add_interest(exchange: Exchange, body: NewInterest) -> Reply:
     """Have each memory that matches put a pointer into the acting agent's inbox."""
     exchange.agent()
-    request = interests.adding(body.text, body.namespace, body.tags or (), body.threshold)
+    request = interests.add_request(body.text, body.namespace, body.tags or (), body.threshold)
     return replies.of(responses.document(await exchange.call(request)), 201)
 
 
@@ -47,12 +47,12 @@ async def add_interest(exchange: Exchange, body: NewInterest) -> Reply:
 async def list_interests(exchange: Exchange) -> Reply:
     """List the acting agent's interests on this node."""
     exchange.agent()
-    return replies.of(responses.document(await exchange.call(interests.listing())))
+    return replies.of(responses.document(await exchange.call(interests.list_request())))
 
 
 @operations.add("DELETE", "/interests/{id}", answer=RemovedInterest)
 async def remove_interest(exchange: Exchange) -> Reply:
     """Remove one of the acting agent's interests."""
     exchange.agent()
-    request = interests.removing(exchange.scope["path_params"]["id"])
+    request = interests.remove_request(exchange.scope["path_params"]["id"])
     return replies.of(responses.document(await exchange.call(request)))

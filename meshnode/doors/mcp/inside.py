@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from meshnode.client import responses
-from meshnode.client.aio import AsyncClient
+from meshnode.client.aio.client import AsyncClient
 from meshnode.doors.calls import MEMORY_READS
 from meshnode.doors.http.exchange import Exchange
 from meshnode.model.errors import OutcomeUnknownError, UnavailableError
@@ -16,12 +16,13 @@ class _StoppingError(Exception):
 
 class _ExchangeCalls:
     retry_s = 0.0
+    interruptions = 0
 
     def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange
         self.agent_id = exchange.caller
 
-    async def greet(self) -> None:
+    async def identify(self) -> None:
         self._exchange.agent()
 
     async def call(self, request: Request) -> Response:
@@ -46,9 +47,8 @@ class _ExchangeCalls:
 
 class InsideClient(AsyncClient):
     def __init__(self, exchange: Exchange) -> None:
-        self._calls = _ExchangeCalls(exchange)  # type: ignore[assignment]
+        self._transport = _ExchangeCalls(exchange)  # type: ignore[assignment]
         self._quorum = None
-        self._closings = 0
 
     async def _wait(
         self, request: Callable[[], Request], deadline: float, ends: Callable[[Response], bool]

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema as Unlisted
 
-from meshnode.client.aio import AsyncClient
+from meshnode.client.aio.client import AsyncClient
 from meshnode.doors.mcp.arguments import Arguments, Cursor, Pattern, Read, Words
 from meshnode.doors.mcp.budget import ROWS, Budget
 from meshnode.doors.mcp.shapes import PAGE, TEXT, Shape, many

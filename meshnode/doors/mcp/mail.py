@@ -1,12 +1,12 @@
 """Tools for mail, and for finding whom to write to."""
 
+import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
 
 from meshnode.client import requests, responses
-from meshnode.client.aio import AsyncClient
-from meshnode.client.asking import Question
+from meshnode.client.aio.client import AsyncClient
 from meshnode.client.results import Inbox, Message
 from meshnode.doors.http.priorities import priority_name
 from meshnode.doors.mcp import arguments, notes, shapes
@@ -107,7 +107,7 @@ async def memory_wait(client: AsyncClient, given: arguments.WaitForMail) -> Docu
 @tools.add(arguments.Ask, shapes.ANSWER, "adds")
 async def memory_ask(client: AsyncClient, given: arguments.Ask) -> Document:
     """Send a question and wait for its reply. At the timeout reply is null."""
-    question = Question(given.conversation_id, given.timeout_secs)
+    deadline = time.monotonic() + requests.check_wait(given.timeout_secs)
     sent = await client.notify(
         given.to,
         given.payload,
@@ -121,21 +121,20 @@ async def memory_ask(client: AsyncClient, given: arguments.Ask) -> Document:
         quorum=given.quorum,
         ttl_s=given.ttl_secs,
     )
-    is_acked = False
+    reply, is_acked = None, False
     with suppress(UnavailableError):  # the question is stored, so its receipt must come back
-        while question.is_open:
-            question.take(sent, await client.inbox(**question.next_read(sent)))
-        if question.reply and given.timeout_secs <= _ATTENDED_S:
-            await client.ack(question.reply)
+        reply = await client._wait_for_reply(sent, given.conversation_id, deadline)
+        if reply and given.timeout_secs <= _ATTENDED_S:
+            await client.ack(reply)
             is_acked = True
     receipt = sent.to_dict()
-    if question.reply is None:
+    if reply is None:
         later = (
             "No reply yet; it will come to your inbox. To wait on without sending twice, repeat"
             " the call with this dedupe_key."
         )
         return {**receipt, "reply": None, "note": notes.joined(notes.on_quorum(receipt), later)}
-    replies = Budget("payload", given.max_bytes - _RECEIPT_BYTES).fit(_rows([question.reply]))
+    replies = Budget("payload", given.max_bytes - _RECEIPT_BYTES).fit(_rows([reply]))
     owed = None if is_acked else "The reply is not acked. Once it is handled, call memory_ack."
     note = notes.joined(owed, notes.on_cuts(replies, "memory_inbox"))
     return {**receipt, "reply": replies[0], "note": note}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import partial
 
-from meshnode.client.aio import AsyncClient
+from meshnode.client.aio.client import AsyncClient
 from meshnode.client.memory_requests import Fields, Filters
 from meshnode.client.memory_results import Matches, Memory, MemoryReceipt
 from meshnode.doors.mcp import arguments, notes, shapes

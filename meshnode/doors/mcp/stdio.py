@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from meshnode.client.aio import AsyncClient
+from meshnode.client.aio.client import AsyncClient
 from meshnode.doors.mcp.pipes import Pipes
 from meshnode.doors.mcp.server import Context, make_server
 from meshnode.doors.mcp.tools import Document, Tool
@@ -31,7 +31,7 @@ class _PatientClient(AsyncClient):
             except UnavailableError:
                 if time.monotonic() >= deadline:
                     raise
-            await asyncio.sleep(self._calls.retry_s)
+            await asyncio.sleep(self._transport.retry_s)
 
 
 class _Session:

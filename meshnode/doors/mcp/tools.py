@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from meshnode.client.aio import AsyncClient
+from meshnode.client.aio.client import AsyncClient
 from meshnode.doors.mcp import notes
 from meshnode.doors.mcp.arguments import SENDER_NAMES, Arguments
 from meshnode.doors.mcp.shapes import Shape

@@ -21,9 +21,9 @@ import psutil
 from meshnode import __version__
 from meshnode.client.connection import call_once
 from meshnode.client.identity import Identity
-from meshnode.client.memory import MemoryClient
 from meshnode.client.requests import report
-from meshnode.client.sync import Client
+from meshnode.client.sync.client import Client
+from meshnode.client.sync.memory import MemoryClient
 from meshnode.federation.channels import HANDSHAKE_S, SERVICE
 from meshnode.federation.server import check_free
 from meshnode.gate.host import wakes

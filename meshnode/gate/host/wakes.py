@@ -5,7 +5,7 @@ import time
 
 from meshnode.client.listener import WakeListener
 from meshnode.client.results import Wake
-from meshnode.client.sync import Client
+from meshnode.client.sync.client import Client
 from meshnode.model.errors import MeshnodeError
 from meshnode.model.home import Home
 

@@ -27,10 +27,10 @@ class Session(NamedTuple):
             connection.close()
 
     def _call_remote(self, request: Request) -> Response:
-        from meshnode.client.remote.blocking import HttpCalls
-        from meshnode.client.remote.endpoint import Endpoint
+        from meshnode.client.endpoint import Endpoint
+        from meshnode.client.remote.sync import HttpTransport
 
-        calls = HttpCalls(Endpoint.of(self.url, None, self.agent_id))
+        calls = HttpTransport(Endpoint.of(self.url, None, self.agent_id))
         try:
             return calls.call(request)
         finally:

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from meshnode.client.identity import Identity
-from meshnode.client.sync import calls_to
+from meshnode.client.sync.transport import transport_to
 from meshnode.model.errors import InvalidError
 from meshnode.model.home import Home
 from meshnode.wire.v1.api_pb2 import Request, Response
 
 if TYPE_CHECKING:
-    from meshnode.client.remote.endpoint import Endpoint
+    from meshnode.client.endpoint import Endpoint
 
 PASS_VARIABLE = "MESHNODE_PASS"
 """Set during a worker's pass, so that the hooks of a CLI which the pass runs do nothing."""
@@ -30,7 +30,7 @@ class AgentConnection:
 
     @classmethod
     def at(cls, node: "Identity | Endpoint") -> "AgentConnection":
-        calls = calls_to(node)
+        calls = transport_to(node)
         if isinstance(node, Identity):
             return cls(node.agent_id, calls.call, home=node.home)
         if not calls.agent_id:

@@ -1,4 +1,4 @@
-"""Where a remote node is, and what opens its door."""
+"""A remote node's URL, with the API key, TLS settings and proxy for it."""
 
 import ipaddress
 import os
@@ -7,7 +7,7 @@ import ssl
 from dataclasses import dataclass, field
 from typing import Any
 
-import httpx
+import httpx2
 
 from meshnode import __version__
 from meshnode.model.errors import InvalidError
@@ -25,7 +25,7 @@ class Endpoint:
     """Without /api/v1, and safe to print."""
     key: str = field(repr=False)
     agent_id: str
-    """Empty for the key's owner."""
+    """Empty to act as the key's owner."""
     tls: ssl.SSLContext = field(repr=False)
     proxy: str | None = field(repr=False)
 
@@ -46,34 +46,36 @@ class Endpoint:
             )
         return cls(base, key, agent_id, _tls(parsed), _proxy(parsed))
 
-    def transport_options(self) -> dict[str, Any]:
-        """For one connection. A bare httpx transport follows no redirect and keeps no cookie."""
-        limits = httpx.Limits(max_connections=1, keepalive_expiry=KEEP_IDLE_S)
+    def pool_options(self) -> dict[str, Any]:
+        """The arguments of an httpx transport. A full client would add cookies and other state."""
+        limits = httpx2.Limits(
+            max_connections=None, max_keepalive_connections=None, keepalive_expiry=KEEP_IDLE_S
+        )
         return {"verify": self.tls, "proxy": self.proxy, "limits": limits}
 
     def request(
         self,
         route: str,
-        patience_s: float,
+        timeout_s: float,
         *,
         body: bytes | None = None,
         headers: dict[str, str] | None = None,
         query: dict[str, str] | None = None,
-    ) -> httpx.Request:
-        """`patience_s` bounds each silence, not the whole answer."""
+    ) -> httpx2.Request:
+        """`timeout_s` limits each read and write, not the whole response."""
         own = {
             "Authorization": f"Bearer {self.key}",
             "Accept-Encoding": "identity",
             "User-Agent": f"meshnode/{__version__}",
             **({"X-Agent-Id": self.agent_id} if self.agent_id else {}),
         }
-        return httpx.Request(
+        return httpx2.Request(
             "GET" if body is None else "POST",
             self.url + _PREFIX + route,
             params=query,
             headers={**own, **(headers or {})},
             content=body,
-            extensions={"timeout": httpx.Timeout(patience_s, connect=CONNECT_S).as_dict()},
+            extensions={"timeout": httpx2.Timeout(timeout_s, connect=CONNECT_S).as_dict()},
         )
 
 
@@ -81,13 +83,13 @@ def _setting(name: str) -> str:
     return os.environ.get(name, "").strip()
 
 
-def _parsed(text: str) -> httpx.URL:
+def _parsed(text: str) -> httpx2.URL:
     """The error does not quote the text, which may be a key in the wrong place."""
     try:
-        url = httpx.URL(text.strip())
+        url = httpx2.URL(text.strip())
         host = url.raw_host.decode()
         host.encode("idna")
-    except (httpx.InvalidURL, ValueError):
+    except (httpx2.InvalidURL, ValueError):
         fault = "cannot be read as a URL"
     else:
         if url.scheme not in ("http", "https"):
@@ -104,7 +106,7 @@ def _parsed(text: str) -> httpx.URL:
     )
 
 
-def _tls(url: httpx.URL) -> ssl.SSLContext:
+def _tls(url: httpx2.URL) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if url.scheme != "https":
         return context
@@ -136,7 +138,7 @@ def _why(fault: OSError) -> str:
     return "the content is wrong" if isinstance(fault, ssl.SSLError) else str(fault.strerror)
 
 
-def _proxy(url: httpx.URL) -> str | None:
+def _proxy(url: httpx2.URL) -> str | None:
     if _is_loopback(url.host):
         return None
     import urllib.request
@@ -147,9 +149,9 @@ def _proxy(url: httpx.URL) -> str | None:
         return None
     proxy = proxy if "://" in proxy else f"http://{proxy}"
     try:
-        if httpx.URL(proxy).scheme in ("http", "https"):
+        if httpx2.URL(proxy).scheme in ("http", "https"):
             return proxy
-    except httpx.InvalidURL:
+    except httpx2.InvalidURL:
         pass
     raise InvalidError(
         f"The proxy in {url.scheme.upper()}_PROXY or ALL_PROXY is no http:// or https:// URL."

@@ -1,39 +1,36 @@
-"""The asyncio client."""
+"""The client, and its methods for mail."""
 
-import asyncio
 import math
 import time
+from asyncio import sleep
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Self
 
 from meshnode.client import requests, responses
-from meshnode.client.asking import Question
+from meshnode.client.aio.transport import AsyncTransport, transport_to
 from meshnode.client.attending import Notice, next_wait_ms, notice_of
 from meshnode.client.bundle import Bundle
-from meshnode.client.identity import HomePath, Identity, locate, no_remote_bundles
-from meshnode.client.pipeline import AsyncSocketCalls, closed
+from meshnode.client.identity import HomePath, Identity, client_closed, locate, no_remote_bundles
 from meshnode.client.results import Agent, Answer, Inbox, Message, Receipt, Threads
 from meshnode.model.errors import DeniedError, UnavailableError
 from meshnode.wire.v1.api_pb2 import Attend, Report, Request, Response
 
 if TYPE_CHECKING:
-    from meshnode.client.interests import AsyncInterestClient
-    from meshnode.client.memory import AsyncMemoryClient
-    from meshnode.client.remote.aio import AsyncHttpCalls
-    from meshnode.client.remote.endpoint import Endpoint
-
-
-def _calls_to(node: "Identity | Endpoint") -> "AsyncSocketCalls | AsyncHttpCalls":
-    if isinstance(node, Identity):
-        return AsyncSocketCalls(node)
-    from meshnode.client.remote.aio import AsyncHttpCalls
-
-    return AsyncHttpCalls(node)
+    from meshnode.client.aio.interests import AsyncInterestClient
+    from meshnode.client.aio.memory import AsyncMemoryClient
 
 
 class AsyncClient:
-    """`Client` for asyncio. Locally, calls at the same time share a connection and a commit."""
+    """An agent's connection to its node. It connects when needed.
+
+    `agent_id` defaults to MESHNODE_AGENT, and `home` to MESHNODE_HOME or the platform's folder.
+    Unless `home` is given, `url` and `api_key` default to MESHNODE_URL and MESHNODE_API_KEY, and
+    with a URL the calls go over HTTP. An agent's API key says who acts, so it needs no id.
+
+    Threads can share a `Client`, and tasks an `AsyncClient`. On the local socket, concurrent calls
+    of an `AsyncClient` share one connection and are committed together.
+    """
 
     def __init__(
         self,
@@ -44,13 +41,19 @@ class AsyncClient:
         api_key: str | None = None,
     ) -> None:
         self._node = locate(agent_id, home, url, api_key)
-        self._calls = _calls_to(self._node)
+        self._transport = transport_to(self._node)
         self._quorum = requests.quorum_from_environment()
-        self._closings = 0
+
+    @classmethod
+    def _over(cls, transport: AsyncTransport) -> Self:
+        """A client for code inside the node. It reads no environment, and cannot `delegate`."""
+        client = cls.__new__(cls)
+        client._transport, client._quorum = transport, None
+        return client
 
     async def __aenter__(self) -> Self:
         try:
-            await self._identify()
+            await self._transport.identify()
         except BaseException:
             await self.close()
             raise
@@ -60,33 +63,39 @@ class AsyncClient:
         await self.close()
 
     async def close(self) -> None:
-        """Calls that are under way fail, waits included. A later call connects again."""
-        self._closings += 1
-        await self._calls.close()
+        """A later call connects again. An `AsyncClient` fails its calls and waits in progress."""
+        await self._transport.close()
 
     @property
     def agent_id(self) -> str:
-        """If it was left out, it is empty until `async with` or a first call has asked the node."""
-        return self._calls.agent_id
+        """If it was left out, the node supplies it. It is empty for an operator's API key.
+
+        A `Client` asks the node here. An `AsyncClient` asks in `async with` or its first call.
+        """
+        return self._transport.agent_id
 
     @property
     def memory(self) -> "AsyncMemoryClient":
-        from meshnode.client.memory import AsyncMemoryClient
+        from meshnode.client.aio.memory import AsyncMemoryClient
 
         return AsyncMemoryClient(self._call, self._quorum)
 
     @property
     def interests(self) -> "AsyncInterestClient":
-        from meshnode.client.interests import AsyncInterestClient
+        from meshnode.client.aio.interests import AsyncInterestClient
 
         return AsyncInterestClient(self._call)
 
     async def register(
         self, agent_type: str | None = None, *, namespaces: Iterable[str] | None = None
     ) -> None:
-        await self._identify()
+        """Make this agent's key and record, unless it has them.
+
+        Over HTTP, a new agent or any change takes an operator's key.
+        """
+        await self._transport.identify()
         request = requests.register(self.agent_id, agent_type, namespaces)
-        operator = self._calls.as_operator()
+        operator = self._transport.as_operator()
         try:
             await operator.call(request)
         except DeniedError:
@@ -115,6 +124,10 @@ class AsyncClient:
         ttl_s: float | None = None,
         allow_unknown: bool = False,
     ) -> Receipt:
+        """Send a message. A missed quorum is no error: see the receipt, and do not resend.
+
+        `to` may be None in a reply. After an OutcomeUnknownError, retry with its `dedupe_key`.
+        """
         request = requests.notify(
             to,
             payload,
@@ -147,20 +160,26 @@ class AsyncClient:
         peek: bool = False,
         wait_s: float = 0.0,
     ) -> Inbox:
+        """A page of unacked mail, oldest first. Reading acks nothing.
+
+        With `wait_s`, wait that long for mail not yet shown, or past `after`, even across a
+        restart of the node.
+        """
         request = requests.inbox(include_acked, limit, after, id, conversation_id, newest, peek)
         if not requests.check_wait(wait_s):
             response = await self._call(request)
             return responses.inbox(self.agent_id, response)
         deadline = time.monotonic() + wait_s
 
-        def renewed() -> Request:
+        def next_poll() -> Request:
             request.inbox.wait_ms = requests.wait_ms(deadline - time.monotonic())
             return request
 
-        response = await self._wait(renewed, deadline, lambda each: not each.page.timed_out)
+        response = await self._wait(next_poll, deadline, lambda each: not each.page.timed_out)
         return responses.inbox(self.agent_id, response)
 
     async def messages(self) -> AsyncIterator[Message]:
+        """All unacked mail, then each message as it arrives, for ever. Ack what you handle."""
         page = await self.inbox()
         while True:
             for message in page:
@@ -168,6 +187,10 @@ class AsyncClient:
             page = await self.inbox(after=page.next_cursor, wait_s=math.inf)
 
     async def wait_for_turn(self, timeout_s: float = math.inf) -> bool:
+        """Wait for unshown mail that may start a turn, and count the turn. False at the timeout.
+
+        Unlike `inbox` and `messages`, it obeys interrupt policies, pauses and the loop guard.
+        """
         asked = Attend(occasion=Attend.OCCASION_WORKER)
         return (await self._attend(asked, requests.check_wait(timeout_s))).due
 
@@ -186,7 +209,12 @@ class AsyncClient:
         quorum: int | None = None,
         ttl_s: float | None = None,
     ) -> Answer:
-        question = Question(conversation_id, timeout_s)
+        """Send a message, wait for the first reply to it, and ack that.
+
+        After a timeout, the same call with the receipt's `dedupe_key` waits again, and the
+        recipient still gets one message.
+        """
+        deadline = time.monotonic() + requests.check_wait(timeout_s)
         receipt = await self.notify(
             to,
             payload,
@@ -200,19 +228,20 @@ class AsyncClient:
             requires_reply=True,
             ttl_s=ttl_s,
         )
+        reply = None
         with suppress(UnavailableError):  # the question is stored, so its receipt must come back
-            while question.is_open:
-                question.take(receipt, await self.inbox(**question.next_read(receipt)))
-            if question.reply:
-                await self.ack(question.reply)
-        return Answer(receipt, question.reply)
+            if reply := await self._wait_for_reply(receipt, conversation_id, deadline):
+                await self.ack(reply)
+        return Answer(receipt, reply)
 
     async def threads(self, *, limit: int = 50, after: str | None = None) -> Threads:
+        """The conversations that have reached this agent, the latest first."""
         return responses.threads(await self._call(requests.threads(None, limit, after)))
 
     async def thread(
         self, conversation_id: str, *, limit: int = 50, after: str | None = None
     ) -> Inbox:
+        """A conversation's received and sent mail, oldest first. Nothing is marked as shown."""
         response = await self._call(requests.threads(conversation_id, limit, after))
         return responses.inbox(self.agent_id, response)
 
@@ -224,6 +253,7 @@ class AsyncClient:
         all: bool = False,
         status: str = "read",
     ) -> int:
+        """Ack messages or ids, a page's cursor, or everything. Returns how many changed."""
         request = requests.ack(ids, through, all, status)
         return int(responses.document(await self._call(request))["count"]) if request else 0
 
@@ -238,9 +268,14 @@ class AsyncClient:
         session_id: str | None = None,
         new_session: bool = False,
     ) -> None:
+        """Tell the mesh what this agent is doing. The state lapses unless it is set again.
+
+        In a new session, all unacked mail counts as not yet shown.
+        """
         await self._call(requests.set_state(state, lease_s, session_id, new_session))
 
     async def delegate(self, ttl_s: float = 3600.0) -> Bundle:
+        """A credential that can receive this agent's wakes on this node, and do nothing else."""
         if not isinstance(self._node, Identity):
             raise no_remote_bundles()
         return Bundle._mint(self._node, ttl_s)
@@ -248,33 +283,49 @@ class AsyncClient:
     async def _attend(self, asked: Attend, wait_s: float = 0.0) -> Notice:
         deadline, request = time.monotonic() + wait_s, Request(attend=asked)
 
-        def renewed() -> Request:
+        def next_poll() -> Request:
             request.attend.wait_ms = next_wait_ms(deadline)
             return request
 
-        return notice_of(await self._wait(renewed, deadline, lambda each: notice_of(each).due))
+        return notice_of(await self._wait(next_poll, deadline, lambda each: notice_of(each).due))
+
+    async def _wait_for_reply(
+        self, question: Receipt, conversation_id: str | None, deadline: float
+    ) -> Message | None:
+        cursor = None
+        while True:
+            page = await self.inbox(
+                conversation_id=conversation_id or question.id,
+                include_acked=True,  # another reader may have acked the reply already
+                peek=True,  # the agent's other mail must stay new
+                after=cursor,
+                wait_s=max(deadline - time.monotonic(), 0.0) if cursor else 0.0,
+            )
+            for message in page:
+                # Anyone who has seen the question's id can name it, so check the sender too.
+                if message.sender == question.to and message.correlation_id == question.id:
+                    return message
+            if not page.has_more and time.monotonic() >= deadline:
+                return None
+            cursor = page.next_cursor
 
     async def _wait(
         self, request: Callable[[], Request], deadline: float, ends: Callable[[Response], bool]
     ) -> Response:
-        """A series of long polls, which rides out a restart of the node."""
-        closings = self._closings
-        while True:
+        """Send long polls until a response `ends` the wait, even across a restart of the node."""
+        transport = self._transport
+        interruptions = transport.interruptions
+        while interruptions == transport.interruptions:
             try:
-                if closings != self._closings:
-                    raise closed()
-                response = await self._calls.wait(request())
+                response = await transport.wait(request())
             except UnavailableError:
-                if time.monotonic() >= deadline or closings != self._closings:
+                if time.monotonic() >= deadline or interruptions != transport.interruptions:
                     raise
-                await asyncio.sleep(self._calls.retry_s)
+                await sleep(transport.retry_s)
             else:
                 if ends(response) or time.monotonic() >= deadline - requests.RETRY_S:
                     return response
-
-    async def _identify(self) -> None:
-        if not (self.agent_id or isinstance(self._calls, AsyncSocketCalls)):
-            await self._calls.greet()
+        raise client_closed()
 
     async def _call(self, request: Request) -> Response:
-        return await self._calls.call(request)
+        return await self._transport.call(request)

@@ -1,42 +1,36 @@
-"""The blocking client."""
+# Generated from meshnode/client/aio/client.py by `make client`. Do not edit.
+"""The client, and its methods for mail."""
 
 import math
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from time import sleep
 from typing import TYPE_CHECKING, Self
 
 from meshnode.client import requests, responses
-from meshnode.client.asking import Question
-from meshnode.client.attending import attend
+from meshnode.client.attending import Notice, next_wait_ms, notice_of
 from meshnode.client.bundle import Bundle
-from meshnode.client.connection import SocketCalls
-from meshnode.client.identity import HomePath, Identity, locate, no_remote_bundles
+from meshnode.client.identity import HomePath, Identity, client_closed, locate, no_remote_bundles
 from meshnode.client.results import Agent, Answer, Inbox, Message, Receipt, Threads
+from meshnode.client.sync.transport import Transport, transport_to
 from meshnode.model.errors import DeniedError, UnavailableError
 from meshnode.wire.v1.api_pb2 import Attend, Report, Request, Response
 
 if TYPE_CHECKING:
-    from meshnode.client.interests import InterestClient
-    from meshnode.client.memory import MemoryClient
-    from meshnode.client.remote.blocking import HttpCalls
-    from meshnode.client.remote.endpoint import Endpoint
-
-
-def calls_to(node: "Identity | Endpoint") -> "SocketCalls | HttpCalls":
-    if isinstance(node, Identity):
-        return SocketCalls(node)
-    from meshnode.client.remote.blocking import HttpCalls
-
-    return HttpCalls(node)
+    from meshnode.client.sync.interests import InterestClient
+    from meshnode.client.sync.memory import MemoryClient
 
 
 class Client:
-    """An agent's way to its node. It connects when needed, and threads can share it.
+    """An agent's connection to its node. It connects when needed.
 
     `agent_id` defaults to MESHNODE_AGENT, and `home` to MESHNODE_HOME or the platform's folder.
     Unless `home` is given, `url` and `api_key` default to MESHNODE_URL and MESHNODE_API_KEY, and
     with a URL the calls go over HTTP. An agent's API key says who acts, so it needs no id.
+
+    Threads can share a `Client`, and tasks an `AsyncClient`. On the local socket, concurrent calls
+    of an `AsyncClient` share one connection and are committed together.
     """
 
     def __init__(
@@ -48,32 +42,48 @@ class Client:
         api_key: str | None = None,
     ) -> None:
         self._node = locate(agent_id, home, url, api_key)
-        self._calls = calls_to(self._node)
+        self._transport = transport_to(self._node)
         self._quorum = requests.quorum_from_environment()
 
+    @classmethod
+    def _over(cls, transport: Transport) -> Self:
+        """A client for code inside the node. It reads no environment, and cannot `delegate`."""
+        client = cls.__new__(cls)
+        client._transport, client._quorum = transport, None
+        return client
+
     def __enter__(self) -> Self:
+        try:
+            self._transport.identify()
+        except BaseException:
+            self.close()
+            raise
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
     def close(self) -> None:
-        self._calls.close()
+        """A later call connects again. An `AsyncClient` fails its calls and waits in progress."""
+        self._transport.close()
 
     @property
     def agent_id(self) -> str:
-        """If it was left out, the node is asked. Empty for an operator's key that names none."""
-        return self._calls.agent_id
+        """If it was left out, the node supplies it. It is empty for an operator's API key.
+
+        A `Client` asks the node here. An `AsyncClient` asks in `async with` or its first call.
+        """
+        return self._transport.agent_id
 
     @property
     def memory(self) -> "MemoryClient":
-        from meshnode.client.memory import MemoryClient
+        from meshnode.client.sync.memory import MemoryClient
 
         return MemoryClient(self._call, self._quorum)
 
     @property
     def interests(self) -> "InterestClient":
-        from meshnode.client.interests import InterestClient
+        from meshnode.client.sync.interests import InterestClient
 
         return InterestClient(self._call)
 
@@ -84,14 +94,17 @@ class Client:
 
         Over HTTP, a new agent or any change takes an operator's key.
         """
+        self._transport.identify()
         request = requests.register(self.agent_id, agent_type, namespaces)
-        with closing(self._calls.as_operator()) as operator:
-            try:
-                operator.call(request)
-            except DeniedError:
-                changes = agent_type is not None or namespaces is not None
-                if changes or operator.agent_id != self.agent_id:
-                    raise
+        operator = self._transport.as_operator()
+        try:
+            operator.call(request)
+        except DeniedError:
+            changes = agent_type is not None or namespaces is not None
+            if changes or operator.agent_id != self.agent_id:
+                raise
+        finally:
+            operator.close()
 
     def notify(
         self,
@@ -133,7 +146,8 @@ class Client:
             ttl_s,
             allow_unknown,
         )
-        return responses.receipt(self.agent_id, request, self._call(request))
+        response = self._call(request)
+        return responses.receipt(self.agent_id, request, response)
 
     def inbox(
         self,
@@ -154,19 +168,16 @@ class Client:
         """
         request = requests.inbox(include_acked, limit, after, id, conversation_id, newest, peek)
         if not requests.check_wait(wait_s):
-            return responses.inbox(self.agent_id, self._call(request))
+            response = self._call(request)
+            return responses.inbox(self.agent_id, response)
         deadline = time.monotonic() + wait_s
-        while True:
+
+        def next_poll() -> Request:
             request.inbox.wait_ms = requests.wait_ms(deadline - time.monotonic())
-            try:
-                response = self._call(request)
-            except UnavailableError:
-                if time.monotonic() >= deadline:
-                    raise
-                time.sleep(self._calls.retry_s)
-            else:
-                if not response.page.timed_out or time.monotonic() >= deadline - requests.RETRY_S:
-                    return responses.inbox(self.agent_id, response)
+            return request
+
+        response = self._wait(next_poll, deadline, lambda each: not each.page.timed_out)
+        return responses.inbox(self.agent_id, response)
 
     def messages(self) -> Iterator[Message]:
         """All unacked mail, then each message as it arrives, for ever. Ack what you handle."""
@@ -176,12 +187,12 @@ class Client:
             page = self.inbox(after=page.next_cursor, wait_s=math.inf)
 
     def wait_for_turn(self, timeout_s: float = math.inf) -> bool:
-        """Wait for unshown mail that may start a turn, and spend one. False at the timeout.
+        """Wait for unshown mail that may start a turn, and count the turn. False at the timeout.
 
-        Unlike `inbox` and `messages`, it heeds interrupt policies, pauses and the loop guard.
+        Unlike `inbox` and `messages`, it obeys interrupt policies, pauses and the loop guard.
         """
         asked = Attend(occasion=Attend.OCCASION_WORKER)
-        return attend(self._call, asked, requests.check_wait(timeout_s), self._calls.retry_s).due
+        return (self._attend(asked, requests.check_wait(timeout_s))).due
 
     def ask(
         self,
@@ -203,7 +214,7 @@ class Client:
         After a timeout, the same call with the receipt's `dedupe_key` waits again, and the
         recipient still gets one message.
         """
-        question = Question(conversation_id, timeout_s)
+        deadline = time.monotonic() + requests.check_wait(timeout_s)
         receipt = self.notify(
             to,
             payload,
@@ -217,19 +228,18 @@ class Client:
             requires_reply=True,
             ttl_s=ttl_s,
         )
+        reply = None
         with suppress(UnavailableError):  # the question is stored, so its receipt must come back
-            while question.is_open:
-                question.take(receipt, self.inbox(**question.next_read(receipt)))
-            if question.reply:
-                self.ack(question.reply)
-        return Answer(receipt, question.reply)
+            if reply := self._wait_for_reply(receipt, conversation_id, deadline):
+                self.ack(reply)
+        return Answer(receipt, reply)
 
     def threads(self, *, limit: int = 50, after: str | None = None) -> Threads:
         """The conversations that have reached this agent, the latest first."""
         return responses.threads(self._call(requests.threads(None, limit, after)))
 
     def thread(self, conversation_id: str, *, limit: int = 50, after: str | None = None) -> Inbox:
-        """What it has received and sent in one, oldest first. Nothing is marked as shown."""
+        """A conversation's received and sent mail, oldest first. Nothing is marked as shown."""
         response = self._call(requests.threads(conversation_id, limit, after))
         return responses.inbox(self.agent_id, response)
 
@@ -258,15 +268,62 @@ class Client:
     ) -> None:
         """Tell the mesh what this agent is doing. The state lapses unless it is set again.
 
-        A new session has been shown nothing, so all unacked mail is news to it.
+        In a new session, all unacked mail counts as not yet shown.
         """
         self._call(requests.set_state(state, lease_s, session_id, new_session))
 
     def delegate(self, ttl_s: float = 3600.0) -> Bundle:
-        """A credential that can hear this agent's wakes on this node, and do nothing else."""
+        """A credential that can receive this agent's wakes on this node, and do nothing else."""
         if not isinstance(self._node, Identity):
             raise no_remote_bundles()
         return Bundle._mint(self._node, ttl_s)
 
+    def _attend(self, asked: Attend, wait_s: float = 0.0) -> Notice:
+        deadline, request = time.monotonic() + wait_s, Request(attend=asked)
+
+        def next_poll() -> Request:
+            request.attend.wait_ms = next_wait_ms(deadline)
+            return request
+
+        return notice_of(self._wait(next_poll, deadline, lambda each: notice_of(each).due))
+
+    def _wait_for_reply(
+        self, question: Receipt, conversation_id: str | None, deadline: float
+    ) -> Message | None:
+        cursor = None
+        while True:
+            page = self.inbox(
+                conversation_id=conversation_id or question.id,
+                include_acked=True,  # another reader may have acked the reply already
+                peek=True,  # the agent's other mail must stay new
+                after=cursor,
+                wait_s=max(deadline - time.monotonic(), 0.0) if cursor else 0.0,
+            )
+            for message in page:
+                # Anyone who has seen the question's id can name it, so check the sender too.
+                if message.sender == question.to and message.correlation_id == question.id:
+                    return message
+            if not page.has_more and time.monotonic() >= deadline:
+                return None
+            cursor = page.next_cursor
+
+    def _wait(
+        self, request: Callable[[], Request], deadline: float, ends: Callable[[Response], bool]
+    ) -> Response:
+        """Send long polls until a response `ends` the wait, even across a restart of the node."""
+        transport = self._transport
+        interruptions = transport.interruptions
+        while interruptions == transport.interruptions:
+            try:
+                response = transport.wait(request())
+            except UnavailableError:
+                if time.monotonic() >= deadline or interruptions != transport.interruptions:
+                    raise
+                sleep(transport.retry_s)
+            else:
+                if ends(response) or time.monotonic() >= deadline - requests.RETRY_S:
+                    return response
+        raise client_closed()
+
     def _call(self, request: Request) -> Response:
-        return self._calls.call(request)
+        return self._transport.call(request)

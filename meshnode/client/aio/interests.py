@@ -1,0 +1,35 @@
+"""The methods of `client.interests`."""
+
+import builtins
+from collections.abc import Iterable
+
+from meshnode.client import interests
+from meshnode.client.aio.transport import AsyncCall
+from meshnode.client.interests import Interest
+from meshnode.client.responses import document
+
+
+class AsyncInterestClient:
+    """The agent's interests. They are stored on this node alone."""
+
+    def __init__(self, call: AsyncCall) -> None:
+        self._call = call
+
+    async def add(
+        self,
+        text: str,
+        *,
+        namespace: str | None = None,
+        tags: Iterable[str] = (),
+        threshold: float | None = None,
+    ) -> Interest:
+        """Safe to repeat. `namespace` is a pattern, and a memory must have all the `tags`."""
+        response = await self._call(interests.add_request(text, namespace, tags, threshold))
+        return interests.parse(document(response))
+
+    async def list(self) -> builtins.list[Interest]:
+        response = await self._call(interests.list_request())
+        return [interests.parse(each) for each in document(response)["interests"]]
+
+    async def remove(self, id: str) -> Interest:
+        return interests.parse(document(await self._call(interests.remove_request(id))))

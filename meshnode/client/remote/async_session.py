@@ -1,0 +1,57 @@
+"""Sends calls over a pool of HTTP connections. The HTTP transports extend this."""
+
+from dataclasses import replace
+from typing import Self
+
+import httpx2
+
+from meshnode.client.endpoint import Endpoint
+from meshnode.client.remote import exchange
+from meshnode.client.remote.exchange import Exchange, NodeInfo
+from meshnode.wire.v1.api_pb2 import Request, Response
+
+
+class AsyncHttpSession:
+    retry_s = exchange.RETRY_S
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._pool = httpx2.AsyncHTTPTransport(**endpoint.pool_options())
+        self._info: NodeInfo | None = None
+
+    def as_operator(self) -> Self:
+        """It has the same key and names no agent. The node decides whether that is enough."""
+        return type(self)(replace(self._endpoint, agent_id=""))
+
+    async def _call(self, request: Request) -> Response:
+        await self._fetch_info()
+        call = Exchange(self._endpoint, request)
+        while True:
+            try:
+                if call.may_repeat:
+                    answer = await _send(self._pool, call.outgoing)
+                else:  # A pooled connection may be dead, so the last attempt takes a new one.
+                    async with httpx2.AsyncHTTPTransport(**self._endpoint.pool_options()) as new:
+                        answer = await _send(new, call.outgoing)
+            except exchange.FAULTS as fault:
+                call.on_fault(fault)
+            else:
+                return call.on_answer(answer)
+
+    async def _fetch_info(self) -> NodeInfo:
+        if self._info is None:
+            try:
+                answer = await _send(self._pool, exchange.info_request(self._endpoint))
+            except exchange.FAULTS as fault:
+                raise exchange.unreachable(self._endpoint, fault) from None
+            self._info = exchange.parse_info(self._endpoint, answer)
+        return self._info
+
+
+async def _send(pool: httpx2.AsyncHTTPTransport, outgoing: httpx2.Request) -> httpx2.Response:
+    answer = await pool.handle_async_request(outgoing)
+    try:
+        await answer.aread()
+    finally:
+        await answer.aclose()
+    return answer

@@ -1,0 +1,2 @@
+# Generated from meshnode/client/aio/__init__.py by `make client`. Do not edit.
+"""The blocking client."""

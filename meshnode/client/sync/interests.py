@@ -1,0 +1,36 @@
+# Generated from meshnode/client/aio/interests.py by `make client`. Do not edit.
+"""The methods of `client.interests`."""
+
+import builtins
+from collections.abc import Iterable
+
+from meshnode.client import interests
+from meshnode.client.interests import Interest
+from meshnode.client.responses import document
+from meshnode.client.sync.transport import Call
+
+
+class InterestClient:
+    """The agent's interests. They are stored on this node alone."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+
+    def add(
+        self,
+        text: str,
+        *,
+        namespace: str | None = None,
+        tags: Iterable[str] = (),
+        threshold: float | None = None,
+    ) -> Interest:
+        """Safe to repeat. `namespace` is a pattern, and a memory must have all the `tags`."""
+        response = self._call(interests.add_request(text, namespace, tags, threshold))
+        return interests.parse(document(response))
+
+    def list(self) -> builtins.list[Interest]:
+        response = self._call(interests.list_request())
+        return [interests.parse(each) for each in document(response)["interests"]]
+
+    def remove(self, id: str) -> Interest:
+        return interests.parse(document(self._call(interests.remove_request(id))))
