@@ -1,1 +1,1 @@
-"""Configuration, wiring, start and stop."""
+"""A node as a whole: its home, configuration, wiring, start and stop, backups and checks."""

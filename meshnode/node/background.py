@@ -1,4 +1,4 @@
-"""Starting and stopping a node that outlives the command."""
+"""Starts and stops a node as a detached process, for `meshnode up` and `down`."""
 
 import os
 import signal
@@ -10,7 +10,6 @@ from contextlib import suppress
 from meshnode.client.connection import answers
 from meshnode.model.errors import ConflictError, MeshnodeError
 from meshnode.model.home import Home
-from meshnode.node import readiness
 from meshnode.node.config import Config
 from meshnode.node.home_lock import node_pid, pid_in_lock, why_busy
 
@@ -25,7 +24,7 @@ def serve_command(home: Home) -> list[str]:
     return [sys.executable, "-P", "-m", "meshnode", "--home", str(home.path), "serve", "--quiet"]
 
 
-def last_words(home: Home, offset: int) -> str:
+def error_in_log(home: Home, offset: int) -> str:
     """The error in the log past this offset, or else the end of what is there."""
     with home.log.open("rb") as log:
         log.seek(offset)
@@ -38,8 +37,8 @@ def start(home: Home) -> bool:
     if answers(home):
         return False
     Config.load(home.config)
-    # If the caller is a service, that socket is the caller's own.
-    environment = {name: text for name, text in os.environ.items() if name != readiness.VARIABLE}
+    # If the caller runs under systemd, the node must not report on the caller's socket.
+    environment = {name: text for name, text in os.environ.items() if name != "NOTIFY_SOCKET"}
     with os.fdopen(
         os.open(home.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab"
     ) as output:
@@ -55,7 +54,7 @@ def start(home: Home) -> bool:
     deadline = time.monotonic() + START_S
     while not answers(home):
         if child.poll() is not None and not node_pid(home):
-            cause = last_words(home, written) or f"it ended with status {child.returncode}."
+            cause = error_in_log(home, written) or f"it ended with status {child.returncode}."
             raise MeshnodeError(f"The node did not start. {cause}")
         if time.monotonic() > deadline:
             pid = node_pid(home) or child.pid
@@ -65,7 +64,7 @@ def start(home: Home) -> bool:
         time.sleep(_POLL_S)
     if pid_in_lock(home) == child.pid:
         return True
-    # Another start won. Left alone, this one would take the home after the next `down`.
+    # Another node took the home first. This child would otherwise take it after the next `down`.
     child.terminate()
     child.wait()
     return False
@@ -77,7 +76,7 @@ def stop(home: Home) -> bool:
     while (pid := pid_in_lock(home)) is not None:
         waited_s = time.monotonic() - began
         if signalled and pid not in (0, signalled):
-            break  # a supervisor has started the next one
+            break  # the init system has already started a new node
         if pid and not signalled:
             if node_pid(home) == pid:
                 signalled = pid

@@ -26,13 +26,13 @@ _MEMBER = re.compile(
     r"config\.toml|node\.key|(trust|api-keys|bindings)\.json|store\.db|agents/[0-9a-f]{32}\.key"
 )
 _SMALL_BYTES = 256 * 1024 * 1024
-"""For every member but the store."""
+"""The limit on the total size of all files but the store."""
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
-_MISREAD = (
+_CORRUPTION_ERRORS = (
     *(zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError),
     *(OverflowError, RuntimeError, OSError),
 )
-"""The ways in which zipfile and json fail on bytes that they did not write."""
+"""The exceptions that zipfile and json raise on damaged input."""
 
 
 def back_up(home: Home, target: Path, *, overwrite: bool) -> None:
@@ -50,7 +50,8 @@ def back_up(home: Home, target: Path, *, overwrite: bool) -> None:
         with zipfile.ZipFile(
             draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
         ) as archive:
-            # The store first: trust that is newer than it is safe, and older trust is not.
+            # The store is copied first: trust files newer than the store are safe, and older ones
+            # not.
             if home.store.exists():
                 copy_store(home.store, store)
                 store.chmod(0o600)
@@ -71,7 +72,7 @@ def back_up(home: Home, target: Path, *, overwrite: bool) -> None:
 
 
 def restore(source: Path, home: Home) -> None:
-    """The key goes in last, so a restore that is cut short leaves no node behind."""
+    """Installs the key last, so that an interrupted restore leaves no usable node behind."""
     _check_empty(home)
     with source.open("rb") as file:
         try:
@@ -81,10 +82,9 @@ def restore(source: Path, home: Home) -> None:
                 with lock_home(home, 0.0, serving=False):
                     _check_empty(home)
                     _unpack(source, archive, members, home)
-        except _MISREAD as fault:
-            if (
-                isinstance(fault, OSError) and fault.errno != errno.EINVAL
-            ):  # a seek before the start
+        except _CORRUPTION_ERRORS as fault:
+            # Damage can cause a seek before the file's start. Any other OSError is the disk's.
+            if isinstance(fault, OSError) and fault.errno != errno.EINVAL:
                 raise
             raise InvalidError(
                 f"{source} is not a meshnode backup, or is damaged or cut off. Nothing was"
@@ -94,15 +94,8 @@ def restore(source: Path, home: Home) -> None:
 
 def _check_empty(home: Home) -> None:
     wal = Path(f"{home.store}-wal")
-    parts = (
-        home.node_key,
-        home.config,
-        home.store,
-        home.trust,
-        home.agent_keys,
-        home.api_keys,
-        wal,
-    )
+    keys = (home.agent_keys, home.api_keys)
+    parts = (home.node_key, home.config, home.store, home.trust, *keys, wal)
     if found := [path.name for path in parts if os.path.lexists(path)]:
         raise ConflictError(
             f"{home.path} is not empty: it has {', '.join(found)}. Nothing was changed. Restore"
@@ -111,7 +104,7 @@ def _check_empty(home: Home) -> None:
 
 
 def _members(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
-    """Only names that a backup can have, so nothing is written outside the home."""
+    """The files to unpack. Only known names are accepted, so none lands outside the home."""
     if any(each.compress_type not in _METHODS for each in archive.infolist()):
         raise zipfile.BadZipFile
     with archive.open(_MANIFEST) as file:
@@ -125,7 +118,7 @@ def _members(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
     members = [each for each in archive.infolist() if each.filename != _MANIFEST]
     names = {each.filename for each in members if _MEMBER.fullmatch(each.filename)}
     small = sum(each.file_size for each in members if each.filename != "store.db")
-    # No checksum covers a zip file's index, where damage could drop the store in silence.
+    # No checksum covers a zip file's index, so damage there could drop the store unnoticed.
     whole = len(names) == len(members) == manifest["files"] and {"node.key", "config.toml"} <= names
     if small > _SMALL_BYTES or not whole:
         raise zipfile.BadZipFile
@@ -145,7 +138,7 @@ def _unpack(
             sync_to_disk(path)
         sync_to_disk(draft.agent_keys)
         try:
-            _revive(draft)
+            _prepare_restored(draft)
         except MeshnodeError as fault:
             cause = str(fault).replace(f"{draft.path}/", "its ")
             raise type(fault)(f"Nothing was restored from {source}: {cause}") from None
@@ -157,9 +150,9 @@ def _unpack(
                     sync_to_disk(home.path)
 
 
-def _revive(draft: Home) -> None:
+def _prepare_restored(draft: Home) -> None:
     card_of(draft)
-    if draft.trust.exists():  # an invite may have been spent since
+    if draft.trust.exists():  # drop the open invites, which may have been used since
         replace(LocalTrust.load(draft.trust), invites={}).save(draft.trust)
     if draft.store.exists():
         revive_copy(draft.store)

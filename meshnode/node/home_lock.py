@@ -26,16 +26,16 @@ class HomeBusyError(ConflictError):
 
 
 @contextmanager
-def lock_home(home: Home, patience_s: float, *, serving: bool) -> Iterator[None]:
-    """The kernel drops the lock when its process ends. A node writes its pid there."""
+def lock_home(home: Home, timeout_s: float, *, serving: bool) -> Iterator[None]:
+    """Locks the home until the block or the process ends. A serving node writes its pid there."""
     check_sqlite()
-    deadline = time.monotonic() + patience_s
-    while (descriptor := _take(home)) is None:
+    deadline = time.monotonic() + timeout_s
+    while (descriptor := _try_lock(home)) is None:
         if time.monotonic() >= deadline:
             raise HomeBusyError(why_busy(home))
         time.sleep(_RETRY_S)
     try:
-        with _using_reserve(descriptor):
+        with _releasing_reserved_space(descriptor):
             if serving:
                 with suppress(OSError):  # a full disk must not keep the node from serving reads
                     os.write(descriptor, f"{os.getpid()}\n".encode())
@@ -45,8 +45,8 @@ def lock_home(home: Home, patience_s: float, *, serving: bool) -> Iterator[None]
         os.close(descriptor)
 
 
-def _take(home: Home) -> int | None:
-    """The file stays open only with the lock, since that is how `node_pid` knows the holder."""
+def _try_lock(home: Home) -> int | None:
+    """Closes the file if it is not locked, since `node_pid` takes an open one for the lock."""
     descriptor = os.open(home.lock, os.O_RDWR | os.O_CREAT, 0o600)
     with ExitStack() as unless_locked:
         unless_locked.callback(os.close, descriptor)
@@ -57,8 +57,8 @@ def _take(home: Home) -> int | None:
 
 
 @contextmanager
-def _using_reserve(lock: int) -> Iterator[None]:
-    """Between holders the lock file keeps some room, so that a node can start on a full disk."""
+def _releasing_reserved_space(lock: int) -> Iterator[None]:
+    """While unlocked, the lock file reserves space, so that a node can start on a full disk."""
     os.ftruncate(lock, 0)
     try:
         yield
@@ -69,16 +69,16 @@ def _using_reserve(lock: int) -> Iterator[None]:
 
 
 def node_pid(home: Home) -> int | None:
-    """The pid of the home's node, which is safe to signal. None if the home is free.
+    """The pid of the home's node, which is safe to signal. None if the home is not locked.
 
-    It is 0 if a command holds the home, or a node on another host or in another container.
+    It is 0 if a command has the lock, or a node on another host or in another container.
     """
     pid = pid_in_lock(home)
-    return pid if not pid or _is_holder(home, pid) else 0
+    return pid if not pid or _has_lock_open(home, pid) else 0
 
 
 def pid_in_lock(home: Home) -> int | None:
-    """As the holder wrote it, so here it may be another process's. 0 if the holder gave none."""
+    """The pid in the lock file, which may be from another host. 0 if none; None if unlocked."""
     try:
         lock = home.lock.open("rb")
     except FileNotFoundError:
@@ -90,7 +90,7 @@ def pid_in_lock(home: Home) -> int | None:
         return int(pid) if pid.isdigit() else 0
 
 
-def _is_holder(home: Home, pid: int) -> bool:
+def _has_lock_open(home: Home, pid: int) -> bool:
     """Whether the process with this pid here has the home's lock file open."""
     if sys.platform != "linux":
         import psutil

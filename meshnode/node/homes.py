@@ -15,7 +15,7 @@ from meshnode.record.sqlite.version import check_sqlite
 from meshnode.trust.cards import Card
 from meshnode.trust.keys import SigningKey
 
-ALLOW = "MESHNODE_ALLOW_NETWORK_HOME"
+ALLOW_NETWORK_HOME = "MESHNODE_ALLOW_NETWORK_HOME"
 
 _NETWORK_TYPES = {
     *("nfs", "nfs4", "cifs", "smb3", "smbfs", "afpfs", "webdav", "davfs", "afs"),
@@ -69,7 +69,7 @@ def card_of(home: Home) -> Card:
 
 
 def check_owner(home: Home) -> None:
-    """Root can open any home, but would leave files there that its owner's node cannot."""
+    """Refuses root in another user's home: it would leave files that the owner cannot open."""
     if os.geteuid() != 0 or not home.node_key.exists():
         return
     if uid := home.node_key.stat().st_uid:
@@ -83,7 +83,7 @@ def check_owner(home: Home) -> None:
 
 
 def network_type(home: Home) -> str | None:
-    """Of the file system that the store is on, or would be made on, if that is a network one."""
+    """The type of the store's file system if it is a network one, where SQLite's WAL is unsafe."""
     import psutil
 
     store, kind = Path(os.path.realpath(home.store)), ""
@@ -94,23 +94,23 @@ def network_type(home: Home) -> str | None:
 
 
 def check_new_home(home: Home) -> None:
-    if (kind := network_type(home)) and os.environ.get(ALLOW) != "1":
+    if (kind := network_type(home)) and os.environ.get(ALLOW_NETWORK_HOME) != "1":
         raise InvalidError(
-            f"{_danger(home, kind)} Nothing was changed. Name a folder on a local disk with --home"
-            f" or MESHNODE_HOME. If this host has none, and no other host will ever open this"
-            f" home, set {ALLOW}=1."
+            f"{_network_risk(home, kind)} Nothing was changed. Name a folder on a local disk with"
+            " --home or MESHNODE_HOME. If this host has none, and no other host will ever open"
+            f" this home, set {ALLOW_NETWORK_HOME}=1."
         )
 
 
 def network_warning(home: Home) -> str | None:
-    """A home that is there already still opens."""
+    """Only a new home on a network file system is refused. An existing one gets this warning."""
     if kind := network_type(home):
         return (
-            f"{_danger(home, kind)} Never open it from another host. Stop the node, move the"
+            f"{_network_risk(home, kind)} Never open it from another host. Stop the node, move the"
             " folder to a local disk, and name it with --home or MESHNODE_HOME."
         )
     return None
 
 
-def _danger(home: Home, kind: str) -> str:
+def _network_risk(home: Home, kind: str) -> str:
     return f"{home.path} is on a network file system ({kind}), where SQLite can damage the store."

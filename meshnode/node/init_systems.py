@@ -18,9 +18,10 @@ from meshnode.model.errors import MeshnodeError
 from meshnode.model.home import Home
 from meshnode.node.background import START_S, STOP_S, serve_command
 
-MARK = "Written by `meshnode service install`, which replaces any edits."
-"""A file without these words is somebody else's."""
+GENERATED_MARK = "Written by `meshnode service install`, which replaces any edits."
+"""A service file without this text was not written by meshnode, and is never changed."""
 
+_POLL_S = 0.05
 _USUAL_HOMES = (".local/state/meshnode", "Library/Application Support/meshnode")
 
 
@@ -29,20 +30,20 @@ class InitSystemError(MeshnodeError):
 
 
 class InitSystem(Protocol):
-    """Its hold on one home's node. It restarts a node that fails, and not one that was stopped."""
+    """One home's service. It restarts a node that fails, but not one that was stopped."""
 
     title: str
     name: str
     file: Path
 
     def definition(self) -> str:
-        """What `file` should hold."""
+        """The text that `file` should have."""
 
     def check(self) -> None:
         """Raises InitSystemError if it cannot be reached."""
 
     def enable(self) -> None:
-        """Take up `file`, and start the node at each login."""
+        """Registers `file`, so that the node starts at each login."""
 
     def remove(self) -> None:
         """Undo `enable`, and delete `file`. The file goes even if the rest fails."""
@@ -57,15 +58,15 @@ class InitSystem(Protocol):
 
 
 def service_name(home: Home) -> str:
-    """The same by whatever path the home is reached."""
+    """The service's name, which is the same by whatever path the home is reached."""
     path = home.path.resolve()
     if any(path == (Path.home() / usual).resolve() for usual in _USUAL_HOMES):
         return "meshnode"
     return f"meshnode-{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}"
 
 
-def control(*words: str) -> str:
-    """Runs a supervisor's program, and returns its output."""
+def run_command(*words: str) -> str:
+    """Runs a program such as systemctl, and returns its output."""
     try:
         done = subprocess.run(
             words,
@@ -124,7 +125,7 @@ class Systemd:
         if set(words[0]) & set("\"'\\"):  # systemd refuses these in a program's path
             words = ["/bin/sh", "-c", 'exec "$0" "$@"', *words]
         return _UNIT.format(
-            mark=MARK,
+            mark=GENERATED_MARK,
             name=self.name,
             description=_quoted(str(self._home.path)),
             command=" ".join(map(_quoted, words)),
@@ -150,7 +151,7 @@ class Systemd:
             (self.file.parent / "default.target.wants" / self.name).unlink(missing_ok=True)
             self.file.unlink(missing_ok=True)
         _systemctl("daemon-reload")
-        with suppress(InitSystemError):  # it is known only if it had failed
+        with suppress(InitSystemError):  # systemd knows the unit only if it had failed
             _systemctl("reset-failed", self.name)
 
     def start(self) -> None:
@@ -164,7 +165,7 @@ class Systemd:
 
     def warnings(self) -> list[str]:
         with suppress(InitSystemError):
-            lingers = control("loginctl", "show-user", str(os.getuid()), "--property=Linger")
+            lingers = run_command("loginctl", "show-user", str(os.getuid()), "--property=Linger")
             if lingers.strip() == "Linger=yes":
                 return []
         return [
@@ -174,15 +175,12 @@ class Systemd:
 
 
 def _systemctl(*words: str) -> str:
-    return control("systemctl", "--user", "--no-ask-password", *words)
+    return run_command("systemctl", "--user", "--no-ask-password", *words)
 
 
 def _quoted(word: str) -> str:
     """`$` needs nothing, because the colon before the command turns variables off."""
     return '"' + word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
-
-
-_POLL_S = 0.05
 
 
 class Launchd:
@@ -207,27 +205,27 @@ class Launchd:
             "StandardErrorPath": str(self._home.log),
         }
         text = plistlib.dumps(job, sort_keys=False).decode()
-        return text.replace("<plist ", f"<!-- {MARK} -->\n<plist ", 1)
+        return text.replace("<plist ", f"<!-- {GENERATED_MARK} -->\n<plist ", 1)
 
     def check(self) -> None:
         try:
-            control("launchctl", "print", self._domain)
+            run_command("launchctl", "print", self._domain)
         except InitSystemError as error:
             raise InitSystemError(
                 f"This user's launchd cannot be reached: it needs a login at the screen. {error}"
             ) from None
 
     def enable(self) -> None:
-        control("launchctl", "enable", self._target)
+        run_command("launchctl", "enable", self._target)
 
     def remove(self) -> None:
         self.file.unlink(missing_ok=True)
 
     def start(self) -> None:
         if self._state() is None:
-            control("launchctl", "bootstrap", self._domain, str(self.file))
+            run_command("launchctl", "bootstrap", self._domain, str(self.file))
         else:
-            control("launchctl", "kickstart", self._target)
+            run_command("launchctl", "kickstart", self._target)
 
     def stop(self) -> None:
         """Unloads the job, so that the next start reads the file anew."""
@@ -235,7 +233,7 @@ class Launchd:
             return
         said = ""
         try:
-            control("launchctl", "bootout", self._target)
+            run_command("launchctl", "bootout", self._target)
         except InitSystemError as error:  # which may only mean that it is still under way
             said = f" {error}"
         deadline = time.monotonic() + STOP_S
@@ -261,6 +259,6 @@ class Launchd:
     def _state(self) -> str | None:
         """None if the job is not loaded."""
         try:
-            return control("launchctl", "print", self._target)
+            return run_command("launchctl", "print", self._target)
         except InitSystemError:
             return None

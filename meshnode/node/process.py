@@ -6,6 +6,7 @@ import logging
 import os
 import resource
 import signal
+import socket
 import sys
 import time
 from collections.abc import Callable
@@ -21,7 +22,6 @@ from meshnode.model.home import Home
 from meshnode.node.config import Config
 from meshnode.node.home_lock import lock_home
 from meshnode.node.homes import check_owner, network_warning
-from meshnode.node.readiness import Readiness
 from meshnode.wire.v1.api_pb2 import Request, Response
 
 # gRPC reads these when it is first imported. The system's resolver knows .local names and VPNs.
@@ -35,17 +35,19 @@ from meshnode.node.node import open_node
 log = logging.getLogger(__name__)
 
 PREDECESSOR_S = 1.5
-"""How long a start waits for a node that is on its way out."""
+"""How long a start waits for the home's lock, in case the last node is still stopping."""
 LOG_BYTES = 8 * limits.MIB
 DESCRIPTORS = 4 * limits.SESSIONS
+_NOTIFY_S = 2.0
 
 Ready = Callable[[dict[str, Any]], None]
-"""Takes what `status` says of where the node listens."""
+"""Called when the node is ready, with the addresses on which it listens."""
 
 
 def serve(home: Home, on_ready: Ready, *, to_stderr: bool) -> None:
     """Returns after SIGTERM or SIGINT."""
-    readiness = Readiness()
+    # It leaves the environment, so that no child process can report in the node's name.
+    systemd = os.environ.pop("NOTIFY_SOCKET", "")
     config = Config.load(home.config)
     os.umask(0o077)
     with lock_home(home, PREDECESSOR_S, serving=True):
@@ -56,7 +58,7 @@ def serve(home: Home, on_ready: Ready, *, to_stderr: bool) -> None:
         wanted = DESCRIPTORS + (bounds.CONNECTIONS if config.http_listen else 0)
         wanted = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-        uvloop.run(_serve(home, config, on_ready, readiness))
+        uvloop.run(_serve(home, config, on_ready, systemd))
 
 
 def answer_offline(home: Home, request: Request) -> Response:
@@ -73,21 +75,35 @@ def answer_offline(home: Home, request: Request) -> Response:
         return uvloop.run(answer())
 
 
-async def _serve(home: Home, config: Config, on_ready: Ready, readiness: Readiness) -> None:
+async def _serve(home: Home, config: Config, on_ready: Ready, systemd: str) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN or number == signal.SIGTERM:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with open_node(home, config, online=True) as node:
         log.info("%s has started: meshnode %s, pid %d", config.name, __version__, os.getpid())
-        # Nearly all garbage here is freed by its count, and batches would set the collector off.
+        # Reference counts free nearly all garbage here, and batches would trigger needless
+        # collections.
         gc.freeze()
         gc.set_threshold(50_000, 20, 20)
         on_ready(dict(node.endpoints))
-        readiness.ready()
+        _notify_systemd(systemd, "READY=1")
         await stop.wait()
-        readiness.stopping()
+        _notify_systemd(systemd, "STOPPING=1")
     log.info("%s has stopped", config.name)
+
+
+def _notify_systemd(address: str, state: str) -> None:
+    """As sd_notify(3) defines. A failure is only logged, since the node can serve anyway."""
+    if not address:
+        return
+    try:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+            channel.settimeout(_NOTIFY_S)
+            abstract = address.startswith("@")
+            channel.sendto(state.encode(), "\0" + address[1:] if abstract else address)
+    except OSError as fault:
+        log.warning("%s was not sent to NOTIFY_SOCKET=%r: %s", state, address, fault)
 
 
 def _start_logging(home: Home, config: Config, to_stderr: bool) -> None:

@@ -1,7 +1,8 @@
-"""Folders for the unfinished work of `backup` and `restore`.
+"""Temporary folders for `backup` and `restore`.
 
-They hold keys and a copy of the store, which no later delete reaches. So a signal removes them, and
-what SIGKILL or a power cut leaves is removed by the next backup or the next holder of the home.
+They contain keys and a copy of the store, from which a later delete erases nothing. So they are
+removed on a signal. What SIGKILL or a power cut leaves is removed by the next backup, or by the
+next process that locks the home.
 """
 
 import fcntl
@@ -30,53 +31,53 @@ def for_backup(home: Home, folder: Path) -> Iterator[tuple[Path, Path]]:
     """Paths in `folder` for the draft of a backup, and for its copy of the store."""
     for parent in (folder, home.path):
         _remove_backups(parent)
-    scratch = Path(tempfile.mkdtemp(prefix=_BACKUP, dir=folder))
-    link, draft = home.path / scratch.name, scratch / _DRAFT
+    temp = Path(tempfile.mkdtemp(prefix=_BACKUP, dir=folder))
+    link, draft = home.path / temp.name, temp / _DRAFT
     with ExitStack() as stack:
-        stack.enter_context(_finally(lambda: _remove(scratch, link)))
+        stack.enter_context(_cleaning_up(lambda: _remove(temp, link)))
         draft.touch(0o600)
         lock = stack.enter_context(draft.open("r+b"))
         with suppress(OSError):  # the disk may have no locks
             fcntl.flock(lock, fcntl.LOCK_EX)
         with suppress(OSError):  # the home may be read-only
-            link.symlink_to(scratch.absolute())
-        yield draft, scratch / _STORE
+            link.symlink_to(temp.absolute())
+        yield draft, temp / _STORE
 
 
 @contextmanager
 def for_restore(home: Home) -> Iterator[Home]:
-    """The caller holds the home."""
-    scratch = Path(tempfile.mkdtemp(prefix=_RESTORE, dir=home.path))
-    with _finally(lambda: _remove(scratch)):
-        yield Home(scratch)
+    """A temporary home to unpack into. The caller has the home's lock."""
+    temp = Path(tempfile.mkdtemp(prefix=_RESTORE, dir=home.path))
+    with _cleaning_up(lambda: _remove(temp)):
+        yield Home(temp)
 
 
 def remove_leftovers(home: Home) -> None:
-    """The caller holds the home, so no restore is under way there."""
+    """The caller has the home's lock, so no restore is in progress there."""
     _remove(*home.path.glob(_RESTORE + _RANDOM))
     _remove_backups(home.path)
     for folder in (home.path, home.agent_keys):
-        for draft in folder.glob(f".{'[0-9a-f]' * 16}.tmp"):  # of `write_private`
+        for draft in folder.glob(f".{'[0-9a-f]' * 16}.tmp"):  # left by `write_private`
             with suppress(OSError):
                 if draft.stat().st_mtime < time.time() - _ABANDONED_S:
                     draft.unlink()
 
 
 def _remove_backups(parent: Path) -> None:
-    """Each is a backup's folder or a link to one. Its draft is locked before anything is copied."""
+    """Removes abandoned backup folders and links to them. One in use has its draft locked."""
     for found in parent.glob(_BACKUP + _RANDOM):
-        scratch = Path(os.path.realpath(found))
+        temp = Path(os.path.realpath(found))
         with suppress(OSError):
-            if not scratch.exists() and any(scratch.parent.iterdir()):  # so its disk is mounted
+            if not temp.exists() and any(temp.parent.iterdir()):  # so its disk is mounted
                 found.unlink()
-            names = {path.name for path in scratch.iterdir()}
+            names = {path.name for path in temp.iterdir()}
             is_ours = all(name == _DRAFT or name.startswith(_STORE) for name in names)
-            if is_ours and scratch.name == found.name:
-                with (scratch / _DRAFT).open("r+b") as draft:
+            if is_ours and temp.name == found.name:
+                with (temp / _DRAFT).open("r+b") as draft:
                     fcntl.flock(draft, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     is_begun = len(names) > 1 or bool(draft.read(1))
                 if is_begun:
-                    _remove(scratch, found)
+                    _remove(temp, found)
 
 
 def _remove(*paths: Path) -> None:
@@ -86,8 +87,8 @@ def _remove(*paths: Path) -> None:
 
 
 @contextmanager
-def _finally(clean_up: Callable[[], None]) -> Iterator[None]:
-    """The handler raises nothing, since SQLite would swallow that and report an error instead."""
+def _cleaning_up(clean_up: Callable[[], None]) -> Iterator[None]:
+    """Cleans up after the block, or on a signal. The handler exits: SQLite swallows exceptions."""
 
     def end(number: int, _: object) -> None:
         clean_up()

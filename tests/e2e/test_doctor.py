@@ -17,7 +17,7 @@ from meshnode.lab.mesh import LabNode, wait_for
 from meshnode.model.errors import NotFoundError
 from meshnode.model.home import Home
 from meshnode.node.background import stop as stop_home
-from meshnode.node.doctor import files, links, storage
+from meshnode.node.doctor import home_checks, peer_checks, store_checks
 from meshnode.node.doctor import run as examination
 from tests.e2e.care import alter, stop
 from tests.e2e.fleet.needs import need
@@ -201,7 +201,7 @@ def test_nothing_changes_in_a_home_whose_node_was_stopped_or_killed(rig):
 
 def test_an_old_sqlite_and_a_network_file_system(solo, monkeypatch):
     monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 33, 0))
-    monkeypatch.setattr(files, "network_type", lambda home: "nfs4")
+    monkeypatch.setattr(home_checks, "network_type", lambda home: "nfs4")
     report = doctor(solo)
     report.find("store", "fail", "needs 3.34 or later")
     report.find("disk", "warn", "network file system (nfs4)")
@@ -369,7 +369,7 @@ def test_damaged_entries_and_views_and_a_store_too_large_to_read(rig, monkeypatc
     wait_for_links(a, "b")
     assert not doctor(a).troubles
 
-    monkeypatch.setattr(storage, "READ_S", 0.0)
+    monkeypatch.setattr(store_checks, "READ_S", 0.0)
     assert "all sound" in paste(doctor(a).find("store", "skipped", "not be read in full")).out
     stop(b)
     alter(b.home.store, "PRAGMA user_version = 99")
@@ -425,7 +425,7 @@ def test_an_unreachable_peer_a_missed_quorum_and_unreplicated_writes(rig):
 def test_a_peer_that_is_behind(rig, monkeypatch):
     a, b, _ = rig.enrolled("abc")
     alice = a.agent("alice")
-    monkeypatch.setattr(links, "BACKLOG", 2)
+    monkeypatch.setattr(peer_checks, "BACKLOG", 2)
     b.process.send_signal(signal.SIGSTOP)
     for _ in range(3):
         alice.notify("alice", "hello")

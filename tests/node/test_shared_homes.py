@@ -100,7 +100,7 @@ def test_a_home_that_is_there_already_opens_with_a_warning(tmp_path, mount, monk
     home = Home(tmp_path / "home")
     mount(tmp_path, "nfs")
     with monkeypatch.context() as allowed:
-        allowed.setenv(homes.ALLOW, "1")
+        allowed.setenv(homes.ALLOW_NETWORK_HOME, "1")
         make_home(home, Config())
     make_home(home, Config())
     with lock_home(home, 0, serving=True):

@@ -45,7 +45,7 @@ class Launchctl:
 
 @pytest.fixture
 def launchctl(monkeypatch):
-    monkeypatch.setattr(init_systems, "control", launchctl := Launchctl())
+    monkeypatch.setattr(init_systems, "run_command", launchctl := Launchctl())
     yield launchctl
     launchctl.end()
 
@@ -56,7 +56,7 @@ def test_a_launch_agent_from_install_to_uninstall(rig, launchctl):
     service = UserService(home, init_systems.Launchd(home))
     assert service.install()
     assert node_pid(home) == launchctl.process.pid
-    assert service.supervisor.file.parent == Path.home() / "Library/LaunchAgents"
+    assert service.init_system.file.parent == Path.home() / "Library/LaunchAgents"
     assert not service.install()
 
     assert service.down() and not answers(home)
@@ -66,7 +66,7 @@ def test_a_launch_agent_from_install_to_uninstall(rig, launchctl):
     assert node_pid(home) == launchctl.process.pid
 
     assert service.uninstall() == []
-    assert not answers(home) and not service.supervisor.file.exists()
+    assert not answers(home) and not service.init_system.file.exists()
 
 
 def test_a_start_that_fails_gives_its_cause_and_leaves_no_job(rig, launchctl):
@@ -75,7 +75,7 @@ def test_a_start_that_fails_gives_its_cause_and_leaves_no_job(rig, launchctl):
     with socket.create_server((listen.host, listen.port)):  # noqa: SIM117
         with pytest.raises(MeshnodeError, match=f"did not start.*{listen.port}"):
             service.install()
-    assert launchctl.job is None and not service.supervisor.file.exists()
+    assert launchctl.job is None and not service.init_system.file.exists()
 
 
 @pytest.mark.parametrize(("version", "warns"), [("14.7.1", False), ("15.0", True), ("26.1", True)])

@@ -182,7 +182,7 @@ def install(context: CommandContext, dry_run: bool) -> None:
 
     home = context.home
     own = UserService(home)
-    supervisor, text = own.supervisor, own.planned()
+    supervisor, text = own.init_system, own.planned()
     result = {**_describe_service(supervisor, dry_run), "changed": text != own.installed()}
     try:
         supervisor.check()
@@ -221,7 +221,7 @@ def uninstall(context: CommandContext, dry_run: bool) -> None:
     home = context.home
     own = UserService(home)
     own.check_ours()
-    supervisor, found = own.supervisor, own.installed() is not None
+    supervisor, found = own.init_system, own.installed() is not None
     warnings = own.uninstall() if found and not dry_run else []
     if not found:
         text = f"No service is installed for {home.path}."

@@ -1,4 +1,4 @@
-"""What a check says."""
+"""The results of doctor's checks, and the ways to word their advice and commands."""
 
 import shlex
 from collections.abc import Iterable, Iterator
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from meshnode.model.text import safe_line
+from meshnode.model.text import counted, safe_line
 
 Level = Literal["ok", "warn", "fail", "skipped"]
 
@@ -14,38 +14,38 @@ _NAMED = 5
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
+class Finding:
     level: Level
     detail: str
     remedy: str | None = None
     """One line of advice, which names any other host, and then one command a line."""
 
 
-Verdicts = Iterator[Verdict]
+Findings = Iterator[Finding]
 
 
-class UncheckedError(Exception):
-    """A check cannot run until another's finding is mended."""
+class CheckSkippedError(Exception):
+    """A check cannot run until the problem that another check found is fixed."""
 
     def __init__(self, cause: str, check: str) -> None:
         advice = f"Mend the {check} finding, and run doctor again."
-        self.verdict = skipped(cause, advice)
+        self.finding = skipped(cause, advice)
 
 
-def ok(detail: str) -> Verdict:
-    return Verdict("ok", detail)
+def ok(detail: str) -> Finding:
+    return Finding("ok", detail)
 
 
-def warn(detail: str, advice: str, *commands: str) -> Verdict:
-    return Verdict("warn", detail, _remedy(advice, commands))
+def warn(detail: str, advice: str, *commands: str) -> Finding:
+    return Finding("warn", detail, _remedy(advice, commands))
 
 
-def fail(detail: str, advice: str, *commands: str) -> Verdict:
-    return Verdict("fail", detail, _remedy(advice, commands))
+def fail(detail: str, advice: str, *commands: str) -> Finding:
+    return Finding("fail", detail, _remedy(advice, commands))
 
 
-def skipped(detail: str, advice: str, *commands: str) -> Verdict:
-    return Verdict("skipped", detail, _remedy(advice, commands))
+def skipped(detail: str, advice: str, *commands: str) -> Finding:
+    return Finding("skipped", detail, _remedy(advice, commands))
 
 
 def shell(*words: str | Path) -> str:
@@ -53,6 +53,7 @@ def shell(*words: str | Path) -> str:
 
 
 def edit(path: Path) -> str:
+    """The shell command that opens this file in the user's editor."""
     return f"${{EDITOR:-vi}} {shell(path)}"
 
 
@@ -62,6 +63,10 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(every[:_NAMED]) + more
 
 
+def count_entries(count: int) -> str:
+    return counted(count, "entry", "entries")
+
+
 def _remedy(advice: str, commands: Iterable[str]) -> str:
-    """Advice can quote a peer, whose line break would otherwise pass for a command."""
+    """Escapes the advice: it can quote a peer, whose line break would start a command line."""
     return "\n".join((safe_line(advice), *commands))

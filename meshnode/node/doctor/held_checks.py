@@ -1,37 +1,36 @@
-"""Entries that this node holds, and agents of its own whose entries a peer holds."""
+"""Checks for entries that this node holds, and for its own agents whose entries a peer holds."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from meshnode.model.globs import matches_agent, matches_namespace
 from meshnode.model.names import is_probe, owner_of
-from meshnode.model.text import counted
-from meshnode.node.doctor.case import Case, Reports, highest, unmistakable
-from meshnode.node.doctor.findings import Verdict, Verdicts, listed, ok, shell, warn
+from meshnode.node.doctor.context import CheckContext, Reports, most_privileged, unique_name
+from meshnode.node.doctor.findings import Finding, Findings, count_entries, listed, ok, shell, warn
 from meshnode.runtime.context import Document
 
 _OUT_OF_SCOPE = "meshnode peer allow"
-"""Every reason that a wider scope would cure ends in this command."""
+"""An entry is held for its origin's scope exactly if the reason contains this command."""
 
 
-def check_held(case: Case) -> Verdicts:
-    reports = case.reports()
-    verdicts = [*_held_here(case, reports), *_held_there(case, reports)]
-    if verdicts:
-        yield from verdicts
+def check_held(context: CheckContext) -> Findings:
+    reports = context.reports()
+    findings = [*_held_here(context, reports), *_held_by_peers(context, reports)]
+    if findings:
+        yield from findings
     elif count := reports.held["count"]:
         yield ok(
-            f"Held as intended: {_entries(count)} from former peers, or from the probes of"
+            f"Held as intended: {count_entries(count)} from former peers, or from the probes of"
             " `doctor` on other hosts."
         )
     else:
         yield ok("Nothing is held.")
 
 
-def _held_here(case: Case, reports: Reports) -> Verdicts:
+def _held_here(context: CheckContext, reports: Reports) -> Findings:
     peers = {peer["name"]: peer for peer in reports.peers}
     former = {node["name"] for node in reports.former}
-    entries, listing = reports.held["held"], case.home.command("peer held")
+    entries, listing = reports.held["held"], context.home.command("peer held")
     out_of_scope: dict[str, list[Document]] = defaultdict(list)
     others: dict[tuple[str, str], int] = defaultdict(int)
     for entry in entries:
@@ -42,17 +41,19 @@ def _held_here(case: Case, reports: Reports) -> Verdicts:
         elif origin not in former:
             others[origin, entry["reason"]] += 1
     for origin, theirs in out_of_scope.items():
-        yield _out_of_scope(case, peers[origin], theirs)
+        yield _out_of_scope(context, peers[origin], theirs)
     for (origin, reason), count in others.items():
-        detail = f"Held: {_entries(count)} from {origin}, because {reason}"
+        detail = f"Held: {count_entries(count)} from {origin}, because {reason}"
         advice = "Upgrade this node." if "a newer meshnode" in reason else "They block nothing."
         yield warn(detail, f"{advice} To list them:", listing)
     if unlisted := reports.held["count"] - len(entries):
-        detail = f"Held: {_entries(unlisted)} beyond the first {len(entries):,}, not looked at."
+        detail = (
+            f"Held: {count_entries(unlisted)} beyond the first {len(entries):,}, not looked at."
+        )
         yield warn(detail, "Release those that you can, and run doctor again. See:", listing)
 
 
-def _out_of_scope(case: Case, peer: Document, entries: Sequence[Document]) -> Verdict:
+def _out_of_scope(context: CheckContext, peer: Document, entries: Sequence[Document]) -> Finding:
     """One command for them all, since each `peer allow` replaces the lists that it is given."""
     inboxes = (owner_of(each["namespace"]) or "" for each in entries if each["kind"] == "message")
     spaces = (each["namespace"] for each in entries if each["kind"].startswith("memory"))
@@ -70,17 +71,17 @@ def _out_of_scope(case: Case, peer: Document, entries: Sequence[Document]) -> Ve
         lacking["senders"]
     )
     return warn(
-        f"Held: {_entries(len(entries))} from {peer['name']}, whose scope lacks"
+        f"Held: {count_entries(len(entries))} from {peer['name']}, whose scope lacks"
         f" {'; '.join(causes)}.",
         f"The peer chose these names, so read the command first.{reads} If it should have those"
         " rights, this releases the entries, and nothing needs to be sent again:",
-        case.home.command(shell(*words)),
+        context.home.command(shell(*words)),
     )
 
 
-def _held_there(case: Case, reports: Reports) -> Verdicts:
-    me, scopes = reports.status, case.reception().scopes
-    agents = [agent for agent in case.own_agents() if not is_probe(agent, me["fingerprint"])]
+def _held_by_peers(context: CheckContext, reports: Reports) -> Findings:
+    me, scopes = reports.status, context.reception().scopes
+    agents = [agent for agent in context.own_agents() if not is_probe(agent, me["fingerprint"])]
     alike: dict[tuple[str, ...], list[Document]] = defaultdict(list)
     for peer in reports.linked:
         if scope := scopes.get(peer["fingerprint"]):
@@ -91,14 +92,10 @@ def _held_there(case: Case, reports: Reports) -> Verdicts:
             yield warn(
                 f"Whatever this node writes as {listed(barred)} is held by"
                 f" {listed(peer['name'] for peer in peers)}.",
-                f"If it should not be, run on {highest(peers)['name']}:",
-                shell("meshnode", "peer", "allow", unmistakable(me), "--senders", senders),
+                f"If it should not be, run on {most_privileged(peers)['name']}:",
+                shell("meshnode", "peer", "allow", unique_name(me), "--senders", senders),
             )
 
 
 def _unmatched(globs: Sequence[str], agents: Iterable[str]) -> list[str]:
     return sorted({agent for agent in agents if agent and not matches_agent(globs, agent)})
-
-
-def _entries(count: int) -> str:
-    return counted(count, "entry", "entries")

@@ -1,4 +1,4 @@
-"""The store, read as `verify` reads it, for as long as a person will wait."""
+"""Checks the store as `meshnode verify` does, but for a few seconds at most."""
 
 import sqlite3
 import time
@@ -6,10 +6,19 @@ import time
 from meshnode.model.errors import StorageError
 from meshnode.model.home import Home
 from meshnode.model.text import counted
-from meshnode.node.doctor.case import Case
-from meshnode.node.doctor.findings import Verdict, Verdicts, fail, listed, ok, shell, skipped
+from meshnode.node.doctor.context import CheckContext
+from meshnode.node.doctor.findings import (
+    Finding,
+    Findings,
+    count_entries,
+    fail,
+    listed,
+    ok,
+    shell,
+    skipped,
+)
 from meshnode.record.copies import read_store
-from meshnode.record.repair.verify import Findings, verify_store
+from meshnode.record.repair import verify
 from meshnode.record.sqlite.migrations import APPLICATION_ID, MIGRATIONS
 from meshnode.record.sqlite.version import check_sqlite
 
@@ -20,8 +29,8 @@ class _TooLongError(Exception):
     pass
 
 
-def check_store(case: Case) -> Verdicts:
-    home = case.need_home()
+def check_store(context: CheckContext) -> Findings:
+    home = context.require_home()
     try:
         check_sqlite()
     except StorageError as fault:
@@ -31,9 +40,9 @@ def check_store(case: Case) -> Verdicts:
     try:
         version = read_store(home.store, _format_of) if home.store.exists() else 0
         if 0 < version <= len(MIGRATIONS):
-            found = _verified(home)
-            case.has_store = True
-            yield _judged(case, found)
+            found = _verify_briefly(home)
+            context.has_store = True
+            yield _store_finding(context, found)
         elif version > len(MIGRATIONS):
             yield fail(
                 f"The store has format {version}, and this meshnode reads {len(MIGRATIONS)}.",
@@ -42,14 +51,14 @@ def check_store(case: Case) -> Verdicts:
         else:
             yield skipped("There is no store yet.", "The node makes it at its next start.")
     except _TooLongError:
-        case.has_store = True
+        context.has_store = True
         yield skipped(
             f"The store opens, but could not be read in full within {READ_S:g} s.",
             "To check every entry:",
             home.command("verify"),
         )
     except StorageError as fault:
-        yield _unusable(case, fault)
+        yield _unusable(context, fault)
 
 
 def _format_of(db: sqlite3.Connection) -> int:
@@ -60,20 +69,20 @@ def _format_of(db: sqlite3.Connection) -> int:
     return int(db.execute("PRAGMA user_version").fetchone()[0])
 
 
-def _verified(home: Home) -> Findings:
+def _verify_briefly(home: Home) -> verify.Findings:
     deadline = time.monotonic() + READ_S
 
     def give_up_in_time(done: int, total: int) -> None:
         if done < total and time.monotonic() > deadline:
             raise _TooLongError
 
-    return verify_store(home.store, give_up_in_time)
+    return verify.verify_store(home.store, give_up_in_time)
 
 
-def _judged(case: Case, found: Findings) -> Verdict:
-    home = case.home
+def _store_finding(context: CheckContext, found: verify.Findings) -> Finding:
+    home = context.home
     if found.faults:
-        down, up = case.restart()
+        down, up = context.restart_commands()
         return fail(
             f"The store's file or its views are damaged: {listed(found.faults)}.",
             "Check the disk, and make the views anew. If that does not cure it, move store.db and"
@@ -86,17 +95,16 @@ def _judged(case: Case, found: Findings) -> Verdict:
             "Check the disk. This has the node fetch sound copies from its peers, while it runs:",
             home.command("verify"),
         )
-    entries = counted(found.entries, "entry", "entries")
-    return ok(f"Every chain, signature and body is sound, in {entries}.")
+    return ok(f"Every chain, signature and body is sound, in {count_entries(found.entries)}.")
 
 
-def _unusable(case: Case, fault: StorageError) -> Verdict:
-    """Only damage is a reason to give a store up. A full disk or a wrong mode is not."""
-    home = case.home
+def _unusable(context: CheckContext, fault: StorageError) -> Finding:
+    """Advises replacing the store only if it is damaged, not for a full disk or a wrong mode."""
+    home = context.home
     if not any(sign in str(fault) for sign in ("the store is damaged", "another program")):
         return fail(str(fault), "Mend the permissions and disk findings, and run doctor again.")
     aside = home.path / time.strftime("damaged-%Y%m%dT%H%M%SZ", time.gmtime())
-    down, up = case.restart()
+    down, up = context.restart_commands()
     return fail(
         str(fault),
         "Check the disk, and set the store aside. Peers fill a new one. What no peer holds comes"

@@ -1,4 +1,4 @@
-"""What the checks have learnt so far, for those that come after them."""
+"""What the checks have learnt so far, which later checks depend on."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from meshnode.features.agents.tables import AgentView
 from meshnode.features.membership.queries import Reception, read_reception
 from meshnode.model.home import Home
 from meshnode.model.names import NodeKey, fingerprint
-from meshnode.node.doctor.findings import UncheckedError
+from meshnode.node.doctor.findings import CheckSkippedError
 from meshnode.record.copies import read_store
 from meshnode.replication.writer import HAS_LEFT
 from meshnode.runtime.context import Document
@@ -16,6 +16,8 @@ from meshnode.runtime.context import Document
 
 @dataclass(frozen=True, slots=True)
 class Reports:
+    """The node's reports: its status, its former peers, and the entries that it holds."""
+
     status: Document
     former: list[Document]
     held: Document
@@ -29,45 +31,46 @@ class Reports:
         return [peer for peer in self.peers if peer["connected"]]
 
     @property
-    def is_shut_out(self) -> bool:
+    def is_excluded(self) -> bool:
+        """Whether this node was removed from the mesh, or revoked."""
         has_left = HAS_LEFT in self.status["alerts"]
         return has_left or self.status["role"] in ("removed", "revoked")
 
 
 @dataclass(slots=True)
-class Case:
+class CheckContext:
     home: Home
     has_home: bool = False
     has_key: bool = False
     has_trust: bool = False
     has_config: bool = False
     has_store: bool = False
-    """It is there and sound enough to be read, in this version's format or an older one."""
+    """The store exists and can be read, in this version's format or an older one."""
     running: bool = False
-    known: Reports | None = None
+    gathered: Reports | None = None
     delivery: Delivery | None = None
-    """Of the probe's message."""
+    """What became of the test message that the `send` check sent."""
 
-    def need_home(self) -> Home:
+    def require_home(self) -> Home:
         if not self.has_home:
-            raise UncheckedError("There is no home to look at.", "home")
+            raise CheckSkippedError("There is no home to look at.", "home")
         return self.home
 
     def reports(self) -> Reports:
-        """Of the running node, or from the store of a stopped one."""
-        self.need_home()
-        if self.known is None:
-            raise _no_answer()
-        return self.known
+        """The reports of the running node, or those read from the store of a stopped one."""
+        self.require_home()
+        if self.gathered is None:
+            raise _node_unavailable()
+        return self.gathered
 
-    def live(self) -> Reports:
+    def live_reports(self) -> Reports:
         reports = self.reports()
         if not self.running:
-            raise _no_answer()
+            raise _node_unavailable()
         return reports
 
     def own_agents(self) -> list[str]:
-        """Those with a key in force here. The store has the probe too, which no report lists."""
+        """The agents with a current key on this node, and the probe, which reports leave out."""
         me = self.reports().status["fingerprint"]
         everyone = read_store(self.home.store, lambda db: AgentView(db, NodeKey(b"")).everyone())
         return [
@@ -77,22 +80,23 @@ class Case:
         ]
 
     def reception(self) -> Reception:
+        """What the peers last allowed this node, and whether something untrusted is dialling it."""
         self.reports()
         return read_reception(self.home.store)
 
-    def restart(self) -> tuple[str, str]:
+    def restart_commands(self) -> tuple[str, str]:
         return self.home.command("down"), self.home.command("up")
 
 
-def _no_answer() -> UncheckedError:
-    return UncheckedError("The node could not be asked.", "node")
+def _node_unavailable() -> CheckSkippedError:
+    return CheckSkippedError("The node could not be asked.", "node")
 
 
-def highest(peers: Iterable[Document]) -> Document:
-    """Where to run a `peer allow`: on an admin it changes an invited member for the whole mesh."""
+def most_privileged(peers: Iterable[Document]) -> Document:
+    """The best host for a `peer allow`: on an admin, it applies to the whole mesh."""
     return min(peers, key=lambda peer: (peer["role"] != "root", peer["role"] != "admin"))
 
 
-def unmistakable(node: Document) -> str:
+def unique_name(node: Document) -> str:
     """A name that works on any host, whatever the node is called there."""
     return f"{node['name'].partition('~')[0]}~{node['fingerprint'][:8]}"

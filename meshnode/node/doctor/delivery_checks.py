@@ -1,16 +1,20 @@
-"""A real send and wake: the node's probe agent mails itself, hears of it, reads it and acks it."""
+"""Checks a real send and wake.
+
+Each node has a probe agent for this, which mails itself, hears the wake, reads and acks.
+"""
+
+from collections.abc import Collection, Sequence
 
 from meshnode.client.health import Delivery, probe_hub, probe_mail
 from meshnode.client.identity import Identity
 from meshnode.model.errors import MeshnodeError
 from meshnode.model.globs import matches_agent, matches_namespace
-from meshnode.model.names import PROBE_TYPE, inbox_of, plain_probe_id
-from meshnode.node.doctor import probe_ids
-from meshnode.node.doctor.case import Case, Reports, highest, unmistakable
+from meshnode.model.names import PROBE_TYPE, inbox_of, is_agent_id, is_probe, plain_probe_id
+from meshnode.node.doctor.context import CheckContext, Reports, most_privileged, unique_name
 from meshnode.node.doctor.findings import (
-    UncheckedError,
-    Verdict,
-    Verdicts,
+    CheckSkippedError,
+    Finding,
+    Findings,
     edit,
     fail,
     listed,
@@ -23,41 +27,41 @@ from meshnode.runtime.default_quorum import TWO_HOSTS
 from meshnode.trust.scope import Scope
 
 
-def check_send(case: Case) -> Verdicts:
-    reports = case.live()
-    if reports.is_shut_out:
-        raise UncheckedError("The mesh would hold whatever this node sends.", "alerts")
-    me, noted = reports.status, case.reception().scopes
+def check_send(context: CheckContext) -> Findings:
+    reports = context.live_reports()
+    if reports.is_excluded:
+        raise CheckSkippedError("The mesh would hold whatever this node sends.", "alerts")
+    me, noted = reports.status, context.reception().scopes
     scopes = {
         p["name"]: noted[p["fingerprint"]] for p in reports.peers if p["fingerprint"] in noted
     }
-    agent = probe_ids.choose_id(me["fingerprint"], case.own_agents(), scopes.values())
+    agent = _choose_probe_id(me["fingerprint"], context.own_agents(), scopes.values())
     if agent is None:
         yield _not_allowed(reports, scopes)
         return
     try:
-        case.delivery = delivery = probe_mail(
-            Identity(case.home, agent), PROBE_TYPE, me["quorum"], listen=me["hub"]
+        context.delivery = delivery = probe_mail(
+            Identity(context.home, agent), PROBE_TYPE, me["quorum"], listen=me["hub"]
         )
     except MeshnodeError as fault:
         advice = (
-            f"Mend the disk, store and alerts findings. If there are none, see {case.home.log}."
+            f"Mend the disk, store and alerts findings. If there are none, see {context.home.log}."
         )
         yield fail(f"A message could not be sent, read back and acked: {fault}", advice)
     else:
         yield _sent(reports, agent, delivery)
 
 
-def check_wake(case: Case) -> Verdicts:
-    home, delivery = case.home, case.delivery
-    if not case.live().status["hub"]:
+def check_wake(context: CheckContext) -> Findings:
+    home, delivery = context.home, context.delivery
+    if not context.live_reports().status["hub"]:
         yield warn(
             "The hub is switched off, so listeners find their mail only by polling.",
             "Set `enabled = true` under [hub], and restart:",
-            *(edit(home.config), *case.restart()),
+            *(edit(home.config), *context.restart_commands()),
         )
         return
-    restart = (f"Look in {home.log}, and restart the node:", *case.restart())
+    restart = (f"Look in {home.log}, and restart the node:", *context.restart_commands())
     if delivery and delivery.woken_s is not None:
         yield ok(f"That message woke its listener after {delivery.woken_s * 1000:.1f} ms.")
     elif delivery:
@@ -74,7 +78,7 @@ def check_wake(case: Case) -> Verdicts:
             )
 
 
-def _sent(reports: Reports, agent: str, delivery: Delivery) -> Verdict:
+def _sent(reports: Reports, agent: str, delivery: Delivery) -> Finding:
     receipt = delivery.receipt
     stored = f"Message {receipt.id} was stored on {receipt.acks} of the {receipt.needed} nodes"
     if receipt.quorum_met:
@@ -89,7 +93,7 @@ def _sent(reports: Reports, agent: str, delivery: Delivery) -> Verdict:
         if matches_namespace(peer["read"], inbox_of(agent)) or matches_agent(peer["senders"], agent)
     ]
     if 1 + len(readers) < receipt.needed:
-        # With enough links, the peers' read scopes are the cause, and those may be meant.
+        # With enough links, the cause is the peers' read scopes, which may be intended.
         level = warn if 1 + len(reports.linked) >= receipt.needed else fail
         return level(detail, "Mend the quorum finding, and run doctor again.")
     advice = (
@@ -98,13 +102,13 @@ def _sent(reports: Reports, agent: str, delivery: Delivery) -> Verdict:
     return fail(detail, advice, "meshnode doctor")
 
 
-def _not_allowed(reports: Reports, scopes: dict[str, Scope]) -> Verdict:
+def _not_allowed(reports: Reports, scopes: dict[str, Scope]) -> Finding:
     me = reports.status
     agent = plain_probe_id(me["fingerprint"])
-    strict = {name: scope for name, scope in scopes.items() if not probe_ids.admits(scope, agent)}
-    name = highest(peer for peer in reports.peers if peer["name"] in strict)["name"]
+    strict = {name: scope for name, scope in scopes.items() if not _allows_probe(scope, agent)}
+    name = most_privileged(peer for peer in reports.peers if peer["name"] in strict)["name"]
     scope = strict[name]
-    words = ["meshnode", "peer", "allow", unmistakable(me)]
+    words = ["meshnode", "peer", "allow", unique_name(me)]
     for flag, globs in (("--senders", scope.senders), ("--mail-to", scope.mail_to)):
         if not matches_agent(globs, agent):
             words += (flag, ",".join([*globs, agent]))
@@ -113,3 +117,26 @@ def _not_allowed(reports: Reports, scopes: dict[str, Scope]) -> Verdict:
         f"To allow the probe, run on {name}:",
         shell(*words),
     )
+
+
+def _allows_probe(scope: Scope, agent: str) -> bool:
+    """Whether this scope lets the agent register, mail itself and ack."""
+    return matches_agent(scope.senders, agent) and matches_agent(scope.mail_to, agent)
+
+
+def _choose_probe_id(
+    node_fingerprint: str, registered: Sequence[str], scopes: Collection[Scope]
+) -> str | None:
+    """An id for the probe that all these scopes allow, preferring one that is registered.
+
+    For example, under the pattern `ci:*`, `doctor:1f2e3d4c` becomes `ci:doctor:1f2e3d4c`.
+    """
+    plain = plain_probe_id(node_fingerprint)
+    globs = {glob for scope in scopes for glob in (*scope.senders, *scope.mail_to) if "*" in glob}
+    candidates = (
+        *(agent for agent in registered if is_probe(agent, node_fingerprint)),
+        plain,
+        *sorted(glob.replace("*", plain, 1).replace("*", "") for glob in globs),
+    )
+    fitting = (a for a in candidates if is_agent_id(a) and all(_allows_probe(s, a) for s in scopes))
+    return next(fitting, None)
