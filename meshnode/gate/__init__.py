@@ -1,1 +1,1 @@
-"""The acceptance gate: a throwaway mesh, scenarios against it, and the evidence."""
+"""The acceptance gate: it starts a throwaway mesh, runs scenarios on it, and writes evidence."""

@@ -1,4 +1,4 @@
-"""What each node is seen to be before any scenario runs. Nothing here is read from its settings."""
+"""Checks each node before any scenario runs, by observing it and not by reading its settings."""
 
 from meshnode import __version__
 from meshnode.gate.checks import Document, check, check_equal
@@ -15,9 +15,7 @@ async def observe_node(mesh: Mesh, node: GateNode) -> Document:
         "hub": await node.cli("wake-hub", "--health"),
         "verify": await node.cli("verify"),
         "modes": await node.call("modes"),
-        "gets_in": await neighbour.call(
-            "probe_tls", address=str(node.site.address), card=node.card
-        ),
+        "gets_in": await neighbour.probe_tls(node),
         "http_without_key": (await node.http("GET", "/api/v1/agents", None, {"X-API-Key": ""}))[0],
     }
 
@@ -31,11 +29,7 @@ def check_node(mesh: Mesh, node: GateNode, baselines: dict[str, Document]) -> No
     check_equal(
         f"{name} is linked to the keys that the other three report",
         {peer["name"]: peer["fingerprint"] for peer in status["peers"] if peer["connected"]},
-        {
-            other: each["status"]["fingerprint"]
-            for other, each in baselines.items()
-            if other != name
-        },
+        {other: b["status"]["fingerprint"] for other, b in baselines.items() if other != name},
     )
     invited = [peer for peer in status["peers"] if peer["role"] == "member"]
     check_equal(

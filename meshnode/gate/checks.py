@@ -1,4 +1,4 @@
-"""The record of one step or scenario: what it did, what it checked, and how it ended."""
+"""The checks that steps and scenarios make, and the record of them that goes into the evidence."""
 
 import asyncio
 import json
@@ -16,7 +16,7 @@ T = TypeVar("T")
 Document = dict[str, Any]
 
 WAIT_S = 45.0
-"""For one condition. It allows for a link that has to notice a black hole and be dialled again."""
+"""The longest wait for one condition. It lets a link detect dropped packets and reconnect."""
 _POLL_S = 0.05
 _QUOTED_CHARS = 1500
 
@@ -27,6 +27,8 @@ class CheckFailedError(MeshnodeError):
 
 @dataclass(slots=True)
 class StepRecord:
+    """What one step or scenario did and checked, and how it ended."""
+
     name: str
     about: str
     outcome: str = "not run"
@@ -60,7 +62,7 @@ _is_polling: ContextVar[bool] = ContextVar("is_polling", default=False)
 
 
 def quoted(value: object) -> str:
-    """Redacted before it is cut, since half a secret would not be recognised."""
+    """The value as JSON, cut short. It is redacted first, since a cut secret would not be found."""
     text = redact(json.dumps(value, default=sorted))
     return text if len(text) <= _QUOTED_CHARS else f"{text[:_QUOTED_CHARS]}... ({len(text)} in all)"
 
@@ -76,7 +78,10 @@ def measure(**figures: object) -> None:
 
 
 def check(claim: str, holds: object, seen: object, *, fault: bool = False) -> None:
-    """With `fault`, the claim is that the scenario's fault took hold."""
+    """Records a claim, and raises CheckFailedError unless it holds.
+
+    `fault` marks a claim which confirms that the scenario's injected fault took effect.
+    """
     entry = {"claim": claim, "pass": bool(holds), "fault": fault, "seen": quoted(seen)}
     current_step.get().checks.append(entry)
     note(f"{'ok' if holds else 'FAILED'}: {claim}: {entry['seen']}")
@@ -90,13 +95,16 @@ def check_equal(claim: str, seen: object, expected: object, *, fault: bool = Fal
 
 
 async def wait_until(
-    claim: str, look: Callable[[], Awaitable[T]], holds: Callable[[T], object], fault: bool = False
+    claim: str,
+    observe: Callable[[], Awaitable[T]],
+    holds: Callable[[T], object],
+    fault: bool = False,
 ) -> T:
-    """Checks a claim that may take a while to come true. Only the last look is recorded."""
+    """Polls `observe` until the claim holds or WAIT_S passes. Only the last value is recorded."""
     step, deadline = current_step.get(), time.monotonic() + WAIT_S
     step.awaiting, polling = claim, _is_polling.set(True)
     try:
-        while not holds(seen := await look()) and time.monotonic() < deadline:
+        while not holds(seen := await observe()) and time.monotonic() < deadline:
             await asyncio.sleep(_POLL_S)
     finally:
         _is_polling.reset(polling)
@@ -106,13 +114,13 @@ async def wait_until(
 
 
 async def wait_equal(
-    claim: str, look: Callable[[], Awaitable[T]], expected: T, fault: bool = False
+    claim: str, observe: Callable[[], Awaitable[T]], expected: T, fault: bool = False
 ) -> None:
-    await wait_until(claim, look, lambda seen: seen == expected, fault)
+    await wait_until(claim, observe, lambda seen: seen == expected, fault)
 
 
 async def together(*works: Awaitable[T]) -> list[T]:
-    """As `gather`, but the first failure ends the rest."""
+    """Like `asyncio.gather`, but the first failure cancels the rest."""
     tasks = list(map(asyncio.ensure_future, works))
     try:
         return await asyncio.gather(*tasks)

@@ -1,4 +1,4 @@
-"""The gate's end of the line to one host."""
+"""Calls operations on one host, as JSON lines over the stdin and stdout of `meshnode gate host`."""
 
 import asyncio
 import itertools
@@ -16,7 +16,7 @@ _PING_S = 10.0
 _LINE_BYTES = 64 * limits.MIB
 _STDERR_BYTES = 2000
 _UNRECORDED = ("agent_command",)
-"""It may hold credentials of any shape."""
+"""Arguments that stay out of the evidence, because they may hold credentials of any form."""
 
 
 class HostError(MeshnodeError):
@@ -35,7 +35,7 @@ class HostConnection:
 
     @classmethod
     async def open(cls, name: str, command: list[str]) -> "HostConnection":
-        """In a session of its own: Ctrl-C reaches the gate, which then cleans up in order."""
+        """The process gets its own session, so Ctrl-C reaches only the gate, which cleans up."""
         pipe = asyncio.subprocess.PIPE
         process = await asyncio.create_subprocess_exec(
             *command,
@@ -66,7 +66,7 @@ class HostConnection:
         return answer["result"]
 
     async def close(self) -> str | None:
-        """Hanging up makes the host clean itself. Returns what went wrong, if anything did."""
+        """Closes stdin, which makes the host clean up. Returns what went wrong, or None."""
         self._pinging.cancel()
         assert self._process.stdin
         self._process.stdin.close()

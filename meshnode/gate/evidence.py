@@ -1,4 +1,4 @@
-"""The folder that a campaign leaves."""
+"""The folder of evidence that a run writes, with its self-contained `index.html`."""
 
 import json
 from html import escape
@@ -46,12 +46,12 @@ li code {{ display: block; opacity: .7; }}
 
 class Evidence:
     def __init__(self, folder: Path) -> None:
-        """Evidence of two runs is never mixed, and none is overwritten."""
+        """Refuses a folder that is not empty, so that no earlier evidence is mixed in or lost."""
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise InvalidError(
                 f"{folder} is not an empty folder. Give --out a new one, or remove it first."
             )
-        (folder / "steps").mkdir(parents=True)  # One that cannot be written fails before any work.
+        (folder / "steps").mkdir(parents=True)  # fails early if it cannot be written
         self.folder = folder
 
     def text(self, name: str, text: str) -> None:

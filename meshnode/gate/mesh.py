@@ -1,4 +1,4 @@
-"""One node of a campaign, as the gate sees it. Each method names the door that it uses."""
+"""The gate's four nodes: starting them, restoring them between scenarios, and removing them."""
 
 import json
 from collections.abc import Sequence
@@ -20,12 +20,13 @@ from meshnode.gate.connection import HostConnection, HostError
 from meshnode.gate.drivers.driver import Driver, Site
 
 NAMESPACES = "gate/**"
-"""All that the invited nodes may write."""
-
+"""The only namespaces that the invited nodes may write."""
 AGENTS = 3
 
 
 class GateNode:
+    """Controls one node through its host. `mcp`, `sdk`, `cli` and `rest` each use that door."""
+
     def __init__(self, name: str, site: Site, connection: HostConnection) -> None:
         self.name = name
         self.site = site
@@ -42,7 +43,7 @@ class GateNode:
         return await self.connection.call(operation, node=self.name, **arguments)
 
     async def start(self, **settings: object) -> None:
-        self.pid = (await self.call("start", **settings))["pid"]
+        self.pid = (await self.call("start_with", **settings))["pid"]
         self.has_changed_settings = bool(settings)
 
     async def stop(self, *, hard: bool = False) -> int | None:
@@ -57,8 +58,11 @@ class GateNode:
         await self.start(**settings)
 
     async def mcp(self, tool: str, **arguments: object) -> Document:
-        """By the node's agent."""
+        """Has the node's agent call one MCP tool over stdio."""
         return (await self.mcp_each(tool, [arguments]))[0]
+
+    async def notify(self, recipient: "GateNode", payload: str, **options: object) -> Document:
+        return await self.mcp("notify", to=recipient.agent, payload=payload, **options)
 
     async def mcp_each(self, tool: str, each: list[Document]) -> list[Document]:
         calls = [{"name": f"memory_{tool}", "arguments": arguments} for arguments in each]
@@ -95,21 +99,37 @@ class GateNode:
     async def report(self, topic: str) -> Document:
         return dict(await self.call("report", topic=topic))
 
+    async def peers(self) -> list[Document]:
+        return list((await self.report("peers"))["peers"])
+
+    async def probe_tls(self, other: "GateNode") -> Document:
+        return dict(await self.call("probe_tls", address=str(other.site.address), card=other.card))
+
     async def linked(self) -> list[str]:
-        """The peers that it reaches, directly or through another."""
-        return [
-            p["name"] for p in (await self.report("peers"))["peers"] if p["connected"] or p["via"]
-        ]
+        """The names of the peers that this node reaches, directly or through a relay."""
+        return [peer["name"] for peer in await self.peers() if peer["connected"] or peer["via"]]
 
     async def mail(self) -> list[Document]:
-        """The agent's unread mail, looked at without marking it."""
+        """The agent's unread mail, read without marking it as shown."""
         page = await self.sdk("inbox", peek=True, limit=1000)
         if "error" in page:
             raise CheckFailedError(f"On {self.name}, the inbox cannot be read: {page['error']}")
         return list(page["messages"])
 
+    async def unread_ids(self) -> list[str]:
+        return sorted(message["id"] for message in await self.mail())
+
+    async def wait_for_mail(self, *receipts: Document) -> None:
+        """Waits until the agent has exactly these messages unread, each once."""
+        ids = sorted(receipt["id"] for receipt in receipts)
+        claim = f"the agent on {self.name} has {len(ids)} unread, and they are the ones sent"
+        await wait_equal(claim, self.unread_ids, ids)
+
+    async def contents(self, namespace: str) -> dict[str, str]:
+        return {id_: each["content"] for id_, each in (await self.memories(namespace)).items()}
+
     async def memories(self, namespace: str) -> dict[str, Document]:
-        """By id, as its operator sees them."""
+        """The namespace's memories by id, read as the node's operator."""
         return {each["id"]: each for each in await self.call("memories", namespace=namespace)}
 
 
@@ -127,7 +147,7 @@ class Mesh:
 
     @property
     def agents(self) -> list[GateNode]:
-        """The nodes that have one. The last node only stores."""
+        """The nodes that have an agent. The last node has none, and only stores."""
         return self.nodes[:AGENTS]
 
     @property
@@ -137,9 +157,8 @@ class Mesh:
     async def provision(self) -> None:
         for number, site in enumerate(await self.driver.open(), 1):
             name = f"node-{number}"
-            self.nodes.append(
-                GateNode(name, site, await HostConnection.open(name, list(site.command)))
-            )
+            connection = await HostConnection.open(name, list(site.command))
+            self.nodes.append(GateNode(name, site, connection))
         await together(*map(self._check_version, self.nodes))
         await together(*map(self._create, self.nodes))
         await together(*map(self._join, self.nodes[1:]))
@@ -151,8 +170,7 @@ class Mesh:
         running = [node for node in self.members if node.pid]
 
         async def lags(node: GateNode) -> Document:
-            peers = (await node.report("peers"))["peers"]
-            return {peer["name"]: peer["lag"] for peer in peers if peer["connected"]}
+            return {peer["name"]: peer["lag"] for peer in await node.peers() if peer["connected"]}
 
         for node in running:
             no_lag = {other.name: 0 for other in running if other is not node}
@@ -163,22 +181,20 @@ class Mesh:
         for side in (left, right):
             for node in side:
                 own = [other.name for other in side if other is not node]
-                await wait_equal(f"{node.name} reaches only its side", node.linked, own, True)
+                await wait_equal(f"{node.name} reaches only its side", node.linked, own, fault=True)
 
     async def heal(self) -> None:
         await self.driver.heal(self.nodes)
         await self.settle()
 
     async def restore(self) -> None:
-        """Undoes a scenario's faults, and empties the inboxes. A node that died is a failure."""
+        """Undoes a scenario's faults and empties the inboxes. It fails if a node had died."""
         await together(*(node.stop() for node in self.outsiders if node.pid))
         await together(*(node.call("stop_listening") for node in self.agents))
-        exits = dict(
-            zip(self.nodes, await together(*map(self._restart_if_needed, self.nodes)), strict=True)
-        )
+        exits = await together(*map(self._restart_if_needed, self.nodes))
         await self.heal()
         await together(*(node.sdk("ack", all=True) for node in self.agents))
-        died = {node.name: status for node, status in exits.items() if status is not None}
+        died = {n.name: code for n, code in zip(self.nodes, exits, strict=True) if code is not None}
         check_equal("no node ended by itself, or badly when it was stopped", died, {})
 
     async def remove(self) -> None:
@@ -202,11 +218,12 @@ class Mesh:
 
     async def _create(self, node: GateNode) -> None:
         site = node.site
-        await node.call(
+        await node.connection.call(
             "create_node",
+            name=node.name,
             listen=str(site.listen),
             advertise=str(site.address),
-            http=site.http and str(site.http),
+            http=str(site.http or ""),
             a2a=self.has_a2a and node in self.agents,
         )
         await node.start()
@@ -223,7 +240,7 @@ class Mesh:
         await node.call("start_agent", agent=node.agent, agent_command=self.agent_command)
 
     async def _restart_if_needed(self, node: GateNode) -> int | None:
-        """Returns the exit status of a process that ended unasked, or failed as it stopped."""
+        """Returns the exit status if the node died by itself, or failed while it was stopping."""
         state = await node.call("state")
         if state["exit"] is not None or not state["pid"] or node.has_changed_settings:
             await node.restart()

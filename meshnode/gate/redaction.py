@@ -1,4 +1,4 @@
-"""Keeps secrets out of the evidence, and looks for any that got in all the same."""
+"""Keeps secrets out of the evidence, and finds and removes any that got in anyway."""
 
 import hashlib
 import re
@@ -7,8 +7,8 @@ from pathlib import Path
 
 from meshnode.trust.text_encoding import prefix
 
-_HANDLED = re.compile(rf"mnk_[0-9a-f]{{12}}_[0-9a-f]+|{prefix('invite')}[a-z2-7]+", re.IGNORECASE)
-"""API keys and invites, which the gate itself makes and passes on."""
+_TOKENS = re.compile(rf"mnk_[0-9a-f]{{12}}_[0-9a-f]+|{prefix('invite')}[a-z2-7]+", re.IGNORECASE)
+"""Matches API keys and invites, the secrets that the gate itself makes and passes on."""
 _PEM = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?:[A-Za-z0-9+/=\s]|\\+[nr])*")
 _HEX = re.compile(r"[0-9a-fA-F]{64,}")
 _KEY_DIGITS = 64
@@ -16,18 +16,18 @@ MARK = "[redacted]"
 
 
 def redact(text: str) -> str:
-    return _HANDLED.sub(MARK, text)
+    return _TOKENS.sub(MARK, text)
 
 
 def purge(folder: Path, key_digests: Iterable[str]) -> list[str]:
-    """Returns the files that held a secret, which no longer do."""
-    digests, leaky = frozenset(key_digests), []
+    """Redacts every file in the folder, and returns the names of those that held a secret."""
+    digests, changed = frozenset(key_digests), []
     for path in sorted(each for each in folder.rglob("*") if each.is_file()):
         text = path.read_text("utf-8", "surrogateescape")
         if (clean := without_secrets(text, digests)) != text:
             path.write_text(clean, "utf-8", "surrogateescape")
-            leaky.append(str(path.relative_to(folder)))
-    return leaky
+            changed.append(str(path.relative_to(folder)))
+    return changed
 
 
 def without_secrets(text: str, key_digests: frozenset[str]) -> str:
@@ -37,6 +37,7 @@ def without_secrets(text: str, key_digests: frozenset[str]) -> str:
 
 
 def _keys_in(text: str, digests: frozenset[str]) -> Iterator[str]:
+    """Finds private keys by their SHA-256 digests, so that the gate never needs the keys."""
     for run in set(_HEX.findall(text)):
         for start in range(len(run) - _KEY_DIGITS + 1):
             word = run[start : start + _KEY_DIGITS]

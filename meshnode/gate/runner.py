@@ -1,4 +1,4 @@
-"""One run of the gate. Each step gates the next, but the hosts are always cleaned."""
+"""One run of the gate. A failed step skips the later ones, but the hosts are always cleaned."""
 
 import asyncio
 import signal
@@ -58,7 +58,7 @@ class GateRun:
         self._started_at = _now()
 
     async def run(self) -> Document:
-        """Returns the summary. A signal ends the scenarios, but not the teardown."""
+        """Returns the summary. A signal interrupts the scenarios, but the teardown still runs."""
         work = asyncio.create_task(self._work())
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             under_nohup = number == signal.SIGHUP and signal.getsignal(number) is signal.SIG_IGN
@@ -105,12 +105,12 @@ class GateRun:
         await self._mesh.restore()
 
     async def _run_scenario(self, scenario: Scenario, record: StepRecord) -> bool:
-        """Returns whether the mesh is whole for the next one."""
+        """Returns whether the mesh could be restored for the next scenario."""
         timeout_s = self._plan.timeout_s
         try:
             await _attempt(record, partial(scenario.run, self._mesh), timeout_s)
             restore = partial(_attempt, record, self._mesh.restore, timeout_s)
-            # The first also fails for a death that it has made good.
+            # Restoring fails if it had to restart a dead node, so a second attempt can succeed.
             return await restore() or await restore()
         finally:
             self._finish("scenarios", record)
@@ -127,7 +127,7 @@ class GateRun:
         if record.error:
             record.error = redaction.without_secrets(record.error, frozenset(self._key_digests))
         self._evidence.step(kind, record)
-        with suppress(OSError):  # The evidence is owed even if nobody reads the progress.
+        with suppress(OSError):  # the run goes on even if stdout is closed
             self._on_end(record)
 
     async def _fetch_key_digests(self) -> None:
@@ -144,7 +144,8 @@ class GateRun:
         check_equal("the log of each node that ran was collected", missing, [])
 
     async def _collect(self, node: GateNode) -> bool:
-        """The keys first: a log is not kept unless it can be searched for them."""
+        """Fetches the key digests first, since a log is only kept if it can be searched for
+        keys."""
         try:
             async with asyncio.timeout(_COLLECTING_S):
                 self._key_digests.update(await node.connection.call("key_digests"))
@@ -164,8 +165,8 @@ class GateRun:
             "format": FORMAT,
             "overall_pass": all(each.passed for each in (*steps, *scenarios)),
             "driver": self._plan.driver.name,
-            "steps": list(map(_brief, steps)),
-            "scenarios": list(map(_brief, scenarios)),
+            "steps": list(map(_without_checks, steps)),
+            "scenarios": list(map(_without_checks, scenarios)),
             "not_covered": [{"name": name, "why": why} for name, why in self._not_covered.items()],
         }
         described, evidence = self._describe(), self._evidence
@@ -187,7 +188,7 @@ class GateRun:
             "version": __version__,
             "driver": plan.driver.name,
             "partitions_by": plan.driver.partitions_by,
-            # A command line may hold credentials.
+            # The command itself is left out, since it may hold credentials.
             "agents": "a command" if plan.agent_command else "scripted MCP clients",
             "timeout_s": plan.timeout_s,
             "started_at": self._started_at,
@@ -208,7 +209,7 @@ class GateRun:
 async def _attempt(
     record: StepRecord, work: Callable[[], Awaitable[None]], timeout_s: float
 ) -> bool:
-    """Adds to the record, which keeps its first failure. Returns whether this work succeeded."""
+    """Runs `work` and returns whether it succeeded. The record keeps only its first error."""
     current_step.set(record)
     record.began = record.began or time.monotonic()
     error: str | None = "The run was interrupted."
@@ -233,7 +234,7 @@ async def _attempt(
     return error is None
 
 
-def _brief(record: StepRecord) -> Document:
+def _without_checks(record: StepRecord) -> Document:
     return {key: value for key, value in record.to_dict().items() if key != "checks"}
 
 

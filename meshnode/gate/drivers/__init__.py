@@ -1,1 +1,1 @@
-"""Where the hosts of a campaign come from, and how they are cut apart."""
+"""Drivers provide the hosts for a run of the gate, and partition the network between them."""

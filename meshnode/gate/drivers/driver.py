@@ -1,4 +1,4 @@
-"""What a driver gives the gate."""
+"""The interface between the gate and its drivers."""
 
 import sys
 from collections.abc import Sequence
@@ -15,16 +15,16 @@ LOCAL_HOST_COMMAND = (sys.executable, "-m", "meshnode", *HOST_SUBCOMMAND)
 
 @dataclass(frozen=True, slots=True)
 class Site:
-    """A place for one node."""
+    """A host or a network namespace on which one node runs."""
 
     name: str
     command: tuple[str, ...]
-    """Run here, it serves the gate there."""
+    """The local command that starts `meshnode gate host` on that host."""
     listen: Address
     address: Address
-    """Where the other nodes dial it."""
+    """The address that the other nodes dial."""
     http: Address | None = None
-    """None leaves the choice to the host."""
+    """Where the node serves HTTP. With None, the host picks a free port."""
 
 
 class RunningNode(Protocol):
@@ -37,7 +37,7 @@ class Driver(Protocol):
     name: str
     partitions_by: str
     advice: str
-    """For when a host cannot be reached."""
+    """What the user should check if a host cannot be reached."""
 
     async def open(self) -> list[Site]: ...
 
@@ -48,11 +48,11 @@ class Driver(Protocol):
     async def heal(self, everyone: Sequence[RunningNode]) -> None: ...
 
     async def close(self) -> None:
-        """Also after an `open` that failed half way."""
+        """Frees what `open` set up, even if `open` failed half way."""
 
 
 class FirewallPartitions:
-    """Partitions for hosts that have an address each."""
+    """Partitions by firewall rules, for drivers whose hosts each have their own IP address."""
 
     partitions_by = "nftables rules that drop packets"
 

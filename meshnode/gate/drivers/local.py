@@ -1,4 +1,4 @@
-"""Four nodes on loopback. Each is dialled through a relay, which a partition can cut."""
+"""Four nodes on loopback. Peers reach each through a TCP relay, which a partition can block."""
 
 import asyncio
 from collections.abc import Sequence
@@ -55,7 +55,7 @@ class LocalDriver:
 
 
 class _Relay:
-    """All callers have one address here, so it tells them apart by the process that dialled."""
+    """Forwards connections to one node. All come from 127.0.0.1, so it blocks them by process."""
 
     def __init__(self, target: Address) -> None:
         self._target = target
@@ -86,7 +86,7 @@ class _Relay:
     async def _blocked_among(
         self, callers: list[asyncio.StreamWriter]
     ) -> list[asyncio.StreamWriter]:
-        """In a thread: the look is slow, and this loop carries every link."""
+        """Lists the sockets in a thread, since that is slow and this loop forwards every link."""
         ports = (
             await asyncio.to_thread(_ports_of, self._blocked_pids) if self._blocked_pids else set()
         )
@@ -102,7 +102,7 @@ class _Relay:
     async def _forward(self, reader: asyncio.StreamReader, caller: asyncio.StreamWriter) -> None:
         try:
             if await self._blocked_among([caller]):
-                await self._unblocked.wait()  # If it were refused, it would dial again at once.
+                await self._unblocked.wait()  # a refused node would redial at once
                 return
             with suppress(OSError):
                 answers, node = await asyncio.open_connection(self._target.host, self._target.port)

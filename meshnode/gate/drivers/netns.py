@@ -1,8 +1,4 @@
-"""Network namespaces on one bridge, which has a namespace too.
-
-None has a name. Each is kept by a process that ends with this one, so none can be left behind, and
-the machine's own network is never touched.
-"""
+"""Four nodes on this machine, each in a network namespace of its own."""
 
 import os
 import shutil
@@ -17,6 +13,12 @@ _REMEDY = "Run it as root on Linux, with iproute2, util-linux and nftables, or u
 
 
 class Lan:
+    """Network namespaces joined by a bridge, which is in a namespace too.
+
+    The namespaces have no names. Each exists only while a child process holds it, and those end
+    with this process. So none is left behind, and the machine's own network is never changed.
+    """
+
     def __init__(self) -> None:
         if sys.platform != "linux" or os.geteuid() != 0:
             raise MeshnodeError(f"Network namespaces need root on Linux. {_REMEDY}")
@@ -28,7 +30,7 @@ class Lan:
         self._ip(self._add_namespace(), "link add name br0 up type bridge")
 
     def add_host(self) -> tuple[str, list[str]]:
-        """Returns its address, and the words to put before a command to run it there."""
+        """Returns the new host's address, and the prefix that runs a command on it."""
         switch, host = self._holders[0].pid, self._add_namespace()
         number = len(self._holders) - 1
         address = f"198.51.100.{number}"

@@ -1,4 +1,4 @@
-"""The hosts for the ssh driver: a TOML file, or JSON as `terraform output -json` prints it."""
+"""Four nodes on hosts reached by ssh, listed in an inventory: TOML, or Terraform's JSON output."""
 
 import difflib
 import ipaddress
@@ -38,13 +38,13 @@ class Host:
 
 
 def read_inventory(path: Path) -> list[Host]:
-    """The first four hosts. A relative path in the file starts beside it."""
+    """Returns the first four hosts. Relative paths in the file start at the file's folder."""
     try:
         with path.open("rb") as file:
             data = file.read(_FILE_BYTES + 1)
         if len(data) > _FILE_BYTES:
             raise InvalidError("it is larger than 1 MiB, so it cannot be an inventory.")
-        return _hosts(_listed(data.decode("utf-8-sig")), path.absolute().parent)
+        return _hosts(_host_tables(data.decode("utf-8-sig")), path.absolute().parent)
     except UnicodeDecodeError:
         raise InvalidError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as fault:
@@ -56,11 +56,11 @@ def read_inventory(path: Path) -> list[Host]:
         raise InvalidError(f"{path}: {fault}") from None
 
 
-def _listed(text: str) -> list[object]:
+def _host_tables(text: str) -> list[object]:
     found: Any = json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
     for wrapper in ("inventory", "value", "hosts"):
         if isinstance(found, dict):
-            found = _lowered(found).get(wrapper, found)
+            found = _lower_keys(found).get(wrapper, found)
     if not isinstance(found, list):
         raise InvalidError(
             "it lists no hosts. Give a [[hosts]] table for each, or Terraform's output after"
@@ -84,7 +84,7 @@ def _hosts(listed: list[object], folder: Path) -> list[Host]:
     return hosts
 
 
-def _lowered(table: dict[str, Any]) -> dict[str, Any]:
+def _lower_keys(table: dict[str, Any]) -> dict[str, Any]:
     lowered = {key.strip().lower(): value for key, value in table.items()}
     if len(lowered) < len(table):
         raise InvalidError("a key is set twice, in different letter case. Remove one.")
@@ -94,7 +94,7 @@ def _lowered(table: dict[str, Any]) -> dict[str, Any]:
 def _settings(entry: object) -> dict[str, Any]:
     if not isinstance(entry, dict):
         raise InvalidError('it should be a table with at least address = "IP".')
-    settings = {key: value for key, value in _lowered(entry).items() if value is not None}
+    settings = {key: value for key, value in _lower_keys(entry).items() if value is not None}
     for key, value in settings.items():
         if key in _TEXTS:
             if not isinstance(value, str) or not value.strip().isprintable():
@@ -153,7 +153,7 @@ class SshDriver(FirewallPartitions):
         return [Site(h.name, _command(h), h.address, h.address) for h in self._hosts]
 
     async def close(self) -> None:
-        """The hosts are their owner's. What the gate put there goes when its line closes."""
+        """There is nothing to free: each host cleans itself when its connection closes."""
 
 
 def _command(host: Host) -> tuple[str, ...]:
@@ -171,6 +171,6 @@ def _command(host: Host) -> tuple[str, ...]:
 
 
 def _path(path: str) -> str:
-    """ssh splits an option's value at spaces, and expands % in it."""
+    """Quotes a path for an ssh option, where spaces would split it and % would be expanded."""
     escaped = path.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")
     return f'"{escaped}"'

@@ -1,1 +1,1 @@
-"""What runs on each host of a campaign, and does there what the gate asks."""
+"""`meshnode gate host`, which runs on each host and carries out the gate's operations there."""

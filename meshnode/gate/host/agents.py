@@ -1,4 +1,5 @@
-"""An agent that is a script: the official MCP client, making exactly the calls it is given."""
+"""The agents that make the gate's MCP calls: a scripted client, or a command that the user
+gives."""
 
 import json
 import os
@@ -18,10 +19,9 @@ from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
+from meshnode.gate.checks import Document
 from meshnode.lab.mesh import PATIENCE_S
 from meshnode.model.errors import MeshnodeError
-
-Document = dict[str, Any]
 
 _PROMPT = """\
 You are taking part in a test of meshnode. With the MCP server named meshnode, make each of the
@@ -40,6 +40,8 @@ _OUTPUT_CHARS = 4000
 
 
 class ScriptedAgent:
+    """The official MCP client, which makes exactly the calls that it is given."""
+
     def __init__(self, stack: ExitStack, transport: Any) -> None:
         self._portal = stack.enter_context(start_blocking_portal())
         self._client = stack.enter_context(
@@ -47,7 +49,7 @@ class ScriptedAgent:
         )
 
     def perform(self, calls: list[Document]) -> list[Document]:
-        """All at once."""
+        """Makes all the calls concurrently, and returns their outcomes in order."""
         pending = [
             self._portal.start_task_soon(self._client.call_tool, call["name"], call["arguments"])
             for call in calls
@@ -80,6 +82,8 @@ async def over_http(url: str, key: str) -> AsyncIterator[Any]:
 
 
 class CommandAgent:
+    """Prompts a real agent to make the calls. Only the recorded MCP traffic counts as evidence."""
+
     def __init__(self, command: str, server: list[str], folder: Path) -> None:
         self._command = command
         self._server = server
@@ -140,7 +144,7 @@ def _kill_group(group: int) -> None:
 
 
 def _without_secrets(output: str) -> str:
-    """The gate cannot know the credentials that an agent has in this host's environment."""
+    """Hides the credentials in this host's environment, which the gate does not know."""
     for name, value in os.environ.items():
         if _SECRET_NAME.search(name) and len(value) >= 8:
             output = output.replace(value, f"[{name}]")

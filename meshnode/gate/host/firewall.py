@@ -1,4 +1,4 @@
-"""Drops the mesh's packets from other hosts, in an nftables table of its own."""
+"""Partitions a host from others by dropping their packets, in an nftables table of its own."""
 
 import ipaddress
 import os
@@ -17,7 +17,7 @@ class Firewall:
         self._lock = threading.Lock()
 
     def block(self, sources: list[str], ports: list[int]) -> None:
-        """Only these ports, so that ssh from one of the sources goes on."""
+        """Blocks only these ports, so that an ssh connection from one of the sources survives."""
         listed = ", ".join(str(int(port)) for port in sorted(set(ports)))
         rules = "".join(
             f"{'ip' if ip.version == 4 else 'ip6'} saddr {ip} tcp {end} {{ {listed} }} drop\n"
@@ -38,7 +38,7 @@ class Firewall:
                 self._has_rules = False
 
     def close(self) -> None:
-        """Also lifts rules that are being set at this moment."""
+        """Removes the rules, including any that another thread is adding at this moment."""
         self._is_closed = True
         self.unblock()
 

@@ -1,22 +1,39 @@
-"""Answers the gate on stdin and stdout, one JSON document a line.
+"""Answers the gate's requests on stdin and stdout, one JSON document a line.
 
-The host is cleaned when the gate hangs up or falls silent, so a lost connection or a killed gate
-leaves no node, folder or firewall rule behind.
+The host cleans up when stdin closes or no request comes for SILENCE_S. So a lost connection or a
+killed gate leaves no node, folder or firewall rule behind.
 """
 
+import hashlib
 import json
 import os
+import platform
 import signal
+import socket
 import sys
 import threading
-from contextlib import ExitStack
-from typing import Any, BinaryIO
+from contextlib import ExitStack, suppress
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from meshnode.gate.host.operations import Operations
+import psutil
+
+from meshnode import __version__
+from meshnode.federation.server import check_free
+from meshnode.gate.checks import Document
+from meshnode.gate.host.firewall import Firewall
+from meshnode.gate.host.node import HostedNode
+from meshnode.lab.mesh import free_address
+from meshnode.model.addresses import FEDERATION_PORT, Address
 from meshnode.model.errors import MeshnodeError
+from meshnode.model.home import Home
+from meshnode.node.config import Config
 
 SILENCE_S = 120
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGALRM)
+
+_DYING_S = 3.0
 
 
 def serve() -> None:
@@ -25,38 +42,117 @@ def serve() -> None:
     for number in _STOP_SIGNALS:
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     with ExitStack() as stack:
-        operations = Operations(stack)
-        responder = _Responder(operations, sys.stdout.buffer)
+        host = Host(stack)
         try:
             print(flush=True)  # A login script may have left a line unfinished.
             signal.alarm(SILENCE_S)
             for line in sys.stdin.buffer:
                 signal.alarm(SILENCE_S)
-                threading.Thread(target=responder.answer, args=(line,), daemon=True).start()
+                threading.Thread(target=host.answer, args=(line,), daemon=True).start()
         finally:
             for number in _STOP_SIGNALS:
                 signal.signal(number, lambda *_: None)
-            operations.close()
+            host.close()
 
 
-class _Responder:
-    def __init__(self, operations: Operations, output: BinaryIO) -> None:
-        self._operations = operations
-        self._descriptor = output.fileno()
+class Host:
+    def __init__(self, stack: ExitStack) -> None:
+        self._stack = stack
+        self._folder = Path(stack.enter_context(TemporaryDirectory(prefix="meshnode-gate-")))
+        stack.callback(_end_descendants)
+        self._firewall = Firewall()
+        self._nodes: dict[str, HostedNode] = {}
         self._lock = threading.Lock()
+        self._output_lock = threading.Lock()
+        self._is_closed = False
+
+    def close(self) -> None:
+        """Runs before the rest of the clean-up, so that a slow agent cannot prolong a partition."""
+        with self._lock:
+            self._is_closed = True
+        self._firewall.close()
 
     def answer(self, line: bytes) -> None:
+        """Calls the method that a request names: of its `node` if it has one, else of the host."""
         request = json.loads(line)
-        answer: dict[str, Any] = {"id": request["id"]}
+        answer: Document = {"id": request["id"]}
         try:
-            operation = getattr(self._operations, request["operation"])
-            answer["result"] = operation(**request["arguments"])
+            arguments = request["arguments"]
+            target = self._nodes[arguments.pop("node")] if "node" in arguments else self
+            answer["result"] = getattr(target, request["operation"])(**arguments)
         except MeshnodeError as error:
             answer["error"] = str(error)
         except Exception as fault:
             answer["error"] = repr(fault)
-        # Unbuffered, so that a thread which is still writing cannot hold up the exit.
+        # The write is unbuffered, so that a thread which is still writing cannot hold up the exit.
         data = memoryview(json.dumps(answer).encode() + b"\n")
-        with self._lock:
+        with self._output_lock:
             while data:
-                data = data[os.write(self._descriptor, data) :]
+                data = data[os.write(sys.stdout.fileno(), data) :]
+
+    def ping(self) -> None:
+        """Does nothing. Like any request, it shows the host that the gate is still running."""
+
+    def hello(self) -> Document:
+        return {
+            "version": __version__,
+            "hostname": socket.gethostname(),
+            "platform": platform.platform(),
+            "python": platform.python_version(),
+            "a2a": find_spec("a2a") is not None,
+        }
+
+    def create_node(
+        self, name: str, listen: str = "", advertise: str = "", http: str = "", a2a: bool = False
+    ) -> None:
+        door = _address(http) if http else free_address()
+        config = Config(
+            name=name,
+            listen=_usable(_address(listen)) if listen else None,
+            advertise=(_address(advertise),) if advertise else (),
+            quorum=2,
+            http_listen=door,
+            a2a_enabled=a2a,
+            a2a_public_url=f"http://{door}" if a2a else "",
+            recall_model=None,
+        )
+        with self._lock:
+            if self._is_closed:
+                raise MeshnodeError("The host is being cleaned.")
+            self._nodes[name] = HostedNode(Home(self._folder / name), config, self._stack)
+
+    def block(self, sources: list[str], ports: list[int]) -> None:
+        self._firewall.block(sources, ports)
+
+    def unblock(self) -> None:
+        self._firewall.unblock()
+
+    def key_digests(self) -> list[str]:
+        """The digests of this host's private keys, which the gate looks for in its evidence."""
+        keys = (path.read_bytes().strip() for path in self._folder.glob("**/*.key"))
+        return [hashlib.sha256(key).hexdigest() for key in keys]
+
+
+def _end_descendants() -> None:
+    """Kills leftover commands, which could otherwise write to a home while it is removed."""
+    descendants = psutil.Process().children(recursive=True)
+    for process in descendants:
+        with suppress(psutil.Error):
+            process.kill()
+    psutil.wait_procs(descendants, _DYING_S)
+
+
+def _usable(address: Address) -> Address:
+    """Fails early for a port in use, with advice on the inventory and not on config.toml."""
+    try:
+        check_free(address)
+    except OSError as fault:
+        raise MeshnodeError(
+            f"Cannot listen on {address}: {fault.strerror}. In an inventory, a host needs an"
+            " `address` of its own, and a `port` that is free there."
+        ) from None
+    return address
+
+
+def _address(text: str) -> Address:
+    return Address.parse(text, FEDERATION_PORT)

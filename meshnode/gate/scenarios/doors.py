@@ -1,11 +1,11 @@
-"""Through each door: write on one node, and read through the same door on another."""
+"""Scenarios that write through a door on one node, and read through the same door on another."""
 
 from functools import partial
 from typing import Protocol
 
 from meshnode.gate.checks import Document, check, check_equal, together, wait_until
 from meshnode.gate.mesh import GateNode, Mesh
-from meshnode.gate.scenarios.scenario import Scenario, check_quorum, wait_mail, wait_memories
+from meshnode.gate.scenarios.scenario import Scenario, check_quorum, wait_memories
 
 
 class Door(Protocol):
@@ -125,11 +125,11 @@ async def round_trip(mesh: Mesh, door: Door, namespace: str, text: str) -> None:
 
     sent = await door.notify(writer, reader.agent, text)
     check_quorum("the message", sent)
-    await wait_mail(reader, sent)
+    await reader.wait_for_mail(sent)
     read = [[m["id"], m["from"], m["payload"]] for m in (await door.inbox(reader))["messages"]]
     check_equal("it is read as sent", read, [[sent["id"], writer.agent, text]])
     await door.ack(reader, sent["id"])
-    await wait_mail(reader)
+    await reader.wait_for_mail()
 
 
 async def a2a(mesh: Mesh) -> None:
@@ -137,11 +137,12 @@ async def a2a(mesh: Mesh) -> None:
     check("the hosts have the a2a extra", mesh.has_a2a, [node.host for node in mesh.agents])
     namespace, text = "gate/doors/a2a", "Written through A2A."
     remember = {"skill": "remember", "namespace": namespace, "content": text}
-    task = (await _send(writer, "", "remember", {"data": remember}))["task"]
+    task = (await _send_a2a(writer, "", "remember", {"data": remember}))["task"]
     receipt = task["artifacts"][0]["parts"][0]["data"]
     check_quorum("the memory", receipt)
     await wait_memories(mesh.nodes, namespace, {receipt["id"]: text})
-    answer = await _send(reader, "", "query", {"data": {"skill": "query", "namespace": namespace}})
+    query = {"skill": "query", "namespace": namespace}
+    answer = await _send_a2a(reader, "", "query", {"data": query})
     found = answer["message"]["parts"][0]["data"]["memories"]
     check_equal("it is read as written", [each["content"] for each in found], [text])
 
@@ -149,7 +150,7 @@ async def a2a(mesh: Mesh) -> None:
         [message] = await wait_until("the task arrives as mail", worker.mail, bool)
         return await worker.mcp("notify", reply_to=message["id"], payload="Done.")
 
-    asked = _send(writer, f"/agents/{worker.agent}", "task", {"text": "Please do it."})
+    asked = _send_a2a(writer, f"/agents/{worker.agent}", "task", {"text": "Please do it."})
     task = (await together(asked, work()))[0]["task"]
     check_equal(
         "the task completes with the reply of an agent on another node",
@@ -158,7 +159,7 @@ async def a2a(mesh: Mesh) -> None:
     )
 
 
-async def _send(node: GateNode, to: str, message_id: str, part: Document) -> Document:
+async def _send_a2a(node: GateNode, to: str, message_id: str, part: Document) -> Document:
     body = {"message": {"messageId": message_id, "role": "ROLE_USER", "parts": [part]}}
     path = f"/a2a/v1{to}/message:send"
     status, answer = await node.http("POST", path, body, {"A2A-Version": "1.0"})

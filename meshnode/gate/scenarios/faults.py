@@ -1,4 +1,4 @@
-"""The mesh while something is broken."""
+"""Scenarios in which a hub, a node, the network or a clock fails."""
 
 import asyncio
 import itertools
@@ -8,20 +8,14 @@ from functools import partial
 
 from meshnode.gate.checks import Document, check, check_equal, measure, together, wait_until
 from meshnode.gate.mesh import Mesh
-from meshnode.gate.scenarios.scenario import (
-    Scenario,
-    check_missed,
-    check_quorum,
-    unread,
-    wait_mail,
-    wait_memories,
-)
+from meshnode.gate.scenarios.scenario import check_missed, check_quorum, scenario, wait_memories
 
 SKEW = timedelta(days=365)
 _WRITERS = 8
 _BEFORE_CRASH = 100
 
 
+@scenario("Without the hub, a poll still finds the mail.", has_fault=True)
 async def hub_off(mesh: Mesh) -> None:
     sender, recipient, _ = mesh.agents
     await recipient.restart(hub=False)
@@ -29,7 +23,7 @@ async def hub_off(mesh: Mesh) -> None:
     await recipient.cli("wake-hub", "--health", status=1)
     await mesh.settle()
     await recipient.call("listen", agent=recipient.agent, poll_s=1)
-    sent = await sender.mcp("notify", to=recipient.agent, payload="Found by polling.")
+    sent = await sender.notify(recipient, "Found by polling.")
     check_quorum("the message", sent)
     poll = await recipient.call("next_wake", reason="backstop")
     check_equal("a listener's poll finds it", poll["inbox_count"], 1)
@@ -37,11 +31,12 @@ async def hub_off(mesh: Mesh) -> None:
     check_equal("the agent reads it", read, [sent["id"]])
 
 
+@scenario("A write without peers says so, and arrives later.", has_fault=True)
 async def quorum_miss(mesh: Mesh) -> None:
     sender, recipient, *_ = mesh.nodes
     await together(*(node.stop() for node in mesh.nodes[1:]))
-    await wait_until(f"{sender.name} is alone", sender.linked, lambda up: not up, True)
-    send = partial(sender.mcp, "notify", to=recipient.agent, payload="Alone.", dedupe_key="alone")
+    await wait_until(f"{sender.name} is alone", sender.linked, lambda up: not up, fault=True)
+    send = partial(sender.notify, recipient, "Alone.", dedupe_key="alone")
     check_missed("the message", await send())
     memory = {"namespace": "gate/quorum-miss", "content": "Alone."}
     status, by_rest = await sender.rest("POST", "/memories", memory)
@@ -62,28 +57,32 @@ async def quorum_miss(mesh: Mesh) -> None:
     await mesh.settle()
     await wait_until("both arrive with no resend", recipient.mail, lambda mail: len(mail) == 2)
     check_quorum("a retry", again := await send())
-    await wait_mail(recipient, again, typed)
+    await recipient.wait_for_mail(again, typed)
 
 
+@scenario("Both halves take writes, and all arrive at the healing.", has_fault=True)
 async def partition(mesh: Mesh) -> None:
     one, two, three, store = mesh.nodes
     await three.call("listen", agent=three.agent, poll_s=60)
     await mesh.partition([one, two], [three, store])
     out, back = await together(
-        one.mcp("notify", to=three.agent, payload="Across."),
-        three.mcp("notify", to=one.agent, payload="Back."),
+        one.notify(three, "Across."),
+        three.notify(one, "Back."),
     )
     check_quorum("a write on each side", out, back)
-    beside = await one.mcp("notify", to=two.agent, payload="This side.")
-    await wait_mail(two, beside)
-    check_equal("nothing crosses", [await unread(one), await unread(three)], [[], []], fault=True)
+    beside = await one.notify(two, "This side.")
+    await two.wait_for_mail(beside)
+    check_equal(
+        "nothing crosses", [await one.unread_ids(), await three.unread_ids()], [[], []], fault=True
+    )
     await mesh.heal()
-    await wait_mail(three, out)
-    await wait_mail(one, back)
+    await three.wait_for_mail(out)
+    await one.wait_for_mail(back)
     woken = await three.call("next_wake", reason="wake")
     check_equal("the healing wakes the recipient", woken["inbox_row_id"], out["id"])
 
 
+@scenario("A node killed under load loses and doubles nothing.", has_fault=True)
 async def crash(mesh: Mesh) -> None:
     _, victim, recipient = mesh.agents
     acked: list[Document] = []
@@ -114,42 +113,33 @@ async def crash(mesh: Mesh) -> None:
     check("writes had met quorum", promised, len(promised))
 
     async def lost() -> set[str]:
-        return promised.difference(await unread(recipient))
+        return promised.difference(await recipient.unread_ids())
 
     await wait_until("each of them arrives while its origin is dead", lost, lambda ids: not ids)
     await victim.start()
     await mesh.settle()
     retried = await together(*map(send, cut_off))
     check_quorum("each retry of a send that was cut off", *retried)
-    await wait_mail(recipient, *acked, *retried)
+    await recipient.wait_for_mail(*acked, *retried)
     check("its logs are sound", (verified := await victim.cli("verify"))["ok"], verified)
 
 
+@scenario("A clock a year ahead stops nothing.", has_fault=True)
 async def clock_skew(mesh: Mesh) -> None:
-    sound, skewed, recipient = mesh.agents
+    accurate, skewed, recipient = mesh.agents
     namespace = "gate/clock-skew"
     await skewed.restart(skew_s=int(SKEW.total_seconds()))
     await mesh.settle()
-    early = await skewed.mcp("notify", to=recipient.agent, payload="From next year.")
+    early = await skewed.notify(recipient, "From next year.")
     stored = await skewed.mcp("store", namespace=namespace, content="From next year.")
     await wait_memories(mesh.nodes, namespace, {stored["id"]: "From next year."})
-    timely = await sound.mcp("notify", to=recipient.agent, payload="From today.")
+    timely = await accurate.notify(recipient, "From today.")
     check_quorum("each write", early, stored, timely)
-    await wait_mail(recipient, early, timely)
+    await recipient.wait_for_mail(early, timely)
     dates = {m["id"]: datetime.fromisoformat(m["created_at"]) for m in await recipient.mail()}
     ahead = dates[early["id"]] - dates[timely["id"]]
     is_apart = abs(ahead - SKEW) < timedelta(days=1)
     check("one clock is a year ahead, and drags no other", is_apart, str(ahead), fault=True)
-    check_quorum("a later edit", await sound.mcp("update", id=stored["id"], content="From today."))
+    edited = await accurate.mcp("update", id=stored["id"], content="From today.")
+    check_quorum("a later edit", edited)
     await wait_memories(mesh.nodes, namespace, {stored["id"]: "From today."})
-
-
-SCENARIOS = (
-    Scenario("hub-off", "Without the hub, a poll still finds the mail.", hub_off, True),
-    Scenario("quorum-miss", "A write without peers says so, and arrives later.", quorum_miss, True),
-    Scenario(
-        "partition", "Both halves take writes, and all arrive at the healing.", partition, True
-    ),
-    Scenario("crash", "A node killed under load loses and doubles nothing.", crash, True),
-    Scenario("clock-skew", "A clock a year ahead stops nothing.", clock_skew, True),
-)

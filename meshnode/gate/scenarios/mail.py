@@ -1,17 +1,11 @@
-"""Agents working together by mail, on a sound mesh."""
+"""Scenarios in which agents work together by mail, with no fault injected."""
 
 import statistics
 from functools import partial
 
 from meshnode.gate.checks import check, check_equal, measure, together, wait_equal
 from meshnode.gate.mesh import GateNode, Mesh
-from meshnode.gate.scenarios.scenario import (
-    Scenario,
-    check_quorum,
-    check_refused,
-    wait_mail,
-    wait_memories,
-)
+from meshnode.gate.scenarios.scenario import check_quorum, check_refused, scenario, wait_memories
 
 BURST = 30
 ROUND_TRIPS = 50
@@ -20,20 +14,19 @@ ROUND_TRIPS = 50
 async def canary(mesh: Mesh) -> None:
     agents = mesh.agents
     for sender, recipient in zip(agents, [*agents[1:], agents[0]], strict=True):
-        sent = await sender.mcp("notify", to=recipient.agent, payload="canary")
+        sent = await sender.notify(recipient, "canary")
         check_quorum(f"the message from {sender.name}", sent)
-        await wait_mail(recipient, sent)
+        await recipient.wait_for_mail(sent)
         read = [[m["id"], m["from"]] for m in (await recipient.mcp("inbox"))["messages"]]
         check_equal(f"the agent on {recipient.name} reads it", read, [[sent["id"], sender.agent]])
 
 
+@scenario("Three agents pass a review along, by the mesh alone.")
 async def hand_off(mesh: Mesh) -> None:
     author, reviewer, releaser = mesh.agents
     namespace, draft = "gate/hand-off", "Raise the pool size to 32."
     stored = await author.mcp("store", namespace=namespace, content=draft)
-    asked = await author.mcp(
-        "notify", to=reviewer.agent, payload="Please review.", context_refs=[stored["id"]]
-    )
+    asked = await author.notify(reviewer, "Please review.", context_refs=[stored["id"]])
     check_quorum("the draft and the request", stored, asked)
 
     [request] = (await reviewer.mcp("wait"))["messages"]
@@ -41,7 +34,7 @@ async def hand_off(mesh: Mesh) -> None:
     check_equal("the reviewer finds the draft by the message alone", memory["content"], draft)
     edited = await reviewer.mcp("update", id=memory["id"], content=f"{draft} Approved.")
     answered = await reviewer.mcp("notify", reply_to=request["id"], payload="Approved.")
-    passed_on = await reviewer.mcp("notify", to=releaser.agent, payload=memory["id"])
+    passed_on = await reviewer.notify(releaser, memory["id"])
     check_quorum("the review", edited, answered, passed_on)
 
     [order] = (await releaser.mcp("wait"))["messages"]
@@ -49,10 +42,11 @@ async def hand_off(mesh: Mesh) -> None:
     check_equal("the third agent reads the reviewed text", memory["content"], f"{draft} Approved.")
     [reply] = (await author.mcp("wait"))["messages"]
     check_equal("the reply is in the request's conversation", reply["conversation_id"], asked["id"])
-    await wait_mail(reviewer)
+    await reviewer.wait_for_mail()
     await wait_memories(mesh.nodes, namespace, {stored["id"]: f"{draft} Approved."})
 
 
+@scenario(f"Three agents each send {BURST} messages at once.")
 async def burst(mesh: Mesh) -> None:
     agents = mesh.agents
     recipients = [*agents[1:], agents[0]]
@@ -64,11 +58,12 @@ async def burst(mesh: Mesh) -> None:
     )
     for recipient, receipts in zip(recipients, bursts, strict=True):
         check_quorum(f"each message to {recipient.name}", *receipts)
-        await wait_mail(recipient, *receipts)
+        await recipient.wait_for_mail(*receipts)
         payloads = sorted(int(message["payload"]) for message in await recipient.mail())
         check_equal("each payload came once", payloads, list(range(BURST)))
 
 
+@scenario("A retried send is one message.")
 async def retry(mesh: Mesh) -> None:
     sender, recipient, _ = mesh.agents
     send = partial(sender.mcp, "notify", to=recipient.agent)
@@ -82,9 +77,10 @@ async def retry(mesh: Mesh) -> None:
     )
     last = await send(payload="once")
     check_quorum("each send", first, again, last)
-    await wait_mail(recipient, first, last)
+    await recipient.wait_for_mail(first, last)
 
 
+@scenario("A new agent becomes known and reachable everywhere.")
 async def registration(mesh: Mesh) -> None:
     sender, host, _ = mesh.agents
     newcomer = f"{host.name}:newcomer"
@@ -106,12 +102,13 @@ async def registration(mesh: Mesh) -> None:
     check_equal("it gets its mail", [each["id"] for each in page["messages"]], [sent["id"]])
 
 
+@scenario(f"{2 * ROUND_TRIPS} messages each wake an agent on another node.")
 async def wake(mesh: Mesh) -> None:
     near, far, _ = mesh.agents
     await together(*(node.call("listen", agent=node.agent, poll_s=60) for node in (near, far)))
     here, there = await together(
-        near.call("ping_pong", to=far.agent, rounds=ROUND_TRIPS, first=True),
-        far.call("ping_pong", to=near.agent, rounds=ROUND_TRIPS, first=False),
+        near.call("ping", agent=near.agent, to=far.agent, rounds=ROUND_TRIPS),
+        far.call("pong", agent=far.agent, to=near.agent, rounds=ROUND_TRIPS),
     )
     check_equal("each message woke its recipient, once", there["woken"], here["sent"])
     check_equal("each answer woke the asker, once", here["woken"], there["sent"])
@@ -119,12 +116,3 @@ async def wake(mesh: Mesh) -> None:
     measure(
         wake_p50_ms=round(statistics.median(one_way_ms), 2), wake_max_ms=round(max(one_way_ms), 2)
     )
-
-
-SCENARIOS = (
-    Scenario("hand-off", "Three agents pass a review along, by the mesh alone.", hand_off),
-    Scenario("burst", f"Three agents each send {BURST} messages at once.", burst),
-    Scenario("retry", "A retried send is one message.", retry),
-    Scenario("registration", "A new agent becomes known and reachable everywhere.", registration),
-    Scenario("wake", f"{2 * ROUND_TRIPS} messages each wake an agent on another node.", wake),
-)

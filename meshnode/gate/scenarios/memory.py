@@ -1,20 +1,15 @@
-"""Shared memory across the nodes."""
+"""Scenarios in which nodes share, edit, delete and search memories."""
 
 from functools import partial
 
 from meshnode.gate.checks import check_equal, together, wait_equal, wait_until
 from meshnode.gate.mesh import GateNode, Mesh
-from meshnode.gate.scenarios.scenario import (
-    Scenario,
-    check_quorum,
-    check_refused,
-    contents,
-    wait_memories,
-)
+from meshnode.gate.scenarios.scenario import check_quorum, check_refused, scenario, wait_memories
 
 BULK = 500
 
 
+@scenario(f"{BULK} memories in one request reach every node.")
 async def bulk(mesh: Mesh) -> None:
     namespace, texts = "gate/bulk", [f"Row {number}." for number in range(BULK)]
     rows = [{"namespace": namespace, "content": text} for text in texts]
@@ -26,6 +21,7 @@ async def bulk(mesh: Mesh) -> None:
     await wait_memories(mesh.nodes, namespace, dict(zip(answer["ids"], texts, strict=True)))
 
 
+@scenario("An edit on another node replaces the text everywhere.")
 async def edit(mesh: Mesh) -> None:
     author, editor, reader = mesh.agents
     namespace = "gate/edit"
@@ -43,6 +39,7 @@ async def edit(mesh: Mesh) -> None:
     check_refused("an edit of the replaced version", late, "stale")
 
 
+@scenario("Edits across a partition are both kept.", has_fault=True)
 async def concurrent_edit(mesh: Mesh) -> None:
     one, two, three, store = mesh.nodes
     namespace = "gate/concurrent-edit"
@@ -54,7 +51,7 @@ async def concurrent_edit(mesh: Mesh) -> None:
         two.mcp("update", id=memory_id, content="Right."),
     )
     check_quorum("each edit", left, right)
-    apart = [(await contents(node, namespace))[memory_id] for node in (store, three)]
+    apart = [(await node.contents(namespace))[memory_id] for node in (store, three)]
     check_equal("the sides differ", apart, ["Left.", "Right."], fault=True)
     await mesh.heal()
 
@@ -73,6 +70,7 @@ async def concurrent_edit(mesh: Mesh) -> None:
         await wait_equal(f"{node.name} has no conflict", partial(versions, node), ["Merged."])
 
 
+@scenario("A delete holds on a node that was away.", has_fault=True)
 async def delete(mesh: Mesh) -> None:
     author, deleter, absent = mesh.agents
     namespace = "gate/delete"
@@ -82,7 +80,7 @@ async def delete(mesh: Mesh) -> None:
     await wait_memories(mesh.nodes, namespace, {doomed["id"]: "Doomed.", kept["id"]: "Kept."})
     await absent.stop()
     await wait_until(
-        f"{absent.name} is away", deleter.linked, lambda up: absent.name not in up, True
+        f"{absent.name} is away", deleter.linked, lambda up: absent.name not in up, fault=True
     )
     check_quorum("the delete", await deleter.mcp("delete", id=doomed["id"]))
     await absent.start()
@@ -92,6 +90,7 @@ async def delete(mesh: Mesh) -> None:
     check_refused("an edit on the node that was away", revived, "not_found")
 
 
+@scenario("Other nodes find a memory by its words.")
 async def search(mesh: Mesh) -> None:
     author, *readers = mesh.agents
     namespace = "gate/search"
@@ -107,6 +106,7 @@ async def search(mesh: Mesh) -> None:
         check_equal(f"{tool} on {reader.name} finds that one alone", ids, [wanted["id"]])
 
 
+@scenario("A memory finds an interested agent on another node.")
 async def interest(mesh: Mesh) -> None:
     author, _, watcher = mesh.agents
     namespace = "gate/interest"
@@ -119,13 +119,3 @@ async def interest(mesh: Mesh) -> None:
     named = [[m["id"] for m in (stored, other) if m["id"] in each["payload"]] for each in pointers]
     check_equal("there is one, and it names only the memory that matches", named, [[stored["id"]]])
     await watcher.mcp("interest_remove", id=added["id"])
-
-
-SCENARIOS = (
-    Scenario("bulk", f"{BULK} memories in one request reach every node.", bulk),
-    Scenario("edit", "An edit on another node replaces the text everywhere.", edit),
-    Scenario("concurrent-edit", "Edits across a partition are both kept.", concurrent_edit, True),
-    Scenario("delete", "A delete holds on a node that was away.", delete, True),
-    Scenario("search", "Other nodes find a memory by its words.", search),
-    Scenario("interest", "A memory finds an interested agent on another node.", interest),
-)

@@ -1,4 +1,4 @@
-"""What a scenario is, and the checks that many share."""
+"""The definition of a scenario, and the checks that several scenarios share."""
 
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
@@ -7,13 +7,16 @@ from functools import partial
 from meshnode.gate.checks import CheckFailedError, Document, check, current_step, wait_equal
 from meshnode.gate.mesh import GateNode, Mesh
 
+Script = Callable[[Mesh], Awaitable[None]]
+
 
 @dataclass(frozen=True, slots=True)
 class Scenario:
     name: str
     about: str
-    script: Callable[[Mesh], Awaitable[None]]
+    script: Script
     has_fault: bool = False
+    """Whether it injects a fault. If so, it passes only if a check confirms the fault."""
     needs_a2a: bool = False
 
     async def run(self, mesh: Mesh) -> None:
@@ -21,6 +24,11 @@ class Scenario:
         checks = current_step.get().checks
         if not any(each["fault"] or not self.has_fault for each in checks):
             raise CheckFailedError("It checked nothing, or did not confirm its fault.")
+
+
+def scenario(about: str, *, has_fault: bool = False) -> Callable[[Script], Scenario]:
+    """Makes a function into a scenario of the same name, with dashes for underscores."""
+    return lambda script: Scenario(script.__name__.replace("_", "-"), about, script, has_fault)
 
 
 def check_quorum(what: str, *receipts: Document) -> None:
@@ -37,25 +45,10 @@ def check_refused(what: str, answer: Document, *codes: str) -> None:
     check(f"{what} is refused", answer.get("code") in codes, answer)
 
 
-async def unread(node: GateNode) -> list[str]:
-    return sorted(message["id"] for message in await node.mail())
-
-
-async def wait_mail(node: GateNode, *receipts: Document) -> None:
-    """Exactly these are unread there, each once."""
-    ids = sorted(receipt["id"] for receipt in receipts)
-    claim = f"the agent on {node.name} has {len(ids)} unread, and they are the ones sent"
-    await wait_equal(claim, partial(unread, node), ids)
-
-
-async def contents(node: GateNode, namespace: str) -> dict[str, str]:
-    return {id_: each["content"] for id_, each in (await node.memories(namespace)).items()}
-
-
 async def wait_memories(
     nodes: Iterable[GateNode], namespace: str, expected: dict[str, str]
 ) -> None:
-    """Each node has exactly these memories there, given as content by id."""
+    """Waits until each node has exactly these memories in the namespace, given as content by id."""
     for node in nodes:
         claim = f"{node.name} shows in {namespace} the {len(expected)} expected"
-        await wait_equal(claim, partial(contents, node, namespace), expected)
+        await wait_equal(claim, partial(node.contents, namespace), expected)

@@ -1,4 +1,7 @@
-"""What the mesh must refuse. A later, lawful write shows that the refused one had its chance."""
+"""Scenarios of what the mesh must refuse.
+
+Several end with an allowed write. Once that arrives, the refused one has had time to arrive too.
+"""
 
 from functools import partial
 
@@ -6,11 +9,10 @@ from meshnode.gate.checks import Document, check, check_equal, together, wait_un
 from meshnode.gate.mesh import GateNode, Mesh
 from meshnode.gate.scenarios.doors import DOORS, round_trip
 from meshnode.gate.scenarios.scenario import (
-    Scenario,
     check_missed,
     check_quorum,
     check_refused,
-    wait_mail,
+    scenario,
     wait_memories,
 )
 from meshnode.model import limits
@@ -22,20 +24,19 @@ HOSTILE = (
 )
 
 
+@scenario("No agent reads or acks another's mail.", has_fault=True)
 async def inbox_privacy(mesh: Mesh) -> None:
     sender, owner, _ = mesh.agents
     snoop = f"{owner.name}:snoop"
     await owner.cli("agents", "register", "--agent-id", snoop)
-    sent = await sender.mcp(
-        "notify", to=owner.agent, payload="The zebrafish safe opens with marmalade."
-    )
-    await wait_mail(owner, sent)
+    sent = await sender.notify(owner, "The zebrafish safe opens with marmalade.")
+    await owner.wait_for_mail(sent)
     third = mesh.agents[2]
     trace = await wait_until(
         "the text is on the nodes of those who pry",
         partial(third.cli, "trace", sent["id"]),
         lambda trace: len(trace["stored_on"]) == len(mesh.nodes),
-        True,
+        fault=True,
     )
     answers = [
         await third.mcp("inbox"),
@@ -57,12 +58,13 @@ async def inbox_privacy(mesh: Mesh) -> None:
     status, answer = await third.http("GET", "/api/v1/inbox", None, {"X-Agent-Id": owner.agent})
     check("another's inbox answers 403", status == 403, answer)
     await mesh.settle()
-    await wait_mail(owner, sent)
+    await owner.wait_for_mail(sent)
 
 
+@scenario("A caller with no certificate gets nowhere.", has_fault=True)
 async def anonymous_peer(mesh: Mesh) -> None:
     for node, caller in zip(mesh.nodes, [*mesh.nodes[1:], mesh.nodes[0]], strict=True):
-        got_in = await caller.call("probe_tls", address=str(node.site.address), card=node.card)
+        got_in = await caller.probe_tls(node)
         check(
             f"a member's call from there reaches {node.name}", got_in["member"], got_in, fault=True
         )
@@ -72,11 +74,12 @@ async def anonymous_peer(mesh: Mesh) -> None:
         )
 
 
+@scenario("A node that nobody enrolled gets no link.", has_fault=True)
 async def unenrolled_peer(mesh: Mesh) -> None:
     target, neighbour, _ = mesh.agents
     stranger = GateNode("stranger", neighbour.site, neighbour.connection)
     stranger.host = neighbour.host
-    await stranger.call("create_node", listen=None, advertise=None, http=None, a2a=False)
+    await stranger.connection.call("create_node", name=stranger.name)
     mesh.outsiders.append(stranger)
     await stranger.start()
     await stranger.cli("peer", "enroll", target.card, "--senders", "*", "--namespaces", "**")
@@ -85,15 +88,16 @@ async def unenrolled_peer(mesh: Mesh) -> None:
     check_missed("its message", sent)
     await _wait_until_refused(stranger, target)
     check_equal("it has received nothing", (await stranger.report("status"))["bytes_received"], 0)
-    await wait_mail(target, await neighbour.mcp("notify", to=target.agent, payload="A member."))
+    await target.wait_for_mail(await neighbour.notify(target, "A member."))
 
 
+@scenario("Text stays text, through each door.", has_fault=True)
 async def hostile_text(mesh: Mesh) -> None:
     sender, recipient, _ = mesh.agents
     for name in ("cli", "rest", "mcp-http"):
         await round_trip(mesh, DOORS[name][1], f"gate/hostile/{name}", HOSTILE)
     sent = await sender.sdk("notify", to=recipient.agent, payload=HOSTILE, title=HOSTILE[1:70])
-    await wait_mail(recipient, sent)
+    await recipient.wait_for_mail(sent)
     [message] = (await recipient.mcp("inbox"))["messages"]
     check_equal("the agent gets it unchanged", message["payload"], HOSTILE, fault=True)
     words = ["inbox", "--agent-id", recipient.agent]
@@ -103,19 +107,16 @@ async def hostile_text(mesh: Mesh) -> None:
     status, answer = await recipient.rest("GET", "/search", q=HOSTILE[:60])
     check("as a query it is only words", status == 200, answer)
     oversize = {"namespace": "gate/hostile", "content": "x" * (limits.MIB + 1)}
-    check_equal(
-        "too long a text answers 413", (await sender.rest("POST", "/memories", oversize))[0], 413
-    )
+    status, _ = await sender.rest("POST", "/memories", oversize)
+    check_equal("too long a text answers 413", status, 413)
 
 
+@scenario("No node speaks for another's agents.", has_fault=True)
 async def sender_spoofing(mesh: Mesh) -> None:
     victim, forger, recipient = mesh.agents
     forged = {"to": recipient.agent, "payload": "Forged."}
-    check_refused(
-        "naming another sender in MCP",
-        await forger.mcp("notify", **forged, sender=victim.agent),
-        "denied",
-    )
+    answer = await forger.notify(recipient, "Forged.", sender=victim.agent)
+    check_refused("naming another sender in MCP", answer, "denied")
     status, answer = await forger.http(
         "POST", "/api/v1/notify", forged, {"X-Agent-Id": victim.agent}
     )
@@ -126,9 +127,10 @@ async def sender_spoofing(mesh: Mesh) -> None:
     sent = await forger.sdk("notify", acting=false_name, **forged)
     check_missed("a message that its node signs under a name of another's", sent)
     await _wait_until_held(mesh, forger, sent, "sender")
-    await wait_mail(recipient, await forger.mcp("notify", to=recipient.agent, payload="Honest."))
+    await recipient.wait_for_mail(await forger.notify(recipient, "Honest."))
 
 
+@scenario("A write outside a scope is held.", has_fault=True)
 async def namespace_refusal(mesh: Mesh) -> None:
     writer, namespace = mesh.agents[1], "payroll/salaries"
     outside = await writer.mcp("store", namespace=namespace, content="Outside its scope.")
@@ -140,33 +142,32 @@ async def namespace_refusal(mesh: Mesh) -> None:
     await wait_memories([node for node in mesh.nodes if node is not writer], namespace, {})
 
 
+@scenario("A revoked node is shut out, and its past mail stays.", has_fault=True)
 async def revocation(mesh: Mesh) -> None:
-    admin, recipient, outcast = mesh.agents
-    before = await outcast.mcp("notify", to=recipient.agent, payload="Before.")
-    await wait_mail(recipient, before)
-    await admin.cli("peer", "revoke", outcast.name)
-    mesh.revoked.append(outcast)
-    await together(*(_wait_until_refused(outcast, member) for member in mesh.members))
-    check_missed(
-        "its next message", await outcast.mcp("notify", to=recipient.agent, payload="After.")
-    )
-    later = await admin.mcp("notify", to=recipient.agent, payload="Without it.")
+    admin, recipient, revoked = mesh.agents
+    before = await revoked.notify(recipient, "Before.")
+    await recipient.wait_for_mail(before)
+    await admin.cli("peer", "revoke", revoked.name)
+    mesh.revoked.append(revoked)
+    await together(*(_wait_until_refused(revoked, member) for member in mesh.members))
+    check_missed("its next message", await revoked.notify(recipient, "After."))
+    later = await admin.notify(recipient, "Without it.")
     stored = await admin.mcp("store", namespace="gate/revocation", content="Not for it.")
     check_quorum("each write of the others", later, stored)
-    await wait_mail(recipient, before, later)
+    await recipient.wait_for_mail(before, later)
     await wait_memories(mesh.members, "gate/revocation", {stored["id"]: "Not for it."})
-    await wait_memories([outcast], "gate/revocation", {})
+    await wait_memories([revoked], "gate/revocation", {})
 
 
 async def _wait_until_refused(caller: GateNode, node: GateNode) -> None:
-    probe = partial(caller.call, "probe_tls", address=str(node.site.address), card=node.card)
-
     async def problem() -> str:
-        peers = (await caller.report("peers"))["peers"]
-        return str(next(peer["problem"] for peer in peers if peer["name"] == node.name))
+        return str(next(p["problem"] for p in await caller.peers() if p["name"] == node.name))
 
     claim = f"{caller.name} dials {node.name}, which refuses its certificate"
-    await wait_until(claim, problem, lambda text: "refused this node's certificate" in text, True)
+    await wait_until(
+        claim, problem, lambda text: "refused this node's certificate" in text, fault=True
+    )
+    probe = partial(caller.probe_tls, node)
     await wait_until("its key does not get through TLS", probe, lambda got_in: not got_in["member"])
 
 
@@ -179,18 +180,5 @@ async def _wait_until_held(mesh: Mesh, origin: GateNode, receipt: Document, rule
         if node is not origin:
             claim = f"{node.name} got it, and holds it for its {rule}"
             await wait_until(
-                claim, partial(reasons, node), lambda seen: rule in "".join(seen), True
+                claim, partial(reasons, node), lambda seen: rule in "".join(seen), fault=True
             )
-
-
-SCENARIOS = (
-    Scenario("inbox-privacy", "No agent reads or acks another's mail.", inbox_privacy, True),
-    Scenario("anonymous-peer", "A caller with no certificate gets nowhere.", anonymous_peer, True),
-    Scenario("unenrolled-peer", "A node that nobody enrolled gets no link.", unenrolled_peer, True),
-    Scenario("hostile-text", "Text stays text, through each door.", hostile_text, True),
-    Scenario("sender-spoofing", "No node speaks for another's agents.", sender_spoofing, True),
-    Scenario("namespace-refusal", "A write outside a scope is held.", namespace_refusal, True),
-    Scenario(
-        "revocation", "A revoked node is shut out, and its past mail stays.", revocation, True
-    ),
-)
