@@ -1,8 +1,10 @@
 """The JSON answers about agents, their API keys and the console's logins."""
 
-from typing import Any
+from typing import Literal
 
 from typing_extensions import TypedDict
+
+from meshnode.api.fields import Time
 
 
 class KnownAgent(TypedDict):
@@ -29,7 +31,28 @@ class ChangedAgent(TypedDict):
     warnings: list[str]
 
 
-NewApiKey = dict[str, Any]
-ApiKeys = dict[str, Any]
-RevokedApiKey = dict[str, Any]
-ConsoleLink = dict[str, Any]
+class ListedApiKey(TypedDict):
+    id: str
+    agent_id: str | None
+    """None for an operator's key."""
+    operator: bool
+    created_at: Time
+
+
+class ApiKeyList(TypedDict):
+    tokens: list[ListedApiKey]
+
+
+class NewApiKey(ListedApiKey):
+    token: str
+    """The secret. The node stores only its hash, so it is shown this once."""
+
+
+class RevokedApiKey(ListedApiKey):
+    revoked: Literal[True]
+
+
+class ConsoleLink(TypedDict):
+    url: str
+    agent_id: str | None
+    expires_in_s: int

@@ -1,16 +1,100 @@
 """The JSON answers about this node, its peers and its store."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import NotRequired
 
 from typing_extensions import TypedDict
 
-Status = dict[str, Any]
-Peers = dict[str, Any]
-Held = dict[str, Any]
-ChangedPeer = dict[str, Any]
-NewInvite = dict[str, Any]
-Joined = dict[str, Any]
-Inspected = dict[str, Any]
+from meshnode.api.fields import Time
+from meshnode.api.mail import Pauses
+
+
+class NamedNode(TypedDict):
+    name: str
+    fingerprint: str
+    role: str
+    """Also says if the node was removed or revoked."""
+
+
+class ScopeLists(TypedDict):
+    senders: Sequence[str]
+    namespaces: Sequence[str]
+    mail_to: Sequence[str]
+    read: Sequence[str]
+
+
+class Peer(NamedNode, ScopeLists):
+    version: str | None
+    connected: bool
+    via: str | None
+    """The relay through which it is reached, if there is no link with it."""
+    problem: str | None
+    lag: int | None
+    round_trip_ms: float | None
+    clock_offset_ms: float | None
+    last_seen: Time | None
+    addresses: list[str]
+    trusted_by: str
+    ephemeral_s: int
+
+
+class FormerPeer(NamedNode):
+    handover_until: Time | None
+
+
+class Peers(TypedDict):
+    peers: list[Peer]
+    former: list[FormerPeer]
+
+
+class ChangedPeer(NamedNode):
+    """The lists of the scope are left out if the peer was removed or revoked."""
+
+    senders: NotRequired[Sequence[str]]
+    namespaces: NotRequired[Sequence[str]]
+    mail_to: NotRequired[Sequence[str]]
+    read: NotRequired[Sequence[str]]
+    warnings: list[str]
+    mesh_wide: bool
+    connected: NotRequired[bool]
+
+
+class NewInvite(ScopeLists):
+    token: str
+    addresses: list[str]
+    expires_at: Time
+    uses: int
+    role: str
+    ephemeral_s: int
+    warnings: list[str]
+
+
+class Joined(ScopeLists):
+    name: str
+    inviter: str
+    role: str
+    running: bool
+    advice: list[str]
+    warnings: list[str]
+
+
+class HeldEntry(TypedDict):
+    id: str
+    kind: str
+    origin: str
+    sender: str
+    namespace: str
+    reason: str | None
+
+
+class Held(TypedDict):
+    held: list[HeldEntry]
+    count: int
+    """The number of all held entries. `held` has at most one page of them."""
+
+
+class Inspected(TypedDict):
+    pass
 
 
 class Endpoints(TypedDict):
@@ -23,6 +107,20 @@ class Endpoints(TypedDict):
     hub: bool
     url: str | None
     """The URL of its HTTP door."""
+
+
+class Status(NamedNode, Endpoints, Pauses):
+    version: str
+    pid: int
+    cpu_s: float
+    quorum: int
+    peers: list[Peer]
+    held: int
+    unreplicated: int
+    to_catch_up: int
+    bytes_sent: int
+    bytes_received: int
+    alerts: list[str]
 
 
 class HubStatus(TypedDict, total=False):

@@ -153,7 +153,7 @@ MAKE_API_KEY = Operation(
     proto="change_token", when={"action": pb.ChangeToken.ACTION_MAKE},
 )
 LIST_API_KEYS = Operation(
-    "list_api_keys", pb.ChangeToken, agents.ApiKeys, OPERATOR, READS, SAFE, SOCKET,
+    "list_api_keys", pb.ChangeToken, agents.ApiKeyList, OPERATOR, READS, SAFE, SOCKET,
     proto="change_token", when={"action": pb.ChangeToken.ACTION_LIST},
 )
 REVOKE_API_KEY = Operation(

@@ -46,8 +46,8 @@ class Services:
         self.context = context
         self.all: list[Service] = []
         self.own_card = own_card
-        self.membership = MembershipService(context, leaf, own_card)
-        self.agents = AgentService(context)
+        self.membership = self.add(MembershipService(context, leaf, own_card))
+        self.agents = self.add(AgentService(context))
         directory = self.agents.directory
         self.mail = self.add(MailService(context, directory))
         self.turns = self.add(TurnService(context, self.agents, self.mail, settings.budget))
@@ -56,8 +56,10 @@ class Services:
         self.task_book = book = TaskService(context)
         self.task_mail = TaskMail(context, book, self.mail)
         self.task_memories = TaskMemories(context, book, self.memory)
-        self.maintenance = MaintenanceService(context)
-        self.status = StatusService(context, directory, self.membership)
+        self.maintenance = self.add(MaintenanceService(context, settings.retention))
+        self.status = self.add(
+            StatusService(context, directory, self.membership, self.turns, self.all)
+        )
 
     def add(self, service: S) -> S:
         """From here on the node runs the service's chores, shows its alerts and stops it."""

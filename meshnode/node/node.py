@@ -22,7 +22,7 @@ from meshnode.federation.driver import Driver, LoopClock
 from meshnode.federation.interfaces import own_addresses
 from meshnode.federation.server import FederationServer
 from meshnode.model.addresses import Address
-from meshnode.model.concurrency import Faults, Tasks, keep_running, kind_of, repeat, report, until
+from meshnode.model.concurrency import Faults, Tasks, kind_of, repeat, report, until
 from meshnode.model.errors import InvalidError, MeshnodeError, StorageError
 from meshnode.model.home import Home
 from meshnode.model.names import LOG_ID_BYTES, fingerprint
@@ -49,7 +49,6 @@ log = logging.getLogger(__name__)
 
 CHORES_S = 1.0
 ADDRESS_CHECK_S = 2.0
-NOTES_S = 5.0
 DRAIN_S = 3.0
 """At a stop, how long writes that were taken get to reach the disk and their quorums."""
 
@@ -182,13 +181,6 @@ class Node(Service):
         for service in services.all:
             for chore in service.chores():
                 chores.spawn(chore)
-        chores.spawn(keep_running(services.maintenance.watch_for_room))
-        chores.spawn(keep_running(services.maintenance.scrub))
-        chores.spawn(keep_running(services.maintenance.retain, config.retention))
-        chores.spawn(repeat(CHORES_S, services.membership.maintenance.run_once))
-        chores.spawn(repeat(CHORES_S, services.agents.api_keys.save_pending))
-        chores.spawn(repeat(NOTES_S, services.membership.addresses.save))
-        chores.spawn(repeat(NOTES_S, services.membership.links.save))
 
     @asynccontextmanager
     async def until_broken(self) -> AsyncIterator[None]:
@@ -224,9 +216,6 @@ class Node(Service):
             await service.finish_writes()
         context.outbox.close()
         await until(lambda: not context.outbox.busy and context.driver.replica.is_settled, DRAIN_S)
-        services.membership.addresses.save(even_if_same=context.online)
-        services.membership.links.save()
-        services.membership.dialler.stop()
         for service in reversed(services.all):
             service.stop()
         context.driver.close(STOPPING)
@@ -267,7 +256,7 @@ class Node(Service):
         yield repeat(ADDRESS_CHECK_S, self._follow_addresses)
 
     async def alerts(self, caller: str) -> list[str]:
-        context, alerts = self._context, [self._services.agents.api_keys.alert, self._http_alert]
+        context, alerts = self._context, [self._http_alert]
         alerts += context.faults.alerts(f"The node carries on. See {context.home.log}.")
         alerts += self._a2a.pushing.alerts if self._a2a else []
         return list(filter(None, alerts))

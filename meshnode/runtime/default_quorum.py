@@ -5,6 +5,7 @@ import re
 import tomllib
 from contextlib import suppress
 
+from meshnode.api.mesh import QuorumSet
 from meshnode.model import limits
 from meshnode.model.errors import InvalidError, StorageError
 from meshnode.model.globs import matches_namespace
@@ -41,7 +42,7 @@ def depends_on_one_peer(context: NodeContext) -> bool:
     return context.default_quorum == 2 and len(permanent_replicas(context.policy)) == 1
 
 
-def set_default_quorum(context: NodeContext, quorum: int) -> Document:
+def set_default_quorum(context: NodeContext, quorum: int) -> QuorumSet:
     """0 removes the setting. The file changes first, so that a restart cannot undo the change."""
     home = context.home
     if quorum > limits.QUORUM:

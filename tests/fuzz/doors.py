@@ -178,7 +178,7 @@ def _join_responses():
 @_in_node
 async def join_response(node, data):
     inviter = AsyncMock(return_value=parsed(JoinResponse, data))
-    with patch("meshnode.features.membership.joining.call_inviter", inviter):
+    with patch("meshnode.features.membership.invites.call_inviter", inviter):
         assert await node.ask("", join=api.UseInvite(token=INVITE.to_text()))
     await _look_at(node)
 

@@ -85,7 +85,7 @@ class Subject:
         known = (self.services.agents.directory, self.services.turns.router)
         self.hub = HubServer(home.hub_socket, Hub(context.me, b"epoch", {}, *known))
         register = ChangeAgent(action=ChangeAgent.ACTION_REGISTER, agent_id="bob")
-        await self.services.agents.change(register)
+        await self.services.agents.change("", register)
         batch = Batch.verify(sealed(PEER_KEY, bytes(16), drafts(PEER.key)[2]))
         await context.store.run(lambda ledger: ledger.entries.append(batch))
 

@@ -145,7 +145,7 @@ def test_a_chore_that_fails_is_done_again_and_the_others_go_on(node, monkeypatch
     )
     monkeypatch.setattr(concurrency, "RESTART_S", 0.01)
     monkeypatch.setattr(wiring, "ADDRESS_CHECK_S", 0.01)
-    monkeypatch.setattr(wiring, "NOTES_S", 0.01)
+    monkeypatch.setattr("meshnode.features.membership.service.SAVE_S", 0.01)
     asyncio.run(scenario())
 
 

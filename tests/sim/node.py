@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from meshnode.features.mail.queries.inbox import Selection, read_page
-from meshnode.features.membership.terms import ended_term
+from meshnode.features.membership.grants import ended_term
 from meshnode.features.memory.queries import MemoryReader
 from meshnode.record.ledger import Ledger
 from meshnode.replication.effects import Outcome, Write

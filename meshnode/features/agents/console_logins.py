@@ -1,28 +1,30 @@
-"""The console's one-time codes and its sessions. They are in memory, and end with the node."""
+"""The console's one-time codes and its sessions. They are lost when the node stops."""
 
 import hashlib
 import secrets
 from dataclasses import dataclass
 
+from meshnode.api.agents import ConsoleLink
 from meshnode.features.agents.queries import Directory
 from meshnode.model.errors import InvalidError
-from meshnode.model.names import check_agent_id
-from meshnode.runtime.context import Document, NodeContext
+from meshnode.runtime.context import NodeContext
 
 CODE_S = 300
 SESSION_S = 12 * 3600
 LOGINS = 64
-"""Of unspent codes, and of sessions. One more ends the oldest."""
+"""The limit on unused codes, and also on sessions. At the limit, a new one ends the oldest."""
 
 
 @dataclass(frozen=True, slots=True)
 class Login:
+    """A one-time code or a session."""
+
     digest: str
     """SHA-256 of its secret."""
     ends_at: float
-    """By the wall clock, which goes on while a laptop sleeps."""
+    """A wall clock time, since that clock keeps running while a laptop sleeps."""
     agent_id: str = ""
-    """Whose mail it may read and write, if anyone's."""
+    """The agent whose mail it may read and write, if any."""
     agent_key: bytes | None = None
 
 
@@ -34,17 +36,15 @@ class ConsoleLogins:
         self._codes: dict[str, Login] = {}
         self._sessions: dict[str, Login] = {}
 
-    def make_link(self, url: str | None, agent: str) -> Document:
-        """For the operator only: a session shows much that an agent may not see."""
+    def make_link(self, url: str | None, agent: str) -> ConsoleLink:
+        """Only the operator may ask, since a session shows much that an agent may not see."""
         if not url:
             raise InvalidError(
                 "The console needs HTTP, which is off on this node, or found its address taken. Set"
                 f" `listen` under [http] in {self._home.config} to a free one, such as"
                 ' "127.0.0.1:9079", and restart the node.'
             )
-        key = self._directory.key_of(check_agent_id(agent)) if agent else None
-        if agent and key is None:
-            raise self._directory.not_registered(agent)
+        key = self._directory.require_key(agent) if agent else None
         return {
             "url": f"{url}/console/#code={self._issue(self._codes, CODE_S, agent, key)}",
             "agent_id": agent or None,
@@ -52,7 +52,7 @@ class ConsoleLogins:
         }
 
     def spend(self, code: str) -> str | None:
-        """The secret of a new session."""
+        """Uses up the code and returns the secret of a new session, or None if it is invalid."""
         login = self._codes.pop(_digest(code), None)
         if login is None or not self._is_valid(login):
             return None

@@ -1,4 +1,8 @@
-"""What each agent of this node is doing."""
+"""The state of each agent of this node.
+
+An agent reports a state, which lasts until its lease ends. Without a lease it is idle while a
+listener or a wait is open for it, and otherwise offline.
+"""
 
 import re
 from collections import Counter
@@ -15,7 +19,7 @@ from meshnode.wire.v1.api_pb2 import AgentState
 
 LEASE_S = 300.0
 BETWEEN_WAITS_S = 3.0
-"""An agent stays idle for this long after a wait on its behalf, so that the next can begin."""
+"""An agent stays idle for this long after a wait ends, so it is not offline between two waits."""
 
 _SESSION = re.compile(f"[!-~]{{0,{limits.SESSION_CHARS}}}")
 
@@ -24,9 +28,9 @@ class Presence:
     def __init__(self, context: NodeContext) -> None:
         self._context = context
         self.states = context.store.states
-        """Without those that are offline."""
+        """Agents that are offline have no entry."""
         self.watchers: list[Callable[[str], None]] = []
-        """Told of an agent whose state or session may have changed."""
+        """Called with an agent whose state or session may have changed."""
         self._leases: dict[str, tuple[str, Timer]] = {}
         self._sessions: dict[str, str] = {}
         self._listening: set[str] = set()
@@ -36,7 +40,7 @@ class Presence:
         return self.states.get(agent, OFFLINE)
 
     def reported_state(self, agent: str) -> str:
-        """What its session has said. A listener beside a session does not make that idle."""
+        """The state that the agent itself last reported. An open listener does not change it."""
         if lease := self._leases.get(agent):
             return lease[0]
         return IDLE if last_reported_idle(self._context.home, agent) else OFFLINE
@@ -48,6 +52,7 @@ class Presence:
         return {agent: id_ for agent, id_ in self._sessions.items() if agent in self.states}
 
     def is_displaced(self, agent: str, session: str) -> bool:
+        """Whether another session has reported for the agent since this one did."""
         return bool(session) and self._sessions.get(agent, session) != session
 
     def set_listening(self, agent: str, listening: bool) -> None:
@@ -59,7 +64,7 @@ class Presence:
 
     @contextmanager
     def waiting(self, agent: str) -> Iterator[None]:
-        """While something waits to wake it, an agent at rest is idle without a lease."""
+        """Within this block, an agent whose last report was idle stays idle without a lease."""
         self._count_waits(agent, 1)
         try:
             yield
@@ -77,13 +82,13 @@ class Presence:
             self._sessions.pop(agent, None)
         else:
             clock = self._context.driver.clock
-            timer = clock.call_later(lease_ms / 1000 or LEASE_S, lambda: self._lapse(agent))
+            timer = clock.call_later(lease_ms / 1000 or LEASE_S, lambda: self._end_lease(agent))
             self._leases[agent] = (state, timer)
             if session:
                 self._sessions[agent] = session
         self._update(agent)
 
-    def _lapse(self, agent: str) -> None:
+    def _end_lease(self, agent: str) -> None:
         del self._leases[agent]
         self._update(agent)
 

@@ -4,19 +4,20 @@ import difflib
 from collections import Counter
 from collections.abc import Mapping
 
+from meshnode.api.agents import KnownAgent
 from meshnode.features.agents.presence import Presence
 from meshnode.model import limits
 from meshnode.model.errors import DeniedError, NotFoundError, excerpt
 from meshnode.model.globs import matches_namespace
 from meshnode.model.mail import InboxCounts
-from meshnode.model.names import PROBE_TYPE, NodeKey, fingerprint, is_probe
+from meshnode.model.names import PROBE_TYPE, NodeKey, check_agent_id, fingerprint, is_probe
 from meshnode.model.routing import OFFLINE, STATES
 from meshnode.record.changes import Registration
 from meshnode.record.sqlite.database import Fetch
-from meshnode.runtime.context import Document, NodeContext
+from meshnode.runtime.context import NodeContext
 
-_Claims = tuple[Mapping[str, str], Mapping[str, str]]
-"""What one node says of its agents' states, and of their sessions."""
+_States = tuple[Mapping[str, str], Mapping[str, str]]
+"""The states and the session ids that one node reports, each by agent."""
 
 
 class Directory:
@@ -25,7 +26,7 @@ class Directory:
         self._presence = presence
 
     def registrations(self, agent: str) -> list[Registration]:
-        """On this node and its present peers."""
+        """The agent's registrations on this node and on its current peers."""
         policy, found = self._context.policy, self._context.store.agents.get(agent, {})
         return [each for node, each in found.items() if node in policy.peers or node == policy.me]
 
@@ -33,11 +34,11 @@ class Directory:
         return [each.node for each in self.registrations(agent)]
 
     def live_hosts_of(self, agent: str) -> list[NodeKey]:
-        """Those on which it has a key in force."""
+        """The nodes on which the agent has a key that is not revoked."""
         return [each.node for each in self.registrations(agent) if not each.revoked]
 
     def lives_elsewhere(self, agent: str) -> str | None:
-        """What to tell a caller who wants the agent here, if only other nodes have its key."""
+        """An error message for a caller on this node, if only other nodes have the agent's key."""
         hosts = self.live_hosts_of(agent)
         if not hosts or self._context.me in hosts:
             return None
@@ -49,7 +50,7 @@ class Directory:
         )
 
     def not_registered(self, agent: str) -> NotFoundError:
-        """For an operator's command that needs the agent to have a key on this node."""
+        """The error for an operator's command that needs the agent's key on this node."""
         register = self._context.home.command(f"agents register --agent-id {agent}")
         return NotFoundError(
             self.lives_elsewhere(agent)
@@ -63,8 +64,13 @@ class Directory:
         registration = self.local(agent)
         return registration.public_key if registration and not registration.revoked else None
 
+    def require_key(self, agent: str) -> bytes:
+        if key := self.key_of(check_agent_id(agent)):
+            return key
+        raise self.not_registered(agent)
+
     def namespaces_of(self, agent: str) -> tuple[str, ...]:
-        """Patterns for the memories that it may read and write on this node."""
+        """The patterns of the namespaces whose memories the agent may use on this node."""
         registration = self.local(agent)
         return registration.namespaces if registration else ()
 
@@ -81,13 +87,13 @@ class Directory:
         return self._context.store.inboxes.get(agent) or InboxCounts()
 
     def nearest(self, agent: str) -> list[str]:
-        """Known ids that look like this one, or that it is the last part of."""
+        """Up to three known ids that resemble this one, to suggest after a typing mistake."""
         known, wanted = self._listed(), agent.lower()
         alike = [each for each in known if wanted in (each.lower(), each.lower().split(":")[-1])]
         return list(dict.fromkeys(alike + difflib.get_close_matches(agent, known)))[:3]
 
     def on_several_hosts(self) -> dict[str, list[NodeKey]]:
-        """Agents with a key in force on more than one node."""
+        """The agents that have a valid key on more than one node, with those nodes."""
         hosts = {
             agent: self.live_hosts_of(agent)
             for agent, registrations in self._context.store.agents.items()
@@ -95,26 +101,28 @@ class Directory:
         }
         return {agent: nodes for agent, nodes in hosts.items() if len(nodes) > 1}
 
-    def report(self) -> Document:
-        claims = self._claims()
-        return {"agents": [self._describe(agent, claims) for agent in self._listed()]}
+    def describe_all(self) -> list[KnownAgent]:
+        reported = self._states_by_node()
+        return [self._describe(agent, reported) for agent in self._listed()]
 
     def is_offline(self, agent: str, node: NodeKey) -> bool:
-        """Whether that node's latest status says so. Without a status, that is not known."""
-        claims = self._claims().get(node)
-        return claims is not None and claims[0].get(agent, OFFLINE) == OFFLINE
+        """Whether that node reports the agent as offline. False if it has sent no recent status."""
+        reported = self._states_by_node().get(node)
+        return reported is not None and reported[0].get(agent, OFFLINE) == OFFLINE
 
-    def _claims(self) -> dict[NodeKey, _Claims]:
+    def _states_by_node(self) -> dict[NodeKey, _States]:
         driver, presence = self._context.driver, self._presence
         now, gossip = driver.clock.monotonic(), driver.replica.gossip
-        claims: dict[NodeKey, _Claims] = {self._context.me: (presence.states, presence.sessions())}
+        reported: dict[NodeKey, _States] = {
+            self._context.me: (presence.states, presence.sessions())
+        }
         for node in gossip.routes(now):
             if heard := gossip.fresh(node, now):
-                claims[node] = (heard.status.agent_states, heard.status.agent_sessions)
-        return claims
+                reported[node] = (heard.status.agent_states, heard.status.agent_sessions)
+        return reported
 
     def _listed(self) -> list[str]:
-        """Every agent of a present node, except the probes of `doctor`."""
+        """The agents of this node and its current peers, except those that `doctor` makes."""
         return [
             agent
             for agent in sorted(self._context.store.agents)
@@ -124,10 +132,10 @@ class Directory:
             )
         ]
 
-    def _describe(self, agent: str, claims: dict[NodeKey, _Claims]) -> Document:
+    def _describe(self, agent: str, reported: dict[NodeKey, _States]) -> KnownAgent:
         name_of = self._context.policy.name_of
         registrations = sorted(self.registrations(agent), key=lambda each: name_of(each.node))
-        at_hosts = (claims[each.node] for each in registrations if each.node in claims)
+        at_hosts = (reported[each.node] for each in registrations if each.node in reported)
         states, sessions = next((c for c in at_hosts if c[0].get(agent) in STATES), ({}, {}))
         types = Counter(each.agent_type for each in registrations if each.agent_type)
         return {

@@ -1,31 +1,44 @@
-"""Agents' keys on this node: registering, replacing and revoking them."""
+"""The operations on agents: their signing keys, their API keys and the console's logins."""
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Iterable
 
+from meshnode.api import table
+from meshnode.api.agents import (
+    Agents,
+    ApiKeyList,
+    ChangedAgent,
+    ConsoleLink,
+    NewApiKey,
+    RevokedApiKey,
+)
+from meshnode.api.operation import serves
 from meshnode.features.agents.api_keys import ApiKeys
 from meshnode.features.agents.console_logins import ConsoleLogins
 from meshnode.features.agents.presence import LEASE_S, Presence, check_report
 from meshnode.features.agents.queries import Directory, has_had_key
 from meshnode.model import limits
+from meshnode.model.concurrency import repeat
 from meshnode.model.errors import InvalidError, StorageError
 from meshnode.model.globs import check_namespace_globs
 from meshnode.model.mail import check_length
 from meshnode.model.names import AGENTS_NAMESPACE, check_agent_id, fingerprint
 from meshnode.record.changes import Registration
 from meshnode.replication.effects import Outcome
-from meshnode.runtime.context import Document, NodeContext
+from meshnode.runtime.context import NodeContext
+from meshnode.runtime.service import Chore, Service
 from meshnode.trust.keys import SigningKey
 from meshnode.trust.records import prove_possession
-from meshnode.wire.v1.api_pb2 import ChangeAgent
+from meshnode.wire.v1.api_pb2 import ChangeAgent, ChangeToken, OpenConsole, Report
 from meshnode.wire.v1.log_pb2 import KIND_AGENT, AgentRecord, Header
 
 __all__ = ["LEASE_S", "AgentService", "ApiKeys", "Presence", "check_report"]
 
+SAVE_S = 1.0
 
-class AgentService:
-    """A key file changes before its record does, so a session that is closed finds the new file."""
 
+class AgentService(Service):
     def __init__(self, context: NodeContext) -> None:
         self._context = context
         self.presence = Presence(context)
@@ -34,14 +47,42 @@ class AgentService:
         self.console_logins = ConsoleLogins(context, self.directory)
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def change(self, call: ChangeAgent) -> Document:
+    def chores(self) -> Iterable[Chore]:
+        return [repeat(SAVE_S, self.api_keys.save_pending)]
+
+    async def alerts(self, caller: str) -> list[str]:
+        return [alert] if (alert := self.api_keys.alert) else []
+
+    @serves(table.LIST_AGENTS)
+    async def list_agents(self, caller: str, call: Report) -> Agents:
+        return {"agents": self.directory.describe_all()}
+
+    @serves(table.MAKE_API_KEY)
+    async def make_api_key(self, caller: str, call: ChangeToken) -> NewApiKey:
+        return await self.api_keys.make(call.agent_id)
+
+    @serves(table.LIST_API_KEYS)
+    async def list_api_keys(self, caller: str, call: ChangeToken) -> ApiKeyList:
+        return {"tokens": await self.api_keys.listed(call.agent_id)}
+
+    @serves(table.REVOKE_API_KEY)
+    async def revoke_api_key(self, caller: str, call: ChangeToken) -> RevokedApiKey:
+        return await self.api_keys.revoke(call.id)
+
+    @serves(table.OPEN_CONSOLE)
+    async def open_console(self, caller: str, call: OpenConsole) -> ConsoleLink:
+        return self.console_logins.make_link(self._context.endpoints["url"], call.agent_id)
+
+    @serves(table.REGISTER_AGENT, table.CHANGE_AGENT_KEY)
+    async def change(self, caller: str, call: ChangeAgent) -> ChangedAgent:
+        """Registers an agent, or replaces or revokes its signing key."""
         agent = check_agent_id(call.agent_id)
         check_length("agent type", call.agent_type, limits.LABEL_CHARS)
         async with self._locks[agent]:
-            was = self.directory.local(agent)
-            terms = _terms(call, was)
+            old = self.directory.local(agent)
+            settings = _settings(call, old)
             try:
-                outcome = await self._change(call.action, agent, terms, was)
+                outcome = await self._change(call.action, agent, settings, old)
             except OSError as fault:
                 raise StorageError(
                     f"The key of {agent} could not be changed: {fault}. Check the disk's space"
@@ -50,8 +91,8 @@ class AgentService:
         key = self.directory.key_of(agent)
         return {
             "agent_id": agent,
-            "agent_type": terms.agent_type,
-            "namespaces": list(terms.namespaces),
+            "agent_type": settings.agent_type,
+            "namespaces": list(settings.namespaces),
             "node": self._context.policy.name_of(self._context.me),
             "key": fingerprint(key) if key else None,
             "changed": outcome is not None,
@@ -59,26 +100,35 @@ class AgentService:
         }
 
     async def _change(
-        self, action: int, agent: str, terms: AgentRecord, was: Registration | None
+        self, action: int, agent: str, settings: AgentRecord, old: Registration | None
     ) -> Outcome | None:
+        """Returns None if nothing had to change.
+
+        The key file is written before the entry. The entry closes the agent's sessions, and those
+        must find the new key when they reconnect.
+        """
         path = self._context.home.agent_key(agent)
         if action == ChangeAgent.ACTION_REGISTER:
             key = await self._usable_key(agent) or await self._new_key(agent)
-            if self.directory.key_of(agent) == key.public and terms == _terms(ChangeAgent(), was):
+            if self.directory.key_of(agent) == key.public and settings == _settings(
+                ChangeAgent(), old
+            ):
                 return None
-            return await self._log(agent, self._record(agent, key, terms))
-        if was is None:
+            return await self._append(agent, self._record(agent, key, settings))
+        if old is None:
             raise self.directory.not_registered(agent)
         if action == ChangeAgent.ACTION_SUCCEED:
-            return await self._log(agent, self._record(agent, await self._new_key(agent), terms))
+            return await self._append(
+                agent, self._record(agent, await self._new_key(agent), settings)
+            )
         if action != ChangeAgent.ACTION_REVOKE_KEY:
             raise InvalidError("This node does not know that change. Upgrade it.")
         path.unlink(missing_ok=True)
-        if was.revoked:
+        if old.revoked:
             return None
-        record = AgentRecord(public_key=was.public_key, revoked=True)
-        record.MergeFrom(terms)
-        return await self._log(agent, record)
+        record = AgentRecord(public_key=old.public_key, revoked=True)
+        record.MergeFrom(settings)
+        return await self._append(agent, record)
 
     async def _usable_key(self, agent: str) -> SigningKey | None:
         """The key on disk, unless it is damaged or was ever revoked or replaced."""
@@ -99,18 +149,18 @@ class AgentService:
         await asyncio.to_thread(key.save, home.agent_key(agent), replace=True)
         return key
 
-    def _record(self, agent: str, key: SigningKey, terms: AgentRecord) -> AgentRecord:
+    def _record(self, agent: str, key: SigningKey, settings: AgentRecord) -> AgentRecord:
         record = AgentRecord(
             public_key=key.public, proof=prove_possession(key, self._context.me, agent)
         )
-        record.MergeFrom(terms)
+        record.MergeFrom(settings)
         return record
 
-    async def _log(self, agent: str, record: AgentRecord) -> Outcome:
+    async def _append(self, agent: str, record: AgentRecord) -> Outcome:
         await self.api_keys.carry_over(agent, record.public_key)
-        # The clock lets a node that lost its store outbid the records that its peers still hold.
-        was = self.directory.local(agent)
-        record.generation = max(was.generation + 1 if was else 1, self._context.now_ms())
+        # Using the time lets a node that lost its store outrank the records that its peers hold.
+        old = self.directory.local(agent)
+        record.generation = max(old.generation + 1 if old else 1, self._context.now_ms())
         header = Header(kind=KIND_AGENT, namespace=AGENTS_NAMESPACE, sender=agent)
         return await self._context.announce(header, record)
 
@@ -127,9 +177,9 @@ class AgentService:
         return warnings
 
 
-def _terms(call: ChangeAgent, was: Registration | None) -> AgentRecord:
-    """The part of a record that outlasts its key, with the call's changes."""
-    agent_type, namespaces = (was.agent_type, was.namespaces) if was else ("", ("**",))
+def _settings(call: ChangeAgent, old: Registration | None) -> AgentRecord:
+    """The agent's type and namespaces, with the call's changes. They survive a change of key."""
+    agent_type, namespaces = (old.agent_type, old.namespaces) if old else ("", ("**",))
     if call.HasField("namespaces"):
         namespaces = check_namespace_globs(call.namespaces.globs)
     return AgentRecord(

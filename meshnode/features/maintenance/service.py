@@ -1,4 +1,4 @@
-"""The store's own chores: retention, scrubbing, and noticing that a full disk has room again."""
+"""Upkeep of the node: retention, erasing deleted text, recovery from a full disk, and repairs."""
 
 import asyncio
 from collections.abc import Iterable
@@ -6,18 +6,25 @@ from contextlib import suppress
 from functools import partial
 from statistics import median_high
 
+from meshnode.api import table
+from meshnode.api.mesh import Inspected, QuorumSet
+from meshnode.api.operation import serves
 from meshnode.features.tasks.tables.tasks import erase_finished
-from meshnode.model.errors import StorageError
+from meshnode.model import limits
+from meshnode.model.concurrency import keep_running
+from meshnode.model.errors import InvalidError, StorageError
 from meshnode.model.names import LogName
 from meshnode.record.changes import Changes
 from meshnode.record.ledger import Ledger
 from meshnode.record.sqlite.reserve import Need
 from meshnode.record.trusted_clock import note_time
 from meshnode.replication.state import Link
-from meshnode.runtime.context import Document, NodeContext
-from meshnode.wire.v1.api_pb2 import Inspect
+from meshnode.runtime.context import NodeContext
+from meshnode.runtime.default_quorum import set_default_quorum
+from meshnode.runtime.service import Chore, Service
+from meshnode.wire.v1.api_pb2 import Inspect, SetQuorum
 
-PASS_S = 60.0
+RETENTION_PERIOD_S = 60.0
 """Text is erased within this long of being due."""
 SCRUB_S = 2.0
 """A deleted memory's text leaves the store's files about this long after the delete."""
@@ -41,41 +48,27 @@ def ahead_of_peers_ms(links: Iterable[Link]) -> int:
     return max(0, int(-1000 * median_high(offsets_s or [0.0])))
 
 
-class MaintenanceService:
-    def __init__(self, context: NodeContext) -> None:
+class MaintenanceService(Service):
+    def __init__(self, context: NodeContext, retention_s: float | None) -> None:
+        self._context = context
+        self._retention_s = retention_s
         self._store = context.store
         self._links = context.driver.state.links
         self._text_to_erase = asyncio.Event()
         context.store.watchers.append(self._on_commit)
 
-    async def retain(self, retention_s: float | None) -> None:
-        """With None it erases nothing, and only notes the time."""
-        retention_ms = int(retention_s * 1000) if retention_s else None
-        while True:
-            ahead_ms = ahead_of_peers_ms(self._links.values())
-            step = partial(erase_due, retention_ms=retention_ms, ahead_ms=ahead_ms)
-            with suppress(StorageError):
-                while await self._store.run(step, Need.CLEANUP):
-                    pass
-            await asyncio.sleep(min(PASS_S, retention_s / 2) if retention_s else PASS_S)
+    def chores(self) -> Iterable[Chore]:
+        return map(keep_running, (self._apply_retention, self._scrub, self._retry_writing))
 
-    async def scrub(self) -> None:
-        while True:
-            await self._text_to_erase.wait()
-            await asyncio.sleep(SCRUB_S)
-            self._text_to_erase.clear()
-            with suppress(StorageError):
-                await self._store.run(lambda ledger: ledger.erase(None), Need.CLEANUP)
+    @serves(table.SET_QUORUM)
+    async def set_quorum(self, caller: str, call: SetQuorum) -> QuorumSet:
+        return set_default_quorum(self._context, call.quorum)
 
-    async def watch_for_room(self) -> None:
-        while True:
-            await asyncio.sleep(PROBE_S)
-            if self._store.failure:
-                with suppress(StorageError):
-                    await self._store.run(Ledger.touch)
-
-    async def inspect(self, call: Inspect) -> Document:
-        """The store checks each entry for itself, so a wrong report changes nothing."""
+    @serves(table.INSPECT)
+    async def inspect(self, caller: str, call: Inspect) -> Inspected:
+        """Repairs the entries that `verify` found damaged. The store checks each again first."""
+        if any(mark.position > limits.POSITION for mark in call.entries):
+            raise InvalidError("No log has such a position. Run `meshnode verify` again.")
 
         def job(ledger: Ledger) -> None:
             for mark in call.entries:
@@ -83,6 +76,36 @@ class MaintenanceService:
 
         await self._store.run(job)
         return {}
+
+    async def _apply_retention(self) -> None:
+        """Without a retention it erases nothing, but still advances the store's trusted clock."""
+        retention_s = self._retention_s
+        retention_ms = int(retention_s * 1000) if retention_s else None
+        while True:
+            ahead_ms = ahead_of_peers_ms(self._links.values())
+            step = partial(erase_due, retention_ms=retention_ms, ahead_ms=ahead_ms)
+            with suppress(StorageError):
+                while await self._store.run(step, Need.CLEANUP):
+                    pass
+            await asyncio.sleep(
+                min(RETENTION_PERIOD_S, retention_s / 2) if retention_s else RETENTION_PERIOD_S
+            )
+
+    async def _scrub(self) -> None:
+        while True:
+            await self._text_to_erase.wait()
+            await asyncio.sleep(SCRUB_S)
+            self._text_to_erase.clear()
+            with suppress(StorageError):
+                await self._store.run(lambda ledger: ledger.erase(None), Need.CLEANUP)
+
+    async def _retry_writing(self) -> None:
+        """While the store cannot be written, tries a small write to learn when it can again."""
+        while True:
+            await asyncio.sleep(PROBE_S)
+            if self._store.failure:
+                with suppress(StorageError):
+                    await self._store.run(Ledger.touch)
 
     def _on_commit(self, changes: Changes) -> None:
         if changes.text_to_erase:

@@ -1,8 +1,8 @@
 """Decides when an ephemeral member has left, and when its logs can be cut.
 
-A timer ends only the membership. The node may be alive on the far side of a split, with writes that
-met their quorum there, so its logs stay open until it and every member have had time to hand those
-over.
+After its time of absence, the member is removed but its logs are not cut. It may be running on the
+other side of a partition, with writes that met their quorum there. Its logs are cut only after the
+handover, once this node has caught up with every member.
 """
 
 from dataclasses import replace
@@ -13,12 +13,12 @@ from meshnode.trust.policy import Member
 from meshnode.trust.terms import Role, Term
 
 STEADY_S = 600.0
-"""How long a member must have been in reach before this node counts on having its logs."""
+"""After a member has been reachable for this long, this node is taken to have all its entries."""
 SKEW_S = 3600.0
-"""While a peer's clock differs by more, this node's may be wrong, and it cuts nothing."""
+"""While a peer's clock differs by more than this, ours may be wrong, so no log is cut."""
 
 Change = tuple[Member, Term | None, int]
-"""Whose grant to log, its term, and when the node left, if it has."""
+"""A grant to write: the member, its term, and the time at which it left, or else 0."""
 
 
 class Absences:
@@ -26,11 +26,11 @@ class Absences:
         self._driver = driver
         self._absent_since: dict[NodeKey, float] = {}
         self._reached_since: dict[NodeKey, float] = {}
-        self._level_at_ms: dict[NodeKey, int] = {}
-        """When this node last had all that each member had."""
+        self._synced_at_ms: dict[NodeKey, int] = {}
+        """For each member, the last time at which this node had all the entries that it had."""
 
     def due(self) -> list[Change]:
-        """Call every second or so."""
+        """The grants that this node should write now. Call it about once a second."""
         policy, clock = self._driver.state.policy, self._driver.clock
         role = policy.members[policy.me].role
         members = [
@@ -46,42 +46,44 @@ class Absences:
         now, now_ms = clock.monotonic(), int(clock.wall() * 1000)
         reached = {policy.me, *self._driver.replica.gossip.routes(now)}
         self._note_absent(reached, now)
-        level_ms = self._level_with_all_at_ms(reached, now, now_ms)
+        synced_ms = self._synced_with_all_at_ms(reached, now, now_ms)
         changes: list[Change] = []
         for member in members:
             since = self._absent_since.get(member.card.key)
-            if member.has_overruled_timer:  # said again, for the nodes that break ties by clock
+            if member.has_overruled_timer:
+                # A grant made by hand has won over a removal for absence. It is written again, for
+                # the nodes that would pick the later of the two.
                 changes.append((member, member.granted, 0))
             elif member.left_at_ms:
-                if level_ms >= member.handover_ends_at_ms:
+                if synced_ms >= member.handover_ends_at_ms:
                     changes.append((member, None, member.left_at_ms))
             elif member.granted and since is not None and now >= since + member.ephemeral_s:
-                # Release 0.1.0 takes this for a member, which should then read as little as it can.
+                # Release 0.1.0 sees this grant as a normal membership, so it allows no reads.
                 term = replace(member.granted, scope=replace(member.granted.scope, read=()))
                 changes.append((member, term, max(now_ms, 1)))
         return changes
 
     def _note_absent(self, reached: set[NodeKey], now: float) -> None:
-        """Absence counts only while this node reaches half the rest, so is not itself away."""
+        """Absence counts only while this node reaches half of the peers that are not ephemeral."""
         policy = self._driver.state.policy
         ephemeral = {key for key in policy.peers if policy.members[key].ephemeral_s}
         lasting = policy.peers.keys() - ephemeral
         absent = ephemeral - reached if 2 * len(lasting & reached) >= len(lasting) else set()
         self._absent_since = {key: self._absent_since.get(key, now) for key in absent}
 
-    def _level_with_all_at_ms(self, reached: set[NodeKey], now: float, now_ms: int) -> int:
-        """The time by which this node has had all that every member had. They need not meet."""
+    def _synced_with_all_at_ms(self, reached: set[NodeKey], now: float, now_ms: int) -> int:
+        """The earliest time in `_synced_at_ms`. The members need not be reachable all at once."""
         state = self._driver.state
         self._reached_since = {key: self._reached_since.get(key, now) for key in reached}
         is_skewed = any(abs(link.clock_offset_s or 0.0) > SKEW_S for link in state.links.values())
         if is_skewed or not self._driver.replica.caught_up or self._is_handover_coming():
             return 0
         steady = {key for key, since in self._reached_since.items() if now >= since + STEADY_S}
-        self._level_at_ms = {
-            key: now_ms if key in steady else self._level_at_ms.get(key, 0)
+        self._synced_at_ms = {
+            key: now_ms if key in steady else self._synced_at_ms.get(key, 0)
             for key in (state.me, *state.policy.peers)
         }
-        return min(self._level_at_ms.values())
+        return min(self._synced_at_ms.values())
 
     def _is_handover_coming(self) -> bool:
         """Whether a peer has more of a log that is to be cut, or is itself fetching more."""

@@ -17,27 +17,27 @@ class PeerAddresses:
         self._context = context
         sightings = context.store.opened.sightings
         self._seen_ms = {node: seen_ms for node, (seen_ms, _) in sightings.items()}
-        self._claimed = {node: _parsed(addresses) for node, (_, addresses) in sightings.items()}
+        self._announced = {node: _parsed(addresses) for node, (_, addresses) in sightings.items()}
         self._unsaved = False
         self.on_lan: dict[str, tuple[Address, ...]] = {}
-        """By fingerprint, as mDNS last said."""
+        """The addresses that mDNS last reported, by the node's fingerprint."""
         context.driver.watchers.append(self._on_notice)
 
     def addresses_of(self, peer: NodeKey) -> list[Address]:
-        """The operator's, the peer's latest word (or else its card's), its invite's, the LAN's."""
+        """In order: those from the operator, the peer's status or card, its invite, and mDNS."""
         member = self._context.policy.members.get(peer)
         if member is None:
             return []
-        own = self._claimed.get(peer, member.card.addresses)
+        own = self._announced.get(peer, member.card.addresses)
         contact = self._context.store.local.contacts.get(peer, member.card)
         invited_at = (each for each in contact.addresses if each not in member.card.addresses)
         every = (*member.addresses, *own, *invited_at, *self.on_lan.get(fingerprint(peer), ()))
         return list(dict.fromkeys(every))[: 2 * limits.ADDRESSES]
 
     def on_new_card(self, peer: NodeKey) -> None:
-        """The operator has just brought the peer's word, which is later than any heard."""
-        if peer in self._claimed and peer not in self._context.driver.state.links:
-            self._claimed[peer] = self._context.policy.members[peer].card.addresses
+        """A card that was just enrolled is newer than the last status of an unlinked peer."""
+        if peer in self._announced and peer not in self._context.driver.state.links:
+            self._announced[peer] = self._context.policy.members[peer].card.addresses
             self._unsaved = True
 
     def last_seen_ms(self, peer: NodeKey) -> int | None:
@@ -51,7 +51,7 @@ class PeerAddresses:
             self._unsaved = False
             rows = [
                 (node, self.last_seen_ms(node) or 0, list(map(str, addresses)))
-                for node, addresses in self._claimed.items()
+                for node, addresses in self._announced.items()
             ]
             self._context.store.submit(lambda ledger: ledger.note_sightings(rows), lambda _: None)
 
@@ -67,8 +67,8 @@ class PeerAddresses:
             before_ms = min(self._seen_ms.get(notice.node, 0), context.now_ms())
             self._seen_ms[notice.node] = max(made_ms, before_ms)
             addresses = _parsed(heard.status.addresses)
-            if addresses != self._claimed.get(notice.node):
-                self._claimed[notice.node], self._unsaved = addresses, True
+            if addresses != self._announced.get(notice.node):
+                self._announced[notice.node], self._unsaved = addresses, True
 
 
 def _parsed(texts: Iterable[str]) -> tuple[Address, ...]:

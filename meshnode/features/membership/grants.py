@@ -1,17 +1,26 @@
-"""What an admin logs for the whole mesh: grants, removals and revocations."""
+"""Writes grants and revocations, and works out the terms that they record.
+
+A term is a role and a scope that a node has or had. A term that has ended has a cut.
+"""
 
 import asyncio
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 from itertools import islice
+from typing import cast
 
-from meshnode.features.membership.terms import ended_term
+from meshnode.api.mesh import ScopeLists
 from meshnode.model import limits
 from meshnode.model.errors import DeniedError
+from meshnode.model.globs import split_list
 from meshnode.model.names import MESH_NAMESPACE, NodeKey, fingerprint
 from meshnode.runtime.context import NodeContext
 from meshnode.trust.cards import Card
 from meshnode.trust.policy import Member
 from meshnode.trust.records import Grant, Revocation
-from meshnode.trust.terms import Cut, Role, Term
+from meshnode.trust.scope import Scope, check_given_list
+from meshnode.trust.terms import Cut, Role, Term, current_term
+from meshnode.wire.v1.api_pb2 import ScopeChange
 from meshnode.wire.v1.log_pb2 import KIND_GRANT, KIND_REVOCATION, Header, Kind
 
 
@@ -19,25 +28,25 @@ class Grants:
     def __init__(self, context: NodeContext) -> None:
         self._context = context
         self.lock = asyncio.Lock()
-        """Held by whoever is changing membership."""
+        """Take it for any change to the membership."""
 
     @property
     def role(self) -> Role:
         return self._context.policy.members[self._context.me].role
 
-    def require(self, role: Role, deed: str) -> None:
+    def require(self, role: Role, action: str) -> None:
         policy = self._context.policy
         if self.role < role:
             able = sorted(policy.name_of(key) for key, t in policy.peers.items() if t.role >= role)
             standing = policy.members[policy.me].role_label
             raise DeniedError(
-                f"Only {'a root' if role is Role.ROOT else 'an admin'} can {deed}, and"
+                f"Only {'a root' if role is Role.ROOT else 'an admin'} can {action}, and"
                 f" {policy.name_of(policy.me)} is not one (it is: {standing})."
                 + (f" Run this on {' or '.join(able[:5])}." if able else "")
             )
 
     def may_change(self, member: Member, term: Term | None) -> bool:
-        """Whether a grant by this node would count."""
+        """Whether this node's role allows it to give the member this term."""
         roles = (member.role, term.role if term else Role.MEMBER)
         if Role.ROOT in roles:
             return False
@@ -46,11 +55,13 @@ class Grants:
     async def grant(
         self, card: Card, term: Term | None, ephemeral_s: int = 0, left_at_ms: int = 0
     ) -> None:
-        """Without a term, a removal."""
+        """A grant without a term removes the member."""
         known = self._context.policy.members.get(card.key)
         ended = ended_term(known.granted if known else None, term, self._cut(card.key))
         generation = (known.generation if known else 0) + 1
-        await self._log(KIND_GRANT, Grant(card, generation, term, ended, ephemeral_s, left_at_ms))
+        await self._append(
+            KIND_GRANT, Grant(card, generation, term, ended, ephemeral_s, left_at_ms)
+        )
 
     async def revoke(self, member: Member) -> None:
         key, name = member.card.key, member.card.name
@@ -64,31 +75,31 @@ class Grants:
         self.require(Role.ADMIN, "revoke a member")
         if not member.revoked:
             await self._context.sync_with_peers()
-            await self._log(KIND_REVOCATION, Revocation(key, self._cut(key)))
+            await self._append(KIND_REVOCATION, Revocation(key, self._cut(key)))
 
     def warnings(self, member: Member | None = None, *, removal: bool = False) -> list[str]:
-        """Who will not follow what this node has just logged, or not yet."""
+        """Names the peers that will not apply this node's latest grant, or not yet."""
         context = self._context
         if not context.online:
             return ["This node is stopped, so its peers learn of this once it is started."]
         if context.policy.peers and not context.driver.state.links:
             return ["This node has no link now, so its peers may not learn of this until it has."]
-        deaf = sorted(
+        names = sorted(
             context.policy.name_of(peer)
             for peer, link in context.driver.state.links.items()
             if link.access and link.access.role < Role.ADMIN
         )
-        if not deaf:
+        if not names:
             return []
         me = context.policy.name_of(context.me)
         remedy = f"meshnode peer allow {me} --admin"
         if removal and member:
             remedy = f"meshnode peer remove {fingerprint(member.card.key)}"
         return [
-            f"{', '.join(deaf)} will not follow, as {me} is no admin there. On each, run: {remedy}"
+            f"{', '.join(names)} will not follow, as {me} is no admin there. On each, run: {remedy}"
         ]
 
-    async def _log(self, kind: Kind, record: Grant | Revocation) -> None:
+    async def _append(self, kind: Kind, record: Grant | Revocation) -> None:
         header = Header(kind=kind, namespace=MESH_NAMESPACE)
         outcome = await self._context.announce(header, record.to_wire())
         if not outcome.acks:
@@ -97,7 +108,43 @@ class Grants:
             )
 
     def _cut(self, origin: NodeKey) -> Cut:
-        """The oldest logs, so that a flood of new ones cannot make a node too large to revoke."""
+        """Takes only the oldest logs, so a node cannot evade revocation by starting many."""
         return dict(
             islice(self._context.driver.state.logs.get(origin, {}).items(), limits.CUT_LOGS)
         )
+
+
+def changed_scope(scope: Scope, change: ScopeChange, held: Collection[str] = ()) -> Scope:
+    """Replaces the lists that the change gives, and checks their new patterns.
+
+    A name that the list already has, or a namespace with `held` entries, is accepted unchecked.
+    """
+    lists = {field.name: split_list(value.globs) for field, value in change.ListFields()}
+    for name, globs in lists.items():
+        in_use = {*held, *getattr(scope, name)}
+        check_given_list(name, [glob for glob in globs if "*" in glob or glob not in in_use])
+    return replace(scope, **lists)
+
+
+def new_scope(defaults: Scope, change: ScopeChange) -> Scope:
+    """Unless told otherwise, a peer reads the namespaces that it may write."""
+    scope = changed_scope(defaults, change)
+    return scope if change.HasField("read") else replace(scope, read=scope.namespaces)
+
+
+def ended_term(current: Term | None, following: Term | None, cut: Cut) -> Term | None:
+    """The current term, ended at the cut. None if the following term allows at least as much."""
+    if current is None or (following and following.includes(current)):
+        return None
+    return current.ended_at(cut)
+
+
+def with_next_term(terms: Iterable[Term], following: Term | None, cut: Cut) -> tuple[Term, ...]:
+    """A node's terms, after the current one is replaced with `following`."""
+    terms = tuple(terms)
+    past = [term for term in terms if term.cut is not None]
+    return (*past, *filter(None, (ended_term(current_term(terms), following, cut), following)))
+
+
+def scope_lists(scope: Scope) -> ScopeLists:
+    return cast(ScopeLists, scope.lists())

@@ -1,23 +1,26 @@
-"""The inviter's side of an invite: making one, and admitting its bearer."""
+"""Invites: making one, admitting the node that presents it, and using one to join a mesh."""
 
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from meshnode.features.membership.grants import Grants
-from meshnode.features.membership.terms import new_scope
+from meshnode.api.mesh import Joined, NewInvite
+from meshnode.features.membership.grants import Grants, new_scope, scope_lists, with_next_term
+from meshnode.federation.join_client import call_inviter
 from meshnode.model import limits
 from meshnode.model.addresses import Address, dialable
-from meshnode.model.errors import DeniedError, InvalidError
+from meshnode.model.concurrency import until
+from meshnode.model.errors import DeniedError, InvalidError, MeshnodeError
 from meshnode.model.names import NodeKey, fingerprint
 from meshnode.model.times import iso_ms
 from meshnode.record.ledger import Ledger
-from meshnode.runtime.context import Document, NodeContext
+from meshnode.runtime.context import NodeContext
+from meshnode.runtime.default_quorum import ONE_DISK, TWO_HOSTS, depends_on_one_peer
 from meshnode.trust.cards import Card
 from meshnode.trust.certificates import make_root
 from meshnode.trust.invites import Invite, joiner_of
 from meshnode.trust.keys import SigningKey
-from meshnode.trust.local import Enrolment, OpenInvite
+from meshnode.trust.local import Enrolment, LocalTrust, OpenInvite
 from meshnode.trust.policy import Member
 from meshnode.trust.scope import EVERYTHING
 from meshnode.trust.terms import Role, Term
@@ -27,6 +30,8 @@ from meshnode.wire.v1.link_pb2 import JoinRequest, JoinResponse
 log = logging.getLogger(__name__)
 
 DEFAULT_TTL_MS = 15 * 60 * 1000
+FIRST_LINK_S = 3.0
+"""How long `join` waits for the new member to get its grant and catch up."""
 
 
 class Invites:
@@ -36,13 +41,14 @@ class Invites:
         grants: Grants,
         own_card: Callable[[Sequence[Address]], Card],
     ) -> None:
-        """`own_card` takes addresses to put in place of the node's own, or none."""
+        """`own_card` makes this node's card, with the given addresses if there are any."""
         self._context = context
         self._grants = grants
-        self._lock = grants.lock
         self._own_card = own_card
 
-    async def make(self, call: MakeInvite) -> Document:
+    # Making an invite, and admitting the node that uses it
+
+    async def make(self, call: MakeInvite) -> NewInvite:
         context = self._context
         term = Term(new_scope(EVERYTHING, call.scope), Role.ADMIN if call.admin else Role.MEMBER)
         self._require_right(term)
@@ -55,7 +61,7 @@ class Invites:
             )
         expires_at_ms = context.now_ms() + (call.ttl_ms or DEFAULT_TTL_MS)
         invite = OpenInvite(make_root(key), expires_at_ms, call.uses or 1, term, call.ephemeral_s)
-        await self._keep(NodeKey(key.public), invite)
+        await self._save(NodeKey(key.public), invite)
         roots = tuple(root.card.key for root in self._roots())
         return {
             "token": Invite(card, roots, key, expires_at_ms).to_text(),
@@ -64,7 +70,7 @@ class Invites:
             "uses": invite.uses,
             "role": str(term.role),
             "ephemeral_s": invite.ephemeral_s,
-            **term.scope.lists(),
+            **scope_lists(term.scope),
             "warnings": self._grants.warnings()
             if context.online
             else [
@@ -75,14 +81,14 @@ class Invites:
     async def admit(self, invite_key: NodeKey, request: JoinRequest) -> JoinResponse:
         """Safe to repeat, since a joiner cannot know whether a lost call took effect."""
         card = joiner_of(request, self._context.me, invite_key)
-        async with self._lock:
+        async with self._grants.lock:
             invite = self._context.store.local.invites.get(invite_key)
             if invite is None or invite.expires_at_ms <= self._context.now_ms():
                 raise DeniedError("This invite has expired. Ask for a new one.")
             known = self._context.policy.members.get(card.key)
             self._check_joiner(invite, card, known)
             if card.key not in invite.used_by:
-                await self._keep(invite_key, replace(invite, used_by=(*invite.used_by, card.key)))
+                await self._save(invite_key, replace(invite, used_by=(*invite.used_by, card.key)))
                 await self._grant(card, invite)
             elif not (known and known.generation):
                 await self._grant(card, invite)
@@ -129,7 +135,7 @@ class Invites:
         log.info("%s (%s) has joined by invite", card.name, fingerprint(card.key))
 
     def _roots(self) -> list[Enrolment]:
-        """Past roots too: what they granted before their cuts still holds."""
+        """Includes former roots, since the grants that they made before their cuts still count."""
         policy = self._context.policy
         return [
             Enrolment(
@@ -159,8 +165,8 @@ class Invites:
                 " expire. One invite can admit many nodes: see --uses."
             )
 
-    async def _keep(self, key: NodeKey, invite: OpenInvite) -> None:
-        """The latest spent invites stay until they expire, so that a latecomer is told why."""
+    async def _save(self, key: NodeKey, invite: OpenInvite) -> None:
+        """Recently used-up invites stay until they expire, so a later user gets a clear error."""
 
         def job(ledger: Ledger) -> None:
             local = ledger.standing.local
@@ -173,3 +179,93 @@ class Invites:
             ledger.set_local(replace(local, invites=invites))
 
         await self._context.store.run(job)
+
+    # Using an invite
+
+    async def join(self, token: str) -> Joined:
+        context, invite = self._context, Invite.from_text(token)
+        if invite.inviter.key == context.me:
+            raise InvalidError("This node made this invite. Run `meshnode join` on the new host.")
+        response = await self._call_inviter(invite)
+        roots = [
+            root
+            for root in map(Enrolment.from_wire, response.roots)
+            if root.card.key in invite.roots and root.card.key != context.me
+        ]
+        granted = Term.from_wire(response.granted)
+        async with self._grants.lock:
+            await context.store.run(
+                lambda ledger: ledger.set_local(_trust_after_joining(ledger, invite, roots))
+            )
+        if context.online:
+            await until(self._has_joined, FIRST_LINK_S)
+        policy = context.policy
+        name, warnings = policy.members[context.me].card.name, []
+        if name.lower() in policy.shared_names:
+            warnings.append(
+                f"Another node is also called {name}, so this one is shown as"
+                f" {policy.name_of(context.me)}."
+            )
+        return {
+            "name": name,
+            "inviter": invite.inviter.name,
+            "role": str(granted.role),
+            **scope_lists(granted.scope),
+            "running": context.online,
+            "advice": self._advice(invite, granted),
+            "warnings": warnings,
+        }
+
+    def _advice(self, invite: Invite, granted: Term) -> list[str]:
+        """The advice says "if", since a node that joins while stopped knows only the roots."""
+        context = self._context
+        if not (granted.scope.reads_everything and depends_on_one_peer(context)):
+            return []
+        return [
+            f"{TWO_HOSTS} The write is kept, but its command exits 3. If this mesh has just these"
+            f" two and one of them sleeps, run `{context.home.command('quorum 1')}` here, and the"
+            f" same on {invite.inviter.name}. {ONE_DISK}"
+        ]
+
+    async def _call_inviter(self, invite: Invite) -> JoinResponse:
+        """The inviter decides whether the invite has expired. Our clock only explains a failure."""
+        try:
+            response = await call_inviter(
+                invite, invite.request(self._context.key, self._own_card(()))
+            )
+        except MeshnodeError:
+            if invite.expires_at_ms > self._context.now_ms():
+                raise
+            expiry = iso_ms(invite.expires_at_ms)
+            raise DeniedError(f"This invite expired at {expiry}. Ask for a new one.") from None
+        if response.refusal:
+            raise DeniedError(f"{invite.inviter.name} refused: {response.refusal[:1000]}")
+        return response
+
+    def _has_joined(self) -> bool:
+        context = self._context
+        granted = context.policy.members[context.me].generation > 0
+        return granted and context.driver.replica.caught_up and not context.driver.state.first_dials
+
+
+def _trust_after_joining(ledger: Ledger, invite: Invite, roots: Sequence[Enrolment]) -> LocalTrust:
+    """Enrols the mesh's roots, and notes the inviter as a contact."""
+    local, policy, inviter = ledger.standing.local, ledger.standing.policy, invite.inviter
+    for root in roots:
+        key = root.card.key
+        if key == inviter.key:
+            root = replace(
+                root, addresses=tuple(a for a in inviter.addresses if a not in root.card.addresses)
+            )
+        if known := local.enrolments.get(key):
+            # An enrolled node keeps the scope that the operator gave it, and gains only the role.
+            current = policy.members[key].current
+            if current is None or all(term.cut is not None for term in root.terms):
+                continue
+            root = replace(
+                known, terms=with_next_term(known.terms, replace(current, role=Role.ROOT), {})
+            )
+        local = local.with_enrolment(root)
+    # A node that has admitted others stays their root.
+    has_members = not local.guest and any(True for _ in ledger.logs.membership_of(policy.me))
+    return replace(local, guest=not has_members, contacts={**local.contacts, inviter.key: inviter})

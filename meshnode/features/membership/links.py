@@ -1,11 +1,13 @@
-"""What became of each link: logged as it happens, and remembered for `status`."""
+"""Logs links that come up or go down, and tracks what each peer has stored and allows."""
 
 import logging
 from dataclasses import dataclass
+from functools import partial
 
 from meshnode import __version__
-from meshnode.features.membership.reception import ReceptionNotes
-from meshnode.model.names import LogName, NodeKey, origin_of
+from meshnode.features.membership.queries import PeerAccess, save_peer_access
+from meshnode.model.errors import MeshnodeError
+from meshnode.model.names import LogName, NodeKey, fingerprint, origin_of
 from meshnode.model.text import safe_line
 from meshnode.replication.effects import KeyUsedTwice, Notice
 from meshnode.replication.state import Link, LinkChanged
@@ -14,20 +16,22 @@ from meshnode.runtime.context import NodeContext
 
 log = logging.getLogger(__name__)
 
-TWIN_ALERT_S = 600.0
+DUPLICATE_KEY_ALERT_S = 600.0
+IMMEDIATE_SAVES = 16
+"""The limit on saves between two periodic ones. Each costs a sync, and peers can trigger them."""
 
 STOPPING = "it is stopping"
 
-_FROM_HERE = {
+_OWN_WORDING = {
     STOPPING: "this node is stopping",
     "the peer closed it: it was revoked": "the peer closed it: this node was revoked",
     "the peer closed it: it was removed": "the peer closed it: this node was removed",
 }
-"""Both ends get the same words, and at one of them "it" is this node."""
+"""Both ends of a link get the same reason, so it is reworded at the end that "it" refers to."""
 
 
 @dataclass(frozen=True, slots=True)
-class _Parted:
+class _ClosedLink:
     reason: str
     follows: frozenset[NodeKey]
     positions: dict[LogName, int]
@@ -38,34 +42,34 @@ class Links:
     def __init__(self, context: NodeContext) -> None:
         self._context = context
         self._state = context.driver.state
-        self._parted: dict[NodeKey, _Parted] = {}
-        self._twins: dict[NodeKey, float] = {}
+        self._closed: dict[NodeKey, _ClosedLink] = {}
+        self._duplicate_keys: dict[NodeKey, float] = {}
         self._replicated = dict(context.store.opened.replicated)
         self._saved = dict(self._replicated)
-        self._reception = ReceptionNotes(context)
+        self._access = PeerAccessRecorder(context)
         context.driver.watchers.append(self._on_notice)
         context.driver.replica.gossip.version = __version__
 
     def down_because(self, peer: NodeKey) -> str | None:
-        return self._parted[peer].reason if peer in self._parted else None
+        return self._closed[peer].reason if peer in self._closed else None
 
     def lag(self, peer: NodeKey) -> int | None:
-        """Entries that the peer is known to lack. None until it has said what it has."""
+        """How many entries the peer lacks. None until it has reported its positions."""
         state = self._state
         if link := state.links.get(peer):
             has_said = link.follows and not link.unanswered_follows
             return self._context.driver.replica.positions.lag(link) if has_said else None
-        parted = self._parted.get(peer)
-        if parted is None:
+        closed = self._closed.get(peer)
+        if closed is None:
             return None
         return sum(
-            max(0, min(head.position, state.limit(name)) - parted.positions.get(name, 0))
-            for origin in parted.follows
+            max(0, min(head.position, state.limit(name)) - closed.positions.get(name, 0))
+            for origin in closed.follows
             for name, head in state.logs.get(origin, {}).items()
         )
 
     def unreplicated(self) -> int:
-        """This node's entries that are not known to be on enough peers for the default quorum."""
+        """How many of this node's entries are not known to have met the default quorum."""
         others = self._context.default_quorum - 1
         count = 0
         for name, head in self._state.logs.get(self._state.me, {}).items():
@@ -77,12 +81,17 @@ class Links:
                 count += head.position - self._replicated.get(name, 0)
         return count
 
-    def twins(self) -> list[NodeKey]:
+    def duplicate_keys(self) -> list[NodeKey]:
+        """The nodes whose key was recently used by two processes at once."""
         now = self._context.driver.clock.monotonic()
-        return [node for node, seen_at in self._twins.items() if now < seen_at + TWIN_ALERT_S]
+        return [
+            node
+            for node, seen_at in self._duplicate_keys.items()
+            if now < seen_at + DUPLICATE_KEY_ALERT_S
+        ]
 
     def save(self) -> None:
-        self._reception.save()
+        self._access.save()
         self.unreplicated()
         if changed := list(self._replicated.items() - self._saved.items()):
             self._saved.update(changed)
@@ -93,11 +102,11 @@ class Links:
     def _positions_of(self, name: LogName) -> list[int]:
         links = self._state.links
         positions = [self._position(link, name) for link in links.values()]
-        parted = (each for peer, each in self._parted.items() if peer not in links)
-        return positions + [each.positions.get(name, 0) for each in parted]
+        closed = (each for peer, each in self._closed.items() if peer not in links)
+        return positions + [each.positions.get(name, 0) for each in closed]
 
     def _position(self, link: Link, name: LogName) -> int:
-        """Only once a peer has answered does its silence about a log mean agreement."""
+        """A peer lists only logs that differ, so the rest count as equal once it has answered."""
         if name in link.differs or (
             not link.unanswered_follows and origin_of(name) in link.follows
         ):
@@ -107,16 +116,16 @@ class Links:
     def _on_notice(self, notice: Notice) -> None:
         name_of = self._context.policy.name_of
         if isinstance(notice, KeyUsedTwice):
-            if notice.node not in self.twins():
+            if notice.node not in self.duplicate_keys():
                 log.error("two live processes use the key of %s", name_of(notice.node))
-            self._twins[notice.node] = self._context.driver.clock.monotonic()
+            self._duplicate_keys[notice.node] = self._context.driver.clock.monotonic()
         elif isinstance(notice, LinkChanged) and notice.down_because is None:
-            # Two processes with one key take the link from each other without end.
+            # Two processes with one key keep replacing each other's link, flooding the log.
             replaced = DUPLICATE in (self.down_because(notice.peer) or "")
             level = logging.DEBUG if replaced else logging.INFO
             log.log(level, "link with %s is up", name_of(notice.peer))
         elif isinstance(notice, LinkChanged) and notice.down_because:
-            reason = _FROM_HERE.get(notice.down_because, notice.down_because)
+            reason = _OWN_WORDING.get(notice.down_because, notice.down_because)
             level = logging.INFO if notice.down_because == STOPPING else logging.WARNING
             if DUPLICATE in reason:
                 level = logging.DEBUG
@@ -124,4 +133,42 @@ class Links:
             link = notice.link
             names = (name for logs in self._state.logs.values() for name in logs)
             positions = {name: self._position(link, name) for name in names}
-            self._parted[notice.peer] = _Parted(reason, frozenset(link.follows), positions)
+            self._closed[notice.peer] = _ClosedLink(reason, frozenset(link.follows), positions)
+
+
+class PeerAccessRecorder:
+    """Saves `PeerAccess` when it changes, so that `doctor` can read it from the store."""
+
+    def __init__(self, context: NodeContext) -> None:
+        self._context = context
+        self._saved: PeerAccess | None = None
+        self._is_saving = False
+        self._saves_left = IMMEDIATE_SAVES
+        context.driver.reception_watchers.append(self._save_if_changed)
+
+    def save(self) -> None:
+        """Call every few seconds."""
+        self._saves_left = IMMEDIATE_SAVES
+        self._save_if_changed()
+
+    def _save_if_changed(self) -> None:
+        if self._is_saving or not self._saves_left:
+            return
+        driver = self._context.driver
+        scopes = {
+            fingerprint(peer): link.access.scope
+            for peer, link in driver.state.links.items()
+            if link.access and peer not in driver.state.left_in
+        }
+        if (now := PeerAccess(scopes, driver.strangers)) != self._saved:
+            self._is_saving = True
+            self._saves_left -= 1
+            peers = set(map(fingerprint, self._context.policy.peers))
+            done = partial(self._on_saved, now)
+            self._context.store.submit(lambda ledger: save_peer_access(ledger.db, now, peers), done)
+
+    def _on_saved(self, access: PeerAccess, result: object) -> None:
+        self._is_saving = False
+        if not isinstance(result, MeshnodeError):
+            self._saved = access
+            self._save_if_changed()

@@ -1,4 +1,4 @@
-"""Membership's chores: contacts follow the grants, invites expire, ephemeral members leave."""
+"""Background work: updates the contacts, drops expired invites and removes absent members."""
 
 import logging
 from dataclasses import replace
@@ -26,17 +26,17 @@ class MembershipMaintenance:
         self._absences = Absences(context.driver)
         self._ever_granted: set[NodeKey] = set()
         context.store.watchers.append(self._on_commit)
-        self._tidy()
+        self._prune()
 
     async def run_once(self) -> None:
         now_ms = self._context.now_ms()
         if any(each.expires_at_ms <= now_ms for each in self._context.store.local.invites.values()):
-            self._tidy()
+            self._prune()
         for member, term, left_at_ms in self._absences.due():
             await self._log_absence(member, term, left_at_ms)
 
     async def _log_absence(self, member: Member, term: Term | None, left_at_ms: int) -> None:
-        """A clock that has leapt, either way, must not shorten the days of a handover."""
+        """Uses the store's trusted clock, so a jump of the wall clock cannot shorten a handover."""
         store, name, now_ms = self._context.store, member.card.name, self._context.now_ms()
         if left_at_ms and term:
             left_at_ms = await store.run(lambda ledger: stamp(ledger.db, now_ms))
@@ -56,28 +56,31 @@ class MembershipMaintenance:
 
     def _on_commit(self, changes: Changes) -> None:
         if changes.policy:
-            self._tidy()
+            self._prune()
 
-    def _tidy(self) -> None:
+    def _prune(self) -> None:
         store, now_ms = self._context.store, self._context.now_ms()
         self._ever_granted.update(k for k, each in store.policy.members.items() if each.generation)
         granted = frozenset(self._ever_granted)
 
         def job(ledger: Ledger) -> None:
-            # An invite that only a wrong clock calls expired must outlast that clock.
+            # The trusted clock keeps a wrong wall clock from deleting a valid invite.
             standing, past_ms = ledger.standing, surely_past(ledger.db, now_ms)
-            tidied = _tidied(standing.local, standing.policy, granted, past_ms)
-            if tidied != standing.local:
-                ledger.set_local(tidied)
+            pruned = _pruned(standing.local, standing.policy, granted, past_ms)
+            if pruned != standing.local:
+                ledger.set_local(pruned)
 
-        if _tidied(store.local, store.policy, granted, now_ms) != store.local:
+        if _pruned(store.local, store.policy, granted, now_ms) != store.local:
             store.submit(job, lambda _: None)
 
 
-def _tidied(
+def _pruned(
     local: LocalTrust, policy: Policy, ever_granted: frozenset[NodeKey], now_ms: int
 ) -> LocalTrust:
-    """Contacts are whom a node that loses its store may ask for it. They end with their grants."""
+    """Drops expired invites, and keeps a contact for each peer that has a grant.
+
+    A node that has lost its store asks its contacts for the logs.
+    """
     contacts: dict[NodeKey, Card] = {
         key: card for key, card in local.contacts.items() if key not in ever_granted
     }

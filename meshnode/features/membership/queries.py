@@ -1,4 +1,4 @@
-"""Local notes on how other nodes receive this one. `doctor` reads them beside the running node."""
+"""What peers allow this node, as the store last noted it. `doctor` reads it in its own process."""
 
 import sqlite3
 from collections.abc import Collection, Mapping
@@ -15,23 +15,23 @@ _STRANGERS = "strangers"
 
 
 @dataclass(frozen=True, slots=True)
-class Reception:
+class PeerAccess:
     scopes: Mapping[str, Scope] = field(default_factory=dict)
     """What each peer last said that it allows this node, by the peer's fingerprint."""
     strangers: bool = False
-    """Something that is not trusted here keeps dialling."""
+    """Whether a node that is not trusted here keeps dialling this one."""
 
 
-def note_reception(db: sqlite3.Connection, reception: Reception, peers: Collection[str]) -> None:
-    """The rest of `peers` keep their notes, and former ones do not. Old news costs no write."""
+def save_peer_access(db: sqlite3.Connection, access: PeerAccess, peers: Collection[str]) -> None:
+    """Keeps the rows of other `peers`, deletes those of former peers, and skips unchanged rows."""
     noted = db.execute("SELECT name FROM meta WHERE name GLOB ?", (f"{_SCOPE_AT}*",)).fetchall()
     former = [(name,) for (name,) in noted if name.removeprefix(_SCOPE_AT) not in peers]
     db.executemany("DELETE FROM meta WHERE name = ?", former)
     rows = [
         (_SCOPE_AT + peer, scope.to_wire().SerializeToString(deterministic=True))
-        for peer, scope in reception.scopes.items()
+        for peer, scope in access.scopes.items()
     ]
-    if reception.strangers:
+    if access.strangers:
         rows.append((_STRANGERS, b""))
     else:
         db.execute("DELETE FROM meta WHERE name = ?", (_STRANGERS,))
@@ -42,7 +42,7 @@ def note_reception(db: sqlite3.Connection, reception: Reception, peers: Collecti
     )
 
 
-def read_reception(path: Path) -> Reception:
+def read_peer_access(path: Path) -> PeerAccess:
     sql = "SELECT CAST(name AS TEXT), CAST(value AS BLOB) FROM meta"
     notes = read_store(path, lambda db: dict(db.execute(sql)))
     scopes = {
@@ -50,4 +50,4 @@ def read_reception(path: Path) -> Reception:
         for name, value in notes.items()
         if name.startswith(_SCOPE_AT)
     }
-    return Reception(scopes, _STRANGERS in notes)
+    return PeerAccess(scopes, _STRANGERS in notes)

@@ -1,42 +1,61 @@
-"""The operator's commands about peers: enrol, allow, remove and revoke."""
+"""The operations on peers: list, enrol, allow, remove, revoke, invite and join."""
 
 import logging
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import cast
 
+from meshnode.api import table
+from meshnode.api.mesh import ChangedPeer, FormerPeer, Joined, NamedNode, NewInvite, Peer, Peers
+from meshnode.api.operation import serves
 from meshnode.features.mail.queries.trace import list_held
 from meshnode.features.membership.addresses import PeerAddresses
-from meshnode.features.membership.grants import Grants
+from meshnode.features.membership.grants import (
+    Grants,
+    changed_scope,
+    new_scope,
+    scope_lists,
+    with_next_term,
+)
 from meshnode.features.membership.invites import Invites
-from meshnode.features.membership.joining import Joining
 from meshnode.features.membership.links import Links
 from meshnode.features.membership.maintenance import MembershipMaintenance
-from meshnode.features.membership.terms import changed_scope, new_scope, succeeded
-from meshnode.federation.channels import REFUSES_US
+from meshnode.federation.channels import REFUSAL_ADVICE, REFUSES_US
 from meshnode.federation.dialler import Dialler
 from meshnode.model.addresses import Address, dialable
-from meshnode.model.concurrency import until
+from meshnode.model.concurrency import repeat, until
 from meshnode.model.errors import DeniedError, InvalidError
 from meshnode.model.names import NodeKey, fingerprint
+from meshnode.model.times import iso_ms
 from meshnode.record.ledger import Ledger
 from meshnode.record.sqlite.reserve import Need
-from meshnode.runtime.context import Document, NodeContext
+from meshnode.runtime.context import NodeContext
+from meshnode.runtime.service import Chore, Service
 from meshnode.trust.cards import Card
 from meshnode.trust.certificates import Leaf
 from meshnode.trust.local import Enrolment
 from meshnode.trust.policy import Member
 from meshnode.trust.scope import Scope
 from meshnode.trust.terms import Role, Term
-from meshnode.wire.v1.api_pb2 import ChangePeer
+from meshnode.wire.v1.api_pb2 import ChangePeer, MakeInvite, Report, UseInvite
 
 log = logging.getLogger(__name__)
 
 FIRST_DIAL_S = 1.0
+MAINTENANCE_S = 1.0
+SAVE_S = 5.0
 
 _ANY_INBOX = Scope(mail_to=("*",))
 
 
-class MembershipService:
+@dataclass(slots=True)
+class _Result:
+    mesh_wide: bool = False
+    """Whether a grant or revocation was written. Otherwise only this node's trust changed."""
+    warnings: list[str] = field(default_factory=list)
+
+
+class MembershipService(Service):
     def __init__(
         self, context: NodeContext, leaf: Leaf, own_card: Callable[[Sequence[Address]], Card]
     ) -> None:
@@ -46,26 +65,56 @@ class MembershipService:
         self.dialler = Dialler(context.driver, leaf, self.addresses.addresses_of)
         self._grants = Grants(context)
         self.invites = Invites(context, self._grants, own_card)
-        self.joining = Joining(context, self._grants, own_card)
-        self.maintenance = MembershipMaintenance(context, self._grants)
+        self._maintenance = MembershipMaintenance(context, self._grants)
 
-    async def change(self, call: ChangePeer) -> Document:
+    def chores(self) -> Iterable[Chore]:
+        return [
+            repeat(MAINTENANCE_S, self._maintenance.run_once),
+            repeat(SAVE_S, self.addresses.save),
+            repeat(SAVE_S, self.links.save),
+        ]
+
+    def stop(self) -> None:
+        self.addresses.save(even_if_same=self._context.online)
+        self.links.save()
+        self.dialler.stop()
+
+    @serves(table.INVITE)
+    async def invite(self, caller: str, call: MakeInvite) -> NewInvite:
+        return await self.invites.make(call)
+
+    @serves(table.JOIN)
+    async def join(self, caller: str, call: UseInvite) -> Joined:
+        return await self.invites.join(call.token)
+
+    @serves(table.LIST_PEERS)
+    async def list_peers(self, caller: str, call: Report) -> Peers:
+        policy, driver = self._context.policy, self._context.driver
+        routes = driver.replica.gossip.routes(driver.clock.monotonic())
+        everyone = sorted(policy.members.keys() - {policy.me}, key=policy.name_of)
+        return {
+            "peers": [self._peer(key, routes.get(key)) for key in everyone if key in policy.peers],
+            "former": [self._former(key) for key in everyone if key not in policy.peers],
+        }
+
+    @serves(table.CHANGE_PEER)
+    async def change_peer(self, caller: str, call: ChangePeer) -> ChangedPeer:
+        context, is_enrolment = self._context, call.action == ChangePeer.ACTION_ENROLL
         async with self._grants.lock:
-            if call.action == ChangePeer.ACTION_ENROLL:
+            if is_enrolment:
                 card = Card.from_text(call.peer)
                 key, result = card.key, await self._enroll(card, call)
             else:
-                key = self._context.policy.find(call.peer)
-                result = await self._change(self._context.policy.members[key], call)
-        policy = self._context.policy
-        member = policy.members[key]
-        scope = member.current.scope.lists() if member.current else {}
+                key = context.policy.find(call.peer)
+                result = await self._change(context.policy.members[key], call)
+        node, term = self.identity(key), context.policy.members[key].current
+        scope = term.scope.lists() if term else {}
         rights = "".join(f"; {name}: {','.join(globs) or 'none'}" for name, globs in scope.items())
-        log.info("%s is now: %s%s", policy.name_of(key), member.role_label, rights)
-        described = {"name": policy.name_of(key), "fingerprint": fingerprint(key)}
-        return {**described, "role": member.role_label, **scope, "warnings": [], **result}
+        log.info("%s is now: %s%s", node["name"], node["role"], rights)
+        connected = {"connected": key in context.driver.state.links} if is_enrolment else {}
+        return cast(ChangedPeer, {**node, **scope, **asdict(result), **connected})
 
-    async def _change(self, member: Member, call: ChangePeer) -> Document:
+    async def _change(self, member: Member, call: ChangePeer) -> _Result:
         if member.card.key == self._context.me:
             return await self._change_self(call)
         match call.action:
@@ -74,13 +123,13 @@ class MembershipService:
             case ChangePeer.ACTION_REMOVE if member.current or member.granted:
                 return await self._set(member, None, call)
             case ChangePeer.ACTION_REMOVE:
-                return {"mesh_wide": False}
+                return _Result()
             case ChangePeer.ACTION_REVOKE:
                 await self._grants.revoke(member)
-                return {"mesh_wide": True, "warnings": self._grants.warnings(member, removal=True)}
+                return _Result(True, self._grants.warnings(member, removal=True))
         raise InvalidError("This node does not know that change. Upgrade it.")
 
-    async def _enroll(self, card: Card, call: ChangePeer) -> Document:
+    async def _enroll(self, card: Card, call: ChangePeer) -> _Result:
         context, key = self._context, card.key
         if key == context.me:
             raise InvalidError(
@@ -101,11 +150,10 @@ class MembershipService:
         problem = await self._first_dial(key)
         if problem and REFUSES_US not in problem:
             warnings.append(f"{card.name} cannot be reached yet ({problem}). It is tried again.")
-        linked = key in context.driver.state.links
-        return {"mesh_wide": False, "connected": linked, "warnings": warnings}
+        return _Result(False, warnings)
 
     async def _first_dial(self, peer: NodeKey) -> str:
-        """Why the peer cannot be reached, if that shows within a moment."""
+        """Dials the peer, and returns why that failed if it does so within `FIRST_DIAL_S`."""
         dialler, links = self.dialler, self._context.driver.state.links
         addresses = self.addresses.addresses_of(peer)
         dialler.dial_now(peer)
@@ -116,7 +164,7 @@ class MembershipService:
         failures = {} if peer in links else dialler.failures(peer)
         return "; ".join(f"{address}: {cause}" for address, cause in failures.items())
 
-    async def _allow(self, member: Member, call: ChangePeer) -> Document:
+    async def _allow(self, member: Member, call: ChangePeer) -> _Result:
         self._check_not_revoked(member)
         if member.current is None:
             raise InvalidError(
@@ -136,14 +184,15 @@ class MembershipService:
             if call.local:
                 raise InvalidError("An admin's role comes from a grant. Leave out --local.")
         if role != member.role:
-            # A promotion outranks a revocation, so first hear of any.
+            # A promotion would override a revocation, so first fetch any that peers have.
             await self._context.sync_with_peers()
             self._check_not_revoked(self._context.policy.members.get(member.card.key))
         result = await self._set(member, term, call)
-        return {**result, "warnings": [*result["warnings"], *self._role_warnings(member, role)]}
+        result.warnings += self._role_warnings(member, role)
+        return result
 
     def _role_warnings(self, before: Member, wanted: Role) -> list[str]:
-        """Where `--admin` gave more, or `--no-admin` took less, than the flag suggests."""
+        """Warns if `--admin` gave more, or `--no-admin` took less, than the flag suggests."""
         policy, key = self._context.policy, before.card.key
         name, role = policy.name_of(key), policy.members[key].role
         undo = f"meshnode peer allow {name} --no-admin"
@@ -156,40 +205,42 @@ class MembershipService:
             return [f"{name} is still an admin, by its grant. To end that, run on a root: {undo}"]
         return []
 
-    async def _set(self, member: Member, term: Term | None, call: ChangePeer) -> Document:
-        """Change the grant, if there is one and this node may; otherwise this node's own view."""
+    async def _set(self, member: Member, term: Term | None, call: ChangePeer) -> _Result:
+        """Changes the member's grant if it has one and this node may, or else its enrolment."""
         granted = None if term and member.left_at_ms else member.granted
         if not all(term and term.includes(old) for old in (member.current, granted) if old):
             await self._context.sync_with_peers()
         mesh_wide = False
         if granted and not call.local and self._grants.may_change(member, term):
             mesh_wide = True
-            # Lists that were not given stay as granted: this node's own view is not for others.
-            given = (field.name for field, _ in call.scope.ListFields())
+            # Lists that were not given stay as granted, so a local enrolment does not spread.
+            given = (each.name for each, _ in call.scope.ListFields())
             lists = {name: getattr(term.scope, name) for name in given} if term else {}
             shared = term and replace(term, scope=replace(granted.scope, **lists))
             await self._grants.grant(member.card, shared, member.ephemeral_s)
         if member.enrolled or not mesh_wide:
             await self._set_locally(member.card, term, member.addresses)
         warnings = self._grants.warnings(member, removal=term is None) if mesh_wide else []
-        return {"mesh_wide": mesh_wide, "warnings": warnings}
+        return _Result(mesh_wide, warnings)
 
     async def _set_locally(
         self, card: Card, term: Term | None, addresses: tuple[Address, ...]
     ) -> None:
-        # The role of admin belongs to the grant, so that a root can still take it away.
+        # Only a grant can make an admin, so that a root can still take the role away.
         local_term = replace(term, role=Role.MEMBER) if term and term.role is Role.ADMIN else term
 
         def job(ledger: Ledger) -> None:
             known = ledger.standing.policy.members.get(card.key)
-            terms = succeeded(known.terms if known else (), local_term, ledger.logs.cut(card.key))
+            terms = with_next_term(
+                known.terms if known else (), local_term, ledger.logs.cut(card.key)
+            )
             enrolment = Enrolment(card, terms, addresses)
             ledger.set_local(ledger.standing.local.with_enrolment(enrolment))
 
         await self._context.store.run(job, Need.CONTROL)
 
-    async def _change_self(self, call: ChangePeer) -> Document:
-        """The way back for a mesh that has lost its root: every node then names the new one."""
+    async def _change_self(self, call: ChangePeer) -> _Result:
+        """Makes this node its own root. That is the first step if a mesh has lost its root."""
         if call.action != ChangePeer.ACTION_ALLOW or not call.admin or call.scope.ListFields():
             raise InvalidError(f"{call.peer.strip()} is this node. Name one of its peers.")
 
@@ -197,7 +248,7 @@ class MembershipService:
             ledger.set_local(replace(ledger.standing.local, guest=False))
 
         await self._context.store.run(job)
-        return {"mesh_wide": False}
+        return _Result()
 
     def _check_not_revoked(self, member: Member | None) -> None:
         if member and member.revoked:
@@ -205,3 +256,51 @@ class MembershipService:
                 f"{member.card.name} was revoked, and that is permanent. To bring the host back,"
                 " give it a new home, and so a new key, with `meshnode init`."
             )
+
+    # Describing peers
+
+    def identity(self, key: NodeKey) -> NamedNode:
+        policy = self._context.policy
+        role = policy.members[key].role_label
+        return {"name": policy.name_of(key), "fingerprint": fingerprint(key), "role": role}
+
+    def _former(self, key: NodeKey) -> FormerPeer:
+        member = self._context.policy.departed.get(key)
+        until = iso_ms(member.handover_ends_at_ms) if member else None
+        return {**self.identity(key), "handover_until": until}
+
+    def _peer(self, key: NodeKey, next_hop: NodeKey | None) -> Peer:
+        policy, link = self._context.policy, self._context.driver.state.links.get(key)
+        member, seen_ms = policy.members[key], self.addresses.last_seen_ms(key)
+        heard = self._context.driver.replica.gossip.heard.get(key)
+        return {
+            **self.identity(key),
+            "version": heard.version if heard else None,
+            "connected": link is not None,
+            "via": policy.name_of(next_hop) if next_hop and not link else None,
+            "problem": None if link else self._problem(key),
+            "lag": self.links.lag(key),
+            "round_trip_ms": _milliseconds(link.round_trip_s if link else None),
+            "clock_offset_ms": _milliseconds(link.clock_offset_s if link else None),
+            "last_seen": iso_ms(seen_ms) if seen_ms else None,
+            "addresses": list(map(str, self.addresses.addresses_of(key))),
+            "trusted_by": "enrolment" if member.enrolled else "grant",
+            "ephemeral_s": member.ephemeral_s,
+            **scope_lists(policy.peers[key].scope),
+        }
+
+    def _problem(self, peer: NodeKey) -> str:
+        if not self._context.online:
+            return "this node is stopped"
+        failures = self.dialler.failures(peer)
+        if REFUSES_US in failures.values():
+            return REFUSAL_ADVICE
+        if failures:
+            return "; ".join(f"{address}: {cause}" for address, cause in failures.items())
+        if not self.addresses.addresses_of(peer):
+            return self.links.down_because(peer) or "it does not listen, and has not dialled in"
+        return self.links.down_because(peer) or "dialling"
+
+
+def _milliseconds(seconds: float | None) -> float | None:
+    return None if seconds is None else round(seconds * 1000, 2)

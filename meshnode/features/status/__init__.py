@@ -1,1 +1,1 @@
-"""The reports behind `status`, `peer list`, `peer held` and the console."""
+"""The reports behind `status`, `peer held`, the metrics and the console."""

@@ -1,73 +1,73 @@
-"""What `status`, `peer list`, `peer held` and the console show."""
+"""Reports on this node, for `status`, `peer held`, the metrics and the console."""
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 from meshnode import __version__
+from meshnode.api import table
+from meshnode.api.mesh import Held, HeldEntry, Status
+from meshnode.api.operation import serves
 from meshnode.features.agents.queries import Directory
 from meshnode.features.mail.queries.oldest_unread import oldest_unread
 from meshnode.features.mail.queries.trace import Stored, count_damaged, count_held, list_held
 from meshnode.features.membership.service import MembershipService
-from meshnode.federation.channels import REFUSAL_ADVICE, REFUSES_US
-from meshnode.model.names import NodeKey, fingerprint, origin_of
+from meshnode.features.turns.service import TurnService
+from meshnode.model.names import origin_of
 from meshnode.model.text import counted
-from meshnode.model.times import iso_ms, rough_duration
+from meshnode.model.times import rough_duration
 from meshnode.replication.writer import HAS_LEFT
 from meshnode.runtime.context import Document, NodeContext
+from meshnode.runtime.service import Service
+from meshnode.wire.v1.api_pb2 import Report
 from meshnode.wire.v1.log_pb2 import Header, Kind
 
 SKEW_ALERT_S = 30.0
 
 
-class StatusService:
+class StatusService(Service):
     def __init__(
         self,
         context: NodeContext,
         directory: Directory,
         membership: MembershipService,
+        turns: TurnService,
+        services: Sequence[Service],
     ) -> None:
+        """`services` is the list of all services, whose alerts the status includes."""
         self._context = context
         self._directory = directory
-        self._links = membership.links
-        self._addresses = membership.addresses
-        self._dialler = membership.dialler
+        self._membership = membership
+        self._turns = turns
+        self._services = services
 
-    async def status(self) -> Document:
+    @serves(table.STATUS)
+    async def status(self, caller: str, call: Report) -> Status:
         context = self._context
-        held, damaged = (
-            await count_held(context.store.fetch),
-            await count_damaged(context.store.fetch),
-        )
-        me = context.policy.members[context.me]
+        alerts = list(self._node_alerts(await count_damaged(context.store.fetch)))
+        for service in self._services:
+            alerts += await service.alerts(caller)
         return {
-            "name": me.card.name,
-            "fingerprint": fingerprint(context.me),
-            "role": me.role_label,
+            **self._membership.identity(context.me),
+            "name": context.policy.members[context.me].card.name,
             "version": __version__,
             "pid": os.getpid(),
             "cpu_s": round(time.process_time(), 4),
             "quorum": context.default_quorum,
-            "peers": self.peers()["peers"],
-            "held": held,
-            "unreplicated": self._links.unreplicated(),
+            "peers": (await self._membership.list_peers(caller, call))["peers"],
+            "held": await count_held(context.store.fetch),
+            "unreplicated": self._membership.links.unreplicated(),
             "to_catch_up": context.driver.replica.positions.to_catch_up(),
             "bytes_sent": context.driver.traffic["sent"],
             "bytes_received": context.driver.traffic["received"],
-            "alerts": list(self._alerts(damaged)),
+            "alerts": alerts,
+            **context.endpoints,
+            **self._turns.pauses(),
         }
 
-    def peers(self) -> Document:
-        policy, driver = self._context.policy, self._context.driver
-        routes = driver.replica.gossip.routes(driver.clock.monotonic())
-        everyone = sorted(policy.members.keys() - {policy.me}, key=policy.name_of)
-        return {
-            "peers": [self._peer(key, routes.get(key)) for key in everyone if key in policy.peers],
-            "former": [self._former(key) for key in everyone if key not in policy.peers],
-        }
-
-    async def held(self) -> Document:
+    @serves(table.LIST_HELD)
+    async def list_held(self, caller: str, call: Report) -> Held:
         fetch = self._context.store.fetch
         return {
             "held": list(map(self._held, await list_held(fetch))),
@@ -82,10 +82,10 @@ class StatusService:
         return sum(counts.values()), max(map(self._age_s, oldest.values()), default=0.0)
 
     async def agents_with_mail(self) -> list[Document]:
-        """`unread` is None for an agent of another node, none of whose mail is stored here."""
+        """Every agent with its unread mail. `unread` is None if none of its mail is stored here."""
         store, directory = self._context.store, self._directory
         oldest = await oldest_unread(store.fetch, [a for a, n in store.inboxes.items() if n.unread])
-        agents: list[Document] = directory.report()["agents"]
+        agents: list[Document] = list(map(dict, directory.describe_all()))
         for each in agents:
             agent = each["agent_id"]
             counts, header = directory.counts_of(agent), oldest.get(agent)
@@ -98,7 +98,7 @@ class StatusService:
         return agents
 
     def links_among_peers(self) -> list[tuple[str, str]]:
-        """Those that both ends report. The last word of an unreachable node does not count."""
+        """The links between reachable peers that both ends report."""
         name_of, driver = self._context.policy.name_of, self._context.driver
         gossip = driver.replica.gossip
         reachable = sorted(gossip.routes(driver.clock.monotonic()))
@@ -111,49 +111,7 @@ class StatusService:
     def _age_s(self, header: Header) -> float:
         return max(self._context.driver.clock.wall() - header.clock / 1e6, 0.0)
 
-    def _identity(self, key: NodeKey) -> Document:
-        policy = self._context.policy
-        role = policy.members[key].role_label
-        return {"name": policy.name_of(key), "fingerprint": fingerprint(key), "role": role}
-
-    def _former(self, key: NodeKey) -> Document:
-        member = self._context.policy.departed.get(key)
-        until = iso_ms(member.handover_ends_at_ms) if member else None
-        return {**self._identity(key), "handover_until": until}
-
-    def _peer(self, key: NodeKey, next_hop: NodeKey | None) -> Document:
-        policy, link = self._context.policy, self._context.driver.state.links.get(key)
-        member, seen_ms = policy.members[key], self._addresses.last_seen_ms(key)
-        heard = self._context.driver.replica.gossip.heard.get(key)
-        return {
-            **self._identity(key),
-            "version": heard.version if heard else None,
-            "connected": link is not None,
-            "via": policy.name_of(next_hop) if next_hop and not link else None,
-            "problem": None if link else self._problem(key),
-            "lag": self._links.lag(key),
-            "round_trip_ms": _milliseconds(link.round_trip_s if link else None),
-            "clock_offset_ms": _milliseconds(link.clock_offset_s if link else None),
-            "last_seen": iso_ms(seen_ms) if seen_ms else None,
-            "addresses": list(map(str, self._addresses.addresses_of(key))),
-            "trusted_by": "enrolment" if member.enrolled else "grant",
-            "ephemeral_s": member.ephemeral_s,
-            **policy.peers[key].scope.lists(),
-        }
-
-    def _problem(self, peer: NodeKey) -> str:
-        if not self._context.online:
-            return "this node is stopped"
-        failures = self._dialler.failures(peer)
-        if REFUSES_US in failures.values():
-            return REFUSAL_ADVICE
-        if failures:
-            return "; ".join(f"{address}: {cause}" for address, cause in failures.items())
-        if not self._addresses.addresses_of(peer):
-            return self._links.down_because(peer) or "it does not listen, and has not dialled in"
-        return self._links.down_because(peer) or "dialling"
-
-    def _held(self, entry: Stored) -> Document:
+    def _held(self, entry: Stored) -> HeldEntry:
         header = entry.header
         known = header.kind in Kind.values()
         return {
@@ -165,7 +123,7 @@ class StatusService:
             "reason": entry.held,
         }
 
-    def _alerts(self, damaged: int) -> Iterator[str]:
+    def _node_alerts(self, damaged: int) -> Iterator[str]:
         context = self._context
         policy, state = context.policy, context.driver.state
         name_of, me = policy.name_of, policy.members[policy.me]
@@ -186,7 +144,7 @@ class StatusService:
                 f"The default quorum is {context.default_quorum}, but this node has"
                 f" {counted(len(policy.peers), 'peer')}, so every write misses it."
             )
-        for node in self._links.twins():
+        for node in self._membership.links.duplicate_keys():
             yield (
                 f"Two live processes use the key of {name_of(node)}: its home was copied. Stop one,"
                 " and give it a home of its own with `meshnode init`."
@@ -218,7 +176,3 @@ class StatusService:
                     f" {'ahead of' if offset_s > 0 else 'behind'} this node's. Delivery is not"
                     " affected, but times shown and ttls are."
                 )
-
-
-def _milliseconds(seconds: float | None) -> float | None:
-    return None if seconds is None else round(seconds * 1000, 2)

@@ -18,7 +18,6 @@ from meshnode.features.tasks.webhook_client import WebhookClient, origin_of
 from meshnode.model.errors import DeniedError, MeshnodeError
 from meshnode.model.text import safe_line
 from meshnode.runtime.context import NodeContext
-from meshnode.wire.v1.api_pb2 import ChangeToken
 
 log = logging.getLogger(__name__)
 
@@ -108,8 +107,8 @@ class WebhookDelivery:
     async def _is_in_force(self, api_key: str) -> bool:
         """Raises while the file of keys is damaged, since then nobody can tell."""
         if api_key not in self._in_force:
-            listed = await self._tokens.change(ChangeToken(action=ChangeToken.ACTION_LIST))
-            self._in_force.update(each["id"] for each in listed["tokens"])
+            listed = await self._tokens.listed("")
+            self._in_force.update(each["id"] for each in listed)
         return api_key in self._in_force
 
     async def _failed(self, key: int, push: Push, cause: str) -> float:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from meshnode.client.health import Delivery
 from meshnode.features.agents.tables import AgentView
-from meshnode.features.membership.queries import Reception, read_reception
+from meshnode.features.membership.queries import PeerAccess, read_peer_access
 from meshnode.model.home import Home
 from meshnode.model.names import NodeKey, fingerprint
 from meshnode.node.doctor.findings import CheckSkippedError
@@ -79,10 +79,10 @@ class CheckContext:
             if any(fingerprint(node) == me and not each.revoked for node, each in by_node.items())
         ]
 
-    def reception(self) -> Reception:
+    def reception(self) -> PeerAccess:
         """What the peers last allowed this node, and whether something untrusted is dialling it."""
         self.reports()
-        return read_reception(self.home.store)
+        return read_peer_access(self.home.store)
 
     def restart_commands(self) -> tuple[str, str]:
         return self.home.command("down"), self.home.command("up")

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from meshnode.features.membership.queries import read_reception
-from meshnode.features.membership.reception import PROMPT_NOTES, ReceptionNotes
+from meshnode.features.membership.links import IMMEDIATE_SAVES, PeerAccessRecorder
+from meshnode.features.membership.queries import read_peer_access
 from meshnode.model.names import fingerprint
 from meshnode.record.sqlite.database import open_for_writing
 from meshnode.trust.scope import Scope
@@ -18,7 +18,7 @@ class Noting:
         self.db, self.jobs, self.peers, self.links = db, 0, set(), {}
         self.state = self.driver = self.policy = self.store = self
         self.reception_watchers, self.strangers, self.left_in = [], False, set()
-        self.notes = ReceptionNotes(self)
+        self.notes = PeerAccessRecorder(self)
 
     def submit(self, job, done):
         self.jobs += 1
@@ -37,12 +37,14 @@ def noting(tmp_path):
         yield Noting(db)
 
 
-def test_a_peer_that_keeps_changing_its_word_costs_few_commits(noting, tmp_path):
+def test_a_peer_that_keeps_changing_its_scope_costs_few_commits(noting, tmp_path):
     for number in range(200):
         noting.hear(b"a", f"agent-{number}")
-    assert noting.jobs == PROMPT_NOTES
+    assert noting.jobs == IMMEDIATE_SAVES
     noting.notes.save()
-    assert read_reception(tmp_path / "store.db").scopes[fingerprint(b"a")].senders == ("agent-199",)
+    assert read_peer_access(tmp_path / "store.db").scopes[fingerprint(b"a")].senders == (
+        "agent-199",
+    )
 
 
 def test_an_absent_peer_keeps_its_note_and_a_former_one_does_not(noting, tmp_path):
@@ -51,11 +53,11 @@ def test_an_absent_peer_keeps_its_note_and_a_former_one_does_not(noting, tmp_pat
     noting.links.clear()
     noting.peers.remove(b"former")
     noting.notes.save()
-    assert read_reception(tmp_path / "store.db").scopes.keys() == {fingerprint(b"absent")}
+    assert read_peer_access(tmp_path / "store.db").scopes.keys() == {fingerprint(b"absent")}
 
 
 def test_a_link_that_only_hands_over_leaves_no_note(noting, tmp_path):
     noting.left_in.add(b"a")
     noting.hear(b"a", "alice")
     noting.notes.save()
-    assert read_reception(tmp_path / "store.db").scopes == {}
+    assert read_peer_access(tmp_path / "store.db").scopes == {}
