@@ -14,6 +14,7 @@ from typing import Protocol
 from google.protobuf.message import DecodeError
 
 from meshnode.federation.pacing import Pacer, Stream
+from meshnode.federation.write_meter import WriteMeter
 from meshnode.model.errors import MeshnodeError
 from meshnode.model.names import LogName, NodeKey
 from meshnode.replication import effects
@@ -27,6 +28,8 @@ from meshnode.wire.v1.link_pb2 import Body, Envelope, Frame, Sighting, TraceQuer
 from meshnode.wire.v1.log_pb2 import Header
 
 Entries = list[tuple[Header, bytes]]
+
+_TIMER_GRAIN_S = 0.001  # uvloop rounds delays to this, and would otherwise fire early
 
 
 class Timer(Protocol):
@@ -92,14 +95,6 @@ class Commit(Protocol):
     damaged_logs: dict[LogName, int] | None
 
 
-class Meter(Protocol):
-    def on_append(self, writes: Sequence[Write], now: float) -> None: ...
-
-    def on_settled(
-        self, writes: Sequence[Write], outcome: Outcome | MeshnodeError, now: float
-    ) -> None: ...
-
-
 class Driver:
     reissue: Callable[[Entries, Callable[[Outcome | MeshnodeError], None]], None]
     """Appends entries that the store wants in the log again. The outbox sets it."""
@@ -115,7 +110,7 @@ class Driver:
         """Whether something that is not trusted here keeps dialling the port."""
         self.traffic: Counter[str] = Counter()
         """Bytes of envelopes `sent` and `received`."""
-        self.meter: Meter | None = None
+        self.meter: WriteMeter | None = None
         """Set only while the metrics are served."""
         self.on_broken: Callable[[BaseException], None] = _raise
         """Called once if the core raises. Its state is then unknown, so the driver stops."""
@@ -221,7 +216,8 @@ class Driver:
             self.replica.on_disconnect(link, f"an internal error: {fault!r}", now)
             self.on_fault("handling a peer's frames", fault)
 
-    def _call_watcher(self, watcher: Callable[..., None], *arguments: object) -> None:
+    def _guarded(self, watcher: Callable[..., None], *arguments: object) -> None:
+        """Calls code outside the core, whose exception must not stop the driver."""
         try:
             watcher(*arguments)
         except Exception as fault:
@@ -229,7 +225,7 @@ class Driver:
 
     def _call_reception_watchers(self) -> None:
         for watcher in () if self._closed else self.reception_watchers:
-            self._call_watcher(watcher)
+            self._guarded(watcher)
 
     def _perform_all(self, todo: list[effects.Effect]) -> None:
         outgoing: dict[LinkId, list[Frame]] = {}
@@ -258,11 +254,9 @@ class Driver:
         match effect:
             case effects.Settled(writes, outcome):
                 if self.meter:
-                    self._call_watcher(
-                        self.meter.on_settled, writes, outcome, self.clock.monotonic()
-                    )
+                    self._guarded(self.meter.on_settled, writes, outcome, self.clock.monotonic())
                 for write in writes:
-                    self._call_watcher(write.done, outcome)
+                    self._guarded(write.done, outcome)
             case effects.StoreBatch(batch):
                 storage.append(batch, partial(self._on_stored, effect))
             case effects.Close(link, reason):
@@ -295,7 +289,7 @@ class Driver:
                 storage.look(query, self._on_looked_up)
             case Notice():
                 for watcher in self.watchers:
-                    self._call_watcher(watcher, effect)
+                    self._guarded(watcher, effect)
 
     def _answer_with(self, event: Callable[..., None], request: object) -> Callable[[object], None]:
         return lambda answer: self.act(partial(event, request, answer))
@@ -342,9 +336,6 @@ class Driver:
 
 def _raise(fault: BaseException) -> None:
     raise fault
-
-
-_TIMER_GRAIN_S = 0.001  # uvloop rounds delays to this, and would otherwise fire early
 
 
 class LoopClock:

@@ -28,6 +28,15 @@ PERSISTENT_S = 3.0
 """Shorter runs of failures are ignored: nodes refuse each other until a join has spread."""
 LINES = 100
 """The most lines about refused calls within REPEAT_S, so that a caller cannot flood the log."""
+JOINS = 256
+"""The most concurrent Join calls. They are handled one by one, so the rest wait."""
+JOIN_BYTES = 16 * limits.KIB
+HANDOVERS = 512
+"""How many nodes removed for absence may dial in. Loading n root certificates takes O(n²)."""
+
+Context = grpc.aio.ServicerContext[bytes, bytes]
+Admit = Callable[[NodeKey, JoinRequest], Awaitable[JoinResponse]]
+"""Handles a Join call, given the invite's key that TLS has authenticated."""
 
 
 class RefusalLog:
@@ -38,30 +47,33 @@ class RefusalLog:
     """
 
     def __init__(self, on_strangers: Callable[[bool], None] = lambda _: None) -> None:
-        """`on_strangers` is told at each review whether handshakes keep failing."""
+        """Each review tells `on_strangers` whether untrusted callers keep failing handshakes."""
         self._on_strangers = on_strangers
         self.handshakes = 0
         """Incremented from gRPC's threads."""
         self.calls = 0
-        self._settled = 0
+        self._handshakes_at_last_review = 0
         self._failed = 0
         self._reported = 0
         self._first_at = self._last_at = -math.inf
         self._quiet_until = 0.0
         self._causes: dict[str, str] = {}
         self._lines = 0
-        self._count_anew_at = 0.0
+        self._reset_lines_at = 0.0
 
     def review(self, now: float) -> None:
         """Call every second or so. Handshakes since the last call may still be under way."""
-        if now >= self._count_anew_at:
-            self._lines, self._count_anew_at = 0, now + REPEAT_S
+        if now >= self._reset_lines_at:
+            self._lines, self._reset_lines_at = 0, now + REPEAT_S
         self._count_failures(now)
         is_persistent = self._last_at >= self._first_at + PERSISTENT_S
         self._on_strangers(is_persistent and now <= self._last_at + PERSISTENT_S)
 
     def _count_failures(self, now: float) -> None:
-        failed, self._settled = self._settled - self.calls, self.handshakes
+        failed, self._handshakes_at_last_review = (
+            self._handshakes_at_last_review - self.calls,
+            self.handshakes,
+        )
         if failed <= self._failed:
             return
         if now > self._last_at + PERSISTENT_S:
@@ -89,17 +101,6 @@ class RefusalLog:
             log.warning("%s", safe_line(refusal))
         if self._lines == LINES:
             log.warning("more refused calls will not be logged for up to %d s", REPEAT_S)
-
-
-JOINS = 256
-"""The most concurrent Join calls. They are handled one by one, so the rest wait."""
-JOIN_BYTES = 16 * limits.KIB
-HANDOVERS = 512
-"""How many nodes removed for absence may dial in. Loading n root certificates takes O(n²)."""
-
-Context = grpc.aio.ServicerContext[bytes, bytes]
-Admit = Callable[[NodeKey, JoinRequest], Awaitable[JoinResponse]]
-"""Handles a Join call, given the invite's key that TLS has authenticated."""
 
 
 class FederationServer:

@@ -50,20 +50,8 @@ class OutcomeUnknownError(MeshnodeError):
     dedupe_key: str | None = None
 
 
-_BY_CODE = {
-    error.code: error
-    for error in (
-        InvalidError,
-        TooLargeError,
-        NotFoundError,
-        ConflictError,
-        StaleError,
-        DeniedError,
-        StorageError,
-        UnavailableError,
-        OutcomeUnknownError,
-    )
-}
+_ERRORS: list[type[MeshnodeError]] = [*MeshnodeError.__subclasses__(), TooLargeError, StaleError]
+_BY_CODE = {error.code: error for error in _ERRORS}
 
 
 def error_for(code: str, message: str) -> MeshnodeError:

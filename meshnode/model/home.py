@@ -9,10 +9,22 @@ from typing import Final
 class Home:
     """The paths in a node's folder. Not a dataclass, since importing that slows every hook."""
 
-    __slots__ = ("path",)
-
     def __init__(self, path: Path) -> None:
         self.path: Final = path
+        self.config: Final = path / "config.toml"
+        self.node_key: Final = path / "node.key"
+        self.trust: Final = path / "trust.json"
+        self.api_keys: Final = path / "api-keys.json"
+        self.bindings: Final = path / "bindings.json"
+        self.waiters: Final = path / "waiters.lock"
+        self.store: Final = path / "store.db"
+        self.index: Final = path / "index"
+        """The folder of the search index, all of which can be rebuilt from the store."""
+        self.lock: Final = path / "node.lock"
+        self.log: Final = path / "node.log"
+        self.api_socket: Final = path / "api.sock"
+        self.hub_socket: Final = path / "hub.sock"
+        self.agent_keys: Final = path / "agents"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Home) and self.path == other.path
@@ -33,59 +45,6 @@ class Home:
             chosen = platformdirs.user_state_dir("meshnode")
         # As in a shell, and unlike in pathlib, ~name stays as it is if there is no such user.
         return cls(Path(os.path.expanduser(chosen)).absolute())  # noqa: PTH111
-
-    @property
-    def config(self) -> Path:
-        return self.path / "config.toml"
-
-    @property
-    def node_key(self) -> Path:
-        return self.path / "node.key"
-
-    @property
-    def trust(self) -> Path:
-        return self.path / "trust.json"
-
-    @property
-    def api_keys(self) -> Path:
-        return self.path / "api-keys.json"
-
-    @property
-    def bindings(self) -> Path:
-        return self.path / "bindings.json"
-
-    @property
-    def waiters(self) -> Path:
-        return self.path / "waiters.lock"
-
-    @property
-    def store(self) -> Path:
-        return self.path / "store.db"
-
-    @property
-    def index(self) -> Path:
-        """The folder of the search index, all of which can be rebuilt from the store."""
-        return self.path / "index"
-
-    @property
-    def lock(self) -> Path:
-        return self.path / "node.lock"
-
-    @property
-    def log(self) -> Path:
-        return self.path / "node.log"
-
-    @property
-    def api_socket(self) -> Path:
-        return self.path / "api.sock"
-
-    @property
-    def hub_socket(self) -> Path:
-        return self.path / "hub.sock"
-
-    @property
-    def agent_keys(self) -> Path:
-        return self.path / "agents"
 
     def agent_key(self, agent_id: str) -> Path:
         """Named by a hash: ids may hold slashes, and may differ only in case."""

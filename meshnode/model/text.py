@@ -1,6 +1,7 @@
-"""Other people's text on its way to a terminal or a log."""
+"""Text for a terminal or a log: escaping what others wrote, and wording counts and lists."""
 
 import re
+from collections.abc import Iterable
 
 _CONTROLS = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff"
 _IN_BLOCK = re.compile(f"[{_CONTROLS}]")
@@ -19,6 +20,12 @@ def safe_block(text: str) -> str:
 
 def counted(count: int, one: str, many: str | None = None) -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def listed(names: Iterable[str], most: int = 5) -> str:
+    """Such as `a, b and 3 more`."""
+    every = list(names)
+    return ", ".join(every[:most]) + (f" and {len(every) - most} more" if len(every) > most else "")
 
 
 def _escape(match: re.Match[str]) -> str:

@@ -147,7 +147,7 @@ class BodyFetcher:
 
     def _ask(self, link: Link, entries: list[tuple[LogName, int]], now: float) -> None:
         wanted = [Body(log=log, position=position) for log, position in entries]
-        link.unanswered_body_requests, link.asked_at = link.unanswered_body_requests + 1, now
+        link.unanswered_body_requests, link.bodies_asked_at = link.unanswered_body_requests + 1, now
         self._state.send(link, Frame(ask_bodies=BodyList(bodies=wanted)))
 
     def _pause_sweep(self, sweep: _Sweep, cursor: tuple[str, int], now: float) -> None:
@@ -178,6 +178,6 @@ class BodyFetcher:
 
 def _is_answering(link: Link, now: float) -> bool:
     """Whether an answer is on its way. Another request would then fetch the same bodies twice."""
-    begins_by = link.asked_at + FIRST_BACKOFF_S + 2 * min(link.round_trip_s or 0.0, SLICE_S)
-    is_under_way = now < begins_by or link.may_be_answering(link.asked_at, now)
+    begins_by = link.bodies_asked_at + FIRST_BACKOFF_S + 2 * min(link.round_trip_s or 0.0, SLICE_S)
+    is_under_way = now < begins_by or link.may_be_answering(link.bodies_asked_at, now)
     return link.queued_answers > 0 or (link.unanswered_body_requests > 0 and is_under_way)

@@ -27,6 +27,7 @@ RETRY_S = 1.0
 UNSERVED_S = 30.0
 """The pause before retrying a replay that the peer could not serve, as when its copy is damaged."""
 
+# In `Link.comparisons`, these replace the position while a replayed batch is stored, or was not.
 _STORING = -1
 _FAILED = -2
 
@@ -93,7 +94,7 @@ class ForkDetector:
     def on_proof(self, proof: log_pb2.ForkProof, now: float) -> None:
         fork = Fork.verify(proof)
         trusted = self._state.limit(fork.log) > 0 or self._state.head(fork.log).position > 0
-        if trusted and _is_news(fork, self._state.forks) and _is_news(fork, self._unstored):
+        if trusted and _is_earliest(fork, self._state.forks) and _is_earliest(fork, self._unstored):
             self._unstored[fork.log] = fork
             self._state.effects.append(StoreFork(fork))
             self._retry_by(now + RETRY_S)
@@ -102,7 +103,7 @@ class ForkDetector:
         state = self._state
         if self._retry_at <= now:
             self._unstored = {
-                log: fork for log, fork in self._unstored.items() if _is_news(fork, state.forks)
+                log: fork for log, fork in self._unstored.items() if _is_earliest(fork, state.forks)
             }
             state.effects += map(StoreFork, self._unstored.values())
             self._retry_at = now + RETRY_S if self._unstored else NEVER
@@ -149,7 +150,7 @@ class ForkDetector:
         self._state.send(link, Frame(replay=Cursor(log=log, after=after)))
 
 
-def _is_news(fork: Fork, known: Mapping[LogName, Fork]) -> bool:
+def _is_earliest(fork: Fork, known: Mapping[LogName, Fork]) -> bool:
     return fork.log not in known or fork.position < known[fork.log].position
 
 
@@ -218,12 +219,16 @@ class ForkRecovery:
     def tick(self, now: float) -> None:
         if self._retry_at <= now:
             for link in self._state.links.values():
-                link.walked = {each for each in link.walked if each[0] not in self._failed}
+                link.walked_branches = {
+                    each for each in link.walked_branches if each[0] not in self._failed
+                }
             self._failed, self._retry_at = set(), NEVER
             self.review()
         if self._unserved_at <= now:
             for link in self._state.links.values():
-                link.walked = {w for w in link.walked if (link.id, w[0]) not in self._unserved}
+                link.walked_branches = {
+                    w for w in link.walked_branches if (link.id, w[0]) not in self._unserved
+                }
             self._unserved, self._unserved_at = set(), NEVER
             self.review()
         self._state.wake_by(min(self._retry_at, self._unserved_at))
@@ -254,10 +259,12 @@ class ForkRecovery:
                 c for c in cuts if fork.position <= c.position <= theirs.position
             ]
             for goal in [None] if origin == state.me else goals:
-                if (walked := (log, fork.position, goal or theirs)) not in link.walked:
+                if (walked := (log, fork.position, goal or theirs)) not in link.walked_branches:
                     if goal is None:  # a peer can announce any number of heads
-                        link.walked = {each for each in link.walked if each[0] != log}
-                    link.walked.add(walked)
+                        link.walked_branches = {
+                            each for each in link.walked_branches if each[0] != log
+                        }
+                    link.walked_branches.add(walked)
                     return _Walk(link, log, goal, fork.position - 1)
         return None
 

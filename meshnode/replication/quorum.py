@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from meshnode.model.errors import MeshnodeError
 from meshnode.model.names import LogName, NodeKey
-from meshnode.model.text import counted
+from meshnode.model.text import counted, listed
 from meshnode.replication.chain import Batch
 from meshnode.replication.effects import NO_BODY, Outcome, Settled, Write
 from meshnode.replication.state import Link, State
@@ -198,9 +198,7 @@ class Quorum:
             (barred, f"{write.header.namespace} is outside the read scope of {{}}"),
         ):
             if peers:
-                names = sorted(map(policy.name_of, peers))
-                more = f" and {len(names) - 5} more" if len(names) > 5 else ""
-                causes.append(cause.replace("{}", ", ".join(names[:5]) + more))
+                causes.append(cause.replace("{}", listed(sorted(map(policy.name_of, peers)))))
         if write.needed > 1 + len(policy.peers):
             causes.append(f"this node has only {counted(len(policy.peers), 'peer')}")
         return "; ".join(causes)

@@ -63,14 +63,14 @@ class Link:
     differs: dict[LogName, Head] = field(default_factory=dict)
     """The peer's head for each log where it is not this node's."""
     unknown: dict[NodeKey, set[LogName]] = field(default_factory=dict)
-    """Of those logs, the ones that this node has nothing of, by origin."""
+    """The logs in `differs` of which this node has no entries, by origin."""
     unannounced: set[LogName] = field(default_factory=set)
     writing: LogName | None = None
     """The log to which the peer appends its own writes."""
     unanswered_follows: int = 0
     """How many of this node's requests for the peer's heads are still unanswered."""
     opening: dict[LogName, int] = field(default_factory=dict)
-    """Positions that the peer had when asked, and that this node has yet to reach."""
+    """Positions in the peer's answer to a request for heads that this node has yet to reach."""
     awaited: dict[LogName, int] = field(default_factory=dict)
     """Positions that the peer said it was catching up to, and that this node has yet to reach."""
 
@@ -114,14 +114,13 @@ class Link:
     compared_cuts: set[tuple[LogName, int]] = field(default_factory=set)
     comparisons_from_cut: set[LogName] = field(default_factory=set)
     """Comparisons that began at a cut. They restart from position 0 if the copies differ."""
-    walked: set[tuple[LogName, int, Head]] = field(default_factory=set)
+    walked_branches: set[tuple[LogName, int, Head]] = field(default_factory=set)
     queued_answers: int = 0
     sweep_from: SweepProgress = field(default_factory=SweepProgress)
     sweep_at: float = NEVER
     sweep_backoff_s: float = 0.0
     unanswered_body_requests: int = 0
-    """Requests for bodies that are unanswered. The last was sent at `asked_at`."""
-    asked_at: float = 0.0
+    bodies_asked_at: float = 0.0
 
     @property
     def takes_pieces(self) -> bool:

@@ -145,7 +145,7 @@ def test_false_heads_for_a_forked_log_do_not_have_its_origin_search_again(mesh, 
         mark = Mark(log=twin.log, position=5, head=mesh.world.random.randbytes(32))
         mesh.inject(c, a, Frame(heads=Heads(marks=[mark])))
         mesh.run(0.01)
-    assert len(searches) < 5 and len(a.process.replica.state.links[c.key].walked) < 5
+    assert len(searches) < 5 and len(a.process.replica.state.links[c.key].walked_branches) < 5
 
 
 def test_a_reissued_entry_keeps_its_header_and_does_not_queue_behind_new_writes(mesh):

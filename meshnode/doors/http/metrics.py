@@ -16,8 +16,8 @@ from meshnode.doors.calls import OPERATOR
 from meshnode.doors.http.exchange import Exchange, Shared
 from meshnode.doors.http.operations import Operations
 from meshnode.doors.http.replies import Reply
+from meshnode.federation.write_meter import BOUNDS_S, Durations, WriteMeter
 from meshnode.runtime.context import Document
-from meshnode.runtime.meters import BOUNDS_S, Durations, WriteMeter
 
 TEXT = "text/plain; version=0.0.4; charset=utf-8"
 

@@ -10,6 +10,7 @@ from meshnode.client.identity import Identity
 from meshnode.model.errors import MeshnodeError
 from meshnode.model.globs import matches_agent, matches_namespace
 from meshnode.model.names import PROBE_TYPE, inbox_of, is_agent_id, is_probe, plain_probe_id
+from meshnode.model.text import listed
 from meshnode.node.doctor.context import CheckContext, Reports, most_privileged, unique_name
 from meshnode.node.doctor.findings import (
     CheckSkippedError,
@@ -17,7 +18,6 @@ from meshnode.node.doctor.findings import (
     Findings,
     edit,
     fail,
-    listed,
     ok,
     shell,
     skipped,

@@ -10,8 +10,6 @@ from meshnode.model.text import counted, safe_line
 
 Level = Literal["ok", "warn", "fail", "skipped"]
 
-_NAMED = 5
-
 
 @dataclass(frozen=True, slots=True)
 class Finding:
@@ -55,12 +53,6 @@ def shell(*words: str | Path) -> str:
 def edit(path: Path) -> str:
     """The shell command that opens this file in the user's editor."""
     return f"${{EDITOR:-vi}} {shell(path)}"
-
-
-def listed(names: Iterable[str]) -> str:
-    every = list(names)
-    more = f" and {len(every) - _NAMED} more" if len(every) > _NAMED else ""
-    return ", ".join(every[:_NAMED]) + more
 
 
 def count_entries(count: int) -> str:

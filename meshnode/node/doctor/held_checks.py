@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from meshnode.model.globs import matches_agent, matches_namespace
 from meshnode.model.names import is_probe, owner_of
+from meshnode.model.text import listed
 from meshnode.node.doctor.context import CheckContext, Reports, most_privileged, unique_name
-from meshnode.node.doctor.findings import Finding, Findings, count_entries, listed, ok, shell, warn
+from meshnode.node.doctor.findings import Finding, Findings, count_entries, ok, shell, warn
 from meshnode.runtime.context import Document
 
 _OUT_OF_SCOPE = "meshnode peer allow"

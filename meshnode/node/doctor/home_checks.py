@@ -12,10 +12,10 @@ from meshnode.model import limits
 from meshnode.model.errors import InvalidError, StorageError
 from meshnode.model.home import Home
 from meshnode.model.names import fingerprint, is_probe
-from meshnode.model.text import counted
+from meshnode.model.text import counted, listed
 from meshnode.node.config import Config, host_name
 from meshnode.node.doctor.context import CheckContext
-from meshnode.node.doctor.findings import Finding, Findings, edit, fail, listed, ok, shell, warn
+from meshnode.node.doctor.findings import Finding, Findings, edit, fail, ok, shell, warn
 from meshnode.node.homes import network_type
 from meshnode.record.copies import read_store
 from meshnode.record.trust_copy import Found, find_trust

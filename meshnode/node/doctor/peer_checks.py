@@ -5,7 +5,7 @@ from meshnode.federation.channels import REFUSES_US
 from meshnode.model.addresses import dialable
 from meshnode.model.globs import matches_namespace
 from meshnode.model.names import inbox_of
-from meshnode.model.text import counted
+from meshnode.model.text import counted, listed
 from meshnode.model.times import rough_duration
 from meshnode.node.doctor.context import CheckContext, Reports, unique_name
 from meshnode.node.doctor.findings import (
@@ -13,7 +13,6 @@ from meshnode.node.doctor.findings import (
     Findings,
     count_entries,
     fail,
-    listed,
     ok,
     shell,
     skipped,

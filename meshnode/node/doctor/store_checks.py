@@ -5,14 +5,13 @@ import time
 
 from meshnode.model.errors import StorageError
 from meshnode.model.home import Home
-from meshnode.model.text import counted
+from meshnode.model.text import counted, listed
 from meshnode.node.doctor.context import CheckContext
 from meshnode.node.doctor.findings import (
     Finding,
     Findings,
     count_entries,
     fail,
-    listed,
     ok,
     shell,
     skipped,
