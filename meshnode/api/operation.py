@@ -56,6 +56,7 @@ class Door(Flag):
     HTTP_CALL = auto()
     """POST /call, through which the SDK and the command line reach a remote node."""
     CONSOLE = auto()
+    A2A = auto()
     REST = auto()
     MCP = auto()
 
@@ -119,10 +120,10 @@ class Operation(Generic[Q, A]):
             raise InvalidError(f"The request cannot be sent as JSON: {fault}.") from None
         return Request(json_call=JsonCall(name=self.name, json=fields))
 
-    def respond(self, answer: A) -> Response:
+    def respond(self, answer: A, id_: int = 0) -> Response:
         if isinstance(answer, Message):
-            return Response(**{_RESULT_FIELDS[answer.DESCRIPTOR]: cast(Any, answer)})
-        return Response(document=json.dumps(answer))
+            return Response(id=id_, **{_RESULT_FIELDS[answer.DESCRIPTOR]: cast(Any, answer)})
+        return Response(id=id_, document=json.dumps(answer))
 
     def decode(self, response: Response) -> A:
         if issubclass(self.answer, Message):

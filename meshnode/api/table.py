@@ -12,7 +12,7 @@ from meshnode.wire.v1 import memory_pb2
 AGENT, OPERATOR, BOTH = Who.AGENT, Who.OPERATOR, Who.BOTH
 READS, ADDS, REPLACES = Effect.READS, Effect.ADDS, Effect.REPLACES
 SAFE, WITH_KEY, UNSAFE = Repeat.SAFE, Repeat.WITH_KEY, Repeat.UNSAFE
-SOCKET, CONSOLE, MCP = Door.SOCKET, Door.CONSOLE, Door.MCP
+SOCKET, CONSOLE, A2A, MCP = Door.SOCKET, Door.CONSOLE, Door.A2A, Door.MCP
 SDK = Door.SOCKET | Door.HTTP_CALL
 """The two doors of the SDK and the command line: to a local node, and to a remote one."""
 
@@ -91,7 +91,7 @@ GET_MEMORY = Operation(
 )
 LIST_MEMORIES = Operation(
     "list_memories", memory_pb2.ListMemories, memory_pb2.MemoryPage,
-    BOTH, READS, SAFE, SDK | CONSOLE,
+    BOTH, READS, SAFE, SDK | CONSOLE | A2A,
     rest="GET /memories", mcp="memory_list", large=True, proto="list_memories",
 )
 MEMORY_HISTORY = Operation(
@@ -99,12 +99,13 @@ MEMORY_HISTORY = Operation(
     rest="GET /memories/{id}/history", large=True, proto="history",
 )
 SEARCH = Operation(
-    "search", memory_pb2.FindMemories, memory_pb2.MemoryPage, BOTH, READS, SAFE, SDK,
+    "search", memory_pb2.FindMemories, memory_pb2.MemoryPage, BOTH, READS, SAFE, SDK | A2A,
     rest="GET /search", mcp="memory_search", large=True,
     proto="find_memories", when={"recall": False},
 )
 RECALL = Operation(
-    "recall", memory_pb2.FindMemories, memory_pb2.MemoryPage, BOTH, READS, SAFE, SDK | CONSOLE,
+    "recall", memory_pb2.FindMemories, memory_pb2.MemoryPage,
+    BOTH, READS, SAFE, SDK | CONSOLE | A2A,
     rest="GET /recall", mcp="memory_recall", large=True,
     proto="find_memories", when={"recall": True},
 )

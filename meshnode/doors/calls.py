@@ -1,73 +1,121 @@
-"""Which service answers each request, and who may ask."""
+"""Checks a call against its row in the table of operations, and runs its service method.
 
-from contextlib import nullcontext
+Every door calls through here, so who may do what is decided in this one place.
+"""
 
-from meshnode.api.operation import Slot, Style, served_by
+import asyncio
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from typing import Any, NamedTuple, TypeVar, cast
+
+from meshnode.api.operation import OPERATOR, Done, Door, Operation, Slot, Style, Who, served_by
 from meshnode.api.table import TABLE
 from meshnode.features.services import Services
-from meshnode.model.errors import DeniedError, InvalidError
-from meshnode.runtime.context import Document
-from meshnode.wire.v1.api_pb2 import Report, Request, Response
+from meshnode.model.errors import DeniedError, InvalidError, MeshnodeError, NotFoundError
+from meshnode.wire.v1.api_pb2 import Request, Response
 
-OPERATOR = ""
-"""The caller's name when it signed with the node's key."""
+Q = TypeVar("Q")
+A = TypeVar("A")
 
-MEMORY_READS = ("get_memory", "list_memories", "history", "find_memories")
-MEMORY_WRITES = ("store_memories", "edit_memory", "delete_memory")
-_FOR_AGENTS = (
-    "notify",
-    "inbox",
-    "ack",
-    "agent_state",
-    "attend",
-    "threads",
-    "change_interest",
-    *MEMORY_WRITES,
-)
-_FOR_OPERATOR = (
-    "change_agent",
-    "change_token",
-    "change_peer",
-    "invite",
-    "join",
-    "inspect",
-    "pause",
-    "set_quorum",
-    "open_console",
-)
+
+class Caller(NamedTuple):
+    """Who calls, as a door has authenticated it."""
+
+    agent: str
+    """The acting agent, or OPERATOR."""
+    is_operator: bool
+    """Whether the credential is the operator's. Over HTTP, that can also act as an agent."""
+    door: Door
+
+    @classmethod
+    def on_socket(cls, agent: str = OPERATOR) -> "Caller":
+        return cls(agent, agent == OPERATOR, Door.SOCKET)
 
 
 class Calls:
     def __init__(self, services: Services) -> None:
         self.services = services
-        self._methods = {r: m for each in services.all for r, m in served_by(each).items()}
+        self._methods: dict[Operation[Any, Any], tuple[Callable[..., Any], Style]] = {}
+        for service in services.all:
+            self.add(service)
 
-    def check(self, caller: str, kind: str | None) -> None:
-        if caller == OPERATOR and kind in _FOR_AGENTS:
-            raise DeniedError("Only an agent can do that. Say which, with --agent-id.")
-        if caller != OPERATOR and kind in _FOR_OPERATOR:
-            raise DeniedError("Only the node's operator can do that, with the node's key.")
+    def add(self, service: object) -> None:
+        """Serves the rows that the object's methods are marked with."""
+        for row, method in served_by(service).items():
+            if row in self._methods:
+                raise ValueError(f"two methods serve {row.name}")
+            self._methods[row] = method
 
-    async def answer(self, caller: str, request: Request, turn: Slot = nullcontext) -> Response:
-        """Every call but `notify`, which needs no task. Those that cost much take a `turn`."""
-        kind = request.WhichOneof("call")
-        self.check(caller, kind)
-        if (row := TABLE.find(request)) and row in self._methods:
-            method, style = self._methods[row]
-            call = getattr(request, row.proto)
-            if style is Style.WITH_SLOT:
-                answer = await method(caller, call, turn)
-            else:
-                async with turn() if row.large else nullcontext():
-                    answer = await method(caller, call)
-            return row.respond(answer)
-        raise _unknown()
+    def row_of(self, request: Request) -> Operation[Any, Any]:
+        row = TABLE.find(request)
+        if row is None or row not in self._methods:
+            raise InvalidError(
+                "This node does not know that call. If it is older than its client, restart it."
+            )
+        return row
 
-    async def status(self, caller: str) -> Document:
-        return dict(await self.services.status.status(caller, Report()))
+    def has_callback(self, row: Operation[Any, Any]) -> bool:
+        return self._methods[row][1] is Style.WITH_CALLBACK
+
+    def start(self, caller: Caller, row: Operation[Q, A], request: Request, done: Done[A]) -> None:
+        """Runs a row that `has_callback`, without a task. It raises, or calls `done` later."""
+        check_allowed(caller, row)
+        self._methods[row][0](caller.agent, _argument_of(row, request), done)
+
+    async def answer(self, caller: Caller, request: Request, slot: Slot = nullcontext) -> Response:
+        row = self.row_of(request)
+        check_allowed(caller, row)
+        agent = OPERATOR if row.who is Who.OPERATOR else caller.agent
+        call = _argument_of(row, request)
+        if row.private is None or caller.is_operator:
+            return row.respond(await self._run(row, agent, call, slot))
+        with suppress(NotFoundError):
+            answer = await self._run(row, agent, call, slot)
+            if agent in row.private.agents(answer):
+                return row.respond(answer)
+        raise NotFoundError(row.private.not_found(call, agent))
+
+    async def _run(self, row: Operation[Q, A], agent: str, call: Q, slot: Slot) -> A:
+        method, style = self._methods[row]
+        if style is Style.WITH_SLOT:
+            return cast(A, await method(agent, call, slot))
+        if style is Style.PLAIN:
+            async with slot() if row.large else nullcontext():
+                return cast(A, await method(agent, call))
+        settled: asyncio.Future[A | MeshnodeError] = asyncio.Future()
+        method(agent, call, lambda result: None if settled.done() else settled.set_result(result))
+        if isinstance(result := await settled, MeshnodeError):
+            raise result
+        return result
 
 
-def _unknown() -> InvalidError:
-    return InvalidError(
-        "This node does not know that call. If it is older than its client, restart it."
-    )
+def check_allowed(caller: Caller, row: Operation[Any, Any]) -> None:
+    door = caller.door
+    if door not in row.doors:
+        raise DeniedError(
+            f"The API socket does not offer {row.name}."
+            if door is Door.SOCKET
+            else "No API key can do that. Run the command on the node's host."
+        )
+    if row.who is Who.AGENT and caller.agent == OPERATOR:
+        raise DeniedError(
+            "Only an agent can do that. Say which, with --agent-id."
+            if door in Door.SOCKET | Door.HTTP_CALL
+            else "Only an agent can do that. Name one in the header X-Agent-Id."
+        )
+    if row.who is Who.OPERATOR and not caller.is_operator:
+        raise DeniedError(
+            "Only the node's operator can do that, with the node's key."
+            if door is Door.SOCKET
+            else "Only an operator key can do that. Make one on the node's host with"
+            " `meshnode agents token --operator`."
+        )
+
+
+def _argument_of(row: Operation[Q, Any], request: Request) -> Q:
+    if row.proto:
+        return cast(Q, getattr(request, row.proto))
+    # A node that gets only protobuf calls and has no HTTP door does not need pydantic.
+    from meshnode.doors.schemas import from_json
+
+    return from_json(row.request, request.json_call.json)

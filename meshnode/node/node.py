@@ -13,7 +13,7 @@ from meshnode.api import table
 from meshnode.api.mesh import Discovered, Endpoints, HubStatus
 from meshnode.api.operation import serves
 from meshnode.doors.a2a.settings import Settings as A2aSettings
-from meshnode.doors.api import ApiDoor
+from meshnode.doors.api_socket import ApiDoor
 from meshnode.doors.calls import Calls
 from meshnode.doors.http.settings import Settings
 from meshnode.features.membership.links import STOPPING
@@ -287,10 +287,12 @@ class Node(Service):
     async def _start_http(self, stack: AsyncExitStack, settings: Settings) -> None:
         """Nobody chose the default address, so a second node on a host starts without it."""
         from meshnode.doors.http.server import AddressTakenError, HttpDoor
+        from meshnode.doors.http_app import make_app
 
         settings.check(self._context.home.config)
         try:
-            await stack.enter_async_context(HttpDoor(settings, self.calls, self._hub, self._a2a))
+            door = HttpDoor(settings, self.calls, self._hub, self._a2a, make_app)
+            await stack.enter_async_context(door)
             self.endpoints["url"] = settings.url
         except AddressTakenError as error:
             if settings.listen != HTTP_DEFAULT:

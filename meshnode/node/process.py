@@ -16,7 +16,7 @@ from typing import Any
 import uvloop
 
 from meshnode import __version__
-from meshnode.doors.http import bounds
+from meshnode.doors.http import http_limits
 from meshnode.model import limits
 from meshnode.model.home import Home
 from meshnode.node.config import Config
@@ -29,7 +29,7 @@ os.environ.setdefault("GRPC_DNS_RESOLVER", "native")
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
-from meshnode.doors.calls import OPERATOR
+from meshnode.doors.calls import Caller
 from meshnode.node.node import open_node
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ def serve(home: Home, on_ready: Ready, *, to_stderr: bool) -> None:
         if warning := network_warning(home):
             log.warning("%s", warning)
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = DESCRIPTORS + (bounds.CONNECTIONS if config.http_listen else 0)
+        wanted = DESCRIPTORS + (http_limits.CONNECTIONS if config.http_listen else 0)
         wanted = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
         uvloop.run(_serve(home, config, on_ready, systemd))
@@ -69,7 +69,7 @@ def answer_offline(home: Home, request: Request) -> Response:
 
     async def answer() -> Response:
         async with open_node(home, config, online=False) as node:
-            return await node.calls.answer(OPERATOR, request)
+            return await node.calls.answer(Caller.on_socket(), request)
 
     with lock_home(home, 0.0, serving=False):
         return uvloop.run(answer())

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
-from meshnode.doors.api import ApiDoor
+from meshnode.doors.api_socket import ApiDoor
 from meshnode.ipc.frames import FrameReader, frame
 from meshnode.model import limits
 from meshnode.model.errors import UnavailableError

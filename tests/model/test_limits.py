@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from meshnode.cli.commands import memory_import
-from meshnode.doors import api, load
-from meshnode.doors.http import bounds
+from meshnode.doors import api_socket
+from meshnode.doors.http import http_limits
 from meshnode.features.mail import catch_up
 from meshnode.features.mail import service as reading
 from meshnode.features.mail.tables import catch_up as kept_mail
@@ -63,7 +63,7 @@ IN_THE_CODE = {
     "Interest": [limits.INTEREST_CHARS],
     "Interests": [limits.AGENT_INTERESTS, limits.INTERESTS],
     "Line of an import": [memory_import.LINE_CHARS, decoding.JSON_VALUES],
-    "Line to `meshnode mcp`": [bounds.JSON_BYTES, bounds.JSON_VALUES],
+    "Line to `meshnode mcp`": [http_limits.JSON_BYTES, http_limits.JSON_VALUES],
     "A hook's event, a JSON file of settings": [decoding.JSON_BYTES, decoding.JSON_VALUES],
     "A CLI's settings in TOML": [settings_files.TOML_BYTES],
     "Unanswered wakes in a row": [announcements.ATTEMPTS],
@@ -72,12 +72,12 @@ IN_THE_CODE = {
     "Sessions": [limits.SESSIONS, limits.AGENT_SESSIONS],
     "Request": [limits.REQUEST_BYTES],
     "Response": [limits.RESPONSE_BYTES],
-    "In flight in a session": [load.SESSION_REQUESTS, load.SESSION_BYTES],
-    "In flight for an agent": [load.AGENT_REQUESTS, load.AGENT_BYTES],
-    "Requests in one time slice": [api.TURN_REQUESTS],
-    "Pages, reports and traces being made": [api.READS],
+    "In flight in a session": [api_socket.SESSION_REQUESTS, api_socket.SESSION_BYTES],
+    "In flight for an agent": [api_socket.AGENT_REQUESTS, api_socket.AGENT_BYTES],
+    "Requests in one time slice": [api_socket.SLICE_REQUESTS],
+    "Pages, reports and traces being made": [api_socket.SESSION_SLOTS],
     "Inbox queries": [reading.AGENT_READS],
-    "Answers that an agent has not read": [api.UNREAD_BYTES],
+    "Answers that an agent has not read": [api_socket.UNREAD_BYTES],
     "Hints that a listener has not read": [hub_server.QUEUED_BYTES],
     "Hints kept for a reconnect": [history.REMEMBERED],
     "A catch-up without progress": [catch_up.STALL_S, catch_up.ABSENCE_S],

@@ -5,12 +5,13 @@ import json
 import os
 from contextlib import asynccontextmanager
 
-from meshnode.doors.calls import OPERATOR
+from meshnode.api.operation import OPERATOR
+from meshnode.doors.calls import Caller
 from meshnode.lab.mesh import PATIENCE_S
 from meshnode.model.concurrency import until
 from meshnode.node.node import open_node
 from meshnode.record.store import resolving
-from meshnode.wire.v1.api_pb2 import ChangeAgent, ChangePeer, ChangeToken, Notify, Request
+from meshnode.wire.v1.api_pb2 import ChangeAgent, ChangePeer, ChangeToken, Notify, Report, Request
 from meshnode.wire.v1.log_pb2 import Mail
 
 
@@ -23,7 +24,7 @@ class Inside:
 
     async def call(self, caller=OPERATOR, **call):
         async with asyncio.timeout(PATIENCE_S):
-            response = await self.calls.answer(caller, Request(**call))
+            response = await self.calls.answer(Caller.on_socket(caller), Request(**call))
         return json.loads(response.document) if response.document else response
 
     async def register(self, agent):
@@ -45,7 +46,7 @@ class Inside:
         return await asyncio.wait_for(receipt, PATIENCE_S)
 
     async def alerts(self):
-        return (await self.calls.status(OPERATOR))["alerts"]
+        return (await self.call(report=Report(topic="TOPIC_STATUS")))["alerts"]
 
 
 @asynccontextmanager

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from meshnode.doors.http import bounds, tls
-from meshnode.doors.http.visitors import Visitors
+from meshnode.doors.http import http_limits, tls
+from meshnode.doors.http.hosts import HostRules
 from meshnode.features.agents import api_keys
 from meshnode.model import limits
 from meshnode.model.errors import DeniedError, InvalidError
@@ -15,26 +15,30 @@ from tests.model.test_limits import figures
 PAGE = Path(__file__).parents[2] / "docs" / "http.md"
 
 IN_THE_CODE = {
-    "Connections": [bounds.CONNECTIONS],
-    "Requests under way with one agent's keys, streams included": [bounds.AGENT_REQUESTS],
-    "Digits of a number, in a body over 64 KiB": [bounds.JSON_DIGITS],
-    "URL and headers": [bounds.HEAD_BYTES, bounds.HEADERS],
-    "Query parameters": [bounds.QUERY_FIELDS],
-    "Time for a TLS handshake, or for the headers": [bounds.HEAD_S],
-    "Time for the body": [bounds.BODY_S],
-    "Idle connection": [bounds.IDLE_S],
-    "Client that takes nothing of its answer": [bounds.UNREAD_S],
-    "JSON body": [bounds.JSON_BYTES, bounds.JSON_VALUES],
-    "Nesting of a JSON body": [bounds.JSON_DEPTH, limits.JSON_DEPTH],
+    "Connections": [http_limits.CONNECTIONS],
+    "Requests under way with one agent's keys, streams included": [http_limits.AGENT_REQUESTS],
+    "Digits of a number, in a body over 64 KiB": [http_limits.JSON_DIGITS],
+    "URL and headers": [http_limits.HEAD_BYTES, http_limits.HEADERS],
+    "Query parameters": [http_limits.QUERY_FIELDS],
+    "Time for a TLS handshake, or for the headers": [http_limits.HEAD_S],
+    "Time for the body": [http_limits.BODY_S],
+    "Idle connection": [http_limits.IDLE_S],
+    "Client that takes nothing of its answer": [http_limits.UNREAD_S],
+    "JSON body": [http_limits.JSON_BYTES, http_limits.JSON_VALUES],
+    "Nesting of a JSON body": [http_limits.JSON_DEPTH, limits.JSON_DEPTH],
     "Body of `/call`": [limits.REQUEST_BYTES],
     "Content or payload": [limits.PAYLOAD_BYTES],
     "Memories in a bulk": [limits.BULK_MEMORIES],
-    "Large bodies in flight": [bounds.FLIGHT_BYTES, bounds.CALLER_FLIGHT_BYTES, bounds.SMALL_BYTES],
-    "Wait for room for a large body": [bounds.ROOM_S],
-    "Pages being made or sent": [bounds.CALLER_READS],
+    "Large bodies in flight": [
+        http_limits.FLIGHT_BYTES,
+        http_limits.CALLER_FLIGHT_BYTES,
+        http_limits.SMALL_BYTES,
+    ],
+    "Wait for room for a large body": [http_limits.ROOM_S],
+    "Pages being made or sent": [http_limits.CALLER_READS],
     "One long poll": [limits.WAIT_S],
-    "Unsent events of a stream": [bounds.STREAM_BYTES],
-    "Silence on a stream": [bounds.HEARTBEAT_S],
+    "Unsent events of a stream": [http_limits.STREAM_BYTES],
+    "Silence on a stream": [http_limits.HEARTBEAT_S],
     "API keys": [api_keys.MAX_KEYS],
 }
 
@@ -85,7 +89,7 @@ def test_origins_are_compared_as_a_browser_writes_them(settings):
 def test_a_wildcard_is_reached_by_address_container_or_advertised_name(settings):
     loaded = settings('listen = "0.0.0.0"\nallow_plain = true', 'advertise = ["node.example"]')
     assert loaded.url == "http://127.0.0.1:9078"
-    visitors = Visitors(loaded, ())
+    visitors = HostRules(loaded, ())
     for host in (b"192.0.2.1:9078", b"[2001:db8::1]", b"mesh_node-1:9078", b"Node.Example:80"):
         visitors.check_host(host)
     for host in (b"evil.example", b"node.example.evil.example", b"nodeXexample.com", b""):

@@ -18,7 +18,7 @@ from a2a.utils.constants import PROTOCOL_VERSION_1_0, TransportProtocol
 
 from meshnode import __version__
 from meshnode.doors.a2a.settings import Settings
-from meshnode.doors.http.annex import A2A_PREFIX
+from meshnode.doors.http.app import A2A_PREFIX
 
 TEXT, JSON = "text/plain", "application/json"
 

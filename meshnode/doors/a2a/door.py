@@ -16,11 +16,12 @@ from a2a.utils.errors import A2AError, MethodNotFoundError, UnsupportedOperation
 from google.protobuf.json_format import MessageToDict
 from starlette.types import Receive, Scope, Send
 
+from meshnode.api.operation import Door
 from meshnode.doors.a2a import cards, errors, following, messages, parsing, receivers, tasks
 from meshnode.doors.a2a.rendering import of_push
 from meshnode.doors.a2a.settings import Settings
 from meshnode.doors.a2a.visits import Visit
-from meshnode.doors.http.annex import A2A_CARD, A2A_PREFIX
+from meshnode.doors.http.app import A2A_CARD, A2A_PREFIX
 from meshnode.doors.http.errors import MethodError
 from meshnode.doors.http.replies import Headers, Reply
 from meshnode.features.services import Services
@@ -122,14 +123,15 @@ class A2aDoor:
             return _wrong_method(method, ", ".join(_ROUTES[match.re]))
         scope["operation"] = f"a2a_{handler.__name__}"
         visit = self._visit(scope, match)
-        parsing.check_head(visit.exchange)
+        parsing.check_head(visit.http)
         return await handler(visit)
 
     def _visit(self, scope: Scope, match: re.Match[str]) -> Visit:
-        scope["exchange"].check_caller()
+        scope["http"].door = Door.A2A
+        scope["http"].check_caller()
         agent, task, config = (match.groupdict().get(n) or "" for n in ("agent", "task", "config"))
         return Visit(
-            scope["exchange"], self._services, self._posting, cards.agent_of(agent), task, config
+            scope["http"], self._services, self._posting, cards.agent_of(agent), task, config
         )
 
     def _card(self, scope: Scope, visit: Visit | None) -> Reply:

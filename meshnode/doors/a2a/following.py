@@ -11,8 +11,8 @@ from a2a.utils.errors import UnsupportedOperationError
 from meshnode.doors.a2a import errors, rendering
 from meshnode.doors.a2a.visits import Visit
 from meshnode.doors.http import replies
-from meshnode.doors.http.exchange import Exchange
-from meshnode.doors.http.stream import EVENT_HEADERS
+from meshnode.doors.http.request import HttpRequest
+from meshnode.doors.rest.stream import EVENT_HEADERS
 from meshnode.features.tasks.tables.tasks import SUBMITTED, WORKING, Event, Task
 from meshnode.model.errors import MeshnodeError, UnavailableError
 from meshnode.runtime.context import Document
@@ -31,9 +31,9 @@ async def settled(visit: Visit, id_: str) -> Task:
         task = await visit.task(id_)
         if task.state not in _UNDER_WAY:
             return task
-        visit.exchange.end_turn()
+        visit.http.release_slot()
         try:
-            async with visit.exchange.while_wanted():
+            async with visit.http.while_wanted():
                 while not _is_last(task, await events.get()):
                     pass
         except UnavailableError as cause:
@@ -61,41 +61,41 @@ async def stream_sent(visit: Visit, id_: str, history_length: int | None) -> Non
         if task.state in _UNDER_WAY:
             await _stream(visit, task, events)
         else:
-            await _send(visit.exchange, b"", more=False)
+            await _send(visit.http, b"", more=False)
 
 
-async def stream_one(exchange: Exchange, document: Document) -> None:
-    await _begin(exchange)
-    await _send(exchange, _framed(document))
-    await _send(exchange, b"", more=False)
+async def stream_one(http: HttpRequest, document: Document) -> None:
+    await _begin(http)
+    await _send(http, _framed(document))
+    await _send(http, b"", more=False)
 
 
 async def _begin_with(visit: Visit, task: Task, history_length: int | None) -> None:
     first = _framed({"task": rendering.of_task(await visit.with_texts(task), history_length)})
-    await _begin(visit.exchange)
-    await _hand_over(visit.exchange, first)
+    await _begin(visit.http)
+    await _hand_over(visit.http, first)
 
 
 async def _stream(visit: Visit, task: Task, events: Events) -> None:
-    exchange, error, is_over = visit.exchange, b"", False
+    http, error, is_over = visit.http, b"", False
     try:
-        async with exchange.while_wanted():
+        async with http.while_wanted():
             while not is_over:
                 if (event := await _next(events)) is None:
-                    await _send(exchange, b": heartbeat\n\n")
+                    await _send(http, b": heartbeat\n\n")
                 elif event.revision > task.revision:
                     await visit.make_room(len(event.item.text) if event.item else 0)
-                    await _hand_over(exchange, _framed(rendering.of_event(event)))
+                    await _hand_over(http, _framed(rendering.of_event(event)))
                     is_over = _is_last(task, event)
     except MeshnodeError as cause:
         error = b"event: error\n" + _framed(errors.described(cause))
-    await _send(exchange, error, more=False)
+    await _send(http, error, more=False)
 
 
-async def _hand_over(exchange: Exchange, frame: bytes) -> None:
-    await _send(exchange, frame)
-    await _send(exchange, b"")  # which waits until the client has taken what came before
-    exchange.end_turn()
+async def _hand_over(http: HttpRequest, frame: bytes) -> None:
+    await _send(http, frame)
+    await _send(http, b"")  # which waits until the client has taken what came before
+    http.release_slot()
 
 
 def _is_last(task: Task, event: Event) -> bool:
@@ -109,12 +109,12 @@ async def _next(events: Events) -> Event | None:
     return None
 
 
-async def _begin(exchange: Exchange) -> None:
-    await exchange.send({"type": "http.response.start", "status": 200, "headers": EVENT_HEADERS})
+async def _begin(http: HttpRequest) -> None:
+    await http.send({"type": "http.response.start", "status": 200, "headers": EVENT_HEADERS})
 
 
-async def _send(exchange: Exchange, body: bytes, more: bool = True) -> None:
-    await exchange.send({"type": "http.response.body", "body": body, "more_body": more})
+async def _send(http: HttpRequest, body: bytes, more: bool = True) -> None:
+    await http.send({"type": "http.response.body", "body": body, "more_body": more})
 
 
 def _framed(document: Document) -> bytes:

@@ -7,9 +7,10 @@ from a2a.types import Message, Part
 from pydantic import Field
 
 from meshnode.client import requests
+from meshnode.doors import schemas
 from meshnode.doors.a2a import parsing
-from meshnode.doors.http import inputs
-from meshnode.doors.http.priorities import priority_name
+from meshnode.doors.rest import inputs
+from meshnode.doors.schemas import priority_name
 from meshnode.model import limits
 from meshnode.runtime.receipts import DEFAULT_TIMEOUT_S
 from meshnode.wire.v1.api_pb2 import Notify
@@ -25,7 +26,7 @@ class _Options(inputs.Input):
 
 
 def to_mail(agent: str, message: Message) -> Notify:
-    options = inputs.from_body(_Options, parsing.plain(message.metadata))
+    options = schemas.from_body(_Options, parsing.plain(message.metadata))
     request = requests.notify(
         to=agent,
         payload="\n\n".join(map(_text_of, message.parts)),

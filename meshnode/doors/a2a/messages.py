@@ -37,12 +37,12 @@ async def stream_message(visit: Visit) -> None:
     if isinstance(taken := await _take(visit), _Taken):
         await following.stream_sent(visit, taken.task, taken.history_length)
     else:
-        await following.stream_one(visit.exchange, taken)
+        await following.stream_one(visit.http, taken)
 
 
 async def _take(visit: Visit) -> _Taken | Document:
     """The message's task, or the answer of a skill that needs none."""
-    request = await parsing.from_body(visit.exchange, SendMessageRequest)
+    request = await parsing.from_body(visit.http, SendMessageRequest)
     message, options = parsing.check_send(request), request.configuration
     length = history_length(options)
     if visit.agent or message.task_id:
@@ -50,11 +50,11 @@ async def _take(visit: Visit) -> _Taken | Document:
     else:
         skill, fields = skills.chosen(message)
         if skill in skills.READS:
-            found = await skills.read(visit.exchange, skill, fields)
+            found = await skills.read(visit.http, skill, fields)
             context = message.context_id or str(uuid.uuid4())
             return {"message": rendering.of_answer(context, found, options.accepted_output_modes)}
         id_ = await _write(visit, message, skill, fields, await _receiver(visit, request))
-    visit.exchange.end_body()
+    visit.http.release_body()
     return _Taken(id_, length, not options.return_immediately)
 
 

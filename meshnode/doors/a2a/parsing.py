@@ -16,8 +16,8 @@ from google.protobuf import json_format
 from google.protobuf.message import Message as Proto
 from starlette.datastructures import QueryParams
 
-from meshnode.doors.http import documents
-from meshnode.doors.http.exchange import Exchange
+from meshnode.doors.http import json_body
+from meshnode.doors.http.request import HttpRequest
 from meshnode.model import limits
 from meshnode.model.errors import InvalidError, TooLargeError, excerpt
 from meshnode.model.mail import check_length
@@ -38,8 +38,8 @@ _READABLE = re.compile(r"(text/[^;\s]+|application/([^;\s]+\+)?json)?\s*(;.*)?",
 _MALFORMED = (json_format.Error, ValueError, TypeError, OverflowError)
 
 
-def check_head(exchange: Exchange) -> None:
-    query = exchange.query()
+def check_head(http: HttpRequest) -> None:
+    query = http.query()
     seen: dict[str, set[str]] = {}
     for name, values in query.items():
         _check_name(name)
@@ -49,7 +49,7 @@ def check_head(exchange: Exchange) -> None:
         if len(given) > 1:
             raise InvalidError(f"The parameter {excerpt(name)} has several values. Give one.")
     in_query = (values[-1] for name, values in query.items() if name.lower() == "a2a-version")
-    version = exchange.header(b"a2a-version") or next(in_query, "")
+    version = http.header(b"a2a-version") or next(in_query, "")
     if not _VERSION.fullmatch(version):
         said = excerpt(version) if version else f"missing, which means {PROTOCOL_VERSION_0_3}"
         raise VersionNotSupportedError(
@@ -58,11 +58,11 @@ def check_head(exchange: Exchange) -> None:
         )
 
 
-async def from_body(exchange: Exchange, kind: type[P]) -> P:
+async def from_body(http: HttpRequest, kind: type[P]) -> P:
     """An empty body is an empty message."""
-    body = await exchange.body(BODY_BYTES)
-    document = await documents.parse(body) if body.strip() else {}
-    exchange.check_caller()
+    body = await http.body(BODY_BYTES)
+    document = await json_body.parse(body) if body.strip() else {}
+    http.check_caller()
     _check_document(document)
     try:
         parsed = parse_lenient(document, kind())
@@ -74,9 +74,9 @@ async def from_body(exchange: Exchange, kind: type[P]) -> P:
     return parsed
 
 
-def from_query(exchange: Exchange, kind: type[P]) -> P:
+def from_query(http: HttpRequest, kind: type[P]) -> P:
     parsed = kind()
-    pairs = [(name, values[-1]) for name, values in exchange.query().items() if values[-1]]
+    pairs = [(name, values[-1]) for name, values in http.query().items() if values[-1]]
     try:
         parse_params(QueryParams(pairs), parsed)
     except _MALFORMED as fault:

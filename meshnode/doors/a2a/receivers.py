@@ -24,16 +24,16 @@ async def checked(visit: Visit, config: TaskPushNotificationConfig) -> Receiver:
     if "/" in config.id or config.id in (".", "..") or not config.id.isprintable():
         raise InvalidError("A push config's id must fit one segment of a path. Leave it out.")
     name = config.id or str(uuid.uuid5(uuid.NAMESPACE_URL, config.url))
-    api_key = visit.exchange.token.id
+    api_key = visit.http.key.id
     receiver = Receiver(name, config.url, config.token, proof.scheme, proof.credentials, api_key)
     await posting.check(receiver)
-    visit.exchange.check_key()  # a slow look-up must not outlast a revocation
+    visit.http.check_key()  # a slow look-up must not outlast a revocation
     return receiver
 
 
 async def create_push_config(visit: Visit) -> Reply:
     _posting(visit)
-    config = await parsing.from_body(visit.exchange, TaskPushNotificationConfig)
+    config = await parsing.from_body(visit.http, TaskPushNotificationConfig)
     await visit.task()
     receiver = await checked(visit, config)
     while True:
@@ -56,7 +56,7 @@ async def get_push_config(visit: Visit) -> Reply:
 
 async def list_push_configs(visit: Visit) -> Reply:
     _posting(visit)
-    asked = parsing.from_query(visit.exchange, ListTaskPushNotificationConfigsRequest)
+    asked = parsing.from_query(visit.http, ListTaskPushNotificationConfigsRequest)
     if asked.page_size < 0:
         raise InvalidError("pageSize is negative. Give 1 or more, or leave it out for all.")
     task = await visit.task()

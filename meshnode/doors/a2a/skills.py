@@ -6,9 +6,10 @@ from a2a.types import Message
 from a2a.utils.errors import ContentTypeNotSupportedError
 
 from meshnode.client import memory_requests, memory_results
+from meshnode.doors import schemas
 from meshnode.doors.a2a import parsing
-from meshnode.doors.http import inputs, memories
-from meshnode.doors.http.exchange import Exchange
+from meshnode.doors.http.request import HttpRequest
+from meshnode.doors.rest import inputs, memories
 from meshnode.model.errors import InvalidError, excerpt
 from meshnode.runtime.context import Document
 from meshnode.wire.v1.memory_pb2 import StoreMemories
@@ -47,23 +48,25 @@ def chosen(message: Message) -> tuple[str, dict[str, Any]]:
 
 
 def to_write(message: Message, fields: dict[str, Any]) -> StoreMemories:
-    body = inputs.from_body(inputs.NewMemory, {"dedupe_key": f"a2a:{message.message_id}", **fields})
+    body = schemas.from_body(
+        inputs.NewMemory, {"dedupe_key": f"a2a:{message.message_id}", **fields}
+    )
     return memory_requests.store([memories.new_of(body)], *inputs.waiting(body)).store_memories
 
 
-async def read(exchange: Exchange, skill: str, fields: dict[str, Any]) -> Document:
+async def read(http: HttpRequest, skill: str, fields: dict[str, Any]) -> Document:
     if skill == "recall":
-        asked = inputs.from_body(inputs.Recall, fields)
+        asked = schemas.from_body(inputs.Recall, fields)
         if asked.context is None and asked.q is None:
             raise InvalidError("Say what to recall, in the field context or q, or in a text part.")
         filters = memories.filters_of(asked, asked.created_by)
         text = asked.context or asked.q or ""
         request = memory_requests.find(text, filters, asked.limit, True, asked.budget_tokens)
-        return memory_results.matches(await exchange.call(request)).to_dict()
-    query = inputs.from_body(_Query, {"q": fields.get("context"), **fields})
+        return memory_results.matches(await http.call(request)).to_dict()
+    query = schemas.from_body(_Query, {"q": fields.get("context"), **fields})
     filters = memories.filters_of(query, query.created_by)
     if query.q:
         request = memory_requests.find(query.q, filters, query.limit, False, None)
-        return memory_results.matches(await exchange.call(request)).to_dict()
+        return memory_results.matches(await http.call(request)).to_dict()
     request = memory_requests.page(filters, query.limit, query.after)
-    return memory_results.memories(await exchange.call(request)).to_dict()
+    return memory_results.memories(await http.call(request)).to_dict()

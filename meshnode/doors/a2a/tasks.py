@@ -32,17 +32,17 @@ def history_length(
 
 
 async def get_task(visit: Visit) -> Reply:
-    length = history_length(parsing.from_query(visit.exchange, GetTaskRequest))
+    length = history_length(parsing.from_query(visit.http, GetTaskRequest))
     return answer(rendering.of_task(await visit.with_texts(await visit.task()), length))
 
 
 async def list_tasks(visit: Visit) -> Reply:
-    asked = parsing.from_query(visit.exchange, ListTasksRequest)
+    asked = parsing.from_query(visit.http, ListTasksRequest)
     length, size = history_length(asked), _page_size(asked)
     since_ms = -(-asked.status_timestamp_after.ToNanoseconds() // 1_000_000)
     filters = (visit.agent, asked.context_id, _state(visit, asked), since_ms)
     listing = Listing(visit.owner, size, *filters, _after(asked.page_token))
-    async with visit.exchange.turn():
+    async with visit.http.slot():
         page = await visit.services.task_book.page(listing)
     tasks = [rendering.of_task(task, length, asked.include_artifacts) for task in page.tasks]
     token = f"{page.tasks[-1].updated_ms}_{page.tasks[-1].id}" if page.has_more else ""
@@ -54,7 +54,7 @@ async def list_tasks(visit: Visit) -> Reply:
 
 
 async def cancel_task(visit: Visit) -> Reply:
-    await parsing.from_body(visit.exchange, CancelTaskRequest)
+    await parsing.from_body(visit.http, CancelTaskRequest)
     services = visit.services
     while (task := await visit.task()).is_open:
         with suppress(StaleError):
@@ -72,7 +72,7 @@ def _page_size(asked: ListTasksRequest) -> int:
 
 def _state(visit: Visit, asked: ListTasksRequest) -> str:
     """The SDK passes over a name that it does not know, which would list every task."""
-    given = visit.exchange.query().get("status", [""])[-1]
+    given = visit.http.query().get("status", [""])[-1]
     if asked.status in TaskState.values() and asked.status:
         return _STATE_NAMES.get(asked.status, TaskState.Name(asked.status))
     if given not in ("", "0", "TASK_STATE_UNSPECIFIED"):

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from a2a.utils.constants import A2A_JSON_MEDIA_TYPE
 from a2a.utils.errors import TaskNotFoundError
 
-from meshnode.doors.http import bounds, replies
-from meshnode.doors.http.exchange import Exchange
+from meshnode.doors.http import http_limits, replies
 from meshnode.doors.http.replies import Reply
+from meshnode.doors.http.request import HttpRequest
 from meshnode.features.services import Services
 from meshnode.features.tasks.tables.tasks import Task
 from meshnode.features.tasks.webhook_client import WebhookClient
@@ -18,7 +18,7 @@ from meshnode.runtime.context import Document
 
 @dataclass(frozen=True, slots=True)
 class Visit:
-    exchange: Exchange
+    http: HttpRequest
     services: Services
     posting: WebhookClient | None
     """None if pushes may go nowhere."""
@@ -29,7 +29,7 @@ class Visit:
 
     @property
     def owner(self) -> str:
-        return self.exchange.agent()
+        return self.http.agent()
 
     async def task(self, id_: str | None = None) -> Task:
         """By default, the one in the path. Its items have no texts."""
@@ -48,8 +48,8 @@ class Visit:
 
     async def make_room(self, size: int) -> None:
         """For a large answer, takes one of the caller's turns. End it before any wait."""
-        if size > bounds.SMALL_BYTES:
-            async with self.exchange.turn():
+        if size > http_limits.SMALL_BYTES:
+            async with self.http.slot():
                 pass
 
     def registration(self) -> Registration:
@@ -66,5 +66,5 @@ class Visit:
 def answer(document: Document) -> Reply:
     """The last byte of a large one waits until the client has taken the rest, and so its turn."""
     body = replies.encoded(document)
-    parts = [body[:-1], body[-1:]] if len(body) > bounds.SMALL_BYTES else [body]
+    parts = [body[:-1], body[-1:]] if len(body) > http_limits.SMALL_BYTES else [body]
     return Reply(200, parts, (), A2A_JSON_MEDIA_TYPE)

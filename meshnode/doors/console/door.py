@@ -8,9 +8,9 @@ from meshnode.doors.console import mail, views
 from meshnode.doors.console.visits import Visit, session_ended
 from meshnode.doors.http import replies
 from meshnode.doors.http.errors import UnauthenticatedError
-from meshnode.doors.http.exchange import Shared
-from meshnode.doors.http.operations import Operation
 from meshnode.doors.http.replies import Reply
+from meshnode.doors.http.request import DoorState
+from meshnode.doors.http.routes import Route
 from meshnode.model.errors import NotFoundError, excerpt
 
 _DATA = "/console/data"
@@ -23,12 +23,12 @@ _MEDIA_TYPES = {
 
 
 class ConsoleDoor:
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: DoorState) -> None:
         self._shared = shared
         self._logins = shared.services.agents.console_logins
         self._files = _read_page()
-        self._operations: dict[tuple[str, str], Operation] = {
-            (each.method, _DATA + each.path): each for each in (*views.operations, *mail.operations)
+        self._operations: dict[tuple[str, str], Route] = {
+            (each.method, _DATA + each.path): each for each in (*views.routes, *mail.routes)
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -56,7 +56,7 @@ class ConsoleDoor:
         if session is None:
             raise session_ended()
         scope["connection"].is_known = True
-        visit = scope["exchange"] = Visit(self._shared, scope, receive, send, session)
+        visit = scope["http"] = Visit(self._shared, scope, receive, send, session)
         return visit
 
 

@@ -5,14 +5,15 @@ from meshnode.client.results import Inbox
 from meshnode.doors.console.previews import preview
 from meshnode.doors.console.views import Named
 from meshnode.doors.console.visits import Visit
-from meshnode.doors.http import inputs, replies
-from meshnode.doors.http import mail as rest
-from meshnode.doors.http.operations import Operations
+from meshnode.doors.http import replies
 from meshnode.doors.http.replies import Reply
+from meshnode.doors.http.routes import Routes
+from meshnode.doors.rest import inputs
+from meshnode.doors.rest import mail as rest
 from meshnode.model.errors import NotFoundError
 from meshnode.wire.v1.api_pb2 import Request
 
-operations = Operations()
+routes = Routes()
 
 MAIL_ROWS = 50
 _LISTED = ("id", "from", "to", "title", "created_at", "read", "ack_status", "priority")
@@ -27,34 +28,34 @@ class Letter(inputs.Notify):
     dedupe_key: str
 
 
-@operations.add("GET", "/inbox", query=Listing)
+@routes.add("GET", "/inbox")
 async def inbox(visit: Visit, query: Listing) -> Reply:
     request = requests.inbox(query.all, MAIL_ROWS, query.after, None, None, newest=True, peek=True)
     return await _previews(visit, request)
 
 
-@operations.add("GET", "/conversation", query=Named)
+@routes.add("GET", "/conversation")
 async def conversation(visit: Visit, query: Named) -> Reply:
     return await _previews(visit, requests.threads(query.id, MAIL_ROWS, None))
 
 
-@operations.add("GET", "/message", query=Named)
+@routes.add("GET", "/message")
 async def message(visit: Visit, query: Named) -> Reply:
     return replies.of((await _copies(visit, query.id, peek=True)).to_dict())
 
 
-@operations.add("POST", "/shown", body=Named)
+@routes.add("POST", "/shown")
 async def shown(visit: Visit, body: Named) -> Reply:
     await _copies(visit, body.id, peek=False)
     return replies.of({})
 
 
-@operations.add("POST", "/ack", body=inputs.Ack)
+@routes.add("POST", "/ack")
 async def ack(visit: Visit, body: inputs.Ack) -> Reply | None:
     return await rest.ack(visit, body)
 
 
-@operations.add("POST", "/send", query=inputs.Waiting, body=Letter)
+@routes.add("POST", "/send")
 async def send(visit: Visit, query: inputs.Waiting, body: Letter) -> Reply | None:
     return await rest.notify(visit, query, body)
 

@@ -3,8 +3,8 @@
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from meshnode.doors.http import replies
-from meshnode.doors.http.exchange import Shared
 from meshnode.doors.http.replies import Headers, Reply
+from meshnode.doors.http.request import DoorState
 from meshnode.model.errors import MeshnodeError
 
 _POLICY = (
@@ -14,10 +14,6 @@ _POLICY = (
 )
 
 
-def is_console(path: str) -> bool:
-    return path == "/console" or path.startswith("/console/")
-
-
 class ConsoleMount:
     headers: Headers = (
         (b"content-security-policy", _POLICY),
@@ -25,7 +21,7 @@ class ConsoleMount:
         (b"cross-origin-resource-policy", b"same-origin"),
     )
 
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: DoorState) -> None:
         self._shared = shared
         self._door: ASGIApp | None = None
 

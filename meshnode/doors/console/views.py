@@ -1,17 +1,18 @@
 """The operator's views. None of them changes anything, or shows the text of any mail."""
 
+from meshnode.api.operation import OPERATOR
 from meshnode.client import memory_requests, memory_results, requests, responses
-from meshnode.doors.calls import OPERATOR
 from meshnode.doors.console.previews import preview
 from meshnode.doors.console.visits import Visit
-from meshnode.doors.http import inputs, replies
-from meshnode.doors.http.operations import Operations
+from meshnode.doors.http import replies
 from meshnode.doors.http.replies import Reply
+from meshnode.doors.http.routes import Routes
+from meshnode.doors.rest import inputs
 from meshnode.model.mail import parse_message_id
 from meshnode.runtime.context import Document
 from meshnode.wire.v1.api_pb2 import Report, Request, Trace
 
-operations = Operations()
+routes = Routes()
 
 MEMORY_ROWS = 30
 _LISTED = ("id", "namespace", "title", "tags", "agent_id", "updated_at")
@@ -27,20 +28,20 @@ class Search(inputs.Input):
     after: str | None = None
 
 
-@operations.add("POST", "/logout")
+@routes.add("POST", "/logout")
 async def log_out(visit: Visit) -> Reply:
-    visit.shared.services.agents.console_logins.end(visit.session)
+    visit.state.services.agents.console_logins.end(visit.session)
     return replies.of({})
 
 
-@operations.add("GET", "/state")
+@routes.add("GET", "/state")
 async def state(visit: Visit) -> Reply:
     """All that the page keeps live."""
-    services = visit.shared.services
-    async with visit.turn():
+    services = visit.state.services
+    async with visit.slot():
         return replies.of(
             {
-                **await visit.shared.calls.status(OPERATOR),
+                **await services.status.status(OPERATOR, Report()),
                 "links": services.status.links_among_peers(),
                 "agents": await services.status.agents_with_mail(),
                 "inbox": _inbox_counts(visit),
@@ -49,18 +50,18 @@ async def state(visit: Visit) -> Reply:
         )
 
 
-@operations.add("GET", "/held")
+@routes.add("GET", "/held")
 async def held(visit: Visit) -> Reply:
     return replies.of(responses.document(await visit.look(requests.report(Report.TOPIC_HELD))))
 
 
-@operations.add("GET", "/trace", query=Named)
+@routes.add("GET", "/trace")
 async def trace(visit: Visit, query: Named) -> Reply:
     request = Request(trace=Trace(id=parse_message_id(query.id)))
     return replies.of(responses.document(await visit.look(request)))
 
 
-@operations.add("GET", "/memories", query=Search)
+@routes.add("GET", "/memories")
 async def memories(visit: Visit, query: Search) -> Reply:
     """What `recall` finds or, with no words, the newest."""
     filters = {"namespace": query.namespace}
@@ -74,7 +75,7 @@ async def memories(visit: Visit, query: Search) -> Reply:
     return replies.of({**page, "memories": listed})
 
 
-@operations.add("GET", "/memory", query=Named)
+@routes.add("GET", "/memory")
 async def memory(visit: Visit, query: Named) -> Reply:
     response = await visit.look(memory_requests.get(query.id))
     return replies.of(memory_results.memory(response.memory_page.memories[0]).to_dict())
@@ -83,5 +84,5 @@ async def memory(visit: Visit, query: Named) -> Reply:
 def _inbox_counts(visit: Visit) -> Document | None:
     if visit.caller == OPERATOR:
         return None
-    counts = visit.shared.services.agents.directory.counts_of(visit.caller)
+    counts = visit.state.services.agents.directory.counts_of(visit.caller)
     return {"agent_id": visit.caller, "unread": counts.unread, "newest": counts.high_watermark}

@@ -2,23 +2,27 @@
 
 from starlette.types import Receive, Scope, Send
 
-from meshnode.doors.calls import OPERATOR
+from meshnode.api.operation import OPERATOR, Door
+from meshnode.doors.calls import Caller
 from meshnode.doors.http.errors import UnauthenticatedError
-from meshnode.doors.http.exchange import Exchange, Shared
+from meshnode.doors.http.request import DoorState, HttpRequest
 from meshnode.features.agents.api_keys import ApiKey
 from meshnode.features.agents.console_logins import Login
 from meshnode.model.errors import DeniedError
 from meshnode.wire.v1.api_pb2 import Request, Response
 
+_OPERATOR = Caller(OPERATOR, is_operator=True, door=Door.CONSOLE)
 _READ_HEADERS = (b"content-length", b"content-encoding")
 """Not X-Agent-Id, with which a session that has no agent could name any."""
 
 
-class Visit(Exchange):
+class Visit(HttpRequest):
     """`call` acts as the session's agent, and `look` reads as the operator."""
 
+    door = Door.CONSOLE
+
     def __init__(
-        self, shared: Shared, scope: Scope, receive: Receive, send: Send, session: Login
+        self, shared: DoorState, scope: Scope, receive: Receive, send: Send, session: Login
     ) -> None:
         headers = {name: value for name, value in scope["headers"] if name in _READ_HEADERS}
         token = ApiKey(session.digest, session.digest, session.agent_id, [], 0)
@@ -26,7 +30,7 @@ class Visit(Exchange):
         self.session = session
 
     def check_key(self) -> None:
-        if not self.shared.services.agents.console_logins.is_live(self.session):
+        if not self.state.services.agents.console_logins.is_live(self.session):
             raise session_ended()
 
     def agent(self) -> str:
@@ -37,7 +41,7 @@ class Visit(Exchange):
         return self.caller
 
     async def look(self, request: Request) -> Response:
-        return await self.shared.calls.answer(OPERATOR, request, self.turn)
+        return await self.state.calls.answer(_OPERATOR, request, self.slot)
 
 
 def session_ended() -> UnauthenticatedError:

@@ -1,45 +1,166 @@
-"""All the routes behind the one guard. Another door over HTTP adds its routes here."""
+"""The ASGI app. It checks each request's host, origin and API key before it reads the body."""
 
-from collections.abc import Callable
+import asyncio
+import logging
+import time
+from collections.abc import Mapping, Sequence
 
-from starlette.routing import Route, Router
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette import routing
+from starlette.types import Message, Receive, Scope, Send
 
-from meshnode.doors.http import about, interests, mail, memories, stream, tunnel
-from meshnode.doors.http.exchange import Shared
-from meshnode.doors.http.guard import Guard
+from meshnode.doors.http import replies
+from meshnode.doors.http.errors import UnauthenticatedError
+from meshnode.doors.http.hosts import PREFLIGHT, HostRules
 from meshnode.doors.http.metrics import Metrics
-from meshnode.doors.http.openapi import Description
-from meshnode.doors.http.operations import PREFIX, Operation, Resource
-from meshnode.doors.http.visitors import Visitors
-from meshnode.doors.mcp.route import MCP_PATH, McpRoute
-from meshnode.model.errors import NotFoundError, excerpt
+from meshnode.doors.http.replies import Headers, Reply
+from meshnode.doors.http.request import DoorState, HttpRequest, Mount
+from meshnode.doors.http.routes import PREFIX, Resource, Route
+from meshnode.features.agents.api_keys import ApiKey
+from meshnode.model.errors import InvalidError, MeshnodeError, NotFoundError, StorageError, excerpt
 
-_BUSIEST = ("/memories", "/notify", "/call")
+log = logging.getLogger(__name__)
+
+A2A_CARD = "/.well-known/agent-card.json"
+A2A_PREFIX = "/a2a/v1"
+
+_SINGLE = (
+    b"host",
+    b"origin",
+    b"x-api-key",
+    b"authorization",
+    b"x-agent-id",
+    b"if-match",
+    b"content-encoding",
+    b"last-event-id",
+    b"a2a-version",
+    b"mcp-session-id",
+    b"mcp-protocol-version",
+)
+"""These headers may have only one value."""
 
 
-def make_app(shared: Shared, visitors: Visitors, connections: Callable[[], int]) -> ASGIApp:
-    metrics = Metrics(shared, connections)
-    operations = [
-        each
-        for part in (tunnel, mail, memories, stream, interests, about)
-        for each in part.operations
-    ]
-    operations += metrics.operations
-    operations += Description(operations).operations
-    # Routes are tried in order.
-    by_path: dict[str, list[Operation]] = {PREFIX + path: [] for path in _BUSIEST}
-    for each in operations:
-        by_path.setdefault(PREFIX + each.path, []).append(each)
-    by_path["/metrics"] = metrics.operations
-    by_path[MCP_PATH] = McpRoute().operations
-    routes = [Route(path, Resource(at_path)) for path, at_path in by_path.items()]
-    public = frozenset(PREFIX + each.path for each in operations if each.public)
-    router = Router(routes, redirect_slashes=False, default=_not_found)
-    return Guard(router, public, shared, visitors, metrics)
+class App:
+    def __init__(
+        self,
+        by_path: Mapping[str, Sequence[Route]],
+        console: Mount,
+        state: DoorState,
+        hosts: HostRules,
+        metrics: Metrics,
+    ) -> None:
+        resources = [routing.Route(path, Resource(routes)) for path, routes in by_path.items()]
+        self._router = routing.Router(resources, redirect_slashes=False, default=_not_found)
+        self._public = {path for path, routes in by_path.items() if all(r.public for r in routes)}
+        self._console = console
+        self._a2a = state.a2a or _A2aOff()
+        self._state = state
+        self._hosts = hosts
+        self._metrics = metrics
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        began, status = time.monotonic(), 0
+        cors: Headers = ()
+        path = scope["path"]
+        mount = self._mount_of(path)
+
+        async def answer(message: Message) -> None:
+            nonlocal status
+            if not status:
+                status = message["status"]
+                if added := (*cors, *mount.headers) if mount else cors:
+                    message["headers"] = [*message["headers"], *added]
+            await send(message)
+
+        try:
+            headers = _by_name(scope["headers"])
+            self._hosts.check_host(headers.get(b"host"))
+            if (origin := headers.get(b"origin")) is not None:
+                cors = self._hosts.check_origin(origin, headers.get(b"host"))
+            if cors and scope["method"] == "OPTIONS":
+                await answer({"type": "http.response.start", "status": 204, "headers": PREFLIGHT})
+                await answer({"type": "http.response.body"})
+            else:
+                if not (mount.is_public(path) if mount else path in self._public):
+                    key = self._authenticate(headers)
+                    scope["connection"].is_known = True
+                    scope["http"] = HttpRequest(self._state, scope, receive, answer, headers, key)
+                await (mount or self._router)(scope, receive, answer)
+        except asyncio.CancelledError:
+            if not self._state.stopping:  # At a stop, uvicorn would log it as a fault.
+                raise
+        except Exception as fault:
+            if status:
+                raise
+            await (mount.refusal if mount else replies.of_error)(_explained(fault)).send(answer)
+        finally:
+            if http := scope.pop("http", None):
+                http.close()
+            if status:
+                self._metrics.on_request(scope.get("operation"), status, time.monotonic() - began)
+
+    def _mount_of(self, path: str) -> Mount | None:
+        if path.startswith("/a2a/") or path in (A2A_CARD, "/a2a"):
+            return self._a2a
+        return self._console if path == "/console" or path.startswith("/console/") else None
+
+    def _authenticate(self, headers: dict[bytes, bytes]) -> ApiKey:
+        keys = self._state.services.agents.api_keys
+        if not (secret := headers.get(b"x-api-key")):
+            scheme, _, secret = headers.get(b"authorization", b"").partition(b" ")
+            if scheme.lower() != b"bearer" or not secret:
+                raise UnauthenticatedError(
+                    "This needs an API key, in X-API-Key or as Authorization: Bearer. Make one on"
+                    " the node's host with `meshnode agents token --agent-id ID`."
+                )
+        if key := keys.find(secret.strip()):
+            return key
+        if keys.damage:
+            raise StorageError(
+                "This node's file of API keys is damaged, so no key works. On its host,"
+                " `meshnode status` gives the remedy."
+            )
+        raise UnauthenticatedError(
+            "This API key is unknown on this node, or was revoked. A key works only on the node"
+            " that made it. Make one there with `meshnode agents token --agent-id ID`."
+        )
+
+
+class _A2aOff:
+    """Answers 404 on A2A's paths, to callers with a key and without."""
+
+    headers: Headers = ()
+
+    def is_public(self, path: str) -> bool:
+        return True
+
+    def refusal(self, error: MeshnodeError) -> Reply:
+        return replies.of_error(error)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        raise NotFoundError(
+            "This node does not serve A2A. Its operator can set `enabled = true` and a"
+            " `public_url` under [a2a] in config.toml, and restart it."
+        )
 
 
 async def _not_found(scope: Scope, receive: Receive, send: Send) -> None:
     raise NotFoundError(
         f"There is no route {excerpt(scope['path'])}. {PREFIX}/openapi.json lists them."
     )
+
+
+def _by_name(pairs: Headers) -> dict[bytes, bytes]:
+    """A proxy might read the first of two values where this reads the last."""
+    headers = dict(pairs)
+    if len(headers) < len(pairs):
+        for name, value in pairs:
+            if name in _SINGLE and headers[name] != value:
+                raise InvalidError(f"The header {name.decode()} has two values. Send one.")
+    return headers
+
+
+def _explained(fault: Exception) -> MeshnodeError:
+    if isinstance(fault, MeshnodeError):
+        return fault
+    log.error("an HTTP request failed", exc_info=fault)
+    return MeshnodeError("An internal error. See the node's log.")

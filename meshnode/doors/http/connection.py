@@ -7,7 +7,7 @@ from typing import Any
 import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from meshnode.doors.http import bounds, replies
+from meshnode.doors.http import http_limits, replies
 from meshnode.doors.http.errors import GoneError, SlowError
 from meshnode.doors.http.replies import Reply
 from meshnode.model.errors import InvalidError, TooLargeError
@@ -17,8 +17,8 @@ _MALFORMED = replies.of_error(
 )
 _LARGE_HEAD = replies.of_error(
     TooLargeError(
-        f"The URL and headers are past the limit of {bounds.HEAD_BYTES // 1024} KiB or"
-        f" {bounds.HEADERS} headers. Shorten them."
+        f"The URL and headers are past the limit of {http_limits.HEAD_BYTES // 1024} KiB or"
+        f" {http_limits.HEADERS} headers. Shorten them."
     )
 )._replace(status=431)
 _SLOW = replies.of_error(SlowError("The request did not arrive in time. Send it again."))
@@ -46,7 +46,7 @@ class Connection(HttpToolsProtocol):
         self._waits = self._half_closed = False
         self._unparsed = 0
         self.opened_at = time.monotonic()
-        self._due = self.opened_at + bounds.HEAD_S
+        self._due = self.opened_at + http_limits.HEAD_S
         self._stalled: tuple[float, int] | None = None
         """Since when the client has taken nothing, and how much is waiting for it."""
 
@@ -66,7 +66,7 @@ class Connection(HttpToolsProtocol):
             self._stalled = (now, unsent)
         else:
             self._stalled = (self._stalled[0], unsent)
-        if self._stalled and now > self._stalled[0] + bounds.UNREAD_S:
+        if self._stalled and now > self._stalled[0] + http_limits.UNREAD_S:
             self.transport.abort()
         elif now > self._due:
             if self._arriving:
@@ -133,7 +133,7 @@ class Connection(HttpToolsProtocol):
                 else:
                     self.refuse(_MALFORMED)
                 return
-        if self._unparsed > bounds.HEAD_BYTES:
+        if self._unparsed > http_limits.HEAD_BYTES:
             self.refuse(_LARGE_HEAD)
 
     def on_message_begin(self) -> None:
@@ -142,7 +142,7 @@ class Connection(HttpToolsProtocol):
         super().on_message_begin()
         self.scope["connection"] = self  # type: ignore[typeddict-unknown-key]
         self._waits = False
-        self._arriving, self._due = True, time.monotonic() + bounds.HEAD_S
+        self._arriving, self._due = True, time.monotonic() + http_limits.HEAD_S
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if not self._in_body:  # a trailer must not pass for a header
@@ -150,7 +150,7 @@ class Connection(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         size = len(self.url) + sum(len(name) + len(value) + 4 for name, value in self.headers)
-        if size > bounds.HEAD_BYTES or len(self.headers) > bounds.HEADERS:
+        if size > http_limits.HEAD_BYTES or len(self.headers) > http_limits.HEADERS:
             self.refuse(_LARGE_HEAD)
             raise _StopParsingError
         if self.parser.get_method() == b"CONNECT":
@@ -162,7 +162,7 @@ class Connection(HttpToolsProtocol):
         if self.expect_100_continue:  # after a refusal, its body may or may not follow
             self.cycle.keep_alive = False
         self.cycle.transport = self._outlet = _Outlet(self)  # type: ignore[assignment]
-        self._in_body, self._unparsed, self._due = True, 0, time.monotonic() + bounds.BODY_S
+        self._in_body, self._unparsed, self._due = True, 0, time.monotonic() + http_limits.BODY_S
 
     def on_body(self, body: bytes) -> None:
         self._unparsed = 0
@@ -173,13 +173,13 @@ class Connection(HttpToolsProtocol):
             return
         super().on_message_complete()
         self._arriving, self._in_body, self._unparsed = False, False, 0
-        self._due = math.inf if self._is_answering else time.monotonic() + bounds.IDLE_S
+        self._due = math.inf if self._is_answering else time.monotonic() + http_limits.IDLE_S
 
     def on_response_complete(self) -> None:
         """Without uvicorn's timer for each request: `check_time` ends an idle connection."""
         self._outlet.flush()
         if not self._arriving:
-            self._due = time.monotonic() + bounds.IDLE_S
+            self._due = time.monotonic() + http_limits.IDLE_S
         if not self.transport.is_closing():
             self.flow.resume_reading()
 

@@ -1,4 +1,4 @@
-"""The node's figures for Prometheus. They are counted in plain numbers, and dressed at a scrape."""
+"""The node's figures for Prometheus. They are kept as plain numbers, and formatted at a scrape."""
 
 import shutil
 from collections import Counter, defaultdict
@@ -12,12 +12,13 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from meshnode.doors.calls import OPERATOR
-from meshnode.doors.http.exchange import Exchange, Shared
-from meshnode.doors.http.operations import Operations
+from meshnode.api.operation import OPERATOR
 from meshnode.doors.http.replies import Reply
+from meshnode.doors.http.request import DoorState, HttpRequest
+from meshnode.doors.http.routes import Routes
 from meshnode.federation.write_meter import BOUNDS_S, Durations, WriteMeter
 from meshnode.runtime.context import Document
+from meshnode.wire.v1.api_pb2 import Report
 
 TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -25,29 +26,29 @@ _HINTS = ("welcome", "wake", "gap", "lagged", "backstop", "dropped")
 
 
 class Metrics(Collector):
-    def __init__(self, shared: Shared, connections: Callable[[], int]) -> None:
-        self._shared = shared
+    def __init__(self, state: DoorState, connections: Callable[[], int]) -> None:
+        self._state = state
         self._connections = connections
-        self._writes = shared.services.context.driver.meter = WriteMeter()
+        self._writes = state.services.context.driver.meter = WriteMeter()
         self._requests: Counter[tuple[str, int]] = Counter()
         self._durations: dict[str, Durations] = defaultdict(Durations)
         self._status: Document = {}
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
-        self.operations = Operations()
-        self.operations.add("GET", "/metrics", media_type=TEXT)(self.metrics)
+        self.routes = Routes()
+        self.routes.add("GET", "/metrics", media_type=TEXT)(self.metrics)
 
     def on_request(self, operation: str | None, status: int, seconds: float) -> None:
         self._requests[operation or "none", status] += 1
         self._durations[operation or "none"].add(seconds)
 
-    async def metrics(self, exchange: Exchange) -> Reply:
+    async def metrics(self, http: HttpRequest) -> Reply:
         """Figures in Prometheus's text format. They are also at the bare path /metrics."""
-        reports = self._shared.services.status
-        async with exchange.turn():
-            status = await self._shared.calls.status(OPERATOR)
-            self._status = {**status, "unread": await reports.unread()}
+        service = self._state.services.status
+        async with http.slot():
+            status = await service.status(OPERATOR, Report())
+            self._status = {**status, "unread": await service.unread()}
         return Reply(200, [generate_latest(self._registry)], media_type=TEXT)
 
     def collect(self) -> Iterator[Metric]:
@@ -79,7 +80,7 @@ class Metrics(Collector):
         yield _gauge("held_entries", "Stored, and not admitted.", status["held"])
         yield _gauge("unreplicated_entries", "Own entries short of quorum.", status["unreplicated"])
         yield _gauge("alerts", "Alerts that `meshnode status` shows.", len(status["alerts"]))
-        context = self._shared.services.context
+        context = self._state.services.context
         about = "Unexpected exceptions that the node has contained."
         yield CounterMetricFamily("meshnode_internal_errors", about, context.faults.count)
         yield _gauge("store_writable", "0 while ordinary writes fail.", not context.store.failure)
@@ -87,7 +88,7 @@ class Metrics(Collector):
         yield _gauge("disk_free_bytes", "On the disk that holds the home.", free)
 
     def _of_mail(self) -> Iterator[Metric]:
-        hub, (unread, oldest_s) = self._shared.hub, self._status["unread"]
+        hub, (unread, oldest_s) = self._state.hub, self._status["unread"]
         hints = {reason: hub.counters[reason] if hub else 0 for reason in _HINTS}
         yield _family(CounterMetricFamily, "wakes", "Hints for listeners.", "reason", hints)
         yield _gauge(

@@ -1,8 +1,8 @@
-"""Answers, and how they are encoded and sent."""
+"""HTTP responses, and how they are encoded and sent."""
 
 import asyncio
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from starlette.types import Send
@@ -19,7 +19,7 @@ Headers = Sequence[tuple[bytes, bytes]]
 JSON = "application/json"
 STEP_ROWS = 50
 STEP_BYTES = 256 * limits.KIB
-"""Of a page. Then the event loop is free for others."""
+"""A page is encoded in steps of at most this much, between which the event loop serves others."""
 
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 ERROR_HEADERS = {
@@ -55,11 +55,12 @@ def encoded(value: object) -> bytes:
     return _encode(value).encode(errors="backslashreplace")
 
 
-def of(document: Document, status: int = 200, headers: Headers = ()) -> Reply:
+def of(document: Mapping[str, object], status: int = 200, headers: Headers = ()) -> Reply:
     return Reply(status, [encoded(document)], headers)
 
 
-def of_write(document: Document, status: int, headers: Headers = ()) -> Reply:
+def of_write(document: Mapping[str, object], status: int, headers: Headers = ()) -> Reply:
+    """A write that missed its quorum is stored all the same, and gets 202."""
     return of(document, status if document["quorum_met"] else 202, headers)
 
 
@@ -76,7 +77,7 @@ def described(error: MeshnodeError) -> Document:
 async def of_page(
     response: Response, convert: Callable[[Response], Result], name: str | None = None
 ) -> Reply:
-    """`convert(response).to_dict()`, a step at a time. `name` is another for its rows."""
+    """`convert(response).to_dict()`, encoded in steps. `name` renames the list of its rows."""
     field = "messages" if response.HasField("page") else "memories"
 
     def rows_of(each: Response) -> Any:

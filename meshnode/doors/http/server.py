@@ -9,7 +9,7 @@ import errno
 import logging
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from email.utils import formatdate
 from typing import cast
@@ -18,13 +18,12 @@ import uvicorn
 from uvicorn.server import ServerState
 
 from meshnode.doors.calls import Calls
-from meshnode.doors.http import bounds, tls
-from meshnode.doors.http.annex import Annex
-from meshnode.doors.http.app import make_app
+from meshnode.doors.http import http_limits, tls
+from meshnode.doors.http.app import App
 from meshnode.doors.http.connection import Connection
-from meshnode.doors.http.exchange import Shared
+from meshnode.doors.http.hosts import HostRules
+from meshnode.doors.http.request import DoorState, Mount
 from meshnode.doors.http.settings import Settings
-from meshnode.doors.http.visitors import Visitors
 from meshnode.model.addresses import Address
 from meshnode.model.concurrency import Tasks, keep_running, until
 from meshnode.model.errors import ConflictError, InvalidError, MeshnodeError
@@ -45,15 +44,20 @@ class AddressTakenError(ConflictError):
 
 class HttpDoor:
     def __init__(
-        self, settings: Settings, calls: Calls, hub: Hub | None, a2a: Annex | None
+        self,
+        settings: Settings,
+        calls: Calls,
+        hub: Hub | None,
+        a2a: Mount | None,
+        make_app: Callable[[DoorState, HostRules, Callable[[], int]], App],
     ) -> None:
         """Binds the address, and leaves no trace if it cannot."""
         self._tls = tls.context_of(settings)
-        visitors = Visitors(
+        visitors = HostRules(
             settings, tls.names_in(settings.certificate) if settings.certificate else ()
         )
         self._socket = _bind(settings.listen)
-        self._shared = Shared(calls, hub, a2a)
+        self._shared = DoorState(calls, hub, a2a)
         self._state = ServerState()
         self._tasks = Tasks()
         self._greetings: dict[asyncio.Task[None], None] = {}
@@ -115,7 +119,7 @@ class HttpDoor:
                 self._greetings[greeting] = None
                 greeting.add_done_callback(lambda done: self._greetings.pop(done, None))
             else:
-                self._complain(f"all {bounds.CONNECTIONS} connections are busy")
+                self._complain(f"all {http_limits.CONNECTIONS} connections are busy")
                 client.close()
 
     async def _greet(self, client: socket.socket) -> None:
@@ -125,12 +129,12 @@ class HttpDoor:
                 lambda: Connection(self._config, self._state, {}),
                 client,
                 ssl=self._tls,
-                ssl_handshake_timeout=bounds.HEAD_S if self._tls else None,
+                ssl_handshake_timeout=http_limits.HEAD_S if self._tls else None,
             )
 
     def _make_room(self) -> bool:
         """Those that have shown no key go first, so that they cannot lock anyone out."""
-        if len(self._state.connections) + len(self._greetings) < bounds.CONNECTIONS:
+        if len(self._state.connections) + len(self._greetings) < http_limits.CONNECTIONS:
             return True
         spare = [each for each in self._connections() if each.is_idle or not each.is_known]
         strangers = [each for each in spare if not each.is_known]
@@ -158,7 +162,7 @@ def _bind(address: Address) -> socket.socket:
         family, _, _, _, place = min(found, key=lambda each: each[0] != socket.AF_INET)
         both = family == socket.AF_INET6 and address.is_wildcard and socket.has_dualstack_ipv6()
         bound = socket.create_server(
-            place, family=family, backlog=bounds.CONNECTIONS, dualstack_ipv6=both
+            place, family=family, backlog=http_limits.CONNECTIONS, dualstack_ipv6=both
         )
     except (OSError, UnicodeError) as fault:
         raise _unbound(address, fault) from None

@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 from meshnode.client import responses
 from meshnode.client.aio.client import AsyncClient
-from meshnode.doors.calls import MEMORY_READS
-from meshnode.doors.http.exchange import Exchange
+from meshnode.doors.http.request import HttpRequest
 from meshnode.model.errors import OutcomeUnknownError, UnavailableError
 from meshnode.wire.v1.api_pb2 import Request, Response
 
@@ -18,24 +17,22 @@ class _ExchangeCalls:
     retry_s = 0.0
     interruptions = 0
 
-    def __init__(self, exchange: Exchange) -> None:
-        self._exchange = exchange
-        self.agent_id = exchange.caller
+    def __init__(self, http: HttpRequest) -> None:
+        self._http = http
+        self.agent_id = http.caller
 
     async def identify(self) -> None:
-        self._exchange.agent()
+        self._http.agent()
 
     async def call(self, request: Request) -> Response:
-        if request.WhichOneof("call") not in ("report", *MEMORY_READS):
-            self._exchange.agent()
         try:
-            self._exchange.check_standing()
-            return await self._exchange.call(request)
+            self._http.check_still_wanted()
+            return await self._http.call(request)
         except OutcomeUnknownError as cause:
             raise responses.after_loss(request, cause) from None
 
     async def wait(self, request: Request) -> Response:
-        self._exchange.end_turn()
+        self._http.release_slot()
         try:
             return await self.call(request)
         except UnavailableError as cause:
@@ -46,8 +43,8 @@ class _ExchangeCalls:
 
 
 class InsideClient(AsyncClient):
-    def __init__(self, exchange: Exchange) -> None:
-        self._transport = _ExchangeCalls(exchange)  # type: ignore[assignment]
+    def __init__(self, http: HttpRequest) -> None:
+        self._transport = _ExchangeCalls(http)  # type: ignore[assignment]
         self._quorum = None
 
     async def _wait(

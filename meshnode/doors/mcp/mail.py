@@ -8,10 +8,10 @@ from functools import partial
 from meshnode.client import requests, responses
 from meshnode.client.aio.client import AsyncClient
 from meshnode.client.results import Inbox, Message
-from meshnode.doors.http.priorities import priority_name
 from meshnode.doors.mcp import arguments, notes, shapes
 from meshnode.doors.mcp.budget import ROWS, Budget, Row
 from meshnode.doors.mcp.tools import Document, Tools
+from meshnode.doors.schemas import priority_name
 from meshnode.model.errors import InvalidError, NotFoundError, UnavailableError
 from meshnode.wire.v1.api_pb2 import Attend
 

@@ -17,7 +17,7 @@ from mcp.server import Server
 from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
 
-from meshnode.doors.http import bounds
+from meshnode.doors.http import http_limits
 from meshnode.model.concurrency import until
 from meshnode.model.decoding import lines_of, why_too_large
 
@@ -49,9 +49,9 @@ class Pipes:
 
     async def _lines(self) -> AsyncIterator[str]:
         """Those within the bounds of a body over HTTP. Any other is refused without parsing."""
-        lines = lines_of(sys.stdin.buffer, bounds.JSON_BYTES)
+        lines = lines_of(sys.stdin.buffer, http_limits.JSON_BYTES)
         while (line := await anyio.to_thread.run_sync(next, lines, None)) is not None:
-            if cause := why_too_large(line, bounds.JSON_BYTES, bounds.JSON_VALUES):
+            if cause := why_too_large(line, http_limits.JSON_BYTES, http_limits.JSON_VALUES):
                 await self._stdout.send(SessionMessage(_refusal(line, cause)))
             else:
                 yield line.decode(errors="replace")

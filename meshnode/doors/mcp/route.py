@@ -5,17 +5,17 @@ import secrets
 import sys
 from typing import TYPE_CHECKING, Any
 
-from meshnode.doors.http import bounds, documents, replies
+from meshnode.api.operation import Door
+from meshnode.doors.http import http_limits, json_body, replies
 from meshnode.doors.http.errors import GoneError
-from meshnode.doors.http.exchange import Exchange
-from meshnode.doors.http.operations import Operations
 from meshnode.doors.http.replies import Reply
+from meshnode.doors.http.request import HttpRequest
+from meshnode.doors.http.routes import Routes
 from meshnode.model.errors import InvalidError, TooLargeError
 
 if TYPE_CHECKING:
     from meshnode.doors.mcp.streamable import Streamable
 
-MCP_PATH = "/mcp"
 
 _SESSION = b"mcp-session-id"
 _PARSE_ERROR = -32700
@@ -34,40 +34,41 @@ class McpRoute:
 
     def __init__(self) -> None:
         self._loading: asyncio.Future[Streamable] | None = None
-        self._under_way: dict[_Session, dict[Exchange, object]] = {}
-        self.operations = Operations()
-        self.operations.add("POST", MCP_PATH)(self.mcp)
-        self.operations.add("DELETE", MCP_PATH)(self.end_mcp_session)
+        self._under_way: dict[_Session, dict[HttpRequest, object]] = {}
+        self.routes = Routes()
+        self.routes.add("POST", "/mcp")(self.mcp)
+        self.routes.add("DELETE", "/mcp")(self.end_mcp_session)
 
-    async def mcp(self, exchange: Exchange) -> Reply:
-        body = await exchange.body(bounds.JSON_BYTES)
+    async def mcp(self, http: HttpRequest) -> Reply:
+        http.door = Door.MCP
+        body = await http.body(http_limits.JSON_BYTES)
         try:
-            method, id_, cancelled = _envelope(await documents.parse(body))
+            method, id_, cancelled = _envelope(await json_body.parse(body))
         except TooLargeError:
             raise
         except InvalidError as refusal:
             error = {"code": _PARSE_ERROR, "message": str(refusal)}
             return replies.of({"jsonrpc": "2.0", "id": None, "error": error}, 400)
-        session = _session_of(exchange)
+        session = _session_of(http)
         calls = self._under_way.setdefault(session, {})
         if method == "notifications/cancelled" and cancelled is not None:
             for each in [each for each, its_id in calls.items() if its_id == cancelled]:
                 each.abandon(GoneError("The call was cancelled."))
-        calls[exchange] = id_
+        calls[http] = id_
         try:
-            reply = await (await self._loaded()).answer(exchange, body)
+            reply = await (await self._loaded()).answer(http, body)
         finally:
-            del calls[exchange]
+            del calls[http]
             if not calls:
                 del self._under_way[session]
         if method == "initialize" and reply.status == 200:
             reply = reply._replace(headers=[(_SESSION, secrets.token_hex(16).encode())])
         return reply
 
-    async def end_mcp_session(self, exchange: Exchange) -> Reply:
-        if not exchange.header(_SESSION):
+    async def end_mcp_session(self, http: HttpRequest) -> Reply:
+        if not http.header(_SESSION):
             raise InvalidError("Say which session ends, in the header Mcp-Session-Id.")
-        for each in self._under_way.get(_session_of(exchange), ()):
+        for each in self._under_way.get(_session_of(http), ()):
             each.abandon(GoneError("The session was ended."))
         return replies.of({})
 
@@ -88,8 +89,8 @@ def _load() -> "Streamable":
         sys.setswitchinterval(usual_s)
 
 
-def _session_of(exchange: Exchange) -> _Session:
-    return exchange.token.id, exchange.caller, exchange.header(_SESSION)
+def _session_of(http: HttpRequest) -> _Session:
+    return http.key.id, http.caller, http.header(_SESSION)
 
 
 def _envelope(message: Any) -> tuple[object, object, object]:

@@ -8,9 +8,9 @@ from typing import Any
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Message
 
-from meshnode.doors.http import bounds
-from meshnode.doors.http.exchange import Exchange
+from meshnode.doors.http import http_limits
 from meshnode.doors.http.replies import JSON, Reply
+from meshnode.doors.http.request import HttpRequest
 from meshnode.doors.mcp.inside import InsideClient
 from meshnode.doors.mcp.server import Context, make_server
 from meshnode.doors.mcp.tools import Document, Tool
@@ -22,7 +22,7 @@ class Streamable:
         # Its warnings are about clients' mistakes, with which any key could fill the log.
         logging.getLogger("mcp").setLevel(logging.ERROR)
 
-    async def answer(self, exchange: Exchange, body: bytes) -> Reply:
+    async def answer(self, http: HttpRequest, body: bytes) -> Reply:
         """All that the SDK starts for the request has ended when this returns."""
         incoming: asyncio.Queue[Message] = asyncio.Queue()
         incoming.put_nowait({"type": "http.request", "body": body, "more_body": False})
@@ -35,10 +35,10 @@ class Streamable:
             self._server,
             json_response=True,
             stateless=True,
-            max_request_body_size=bounds.JSON_BYTES,
+            max_request_body_size=http_limits.JSON_BYTES,
         )
         async with transport.run():
-            await transport.handle_request(exchange.scope, incoming.get, keep)
+            await transport.handle_request(http.scope, incoming.get, keep)
         head, *rest = outgoing
         media_type = dict(head["headers"]).get(b"content-type", JSON.encode()).decode()
         return Reply(head["status"], [each.get("body", b"") for each in rest], (), media_type)
@@ -46,4 +46,4 @@ class Streamable:
 
 async def _run(context: Context, tool: Tool, given: Mapping[str, Any]) -> Document:
     assert context.request is not None
-    return await tool.run(InsideClient(context.request.scope["exchange"]), given)
+    return await tool.run(InsideClient(context.request.scope["http"]), given)

@@ -289,7 +289,8 @@ def test_waits_keep_no_copy_of_a_large_task(rig, new_caller, new_agent, verb):
 
 
 def test_a_wait_gives_back_the_room_of_its_body(rig, new_caller, new_agent):
-    node = a2a_node(rig, "a", "bounds.CALLER_FLIGHT_BYTES, bounds.ROOM_S = 300_000, 0.5")
+    code = "http_limits.CALLER_FLIGHT_BYTES, http_limits.ROOM_S = 300_000, 0.5"
+    node = a2a_node(rig, "a", code)
     node.start()
     caller, bob = new_caller(node), new_agent(node)
     streams = [caller.to(bob).stream(message("x" * 200_000)) for _ in range(2)]

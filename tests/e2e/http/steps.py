@@ -23,11 +23,10 @@ def serving(rig, names, **settings):
 
 
 def tuned(rig, name, code, **settings):
-    """A node, not started, whose processes first run this Python, with `bounds` imported."""
+    """A node, not started, whose processes first run this Python, with `http_limits` in it."""
     node = rig.add(name, **{"http_listen": rig.free_address(), **settings})
-    program = (
-        f"from meshnode.doors.http import bounds\n{code}\nimport meshnode.cli.main as m\nm.main()"
-    )
+    program = "from meshnode.doors.http import http_limits\n"
+    program += f"{code}\nimport meshnode.cli.main as m\nm.main()"
     python, _, _, *rest_of_it = node.command()
     node.command = lambda *words: [python, "-c", program, *rest_of_it, *words]
     return node

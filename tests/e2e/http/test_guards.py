@@ -8,7 +8,8 @@ from contextlib import ExitStack
 import pytest
 from pydantic import ValidationError
 
-from meshnode.doors.http import bounds, inputs
+from meshnode.doors.http import http_limits
+from meshnode.doors.rest import inputs
 from meshnode.lab.mesh import wait_for
 from tests.e2e.http.steps import (
     Raw,
@@ -91,7 +92,7 @@ def test_a_bom_and_brackets_within_text_are_accepted(alice):
 
 
 def test_too_many_values_and_compressed_bodies_are_refused(alice):
-    crowded = {"content": "a", "unknown": [0] * bounds.JSON_VALUES}
+    crowded = {"content": "a", "unknown": [0] * http_limits.JSON_VALUES}
     assert "JSON values" in refusal(alice.post("/memories", json=crowded), 413, "too_large")
     packed = {"content": gzip.compress(b"{}"), "headers": {"Content-Encoding": "gzip"}}
     refusal(alice.post("/memories", **packed), 415, "unsupported_encoding")
@@ -105,7 +106,7 @@ def test_unknown_paths_and_methods_have_the_form_of_all_errors(alice):
 
 
 def test_key_and_size_are_checked_before_the_body_is_read(node, alice):
-    for key, size, status in (("wrong", 10, 401), (alice.key, bounds.JSON_BYTES + 1, 413)):
+    for key, size, status in (("wrong", 10, 401), (alice.key, http_limits.JSON_BYTES + 1, 413)):
         with Raw(node, head("POST /memories", key, f"Content-Length: {size}")) as raw:
             assert raw.answer().status_code == status
 
@@ -190,8 +191,8 @@ def test_only_listed_pages_may_call(node, alice):
 @pytest.fixture(scope="module")
 def hasty(shared_rig):
     code = """
-bounds.HEAD_S = bounds.BODY_S = bounds.IDLE_S = bounds.UNREAD_S = 1.0
-bounds.HEARTBEAT_S = 0.05
+http_limits.HEAD_S = http_limits.BODY_S = http_limits.IDLE_S = http_limits.UNREAD_S = 1.0
+http_limits.HEARTBEAT_S = 0.05
 import meshnode.doors.http.server as server
 server.CHECK_S = 0.05
 """
@@ -226,8 +227,9 @@ def test_slow_idle_and_deaf_clients_are_ended_but_streams_are_not(hasty, new_cli
 
 @pytest.fixture(scope="module")
 def small(shared_rig):
-    code = "bounds.CONNECTIONS, bounds.CALLER_FLIGHT_BYTES, bounds.ROOM_S = 8, 2**20, 0.05"
-    node = tuned(shared_rig, "small", f"{code}\nbounds.AGENT_REQUESTS = 4")
+    code = "http_limits.CONNECTIONS, http_limits.CALLER_FLIGHT_BYTES = 8, 2**20"
+    code += "\nhttp_limits.ROOM_S = 0.05"
+    node = tuned(shared_rig, "small", f"{code}\nhttp_limits.AGENT_REQUESTS = 4")
     node.start()
     return node
 

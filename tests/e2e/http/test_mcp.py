@@ -14,7 +14,7 @@ from tests.e2e.rig import Rig
 # The node names the agents that are in a wait, in a file, so that a test need not guess.
 _TELLING = """
 import pathlib, sys
-from meshnode.doors.http.exchange import Shared
+from meshnode.doors.http.request import DoorState
 class Told(set):
     def tell(self):
         home = pathlib.Path(sys.argv[sys.argv.index("--home") + 1])
@@ -22,9 +22,9 @@ class Told(set):
         (home / "next").replace(home / "waiting")
     def add(self, each): super().add(each); self.tell()
     def remove(self, each): super().remove(each); self.tell()
-made = Shared.__init__
+made = DoorState.__init__
 def make(self, *given): made(self, *given); self.waiting = Told()
-Shared.__init__ = make
+DoorState.__init__ = make
 """
 
 

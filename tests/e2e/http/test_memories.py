@@ -3,7 +3,7 @@ import json
 import pytest
 
 from meshnode import Client
-from meshnode.doors.http.memories import _of_bulk
+from meshnode.doors.rest.memories import _of_bulk
 from meshnode.lab.mesh import wait_for
 from meshnode.model import limits
 from meshnode.model.errors import InvalidError, OutcomeUnknownError

@@ -59,7 +59,7 @@ def test_tls_with_a_relative_path_serves_the_names_of_its_certificate(rig):
     node = tuned(
         rig,
         "a",
-        "bounds.CONNECTIONS, bounds.HEAD_S = 4, 600",
+        "http_limits.CONNECTIONS, http_limits.HEAD_S = 4, 600",
         http_certificate="tls.pem",
         hub_enabled=False,
     )

@@ -9,14 +9,15 @@ from contextlib import suppress
 
 from meshnode.client import requests, responses
 from meshnode.client.results import Wake
-from meshnode.doors.http import bounds, inputs
-from meshnode.doors.http.exchange import Exchange
-from meshnode.doors.http.operations import Operations
+from meshnode.doors.http import http_limits
+from meshnode.doors.http.request import HttpRequest
+from meshnode.doors.http.routes import Routes
+from meshnode.doors.rest import inputs
 from meshnode.model.errors import MeshnodeError, UnavailableError
 from meshnode.wake.hub import Hub, Listener
 from meshnode.wire.v1.hub_pb2 import Hint, Listen
 
-operations = Operations()
+routes = Routes()
 
 EVENTS = "text/event-stream"
 EVENT_HEADERS = [(b"content-type", EVENTS.encode()), (b"x-accel-buffering", b"no")]
@@ -26,43 +27,42 @@ _NO_EPOCH = b"?"
 """No store has it, so a listener that brings it is told of a gap."""
 
 
-@operations.add(
+@routes.add(
     "GET",
     "/inbox/stream",
-    query=inputs.Stream,
     headers={"Last-Event-ID": "The id of the last event heard. What came since is replayed."},
     answer=Wake,
     media_type=EVENTS,
 )
-async def stream_wakes(exchange: Exchange, query: inputs.Stream) -> None:
+async def stream_wakes(http: HttpRequest, query: inputs.Stream) -> None:
     """Hear wakes as server-sent events. The data of each is a wake line, the first a welcome."""
-    agent, hub = exchange.agent(), exchange.shared.hub
+    agent, hub = http.agent(), http.state.hub
     if hub is None:
         raise UnavailableError(
             "This node's hub is switched off, so it has no stream. Poll /api/v1/inbox with `wait`,"
             " or set `enabled = true` under [hub] in its config.toml."
         )
-    place = _parse_place(exchange.header(b"last-event-id"))
+    place = _parse_place(http.header(b"last-event-id"))
     place.namespaces[:] = requests.patterns(query.namespace)
     place.backstop_ms = math.ceil(query.poll_secs * 1000)
-    exchange.check_standing()
-    await exchange.send({"type": "http.response.start", "status": 200, "headers": EVENT_HEADERS})
-    events = _Events(hub, exchange, place)
+    http.check_still_wanted()
+    await http.send({"type": "http.response.start", "status": 200, "headers": EVENT_HEADERS})
+    events = _Events(hub, http, place)
     try:
-        async with exchange.while_wanted():
+        async with http.while_wanted():
             try:
                 events.begin(agent, place)
                 await events.pump()
             finally:
                 events.end()
     except MeshnodeError as cause:
-        await exchange.send({"type": "http.response.body", "body": f": {cause}\n\n".encode()})
+        await http.send({"type": "http.response.body", "body": f": {cause}\n\n".encode()})
 
 
 class _Events(Listener):
-    def __init__(self, hub: Hub, exchange: Exchange, place: Listen) -> None:
+    def __init__(self, hub: Hub, http: HttpRequest, place: Listen) -> None:
         super().__init__(hub)
-        self._exchange = exchange
+        self._http = http
         self._epoch, self._after, self._after_change = place.epoch, place.after, place.after_change
         self._unsent = bytearray()
         self._ready = asyncio.Event()
@@ -74,24 +74,22 @@ class _Events(Listener):
                 responses.wake(self.agent, self.hub.id, self.with_watermark(hint)).to_dict()
             )
             self._unsent += f"id: {place}\ndata: {line}\n\n".encode()
-        self.congested = len(self._unsent) > bounds.STREAM_BYTES
+        self.congested = len(self._unsent) > http_limits.STREAM_BYTES
         self._ready.set()
 
     def refuse(self, error: MeshnodeError) -> None:
-        self._exchange.interrupt(error)
+        self._http.interrupt(error)
 
     async def pump(self) -> None:
         while True:
             with suppress(TimeoutError):
-                async with asyncio.timeout(bounds.HEARTBEAT_S):
+                async with asyncio.timeout(http_limits.HEARTBEAT_S):
                     await self._ready.wait()
             body = bytes(self._unsent) or b": heartbeat\n\n"
             self._unsent.clear()
             self._ready.clear()
             self.on_drained()
-            await self._exchange.send(
-                {"type": "http.response.body", "body": body, "more_body": True}
-            )
+            await self._http.send({"type": "http.response.body", "body": body, "more_body": True})
 
     def _move_past(self, hint: Hint) -> str:
         """The place from which a stream would go on with the next hint, even within a replay."""

@@ -21,7 +21,7 @@ PREFLIGHT: Headers = (
 )
 
 
-class Visitors:
+class HostRules:
     """Rebinding needs a name in the public DNS, so addresses and undotted names are harmless."""
 
     def __init__(self, settings: Settings, certified: Iterable[str]) -> None:

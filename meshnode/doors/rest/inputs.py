@@ -1,21 +1,16 @@
-"""What requests may hold. These models check types, and describe them in the OpenAPI document.
+"""The bodies and queries of the handwritten routes, for validation and the OpenAPI document.
 
-Limits are only described here: the SDK's builders check them, in the same words for every door.
+Most limits are only described here. `client/requests.py` checks them, for every door alike.
 """
 
-from functools import cache
-from typing import Annotated, Any, Literal, TypeVar, cast, get_origin
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from meshnode.client.requests import ACK_IDS
 from meshnode.model import limits, mail
-from meshnode.model.errors import InvalidError
-from meshnode.model.globs import split_list
 from meshnode.model.memories import DEFAULT_NAMESPACE
 from meshnode.runtime.receipts import DEFAULT_TIMEOUT_S
-
-M = TypeVar("M", bound=BaseModel)
 
 
 def _about(description: str | None = None, **schema: Any) -> Any:
@@ -23,7 +18,7 @@ def _about(description: str | None = None, **schema: Any) -> Any:
 
 
 def _list(description: str | None = None, **schema: Any) -> Any:
-    """An error for each of many wrong items would take seconds to make."""
+    """Stops at the first wrong item, since an error for each of many would take seconds."""
     return Field(description=description, json_schema_extra=schema, fail_fast=True)
 
 
@@ -121,6 +116,15 @@ class NewMemory(MemoryEdit):
     dedupe_key: DedupeKey | None = None
 
 
+class NewInterest(Input):
+    """`namespace` is a pattern, and a memory must have all the `tags`."""
+
+    text: str
+    namespace: str | None = None
+    tags: Annotated[list[str], Field(fail_fast=True)] | None = None
+    threshold: float | None = None
+
+
 class NewAgent(Input):
     agent_id: AgentId
     agent_type: Label | None = None
@@ -180,49 +184,3 @@ class Recall(Filters):
     limit: Rows = 10
     created_by: AgentId | None = None
     budget_tokens: Annotated[int, Field(ge=1, lt=2**31)] | None = None
-
-
-_TEXTS = ("q", "context")
-
-
-def from_body(model: type[M], document: object) -> M:
-    if not isinstance(document, dict):
-        raise InvalidError("This should be a JSON object. See /api/v1/openapi.json for its fields.")
-    return _validated(model, document, "field")
-
-
-def from_query(model: type[M], query: dict[str, list[str]]) -> M:
-    """An empty value is no value. A list may be repeated, or have commas."""
-    if not query:
-        return cast(M, _defaults_of(model))
-    values: dict[str, object] = {}
-    for name, given in query.items():
-        if name in _lists_of(model):
-            values[name] = list(split_list(given))
-        elif len(set(given)) > 1 and name in model.model_fields:
-            raise InvalidError(f"The parameter {name} has several values. Give one.")
-        elif given[0] or name in _TEXTS:
-            values[name] = given[0]
-    return _validated(model, values, "parameter")
-
-
-@cache
-def _defaults_of(model: type[BaseModel]) -> BaseModel:
-    return _validated(model, {}, "parameter")
-
-
-@cache
-def _lists_of(model: type[BaseModel]) -> set[str]:
-    return {
-        name for name, each in model.model_fields.items() if get_origin(each.annotation) is list
-    }
-
-
-def _validated(model: type[M], values: dict[str, Any], kind: Literal["field", "parameter"]) -> M:
-    try:
-        return model.model_validate(values, strict=kind == "field")
-    except ValidationError as fault:
-        first = fault.errors(include_url=False, include_context=False, include_input=False)[0]
-    name = first["loc"][0] if first["loc"] else "name"
-    problem = "is missing" if first["type"] == "missing" else f"is wrong. {first['msg']}"
-    raise InvalidError(f"The {kind} {name} {problem}. See /api/v1/openapi.json.")

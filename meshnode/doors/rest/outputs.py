@@ -1,10 +1,13 @@
-"""The shapes of answers, for the OpenAPI document. Most are the SDK's own results."""
+"""The answers of handwritten routes that are neither a row's answer nor a result of the SDK."""
 
 from dataclasses import dataclass, field
 from typing import Literal
 
+from typing_extensions import TypedDict
+
+from meshnode.api.agents import ChangedAgent
 from meshnode.client.memory_results import Match, Memory, MemoryReceipt
-from meshnode.client.results import Agent, Refusal
+from meshnode.client.results import Refusal
 
 
 @dataclass(frozen=True)
@@ -23,15 +26,6 @@ class Quorum:
     needed: int
     reason: str | None
     refused_by: list[Refusal]
-
-
-@dataclass(frozen=True)
-class Acked:
-    """`count` is the number of messages whose status rose."""
-
-    count: int
-    status: str
-    unread_count: int
 
 
 @dataclass(frozen=True)
@@ -93,43 +87,11 @@ class Searched(Ranking):
     results: list[Match]
 
 
-@dataclass(frozen=True)
-class Namespace:
-    namespace: str
-    count: int
-
-
-@dataclass(frozen=True)
-class Namespaces:
-    namespaces: list[Namespace]
-    has_more: bool
-
-
-@dataclass(frozen=True)
-class KnownAgent(Agent):
-    namespaces: list[str]
-    key_revoked: bool
-
-
-@dataclass(frozen=True)
-class Agents:
-    agents: list[KnownAgent]
-
-
-@dataclass(frozen=True)
-class Registered:
+class Registered(ChangedAgent):
     registered: Literal[True]
-    agent_id: str
-    agent_type: str
-    namespaces: list[str]
-    node: str
-    key: str | None
-    changed: bool
-    warnings: list[str]
 
 
-@dataclass(frozen=True)
-class Capabilities:
+class Capabilities(TypedDict):
     """`agent_id` is the acting agent: null for an operator key that names none."""
 
     version: str
@@ -140,6 +102,5 @@ class Capabilities:
     operator: bool
 
 
-@dataclass(frozen=True)
-class Health:
+class Health(TypedDict):
     status: Literal["ok"]

@@ -1,4 +1,4 @@
-"""Routes for memories."""
+"""Routes for memories and interests."""
 
 import asyncio
 import time
@@ -6,13 +6,16 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from meshnode.client import memory_requests, memory_results, requests, responses
+from meshnode.api import table
+from meshnode.client import interests, memory_requests, memory_results, responses
 from meshnode.client.memory_results import Memory, MemoryReceipt
-from meshnode.doors.http import bounds, documents, inputs, outputs, replies
+from meshnode.doors import schemas
+from meshnode.doors.http import replies
 from meshnode.doors.http.errors import STATUSES
-from meshnode.doors.http.exchange import Exchange
-from meshnode.doors.http.operations import Operations
-from meshnode.doors.http.replies import JSON, Headers, Reply
+from meshnode.doors.http.replies import Headers, Reply
+from meshnode.doors.http.request import HttpRequest
+from meshnode.doors.http.routes import Routes
+from meshnode.doors.rest import inputs, outputs
 from meshnode.model import limits
 from meshnode.model.errors import (
     InvalidError,
@@ -25,13 +28,12 @@ from meshnode.model.errors import (
 )
 from meshnode.model.memories import is_hex_name
 from meshnode.runtime.context import Document
-from meshnode.wire.v1.api_pb2 import Report
 from meshnode.wire.v1.memory_pb2 import NewMemory
 
-operations = Operations()
+routes = Routes()
 
 STEP_S = 0.002
-"""Of a bulk. Then the event loop is free for others."""
+"""A bulk is checked in steps of this length, between which the event loop serves others."""
 
 _QUORUM_FIELDS = ("quorum_met", "acks", "needed", "reason", "refused_by")
 _NOTHING_WRITTEN = dict(zip(_QUORUM_FIELDS, (False, 0, 0, None, ()), strict=True))
@@ -39,34 +41,25 @@ _IF_MATCH = {"If-Match": "Refuse with 412 unless the memory has this version, it
 _Bulk = Annotated[list[inputs.NewMemory], Field(max_length=limits.BULK_MEMORIES)]
 
 
-@operations.add(
-    "POST",
-    "/memories",
-    query=inputs.Waiting,
-    body=inputs.NewMemory,
-    answer=MemoryReceipt,
-    statuses=(201, 202),
-)
-async def store_memory(exchange: Exchange, query: inputs.Waiting, body: inputs.NewMemory) -> Reply:
+@routes.of(table.STORE_MEMORIES, answer=MemoryReceipt, statuses=(201, 202))
+async def store_memory(http: HttpRequest, query: inputs.Waiting, body: inputs.NewMemory) -> Reply:
     """Store a memory."""
-    exchange.agent()
     request = memory_requests.store([new_of(body)], *inputs.waiting(query, body))
-    receipt = memory_results.receipt(request, await exchange.call(request))
-    return replies.of_write(receipt.to_dict(), 201, _tagged(receipt.version))
+    receipt = memory_results.receipt(request, await http.call(request))
+    return replies.of_write(receipt.to_dict(), 201, _etag(receipt.version))
 
 
-@operations.add(
+@routes.add(
     "POST",
     "/memories/bulk",
-    query=inputs.Waiting,
-    raw_body=(JSON, _Bulk),
+    row=table.STORE_MEMORIES,
+    raw_body=_Bulk,
     answer=outputs.Stored,
     statuses=(200, 201, 202),
 )
-async def store_memories(exchange: Exchange, query: inputs.Waiting) -> Reply:
+async def store_memories(http: HttpRequest, query: inputs.Waiting) -> Reply:
     """Store many memories, each by itself. If all are refused, the status is that of the first."""
-    exchange.agent()
-    items = await exchange.document()
+    items = await http.document()
     _check_bulk(items)
     errors: dict[int, MeshnodeError] = {}
     taken: dict[int, NewMemory] = {}
@@ -77,98 +70,83 @@ async def store_memories(exchange: Exchange, query: inputs.Waiting) -> Reply:
             await asyncio.sleep(0)
             step_ends = time.monotonic() + STEP_S
         try:
-            body = inputs.from_body(inputs.NewMemory, item)
-            exchange.check_named(item.get("agent_id"))
+            body = schemas.from_body(inputs.NewMemory, item)
+            http.check_named(item.get("agent_id"))
             taken[index] = new_of(body)
             waits.append(body)
         except MeshnodeError as refusal:
             errors[index] = refusal
-    exchange.check_caller()
+    http.check_caller()
     request = memory_requests.store(taken.values(), *inputs.waiting(*waits))
-    results = memory_results.receipts(request, await exchange.call(request))
+    results = memory_results.receipts(request, await http.call(request))
     errors |= {i: r for i, r in zip(taken, results, strict=True) if isinstance(r, MeshnodeError)}
     return _of_bulk([each for each in results if isinstance(each, MemoryReceipt)], errors)
 
 
-@operations.add("GET", "/memories", query=inputs.ListMemories, answer=outputs.Listing)
-async def list_memories(exchange: Exchange, query: inputs.ListMemories) -> Reply:
+@routes.of(table.LIST_MEMORIES, answer=outputs.Listing)
+async def list_memories(http: HttpRequest, query: inputs.ListMemories) -> Reply:
     """List memories, newest first."""
     request = memory_requests.page(filters_of(query, query.agent_id), query.limit, query.after)
-    return await replies.of_page(await exchange.call(request), memory_results.memories)
+    return await replies.of_page(await http.call(request), memory_results.memories)
 
 
-@operations.add("GET", "/memories/{id}", answer=outputs.Found)
-async def get_memory(exchange: Exchange) -> Reply:
+@routes.of(table.GET_MEMORY, answer=outputs.Found)
+async def get_memory(http: HttpRequest) -> Reply:
     """Read a memory, and the concurrent versions that lost to it. The ETag is its version."""
-    memory = (await _current(exchange)).to_dict()
+    memory = (await _current(http)).to_dict()
     document = {"memory": memory, "conflicts": memory["conflicts"]}
-    return replies.of(document, headers=_tagged(memory["version"]))
+    return replies.of(document, headers=_etag(memory["version"]))
 
 
-@operations.add(
-    "PUT",
-    "/memories/{id}",
-    query=inputs.Waiting,
-    body=inputs.MemoryEdit,
-    headers=_IF_MATCH,
-    answer=outputs.Edited,
-    statuses=(200, 202),
-)
-async def edit_memory(exchange: Exchange, query: inputs.Waiting, body: inputs.MemoryEdit) -> Reply:
+@routes.of(table.EDIT_MEMORY, headers=_IF_MATCH, answer=outputs.Edited, statuses=(200, 202))
+async def edit_memory(http: HttpRequest, query: inputs.Waiting, body: inputs.MemoryEdit) -> Reply:
     """Change a memory. That also ends its conflicts."""
-    exchange.agent()
     request = memory_requests.edit(
-        _id(exchange),
+        _id(http),
         body.content,
         _fields(body),
-        _if_match(exchange),
+        _if_match(http),
         *inputs.waiting(query, body),
     )
-    if body.namespace is not None and body.namespace != (was := await _current(exchange)).namespace:
+    if body.namespace is not None and body.namespace != (was := await _current(http)).namespace:
         raise InvalidError(
             f"This memory is in {was.namespace}, and a namespace cannot change. Nothing was"
             " written. Store it anew in the other one, and delete this."
         )
-    response = await exchange.call(request)
+    response = await http.call(request)
     receipt = memory_results.receipt(request, response)
     memory = memory_results.memory(response.memory_receipts.receipts[0].memory)
-    return replies.of_write({**memory.to_dict(), **_quorum(receipt)}, 200, _tagged(memory.version))
+    return replies.of_write({**memory.to_dict(), **_quorum(receipt)}, 200, _etag(memory.version))
 
 
-@operations.add(
-    "DELETE",
-    "/memories/{id}",
-    query=inputs.Waiting,
-    headers=_IF_MATCH,
-    answer=outputs.Deleted,
-    statuses=(200, 202),
-)
-async def delete_memory(exchange: Exchange, query: inputs.Waiting) -> Reply:
+@routes.of(table.DELETE_MEMORY, headers=_IF_MATCH, answer=outputs.Deleted, statuses=(200, 202))
+async def delete_memory(http: HttpRequest, query: inputs.Waiting) -> Reply:
     """Delete a memory, for good and on every node."""
-    exchange.agent()
-    waiting = inputs.waiting(query, await _optional_body(exchange))
-    request = memory_requests.delete(_id(exchange), _if_match(exchange), *waiting)
-    receipt = memory_results.receipt(request, await exchange.call(request))
+    fields = await http.optional_fields()
+    waiting = inputs.waiting(query, schemas.from_body(inputs.Waiting, fields))
+    http.check_named(fields.get("agent_id"))
+    request = memory_requests.delete(_id(http), _if_match(http), *waiting)
+    receipt = memory_results.receipt(request, await http.call(request))
     return replies.of_write({"deleted": True, **receipt.to_dict()}, 200)
 
 
-@operations.add("GET", "/memories/{id}/history", query=inputs.Page, answer=outputs.Listing)
-async def memory_history(exchange: Exchange, query: inputs.Page) -> Reply:
+@routes.of(table.MEMORY_HISTORY, answer=outputs.Listing)
+async def memory_history(http: HttpRequest, query: inputs.Page) -> Reply:
     """List a memory's versions, newest first."""
-    request = memory_requests.history(_id(exchange), query.limit, query.after)
-    return await replies.of_page(await exchange.call(request), memory_results.memories)
+    request = memory_requests.history(_id(http), query.limit, query.after)
+    return await replies.of_page(await http.call(request), memory_results.memories)
 
 
-@operations.add("GET", "/search", query=inputs.Search, answer=outputs.Searched)
-async def search(exchange: Exchange, query: inputs.Search) -> Reply:
+@routes.of(table.SEARCH, answer=outputs.Searched)
+async def search(http: HttpRequest, query: inputs.Search) -> Reply:
     """Find memories by their words."""
     filters = filters_of(query, query.created_by)
     request = memory_requests.find(query.q, filters, query.limit, False, None)
-    return await replies.of_page(await exchange.call(request), memory_results.matches, "results")
+    return await replies.of_page(await http.call(request), memory_results.matches, "results")
 
 
-@operations.add("GET", "/recall", query=inputs.Recall, answer=outputs.Recalled)
-async def recall(exchange: Exchange, query: inputs.Recall) -> Reply:
+@routes.of(table.RECALL, answer=outputs.Recalled)
+async def recall(http: HttpRequest, query: inputs.Recall) -> Reply:
     """Find memories by their words and, if the node has the feature `semantic`, their meaning."""
     if query.context is None and query.q is None:
         raise InvalidError("Say what to recall, in the parameter context or q.")
@@ -176,42 +154,38 @@ async def recall(exchange: Exchange, query: inputs.Recall) -> Reply:
         raise InvalidError("context and q mean the same, and differ here. Give one.")
     text, filters = query.context or query.q or "", filters_of(query, query.created_by)
     request = memory_requests.find(text, filters, query.limit, True, query.budget_tokens)
-    return await replies.of_page(await exchange.call(request), memory_results.matches)
+    return await replies.of_page(await http.call(request), memory_results.matches)
 
 
-@operations.add("GET", "/namespaces", answer=outputs.Namespaces)
-async def list_namespaces(exchange: Exchange) -> Reply:
-    """Count the memories in each namespace that the caller may read."""
-    response = await exchange.call(requests.report(Report.TOPIC_NAMESPACES))
-    return replies.of(responses.document(response))
+@routes.of(table.ADD_INTEREST, statuses=(201,))
+async def add_interest(http: HttpRequest, body: inputs.NewInterest) -> Reply:
+    """Have each memory that matches put a pointer into the acting agent's inbox."""
+    request = interests.add_request(body.text, body.namespace, body.tags or (), body.threshold)
+    return replies.of(responses.document(await http.call(request)), 201)
 
 
-def _id(exchange: Exchange) -> str:
-    text: str = exchange.scope["path_params"]["id"]
+@routes.of(table.REMOVE_INTEREST)
+async def remove_interest(http: HttpRequest) -> Reply:
+    """Remove one of the acting agent's interests."""
+    request = interests.remove_request(http.scope["path_params"]["id"])
+    return replies.of(responses.document(await http.call(request)))
+
+
+def _id(http: HttpRequest) -> str:
+    text: str = http.scope["path_params"]["id"]
     if not is_hex_name(text):
         raise NotFoundError(f"There is no memory {excerpt(text)}. An id has 40 hex digits.")
     return text
 
 
-async def _current(exchange: Exchange) -> Memory:
-    response = await exchange.call(memory_requests.get(_id(exchange)))
+async def _current(http: HttpRequest) -> Memory:
+    response = await http.call(memory_requests.get(_id(http)))
     return memory_results.memory(response.memory_page.memories[0])
 
 
-async def _optional_body(exchange: Exchange) -> inputs.Waiting:
-    body = await exchange.body(bounds.JSON_BYTES)
-    document = await documents.parse(body) if body.strip() else None
-    exchange.check_caller()
-    if document is None:
-        return inputs.from_query(inputs.Waiting, {})
-    waiting = inputs.from_body(inputs.Waiting, document)
-    exchange.check_named(document.get("agent_id"))
-    return waiting
-
-
-def _if_match(exchange: Exchange) -> str | None:
+def _if_match(http: HttpRequest) -> str | None:
     """A proxy that compresses makes an ETag weak, and it still names the version."""
-    if b"if-match" not in exchange.headers or (given := exchange.header(b"if-match")) == "*":
+    if b"if-match" not in http.headers or (given := http.header(b"if-match")) == "*":
         return None
     if not is_hex_name(version := given.removeprefix("W/").strip('"')):
         raise StaleError(
@@ -221,7 +195,7 @@ def _if_match(exchange: Exchange) -> str | None:
     return version
 
 
-def _tagged(version: str | None) -> Headers:
+def _etag(version: str | None) -> Headers:
     return [(b"etag", f'"{version}"'.encode())]
 
 

@@ -1,11 +1,11 @@
-"""From a body to JSON values. Its depth and its number of values are bounded before parsing."""
+"""Parses a JSON body, after checking its depth and its number of values."""
 
 import asyncio
 import json
 from itertools import accumulate
 from typing import Any, NoReturn
 
-from meshnode.doors.http import bounds
+from meshnode.doors.http import http_limits
 from meshnode.model.decoding import outside_strings
 from meshnode.model.errors import InvalidError, TooLargeError
 
@@ -23,7 +23,10 @@ _decode = json.JSONDecoder(parse_constant=_no_constant).decode
 
 
 async def parse(body: bytes) -> Any:
-    if len(body) > bounds.SMALL_BYTES or body.count(b"[") + body.count(b"{") > bounds.JSON_DEPTH:
+    if (
+        len(body) > http_limits.SMALL_BYTES
+        or body.count(b"[") + body.count(b"{") > http_limits.JSON_DEPTH
+    ):
         await _check_shape(body)
     try:
         return _decode(body.decode().removeprefix("\ufeff"))
@@ -34,17 +37,17 @@ async def parse(body: bytes) -> Any:
     except json.JSONDecodeError as fault:
         cause = f"is not valid JSON: {fault}" if body.strip() else "is empty"
         raise InvalidError(f"The body {cause}. Send one JSON document.") from None
-    except ValueError:  # Python converts only so many digits
+    except ValueError:  # Python limits the digits of an integer.
         raise InvalidError(_LONG_NUMBER) from None
 
 
 async def _check_shape(body: bytes) -> None:
-    """Exact for valid JSON, and for other text as far as a parser would get in it."""
+    """The counts are exact for valid JSON, and for other text up to its first syntax error."""
     depth = values = 0
     for step, bare in enumerate(outside_strings(body)):
         if step:
             await asyncio.sleep(0)
-        if b"0" * (bounds.JSON_DIGITS + 1) in bare.translate(_TO_ZEROS):
+        if b"0" * (http_limits.JSON_DIGITS + 1) in bare.translate(_TO_ZEROS):
             raise InvalidError(_LONG_NUMBER)
         structure = bare.translate(None, _NOT_STRUCTURE)
         values += sum(map(structure.count, (b",", b"[", b"{")))
@@ -52,13 +55,14 @@ async def _check_shape(body: bytes) -> None:
             accumulate(map(_RISE.__getitem__, structure.replace(b",", b"")), initial=depth)
         )
         depth = depths[-1]
-        if max(depths) > bounds.JSON_DEPTH:
+        if max(depths) > http_limits.JSON_DEPTH:
             raise InvalidError(
-                f"The body is nested more than {bounds.JSON_DEPTH} deep. Flatten it."
+                f"The body is nested more than {http_limits.JSON_DEPTH} deep. Flatten it."
             )
-        if values > bounds.JSON_VALUES:
+        if values > http_limits.JSON_VALUES:
             raise TooLargeError(
-                f"The body has more than {bounds.JSON_VALUES:,} JSON values. Send less at a time."
+                f"The body has more than {http_limits.JSON_VALUES:,} JSON values. Send less at a"
+                " time."
             )
         if min(depths) < 0:
             return

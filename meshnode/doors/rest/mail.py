@@ -2,24 +2,24 @@
 
 from functools import partial
 
+from meshnode.api import table
 from meshnode.client import requests, responses
 from meshnode.client.results import Inbox, Receipt
-from meshnode.doors.http import inputs, outputs, replies
-from meshnode.doors.http.exchange import Exchange
-from meshnode.doors.http.operations import Operations
-from meshnode.doors.http.priorities import priority_name
+from meshnode.doors.http import replies
 from meshnode.doors.http.replies import Reply
+from meshnode.doors.http.request import HttpRequest
+from meshnode.doors.http.routes import Routes
+from meshnode.doors.rest import inputs
+from meshnode.doors.schemas import priority_name
 from meshnode.model.errors import InvalidError, OutcomeUnknownError
 
-operations = Operations()
+routes = Routes()
 
 
-@operations.add(
-    "POST", "/notify", query=inputs.Waiting, body=inputs.Notify, answer=Receipt, statuses=(201, 202)
-)
-async def notify(exchange: Exchange, query: inputs.Waiting, body: inputs.Notify) -> Reply:
+@routes.of(table.NOTIFY, answer=Receipt, statuses=(201, 202))
+async def notify(http: HttpRequest, query: inputs.Waiting, body: inputs.Notify) -> Reply:
     """Send a message."""
-    sender = exchange.agent()
+    sender = http.agent()
     payload = _either("content", body.content, "payload", body.payload)
     if payload is None:
         raise InvalidError("A message needs its text. Give it as content or as payload.")
@@ -42,16 +42,16 @@ async def notify(exchange: Exchange, query: inputs.Waiting, body: inputs.Notify)
         allow_unknown=bool(body.allow_unknown),
     )
     try:
-        response = await exchange.call(request)
+        response = await http.call(request)
     except OutcomeUnknownError as cause:
         raise responses.after_loss(request, cause) from None
     return replies.of_write(responses.receipt(sender, request, response).to_dict(), 201)
 
 
-@operations.add("GET", "/inbox", query=inputs.ReadInbox, answer=Inbox)
-async def read_inbox(exchange: Exchange, query: inputs.ReadInbox) -> Reply:
+@routes.of(table.READ_INBOX, answer=Inbox)
+async def read_inbox(http: HttpRequest, query: inputs.ReadInbox) -> Reply:
     """Read the acting agent's mail, oldest first. It acks nothing, and marks the page as shown."""
-    agent = exchange.agent()
+    agent = http.agent()
     request = requests.inbox(
         include_acked=query.all or query.include_acked or not query.unread_only,
         limit=query.limit,
@@ -63,16 +63,16 @@ async def read_inbox(exchange: Exchange, query: inputs.ReadInbox) -> Reply:
     )
     if query.wait:
         request.inbox.wait_ms = requests.wait_ms(query.wait)
-    return await replies.of_page(await exchange.call(request), partial(responses.inbox, agent))
+    return await replies.of_page(await http.call(request), partial(responses.inbox, agent))
 
 
-@operations.add("POST", "/inbox/ack", body=inputs.Ack, answer=outputs.Acked)
-async def ack(exchange: Exchange, body: inputs.Ack) -> Reply:
+@routes.of(table.ACK)
+async def ack(http: HttpRequest, body: inputs.Ack) -> Reply:
     """Mark mail as read, deferred or replied."""
-    agent, status = exchange.agent(), _or(body.status, "read")
+    agent, status = http.agent(), _or(body.status, "read")
     if request := requests.ack(body.ids, body.through, bool(body.all), status):
-        return replies.of(responses.document(await exchange.call(request)))
-    unread = exchange.shared.services.agents.directory.counts_of(agent).unread
+        return replies.of(responses.document(await http.call(request)))
+    unread = http.state.services.agents.directory.counts_of(agent).unread
     return replies.of({"count": 0, "status": status.strip().lower(), "unread_count": unread})
 
 

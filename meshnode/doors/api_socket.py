@@ -1,14 +1,16 @@
-"""The API socket: a login by challenge, then pipelined requests."""
+"""The API socket. A client logs in by signing a challenge, and then pipelines its requests."""
 
 import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
-from meshnode.doors.calls import MEMORY_READS, OPERATOR, Calls
-from meshnode.doors.load import Load
+from meshnode.api.operation import OPERATOR, Effect, Operation
+from meshnode.doors.calls import Caller, Calls
 from meshnode.ipc.frames import frame
 from meshnode.ipc.server import Session, SocketServer, to_failure
 from meshnode.model import limits
@@ -23,70 +25,93 @@ from meshnode.model.errors import (
 from meshnode.model.names import fingerprint
 from meshnode.record.changes import Changes
 from meshnode.trust.keys import Purpose, is_signed
-from meshnode.wire.v1.api_pb2 import Failure, Login, Receipt, Request, Response
+from meshnode.wire.v1.api_pb2 import Failure, Login, Request, Response
 
 log = logging.getLogger(__name__)
 
-TURN_REQUESTS = 256
-"""Then other sessions, and the links, get their turn."""
-READS = 4
-"""Pages and reports that are made for one session at once. Waiting for mail does not count."""
+SLICE_REQUESTS = 256
+"""After reading this many requests of one session, the event loop serves others."""
+SESSION_SLOTS = 4
+"""Large answers that are made for one session at once. Waiting for mail takes no slot."""
 UNREAD_BYTES = 256 * limits.MIB
-"""Answers that one agent has not taken. Past it, the session with the most of them is ended."""
+"""Answers that one agent has not read. Past this, its session with the most of them is closed."""
+
+SESSION_REQUESTS = 1024
+SESSION_BYTES = 16 * limits.MIB
+AGENT_REQUESTS = 4096
+AGENT_BYTES = 64 * limits.MIB
 
 
-_READS = ("inbox", "attend", "threads", "report", "trace", *MEMORY_READS)
+@dataclass(slots=True)
+class InFlight:
+    """Counts the unanswered requests of one session, or of all the sessions of one agent."""
+
+    most_requests: int
+    most_bytes: int
+    requests: int = 0
+    bytes: int = 0
+
+    def add(self, requests: int, size: int) -> None:
+        self.requests += requests
+        self.bytes += size
+
+    @property
+    def has_room(self) -> bool:
+        return self.requests < self.most_requests and self.bytes < self.most_bytes
 
 
 class ApiDoor:
     def __init__(self, calls: Calls) -> None:
         self.calls = calls
-        context = calls.services.context
+        self.context = context = calls.services.context
+        self.directory = calls.services.agents.directory
         self.socket = SocketServer(
             context.home.api_socket, fingerprint(context.me), self._new_session
         )
-        self.loads: dict[str, Load] = defaultdict(Load.of_agent)
+        self.in_flight: dict[str, InFlight] = defaultdict(
+            lambda: InFlight(AGENT_REQUESTS, AGENT_BYTES)
+        )
         context.store.watchers.append(self._on_commit)
 
-    def key_of(self, caller: str) -> bytes | None:
-        services = self.calls.services
-        return (
-            services.context.me if caller == OPERATOR else services.agents.directory.key_of(caller)
-        )
+    def key_of(self, agent: str) -> bytes | None:
+        return self.context.me if agent == OPERATOR else self.directory.key_of(agent)
 
-    def limit_unread(self, caller: str) -> None:
+    def limit_unread(self, caller: Caller) -> None:
         unread = {
             session: session.transport.get_write_buffer_size()
             for session in self.socket.sessions
             if session.caller == caller and not session.transport.is_closing()
         }
         if sum(unread.values()) > UNREAD_BYTES:
-            deaf = max(unread, key=unread.__getitem__)
-            deaf.refuse(UnavailableError("This session does not read its answers."))
+            slowest = max(unread, key=unread.__getitem__)
+            slowest.refuse(UnavailableError("This session does not read its answers."))
 
     def _on_commit(self, changes: Changes) -> None:
         if not changes.agents:
             return
         for session in self.socket.sessions:
-            if session.caller in changes.agents and session.key != self.key_of(session.caller):
-                session.refuse(DeniedError(f"The key of {session.caller} was revoked or replaced."))
+            agent = session.caller.agent
+            if agent in changes.agents and session.key != self.key_of(agent):
+                session.refuse(DeniedError(f"The key of {agent} was revoked or replaced."))
 
     def _new_session(self) -> "ApiSession":
         return ApiSession(self)
 
 
 class ApiSession(Session):
+    caller: Caller
+    """Set at the login."""
+
     def __init__(self, door: ApiDoor) -> None:
         super().__init__(door.socket)
         self._door = door
         self._calls = door.calls
         self._loop = asyncio.get_running_loop()
-        self.caller = OPERATOR
         self.key: bytes | None = None
-        """None until the login."""
-        self._load = self._agents_load = Load.of_session()
+        """The public key that logged in."""
+        self._own = self._of_agent = InFlight(SESSION_REQUESTS, SESSION_BYTES)
         self._reads: set[asyncio.Task[None]] = set()
-        self._read_slots = asyncio.Semaphore(READS)
+        self._slots = asyncio.Semaphore(SESSION_SLOTS)
         self._answers: list[bytes] = []
         self._writable = asyncio.Event()
         self._writable.set()
@@ -102,7 +127,7 @@ class ApiSession(Session):
                 self._on_login(decode(Login, data))
             else:
                 self._on_request(decode(Request, data), len(data))
-            if taken >= TURN_REQUESTS or not self._has_room():
+            if taken >= SLICE_REQUESTS or not self._has_room():
                 self._pause()
                 return
 
@@ -114,60 +139,63 @@ class ApiSession(Session):
         self._resume_soon()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        """Reads end with their reader, so nothing is marked as shown to nobody. Writes go on."""
+        """Cancels the reads, so that no mail is marked as shown to nobody. Writes go on."""
         super().connection_lost(exc)
         for task in self._reads:
             task.cancel()
         self._writable.set()
 
     def _on_login(self, login: Login) -> None:
-        key = self._door.key_of(login.agent_id)
-        if where := self._calls.services.agents.directory.lives_elsewhere(login.agent_id):
-            # A client without a key sends no signature, to ask just this.
+        agent = login.agent_id
+        key = self._door.key_of(agent)
+        if where := self._door.directory.lives_elsewhere(agent):
+            # A client that has no key logs in without a signature, to learn where its agent lives.
             raise DeniedError(where) if login.signature else NotFoundError(where)
-        claim = self.nonce + login.agent_id.encode()
+        claim = self.nonce + agent.encode()
         if key is None or not is_signed(key, Purpose.LOGIN, claim, login.signature):
             raise DeniedError(
-                f"That is not the key of {excerpt(login.agent_id)} on this node: it is not"
-                " registered here, or its key was revoked or replaced. Run `meshnode agents"
-                " register` for it."
-                if login.agent_id
+                f"That is not the key of {excerpt(agent)} on this node: it is not registered here,"
+                " or its key was revoked or replaced. Run `meshnode agents register` for it."
+                if agent
                 else "That is not this node's key. If node.key was replaced, restart the node."
             )
-        self.log_in(login.agent_id)
-        self._agents_load = self._door.loads[login.agent_id]
-        self.caller, self.key, self.frames.limit = login.agent_id, key, limits.REQUEST_BYTES
+        self.log_in(agent)
+        self._of_agent = self._door.in_flight[agent]
+        self.caller, self.key = Caller.on_socket(agent), key
+        self.frames.limit = limits.REQUEST_BYTES
         self.transport.write(frame(Response()))
 
     def _on_request(self, request: Request, size: int) -> None:
         if not request.id:
             raise DeniedError("A request needs an id other than 0.")
-        self._load.add(1, size)
-        self._agents_load.add(1, size)
-        if not request.HasField("notify"):
-            task = self._calls.services.context.tasks.spawn(self._answer(request))
-            task.add_done_callback(lambda _: self._release(size))
-            if request.WhichOneof("call") in _READS:
-                self._reads.add(task)
-                task.add_done_callback(self._reads.discard)
-            return
-        done = partial(self._on_receipt, request.id, size)
+        self._own.add(1, size)
+        self._of_agent.add(1, size)
         try:
-            self._calls.check(self.caller, "notify")
-            self._calls.services.mail.notify(self.caller, request.notify, done)
+            row = self._calls.row_of(request)
+            if self._calls.has_callback(row):
+                done = partial(self._on_done, row, request.id, size)
+                self._calls.start(self.caller, row, request, done)
+                return
         except MeshnodeError as refusal:
-            done(refusal)
+            self._release(size)
+            self._respond(Response(id=request.id, failure=to_failure(refusal)))
+            return
+        task = self._door.context.tasks.spawn(self._answer(request))
+        task.add_done_callback(lambda _: self._release(size))
+        if row.effect is Effect.READS:
+            self._reads.add(task)
+            task.add_done_callback(self._reads.discard)
 
-    def _on_receipt(self, id_: int, size: int, result: Receipt | MeshnodeError) -> None:
+    def _on_done(self, row: Operation[Any, Any], id_: int, size: int, result: object) -> None:
         self._release(size)
         if isinstance(result, MeshnodeError):
             self._respond(Response(id=id_, failure=to_failure(result)))
         else:
-            self._respond(Response(id=id_, receipt=result))
+            self._respond(row.respond(result, id_))
 
     async def _answer(self, request: Request) -> None:
         try:
-            response = await self._calls.answer(self.caller, request, self._turn)
+            response = await self._calls.answer(self.caller, request, self._slot)
         except MeshnodeError as refusal:
             response = Response(failure=to_failure(refusal))
         except Exception as fault:
@@ -179,15 +207,15 @@ class ApiSession(Session):
         self._flush()
 
     @asynccontextmanager
-    async def _turn(self) -> AsyncIterator[None]:
-        """A large answer is made only for a client that has taken the earlier ones."""
-        async with self._read_slots:
+    async def _slot(self) -> AsyncIterator[None]:
+        """A large answer is made only once the client has read the earlier ones."""
+        async with self._slots:
             await self._writable.wait()
             yield
 
     def _release(self, size: int) -> None:
-        self._load.add(-1, -size)
-        self._agents_load.add(-1, -size)
+        self._own.add(-1, -size)
+        self._of_agent.add(-1, -size)
         if self._paused:
             self._resume_soon()
 
@@ -204,9 +232,9 @@ class ApiSession(Session):
                 self._door.limit_unread(self.caller)
 
     def _has_room(self) -> bool:
-        """A session with nothing in flight may always ask, so none waits for another's answers."""
-        roomy = self._load.has_room and (self._agents_load.has_room or not self._load.requests)
-        return roomy and self._writable.is_set()
+        """A session with nothing in flight may always send, so that it never waits for another."""
+        has_room = self._own.has_room and (self._of_agent.has_room or not self._own.requests)
+        return has_room and self._writable.is_set()
 
     def _pause(self) -> None:
         self._paused = True
@@ -214,7 +242,7 @@ class ApiSession(Session):
         self._resume_soon()
 
     def _resume_soon(self) -> None:
-        """Once, however many answers call for it, or the session would get as many turns."""
+        """Schedules one resume at most, since each gives the session another time slice."""
         if not self._resuming:
             self._resuming = True
             self._loop.call_soon(self._resume)

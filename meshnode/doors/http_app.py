@@ -1,0 +1,34 @@
+"""Puts every door that is served over HTTP into one app."""
+
+from collections.abc import Callable
+
+from meshnode.api.table import TABLE
+from meshnode.doors.console.mount import ConsoleMount
+from meshnode.doors.http.app import App
+from meshnode.doors.http.hosts import HostRules
+from meshnode.doors.http.metrics import Metrics
+from meshnode.doors.http.request import DoorState
+from meshnode.doors.http.routes import PREFIX, Route, route_of
+from meshnode.doors.mcp.route import McpRoute
+from meshnode.doors.rest import mail, memories, node, openapi, stream
+
+_BUSIEST = ("/memories", "/notify", "/call")
+"""Paths are tried in order, so these come first."""
+
+
+def rest_routes() -> list[Route]:
+    """The handwritten routes, and a generated one for each other row that names a route."""
+    written = [each for part in (mail, memories, stream, node) for each in part.routes]
+    covered = {each.row for each in written}
+    rest = [row for row in TABLE.rows.values() if row.rest and row not in covered]
+    return [*written, *map(route_of, rest)]
+
+
+def make_app(state: DoorState, hosts: HostRules, connections: Callable[[], int]) -> App:
+    metrics = Metrics(state, connections)
+    by_path: dict[str, list[Route]] = {PREFIX + path: [] for path in _BUSIEST}
+    for each in openapi.with_own_route([*rest_routes(), *metrics.routes]):
+        by_path.setdefault(PREFIX + each.path, []).append(each)
+    by_path["/metrics"] = metrics.routes
+    by_path["/mcp"] = McpRoute().routes
+    return App(by_path, ConsoleMount(state), state, hosts, metrics)
