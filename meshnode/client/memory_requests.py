@@ -137,6 +137,14 @@ def edit(
     return Request(edit_memory=call)
 
 
+def check_same_namespace(wanted: str, current: str) -> None:
+    if wanted != current:
+        raise InvalidError(
+            f"This memory is in {current}, and a namespace cannot change. Nothing was written."
+            " Store it anew in the other one, and delete this."
+        )
+
+
 def delete(id: str, if_version: str | None, quorum: int | None, timeout_s: float) -> Request:
     call = DeleteMemory(
         id=parse_memory_id(id), if_version=_version(if_version), **_waiting(quorum, timeout_s)

@@ -1,10 +1,11 @@
-"""Checks JSON and query strings against their types, with errors that name the field."""
+"""Checks and converts the input of every door, with errors that name the field at fault."""
 
 from functools import cache
 from typing import Any, NoReturn, TypeVar, cast, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
+from meshnode.client.memory_requests import Fields, Filters
 from meshnode.model import limits
 from meshnode.model.decoding import why_too_large
 from meshnode.model.errors import InvalidError, TooLargeError
@@ -88,6 +89,17 @@ def refuse(fault: ValidationError, noun: str, remedy: str = SEE_OPENAPI) -> NoRe
     subject = f"The {noun} {first['loc'][0]}" if first["loc"] else "The request"
     problem = "is missing" if first["type"] == "missing" else f"is wrong. {first['msg']}"
     raise InvalidError(f"{subject} {problem}. {remedy}") from None
+
+
+def memory_fields(given: BaseModel) -> Fields:
+    """Turns a REST body, or a tool's arguments, into the SDK's keyword arguments."""
+    values = {**vars(given), "ttl_s": vars(given)["ttl_secs"]}
+    return cast(Fields, {name: values[name] for name in Fields.__annotations__})
+
+
+def memory_filters(given: BaseModel, creator_field: str = "created_by") -> Filters:
+    values = {**vars(given), "agent_id": vars(given)[creator_field]}
+    return cast(Filters, {name: values[name] for name in Filters.__annotations__})
 
 
 def priority_name(given: str | int | None) -> str:

@@ -59,12 +59,12 @@ async def read(http: HttpRequest, skill: str, fields: dict[str, Any]) -> Documen
         asked = schemas.from_body(inputs.Recall, fields)
         if asked.context is None and asked.q is None:
             raise InvalidError("Say what to recall, in the field context or q, or in a text part.")
-        filters = memories.filters_of(asked, asked.created_by)
+        filters = schemas.memory_filters(asked)
         text = asked.context or asked.q or ""
         request = memory_requests.find(text, filters, asked.limit, True, asked.budget_tokens)
         return memory_results.matches(await http.call(request)).to_dict()
     query = schemas.from_body(_Query, {"q": fields.get("context"), **fields})
-    filters = memories.filters_of(query, query.created_by)
+    filters = schemas.memory_filters(query)
     if query.q:
         request = memory_requests.find(query.q, filters, query.limit, False, None)
         return memory_results.matches(await http.call(request)).to_dict()

@@ -1,6 +1,6 @@
-"""What the tools take. These models check types; the SDK checks the limits, as for every door.
+"""The arguments of the handwritten tools. The SDK checks most limits, as for every door.
 
-Each word of a schema costs an agent context, so rare arguments and second names are not listed.
+Each word of a schema takes up an agent's context, so rare arguments and aliases are `Unlisted`.
 """
 
 from collections.abc import Mapping
@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WithJsonSchema
 from pydantic.json_schema import SkipJsonSchema as Unlisted
 
+from meshnode.doors import schemas
 from meshnode.doors.mcp import budget
 from meshnode.model import limits, mail
 from meshnode.model.errors import InvalidError
@@ -19,8 +20,7 @@ WAIT_S = 45
 """Many clients give up on a tool after 60 s."""
 LONGEST_WAIT_S = 3600
 
-SENDER_NAMES = ("agent_id", "from", "sender")
-"""No tool takes these. They are checked against the credential."""
+SEE_SCHEMA = "Call again as the tool's schema says."
 
 
 def _about(description: str) -> Any:
@@ -52,44 +52,21 @@ MaxBytes = Annotated[int, Field(ge=budget.LEAST_BYTES, le=budget.MOST_BYTES)]
 class Arguments(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False, frozen=True)
 
-    second_names: ClassVar[Mapping[str, str]] = {}
-    """Those of REST, ai-memory and the SDK, each with the name that it stands for."""
+    aliases: ClassVar[Mapping[str, str]] = {}
+    """The names that REST, ai-memory or the SDK use, each with the field that it stands for."""
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
-        """A null is an argument left out."""
         values: dict[str, Any] = {}
         for name, value in given.items():
-            known = cls.second_names.get(name, name)
-            if value is not None and values.setdefault(known, value) != value:
-                both = [each for each in given if cls.second_names.get(each, each) == known]
+            known = cls.aliases.get(name, name)
+            if values.setdefault(known, value) != value:
+                both = [each for each in given if cls.aliases.get(each, each) == known]
                 raise InvalidError(f"{' and '.join(both)} mean the same, and differ. Give one.")
         try:
             return cls.model_validate(values)
         except ValidationError as fault:
-            first = fault.errors(include_url=False, include_context=False, include_input=False)[0]
-        name = str(first["loc"][0]) if first["loc"] else "name"
-        problem = "is missing" if first["type"] == "missing" else f"is wrong. {first['msg']}"
-        raise InvalidError(f"The argument {name} {problem}. Call again as the tool's schema says.")
-
-    @classmethod
-    def ignored(cls, given: Mapping[str, Any]) -> list[str]:
-        known = {*cls.model_fields, *cls.second_names, *SENDER_NAMES}
-        return [name for name, value in given.items() if name not in known and value is not None]
-
-    @classmethod
-    def input_schema(cls) -> dict[str, Any]:
-        """With plain types only, which is all that some models' APIs take."""
-        schema = cls.model_json_schema()
-        properties = {name: _plain(each) for name, each in schema["properties"].items()}
-        required = {"required": schema["required"]} if "required" in schema else {}
-        return {"type": "object", "properties": properties, **required}
-
-
-def _plain(field: dict[str, Any]) -> dict[str, Any]:
-    merged = {**field.get("anyOf", [{}])[0], **field}
-    kept = ("type", "enum", "items", "description", "default")
-    return {name: merged[name] for name in kept if merged.get(name)}
+            schemas.refuse(fault, "argument", SEE_SCHEMA)
 
 
 class Write(Arguments):
@@ -107,14 +84,14 @@ class Page(Read):
 
 # Mail
 
-_LETTER_NAMES = {"target_agent_id": "to", "content": "payload", "ttl_s": "ttl_secs"}
-_WAIT_NAMES = dict.fromkeys(("timeout_s", "timeout", "wait", "wait_s"), "timeout_secs")
+_MAIL_ALIASES = {"target_agent_id": "to", "content": "payload", "ttl_s": "ttl_secs"}
+_WAIT_ALIASES = dict.fromkeys(("timeout_s", "timeout", "wait", "wait_s"), "timeout_secs")
 
 Priority = Annotated[Annotated[int, Field(ge=1, le=10)] | str, _one_of(mail.PRIORITIES)]
 
 
 class Notify(Write):
-    second_names = {**_LETTER_NAMES, "timeout_s": "timeout_secs"}
+    aliases = {**_MAIL_ALIASES, "timeout_s": "timeout_secs"}
 
     to: Annotated[str, _about("An agent id. Not needed with reply_to")] | None = None
     payload: str
@@ -132,7 +109,7 @@ class Notify(Write):
 
 
 class Ask(Read):
-    second_names = {**_LETTER_NAMES, **_WAIT_NAMES}
+    aliases = {**_MAIL_ALIASES, **_WAIT_ALIASES}
 
     to: str
     payload: str
@@ -148,7 +125,7 @@ class Ask(Read):
 
 
 class ReadInbox(Page):
-    second_names = {"all": "include_acked"}
+    aliases = {"all": "include_acked"}
 
     after: Cursor | None = None
     id: str | None = None
@@ -161,14 +138,14 @@ class ReadInbox(Page):
 
 
 class WaitForMail(Page):
-    second_names = _WAIT_NAMES
+    aliases = _WAIT_ALIASES
 
     timeout_secs: Wait = WAIT_S
     limit: Unlisted[Rows] = 20
 
 
 class Ack(Arguments):
-    second_names = {"id": "ids"}
+    aliases = {"id": "ids"}
 
     ids: Words | None = None
     through: Annotated[str, _about("Instead: a next_cursor")] | None = None
@@ -189,8 +166,8 @@ class ListAgents(Read):
 # Memories
 
 
-class Labels(Write):
-    second_names = {"ttl_s": "ttl_secs", "timeout_s": "timeout_secs"}
+class MemoryFields(Write):
+    aliases = {"ttl_s": "ttl_secs", "timeout_s": "timeout_secs"}
 
     title: str | None = None
     tags: Words | None = None
@@ -202,13 +179,13 @@ class Labels(Write):
     source: Unlisted[str | None] = None
 
 
-class Store(Labels):
+class Store(MemoryFields):
     content: str
     namespace: str = DEFAULT_NAMESPACE
     dedupe_key: Annotated[str, _about("Makes a retry safe")] | None = None
 
 
-class Update(Labels):
+class Update(MemoryFields):
     id: str
     content: str | None = None
     if_version: Annotated[str, _about("Refuse if the version is another")] | None = None
@@ -239,10 +216,28 @@ class ListMemories(Filters):
 
 
 class Search(Filters):
-    second_names = {"context": "query", "q": "query"}
+    aliases = {"context": "query", "q": "query"}
 
     query: str
 
 
 class Recall(Search):
     budget_tokens: Unlisted[int | None] = None
+
+
+# Interests
+
+
+class AddInterest(Arguments):
+    text: Annotated[str, _about("One sentence")]
+    namespace: Pattern | None = None
+    tags: Words | None = None
+    threshold: Unlisted[float | None] = None
+
+
+class ListInterests(Read):
+    after: Cursor = ""
+
+
+class RemoveInterest(Arguments):
+    id: str

@@ -1,4 +1,4 @@
-"""Fits rows, which are messages or memories, into a number of bytes of JSON."""
+"""Fits messages or memories into a number of bytes of JSON, to spare an agent's context."""
 
 import json
 from bisect import bisect_right
@@ -16,7 +16,7 @@ MOST_BYTES = 2 * MIB
 ROWS = 100
 
 _SHARE_BYTES = 2_000
-"""A page ends rather than leave one of its texts less than this."""
+"""A page ends early, so that no text on it is cut shorter than this."""
 _PAGE_BYTES = 500  # counts, a cursor and a note
 _MARK_BYTES = 50  # next_offset and total_chars
 _BULKY = ("metadata", "context_refs", "conflicts", "tags")
@@ -33,15 +33,16 @@ class Budget:
         """How many of the first rows belong on one page. If there are any, at least one."""
         left = self._room
         for taken, row in enumerate(rows):
-            left -= self._frame_size(self._slim(row)) + _size_up_to(row[self._field], _SHARE_BYTES)
+            left -= self._size_without_text(self._slim(row))
+            left -= _size_up_to(row[self._field], _SHARE_BYTES)
             if left < 0:
                 return max(taken, 1)
         return len(rows)
 
     def fit(self, rows: Sequence[Row], offset: int = 0) -> list[Row]:
-        """Every row. Short texts stay whole, and the long ones share what is left equally."""
+        """Keeps every row. Short texts stay whole, and the long ones share what is left equally."""
         fitted = [self._slim(row) for row in rows]
-        left = self._room - sum(map(self._frame_size, fitted))
+        left = self._room - sum(map(self._size_without_text, fitted))
         shortest_first = sorted(fitted, key=lambda row: _size_up_to(row[self._field], self._room))
         for done, row in enumerate(shortest_first):
             self._cut(row, offset, max(left, 0) // (len(fitted) - done))
@@ -63,13 +64,30 @@ class Budget:
         """A copy, without the lists and objects that would crowd out its text."""
         slim = dict(row)
         for name in sorted(row.keys() & _BULKY, key=lambda each: -_size(row[each])):
-            if self._frame_size(slim) > self._room // 2 and row[name]:
+            if self._size_without_text(slim) > self._room // 2 and row[name]:
                 slim[name] = type(row[name])()
                 slim.setdefault("omitted", []).append(name)
         return slim
 
-    def _frame_size(self, row: Row) -> int:
+    def _size_without_text(self, row: Row) -> int:
         return _size({**row, self._field: ""}) + _MARK_BYTES
+
+
+def note_on_cuts(rows: Sequence[Row], reader: str) -> str:
+    """`reader` is the tool that reads one row by its id."""
+    notes = {
+        "next_offset": "A text with next_offset is cut. For the rest, call {} with its id and that"
+        " offset.",
+        "omitted": "For what is omitted, call {} with the id and max_bytes 1000000.",
+    }
+    return " ".join(notes[mark].format(reader) for mark in notes if any(mark in r for r in rows))
+
+
+def first_page(name: str, rows: list[Row], count: int, cursor_field: str) -> dict[str, Any]:
+    """The first `count` of rows that are sorted by `cursor_field`, under `name`."""
+    has_more = count < len(rows)
+    cursor = rows[count - 1][cursor_field] if has_more else None
+    return {name: rows[:count], "count": count, "next_cursor": cursor, "has_more": has_more}
 
 
 def _size(value: object) -> int:
@@ -81,7 +99,7 @@ def _size_up_to(text: str, most: int) -> int:
 
 
 def _start_of(text: str, share: int) -> str:
-    """Within a percent of the most that fits. It has a character, so that a reader gets on."""
+    """The longest start that fits, within 1%. It is never empty, so a reader advances."""
     if len(text) <= share and _size(text) <= share:
         return text
     lengths = range(1, min(len(text), share) + 1, share // 600 + 1)

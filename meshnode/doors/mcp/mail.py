@@ -4,13 +4,15 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
+from meshnode.api import table
 from meshnode.client import requests, responses
 from meshnode.client.aio.client import AsyncClient
-from meshnode.client.results import Inbox, Message
-from meshnode.doors.mcp import arguments, notes, shapes
-from meshnode.doors.mcp.budget import ROWS, Budget, Row
-from meshnode.doors.mcp.tools import Document, Tools
+from meshnode.client.results import Inbox, Message, Receipt
+from meshnode.doors.mcp import arguments, outputs
+from meshnode.doors.mcp.budget import ROWS, Budget, Row, first_page, note_on_cuts
+from meshnode.doors.mcp.tools import Document, Tools, joined, note_on_quorum
 from meshnode.doors.schemas import priority_name
 from meshnode.model.errors import InvalidError, NotFoundError, UnavailableError
 from meshnode.wire.v1.api_pb2 import Attend
@@ -18,37 +20,30 @@ from meshnode.wire.v1.api_pb2 import Attend
 tools = Tools()
 
 _RECEIPT_BYTES = 1000
-_ATTENDED_S = 55.0
-"""Many clients give up on a call after 60 s, and some do not say so."""
+_ACK_WITHIN_S = 55.0
+"""After a longer wait a reply is not acked: many clients give up after 60 s, some silently."""
 _DUE_S = 1.0
-"""A read that waits starts at the unshown mail. That is there, unless another reader took it."""
+"""A read that waits begins at the unshown mail. It waits only if another reader took that."""
 
 
-@tools.add(arguments.Notify, shapes.RECEIPT, "adds")
+@tools.of(table.NOTIFY, outputs.RECEIPT)
 async def memory_notify(client: AsyncClient, given: arguments.Notify) -> Document:
     """Send a message to an agent on any host. It is kept until acked. Send no mere thanks."""
-    receipt = await client.notify(
+    receipt = await _send(
+        client,
         given.to or None,
-        given.payload,
-        title=given.title,
-        dedupe_key=given.dedupe_key or None,
-        quorum=given.quorum,
+        given,
         timeout_s=given.timeout_secs,
-        priority=priority_name(given.priority),
-        interrupt_policy=given.interrupt_policy,
         reply_to=given.reply_to or None,
-        conversation_id=given.conversation_id,
         correlation_id=given.correlation_id,
-        context_refs=given.context_refs,
         requires_reply=given.requires_reply,
-        ttl_s=given.ttl_secs,
         allow_unknown=given.allow_unknown,
     )
     document = receipt.to_dict()
-    return {**document, "note": notes.on_quorum(document)}
+    return {**document, "note": note_on_quorum(document)}
 
 
-@tools.add(arguments.ReadInbox, shapes.INBOX, "reads")
+@tools.of(table.READ_INBOX, outputs.INBOX)
 async def memory_inbox(client: AsyncClient, given: arguments.ReadInbox) -> Document:
     """Read your unacked mail, oldest first, or one message by id. Reading does not ack."""
     if given.offset and not given.id:
@@ -69,7 +64,7 @@ async def memory_inbox(client: AsyncClient, given: arguments.ReadInbox) -> Docum
     return page
 
 
-@tools.add(arguments.Ack, shapes.ACKED, "adds")
+@tools.of(table.ACK, outputs.ACKED)
 async def memory_ack(client: AsyncClient, given: arguments.Ack) -> Document:
     """Mark messages as handled. Deferred ones stay unread."""
     through = given.through or None
@@ -80,7 +75,7 @@ async def memory_ack(client: AsyncClient, given: arguments.Ack) -> Document:
     return {"count": 0, "status": given.status.strip().lower(), "unread_count": unread}
 
 
-@tools.add(arguments.WaitForMail, shapes.WAITED, "reads")
+@tools.of(table.ATTEND, outputs.WAITED, waits=True)
 async def memory_wait(client: AsyncClient, given: arguments.WaitForMail) -> Document:
     """Wait for mail that you have not been shown, and return it as memory_inbox does."""
     notice = await client._attend(Attend(occasion=Attend.OCCASION_WAIT), given.timeout_secs)
@@ -100,31 +95,19 @@ async def memory_wait(client: AsyncClient, given: arguments.WaitForMail) -> Docu
         "has_more": False,
         "timed_out": True,
         "held": notice.held,
-        "note": notes.joined(note, notice.catching_up) or None,
+        "note": joined(note, notice.catching_up) or None,
     }
 
 
-@tools.add(arguments.Ask, shapes.ANSWER, "adds")
+@tools.of(table.NOTIFY, outputs.ANSWER, waits=True)
 async def memory_ask(client: AsyncClient, given: arguments.Ask) -> Document:
     """Send a question and wait for its reply. At the timeout reply is null."""
     deadline = time.monotonic() + requests.check_wait(given.timeout_secs)
-    sent = await client.notify(
-        given.to,
-        given.payload,
-        requires_reply=True,
-        title=given.title,
-        dedupe_key=given.dedupe_key or None,
-        priority=priority_name(given.priority),
-        interrupt_policy=given.interrupt_policy,
-        conversation_id=given.conversation_id,
-        context_refs=given.context_refs,
-        quorum=given.quorum,
-        ttl_s=given.ttl_secs,
-    )
+    sent = await _send(client, given.to, given, requires_reply=True)
     reply, is_acked = None, False
     with suppress(UnavailableError):  # the question is stored, so its receipt must come back
         reply = await client._wait_for_reply(sent, given.conversation_id, deadline)
-        if reply and given.timeout_secs <= _ATTENDED_S:
+        if reply and given.timeout_secs <= _ACK_WITHIN_S:
             await client.ack(reply)
             is_acked = True
     receipt = sent.to_dict()
@@ -133,14 +116,14 @@ async def memory_ask(client: AsyncClient, given: arguments.Ask) -> Document:
             "No reply yet; it will come to your inbox. To wait on without sending twice, repeat"
             " the call with this dedupe_key."
         )
-        return {**receipt, "reply": None, "note": notes.joined(notes.on_quorum(receipt), later)}
+        return {**receipt, "reply": None, "note": joined(note_on_quorum(receipt), later)}
     replies = Budget("payload", given.max_bytes - _RECEIPT_BYTES).fit(_rows([reply]))
     owed = None if is_acked else "The reply is not acked. Once it is handled, call memory_ack."
-    note = notes.joined(owed, notes.on_cuts(replies, "memory_inbox"))
+    note = joined(owed, note_on_cuts(replies, "memory_inbox"))
     return {**receipt, "reply": replies[0], "note": note}
 
 
-@tools.add(arguments.ReadThreads, shapes.THREADS, "reads")
+@tools.of(table.LIST_THREADS, outputs.THREADS)
 async def memory_threads(client: AsyncClient, given: arguments.ReadThreads) -> Document:
     """List your conversations, latest first. With an id: what you got and sent in that one."""
     if given.conversation_id:
@@ -157,23 +140,34 @@ async def memory_threads(client: AsyncClient, given: arguments.ReadThreads) -> D
     return page.to_dict()
 
 
-@tools.add(arguments.ListAgents, shapes.AGENTS, "reads")
+@tools.of(table.LIST_AGENTS, outputs.AGENTS)
 async def memory_agents(client: AsyncClient, given: arguments.ListAgents) -> Document:
     """Who you are, and the agents on all hosts with their states."""
     rows = [
-        shapes.AGENT.pick(each.to_dict())
+        outputs.AGENT.pick(each.to_dict())
         for each in sorted(await client.agents(), key=lambda each: each.agent_id)
         if each.agent_id.startswith(given.prefix) and each.agent_id > given.after
     ]
-    page = rows[: Budget("agent_id", given.max_bytes).count(rows)]
-    has_more = len(page) < len(rows)
-    return {
-        "you": client.agent_id or None,
-        "agents": page,
-        "count": len(page),
-        "next_cursor": page[-1]["agent_id"] if has_more else None,
-        "has_more": has_more,
-    }
+    count = Budget("agent_id", given.max_bytes).count(rows)
+    return {"you": client.agent_id or None, **first_page("agents", rows, count, "agent_id")}
+
+
+async def _send(
+    client: AsyncClient, to: str | None, given: arguments.Notify | arguments.Ask, **more: Any
+) -> Receipt:
+    return await client.notify(
+        to,
+        given.payload,
+        title=given.title,
+        dedupe_key=given.dedupe_key or None,
+        quorum=given.quorum,
+        priority=priority_name(given.priority),
+        interrupt_policy=given.interrupt_policy,
+        conversation_id=given.conversation_id,
+        context_refs=given.context_refs,
+        ttl_s=given.ttl_secs,
+        **more,
+    )
 
 
 async def _page(
@@ -182,7 +176,7 @@ async def _page(
     peek: bool = False,
     offset: int = 0,
 ) -> Document:
-    """A peek finds how many fit. All of the read that follows is returned, as it marks them."""
+    """Peeks to find how many messages fit, so that it marks as shown only those it returns."""
     budget = Budget("payload", given.max_bytes)
     page = await read(limit=min(given.limit, ROWS), peek=True)
     rows = _rows(page)
@@ -197,9 +191,9 @@ async def _page(
         "unread_count": page.unread_count,
         "next_cursor": page.next_cursor,
         "has_more": page.has_more,
-        "note": notes.joined(page.warning, notes.on_cuts(rows, "memory_inbox")),
+        "note": joined(page.warning, note_on_cuts(rows, "memory_inbox")),
     }
 
 
 def _rows(messages: Iterable[Message]) -> list[Row]:
-    return [shapes.MESSAGE.pick(each.to_dict()) for each in messages]
+    return [outputs.MESSAGE.pick(each.to_dict()) for each in messages]

@@ -1,20 +1,22 @@
-"""Tools for shared memory."""
+"""Tools for shared memory and interests."""
 
 from collections.abc import Iterable
 from functools import partial
 
+from meshnode.api import table
 from meshnode.client.aio.client import AsyncClient
-from meshnode.client.memory_requests import Fields, Filters
+from meshnode.client.memory_requests import check_same_namespace
 from meshnode.client.memory_results import Matches, Memory, MemoryReceipt
-from meshnode.doors.mcp import arguments, notes, shapes
-from meshnode.doors.mcp.budget import ROWS, Budget, Row
-from meshnode.doors.mcp.tools import Document, Tools
-from meshnode.model.errors import InvalidError, NotFoundError, excerpt
+from meshnode.doors.mcp import arguments, outputs
+from meshnode.doors.mcp.budget import ROWS, Budget, Row, first_page, note_on_cuts
+from meshnode.doors.mcp.tools import Document, Tools, joined, note_on_quorum
+from meshnode.doors.schemas import memory_fields, memory_filters
+from meshnode.model.errors import NotFoundError, excerpt
 
 tools = Tools()
 
 
-@tools.add(arguments.Store, shapes.WRITTEN, "adds")
+@tools.of(table.STORE_MEMORIES, outputs.WRITTEN)
 async def memory_store(client: AsyncClient, given: arguments.Store) -> Document:
     """Store a memory that agents on every host can recall."""
     receipt = await client.memory.store(
@@ -23,36 +25,36 @@ async def memory_store(client: AsyncClient, given: arguments.Store) -> Document:
         dedupe_key=given.dedupe_key or None,
         quorum=given.quorum,
         timeout_s=given.timeout_secs,
-        **_fields(given),
+        **memory_fields(given),
     )
     return _written(receipt)
 
 
-@tools.add(arguments.Recall, shapes.MATCHES, "reads")
+@tools.of(table.RECALL, outputs.MATCHES)
 async def memory_recall(client: AsyncClient, given: arguments.Recall) -> Document:
     """Find the memories that bear on a question or topic, best first."""
     matches = await client.memory.recall(
         given.query,
         limit=min(given.limit, ROWS),
         budget_tokens=given.budget_tokens,
-        **_filters(given),
+        **memory_filters(given),
     )
     return _ranked(matches, given.max_bytes)
 
 
-@tools.add(arguments.Search, shapes.MATCHES, "reads")
+@tools.of(table.SEARCH, outputs.MATCHES)
 async def memory_search(client: AsyncClient, given: arguments.Search) -> Document:
     """Find the memories that have all these words."""
     limit = min(given.limit, ROWS)
-    matches = await client.memory.search(given.query, limit=limit, **_filters(given))
+    matches = await client.memory.search(given.query, limit=limit, **memory_filters(given))
     return _ranked(matches, given.max_bytes)
 
 
-@tools.add(arguments.ListMemories, shapes.LISTING, "reads")
+@tools.of(table.LIST_MEMORIES, outputs.LISTING)
 async def memory_list(client: AsyncClient, given: arguments.ListMemories) -> Document:
     """List memories, newest first."""
     budget = Budget("content", given.max_bytes)
-    read = partial(client.memory.list, after=given.after, **_filters(given))
+    read = partial(client.memory.list, after=given.after, **memory_filters(given))
     page = await read(limit=min(given.limit, ROWS))
     if (fitting := budget.count(_rows(page))) < len(page):
         page = await read(limit=fitting)  # for its cursor
@@ -62,11 +64,11 @@ async def memory_list(client: AsyncClient, given: arguments.ListMemories) -> Doc
         "count": len(rows),
         "next_cursor": page.next_cursor,
         "has_more": page.has_more,
-        "note": notes.on_cuts(rows, "memory_get"),
+        "note": note_on_cuts(rows, "memory_get"),
     }
 
 
-@tools.add(arguments.Get, shapes.FOUND, "reads")
+@tools.of(table.GET_MEMORY, outputs.FOUND)
 async def memory_get(client: AsyncClient, given: arguments.Get) -> Document:
     """Read one memory."""
     shown = await client.memory.get(given.id)
@@ -77,30 +79,29 @@ async def memory_get(client: AsyncClient, given: arguments.Get) -> Document:
             f"{excerpt(wanted)} is neither this memory's version nor one of its conflicts. It may"
             " have been edited since. Read it without a version."
         )
-    rows = Budget("content", given.max_bytes).fit([_row(memory, shapes.WHOLE_MEMORY)], given.offset)
-    return {"memory": rows[0], "note": notes.on_cuts(rows, "memory_get")}
+    rows = Budget("content", given.max_bytes).fit(
+        [_row(memory, outputs.WHOLE_MEMORY)], given.offset
+    )
+    return {"memory": rows[0], "note": note_on_cuts(rows, "memory_get")}
 
 
-@tools.add(arguments.Update, shapes.WRITTEN, "replaces")
+@tools.of(table.EDIT_MEMORY, outputs.WRITTEN)
 async def memory_update(client: AsyncClient, given: arguments.Update) -> Document:
     """Replace the given fields of a memory, each as a whole. The others are kept."""
-    if given.namespace and given.namespace != (was := await client.memory.get(given.id)).namespace:
-        raise InvalidError(
-            f"This memory is in {was.namespace}, and a namespace cannot change. Nothing was"
-            " written. Store it anew in the other one, and delete this."
-        )
+    if given.namespace:
+        check_same_namespace(given.namespace, (await client.memory.get(given.id)).namespace)
     receipt = await client.memory.update(
         given.id,
         given.content,
         if_version=given.if_version or None,
         quorum=given.quorum,
         timeout_s=given.timeout_secs,
-        **_fields(given),
+        **memory_fields(given),
     )
     return _written(receipt)
 
 
-@tools.add(arguments.Delete, shapes.DELETED, "replaces")
+@tools.of(table.DELETE_MEMORY, outputs.DELETED)
 async def memory_delete(client: AsyncClient, given: arguments.Delete) -> Document:
     """Delete a memory for good, on every host."""
     receipt = await client.memory.delete(
@@ -112,31 +113,34 @@ async def memory_delete(client: AsyncClient, given: arguments.Delete) -> Documen
     return {**_written(receipt), "deleted": True}
 
 
-def _fields(given: arguments.Labels) -> Fields:
-    return {
-        "title": given.title,
-        "tags": given.tags,
-        "metadata": given.metadata,
-        "tier": given.tier,
-        "priority": given.priority,
-        "confidence": given.confidence,
-        "source": given.source,
-        "ttl_s": given.ttl_secs,
-    }
+@tools.of(table.ADD_INTEREST, outputs.INTEREST)
+async def memory_interest_add(client: AsyncClient, given: arguments.AddInterest) -> Document:
+    """Get a pointer in your inbox whenever another agent stores a memory on this subject."""
+    added = await client.interests.add(
+        given.text, namespace=given.namespace, tags=given.tags or (), threshold=given.threshold
+    )
+    return added.to_dict()
 
 
-def _filters(given: arguments.Filters) -> Filters:
-    return {
-        "namespace": given.namespace,
-        "tags": given.tags,
-        "tier": given.tier,
-        "agent_id": given.created_by,
-    }
+@tools.of(table.LIST_INTERESTS, outputs.INTERESTS)
+async def memory_interest_list(client: AsyncClient, given: arguments.ListInterests) -> Document:
+    """List your interests."""
+    listed = sorted(await client.interests.list(), key=lambda each: each.id)
+    rows = [outputs.INTEREST.pick(each.to_dict()) for each in listed if each.id > given.after]
+    budget = Budget("text", given.max_bytes)
+    page = first_page("interests", rows, budget.count(rows[:ROWS]), "id")
+    return {**page, "interests": budget.fit(page["interests"])}
+
+
+@tools.of(table.REMOVE_INTEREST, outputs.INTEREST)
+async def memory_interest_remove(client: AsyncClient, given: arguments.RemoveInterest) -> Document:
+    """Remove an interest."""
+    return (await client.interests.remove(given.id)).to_dict()
 
 
 def _written(receipt: MemoryReceipt) -> Document:
     document = receipt.to_dict()
-    return {**document, "note": notes.on_quorum(document)}
+    return {**document, "note": note_on_quorum(document)}
 
 
 def _ranked(matches: Matches, max_bytes: int) -> Document:
@@ -145,16 +149,16 @@ def _ranked(matches: Matches, max_bytes: int) -> Document:
     left_out = None
     if len(rows) < len(found):
         left_out = f"{len(found) - len(rows)} weaker matches did not fit. Raise max_bytes for them."
-    note = notes.joined(matches.warning, left_out, notes.on_cuts(rows, "memory_get"))
+    note = joined(matches.warning, left_out, note_on_cuts(rows, "memory_get"))
     return {"memories": rows, "count": len(rows), "mode": matches.mode, "note": note}
 
 
 def _rows(memories: Iterable[Memory]) -> list[Row]:
-    return [_row(each, shapes.MEMORY) for each in memories]
+    return [_row(each, outputs.MEMORY) for each in memories]
 
 
-def _row(memory: Memory, shape: shapes.Shape) -> Row:
-    """A conflict is only named. memory_get reads it by its version."""
+def _row(memory: Memory, shape: outputs.Shape) -> Row:
+    """Conflicts come without their content, which memory_get reads by their version."""
     document = memory.to_dict()
     document["conflicts"] = [
         {name: each[name] for name in ("version", "updated_by", "updated_at")}

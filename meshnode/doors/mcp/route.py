@@ -1,4 +1,4 @@
-"""/mcp on the node's HTTP door. It imports the SDK only when the first request comes."""
+"""The route /mcp. It imports the MCP SDK only when the first request comes."""
 
 import asyncio
 import secrets
@@ -28,8 +28,8 @@ _Session = tuple[str, str, str]
 class McpRoute:
     """Keeps nothing between requests, so that a client need not notice a restart of the node.
 
-    Before the protocol's 2026 version, a client cancels a call by its number, in another request.
-    A session id is given out only to tell whose number that is.
+    Before the protocol's 2026 version, a client cancels a call by sending its id in another
+    request. A session id is given out only to tell apart the calls of different clients.
     """
 
     def __init__(self) -> None:
@@ -78,7 +78,10 @@ class McpRoute:
 
 
 def _load() -> "Streamable":
-    """It takes a second, in a thread. The loop waits a switch interval for it at each I/O."""
+    """Imports the SDK, which takes a second in a thread.
+
+    Meanwhile the event loop waits one switch interval for the GIL at each I/O, so it is cut.
+    """
     usual_s = sys.getswitchinterval()
     sys.setswitchinterval(_SWITCH_S)
     try:
@@ -94,7 +97,7 @@ def _session_of(http: HttpRequest) -> _Session:
 
 
 def _envelope(message: Any) -> tuple[object, object, object]:
-    """Its method, its id, and the id that it refers to. The SDK refuses what is malformed."""
+    """Returns the method, the id, and the id to cancel. The SDK refuses what is malformed."""
     if not isinstance(message, dict):
         return None, None, None
     params = message.get("params")

@@ -1,66 +1,126 @@
-"""A tool as data. The same record checks its calls and describes it."""
+"""A tool as data, from which its calls are checked and its schemas are listed."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Mapping
+import json
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
+from pydantic import TypeAdapter
+
+from meshnode.api.operation import Effect, Operation
 from meshnode.client.aio.client import AsyncClient
-from meshnode.doors.mcp import notes
-from meshnode.doors.mcp.arguments import SENDER_NAMES, Arguments
-from meshnode.doors.mcp.shapes import Shape
+from meshnode.doors import schemas
+from meshnode.doors.mcp.arguments import SEE_SCHEMA, Arguments
+from meshnode.doors.mcp.outputs import TEXT, Schema, Shape
 from meshnode.model.errors import DeniedError, excerpt
 
 Document = dict[str, Any]
 Handler = Callable[[AsyncClient, Any], Awaitable[Document]]
-Effect = Literal["reads", "adds", "replaces"]
-"""Clients decide by it whether to ask a person first."""
 
+_SENDER_NAMES = ("agent_id", "from", "sender")
+"""A model may pass these to say who it is. They must agree with the credential."""
 _NAMED_IGNORED = 3
+_SCHEMA_KEYWORDS = ("type", "enum", "items", "$ref", "description", "default")
 
 
 @dataclass(frozen=True, slots=True)
 class Tool:
-    handler: Handler
-    takes: type[Arguments]
-    returns: Shape
+    name: str
+    description: str
     effect: Effect
-
-    @property
-    def name(self) -> str:
-        return self.handler.__name__
-
-    @property
-    def description(self) -> str:
-        return " ".join((inspect.getdoc(self.handler) or "").split())
+    input_schema: Schema
+    output_schema: Schema
+    fields: Collection[str]
+    """The names of all its arguments, including those that the schema leaves out."""
+    handler: Handler
+    """Takes the arguments unchecked."""
+    waits: bool
+    """It can wait for long, so it is cancelled when its client is gone."""
+    aliases: Collection[str] = ()
 
     async def run(self, client: AsyncClient, given: Mapping[str, Any]) -> Document:
-        _check_sender(client.agent_id, given)
-        document = await self.handler(client, self.takes.of(given))
-        if ignored := self.takes.ignored(given):
+        """A null counts as an argument that was left out."""
+        given = {name: value for name, value in given.items() if value is not None}
+        unknown = [name for name in given if name not in self.fields and name not in self.aliases]
+        for name in unknown:
+            if name in _SENDER_NAMES and given[name] not in ("", client.agent_id):
+                raise _other_sender(client.agent_id, name, given[name])
+        document = await self.handler(client, given)
+        if ignored := [name for name in unknown if name not in _SENDER_NAMES]:
             named = ", ".join(map(excerpt, ignored[:_NAMED_IGNORED]))
-            document["note"] = notes.joined(document.get("note"), f"Ignored as unknown: {named}.")
-        return self.returns.pick(document)
+            document["note"] = joined(document.get("note"), f"Ignored as unknown: {named}.")
+        return document
 
 
 class Tools(list[Tool]):
-    def add(
-        self, takes: type[Arguments], returns: Shape, effect: Effect
+    """Handwritten tools.
+
+    A handler's name and docstring are the tool's name and description. The annotation of its
+    parameter `given` is the model that checks the arguments.
+    """
+
+    def of(
+        self, row: Operation[Any, Any], returns: Shape, *, waits: bool = False
     ) -> Callable[[Handler], Handler]:
-        """The handler's name and docstring are the tool's name and description."""
+        """`row` is the main operation that the tool calls."""
 
         def keep(handler: Handler) -> Handler:
-            self.append(Tool(handler, takes, returns, effect))
+            takes: type[Arguments] = handler.__annotations__["given"]
+
+            async def handle(client: AsyncClient, given: Mapping[str, Any]) -> Document:
+                return returns.pick(await handler(client, takes.of(given)))
+
+            about = " ".join((inspect.getdoc(handler) or "").split())
+            both = _simplified(takes.model_json_schema()), returns.schema
+            name, fields = handler.__name__, takes.model_fields
+            self.append(Tool(name, about, row.effect, *both, fields, handle, waits, takes.aliases))
             return handler
 
         return keep
 
 
-def _check_sender(acting: str, given: Mapping[str, Any]) -> None:
-    for name in SENDER_NAMES:
-        if (named := given.get(name)) not in (None, "", acting):
-            said = excerpt(named) if isinstance(named, str) else "not text"
-            raise DeniedError(
-                f"{name} is {said}, but this connection acts only as {acting or 'the operator'}."
-                " Leave it out. A recipient goes in `to`, and a memory's creator in `created_by`."
-            )
+def tool_of(row: Operation[Any, Any]) -> Tool:
+    """Takes the fields of the row's request as its arguments, and returns the answer as it is."""
+
+    async def handle(client: AsyncClient, given: Mapping[str, Any]) -> Document:
+        call = schemas.from_json(
+            row.request, json.dumps(given), "argument", SEE_SCHEMA, strict=False
+        )
+        send = client._transport.wait if row.waits else client._call
+        return dict(row.decode(await send(row.encode(call))))
+
+    takes = _simplified(TypeAdapter(row.request).json_schema())
+    returns = TypeAdapter(row.answer).json_schema()
+    returns["properties"].setdefault("note", TEXT)
+    fields = row.request.__dataclass_fields__
+    return Tool(row.mcp, row.about, row.effect, takes, returns, fields, handle, row.waits)
+
+
+def joined(*notes: str | None) -> str:
+    """A result's `note` says in words what its fields alone could be misread about."""
+    return " ".join(filter(None, notes))
+
+
+def note_on_quorum(receipt: Mapping[str, Any]) -> str | None:
+    if receipt["quorum_met"]:
+        return None
+    return "Quorum was missed, but it is stored, do not resend. It goes on replicating."
+
+
+def _simplified(schema: Schema) -> Schema:
+    """An input schema without unions, which the APIs of some models refuse."""
+    properties = {}
+    for name, field in schema["properties"].items():
+        merged = {**field.get("anyOf", [{}])[0], **field}
+        properties[name] = {word: merged[word] for word in _SCHEMA_KEYWORDS if merged.get(word)}
+    rest: Schema = {word: schema[word] for word in ("required", "$defs") if word in schema}
+    return {"type": "object", "properties": properties, **rest}
+
+
+def _other_sender(acting: str, name: str, named: object) -> DeniedError:
+    said = excerpt(named) if isinstance(named, str) else "not text"
+    return DeniedError(
+        f"{name} is {said}, but this connection acts only as {acting or 'the operator'}."
+        " Leave it out. A recipient goes in `to`, and a memory's creator in `created_by`."
+    )

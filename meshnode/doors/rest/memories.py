@@ -86,7 +86,8 @@ async def store_memories(http: HttpRequest, query: inputs.Waiting) -> Reply:
 @routes.of(table.LIST_MEMORIES, answer=outputs.Listing)
 async def list_memories(http: HttpRequest, query: inputs.ListMemories) -> Reply:
     """List memories, newest first."""
-    request = memory_requests.page(filters_of(query, query.agent_id), query.limit, query.after)
+    filters = schemas.memory_filters(query, "agent_id")
+    request = memory_requests.page(filters, query.limit, query.after)
     return await replies.of_page(await http.call(request), memory_results.memories)
 
 
@@ -108,11 +109,8 @@ async def edit_memory(http: HttpRequest, query: inputs.Waiting, body: inputs.Mem
         _if_match(http),
         *inputs.waiting(query, body),
     )
-    if body.namespace is not None and body.namespace != (was := await _current(http)).namespace:
-        raise InvalidError(
-            f"This memory is in {was.namespace}, and a namespace cannot change. Nothing was"
-            " written. Store it anew in the other one, and delete this."
-        )
+    if body.namespace is not None:
+        memory_requests.check_same_namespace(body.namespace, (await _current(http)).namespace)
     response = await http.call(request)
     receipt = memory_results.receipt(request, response)
     memory = memory_results.memory(response.memory_receipts.receipts[0].memory)
@@ -140,7 +138,7 @@ async def memory_history(http: HttpRequest, query: inputs.Page) -> Reply:
 @routes.of(table.SEARCH, answer=outputs.Searched)
 async def search(http: HttpRequest, query: inputs.Search) -> Reply:
     """Find memories by their words."""
-    filters = filters_of(query, query.created_by)
+    filters = schemas.memory_filters(query)
     request = memory_requests.find(query.q, filters, query.limit, False, None)
     return await replies.of_page(await http.call(request), memory_results.matches, "results")
 
@@ -152,7 +150,7 @@ async def recall(http: HttpRequest, query: inputs.Recall) -> Reply:
         raise InvalidError("Say what to recall, in the parameter context or q.")
     if query.context and query.q and query.context != query.q:
         raise InvalidError("context and q mean the same, and differ here. Give one.")
-    text, filters = query.context or query.q or "", filters_of(query, query.created_by)
+    text, filters = query.context or query.q or "", schemas.memory_filters(query)
     request = memory_requests.find(text, filters, query.limit, True, query.budget_tokens)
     return await replies.of_page(await http.call(request), memory_results.matches)
 
@@ -184,7 +182,7 @@ async def _current(http: HttpRequest) -> Memory:
 
 
 def _if_match(http: HttpRequest) -> str | None:
-    """A proxy that compresses makes an ETag weak, and it still names the version."""
+    """It accepts a weak ETag too, since a proxy that compresses makes every ETag weak."""
     if b"if-match" not in http.headers or (given := http.header(b"if-match")) == "*":
         return None
     if not is_hex_name(version := given.removeprefix("W/").strip('"')):
@@ -206,16 +204,7 @@ def new_of(body: inputs.NewMemory) -> NewMemory:
 def _fields(body: inputs.MemoryEdit) -> memory_requests.Fields:
     if body.metadata:
         _check_value_count(body.metadata)
-    return {
-        "title": body.title,
-        "tags": body.tags,
-        "metadata": body.metadata,
-        "tier": body.tier,
-        "priority": body.priority,
-        "confidence": body.confidence,
-        "source": body.source,
-        "ttl_s": body.ttl_secs,
-    }
+    return schemas.memory_fields(body)
 
 
 def _check_value_count(metadata: dict[str, Any]) -> None:
@@ -230,15 +219,6 @@ def _check_value_count(metadata: dict[str, Any]) -> None:
                     " Move the rest into the content."
                 )
             unseen += each.values() if isinstance(each, dict) else each
-
-
-def filters_of(query: inputs.Filters, creator: str | None) -> memory_requests.Filters:
-    return {
-        "namespace": query.namespace,
-        "tags": query.tags,
-        "tier": query.tier,
-        "agent_id": creator,
-    }
 
 
 def _quorum(receipt: MemoryReceipt) -> Document:

@@ -5,8 +5,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from meshnode.doors.mcp import interests, mail, memories
 from meshnode.doors.mcp.budget import DEFAULT_BYTES
+from meshnode.doors.mcp.server import all_tools
 from meshnode.lab.mesh import wait_for
 from tests.e2e.http.mcp_steps import over_http, over_stdio, result_of
 from tests.e2e.http.steps import api_key, serving
@@ -317,8 +317,8 @@ def test_no_wrong_value_of_any_argument_is_an_internal_error(sessions):
     id_ = me.call("store", content="x")["id"]
     sound = {"to": "http", "payload": "x", "content": "x", "query": "x", "id": id_}
     sound["text"] = "zeppelins"
-    for tool in (*mail.tools, *memories.tools, *interests.tools):
-        fields = tool.takes.model_fields
+    for tool in all_tools().values():
+        fields = tool.fields
         usual = {name: sound[name] for name in sound if name in fields}
         usual |= {"timeout_secs": 0} if tool.name in ("memory_ask", "memory_wait") else {}
         calls = {

@@ -1,4 +1,4 @@
-"""What the tools return, as JSON Schema. The same shapes pick the fields of a result."""
+"""The results of the handwritten tools. A shape is both a JSON Schema and a filter of fields."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,6 +9,8 @@ Schema = dict[str, Any]
 TEXT: Schema = {"type": "string"}
 COUNT: Schema = {"type": "integer"}
 FLAG: Schema = {"type": "boolean"}
+_NUMBER: Schema = {"type": "number"}
+_OBJECT: Schema = {"type": "object"}
 
 
 def many(item: Schema) -> Schema:
@@ -41,7 +43,7 @@ def _texts(*names: str) -> dict[str, Schema]:
 _NOTE = _texts("note")
 _CUT = {"next_offset": COUNT, "total_chars": COUNT, "omitted": many(TEXT)}
 _QUORUM = {"quorum_met": FLAG, "acks": COUNT, "needed": COUNT, "duplicate": FLAG}
-_MISS = {"reason": TEXT, "refused_by": many({"type": "object"})}
+_MISS = {"reason": TEXT, "refused_by": many(_OBJECT)}
 PAGE = {"count": COUNT, "next_cursor": or_null(TEXT), "has_more": FLAG}
 
 RECEIPT = Shape({**_texts("id", "from", "to"), **_QUORUM, "dedupe_key": TEXT}, _MISS | _NOTE)
@@ -58,7 +60,7 @@ MESSAGE = Shape(
     {**_texts("wake_id", "recipient_state", "ack_status", "expires_at"), "conflict": FLAG, **_CUT},
 )
 _A_MESSAGE = Shape(_texts("id", "from", "title", "payload")).schema
-"""The whole shape is listed once, with the inbox."""
+"""To keep the schemas short, only the inbox's lists all the fields of a message."""
 
 INBOX = Shape({"messages": many(MESSAGE.schema), "unread_count": COUNT, **PAGE}, _NOTE)
 WAITED = Shape(
@@ -67,7 +69,7 @@ WAITED = Shape(
 )
 ANSWER = Shape({**RECEIPT.always, "reply": or_null(_A_MESSAGE)}, RECEIPT.if_set)
 ACKED = Shape({"count": COUNT, "status": TEXT, "unread_count": COUNT}, _NOTE)
-THREADS = Shape(PAGE, {"threads": many({"type": "object"}), "messages": many(_A_MESSAGE), **_NOTE})
+THREADS = Shape(PAGE, {"threads": many(_OBJECT), "messages": many(_A_MESSAGE), **_NOTE})
 AGENT = Shape({**_texts("agent_id", "agent_type", "state"), "nodes": many(TEXT)})
 AGENTS = Shape({"you": or_null(TEXT), "agents": many(AGENT.schema), **PAGE}, _NOTE)
 
@@ -80,22 +82,17 @@ MEMORY = Shape(
     {
         **_texts("id", "namespace", "title", "content"),
         "tags": many(TEXT),
-        "metadata": {"type": "object"},
+        "metadata": _OBJECT,
         **_texts("agent_id", "version", "created_at", "updated_at"),
     },
-    {
-        "expires_at": TEXT,
-        "score": {"type": "number"},
-        "conflicts": many({"type": "object"}),
-        **_CUT,
-    },
+    {"expires_at": TEXT, "score": _NUMBER, "conflicts": many(_OBJECT), **_CUT},
 )
 WHOLE_MEMORY = Shape(
     {
         **MEMORY.always,
         **_texts("updated_by", "origin", "tier", "source"),
         "priority": COUNT,
-        "confidence": {"type": "number"},
+        "confidence": _NUMBER,
     },
     MEMORY.if_set,
 )
@@ -104,3 +101,8 @@ _A_MEMORY = Shape(_texts("id", "namespace", "title", "content")).schema
 FOUND = Shape({"memory": WHOLE_MEMORY.schema}, _NOTE)
 LISTING = Shape({"memories": many(_A_MEMORY), **PAGE}, _NOTE)
 MATCHES = Shape({"memories": many(_A_MEMORY), "count": COUNT, "mode": TEXT}, _NOTE)
+
+INTEREST = Shape(
+    _texts("id", "text", "namespace"), {"tags": many(TEXT), "threshold": _NUMBER, **_NOTE}
+)
+INTERESTS = Shape({"interests": many(_OBJECT), **PAGE}, _NOTE)
