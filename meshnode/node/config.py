@@ -1,13 +1,12 @@
 """`config.toml`: reading it strictly, and writing it with comments."""
 
-import difflib
 import json
 import os
 import re
 import socket
 import tomllib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,16 @@ from meshnode.model.home import Home
 from meshnode.model.names import check_node_name
 from meshnode.model.routing import Budget
 from meshnode.model.times import exact_duration, parse_duration
-from meshnode.model.toml_files import faults_explained, read_text
+from meshnode.model.toml_files import (
+    BOOLEAN_SETTING,
+    Setting,
+    did_you_mean,
+    faults_explained,
+    integer_setting,
+    parse_settings,
+    read_text,
+    text_setting,
+)
 
 HTTP_PORT = 9078
 HTTP_DEFAULT = Address("127.0.0.1", HTTP_PORT)
@@ -35,13 +43,15 @@ def host_name() -> str:
 
 @dataclass(frozen=True, slots=True)
 class Config:
+    """Each field is a key of the file. `listen` under [http] is `http_listen`, and so on."""
+
     name: str = field(default_factory=host_name)
     listen: Address | None = field(default=Address("0.0.0.0", FEDERATION_PORT))
     advertise: tuple[Address, ...] = ()
     quorum: int | None = None
     discovery: bool = False
     retention: float | None = 30 * 86_400
-    """In seconds."""
+    """In seconds. None keeps mail for ever."""
     log_level: str = "info"
     http_listen: Address | None = field(default=HTTP_DEFAULT)
     http_certificate: str = ""
@@ -65,11 +75,13 @@ class Config:
         try:
             with faults_explained(path):
                 if not (text := read_text(path)).strip():
-                    # A failed save must not rename the node and open its port on every interface.
+                    # With the defaults, a file that a failed save has emptied would rename the
+                    # node and open its port on every interface.
                     raise InvalidError(
                         "it is empty. Restore it, or delete it and run `meshnode init`."
                     )
-                return cls(**_settings(tomllib.loads(text)))
+                values = parse_settings(_dotted(tomllib.loads(text)), _SETTINGS, _hint)
+                return cls(**{key.replace(".", "_"): value for key, value in values.items()})
         except FileNotFoundError:
             raise InvalidError(
                 f"{path} is missing. Restore it, or run `meshnode init`, which keeps the key."
@@ -101,33 +113,22 @@ class Config:
         return a2a.Settings(self.a2a_public_url, self.a2a_push_hosts, self.http_settings(home))
 
     def to_text(self) -> str:
+        values = {each.name: getattr(self, each.name) for each in fields(self)} | {
+            "listen": self.listen or "off",
+            "retention": exact_duration(self.retention) if self.retention else "forever",
+            "http_listen": self.http_listen or "off",
+            "recall_model": self.recall_model or "off",
+            "guard_window": exact_duration(self.guard_window),
+        }
         has_a2a = self.a2a_enabled or self.a2a_public_url or self.a2a_push_hosts
         return _TEMPLATE.format(
-            name=json.dumps(self.name),
-            listen=json.dumps(str(self.listen or "off")),
-            advertise=json.dumps(list(map(str, self.advertise))),
-            quorum=f"quorum = {self.quorum}" if self.quorum else "# quorum = 2",
-            discovery=json.dumps(self.discovery),
-            retention=json.dumps(exact_duration(self.retention) if self.retention else "forever"),
-            log_level=json.dumps(self.log_level),
-            http=json.dumps(str(self.http_listen or "off")),
-            certificate=json.dumps(self.http_certificate, ensure_ascii=False),
-            key=json.dumps(self.http_key, ensure_ascii=False),
-            client_ca=json.dumps(self.http_client_ca, ensure_ascii=False),
-            allow_plain=json.dumps(self.http_allow_plain),
-            hosts=json.dumps(self.http_allowed_hosts),
-            origins=json.dumps(self.http_allowed_origins),
-            hub=json.dumps(self.hub_enabled),
-            model=json.dumps(self.recall_model or "off", ensure_ascii=False),
-            turns=self.guard_turns,
-            window=json.dumps(exact_duration(self.guard_window)),
-            depth=self.guard_depth,
-            exempt=json.dumps(self.guard_exempt),
-            # Left as comments, so that a table which someone appends is not a second one.
+            **{
+                key: json.dumps(each, ensure_ascii=False, default=str)
+                for key, each in values.items()
+            },
+            quorum_line=f"quorum = {self.quorum}" if self.quorum else "# quorum = 2",
+            # Unused, [a2a] is commented out, so that appending that table makes no duplicate.
             unset="" if has_a2a else "# ",
-            a2a=json.dumps(self.a2a_enabled),
-            public_url=json.dumps(self.a2a_public_url),
-            push_hosts=json.dumps(self.a2a_push_hosts),
         )
 
 
@@ -141,8 +142,13 @@ def check_quorum(quorum: int) -> int:
     return quorum
 
 
-def _advertise(value: str | list[object]) -> tuple[Address, ...]:
-    return dialable(split_list([value] if isinstance(value, str) else map(str, value)))
+def _list_setting(parse: Callable[[tuple[str, ...]], object]) -> Setting:
+    """It also accepts one text, with commas between the items."""
+
+    def split_and_parse(value: str | list[object]) -> object:
+        return parse(split_list([value] if isinstance(value, str) else map(str, value)))
+
+    return Setting((list, str), "a list of texts in quotes", split_and_parse)
 
 
 def _path(text: str) -> str:
@@ -151,10 +157,10 @@ def _path(text: str) -> str:
     return text.strip()
 
 
-def _hosts(value: str | list[object]) -> tuple[str, ...]:
-    """A port is allowed, as people paste one, and is not compared."""
+def _hosts(texts: tuple[str, ...]) -> tuple[str, ...]:
+    """A port is accepted and dropped, since people often paste one."""
     hosts = []
-    for text in split_list([value] if isinstance(value, str) else map(str, value)):
+    for text in texts:
         if not (match := re.fullmatch(r"([a-z0-9_*.-]+?)\.?(:[0-9]{1,5})?", text.lower())):
             raise InvalidError(
                 f"{excerpt(text)} is not a host name. Give names such as node.example, or patterns"
@@ -164,10 +170,10 @@ def _hosts(value: str | list[object]) -> tuple[str, ...]:
     return tuple(hosts)
 
 
-def _origins(value: str | list[object]) -> tuple[str, ...]:
-    """As a browser writes them: in lower case, with no slash and no default port."""
+def _origins(texts: tuple[str, ...]) -> tuple[str, ...]:
+    """Returns them as a browser sends them: in lower case, with no slash and no default port."""
     origins = []
-    for text in split_list([value] if isinstance(value, str) else map(str, value)):
+    for text in texts:
         origin = text.lower().removesuffix("/")
         if not re.fullmatch(r"[a-z][a-z0-9+.-]*://[a-z0-9_.:\[\]-]+", origin):
             raise InvalidError(
@@ -178,10 +184,9 @@ def _origins(value: str | list[object]) -> tuple[str, ...]:
     return tuple(origins)
 
 
-def _push_hosts(value: str | list[object]) -> tuple[str, ...]:
-    from meshnode.features.tasks.webhook_hosts import PushHosts  # it loads asyncio
+def _push_hosts(entries: tuple[str, ...]) -> tuple[str, ...]:
+    from meshnode.features.tasks.webhook_hosts import PushHosts  # late: it loads asyncio
 
-    entries = split_list([value] if isinstance(value, str) else map(str, value))
     PushHosts(entries)
     return entries
 
@@ -202,7 +207,7 @@ def _model(text: str) -> str | None:
     return None if text.strip().lower() == "off" else text.strip()
 
 
-def _allowance(number: int) -> int:
+def _guard_limit(number: int) -> int:
     if not 1 <= number <= limits.BUDGET:
         raise InvalidError(
             f"Give a number from 1 to {limits.BUDGET:,}. To lift the limit, list the agent under"
@@ -217,8 +222,7 @@ def _window(text: str) -> float:
     return seconds
 
 
-def _agents(value: str | list[object]) -> tuple[str, ...]:
-    globs = split_list([value] if isinstance(value, str) else map(str, value))
+def _agent_globs(globs: tuple[str, ...]) -> tuple[str, ...]:
     for glob in globs:
         check_agent_glob(glob)
     return globs
@@ -230,60 +234,36 @@ def _log_level(text: str) -> str:
     return text.strip().lower()
 
 
-_KEYS: dict[str, tuple[tuple[type, ...], Callable[[Any], object]]] = {
-    "name": ((str,), lambda text: check_node_name(text.strip())),
-    "listen": ((str,), parse_listen),
-    "advertise": ((list, str), _advertise),
-    "quorum": ((int,), check_quorum),
-    "discovery": ((bool,), bool),
-    "retention": ((str,), _retention),
-    "log_level": ((str,), _log_level),
-    "http.listen": ((str,), lambda text: parse_listen(text, HTTP_PORT)),
-    "http.certificate": ((str,), _path),
-    "http.key": ((str,), _path),
-    "http.client_ca": ((str,), _path),
-    "http.allow_plain": ((bool,), bool),
-    "http.allowed_hosts": ((list, str), _hosts),
-    "http.allowed_origins": ((list, str), _origins),
-    "a2a.enabled": ((bool,), bool),
-    "a2a.public_url": ((str,), a2a.parse_public_url),
-    "a2a.push_hosts": ((list, str), _push_hosts),
-    "hub.enabled": ((bool,), bool),
-    "recall.model": ((str,), _model),
-    "guard.turns": ((int,), _allowance),
-    "guard.window": ((str,), _window),
-    "guard.depth": ((int,), _allowance),
-    "guard.exempt": ((list, str), _agents),
+_SETTINGS = {
+    "name": text_setting(lambda text: check_node_name(text.strip())),
+    "listen": text_setting(parse_listen),
+    "advertise": _list_setting(dialable),
+    "quorum": integer_setting(check_quorum),
+    "discovery": BOOLEAN_SETTING,
+    "retention": text_setting(_retention),
+    "log_level": text_setting(_log_level),
+    "http.listen": text_setting(lambda text: parse_listen(text, HTTP_PORT)),
+    "http.certificate": text_setting(_path),
+    "http.key": text_setting(_path),
+    "http.client_ca": text_setting(_path),
+    "http.allow_plain": BOOLEAN_SETTING,
+    "http.allowed_hosts": _list_setting(_hosts),
+    "http.allowed_origins": _list_setting(_origins),
+    "a2a.enabled": BOOLEAN_SETTING,
+    "a2a.public_url": text_setting(a2a.parse_public_url),
+    "a2a.push_hosts": _list_setting(_push_hosts),
+    "hub.enabled": BOOLEAN_SETTING,
+    "recall.model": text_setting(_model),
+    "guard.turns": integer_setting(_guard_limit),
+    "guard.window": text_setting(_window),
+    "guard.depth": integer_setting(_guard_limit),
+    "guard.exempt": _list_setting(_agent_globs),
 }
-_TABLES = {key.partition(".")[0] for key in _KEYS if "." in key}
-_TYPE_NAMES = {
-    str: "text in quotes",
-    list: "a list of texts in quotes",
-    int: "a whole number without quotes",
-    bool: "true or false without quotes",
-}
+_TABLES = {key.partition(".")[0] for key in _SETTINGS if "." in key}
 
 
-def _settings(document: dict[str, Any]) -> dict[str, Any]:
-    settings: dict[str, Any] = {}
-    for key, value in _flattened(document):
-        if key not in _KEYS:
-            raise InvalidError(f"unknown key {excerpt(key)}. {_hint(key)}")
-        types, parse = _KEYS[key]
-        if type(value) not in types:
-            raise InvalidError(
-                f"{key} should be {_TYPE_NAMES[types[0]]}, not {excerpt(str(value))}."
-            )
-        if key.replace(".", "_") in settings:
-            raise InvalidError(f"{key} is set twice, in different letter case. Remove one.")
-        try:
-            settings[key.replace(".", "_")] = parse(value)
-        except InvalidError as fault:
-            raise InvalidError(f"{key}: {fault}") from None
-    return settings
-
-
-def _flattened(document: dict[str, Any]) -> Iterator[tuple[str, object]]:
+def _dotted(document: dict[str, Any]) -> Iterator[tuple[str, object]]:
+    """Each value with its full key, such as `http.listen`."""
     for key, value in document.items():
         if isinstance(value, dict) and (value or key.lower() in _TABLES):
             yield from ((f"{key}.{inner}".lower(), each) for inner, each in value.items())
@@ -291,12 +271,11 @@ def _flattened(document: dict[str, Any]) -> Iterator[tuple[str, object]]:
             yield key.lower(), value
 
 
-def _hint(key: str) -> str:
+def _hint(key: str, _: object) -> str:
     table, _, last = key.rpartition(".")
-    if table and last in _KEYS:
+    if table and last in _SETTINGS:
         return f"{last} belongs at the top of the file, above the first [table]."
-    near = difflib.get_close_matches(key, _KEYS, 1) or difflib.get_close_matches(last, _KEYS, 1)
-    return f"Did you mean {near[0]}?" if near else f"The keys are: {', '.join(_KEYS)}."
+    return did_you_mean(key, _SETTINGS) or did_you_mean(last, _SETTINGS)
 
 
 _TEMPLATE = """\
@@ -313,7 +292,7 @@ advertise = {advertise}
 
 # How many nodes, this one included, must have a message on disk before it counts as sent.
 # Unless set, 2, or 1 while this node has no peer.
-{quorum}
+{quorum_line}
 
 # Announce this node on the LAN by mDNS, and look there for peers that have moved.
 discovery = {discovery}
@@ -326,52 +305,52 @@ log_level = {log_level}
 
 [http]
 # Where the REST API is served, or "off". Its keys come from `meshnode agents token`.
-listen = {http}
+listen = {http_listen}
 
 # PEM files, for HTTPS. A relative path starts in this folder.
-certificate = {certificate}
-key = {key}
+certificate = {http_certificate}
+key = {http_key}
 
 # If set, every client must also show a certificate that this authority signed.
-client_ca = {client_ca}
+client_ca = {http_client_ca}
 
 # Serve without a certificate even off loopback: on a private network, or behind a TLS proxy.
-allow_plain = {allow_plain}
+allow_plain = {http_allow_plain}
 
 # Further names that clients reach this node by, such as "node.example" or "*.example".
-allowed_hosts = {hosts}
+allowed_hosts = {http_allowed_hosts}
 
 # Web pages that may call it, such as "https://app.example".
-allowed_origins = {origins}
+allowed_origins = {http_allowed_origins}
 
 [hub]
 # Without the hub, listeners get no wakes and find their mail by polling.
-enabled = {hub}
+enabled = {hub_enabled}
 
 [recall]
 # With the `semantic` extra, recall also finds memories by their meaning. This is the ONNX model
 # that it uses: a name on the Hugging Face hub, which is downloaded once, a folder, or "off".
-model = {model}
+model = {recall_model}
 
 [guard]
 # Past either budget, mail is stored and readable but starts no turn. `meshnode status` says so.
 # The turns that mail may start for one agent within the window.
-turns = {turns}
-window = {window}
+turns = {guard_turns}
+window = {guard_window}
 
 # How many replies may follow each other in one conversation.
-depth = {depth}
+depth = {guard_depth}
 
 # Agents without a budget, such as "ci:*".
-exempt = {exempt}
+exempt = {guard_exempt}
 
 {unset}[a2a]
 # The Agent2Agent protocol, on the HTTP door. It needs the `a2a` extra.
-{unset}enabled = {a2a}
+{unset}enabled = {a2a_enabled}
 
 # Where clients reach that door, for the agent cards: https, or http on loopback.
-{unset}public_url = {public_url}
+{unset}public_url = {a2a_public_url}
 
 # Where pushes may go, such as "hooks.example", "*.example", "127.0.0.1:8080" or "10.1.0.0/16".
-{unset}push_hosts = {push_hosts}
+{unset}push_hosts = {a2a_push_hosts}
 """

@@ -1,11 +1,10 @@
-"""The file of `meshnode supervise`: which agents it keeps going, and how. It is read strictly."""
+"""Reads the configuration of `meshnode supervise`: the agents that it runs, and their settings."""
 
-import difflib
 import os
 import re
 import shlex
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,16 @@ from typing import Any
 from meshnode.model.errors import InvalidError, excerpt
 from meshnode.model.names import check_agent_id
 from meshnode.model.times import parse_duration
-from meshnode.model.toml_files import faults_explained, read_text
+from meshnode.model.toml_files import (
+    BOOLEAN_SETTING,
+    Setting,
+    did_you_mean,
+    faults_explained,
+    integer_setting,
+    parse_settings,
+    read_text,
+    text_setting,
+)
 from meshnode.runners.workers.run_settings import RunSettings
 
 AGENTS = 100
@@ -25,14 +33,16 @@ _OWN_VARIABLES = ("MESHNODE_AGENT", "MESHNODE_HOME", "MESHNODE_URL", "MESHNODE_P
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """The settings of one supervised agent."""
+
     agent_id: str
     folder: Path
     env: Mapping[str, str]
     run: RunSettings | None
     watch: tuple[str, ...] | None
-    """The flags of `meshnode watch`."""
+    """The flags for `meshnode watch`, or None not to run it."""
     start: tuple[str, ...] | None
-    """None for what `install --start` has recorded, and empty for no start at all."""
+    """The command that starts it. None means the one from `install --start`; empty means none."""
     start_grace_s: float
 
 
@@ -54,8 +64,7 @@ def _entries(document: dict[str, Any], base: Path) -> list[Entry]:
     entries: dict[str, Entry] = {}
     for key, tables in document.items():
         if key.lower() != "agents":
-            near = difflib.get_close_matches(key.lower(), ["agents"])
-            hint = "Did you mean agents?" if near else _EXAMPLE
+            hint = did_you_mean(key.lower(), ["agents"]) or _EXAMPLE
             raise InvalidError(f"unknown key {excerpt(key)} at the top of the file. {hint}")
         if not isinstance(tables, dict) or not all(isinstance(t, dict) for t in tables.values()):
             raise InvalidError(f"agents holds something other than agents by id. {_EXAMPLE}")
@@ -63,7 +72,8 @@ def _entries(document: dict[str, Any], base: Path) -> list[Entry]:
             if check_agent_id(agent_id) in entries:
                 raise InvalidError(f"{agent_id} has two tables. Remove one.")
             try:
-                entries[agent_id] = _entry(agent_id, _values(table), base)
+                values = parse_settings(table.items(), _SETTINGS, _hint, _normalize)
+                entries[agent_id] = _entry(agent_id, values, base)
             except InvalidError as fault:
                 raise InvalidError(f'[agents."{agent_id}"]: {fault}') from None
     if not entries:
@@ -74,8 +84,8 @@ def _entries(document: dict[str, Any], base: Path) -> list[Entry]:
 
 
 def _entry(agent_id: str, values: dict[str, Any], base: Path) -> Entry:
-    tuning = {field: values[key] for key, field in _RUN_FIELDS.items() if key in values}
-    if tuning and "run" not in values:
+    run_options = {field: values[key] for key, field in _RUN_FIELDS.items() if key in values}
+    if run_options and "run" not in values:
         key = next(key for key in _RUN_FIELDS if key in values)
         raise InvalidError(f"{key} is a setting of run. Add run, or remove {key}.")
     if "run" in values and values.get("auto_ack"):
@@ -88,39 +98,20 @@ def _entry(agent_id: str, values: dict[str, Any], base: Path) -> Entry:
         agent_id,
         folder=base / os.path.expanduser(values.get("folder", "")),  # noqa: PTH111
         env=values.get("env", {}),
-        run=RunSettings(values["run"], **tuning) if "run" in values else None,
+        run=RunSettings(values["run"], **run_options) if "run" in values else None,
         watch=tuple(flags) if values.get("watch", bool(flags)) else None,
         start=values.get("start", () if "run" in values else None),
         start_grace_s=values.get("start_grace", START_GRACE_S),
     )
 
 
-def _values(table: dict[str, Any]) -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for written, value in table.items():
-        key = written.lower().replace("-", "_")
-        if key not in _KEYS:
-            raise InvalidError(f"unknown key {excerpt(written)}. {_hint(key, value)}")
-        if key in values:
-            raise InvalidError(f"{key} is set twice, in different spellings. Remove one.")
-        types, wanted, parse = _KEYS[key]
-        if type(value) not in types:
-            # Variables may hold secrets.
-            given = "" if key == "env" else f", not {excerpt(str(value))}"
-            raise InvalidError(f"{key} should be {wanted}{given}.")
-        try:
-            values[key] = parse(value)
-        except InvalidError as fault:
-            raise InvalidError(f"{key}: {fault}") from None
-    return values
+def _normalize(key: str) -> str:
+    return key.lower().replace("-", "_")
 
 
 def _hint(key: str, value: object) -> str:
-    if near := difflib.get_close_matches(key, _KEYS, 1):
-        return f"Did you mean {near[0]}?"
-    if isinstance(value, dict):
-        return 'An id with a dot needs quotes, as in [agents."ci.build"].'
-    return f"The keys are: {', '.join(_KEYS)}."
+    quotes = 'An id with a dot needs quotes, as in [agents."ci.build"].'
+    return did_you_mean(key, _SETTINGS) or (quotes if isinstance(value, dict) else "")
 
 
 def _text(text: str) -> str:
@@ -171,25 +162,21 @@ def _env(table: dict[str, Any]) -> dict[str, str]:
     return table
 
 
-_Key = tuple[tuple[type, ...], str, Callable[[Any], object]]
-_TIME: _Key = ((str, int, float), 'seconds, or a time such as "15m"', _seconds)
-_COUNT: _Key = ((int,), "a whole number without quotes", int)
-_SWITCH: _Key = ((bool,), "true or false without quotes", bool)
-_TEXT: _Key = ((str,), "text in quotes", _text)
-_KEYS: dict[str, _Key] = {
-    "run": ((list, str), 'a command, such as ["./work.sh", "-v"]', _run),
+_TIME = Setting((str, int, float), 'seconds, or a time such as "15m"', _seconds)
+_SETTINGS = {
+    "run": Setting((list, str), 'a command, such as ["./work.sh", "-v"]', _run),
     "debounce": _TIME,
-    "batch": _COUNT,
-    "max_attempts": _COUNT,
+    "batch": integer_setting(),
+    "max_attempts": integer_setting(),
     "backoff": _TIME,
     "pass_timeout": _TIME,
-    "watch": _SWITCH,
-    "tmux_target": _TEXT,
-    "auto_ack": _SWITCH,
-    "start": ((str, list, bool), "a command in quotes, or false", _start),
+    "watch": BOOLEAN_SETTING,
+    "tmux_target": text_setting(_text),
+    "auto_ack": BOOLEAN_SETTING,
+    "start": Setting((str, list, bool), "a command in quotes, or false", _start),
     "start_grace": _TIME,
-    "folder": _TEXT,
-    "env": ((dict,), 'a table, such as { NAME = "value" }', _env),
+    "folder": text_setting(_text),
+    "env": Setting((dict,), 'a table, such as { NAME = "value" }', _env, is_secret=True),
 }
 _RUN_FIELDS = {
     "debounce": "debounce_s",
