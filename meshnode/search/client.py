@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from itertools import count
 from typing import Any
 
@@ -71,7 +72,7 @@ class IndexClient:
 
     async def query(self, query: Query) -> Answer:
         """The answer reflects every change passed to `on_changed` so far, or has a warning."""
-        return Answer.from_json(await self._request(protocol.QUERY, query.to_json()))
+        return Answer.from_json(await self._request(protocol.QUERY, asdict(query)))
 
     async def match(
         self, subscribers: Sequence[Subscriber], memories: Sequence[tuple[str, bool]]

@@ -1,11 +1,14 @@
 """Opens the index's SQLite files. A damaged one is rebuilt from the store, never repaired."""
 
+import logging
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from meshnode.model.errors import StorageError
+
+log = logging.getLogger(__name__)
 
 WORDS = "words.db"
 VECTORS = "vectors.db"
@@ -21,59 +24,59 @@ class DamagedError(Exception):
 
     def __init__(self, path: Path, how: object) -> None:
         super().__init__(f"{path} is made anew from the store: {how}")
+        self._path = path
+
+    def discard_file(self) -> None:
+        log.warning("%s", self)
+        discard(self._path)
+
+
+class IndexFile:
+    """One connection to an index file, which has a table `meta` of named values."""
+
+    def __init__(self, path: Path) -> None:
         self.path = path
+        with self.errors():
+            self.db = sqlite3.connect(
+                path, timeout=1, isolation_level=None, check_same_thread=False
+            )
+            self.db.executescript("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON")
 
-
-@contextmanager
-def classify_errors(path: Path) -> Iterator[None]:
-    """Turns SQLite's errors into DamagedError, or into StorageError if the cause may pass."""
-    try:
-        yield
-    except sqlite3.Error as fault:
-        if getattr(fault, "sqlite_errorcode", 0) & 0xFF in _NOT_DAMAGE:
-            raise StorageError(
-                f"{path} cannot be used: {fault}. Check the disk's space, health and permissions."
-            ) from None
-        # SQLite's message is left out, because it can quote a memory's words.
-        raise DamagedError(path, getattr(fault, "sqlite_errorname", "unreadable")) from None
-    except UnicodeDecodeError:
-        raise DamagedError(path, "unreadable") from None
-
-
-def connect(path: Path) -> sqlite3.Connection:
-    db = sqlite3.connect(path, timeout=1.0, isolation_level=None, check_same_thread=False)
-    db.executescript("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON")
-    return db
-
-
-def open_or_create(path: Path, format_: str, schema: str) -> sqlite3.Connection:
-    """A file of another format counts as damaged."""
-    with classify_errors(path):
-        db = connect(path)
-        if not db.execute("SELECT 1 FROM sqlite_master").fetchall():
-            db.executescript(f"""
-                BEGIN; {schema};
+    def prepare(self, format_: str, schema: str) -> None:
+        """Creates the tables if the file is new. A file of another format counts as damaged."""
+        with self.errors():
+            if not self.db.execute("SELECT 1 FROM sqlite_master").fetchall():
+                self.db.executescript(f"""BEGIN; {schema};
                 CREATE TABLE meta (name TEXT PRIMARY KEY ON CONFLICT REPLACE, value) WITHOUT ROWID;
                 INSERT INTO meta VALUES ('format', '{format_}'); COMMIT""")
-        if get_meta(db, "format") != format_:
-            raise DamagedError(path, "it has another format")
-    return db
+            if self.get_meta("format") != format_:
+                raise DamagedError(self.path, "it has another format")
 
+    @contextmanager
+    def errors(self) -> Iterator[None]:
+        """Turns SQLite's errors into DamagedError, or into StorageError if the cause may pass."""
+        try:
+            yield
+        except (sqlite3.Error, UnicodeDecodeError) as fault:
+            if getattr(fault, "sqlite_errorcode", 0) & 0xFF in _NOT_DAMAGE:
+                remedy = "Check the disk's space, health and permissions."
+                raise StorageError(f"{self.path} cannot be used: {fault}. {remedy}") from None
+            # SQLite's message is left out, because it can quote a memory's words.
+            name = getattr(fault, "sqlite_errorname", "unreadable")
+            raise DamagedError(self.path, name) from None
 
-@contextmanager
-def transaction(db: sqlite3.Connection, path: Path) -> Iterator[None]:
-    with classify_errors(path), db:
-        db.execute("BEGIN IMMEDIATE")
-        yield
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self.errors(), self.db:
+            self.db.execute("BEGIN IMMEDIATE")
+            yield
 
+    def set_meta(self, name: str, value: object) -> None:
+        self.db.execute("INSERT INTO meta VALUES (?, ?)", (name, value))
 
-def set_meta(db: sqlite3.Connection, name: str, value: object) -> None:
-    db.execute("INSERT INTO meta VALUES (?, ?)", (name, value))
-
-
-def get_meta(db: sqlite3.Connection, name: str) -> object:
-    rows = db.execute("SELECT value FROM meta WHERE name = ?", (name,)).fetchall()
-    return rows[0][0] if rows else None
+    def get_meta(self, name: str) -> object:
+        rows = self.db.execute("SELECT value FROM meta WHERE name = ?", (name,)).fetchall()
+        return rows[0][0] if rows else None
 
 
 def discard(path: Path) -> None:

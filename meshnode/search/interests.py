@@ -22,9 +22,9 @@ STEP_MATCHES = 1000
 class InterestMatcher:
     """Use it from one thread only."""
 
-    def __init__(self, source: MemorySource, vector_indexer: VectorIndexer | None) -> None:
+    def __init__(self, source: MemorySource, vectors: VectorIndexer | None) -> None:
         self._source = source
-        self._vector_indexer = vector_indexer
+        self._vectors = vectors
         self._scorer = RelevanceScorer(None)
         self._is_hybrid = False
 
@@ -35,11 +35,7 @@ class InterestMatcher:
 
         Each memory is given as its id, and False if it came by catch-up.
         """
-        if (
-            not self._is_hybrid
-            and self._vector_indexer
-            and (embedder := self._vector_indexer.wait_for_model())
-        ):
+        if not self._is_hybrid and self._vectors and (embedder := self._vectors.wait_for_model()):
             self._scorer, self._is_hybrid = RelevanceScorer(embedder.embed), True
         step = self._source.read([bytes.fromhex(id_) for id_, _ in memories])
         deadline, done = time.monotonic() + STEP_S, 0

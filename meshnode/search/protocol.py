@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from meshnode.model.interests import StoredInterest
@@ -38,9 +38,6 @@ class Query:
     count: int
     recall: bool
     """True to rank by any word and by meaning, False to require every word."""
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:

@@ -31,12 +31,10 @@ COMPARISON_THREADS = 2
 
 
 class Ranker:
-    def __init__(
-        self, words: Path, word_indexer: WordIndexer, vector_indexer: VectorIndexer | None
-    ) -> None:
+    def __init__(self, words: Path, indexer: WordIndexer, vectors: VectorIndexer | None) -> None:
         self._words = words
-        self._word_indexer = word_indexer
-        self._vector_indexer = vector_indexer
+        self._indexer = indexer
+        self._vectors = vectors
         self._idle: list[WordSearcher] = []
         """Searchers that are not in use. The last one is taken first, as its cache is warmest."""
         self._lock = threading.Lock()
@@ -45,8 +43,8 @@ class Ranker:
     def answer(self, query: Query, request: int, received_at: float) -> Answer:
         """`request` is the value of `WordIndexer.requested` when the query was received."""
         warnings = []
-        if not self._word_indexer.wait_for(request, received_at + INDEX_WAIT_S):
-            remedy = self._word_indexer.error or "It is catching up: ask again in a moment."
+        if not self._indexer.wait_for(request, received_at + INDEX_WAIT_S):
+            remedy = self._indexer.error or "It is catching up: ask again in a moment."
             warnings.append(f"The search index is behind, so memories may be missing. {remedy}")
         try:
             with self._lock:
@@ -63,20 +61,18 @@ class Ranker:
         text, select, count = query.text, query.select, query.count
         if not query.recall:
             return Answer(searcher.with_all(text, select, count), False, warnings)
-        if vector_indexer := self._vector_indexer:
-            is_ready, warning = vector_indexer.wait_until_ready()
+        if vectors := self._vectors:
+            is_ready, warning = vectors.wait_until_ready()
             warnings += filter(None, [warning])
             if is_ready:
-                return Answer(self._hybrid(query, searcher, vector_indexer), True, warnings)
+                return Answer(self._hybrid(query, searcher, vectors), True, warnings)
         return Answer(searcher.with_any(text, select, count), False, warnings)
 
-    def _hybrid(
-        self, query: Query, searcher: WordSearcher, vector_indexer: VectorIndexer
-    ) -> list[Hit]:
+    def _hybrid(self, query: Query, searcher: WordSearcher, vectors: VectorIndexer) -> list[Hit]:
         """The two rankings run in parallel, since neither SQLite nor the model holds the GIL."""
         if not any(map(str.isalnum, query.text)):
             return searcher.with_any(query.text, query.select, query.count)
-        cosines = self._comparisons.submit(vector_indexer.compare, query.text)
+        cosines = self._comparisons.submit(vectors.compare, query.text)
         by_words = searcher.with_any(query.text, query.select, max(query.count, WORD_CANDIDATES))
         return fuse(query, by_words, cosines.result(), searcher)
 
@@ -85,18 +81,13 @@ def fuse(
     query: Query, by_words: list[Hit], cosines: "Cosines", searcher: WordSearcher
 ) -> list[Hit]:
     """Ranks the best matches by word and the nearest by meaning with one combined score."""
-    candidates = {
-        id_: Hit(id_, 0.0, tokens) for id_, tokens in _nearest_passing(query, cosines, searcher)
-    }
+    nearest = _nearest_passing(query, cosines, searcher)
+    candidates = {id_: Hit(id_, 0.0, tokens) for id_, tokens in nearest}
     candidates.update((hit.id, hit) for hit in by_words)
-    scored = (
-        Hit(
-            id_,
-            COSINE_WEIGHT * min(max(cosines.of(id_), 0.0), 1.0) + (1 - COSINE_WEIGHT) * score,
-            tokens,
-        )
-        for id_, score, tokens in candidates.values()
-    )
+    scored = []
+    for id_, word_score, tokens in candidates.values():
+        cosine = min(max(cosines.of(id_), 0.0), 1.0)
+        scored.append(Hit(id_, COSINE_WEIGHT * cosine + (1 - COSINE_WEIGHT) * word_score, tokens))
     return nlargest(query.count, scored, key=lambda hit: (hit.score, hit.id))
 
 

@@ -38,7 +38,7 @@ SENTENCE_CHARS = 26
 STRIDE = 20
 """A passage begins after every `STRIDE` terms, and is twice that long."""
 FULL_WEIGHT = 12
-"""The weight of four ordinary keywords. Of a heavier subject, a part gives full coverage."""
+"""The weight of four ordinary keywords. A longer subject need not be found in full."""
 
 _VAGUE_WEIGHT, _ORDINARY_WEIGHT = 1, 3
 _VAGUE = """
@@ -80,14 +80,8 @@ _CAMEL_CASE = re.compile(r"\b[a-z][a-z0-9]*+[A-Z]\w*+")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n+")
 _LAST_LATIN = "\u024f"
 
-
-@dataclass(frozen=True, slots=True)
-class _Keyword:
-    """A word of a subject, or several alternatives, as in "Redis or Memcached"."""
-
-    phrases: tuple[Phrase, ...]
-    """Any one of them is a match. Each is one term, or two adjacent terms."""
-    weight: int
+_Keyword = tuple[Phrase, ...]
+"""A word of a subject, or alternatives as in "Redis or Memcached". Each has one or two terms."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -182,7 +176,7 @@ def _keywords_of(subject: str) -> list[_Keyword]:
         else:
             groups += [[each] for each in phrases]
         is_listing = may_list and token.endswith(",")
-    return list(dict.fromkeys(_Keyword(tuple(each), _weight(each)) for each in groups))
+    return list(dict.fromkeys(map(tuple, groups)))
 
 
 def _phrases(token: str) -> list[Phrase]:
@@ -200,26 +194,20 @@ def _is_filler(phrase: Phrase) -> bool:
     return any(term in STOP_WORDS and not term.isascii() for term in phrase)
 
 
-def _weight(phrases: list[Phrase]) -> int:
-    return (
-        _VAGUE_WEIGHT
-        if any(" ".join(each) in _VAGUE_WORDS for each in phrases)
-        else _ORDINARY_WEIGHT
-    )
-
-
 def _weighted_forms(keywords: Sequence[_Keyword]) -> dict[frozenset[str], int]:
-    stems = stems_of(term for keyword in keywords for phrase in keyword.phrases for term in phrase)
-    forms = [
-        {form for phrase in keyword.phrases for form in _forms(phrase, stems)}
-        for keyword in keywords
-    ]
+    stems = stems_of(term for keyword in keywords for phrase in keyword for term in phrase)
+    forms = [{form for phrase in each for form in _forms(phrase, stems)} for each in keywords]
     for at, (left, right) in enumerate(pairwise(keywords)):
         # "rate limit" also matches ratelimit, and foo_bar matches foobar.
-        joined = left.phrases[-1][-1] + stems[right.phrases[0][0]]
+        joined = left[-1][-1] + stems[right[0][0]]
         forms[at].add(joined)
         forms[at + 1].add(joined)
-    return {frozenset(each): keyword.weight for each, keyword in zip(forms, keywords, strict=True)}
+    return {frozenset(each): _weight(key) for each, key in zip(forms, keywords, strict=True)}
+
+
+def _weight(keyword: _Keyword) -> int:
+    is_vague = any(" ".join(phrase) in _VAGUE_WORDS for phrase in keyword)
+    return _VAGUE_WEIGHT if is_vague else _ORDINARY_WEIGHT
 
 
 class _Passages:
@@ -287,6 +275,7 @@ def _prefixes(stem: str) -> list[str]:
 
 
 def _passages_with(strides: set[int]) -> int:
+    """A term is in the passage that begins at its stride, and in the one before."""
     bits = bytearray(max(strides) // 8 + 1)
     for at in strides:
         bits[at // 8] |= 1 << at % 8

@@ -15,7 +15,7 @@ from meshnode.model.errors import StorageError
 from meshnode.model.home import Home
 from meshnode.search import files
 from meshnode.search.files import DamagedError
-from meshnode.search.source import MemorySource
+from meshnode.search.source import MemorySource, SourceMemory
 from meshnode.search.text import chunks_of
 
 if TYPE_CHECKING:
@@ -57,14 +57,15 @@ class VectorIndexer:
         self._is_finishing = False
         self._ended = threading.Event()
 
-    def on_all_digests(self, digests: Mapping[bytes, bytes]) -> None:
+    def on_start(self, digests: Mapping[bytes, bytes]) -> None:
+        """Takes the digest of every memory's text, once the word index is up to date."""
         with self._state:
             self._initial = digests
             self._state.notify_all()
 
-    def on_changed_digests(self, digests: Mapping[bytes, bytes | None]) -> None:
+    def on_changed(self, memories: Mapping[bytes, SourceMemory | None]) -> None:
         with self._state:
-            self._changed.update(digests)
+            self._changed |= {id_: each.digest if each else None for id_, each in memories.items()}
             self._state.notify_all()
 
     def finish(self) -> None:
@@ -77,15 +78,13 @@ class VectorIndexer:
     def wait_until_ready(self) -> tuple[bool, str]:
         """Returns whether `compare` can be used, and a warning for the recall if there is one."""
         with self._state:
-            timeout_s = self._loaded_by - time.monotonic()
             self._state.wait_for(
-                lambda: self._ready or self._load_error or self._storage_error, timeout_s
+                lambda: self._ready or self._load_error or self._storage_error,
+                self._loaded_by - time.monotonic(),
             )
             if not self._ready:
-                loading = (
-                    f"The model {self._model} is still loading, or downloading. Ask again later."
-                )
-                why = self._load_error or self._storage_error or loading
+                loading = f"The model {self._model} is still loading, or downloading."
+                why = self._load_error or self._storage_error or f"{loading} Ask again later."
                 return False, f"This recall went by words alone. {why}"
             missing = len(self._changed) + len(self._waiting)
             if 0 < missing <= EMBED_WAIT_MEMORIES:
@@ -157,8 +156,7 @@ class VectorIndexer:
             try:
                 return VectorStore(path)
             except DamagedError as damage:
-                log.warning("%s", damage)
-                files.discard(path)
+                damage.discard_file()
             except StorageError as fault:
                 self._on_storage_error(str(fault))
 
@@ -188,11 +186,8 @@ class VectorIndexer:
     def _apply_changes(self, vectors: "VectorStore") -> None:
         changed, self._changed = self._changed, {}
         if self._initial is not None:
-            changed = {
-                **dict.fromkeys(vectors.digests.keys() - self._initial),
-                **self._initial,
-                **changed,
-            }
+            removed = dict.fromkeys(vectors.digests.keys() - self._initial)
+            changed = {**removed, **self._initial, **changed}
             self._initial, self._has_initial = None, True
         for id_, digest in changed.items():
             self._waiting.pop(id_, None)

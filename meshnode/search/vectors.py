@@ -16,14 +16,7 @@ from numpy.typing import NDArray
 
 from meshnode.model.mail import ID_BYTES
 from meshnode.search.embedder import Vector
-from meshnode.search.files import (
-    DamagedError,
-    classify_errors,
-    get_meta,
-    open_or_create,
-    set_meta,
-    transaction,
-)
+from meshnode.search.files import DamagedError, IndexFile
 
 _FORMAT = "vectors 1"
 """Change this whenever the layout of a slot changes, or the way in which text is chunked."""
@@ -60,38 +53,38 @@ class Cosines:
         return list(dict.fromkeys(filter(None, owners))), is_all
 
 
-class VectorStore:
+class VectorStore(IndexFile):
     """Any thread may call `compare`, and only one the rest. `save` writes changes to the file."""
 
     def __init__(self, path: Path) -> None:
         self.digests: dict[bytes, bytes] = {}
         """For each memory, the digest of the text from which its vectors were made."""
-        self._path = path
-        self._db = open_or_create(path, _FORMAT, _SCHEMA)
+        super().__init__(path)
+        self.prepare(_FORMAT, _SCHEMA)
         self._lock = threading.Lock()
         self._blocks: list[NDArray[np.float32]] = []
         self._owners: list[bytes | None] = []
         self._slots: dict[bytes, list[int]] = {}
         self._free: list[int] = []
         self._unsaved: dict[int, bytes] = {}
-        with transaction(self._db, path):
-            self.model, width = get_meta(self._db, "model"), get_meta(self._db, "width")
+        with self.transaction():
+            self.model, width = self.get_meta("model"), self.get_meta("width")
             self._width = width if isinstance(width, int) else 0
-            set_meta(self._db, "format", _FORMAT)  # A write removes a journal left by a crash.
+            self.set_meta("format", _FORMAT)  # A write removes a journal left by a crash.
         self._load()
 
     def use(self, model: str, width: int) -> None:
         """Sets the model. If it differs from the previous one, all vectors are deleted."""
         if (model, width) == (self.model, self._width):
             return
-        with classify_errors(self._path):
-            self._db.executescript("BEGIN; DELETE FROM slots; COMMIT; VACUUM")
+        with self.errors():
+            self.db.executescript("BEGIN; DELETE FROM slots; COMMIT; VACUUM")
         with self._lock:
             self._blocks, self._owners, self._free = [], [], []
             self.digests, self._slots, self._unsaved = {}, {}, {}
-        with transaction(self._db, self._path):
-            set_meta(self._db, "model", model)
-            set_meta(self._db, "width", width)
+        with self.transaction():
+            self.set_meta("model", model)
+            self.set_meta("width", width)
         self.model, self._width = model, width
 
     def put(self, id_: bytes, digest: bytes, vectors: Iterable[Vector]) -> None:
@@ -117,8 +110,8 @@ class VectorStore:
         if not self._unsaved:
             return
         sql = "INSERT INTO slots VALUES (?1, ?2) ON CONFLICT (slot) DO UPDATE SET bytes = ?2"
-        with transaction(self._db, self._path):
-            self._db.executemany(sql, sorted(self._unsaved.items()))
+        with self.transaction():
+            self.db.executemany(sql, sorted(self._unsaved.items()))
         self._unsaved = {}
 
     def compare(self, query: Vector) -> Cosines:
@@ -132,11 +125,11 @@ class VectorStore:
     def _load(self) -> None:
         empty = self._empty_slot()
         damaged = set()
-        with classify_errors(self._path):
+        with self.errors():
             sql = "SELECT slot, CAST(bytes AS BLOB) FROM slots ORDER BY slot"
-            for slot, stored in self._db.execute(sql):
+            for slot, stored in self.db.execute(sql):
                 if len(stored or b"") != len(empty) or slot != self._grow():
-                    raise DamagedError(self._path, "its slots are out of shape")
+                    raise DamagedError(self.path, "its slots are out of shape")
                 checksum, id_, digest = _SLOT_PREFIX.unpack_from(stored)
                 if checksum == zlib.crc32(stored[4:]):
                     self._fill(

@@ -1,6 +1,5 @@
 """The full-text index of memories, in SQLite's FTS5: its writer and its reader."""
 
-import sqlite3
 import time
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,15 +10,7 @@ from meshnode.model import limits
 from meshnode.model.errors import StorageError, UnavailableError
 from meshnode.model.memories import tokens_of
 from meshnode.record.sqlite.database import Row, in_lists, insert, truncate_wal
-from meshnode.search.files import (
-    DamagedError,
-    classify_errors,
-    connect,
-    get_meta,
-    open_or_create,
-    set_meta,
-    transaction,
-)
+from meshnode.search.files import DamagedError, IndexFile
 from meshnode.search.protocol import Hit
 from meshnode.search.source import Filter, SourceMemory, Stamp
 from meshnode.search.text import Phrase, index_terms, recall_phrases, search_phrases
@@ -59,96 +50,101 @@ RARE_MATCHES = 2000
 _BM25 = "bm25(words, 4.0, 1.0, 2.0)"  # the weights of title, content and tags
 
 
-class WordIndex:
+class WordIndex(IndexFile):
     """Writes the index. Use it from one thread only."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
-        self._db = db = open_or_create(path, _FORMAT, _SCHEMA)
-        with classify_errors(path):
-            db.executescript("PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 16777216")
-            self.needs_scrub = bool(get_meta(db, "remains"))
+        super().__init__(path)
+        self.prepare(_FORMAT, _SCHEMA)
+        with self.errors():
+            self.db.executescript("PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 16777216")
+            self.needs_scrub = bool(self.get_meta("remains"))
             """Whether the files may still contain words of a memory that was removed."""
             self._is_compact = False
             # An interrupted transaction leaves words in the WAL that belong to no row.
-            self.needs_scrub |= not truncate_wal(db)
+            self.needs_scrub |= not truncate_wal(self.db)
             if path.stat().st_size <= _CHECKED_BYTES:
                 self._check()
 
     def stamps(self) -> dict[bytes, Stamp]:
-        with classify_errors(self._path):
+        with self.errors():
             sql = "SELECT CAST(id AS BLOB), version, creator, expires_at_ms FROM memories"
-            return {row[0]: row[1:] for row in self._db.execute(sql)}
+            return {row[0]: row[1:] for row in self.db.execute(sql)}
 
     def digests(self) -> dict[bytes, bytes]:
         """The digest of each memory's text, in the order in which they were indexed."""
-        with classify_errors(self._path):
+        with self.errors():
             sql = "SELECT CAST(id AS BLOB), CAST(digest AS BLOB) FROM memories ORDER BY row"
-            return dict(self._db.execute(sql))
+            return dict(self.db.execute(sql))
 
     def apply(self, memories: Mapping[bytes, SourceMemory | None]) -> None:
         """Adds or replaces each memory, and removes those that are given as None."""
-        db = self._db
-        if not self._path.exists():
-            raise DamagedError(self._path, "it was removed")
-        with transaction(db, self._path):
+        db = self.db
+        if not self.path.exists():
+            raise DamagedError(self.path, "it was removed")
+        with self.transaction():
             before: dict[bytes, int] = {}
             for marks, chunk in in_lists(list(memories)):
-                rows = f"FROM memories WHERE id IN ({marks})"
-                before.update(db.execute(f"SELECT id, row {rows}", chunk))
-                db.execute(f"DELETE {rows}", chunk)
+                selected = f"FROM memories WHERE id IN ({marks})"
+                before.update(db.execute(f"SELECT id, row {selected}", chunk))
+                db.execute(f"DELETE {selected}", chunk)
             db.executemany("DELETE FROM words WHERE rowid = ?", zip(sorted(before.values())))
             if any(memories[id_] is None for id_ in before):
-                set_meta(db, "remains", True)
+                self.set_meta("remains", True)
                 self.needs_scrub, self._is_compact = True, False
             (last,) = db.execute("SELECT coalesce(max(row), 0) FROM memories").fetchone()
-            shown = list(enumerate((pair for pair in memories.items() if pair[1]), last + 1))
-            insert(db, "memories", [_row(row, id_, each) for row, (id_, each) in shown if each])
-            db.executemany(
-                "INSERT INTO words (rowid, title, content, tags) VALUES (?, ?, ?, ?)",
-                [(row, *_texts(each)) for row, (_, each) in shown if each],
-            )
+            rows, texts = [], []
+            added = ((id_, memory) for id_, memory in memories.items() if memory)
+            for row, (id_, memory) in enumerate(added, last + 1):
+                namespace, labels, stamp, version, *_ = memory
+                rows.append(
+                    (row, id_, namespace, labels, *stamp, tokens_of(version), memory.digest)
+                )
+                fields = (version.title, version.content, " ".join(version.tags))
+                texts.append((row, *map(index_terms, fields)))
+            insert(db, "memories", rows)
+            sql = "INSERT INTO words (rowid, title, content, tags) VALUES (?, ?, ?, ?)"
+            db.executemany(sql, texts)
 
     def scrub(self) -> None:
         """Erases removed memories from the files. A long query can leave `needs_scrub` set."""
-        with classify_errors(self._path):
+        with self.errors():
             try:
                 if not self._is_compact:
                     self._drop_deleted_terms()
-                    self._db.execute("VACUUM")  # `secure_delete` misses old copies of moved rows
+                    self.db.execute("VACUUM")  # `secure_delete` misses old copies of moved rows
                     self._is_compact = True
             finally:  # If the VACUUM has filled the disk, the store needs that space back.
-                is_truncated = truncate_wal(self._db)
+                is_truncated = truncate_wal(self.db)
             if is_truncated:
-                set_meta(self._db, "remains", False)
+                self.set_meta("remains", False)
                 self.needs_scrub = False
 
     def _drop_deleted_terms(self) -> None:
         """FTS5 records a delete by writing its terms again. Only a merge drops both copies."""
-        before = get_meta(self._db, "optimizes")
+        before = self.get_meta("optimizes")
         count = before + 1 if isinstance(before, int) and before < OPTIMIZES else 0
         command = "rebuild" if before == OPTIMIZES else "optimize"
-        with transaction(self._db, self._path):
-            self._db.execute("INSERT INTO words (words) VALUES (?)", (command,))
-            set_meta(self._db, "optimizes", count)
+        with self.transaction():
+            self.db.execute("INSERT INTO words (words) VALUES (?)", (command,))
+            self.set_meta("optimizes", count)
 
     def _check(self) -> None:
-        if self._db.execute("PRAGMA integrity_check(1)").fetchall() != [("ok",)]:
-            raise DamagedError(self._path, "it fails SQLite's check")
-        self._db.execute("INSERT INTO words (words) VALUES ('integrity-check')")
+        if self.db.execute("PRAGMA integrity_check(1)").fetchall() != [("ok",)]:
+            raise DamagedError(self.path, "it fails SQLite's check")
+        self.db.execute("INSERT INTO words (words) VALUES ('integrity-check')")
 
 
-class WordSearcher:
+class WordSearcher(IndexFile):
     """Reads the index. Use it from one thread at a time. Scores are between 0 and 1."""
 
     def __init__(self, path: Path) -> None:
         self.deadline = float("inf")
         """A read that is not finished at this monotonic time raises UnavailableError."""
-        self._path = path
-        with classify_errors(path):
-            self._db: sqlite3.Connection = connect(path)
-            self._db.executescript("PRAGMA query_only = ON; PRAGMA cache_size = -32768")
-        self._db.set_progress_handler(self._is_late, 20_000)
+        super().__init__(path)
+        with self.errors():
+            self.db.executescript("PRAGMA query_only = ON; PRAGMA cache_size = -32768")
+        self.db.set_progress_handler(self._is_late, 20_000)
 
     def with_all(self, text: str, select: Filter, count: int) -> list[Hit]:
         """The best memories that contain every word of the text."""
@@ -220,8 +216,8 @@ class WordSearcher:
     def _query(self, sql: str, parameters: Sequence[object]) -> list[Row]:
         try:
             if not self._is_late():
-                with classify_errors(self._path):
-                    return self._db.execute(sql, parameters).fetchall()
+                with self.errors():
+                    return self.db.execute(sql, parameters).fetchall()
         except StorageError:
             if not self._is_late():
                 raise
@@ -232,16 +228,6 @@ class WordSearcher:
 
     def _is_late(self) -> bool:
         return time.monotonic() > self.deadline
-
-
-def _row(row: int, id_: bytes, memory: SourceMemory) -> Row:
-    tokens = tokens_of(memory.version)
-    return row, id_, memory.namespace, memory.labels, *memory.stamp, tokens, memory.digest
-
-
-def _texts(memory: SourceMemory) -> list[str]:
-    version = memory.version
-    return [index_terms(text) for text in (version.title, version.content, " ".join(version.tags))]
 
 
 def _quoted(phrase: Phrase) -> str:

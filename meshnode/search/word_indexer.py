@@ -1,14 +1,17 @@
-"""The thread that keeps the word index up to date, and erases deleted memories from its files."""
+"""The thread that keeps the word index up to date, and scrubs it after deletes.
+
+A scrub rewrites the index's files, so that they contain no word of a deleted memory.
+"""
 
 import logging
 import threading
 import time
-from collections.abc import Iterable, Mapping
-from typing import Protocol
+from collections.abc import Iterable
 
 from meshnode.model.errors import StorageError
 from meshnode.search.protocol import BACKLOG_IDS
 from meshnode.search.source import MemorySource
+from meshnode.search.vector_indexer import VectorIndexer
 from meshnode.search.word_index import WordIndex
 
 log = logging.getLogger(__name__)
@@ -23,21 +26,11 @@ RESCAN_S = 600.0
 RETRY_S = 2.0
 
 
-class DigestListener(Protocol):
-    """Receives the digest of each memory's text after the memory has been indexed."""
-
-    def on_all_digests(self, digests: Mapping[bytes, bytes]) -> None:
-        """Called once, when the index is up to date for the first time."""
-
-    def on_changed_digests(self, digests: Mapping[bytes, bytes | None]) -> None:
-        """Called for later changes. The digest of a removed memory is None."""
-
-
 class WordIndexer:
     """One thread calls `run`. Any thread may call the other methods."""
 
     def __init__(
-        self, source: MemorySource, words: WordIndex, listener: DigestListener | None
+        self, source: MemorySource, words: WordIndex, vectors: VectorIndexer | None
     ) -> None:
         self.requested = 1
         """The number of the latest request for an update. Number 1 is the rescan at the start."""
@@ -46,7 +39,7 @@ class WordIndexer:
         self._logged_error = ""
         self._source = source
         self._words = words
-        self._listener = listener
+        self._vectors = vectors
         self._state = threading.Condition()
         self._changed: dict[bytes, None] = {}
         self._completed = 0
@@ -107,8 +100,8 @@ class WordIndexer:
             if is_rescan := self._rescan_at <= time.monotonic():
                 self._rescan_at = time.monotonic() + RESCAN_S
         self._index(self._differences() if is_rescan else ids)
-        if self._listener and not self._completed:
-            self._listener.on_all_digests(self._words.digests())
+        if self._vectors and not self._completed:
+            self._vectors.on_start(self._words.digests())
         with self._state:
             self._completed = request
             self._state.notify_all()
@@ -117,7 +110,7 @@ class WordIndexer:
         """The ids of removed memories, then those of new or changed ones, oldest first."""
         indexed = self._words.stamps()
         stamps = self._source.stamps()
-        stale = sorted((age, id_) for id_, age, stamp in stamps if indexed.pop(id_, None) != stamp)
+        stale = sorted((at, id_) for id_, at, stamp in stamps if indexed.pop(id_, None) != stamp)
         return [*indexed, *(id_ for _, id_ in stale)]
 
     def _index(self, ids: list[bytes]) -> None:
@@ -125,10 +118,8 @@ class WordIndexer:
         while done < len(ids):
             step = self._source.read(ids[done : done + STEP_MEMORIES])
             self._words.apply(step)
-            if self._listener and self._completed:
-                self._listener.on_changed_digests(
-                    {id_: s.digest if s else None for id_, s in step.items()}
-                )
+            if self._vectors and self._completed:
+                self._vectors.on_changed(step)
             done += len(step)
 
     def _scrub_if_due(self, *, at_once: bool) -> None:

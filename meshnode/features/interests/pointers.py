@@ -16,10 +16,9 @@ from meshnode.model.errors import ConflictError
 from meshnode.model.interests import StoredInterest
 from meshnode.model.mail import message_id, mint_dedupe_key
 from meshnode.model.text import counted
-from meshnode.record.store import resolving
 from meshnode.runtime.context import Document, NodeContext
 from meshnode.search.protocol import Match
-from meshnode.wire.v1.api_pb2 import Notify, Receipt
+from meshnode.wire.v1.api_pb2 import Notify
 from meshnode.wire.v1.log_pb2 import Mail
 
 WINDOW_S = 600.0
@@ -155,10 +154,8 @@ class PointerSender:
             payload=json.dumps(payload, ensure_ascii=False),
             context_refs=[f"memory:{id_}" for id_ in memories],
         )
-        stored: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
-        self._mail.notify(agent, Notify(to=agent, mail=mail, quorum=1), resolving(stored))
         with suppress(ConflictError):  # Another of the agent's hosts has sent it.
-            await stored
+            await self._mail.send(agent, Notify(to=agent, mail=mail, quorum=1))
 
 
 def _dedupe_key(match: Match) -> str:

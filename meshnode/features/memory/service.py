@@ -13,7 +13,7 @@ from meshnode.api.memory import Namespace, Namespaces
 from meshnode.api.operation import serves
 from meshnode.features.agents.queries import Directory
 from meshnode.features.memory.queries import Memory, Position, Version
-from meshnode.features.memory.writer import MemoryWriter, comparable_content
+from meshnode.features.memory.writer import MemoryWriter, comparable_content, header_to_wire
 from meshnode.model import limits
 from meshnode.model.concurrency import keep_running
 from meshnode.model.decoding import decode
@@ -26,7 +26,7 @@ from meshnode.model.errors import (
 )
 from meshnode.model.globs import check_namespace_glob, check_namespace_globs, matches_namespace
 from meshnode.model.mail import check_length
-from meshnode.model.memories import DELETED, WITHDRAWN, check_query, tokens_of, version_of
+from meshnode.model.memories import DELETED, WITHDRAWN, check_query, tokens_of
 from meshnode.model.names import check_agent_id
 from meshnode.record.changes import Changes
 from meshnode.runtime.context import NodeContext
@@ -230,18 +230,9 @@ class MemoryService(Service):
         return wire
 
     def _version_to_wire(self, version: Version, creator: str) -> StoredMemory:
-        header = version.header
-        return StoredMemory(
-            id=header.object_id,
-            namespace=header.namespace,
-            creator=creator,
-            sender=header.sender,
-            origin=self._context.policy.name_of(version.origin),
-            clock=header.clock,
-            expires_at_ms=header.expires_at_ms,
-            version=version_of(header),
-            content=version.content,
-        )
+        wire = header_to_wire(version.header, creator, self._context.policy.name_of(version.origin))
+        wire.content = version.content
+        return wire
 
     async def _run_index(self) -> None:
         """A node without memories starts no index process until one is stored or searched for."""

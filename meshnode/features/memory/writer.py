@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from meshnode.features.agents.queries import Directory
 from meshnode.features.memory.queries import Memory
@@ -56,19 +55,19 @@ STEP_BYTES = limits.MIB
 METADATA_WEIGHT = 128
 """A byte of metadata counts this many times towards a step, because it must be parsed as JSON."""
 
-WriteCall: TypeAlias = StoreMemories | EditMemory | DeleteMemory
-Pending: TypeAlias = "asyncio.Future[Outcome | MeshnodeError]"
-
 
 @dataclass(slots=True)
-class _NewMemory:
+class _Draft:
+    """An entry to write, with what its receipt will say."""
+
     header: Header
     body: bytes
     title: str
-    dedupe_key: str
+    creator: str
+    dedupe_key: str = ""
     duplicate: bool = False
-    pending: "Pending | None" = None
-    """None if an import skips the memory because it already exists."""
+    outcome: "asyncio.Future[Outcome | MeshnodeError] | None" = None
+    """Set when it is submitted. An import does not submit a memory that already exists."""
 
 
 class MemoryWriter:
@@ -94,7 +93,7 @@ class MemoryWriter:
                 f"One call can store {limits.BULK_MEMORIES:,} memories, and this one has"
                 f" {len(call.memories):,}. Nothing was stored. Send them in several calls."
             )
-        results: list[_NewMemory | MeshnodeError] = []
+        results: list[_Draft | MeshnodeError] = []
         for number, step in enumerate(_steps(call.memories)):
             if number:
                 committed = asyncio.Event()
@@ -103,7 +102,10 @@ class MemoryWriter:
             results += await self._store_step(agent, step, call)
         receipts = MemoryReceipts()
         for each in results:
-            receipts.receipts.append(await self._receipt_of_new(each))
+            receipt = await self._receipt(each) if isinstance(each, _Draft) else each
+            if isinstance(receipt, MeshnodeError):
+                receipt = MemoryReceipt(failure=to_failure(receipt))
+            receipts.receipts.append(receipt)
         return receipts
 
     async def edit(self, agent: str, call: EditMemory) -> MemoryReceipts:
@@ -116,21 +118,19 @@ class MemoryWriter:
             header.parents[:] = [version_of(old.shown.header), *old.conflict_ids][: limits.PARENTS]
             header.expires_at_ms = old.expires_at_ms
             body = self._apply(call.fields, header, version)
-            pending = self._submit(header, body, call)
-        receipt = self._receipt(header, version.title, old.creator, await _outcome(pending))
-        receipt.memory.content = body[SALT_BYTES:]
-        return MemoryReceipts(receipts=[receipt])
+            draft = self._submit(_Draft(header, body, version.title, old.creator), call)
+        receipts = await self._receipt_or_raise(draft)
+        receipts.receipts[0].memory.content = body[SALT_BYTES:]
+        return receipts
 
     async def delete(self, agent: str, call: DeleteMemory) -> MemoryReceipts:
         check_quorum(call.quorum, call.timeout_ms)
         async with self._locked([call.id]):
             old = await self._current(agent, call)
             header = _next_header(old, KIND_MEMORY_DELETE, agent)
-            pending = self._submit(header, b"", call)
-        title = decode(MemoryVersion, old.shown.content).title
-        return MemoryReceipts(
-            receipts=[self._receipt(header, title, old.creator, await _outcome(pending))]
-        )
+            title = decode(MemoryVersion, old.shown.content).title
+            draft = self._submit(_Draft(header, b"", title, old.creator), call)
+        return await self._receipt_or_raise(draft)
 
     async def repeat(self, agent: str, id_: bytes, call: StoreMemories) -> MemoryReceipts:
         """Appends the agent's first version again, as a retry would, to wait for a new quorum."""
@@ -140,9 +140,8 @@ class MemoryWriter:
             first = next((each for each in firsts if each.header.sender == agent), None)
             if first is None:
                 raise NotFoundError(f"This node no longer has what {agent} stored as {id_.hex()}.")
-            pending = self._submit(first.header, first.body, call)
-        receipt = self._receipt(first.header, "", agent, await _outcome(pending))
-        return MemoryReceipts(receipts=[receipt])
+            draft = self._submit(_Draft(first.header, first.body, "", agent), call)
+        return await self._receipt_or_raise(draft)
 
     @asynccontextmanager
     async def _locked(self, ids: Collection[bytes]) -> AsyncIterator[None]:
@@ -177,44 +176,39 @@ class MemoryWriter:
 
     async def _store_step(
         self, agent: str, step: Sequence[NewMemory], call: StoreMemories
-    ) -> list[_NewMemory | MeshnodeError]:
+    ) -> list[_Draft | MeshnodeError]:
         results = [self._compose(agent, asked, call.importing) for asked in step]
-        keyed = [
-            each.header.object_id
-            for each in results
-            if isinstance(each, _NewMemory) and each.dedupe_key
-        ]
+        drafts = {at: each for at, each in enumerate(results) if isinstance(each, _Draft)}
+        keyed = [each.header.object_id for each in drafts.values() if each.dedupe_key]
         async with self._locked(keyed):
-            earlier: dict[bytes, _NewMemory] = {}
-            known: dict[bytes, bool] | None = {} if call.importing else None
-            for index, new in enumerate(results):
-                if isinstance(new, _NewMemory):
-                    try:
-                        if known is None:
-                            known = self._lookups.known(keyed)
-                        await self._store_one(new, call, known, earlier)
-                    except MeshnodeError as refusal:
-                        results[index] = refusal
+            submitted: dict[bytes, _Draft] = {}
+            known = None
+            for at, draft in drafts.items():
+                try:
+                    if call.importing:
+                        is_due = not self._is_imported(draft, submitted)
+                    else:
+                        known = self._lookups.known(keyed) if known is None else known
+                        is_due = await self._deduplicate(draft, submitted, known)
+                    if is_due:
+                        submitted[draft.header.object_id] = self._submit(draft, call)
+                except MeshnodeError as refusal:
+                    results[at] = refusal
         return results
 
-    async def _store_one(
-        self,
-        new: _NewMemory,
-        call: StoreMemories,
-        known: dict[bytes, bool],
-        earlier: dict[bytes, _NewMemory],
-    ) -> None:
-        """`known` says which stored ids are deleted. `earlier` has this step's memories by id."""
-        id_ = new.header.object_id
-        if call.importing:
-            if same := id_ if id_ in earlier else self._imported_as(new):
-                new.header.object_id, new.duplicate = same, True
-                return
-        elif same_key := earlier.get(id_):
-            _check_same(new, [same_key.body])
-            new.header, new.pending, new.duplicate = same_key.header, same_key.pending, True
-            return
-        elif id_ in known:
+    async def _deduplicate(
+        self, draft: _Draft, submitted: dict[bytes, _Draft], known: dict[bytes, bool]
+    ) -> bool:
+        """Makes a retry equal to its first attempt, and returns whether to submit the draft.
+
+        `known` maps the ids that the store already has to whether they are deleted.
+        """
+        id_ = draft.header.object_id
+        if earlier := submitted.get(id_):
+            _check_same(draft, [earlier.body])
+            draft.header, draft.outcome, draft.duplicate = earlier.header, earlier.outcome, True
+            return False
+        if id_ in known:
             now_ms = self._context.now_ms()
             if known[id_] or (await self._queries.why_absent(id_, now_ms))[1] == "expired":
                 raise ConflictError(
@@ -224,24 +218,28 @@ class MemoryWriter:
                 )
             if firsts := await self._queries.first_versions(id_):
                 # Appending the same version again waits for a new quorum, and undoes no edit.
-                first = firsts[_check_same(new, [each.body for each in firsts])]
-                new.header, new.body, new.duplicate = first.header, first.body, True
-        earlier[id_] = new
-        new.pending = self._submit(new.header, new.body, call)
+                first = firsts[_check_same(draft, [each.body for each in firsts])]
+                draft.header, draft.body, draft.duplicate = first.header, first.body, True
+        return True
 
-    def _imported_as(self, new: _NewMemory) -> bytes | None:
-        """The id of the exported memory itself, or of any agent's import of the same line."""
-        lookups, header = self._lookups, new.header
-        if is_hex_name(new.dedupe_key) and lookups.is_in(
-            header.namespace, bytes.fromhex(new.dedupe_key)
-        ):
-            return bytes.fromhex(new.dedupe_key)
-        for id_, creator in lookups.with_same_prefix(header.namespace, header.nonce):
-            if id_ in (header.object_id, memory_id(header.namespace, creator, header.nonce)):
-                return id_
-        return None
+    def _is_imported(self, draft: _Draft, submitted: dict[bytes, _Draft]) -> bool:
+        """Finds the exported memory itself, or any agent's import of it, and takes its id."""
+        header, key = draft.header, draft.dedupe_key
+        if header.object_id in submitted:
+            same = [header.object_id]
+        elif is_hex_name(key) and self._lookups.is_in(header.namespace, bytes.fromhex(key)):
+            same = [bytes.fromhex(key)]
+        else:
+            same = [
+                id_
+                for id_, creator in self._lookups.with_same_prefix(header.namespace, header.nonce)
+                if id_ in (header.object_id, memory_id(header.namespace, creator, header.nonce))
+            ]
+        if same:
+            header.object_id = same[0]
+        return bool(same)
 
-    def _compose(self, agent: str, asked: NewMemory, importing: bool) -> _NewMemory | MeshnodeError:
+    def _compose(self, agent: str, asked: NewMemory, importing: bool) -> _Draft | MeshnodeError:
         try:
             namespace = check_namespace(asked.namespace or DEFAULT_NAMESPACE)
             self._directory.check_namespace(agent, namespace)
@@ -263,9 +261,8 @@ class MemoryWriter:
                 confidence=1.0,
                 created_at_us=(importing and asked.created_at_us) or self._next_created_us(),
             )
-            return _NewMemory(
-                header, self._apply(asked.fields, header, version), version.title, key
-            )
+            body = self._apply(asked.fields, header, version)
+            return _Draft(header, body, version.title, agent, key)
         except MeshnodeError as refusal:
             return refusal
 
@@ -297,47 +294,46 @@ class MemoryWriter:
         header.body_hash = hash_body(body)
         return body
 
-    def _submit(self, header: Header, body: bytes, call: WriteCall) -> Pending:
-        pending: Pending = asyncio.get_running_loop().create_future()
+    def _submit(self, draft: _Draft, call: StoreMemories | EditMemory | DeleteMemory) -> _Draft:
+        draft.outcome = future = asyncio.get_running_loop().create_future()
 
         def done(outcome: Outcome | MeshnodeError) -> None:
-            if not pending.done():
-                pending.set_result(outcome)
+            if not future.done():
+                future.set_result(outcome)
 
         needed = call.quorum or self._context.default_quorum
-        write = Write(header, body, done, needed, timeout_of(call.timeout_ms))
+        write = Write(draft.header, draft.body, done, needed, timeout_of(call.timeout_ms))
         self._context.outbox.submit(WriteGroup([write]))
-        return pending
+        return draft
 
-    async def _receipt_of_new(self, new: _NewMemory | MeshnodeError) -> MemoryReceipt:
-        if isinstance(new, MeshnodeError):
-            return MemoryReceipt(failure=to_failure(new))
-        header = new.header
-        if new.pending is None:
-            return MemoryReceipt(
-                receipt=Receipt(id=header.object_id, duplicate=True),
-                memory=StoredMemory(id=header.object_id, namespace=header.namespace),
-            )
-        if isinstance(outcome := await new.pending, MeshnodeError):
-            return MemoryReceipt(failure=to_failure(outcome))
-        return self._receipt(header, new.title, header.creator, outcome, new.duplicate)
+    async def _receipt(self, draft: _Draft) -> MemoryReceipt | MeshnodeError:
+        header, policy = draft.header, self._context.policy
+        if draft.outcome is None:
+            memory = StoredMemory(id=header.object_id, namespace=header.namespace)
+            return MemoryReceipt(receipt=Receipt(id=memory.id, duplicate=True), memory=memory)
+        if isinstance(outcome := await draft.outcome, MeshnodeError):
+            return outcome
+        memory = header_to_wire(header, draft.creator, policy.name_of(policy.me))
+        receipt = receipt_of(self._context, header.object_id, draft.duplicate, outcome)
+        return MemoryReceipt(receipt=receipt, memory=memory, title=draft.title)
 
-    def _receipt(
-        self, header: Header, title: str, creator: str, outcome: Outcome, duplicate: bool = False
-    ) -> MemoryReceipt:
-        policy = self._context.policy
-        memory = StoredMemory(
-            id=header.object_id,
-            namespace=header.namespace,
-            creator=creator,
-            sender=header.sender,
-            origin=policy.name_of(policy.me),
-            clock=header.clock,
-            expires_at_ms=header.expires_at_ms,
-            version=version_of(header) if header.kind == KIND_MEMORY else b"",
-        )
-        receipt = receipt_of(self._context, header.object_id, duplicate, outcome)
-        return MemoryReceipt(receipt=receipt, memory=memory, title=title)
+    async def _receipt_or_raise(self, draft: _Draft) -> MemoryReceipts:
+        if isinstance(receipt := await self._receipt(draft), MeshnodeError):
+            raise receipt
+        return MemoryReceipts(receipts=[receipt])
+
+
+def header_to_wire(header: Header, creator: str, origin: str) -> StoredMemory:
+    return StoredMemory(
+        id=header.object_id,
+        namespace=header.namespace,
+        creator=creator,
+        sender=header.sender,
+        origin=origin,
+        clock=header.clock,
+        expires_at_ms=header.expires_at_ms,
+        version=version_of(header) if header.kind == KIND_MEMORY else b"",
+    )
 
 
 def _steps(memories: Sequence[NewMemory]) -> list[list[NewMemory]]:
@@ -371,19 +367,13 @@ def comparable_content(content: bytes) -> bytes:
     return version.SerializeToString(deterministic=True)
 
 
-def _check_same(new: _NewMemory, bodies: Sequence[bytes]) -> int:
+def _check_same(draft: _Draft, bodies: Sequence[bytes]) -> int:
     """Returns the index of the body with the same content, or raises ConflictError."""
     contents = [comparable_content(body[SALT_BYTES:]) for body in bodies]
-    if (content := comparable_content(new.body[SALT_BYTES:])) not in contents:
+    if (content := comparable_content(draft.body[SALT_BYTES:])) not in contents:
         raise ConflictError(
-            f"This dedupe key already names memory {new.header.object_id.hex()}, which was stored"
+            f"This dedupe key already names memory {draft.header.object_id.hex()}, which was stored"
             " with other content. Nothing was stored. To change it, update it; for a new memory,"
             " use a new key."
         )
     return contents.index(content)
-
-
-async def _outcome(pending: Pending) -> Outcome:
-    if isinstance(outcome := await pending, MeshnodeError):
-        raise outcome
-    return outcome
