@@ -25,7 +25,7 @@ PROTOC = $(BIN)/python -m grpc_tools.protoc -I proto --python_out=$(1) --pyi_out
 # With this set, every process would compile the package and its dependencies again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo install test test-long test-old-sqlite lint proto clean sim mutants bench
+.PHONY: demo install test test-long test-old-sqlite lint proto client clean sim mutants bench
 
 demo: install
 	$(BIN)/meshnode demo
@@ -58,6 +58,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python tools/generate_client.py --check
 	$(BIN)/buf lint proto
 	rm -rf build/proto && mkdir -p build/proto
 	$(call PROTOC,build/proto)
@@ -66,6 +67,9 @@ lint: .venv/installed-dev
 
 proto: .venv/installed-dev
 	$(call PROTOC,.)
+
+client: .venv/installed-dev
+	$(BIN)/python tools/generate_client.py
 
 clean:
 	rm -rf .venv build

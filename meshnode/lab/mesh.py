@@ -61,6 +61,8 @@ def free_address(taken: Iterable[Address | None] = ()) -> Address:
 
 
 class LabNode:
+    popen = subprocess.Popen[bytes]
+
     def __init__(self, home: Home, config: Config) -> None:
         self.home = home
         self.config = config
@@ -69,6 +71,10 @@ class LabNode:
         self.wrapper: list[str] = []
         """Words to put before the command, to run it in a namespace for instance."""
         make_home(home, config)
+
+    @property
+    def is_started(self) -> bool:
+        return self.process is not None
 
     def command(self, *words: str) -> list[str]:
         return [
@@ -83,7 +89,7 @@ class LabNode:
 
     def launch(self) -> None:
         with self.home.log.open("ab") as log:
-            self.process = subprocess.Popen(
+            self.process = self.popen(
                 self.command("serve", "--quiet"),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -131,7 +137,8 @@ class LabNode:
 
 
 class LabMesh:
-    def __init__(self) -> None:
+    def __init__(self, node_type: type[LabNode] = LabNode) -> None:
+        self.node_type = node_type
         self._folder = tempfile.TemporaryDirectory(prefix="meshnode-")
         self.path = Path(self._folder.name)
         self.nodes: list[LabNode] = []
@@ -150,11 +157,12 @@ class LabMesh:
         self._addresses.append(free_address(self._addresses))
         return self._addresses[-1]
 
-    def add(self, name: str, **settings: Any) -> LabNode:
+    def add(self, name: str, node_type: type[LabNode] | None = None, **settings: Any) -> LabNode:
         settings.setdefault("recall_model", None)  # a scratch node downloads nothing
         listen = self.free_address()
         config = Config(**{"name": name, "listen": listen, "http_listen": None, **settings})
-        self.nodes.append(LabNode(Home(self.path / f"{len(self.nodes)}-{name}"), config))
+        home = Home(self.path / f"{len(self.nodes)}-{name}")
+        self.nodes.append((node_type or self.node_type)(home, config))
         return self.nodes[-1]
 
     def start(self, nodes: Iterable[LabNode]) -> None:
@@ -180,7 +188,7 @@ class LabMesh:
 
     def is_converged(self) -> bool:
         """Every running node is linked with every other, and none is behind."""
-        running = [node for node in self.nodes if node.process]
+        running = [node for node in self.nodes if node.is_started]
         for node in running:
             level = [p for p in node.status()["peers"] if p["connected"] and p["lag"] == 0]
             if len(level) < len(running) - 1:

@@ -15,7 +15,7 @@ import pytest
 
 from meshnode.lab.mesh import PATIENCE_S
 from tests.e2e.fleet.needs import need
-from tests.e2e.rig import Rig, cli
+from tests.e2e.rig import ForkedNode, Rig, cli
 
 SETUP = {
     "bash": 'eval "$(meshnode completion bash)"',
@@ -88,7 +88,7 @@ class Fish:
 
 @pytest.fixture(scope="module")
 def node():
-    with Rig() as rig:
+    with Rig(ForkedNode) as rig:
         node, other = rig.enrolled(["here", "yonder"])
         node.agent("ai:alice").close()
         other.agent("ai:bob@yonder").close()

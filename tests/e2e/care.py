@@ -8,12 +8,6 @@ from itertools import count
 from meshnode.lab.mesh import PATIENCE_S, wait_for
 
 
-def stop(node):
-    node.process.terminate()
-    assert node.process.wait(PATIENCE_S) == 0
-    node.process = None
-
-
 def lose_store(node):
     node.kill()
     for path in node.home.path.glob("store.db*"):

@@ -23,15 +23,15 @@ def scratch_environment(monkeypatch, tmp_path_factory):
 
 
 @pytest.fixture
-def rig():
-    with Rig() as rig:
+def rig(request):
+    with Rig.for_test(request) as rig:
         yield rig
 
 
 @pytest.fixture(scope="module")
-def shared_rig(tmp_path_factory):
+def shared_rig(request, tmp_path_factory):
     """For tests that do not disturb each other."""
-    with pytest.MonkeyPatch.context() as monkeypatch, Rig() as rig:
+    with pytest.MonkeyPatch.context() as monkeypatch, Rig.for_test(request) as rig:
         _isolate(monkeypatch, tmp_path_factory.mktemp("home"))
         yield rig
 

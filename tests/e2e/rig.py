@@ -1,4 +1,14 @@
-"""Real node processes on loopback, and the command line as a user types it."""
+"""Nodes on loopback, and the command line as a user types it.
+
+By default the nodes and the commands run in the test's own process. A test asks for more with a
+mark, on itself or, if it uses a shared rig, on its module:
+
+    @pytest.mark.processes              each is a process, forked from a server that has the imports
+    @pytest.mark.processes(fresh=True)  each is a new interpreter, as it is for a user
+
+A test needs processes to kill, pause or signal a node, to read one node's log, or to change its
+environment. `run` always starts a new program, and `Stream` always a process.
+"""
 
 import asyncio
 import json
@@ -8,7 +18,9 @@ import threading
 from dataclasses import dataclass
 
 from meshnode import AsyncClient
-from meshnode.lab.mesh import PATIENCE_S, LabMesh
+from meshnode.lab.mesh import PATIENCE_S, LabMesh, LabNode
+from tests.e2e import fork_server, in_process
+from tests.e2e.in_process import InProcessNode
 
 
 @dataclass
@@ -22,17 +34,43 @@ class Ran:
         return json.loads(self.out)
 
 
-def run(command, *, status=0, stdin=b"", env=None):
+class ForkedNode(LabNode):
+    popen = fork_server.Popen
+
+
+def run(command, *, status=0, stdin=b"", env=None, popen=subprocess.Popen):
     """Runs to the end. `status=None` accepts any. No command may ever print a traceback."""
-    done = subprocess.run(command, input=stdin, capture_output=True, timeout=PATIENCE_S, env=env)
-    ran = Ran(done.returncode, done.stdout.decode(), done.stderr.decode())
+    pipe = subprocess.PIPE
+    with popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=env) as process:
+        try:
+            out, err = process.communicate(stdin, PATIENCE_S)
+        finally:
+            process.kill()
+    return _checked(status, process.returncode, out, err)
+
+
+def cli(node, *words, status=0, stdin=b"", env=None):
+    """Runs a command on the node's home, in the same way as the node itself is run."""
+    if isinstance(node, InProcessNode) and env is None and in_process.can_run(words):
+        return _checked(status, *in_process.run(["--home", str(node.home.path), *words], stdin))
+    return run(node.command(*words), status=status, stdin=stdin, env=env, popen=node.popen)
+
+
+def _checked(expected, status, out, err):
+    ran = Ran(status, out.decode(), err.decode())
     assert "Traceback" not in ran.err, ran.err
-    assert status in (None, ran.status), ran
+    assert expected in (None, ran.status), ran
     return ran
 
 
-def cli(node, *words, **options):
-    return run(node.command(*words), **options)
+def stop(node):
+    """Stops a node cleanly, as SIGTERM does."""
+    if isinstance(node, InProcessNode):
+        in_process.stop([node])
+    else:
+        node.process.terminate()
+        assert node.process.wait(PATIENCE_S) == 0
+        node.process = None
 
 
 def ask(node, *words, **options):
@@ -94,8 +132,8 @@ def send_many(node, sender, recipient, count):
 class Stream:
     """A command that goes on printing lines of JSON."""
 
-    def __init__(self, command):
-        self.process = subprocess.Popen(
+    def __init__(self, command, popen=fork_server.Popen):
+        self.process = popen(
             command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE
         )
         self._lines = queue.SimpleQueue()
@@ -128,15 +166,25 @@ class Stream:
 
 
 class Rig(LabMesh):
-    def __init__(self):
-        super().__init__()
+    def __init__(self, node_type=InProcessNode):
+        super().__init__(node_type)
         self._streams = []
+
+    @classmethod
+    def for_test(cls, request):
+        """A rig with the kind of node that the `processes` mark asks for."""
+        if not (mark := request.node.get_closest_marker("processes")):
+            return cls()
+        return cls(LabNode if mark.kwargs.get("fresh") else ForkedNode)
 
     def __exit__(self, *details):
         for stream in self._streams:
             stream.close()
-        logs = {n.name: n.home.log.read_text() for n in self.nodes if n.home.log.exists()}
-        super().__exit__(*details)
+        try:
+            in_process.stop([node for node in self.nodes if isinstance(node, InProcessNode)])
+            logs = {n.name: n.home.log.read_text() for n in self.nodes if n.home.log.exists()}
+        finally:
+            super().__exit__(*details)
         for name, log in logs.items():
             print(f"--- log of {name}\n{log[-4000:]}")
             assert "Traceback" not in log
@@ -162,5 +210,5 @@ class Rig(LabMesh):
         return nodes
 
     def stream(self, node, *words):
-        self._streams.append(Stream(node.command(*words, "--json")))
+        self._streams.append(Stream(node.command(*words, "--json"), node.popen))
         return self._streams[-1]

@@ -34,6 +34,7 @@ def test_registering_is_safe_to_repeat(node):
     assert r"claude\x1b[2J" in cli(node, "agents", "list").out
 
 
+@pytest.mark.processes
 def test_an_agent_registered_on_a_stopped_node_is_known_once_it_starts(rig):
     a, b = rig.enrolled("ab")
     b.kill()

@@ -14,8 +14,10 @@ from meshnode.node.backups import restore
 from meshnode.node.homes import card_of
 from meshnode.runners.bindings import agent_at
 from meshnode.wire.v1.api_pb2 import MakeInvite, Request
-from tests.e2e.care import alter, ids, lose_store, sending, stop, whole_inbox
-from tests.e2e.rig import arrived, ask, cli, payloads, refused, run
+from tests.e2e.care import alter, ids, lose_store, sending, whole_inbox
+from tests.e2e.rig import arrived, ask, cli, payloads, refused, run, stop
+
+pytestmark = pytest.mark.processes
 
 MANIFEST = "meshnode-backup.json"
 

@@ -8,6 +8,8 @@ import pytest
 from meshnode.lab.mesh import wait_for
 from tests.e2e.rig import arrived, ask, cli, next_wake, payloads, woken_until
 
+pytestmark = pytest.mark.processes(fresh=True)
+
 
 @pytest.fixture(scope="module")
 def nodes(shared_rig):

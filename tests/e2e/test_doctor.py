@@ -19,7 +19,7 @@ from meshnode.model.home import Home
 from meshnode.node.background import stop as stop_home
 from meshnode.node.doctor import home_checks, peer_checks, store_checks
 from meshnode.node.doctor import run as examination
-from tests.e2e.care import alter, stop
+from tests.e2e.care import alter
 from tests.e2e.fleet.needs import need
 from tests.e2e.fleet.steps import (
     admit,
@@ -29,8 +29,10 @@ from tests.e2e.fleet.steps import (
     wait_for_links,
     wait_for_problem,
 )
-from tests.e2e.rig import arrived, ask, cli, run
+from tests.e2e.rig import arrived, ask, cli, run, stop
 from tests.faults.disks import can_mount, tmpfs
+
+pytestmark = pytest.mark.processes
 
 NEEDS_THE_NODE = {"peers", "quorum", "clock", "alerts", "send", "wake", "replication"}
 

@@ -26,6 +26,8 @@ from tests.e2e.caller import Caller, Pen, letter
 from tests.e2e.rig import next_wake
 from tests.e2e.wires import Wire
 
+pytestmark = pytest.mark.processes
+
 
 @pytest.fixture(scope="module", autouse=True)
 def descriptors():

@@ -14,7 +14,10 @@ from tests.e2e.agents.test_mcp_stdio import Piped
 from tests.e2e.http.mcp_steps import tool_call
 from tests.e2e.rig import acting, run
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces ulimit -v")
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces ulimit -v"),
+    pytest.mark.processes,
+]
 
 
 def capped(node, *words):
@@ -82,5 +85,5 @@ def test_what_is_in_a_string_is_no_value(texts, step):
     data = json.dumps(texts).encode()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(decoding, "_STEP_BYTES", step)
-        assert not decoding.excess(data, most_values=len(texts))
-        assert decoding.excess(data, most_values=len(texts) - 1)
+        assert not decoding.why_too_large(data, most_values=len(texts))
+        assert decoding.why_too_large(data, most_values=len(texts) - 1)

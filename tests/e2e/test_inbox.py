@@ -7,6 +7,8 @@ import pytest
 from meshnode.lab.mesh import PATIENCE_S
 from tests.e2e.rig import acting, ask, cli, payloads, refused, send_many
 
+pytestmark = pytest.mark.processes
+
 
 @pytest.fixture
 def inbox(node, bob):

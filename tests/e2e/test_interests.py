@@ -19,10 +19,9 @@ from meshnode.record.sqlite.database import read_only_uri
 from meshnode.search.interests import InterestMatcher
 from meshnode.search.protocol import Subscriber
 from meshnode.search.relevance import RelevanceScorer
-from tests.e2e.care import stop
 from tests.e2e.http.mcp_steps import over_http
 from tests.e2e.http.steps import api_key, body_of, refusal, rest, serving, tuned
-from tests.e2e.rig import acting, ask, cli, next_wake, refused, woken_until
+from tests.e2e.rig import acting, ask, cli, next_wake, refused, stop, woken_until
 from tests.e2e.test_recall import index_frozen, model_folder  # noqa: F401
 
 MIGRATIONS = "database migration failures"
@@ -48,6 +47,7 @@ def named(found):
     return [each["memory_id"] for each in found]
 
 
+@pytest.mark.processes
 def test_a_memory_from_another_host_wakes_once_for_overlapping_interests(rig, listen):
     a, b = rig.enrolled("ab")
     alice, bob = a.agent("alice"), b.agent("bob")
@@ -124,6 +124,7 @@ def test_a_pointer_waits_out_a_pause(node, alice, bob):
     assert bob.wait_for_turn(0)
 
 
+@pytest.mark.processes
 def test_a_kill_between_the_write_and_the_match_loses_no_pointer(rig):
     [node] = rig.running("a")
     alice, bob = node.agent("alice"), node.agent("bob")
@@ -166,6 +167,7 @@ def test_a_new_node_gets_no_pointers_to_the_past_and_a_returning_one_few(rig):
 
 
 @pytest.mark.parametrize("ending", [stop, lambda node: node.kill()], ids=["stopped", "killed"])
+@pytest.mark.processes
 def test_a_bulk_ends_in_a_summary_and_a_restart_loses_none_of_the_next(rig, ending):
     [node] = rig.running("a")
     alice, bob = node.agent("alice"), node.agent("bob")
@@ -194,6 +196,7 @@ PointerSender.is_summary_due = property(
 """
 
 
+@pytest.mark.processes
 def test_a_summary_names_nothing_that_the_agent_has_lost_the_right_to(rig):
     node = tuned(rig, "a", _SUMMARIES_ON_DEMAND)
     node.start()
@@ -222,6 +225,7 @@ pointers.PointerSender._send = failing
 """
 
 
+@pytest.mark.processes
 def test_sends_that_fail_use_up_no_allowance(rig):
     node = tuned(rig, "a", _FAILING_SENDS)
     node.start()
@@ -232,6 +236,7 @@ def test_sends_that_fail_use_up_no_allowance(rig):
     assert sorted(each.get("memory_id", "") for each in settled(node, bob)) == sorted(stored)
 
 
+@pytest.mark.processes
 def test_a_restored_node_repeats_no_pointer(rig, tmp_path, listen):
     patient = "from meshnode.features.interests import service\nservice.CATCH_UP_S = 600"
     a, b = rig.add("a"), tuned(rig, "b", patient)
@@ -275,6 +280,7 @@ def test_a_memory_that_is_held_matches_once_it_is_admitted(rig):
     assert named(settled(b, bob)) == [stored.id]
 
 
+@pytest.mark.processes
 def test_a_full_node_drops_the_interests_of_revoked_agents(rig):
     node = tuned(rig, "a", "from meshnode.model import limits\nlimits.INTERESTS = 2")
     node.start()

@@ -18,10 +18,11 @@ from meshnode.node.home_lock import lock_home
 from meshnode.record.copies import read_store
 from meshnode.record.repair.verify import verify_store
 from meshnode.record.sqlite.database import open_for_writing
-from tests.e2e.care import stop
 from tests.e2e.fleet.needs import need
-from tests.e2e.rig import ask, cli
+from tests.e2e.rig import ask, cli, stop
 from tests.faults.disks import can_mount, tmpfs
+
+pytestmark = pytest.mark.processes
 
 
 @pytest.fixture(scope="module")

@@ -215,6 +215,7 @@ def test_deleted_and_expired_text_leaves_every_file(pair, alice, bob, ns):
     assert ask(pair[1], "verify")["ok"]
 
 
+@pytest.mark.processes
 def test_a_split_gives_a_conflict_and_a_delete_outlasts_a_rebuild(rig):
     a, b = rig.enrolled(["a", "b"], retention=None)
     alice, bob = a.agent("alice"), b.agent("bob")

@@ -19,6 +19,8 @@ from meshnode.wire.v1.api_pb2 import Response
 from meshnode.wire.v1.hub_pb2 import HubEvent
 from tests.e2e.rig import acting, ask, cli, next_wake, payloads, refused, run
 
+pytestmark = pytest.mark.processes(fresh=True)
+
 NOBODY = 65534
 
 

@@ -5,13 +5,16 @@ import re
 import shutil
 from pathlib import Path
 
+import pytest
+
 import meshnode
 from meshnode.model.home import Home
 from meshnode.node.backups import back_up
 from tests import old_sqlite
-from tests.e2e.care import stop
 from tests.e2e.fleet.needs import need
-from tests.e2e.rig import refused
+from tests.e2e.rig import refused, stop
+
+pytestmark = pytest.mark.processes(fresh=True)
 
 LATER_SQL = re.compile(
     r"\bRETURNING\b|ON CONFLICT\s+DO\s+UPDATE|DROP COLUMN|\bMATERIALIZED\b|\)\s*STRICT\b|->>"

@@ -3,8 +3,12 @@
 import shutil
 import signal
 
+import pytest
+
 from meshnode.lab.mesh import wait_for
 from tests.e2e.rig import arrived, ask, cli, next_wake, payloads, send_many, woken_until
+
+pytestmark = pytest.mark.processes
 
 FOR_EVER = "300"
 """A timeout longer than the tests' patience: a command that waited for it would fail the test."""

@@ -22,6 +22,8 @@ from tests.e2e.fleet.needs import need
 from tests.e2e.rig import acting, cli
 from tests.search import model
 
+pytestmark = pytest.mark.processes
+
 SECRET = "zq7kx9vw3jm5t8"
 TOPICS = {
     "dog": "The dog was vaccinated at the veterinary clinic",

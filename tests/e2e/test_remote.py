@@ -34,6 +34,8 @@ from tests.e2e.http.steps import api_key, revoke, url_of
 from tests.e2e.remote import Relay, start_three
 from tests.e2e.rig import Stream, acting, cli, next_wake, payloads, run, woken_until
 
+pytestmark = pytest.mark.processes
+
 TEXT = "'; DROP TABLE x; <b>\0\r\n記憶 🦊"
 MESHNODE = (sys.executable, "-m", "meshnode")
 

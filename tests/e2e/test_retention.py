@@ -9,6 +9,8 @@ from meshnode.wire.v1.api_pb2 import Request, Trace
 from tests.e2e.care import files_with, ids, lose_store, whole_inbox
 from tests.e2e.rig import arrived, ask, cli
 
+pytestmark = pytest.mark.processes
+
 
 @pytest.fixture(scope="module")
 def pair(shared_rig):

@@ -2,6 +2,8 @@
 
 import shlex
 
+import pytest
+
 from meshnode.lab.mesh import wait_for
 from tests.e2e.rig import arrived, ask, cli, payloads, refused, send_many, woken_until
 
@@ -16,6 +18,7 @@ def on_disk(node):
     return b"".join(path.read_bytes() for path in node.home.path.rglob("*") if path.is_file())
 
 
+@pytest.mark.processes
 def test_enrolment_is_one_way_and_prints_the_other_way(rig, tmp_path):
     a, b = rig.running("ab")
     file = tmp_path / "b.card"

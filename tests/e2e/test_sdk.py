@@ -20,6 +20,8 @@ from meshnode.client import listener
 from meshnode.lab.mesh import PATIENCE_S, wait_for
 from tests.e2e.rig import acting, cli, next_wake, payloads, send_many, woken_until
 
+pytestmark = pytest.mark.processes
+
 
 def test_receiving_mail_takes_five_lines(node, alice, bob, monkeypatch):
     monkeypatch.setenv("MESHNODE_HOME", str(node.home.path))

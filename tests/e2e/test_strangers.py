@@ -13,6 +13,8 @@ from meshnode.wire.v1.log_pb2 import Header
 from tests.e2e.caller import Caller, Pen, leaf_naming, letter
 from tests.e2e.rig import cli, next_wake, payloads, woken_until
 
+pytestmark = pytest.mark.processes
+
 
 def enrolled_key(rig, node, name, **scope):
     """The key of a peer that never runs."""

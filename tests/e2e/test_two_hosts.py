@@ -7,8 +7,8 @@ import pytest
 
 from meshnode.node.config import Config
 from meshnode.runtime.default_quorum import _with_quorum
-from tests.e2e.fleet.steps import admit, invite, mail_through, stop, wait_for_links
-from tests.e2e.rig import ask, cli, refused
+from tests.e2e.fleet.steps import admit, invite, mail_through, wait_for_links
+from tests.e2e.rig import ask, cli, refused, stop
 from tests.e2e.test_doctor import doctor, paste
 
 

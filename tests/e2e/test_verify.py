@@ -8,8 +8,10 @@ from contextlib import closing
 import pytest
 
 from meshnode.node.homes import card_of
-from tests.e2e.care import alter, sending, stop, whole_inbox
-from tests.e2e.rig import acting, ask, cli, refused, run, send_many
+from tests.e2e.care import alter, sending, whole_inbox
+from tests.e2e.rig import acting, ask, cli, refused, run, send_many, stop
+
+pytestmark = pytest.mark.processes
 
 INTERRUPTED = """
 import os, sys

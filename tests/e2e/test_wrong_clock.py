@@ -7,9 +7,11 @@ import pytest
 
 from meshnode.lab.mesh import PATIENCE_S, wait_for
 from meshnode.model.errors import NotFoundError
-from tests.e2e.care import files_with, stop
+from tests.e2e.care import files_with
 from tests.e2e.fleet.needs import need
-from tests.e2e.rig import ask, cli, payloads, refused
+from tests.e2e.rig import ask, cli, payloads, refused, stop
+
+pytestmark = pytest.mark.processes
 
 
 @pytest.fixture

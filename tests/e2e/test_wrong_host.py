@@ -6,10 +6,9 @@ import pytest
 
 from meshnode import AsyncClient, Client, WakeListener
 from meshnode.model.errors import DeniedError
-from tests.e2e.fleet.steps import stop
 from tests.e2e.http.mcp_steps import over_stdio
 from tests.e2e.http.steps import api_key, refusal, rest, serving
-from tests.e2e.rig import cli, refused
+from tests.e2e.rig import cli, refused, stop
 
 WHERE = "bob lives on b, not on this node"
 

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.e2e.rig import Rig, cli, refused
+from tests.e2e.rig import ForkedNode, Rig, cli, refused
 from tests.faults.flips import MOVE_AWAY
 from tests.faults.nodes import stop
 
@@ -13,7 +13,7 @@ from tests.faults.nodes import stop
 @pytest.fixture(scope="module")
 def stopped():
     """A node with one unread message, and its sound store."""
-    with Rig() as rig:
+    with Rig(ForkedNode) as rig:
         [node] = rig.running(["solo"])
         with node.agent("alice") as alice:
             alice.notify("alice", "unread")

@@ -13,10 +13,11 @@ from meshnode.client.connection import answers
 from meshnode.lab.mesh import PATIENCE_S, LabNode, wait_for
 from meshnode.model.home import Home
 from meshnode.node.config import Config
-from tests.e2e.fleet.steps import stop
-from tests.e2e.rig import arrived, cli, run
+from tests.e2e.rig import arrived, cli, run, stop
 from tests.ops import wheel
 from tests.ops.programs import OPS, ROOT, check
+
+pytestmark = pytest.mark.processes(fresh=True)
 
 ENTRYPOINT = OPS / "docker/entrypoint.sh"
 

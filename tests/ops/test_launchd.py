@@ -16,6 +16,8 @@ from meshnode.node.init_systems import InitSystemError
 from meshnode.node.user_service import UserService
 from tests.ops.programs import OPS
 
+pytestmark = pytest.mark.processes(fresh=True)
+
 
 class Launchctl:
     def __init__(self):

@@ -4,11 +4,14 @@ import subprocess
 from contextlib import suppress
 
 import httpx
+import pytest
 import yaml
 
 from meshnode.lab.mesh import wait_for
 from tests.e2e.rig import cli
 from tests.ops.programs import OPS, ROOT, check, program
+
+pytestmark = pytest.mark.processes(fresh=True)
 
 FOLDER = OPS / "prometheus"
 RULES = yaml.safe_load((FOLDER / "alerts.yml").read_text())["groups"][0]["rules"]

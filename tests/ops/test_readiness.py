@@ -10,6 +10,8 @@ from meshnode.lab.mesh import PATIENCE_S, wait_for
 from meshnode.node.background import stop
 from tests.e2e.rig import cli
 
+pytestmark = pytest.mark.processes(fresh=True)
+
 
 @contextmanager
 def listening(address):

@@ -7,6 +7,8 @@ import pytest
 
 from tests.e2e.rig import ask, refused, run
 
+pytestmark = pytest.mark.processes(fresh=True)
+
 
 @pytest.fixture
 def node(rig, monkeypatch, tmp_path):

@@ -7,6 +7,8 @@ import yaml
 from tests.e2e.rig import run
 from tests.ops.programs import TERRAFORM, check, program
 
+pytestmark = pytest.mark.processes(fresh=True)
+
 WHEEL = "meshnode-1.0-py3-none-any.whl"
 SSH = """#!/bin/sh
 # Stands in for ssh: it notes the call, and keeps what it is sent.

@@ -13,7 +13,10 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 from meshnode.lab.mesh import PATIENCE_S, wait_for
 from tests.e2e.http.steps import api_key, tuned, url_of
 
-QUICK_RETRIES = "from meshnode.services import pushing\npushing.FIRST_S = pushing.LONGEST_S = 0.05"
+QUICK_RETRIES = """
+from meshnode.features.tasks import webhooks
+webhooks.FIRST_S = webhooks.LONGEST_S = 0.05
+"""
 
 
 def a2a_node(rig, name, code=None, **settings):

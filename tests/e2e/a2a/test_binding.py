@@ -165,6 +165,7 @@ def test_bad_routes_and_queries_are_refused(caller):
 _NO_SDK = "import sys\nsys.modules['a2a'] = None"
 
 
+@pytest.mark.processes
 def test_a_node_without_a2a_has_no_routes_and_needs_no_sdk(rig):
     node = tuned(rig, "off", _NO_SDK)
     node.start()
@@ -176,6 +177,7 @@ def test_a_node_without_a2a_has_no_routes_and_needs_no_sdk(rig):
         assert "a2a" not in read(client, "/capabilities")["features"]
 
 
+@pytest.mark.processes
 def test_a_start_that_cannot_serve_a2a_says_why(rig):
     node = rig.add("n", http_listen=rig.free_address())
     written = node.home.config.read_text()

@@ -65,6 +65,7 @@ def test_a_platform_uses_the_whole_mesh(rig, new_caller, new_agent, listen, webh
         assert owner.inbox().unread_count == 0
 
 
+@pytest.mark.processes
 def test_tasks_and_pushes_survive_a_partition_and_a_kill(rig, new_caller, new_agent, webhook):
     a, b = linked(
         rig, a2a_node(rig, "a", QUICK_RETRIES + "\npushing.ATTEMPTS = 1000"), rig.add("b")
@@ -136,6 +137,7 @@ def _crash(node, caller, path, sent):
 
 
 @pytest.mark.parametrize("function", ["MailService.notify", "tasks.note_sent"])
+@pytest.mark.processes
 def test_a_crash_beside_the_mail_neither_loses_nor_doubles_it(rig, new_caller, function):
     node = _dying_at(rig, function)
     caller, sent = new_caller(node), message("Once.")
@@ -147,6 +149,7 @@ def test_a_crash_beside_the_mail_neither_loses_nor_doubles_it(rig, new_caller, f
         assert len(bob.inbox(include_acked=True)) == caller.to().list()["totalSize"] == 1
 
 
+@pytest.mark.processes
 def test_a_crash_between_a_memory_and_its_task_makes_one_of_each(rig, new_caller):
     node = _dying_at(rig, "TaskService.advance")
     caller, sent = new_caller(node), message({"skill": "share", "content": "Once."})

@@ -132,6 +132,7 @@ def _certified(name, path):
     return context
 
 
+@pytest.mark.processes
 def test_a_push_goes_only_where_it_was_checked_to(rig, new_caller, webhook, tmp_path, monkeypatch):
     secure = webhook(tls=_certified("hooks.test", tmp_path / "hooks.pem"))
     elsewhere, moved = webhook(), webhook()

@@ -9,6 +9,8 @@ from meshnode.lab.mesh import wait_for
 from tests.e2e.a2a.steps import a2a_node, linked, message, next_mail, outputs, state
 from tests.e2e.rig import cli
 
+pytestmark = pytest.mark.processes
+
 
 @pytest.mark.parametrize("then", ["another follow-up", "the same follow-up", "a cancel"])
 def test_a_restored_task_goes_on_past_a_follow_up_that_it_has_forgotten(

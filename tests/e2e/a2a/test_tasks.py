@@ -224,8 +224,10 @@ def test_a_tasks_history_has_a_limit(caller, bob):
     assert outputs(client.until(task, "completed")) == ["Anything else?"]
 
 
+@pytest.mark.processes
 def test_waits_end_with_their_key_and_with_the_node_and_tasks_do_not(rig, new_caller, new_agent):
-    node = a2a_node(rig, "a", "from meshnode.store import tasks\ntasks.OPEN_TASKS = 2")
+    two_tasks = "from meshnode.features.tasks.tables import tasks\ntasks.OPEN_TASKS = 2"
+    node = a2a_node(rig, "a", two_tasks)
     node.start()
     first, second, bob = new_caller(node), new_caller(node), new_agent(node)
     path = f"/agents/{bob.agent_id}/message:"
@@ -264,6 +266,7 @@ def test_a_client_that_leaves_ends_its_wait_and_not_its_task(caller, bob):
 
 
 @pytest.mark.parametrize("verb", ["subscribe", "send"])
+@pytest.mark.processes
 def test_waits_keep_no_copy_of_a_large_task(rig, new_caller, new_agent, verb):
     node = a2a_node(rig, "a")
     node.start()

@@ -100,6 +100,7 @@ def test_a_wait_ends_with_its_session(bob):
     assert wait.result().session_over
 
 
+@pytest.mark.processes
 def test_a_prompt_does_not_pass_for_idle_when_its_lease_or_the_node_ends(rig, listen):
     [node] = rig.running("a")
     alice, bob = node.agent("alice"), node.agent("bob")
@@ -180,6 +181,7 @@ def test_a_full_disk_does_not_give_one_message_turn_after_turn(rig):
         assert waiting.result(PATIENCE_S / 2)
 
 
+@pytest.mark.processes
 def test_a_rebuild_keeps_mail_news_for_a_new_session(rig):
     [node] = rig.running("a")
     bob = node.agent("bob")

@@ -12,8 +12,9 @@ from meshnode.model import limits
 from meshnode.wire.v1.api_pb2 import MakeInvite, Request, UseInvite
 from tests.e2e.agents.hooked import Hooked, no_cli_around  # noqa: F401
 from tests.e2e.agents.workers import Workshop
-from tests.e2e.fleet.steps import stop
-from tests.e2e.rig import acting, cli, next_wake, payloads, send_many
+from tests.e2e.rig import acting, cli, next_wake, payloads, send_many, stop
+
+pytestmark = pytest.mark.processes
 
 HANDLED = 300
 

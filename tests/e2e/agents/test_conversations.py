@@ -4,12 +4,15 @@ import asyncio
 import re
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from meshnode import AsyncClient
 from meshnode.lab.mesh import PATIENCE_S
 from tests.e2e.agents.test_attention import notice
 from tests.e2e.rig import acting, ask, cli, payloads, refused, send_many
 
 
+@pytest.mark.processes
 def test_ask_gets_its_own_reply_from_another_host(rig):
     a, b = rig.enrolled("ab")
     alice, bob = a.agent("alice"), b.agent("bob")

@@ -16,6 +16,8 @@ from tests.e2e.agents.test_supervise import shop, supervise, wake  # noqa: F401
 from tests.e2e.agents.test_watch import agent, tmux  # noqa: F401
 from tests.e2e.rig import Stream, acting
 
+pytestmark = pytest.mark.processes
+
 _IMPATIENT = """
 import runpy, sys
 from meshnode.runners.workers import tmux

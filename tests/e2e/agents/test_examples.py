@@ -7,6 +7,8 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+
 from meshnode.lab.mesh import PATIENCE_S, wait_for
 from tests.e2e.fleet.needs import need
 from tests.e2e.rig import acting, cli
@@ -45,6 +47,7 @@ def test_the_shell_worker(rig):
     assert worker.inbox().unread_count == 0
 
 
+@pytest.mark.processes
 def test_the_python_daemon_also_handles_what_a_crash_left(rig):
     a, b = rig.joined("ab")
     daemon, author = b.agent("ci:todo"), a.agent("ai:author")

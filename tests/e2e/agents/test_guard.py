@@ -95,6 +95,7 @@ def test_an_ack_wakes_nobody(node, alice, bob, listen):
     assert next_wake(listener).inbox_row_id == marker.id
 
 
+@pytest.mark.processes
 def test_a_pause_holds_turns_but_no_mail_and_outlasts_the_node(rig, listen):
     [node] = rig.running("a")
     alice, bob = node.agent("alice"), node.agent("bob")
@@ -158,6 +159,7 @@ def test_resume_announces_mail_that_a_listener_has_heard_of(node, alice, bob, li
     assert (wake.inbox_row_id, wake.decision) == (receipt.id, "wake_session")
 
 
+@pytest.mark.processes
 def test_a_turn_that_is_claimed_and_given_back_leaves_nothing_behind(rig):
     [node] = rig.running("a", guard_turns=1)
     node.agent("bob").notify("bob", "x")

@@ -15,6 +15,8 @@ from tests.e2e.http.steps import api_key, url_of
 from tests.e2e.rig import run
 from tests.faults.nodes import pause, resume, stop
 
+pytestmark = pytest.mark.processes
+
 _CLAUDE_AND_CODEX = [
     ("SessionStart", {"source": "startup"}, "idle"),
     ("UserPromptSubmit", {}, "active"),

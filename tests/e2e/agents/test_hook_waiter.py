@@ -14,6 +14,8 @@ from meshnode.runners.hooks.waiter import is_alive
 from tests.e2e.agents.hooked import Hooked, event, no_cli_around, standing  # noqa: F401
 from tests.faults.nodes import stop
 
+pytestmark = pytest.mark.processes
+
 _STAND_IN = """
 import json, pathlib, subprocess, sys
 here = pathlib.Path(__file__).parent

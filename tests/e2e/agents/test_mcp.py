@@ -229,6 +229,7 @@ def test_a_memory_is_stored_found_edited_and_deleted(me, other):
     other.refused("not_found", "get", id=id_)
 
 
+@pytest.mark.processes
 def test_a_conflict_is_named_and_can_be_read(rig):
     a, b = serving(rig, ["a", "b"])
     with a.agent("ann") as ann, b.agent("ben") as ben:

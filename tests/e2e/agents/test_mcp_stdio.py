@@ -23,6 +23,7 @@ def payloads(page):
     return [each["payload"] for each in page["messages"]]
 
 
+@pytest.mark.processes
 def test_it_starts_with_no_agent_and_no_node_and_rides_out_a_restart(rig, tmp_path):
     node = rig.add("late")
     with over_stdio(node.command("mcp"), mode="legacy", cwd=tmp_path) as session:

@@ -94,6 +94,7 @@ def test_a_handler_that_reads_three_on_the_first_wake_runs_once(
     assert ran.read_text().split() == [first.id, last.id]
 
 
+@pytest.mark.processes
 def test_inbox_and_trace_keep_the_wake_and_the_state_at_delivery(rig, listen):
     a, b = rig.enrolled("ab")
     alice, bob = a.agent("alice"), b.agent("bob")

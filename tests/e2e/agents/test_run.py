@@ -11,6 +11,8 @@ from meshnode.lab.mesh import wait_for
 from tests.e2e.agents.workers import Workshop, is_alive, state_of, unread
 from tests.e2e.rig import acting, ask, cli, refused, run, send_many
 
+pytestmark = pytest.mark.processes
+
 
 @pytest.fixture
 def shop(tmp_path):

@@ -9,6 +9,8 @@ from meshnode.runners import bindings
 from tests.e2e.agents.workers import Workshop, is_alive, notes, state_of, unread
 from tests.e2e.rig import acting, cli, refused
 
+pytestmark = pytest.mark.processes(fresh=True)
+
 
 @pytest.fixture
 def shop(tmp_path):

@@ -10,6 +10,7 @@ from itertools import count
 import psutil
 
 from meshnode.lab.mesh import PATIENCE_S, wait_for
+from tests.e2e import fork_server
 
 PASS = """\
 import json, os, signal, subprocess, sys, time
@@ -85,7 +86,7 @@ class Running:
     def __init__(self, command, stem, env):
         self._out, self._err = stem.with_suffix(".out"), stem.with_suffix(".err")
         with self._out.open("w") as out, self._err.open("w") as err:
-            self.process = subprocess.Popen(
+            self.process = fork_server.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=out, stderr=err, env=env
             )
 

@@ -140,6 +140,7 @@ def test_one_too_many_ends_the_oldest(node):
     body_of(state_with(node, second))
 
 
+@pytest.mark.processes
 def test_codes_and_sessions_expire_and_do_not_outlast_the_node(rig, tmp_path):
     offset = tmp_path / "offset"
     offset.write_text("0")

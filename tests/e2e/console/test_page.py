@@ -318,6 +318,7 @@ def test_long_lists_come_a_page_at_a_time(mesh, tab, person, bot):
     expect(page.locator("pre")).to_contain_text("x end")
 
 
+@pytest.mark.processes
 def test_the_picture_follows_an_outage_and_a_receipt_admits_it(rig, tab):
     hub, far = rig.add("hub"), rig.add("far", listen=None)
     near = rig.add("near", listen=None, http_listen=rig.free_address())

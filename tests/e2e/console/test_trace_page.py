@@ -4,8 +4,9 @@ from playwright.sync_api import expect
 
 from tests.e2e.console.browser import go
 from tests.e2e.console.steps import link
-from tests.e2e.fleet.steps import send, stop
+from tests.e2e.fleet.steps import send
 from tests.e2e.http.steps import serving
+from tests.e2e.rig import stop
 
 
 def test_delivered_mail_stays_delivered_and_the_rest_is_unknown(rig, tab):

@@ -3,7 +3,7 @@
 import time
 
 from meshnode.lab.mesh import wait_for
-from tests.e2e.rig import ask, cli
+from tests.e2e.rig import ask, cli, stop
 
 SLACK = 3
 """Timers are promised for a machine that is not starved. Tests allow this many times as long."""
@@ -65,13 +65,6 @@ def mail_through(agent, payload):
     """The unread mail, once this message is among it."""
     wait_for(f"{agent.agent_id} to get {payload!r}", lambda: payload in payloads(agent))
     return payloads(agent)
-
-
-def stop(node):
-    """Cleanly."""
-    node.process.terminate()
-    assert node.process.wait() == 0
-    node.kill()
 
 
 def reconfigure(node, config):

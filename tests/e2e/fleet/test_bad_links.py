@@ -13,14 +13,15 @@ from tests.e2e.fleet.steps import (
     mail_through,
     peers,
     send,
-    stop,
     wait_for_alert,
     wait_for_links,
     wait_for_problem,
     within,
 )
 from tests.e2e.fleet.tunnel import Tunnel
-from tests.e2e.rig import ask, cli
+from tests.e2e.rig import ask, cli, stop
+
+pytestmark = pytest.mark.processes
 
 SLOW_LOOKUPS = """
 import runpy, socket, sys, time

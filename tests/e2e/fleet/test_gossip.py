@@ -12,12 +12,11 @@ from tests.e2e.fleet.steps import (
     peers,
     reconfigure,
     send,
-    stop,
     wait_for_alert,
     wait_for_links,
     wait_for_log,
 )
-from tests.e2e.rig import ask, cli
+from tests.e2e.rig import ask, cli, stop
 
 
 def has_ipv6():
@@ -58,6 +57,7 @@ def test_a_node_is_reached_by_ipv6_or_by_name(rig, host):
     assert peers(b)["a"]["addresses"] == [str(address)]
 
 
+@pytest.mark.processes
 def test_an_agents_state_crosses_a_relay_and_ends_with_its_lease_or_its_host(rig):
     _, b, c = rig.add("a"), rig.add("b", listen=None), rig.add("c", listen=None)
     rig.start(rig.nodes)
@@ -94,6 +94,7 @@ def test_one_agent_id_on_two_hosts_is_pointed_out_and_both_get_its_mail(rig):
     wait_for("the alert to end", lambda: not a.status()["alerts"])
 
 
+@pytest.mark.processes
 def test_two_live_processes_with_one_key_raise_an_alert_and_a_restart_does_not(rig):
     a, b = rig.joined("ab")
     b.kill()

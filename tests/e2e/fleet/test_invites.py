@@ -2,6 +2,8 @@ import textwrap
 import time
 from datetime import datetime
 
+import pytest
+
 from meshnode.lab.mesh import free_address, wait_for
 from tests.e2e.fleet.steps import (
     admit,
@@ -10,12 +12,11 @@ from tests.e2e.fleet.steps import (
     peers,
     refused,
     send,
-    stop,
     wait_for_alert,
     wait_for_links,
     wait_for_log,
 )
-from tests.e2e.rig import ask, cli
+from tests.e2e.rig import ask, cli, stop
 
 
 def test_one_join_links_the_newcomer_with_everyone_even_those_that_were_down(rig):
@@ -42,6 +43,7 @@ def test_one_join_links_the_newcomer_with_everyone_even_those_that_were_down(rig
     assert mail_through(bob, "hello") == ["hello"]
 
 
+@pytest.mark.processes
 def test_a_token_works_however_it_is_pasted_and_only_so_many_times(rig, tmp_path):
     (a,) = rig.running("a")
     token = invite(a, "--uses", "4")
@@ -134,6 +136,7 @@ def test_a_scoped_invite_binds_the_newcomer_on_every_member(rig):
     assert copies["c"] == "header_only"
 
 
+@pytest.mark.processes
 def test_an_ephemeral_member_leaves_after_its_absence_and_can_be_invited_again(rig):
     a, b = rig.joined("ab")
     (c,) = rig.running("c")

@@ -15,13 +15,14 @@ from tests.e2e.fleet.steps import (
     payloads,
     peers,
     send,
-    stop,
     wait_for_links,
     wait_for_log,
     wait_for_problem,
     within,
 )
-from tests.e2e.rig import ask, cli
+from tests.e2e.rig import ask, cli, stop
+
+pytestmark = pytest.mark.processes
 
 
 @pytest.fixture

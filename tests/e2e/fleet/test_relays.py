@@ -3,8 +3,8 @@ import re
 import pytest
 
 from meshnode.lab.mesh import wait_for
-from tests.e2e.fleet.steps import mail_through, peers, send, stop, within
-from tests.e2e.rig import ask, cli
+from tests.e2e.fleet.steps import mail_through, peers, send, within
+from tests.e2e.rig import ask, cli, stop
 
 
 @pytest.fixture

@@ -10,15 +10,15 @@ from tests.e2e.fleet.steps import (
     peers,
     refused,
     send,
-    stop,
     wait_for_links,
     wait_for_log,
     wait_for_problem,
     within,
 )
-from tests.e2e.rig import ask, cli
+from tests.e2e.rig import ask, cli, stop
 
 
+@pytest.mark.processes
 def test_a_revoked_node_is_shut_out_for_good_and_its_earlier_mail_stays(rig):
     a, b, thief = rig.joined(["a", "b", "laptop"])
     bob, eve = b.agent("bob"), thief.agent("eve")
@@ -44,6 +44,7 @@ def test_a_revoked_node_is_shut_out_for_good_and_its_earlier_mail_stays(rig):
     assert mail_through(bob, "later") == ["before", "later"]
 
 
+@pytest.mark.processes
 def test_an_absent_member_follows_when_it_hears_from_another_and_relays_nothing(rig):
     a, b, absent, thief = rig.joined(["a", "b", "absent", "laptop"])
     bob, dora, eve = b.agent("bob"), absent.agent("dora"), thief.agent("eve")
@@ -92,6 +93,7 @@ def test_a_revoked_admin_cannot_come_back_with_an_invite_that_it_made_earlier(ri
 
 
 @pytest.mark.parametrize("heir", ["member", "admin"])
+@pytest.mark.processes
 def test_a_root_is_removed_on_each_host_and_another_takes_its_place(rig, heir):
     a, b, c = rig.joined("abc")
     if heir == "admin":

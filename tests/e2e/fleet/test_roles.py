@@ -7,10 +7,9 @@ from tests.e2e.fleet.steps import (
     peers,
     refused,
     send,
-    stop,
     wait_for_links,
 )
-from tests.e2e.rig import ask, cli
+from tests.e2e.rig import ask, cli, stop
 
 
 def test_an_admin_admits_members_while_the_root_is_away(rig):

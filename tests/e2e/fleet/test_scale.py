@@ -1,5 +1,9 @@
+import pytest
+
 from meshnode.lab.mesh import wait_for
 from tests.e2e.fleet.steps import payloads, send
+
+pytestmark = pytest.mark.processes
 
 
 def test_16_nodes_joined_by_one_invite_converge_and_each_body_crosses_about_once(rig):

@@ -4,18 +4,21 @@ import re
 import socket
 import threading
 
+import pytest
+
 from meshnode import __version__
 from meshnode.lab.mesh import wait_for
 from tests.e2e.fleet.steps import (
     peers,
     refused,
     send,
-    stop,
     wait_for_links,
     wait_for_log,
     wait_for_problem,
 )
-from tests.e2e.rig import ask, cli
+from tests.e2e.rig import ask, cli, stop
+
+pytestmark = pytest.mark.processes
 
 FULL = ("--senders", "*", "--namespaces", "**")
 

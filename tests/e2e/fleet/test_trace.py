@@ -2,9 +2,9 @@ import re
 
 from meshnode.lab.mesh import wait_for
 from meshnode.wire.v1.api_pb2 import Request, Trace
-from tests.e2e.fleet.steps import admit, mail_through, peers, refused, send, stop, wait_for_links
+from tests.e2e.fleet.steps import admit, mail_through, peers, refused, send, wait_for_links
 from tests.e2e.http.steps import api_key, call, rest, serving
-from tests.e2e.rig import ask, cli
+from tests.e2e.rig import ask, cli, stop
 
 
 def trace_in(state, node, receipt):
@@ -27,6 +27,7 @@ def test_trace_follows_a_message_from_transit_to_its_ack(rig):
     assert "These nodes did not answer: b" in refused(a, "trace", "0" * len(sent.id))
 
     b.start()
+    wait_for("b to catch up", lambda: bob.inbox(peek=True))
     assert "waits in the inbox on b" in trace_in("delivered", a, sent)["advice"][0]
     bob.inbox()
     assert "not acked" in trace_in("shown", c, sent)["advice"][0]

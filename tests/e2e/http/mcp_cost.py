@@ -6,6 +6,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from meshnode.lab.mesh import LabNode
 from tests.e2e.http.mcp_steps import INITIALIZE, over_stdio, request, tool_call
 from tests.e2e.http.steps import api_key, rest, serving, url_of
 from tests.e2e.rig import Rig
@@ -30,7 +31,7 @@ def size(value):
 
 
 def main():
-    with Rig() as rig, ThreadPoolExecutor(1) as pool:
+    with Rig(LabNode) as rig, ThreadPoolExecutor(1) as pool:
         [node] = serving(rig, ["solo"])
         with rest(node, api_key(node, "bob")) as http, node.agent("alice") as alice:
 

@@ -10,6 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from meshnode.lab.mesh import PATIENCE_S
 from meshnode.wire.v1.api_pb2 import ChangeToken, Request, Response
+from tests.e2e.rig import ForkedNode
 
 
 def serving(rig, names, **settings):
@@ -24,7 +25,7 @@ def serving(rig, names, **settings):
 
 def tuned(rig, name, code, **settings):
     """A node, not started, whose processes first run this Python, with `http_limits` in it."""
-    node = rig.add(name, **{"http_listen": rig.free_address(), **settings})
+    node = rig.add(name, ForkedNode, **{"http_listen": rig.free_address(), **settings})
     program = "from meshnode.doors.http import http_limits\n"
     program += f"{code}\nimport meshnode.cli.main as m\nm.main()"
     python, _, _, *rest_of_it = node.command()

@@ -24,6 +24,8 @@ from tests.e2e.http.steps import (
     tuned,
 )
 
+pytestmark = pytest.mark.processes
+
 NOT_A_MEMORY = [
     *(b"", b"{", b"[]", b"null", b'"text"', b"{}", b'{"content": "a"} trailing', b"]" * 99_999),
     *(b'{"content": "\xff"}', '{"content": "a"}'.encode("utf-16"), b'{"content": "\\ud800"}'),

@@ -8,7 +8,6 @@ from meshnode.lab.mesh import PATIENCE_S
 from meshnode.node.backups import back_up, restore
 from meshnode.wire.v1 import api_pb2
 from meshnode.wire.v1.api_pb2 import ChangeAgent, ReadInbox, Request
-from tests.e2e.care import stop
 from tests.e2e.http.steps import (
     Raw,
     api_key,
@@ -24,7 +23,7 @@ from tests.e2e.http.steps import (
     streaming,
     url_of,
 )
-from tests.e2e.rig import ask, cli, refused
+from tests.e2e.rig import ask, cli, refused, stop
 
 
 def change(node, action, agent_id):

@@ -165,6 +165,7 @@ def test_a_cancel_reaches_only_its_own_key_and_session(node, alice, bob):
     assert_nothing_was_taken(node, alice, bob)
 
 
+@pytest.mark.processes
 def test_the_sdk_loads_late_and_the_node_stops_with_waits_open(rig, new_client):
     node = telling(rig, "brief")
     bob = new_client(node)

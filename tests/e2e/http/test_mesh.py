@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from meshnode.lab.mesh import PATIENCE_S, wait_for
-from tests.e2e.care import stop
 from tests.e2e.http.steps import body_of, metric, read, refusal, send, serving, store
+from tests.e2e.rig import stop
 
 AWKWARD = [
     "'); DROP TABLE memories; --",

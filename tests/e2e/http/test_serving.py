@@ -31,6 +31,8 @@ from tests.e2e.http.steps import (
 )
 from tests.e2e.rig import cli, refused, run
 
+pytestmark = pytest.mark.processes
+
 
 def self_signed(path):
     """A PEM file with a certificate for 127.0.0.1 and node.example, and its key."""
