@@ -1,22 +1,22 @@
-"""What every command shares: the options that work anywhere, the way to the node, and output."""
+"""What every command is given: the common options, the ways to call the node, and output."""
 
 import json
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import click
 
-from meshnode.cli.output import echo, echo_err, warn
+from meshnode.cli.output import echo, echo_err, print_table, warn
 from meshnode.model.errors import MeshnodeError
 from meshnode.model.home import Home
 from meshnode.model.text import counted, safe_line
 
 if TYPE_CHECKING:
-    from meshnode.client.identity import Identity
+    from meshnode.api.operation import Operation
     from meshnode.client.memory_results import MemoryReceipt
     from meshnode.client.results import Receipt
     from meshnode.client.sync.client import Client
@@ -24,27 +24,30 @@ if TYPE_CHECKING:
     from meshnode.client.sync.transport import Transport
     from meshnode.wire.v1.api_pb2 import Request, Response
 
+Q = TypeVar("Q")
+A = TypeVar("A")
 Document = dict[str, Any]
 
 QUORUM_MISSED = 3
+"""The exit status of a write that is stored here, but whose quorum was not met."""
 HOME_BUSY_S = 15.0
 """How long a command waits for a node that is starting or stopping, or for another command."""
 
 
 @dataclass(slots=True)
 class CommandContext:
-    """`client`, `ask`, `memory_reader` and `operate` follow MESHNODE_URL. The rest is local."""
+    """The values of --home, --agent-id and --json, and the calls and output that depend on them."""
 
     folder: str | None = None
     agent_id: str | None = None
     json: bool = False
-    _kept: "dict[str, Transport]" = field(default_factory=dict)
+    _transports: "dict[str, Transport]" = field(default_factory=dict)
     _warned: bool = False
 
     @property
     def is_remote(self) -> bool:
-        """--home outranks MESHNODE_URL, if it names a node that this user can open."""
-        if not _has_url():
+        """Whether to use MESHNODE_URL. A --home that holds a node of this user takes priority."""
+        if not has_url():
             return False
         if self.folder:
             home = Home.locate(self.folder)
@@ -55,9 +58,9 @@ class CommandContext:
 
     @property
     def home(self) -> Home:
-        """For what works only on this host. If a remote node may be meant, it says so."""
+        """The local home. It warns if MESHNODE_URL is set, as the user may have meant that node."""
         home = Home.locate(self.folder)
-        if _has_url() and not self.folder:
+        if has_url() and not self.folder:
             self._warn_once(
                 f"This command does not work over HTTP. It acts on the local home, {home.path},"
                 " and not on MESHNODE_URL."
@@ -75,14 +78,8 @@ class CommandContext:
             raise click.UsageError("Say which agent acts, with --agent-id ID or MESHNODE_AGENT.")
         return agent_id
 
-    def agent(self) -> "Identity":
-        """In the local home."""
-        from meshnode.client.identity import Identity
-
-        return Identity(self.home, self.named_agent())
-
-    def acting(self) -> dict[str, Any]:
-        """The arguments that make a client or a listener act for this command."""
+    def client_arguments(self) -> dict[str, Any]:
+        """The arguments that make a Client or a WakeListener act as this command's agent."""
         if self.is_remote:
             return {"agent_id": self.agent_id}
         return {"agent_id": self.named_agent(), "home": self.home.path}
@@ -90,58 +87,62 @@ class CommandContext:
     def client(self) -> "Client":
         from meshnode.client.sync.client import Client
 
-        return Client(**self.acting())
+        return Client(**self.client_arguments())
 
-    def ask(self, request: "Request") -> "Response":
-        """As the acting agent, over a connection that is kept."""
+    def send_as_agent(self, request: "Request") -> "Response":
+        """Sends a request as the acting agent, over a connection that stays open for the next."""
         from meshnode.client.identity import named_agent
 
         agent_id = named_agent(self.agent_id) if self.is_remote else self.named_agent()
-        return self._calls(agent_id).call(request)
+        return self._transport(agent_id).call(request)
 
     def memory_reader(self) -> "MemoryClient":
-        """As the agent if one is named, else as the operator or the API key's owner."""
+        """Reads as the agent if one is named, else as the operator or the API key's owner."""
         from meshnode.client.identity import named_agent
         from meshnode.client.sync.memory import MemoryClient
 
-        return MemoryClient(self._calls(named_agent(self.agent_id)).call, None)
+        return MemoryClient(self._transport(named_agent(self.agent_id)).call, None)
 
-    def operate(self, request: "Request", *, even_stopped: bool = False) -> Document:
-        """As the local operator or the API key's owner, whichever agent is named."""
-        from meshnode.client.responses import document
+    def call(
+        self, row: "Operation[Q, A]", request: Q | None = None, *, even_stopped: bool = False
+    ) -> A:
+        """Calls an operation: as the agent if only agents may, and else as the operator.
 
-        if self.is_remote:
-            return document(self._calls("").call(request))
-        return self.call_local_even_stopped(request) if even_stopped else self.call(request)
+        It goes to MESHNODE_URL if that is set and the row allows it. Without a request, an empty
+        one is sent. `even_stopped` is as for `call_local`.
+        """
+        from meshnode.api.operation import OPERATOR, Door, Who
 
-    def call(self, request: "Request", identity: "Identity | None" = None) -> Document:
-        """Ask the running local node, as its operator unless told otherwise."""
-        from meshnode.client.connection import call_once
+        request = row.request() if request is None else request
+        if row.who is Who.AGENT:
+            return row.decode(self.send_as_agent(row.encode(request)))
+        if Door.HTTP_CALL in row.doors and self.is_remote:
+            return row.decode(self._transport(OPERATOR).call(row.encode(request)))
+        return row.decode(self.call_local(row.encode(request), even_stopped=even_stopped))
+
+    def call_local(self, request: "Request", *, even_stopped: bool = False) -> "Response":
+        """Calls the local node as its operator.
+
+        With `even_stopped`, this process opens the home itself if the node is not running.
+        """
+        from meshnode.client.connection import answers, call_once
         from meshnode.client.identity import Identity
-        from meshnode.client.responses import document
-
-        return document(call_once(identity or Identity(self.home), request))
-
-    def call_local_even_stopped(self, request: "Request") -> Document:
-        """Ask the node or, if it is stopped, open its home here."""
-        from meshnode.client.connection import answers
-        from meshnode.client.responses import document
-        from meshnode.node.home_lock import HomeBusyError
 
         deadline = time.monotonic() + HOME_BUSY_S
-        while not answers(self.home):
+        while even_stopped and not answers(self.home):
+            from meshnode.node.home_lock import HomeBusyError
             from meshnode.node.process import answer_offline
 
             try:
-                return document(answer_offline(self.home, request))
+                return answer_offline(self.home, request)
             except HomeBusyError:
                 if time.monotonic() > deadline:
                     break
                 time.sleep(0.05)
-        return self.call(request)
+        return call_once(Identity(self.home), request)
 
-    def show(self, result: Document, text: str | Callable[[], None]) -> None:
-        """Print the result for a program or for a person. Warnings go to stderr either way."""
+    def show(self, result: Mapping[str, Any], text: str | Callable[[], None]) -> None:
+        """Prints `result` with --json, and else `text`. Its warnings go to stderr either way."""
         if self.json:
             print(json.dumps(result), flush=True)
         elif callable(text):
@@ -151,6 +152,11 @@ class CommandContext:
         for warning in result.get("warnings", ()):
             warn(warning)
 
+    def show_table(
+        self, result: Mapping[str, Any], headings: Sequence[str], rows: Sequence[Any], empty: str
+    ) -> None:
+        self.show(result, (lambda: print_table(headings, rows)) if rows else empty)
+
     def fail(self, error: MeshnodeError) -> NoReturn:
         if self.json:
             key = getattr(error, "dedupe_key", None)
@@ -159,19 +165,19 @@ class CommandContext:
         echo_err(f"error: {error}")
         sys.exit(1)
 
-    def _calls(self, agent_id: str) -> "Transport":
+    def _transport(self, agent_id: str) -> "Transport":
         from meshnode.client.identity import Identity
         from meshnode.client.sync.transport import transport_to
 
-        if agent_id in self._kept:
-            return self._kept[agent_id]
+        if agent_id in self._transports:
+            return self._transports[agent_id]
         if self.is_remote:
             from meshnode.client.endpoint import Endpoint
 
-            calls = transport_to(Endpoint.of(os.environ["MESHNODE_URL"], None, agent_id))
+            transport = transport_to(Endpoint.of(os.environ["MESHNODE_URL"], None, agent_id))
         else:
-            calls = transport_to(Identity(self.home, agent_id))
-        return self._kept.setdefault(agent_id, calls)
+            transport = transport_to(Identity(self.home, agent_id))
+        return self._transports.setdefault(agent_id, transport)
 
     def _warn_once(self, text: str) -> None:
         if not self._warned:
@@ -179,7 +185,7 @@ class CommandContext:
             warn(text)
 
 
-def _has_url() -> bool:
+def has_url() -> bool:
     return bool(os.environ.get("MESHNODE_URL", "").strip())
 
 
@@ -190,7 +196,7 @@ def show_receipt(
     kind: str,
     **more: object,
 ) -> None:
-    """Exits if the quorum was missed."""
+    """Prints the receipt of a write, and exits with QUORUM_MISSED if the quorum was not met."""
     nodes = f"{receipt.acks} of the {receipt.needed} nodes needed"
     if receipt.quorum_met:
         nodes = counted(receipt.acks, "node")

@@ -1,4 +1,4 @@
-"""The `meshnode` command."""
+"""The entry point of `meshnode`. It runs hooks directly, and hands everything else to click."""
 
 import gc
 import os
@@ -6,12 +6,12 @@ import sys
 
 
 def main() -> None:
-    """A hook runs after every tool call and must never exit 2, so it does without click."""
+    """A hook bypasses click, which loads slowly and can exit with 2, which blocks the CLI."""
     words = sys.argv[1:]
     if _is_hook(words):
         gc.disable()
         try:
-            _defer("google.protobuf.internal.python_message")
+            _import_lazily("google.protobuf.internal.python_message")
             from meshnode.runners.hooks.command import run
 
             status = run(words)
@@ -24,10 +24,10 @@ def main() -> None:
     main()
 
 
-def _defer(name: str) -> None:
-    """Load this module on its first use, and not when it is imported.
+def _import_lazily(name: str) -> None:
+    """Makes a later `import name` load the module only when it is first used.
 
-    Protobuf imports its pure Python implementation even when it uses the compiled one, which is a
+    Protobuf imports its pure Python implementation even when it uses the compiled one. That takes a
     fifth of a hook's time.
     """
     from importlib.util import LazyLoader, find_spec, module_from_spec
@@ -45,14 +45,14 @@ def _is_hook(words: list[str]) -> bool:
     for word in rest:
         if word in ("--home", "--agent-id"):
             # An unset variable in `--agent-id $ID hook claude` leaves the option with no value.
-            if next(rest, None) == "hook" and words[-2:-1] == ["hook"] and _is_cli(words[-1]):
+            if next(rest, None) == "hook" and words[-2:-1] == ["hook"] and _is_agent_cli(words[-1]):
                 return True
         elif not word.startswith("-"):
             return word == "hook" and not {"-h", "--help"} & set(words)
     return False
 
 
-def _is_cli(word: str) -> bool:
+def _is_agent_cli(word: str) -> bool:
     from meshnode.runners.agent_clis import AGENT_CLIS
 
     return word in AGENT_CLIS

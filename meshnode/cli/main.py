@@ -1,4 +1,4 @@
-"""The entry point: finds the command, and turns every failure into a message and a status."""
+"""The root command. It loads only the command that is asked for, and reports any failure."""
 
 import atexit
 import gc
@@ -51,7 +51,7 @@ class _LazyGroup(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        """Click suggests only among the commands that are loaded."""
+        """Suggests a close name for a typo. Click would consider only commands that are loaded."""
         if args[0] not in _COMMANDS and not ctx.resilient_parsing:
             import difflib
 
@@ -77,7 +77,7 @@ def main() -> None:
 
         answer(meshnode, instruction)
         return
-    # A command's objects are mostly modules, so collecting on the way in and out only takes time.
+    # A command is short-lived and allocates mostly modules, so collecting garbage only costs time.
     gc.set_threshold(50_000, 20, 20)
     atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):

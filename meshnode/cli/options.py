@@ -1,8 +1,9 @@
-"""Values as people type, paste and pipe them."""
+"""The decorators that define commands, and the options and argument types that they share."""
 
 import copy
 import sys
 from collections.abc import Callable, Iterable
+from functools import reduce
 from typing import IO, Any, TypeVar
 
 import click
@@ -15,7 +16,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def duration(value: str | float) -> float:
-    """A click type: seconds."""
+    """Parses a flag's value, such as 15m, into seconds."""
     try:
         return parse_duration(str(value))
     except InvalidError as fault:
@@ -23,7 +24,7 @@ def duration(value: str | float) -> float:
 
 
 def mark_invalid_utf8(argument: str) -> str:
-    """Bytes that were not UTF-8 become marks that no name or pattern accepts."""
+    """Escapes bytes that are not UTF-8, with a space, so that no name or pattern accepts them."""
     return argument.encode(errors="backslashreplace").decode().replace("\\udc", " \\x")
 
 
@@ -33,15 +34,13 @@ def stdin() -> IO[bytes]:
     return sys.stdin.buffer
 
 
-def read_stdin(most_bytes: int) -> bytes:
-    return stdin().read(most_bytes)
-
-
-def read_text(what: str, check_size: Callable[[int], None]) -> str:
-    """A payload or a content, exactly as it is piped in."""
+def text_or_stdin(value: str, what: str, check_size: Callable[[int], None]) -> str:
+    """Returns the value or, if it is `-`, standard input exactly as it is piped in."""
     from meshnode.client.requests import not_text
 
-    data = read_stdin(limits.PAYLOAD_BYTES + 1)
+    if value != "-":
+        return value
+    data = stdin().read(limits.PAYLOAD_BYTES + 1)
     check_size(len(data))
     try:
         return data.decode()
@@ -53,30 +52,70 @@ def choice(names: Iterable[str]) -> click.Choice[str]:
     return click.Choice(list(names), case_sensitive=False)
 
 
-def common_options(function: F) -> F:
-    """They work before and after a command's name."""
+def combined(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Makes one decorator of several options, which --help lists in this order."""
+    return lambda function: reduce(lambda inner, option: option(inner), reversed(options), function)
 
-    def keep(ctx: click.Context, option: click.Parameter, values: tuple[object, ...]) -> None:
+
+def duration_option(*names: str, default: str | None = None, **more: Any) -> Callable[[F], F]:
+    more.setdefault("metavar", "TIME")
+    return click.option(*names, type=duration, default=default, show_default=True, **more)
+
+
+def quorum_options(timeout: str = "2s") -> Callable[[F], F]:
+    text = "How long to wait for the quorum."
+    timeout_option = duration_option("--timeout", "timeout_s", default=timeout, help=text)
+    return combined(quorum_option, timeout_option)
+
+
+def _common_option(*names: str, **more: Any) -> Callable[[F], F]:
+    """An option that is stored in the CommandContext, so it works before or after a command."""
+
+    def store(ctx: click.Context, option: click.Parameter, values: tuple[object, ...]) -> None:
         for value in values:
             if getattr(ctx.obj, str(option.name)) not in (None, False, value):
                 raise _repeated(ctx, option)
             setattr(ctx.obj, str(option.name), value)
 
-    shared: dict[str, Any] = {
-        "callback": keep,
-        "expose_value": False,
-        "is_eager": True,
-        "multiple": True,
-    }
-    for option in (
-        click.option("--json", is_flag=True, help="Print JSON, and only that.", **shared),
-        click.option("--agent-id", metavar="ID", help="Who acts. [MESHNODE_AGENT]", **shared),
-        click.option(
-            "--home", "folder", metavar="DIR", help="The node's folder. [MESHNODE_HOME]", **shared
-        ),
-    ):
-        function = option(function)
-    return function
+    return click.option(
+        *names, callback=store, expose_value=False, is_eager=True, multiple=True, **more
+    )
+
+
+common_options = combined(
+    _common_option("--home", "folder", metavar="DIR", help="The node's folder. [MESHNODE_HOME]"),
+    _common_option("--agent-id", metavar="ID", help="Who acts. [MESHNODE_AGENT]"),
+    _common_option("--json", is_flag=True, help="Print JSON, and only that."),
+)
+dry_run_option = click.option("--dry-run", is_flag=True, help="Show the changes, and make none.")
+quorum_option = click.option(
+    "--quorum", type=int, metavar="W", help="[default: MESHNODE_QUORUM, or the node's]"
+)
+paging_options = combined(
+    click.option("--limit", type=int, default=50, show_default=True),
+    click.option("--after", metavar="CURSOR", help="Go on from an earlier page."),
+)
+
+
+def group(function: Callable[[], None]) -> click.Group:
+    return click.group()(common_options(function))
+
+
+def command(
+    parent: click.Group | None = None, name: str | None = None
+) -> Callable[[Callable[..., None]], click.Command]:
+    """Makes a command of a function whose first argument is the CommandContext.
+
+    With a `parent` group, that is all it takes. A top-level command is also named in `main.py`.
+    """
+
+    def decorate(function: Callable[..., None]) -> click.Command:
+        made = common_options(click.command(name, _Command)(click.pass_obj(function)))
+        if parent:
+            parent.add_command(made)
+        return made
+
+    return decorate
 
 
 class _Command(click.Command):
@@ -98,39 +137,9 @@ class _Command(click.Command):
 
 
 def _repeated(ctx: click.Context, option: click.Parameter) -> click.UsageError:
-    """It quotes no value, since one may be a secret."""
+    """The error quotes neither value, since one may be a secret."""
     flags = "/".join((*option.opts, *option.secondary_opts))
     return click.UsageError(
         f"{flags} was given different values, and takes only one. Nothing was done. Give it once.",
         ctx,
     )
-
-
-def command(
-    group: click.Group | None = None, name: str | None = None
-) -> Callable[[Callable[..., None]], click.Command]:
-    """A command whose function takes the Invocation first."""
-
-    def decorate(function: Callable[..., None]) -> click.Command:
-        made = common_options(click.command(name, _Command)(click.pass_obj(function)))
-        if group:
-            group.add_command(made)
-        return made
-
-    return decorate
-
-
-def quorum_options(timeout: str = "2s") -> Callable[[F], F]:
-    quorum = click.option(
-        "--quorum", type=int, metavar="W", help="[default: MESHNODE_QUORUM, or the node's]"
-    )
-    patience = click.option(
-        "--timeout",
-        "timeout_s",
-        type=duration,
-        default=timeout,
-        show_default=True,
-        metavar="TIME",
-        help="How long to wait for the quorum.",
-    )
-    return lambda function: quorum(patience(function))

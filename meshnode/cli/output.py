@@ -1,8 +1,9 @@
-"""Printing for people."""
+"""Text output for people. Control characters are escaped, since much of it comes from others."""
 
 import sys
+import textwrap
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from meshnode.model.text import safe_block, safe_line
 
@@ -15,7 +16,7 @@ def echo(text: str) -> None:
 
 
 def echo_err(text: str) -> None:
-    """For the person, even when stdout is for a program."""
+    """Prints to stderr, which reaches the person even when a program reads stdout."""
     print(safe_block(text), file=sys.stderr, flush=True)
 
 
@@ -24,6 +25,7 @@ def warn(text: str) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Prints the cells as plain text, and never cuts or wraps one, so that ids can be copied."""
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -40,12 +42,19 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     sys.stdout.flush()
 
 
+def format_item(heading: str, fields: Mapping[str, object], body: str) -> str:
+    """A message or a memory. The body is indented, so that it cannot imitate another's heading."""
+    lines = [heading, *(f"  {name}: {value}" for name, value in fields.items() if value)]
+    indented = textwrap.indent(body.replace("\r\n", "\n").rstrip("\n"), "    ")
+    return "\n".join((*map(safe_line, lines), indented, ""))
+
+
 class Progress:
     def __init__(self) -> None:
         self._due = 0.0
 
     def report(self, text: str) -> None:
-        """The first line, and then about one a second."""
+        """Prints the first line at once, and after that at most one a second."""
         if time.monotonic() >= self._due:
             self._due = time.monotonic() + _PROGRESS_EVERY_S
             echo_err(text)

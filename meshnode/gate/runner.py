@@ -144,8 +144,7 @@ class GateRun:
         check_equal("the log of each node that ran was collected", missing, [])
 
     async def _collect(self, node: GateNode) -> bool:
-        """Fetches the key digests first, since a log is only kept if it can be searched for
-        keys."""
+        """Fetches the key digests first, since a log is kept only if it can be redacted."""
         try:
             async with asyncio.timeout(_COLLECTING_S):
                 self._key_digests.update(await node.connection.call("key_digests"))

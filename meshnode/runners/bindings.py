@@ -84,8 +84,7 @@ def write(home: Home, bindings: list[Binding]) -> None:
 
 @contextmanager
 def locked(home: Home) -> Iterator[None]:
-    """Hold this lock from `read` to `write`, so that concurrent installs keep each other's
-    changes."""
+    """Hold this from `read` to `write`, so that concurrent installs lose no binding."""
     import fcntl
 
     descriptor = os.open(home.path, os.O_RDONLY)

@@ -1,28 +1,36 @@
-"""`agents` and `identity`."""
+"""`agents` and `identity`: registration, states, keys and API keys."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 import click
 
-from meshnode.cli.context import CommandContext, Document
-from meshnode.cli.options import command, common_options, duration
-from meshnode.cli.output import echo, echo_err, print_table
+from meshnode.cli.context import CommandContext
+from meshnode.cli.options import (
+    choice,
+    command,
+    duration_option,
+    group,
+)
+from meshnode.cli.output import echo_err
 from meshnode.model.routing import STATES
 from meshnode.model.times import to_iso
 
+if TYPE_CHECKING:
+    from meshnode.api.agents import ChangedAgent, ListedApiKey
+    from meshnode.api.mail import AgentStatus
 
-@click.group()
-@common_options
+
+@group
 def agents() -> None:
     """Register agents, and see who is where."""
 
 
-@click.group()
-@common_options
+@group
 def identity() -> None:
-    """Replace an agent's key, or lend out its wakes."""
+    """Replace an agent's key, or delegate listening for its wakes."""
 
 
 @command(agents)
@@ -35,12 +43,11 @@ def identity() -> None:
 )
 def register(context: CommandContext, agent_type: str | None, namespaces: Sequence[str]) -> None:
     """Give an agent a key on this node, and tell the mesh. Safe to repeat."""
+    from meshnode.api import table
     from meshnode.client import requests
 
-    result = context.operate(
-        requests.register(context.named_agent(), agent_type, namespaces or None),
-        even_stopped=True,
-    )
+    request = requests.register(context.named_agent(), agent_type, namespaces or None)
+    result = context.call(table.REGISTER_AGENT, request.change_agent, even_stopped=True)
     state = "is registered" if result["changed"] else "was already registered"
     allowed = ", ".join(result["namespaces"]) or "none"
     limit = "" if allowed == "**" else f" Its namespaces: {allowed}"
@@ -50,48 +57,25 @@ def register(context: CommandContext, agent_type: str | None, namespaces: Sequen
 @command(agents, "list")
 def list_agents(context: CommandContext) -> None:
     """List the agents of the whole mesh."""
-    from meshnode.client.requests import report
-    from meshnode.wire.v1.api_pb2 import Report
+    from meshnode.api import table
 
-    result = context.operate(report(Report.TOPIC_AGENTS), even_stopped=True)
-
-    def text() -> None:
-        if not result["agents"]:
-            register = context.node_command("agents register --agent-id ID")
-            echo(f"No agents yet. Add one: {register}")
-            return
-        print_table(
-            ("agent", "type", "nodes", "state", "session"),
-            (
-                (
-                    a["agent_id"],
-                    a["agent_type"],
-                    ",".join(a["nodes"]),
-                    "key revoked" if a["key_revoked"] else a["state"],
-                    a["session_id"] or "",
-                )
-                for a in result["agents"]
-            ),
-        )
-
-    context.show(result, text)
+    result = context.call(table.LIST_AGENTS, even_stopped=True)
+    rows = []
+    for a in result["agents"]:
+        state = "key revoked" if a["key_revoked"] else a["state"]
+        rows.append((a["agent_id"], a["agent_type"], ",".join(a["nodes"]), state, a["session_id"]))
+    empty = f"No agents yet. Add one: {context.node_command('agents register --agent-id ID')}"
+    context.show_table(result, ("agent", "type", "nodes", "state", "session"), rows, empty)
 
 
 @command(agents)
-@click.option("--set", "new_state", type=click.Choice(STATES, case_sensitive=False))
-@click.option(
-    "--lease",
-    type=duration,
-    default="5m",
-    show_default=True,
-    metavar="TIME",
-    help="The state lapses after this long.",
-)
+@click.option("--set", "chosen", type=choice(STATES))
+@duration_option("--lease", default="5m", help="The state lapses after this long.")
 @click.option("--session", metavar="ID", help="The session that is in this state.")
-@click.option("--new-session", is_flag=True, help="It has been shown no mail yet.")
+@click.option("--new-session", is_flag=True, help="Treat all unread mail as not yet shown.")
 def state(
     context: CommandContext,
-    new_state: str | None,
+    chosen: str | None,
     lease: float,
     session: str | None,
     new_session: bool,
@@ -102,11 +86,11 @@ def state(
     from meshnode.wire.v1.api_pb2 import AgentState, Request
 
     request = Request(agent_state=AgentState())
-    if new_state:
-        request = set_state(new_state, lease, session, new_session)
+    if chosen:
+        request = set_state(chosen, lease, session, new_session)
     elif session or new_session:
         raise click.UsageError("A session goes with a state. Give that with --set.")
-    result = document(context.ask(request))
+    result = cast("AgentStatus", document(context.send_as_agent(request)))
     context.show(result, result["state"])
 
 
@@ -126,7 +110,7 @@ def succeed(context: CommandContext) -> None:
 
 
 @command(identity)
-@click.option("--ttl", type=duration, default="1h", show_default=True, metavar="TIME")
+@duration_option("--ttl", default="1h")
 @click.option("--out", metavar="FILE", help="[default: a new file in the home's bundles folder]")
 def delegate(context: CommandContext, ttl: float, out: str | None) -> None:
     """Write a bundle that can hear an agent's wakes on this node, and do nothing else."""
@@ -147,11 +131,12 @@ def delegate(context: CommandContext, ttl: float, out: str | None) -> None:
     echo_err(f"It is good until {expires_at}, with: meshnode wake-listen --bundle FILE")
 
 
-def _change_key(context: CommandContext, action: str) -> Document:
-    from meshnode.wire.v1.api_pb2 import ChangeAgent, Request
+def _change_key(context: CommandContext, action: str) -> "ChangedAgent":
+    from meshnode.api import table
+    from meshnode.wire.v1.api_pb2 import ChangeAgent
 
-    call = ChangeAgent(action=action, agent_id=context.agent().agent_id)
-    return context.call_local_even_stopped(Request(change_agent=call))
+    request = ChangeAgent(action=action, agent_id=context.named_agent())
+    return context.call(table.CHANGE_AGENT_KEY, request, even_stopped=True)
 
 
 @command(agents)
@@ -160,43 +145,33 @@ def _change_key(context: CommandContext, action: str) -> Document:
 @click.option("--revoke", metavar="ID", help="End a key at once, with its open streams.")
 def token(context: CommandContext, operator: bool, listing: bool, revoke: str | None) -> None:
     """Make, list or revoke API keys for HTTP."""
+    from meshnode.api import table
     from meshnode.client.requests import label
     from meshnode.model.names import check_agent_id
-    from meshnode.wire.v1.api_pb2 import ChangeToken, Request
-
-    def call(action: str, **fields: str) -> Document:
-        change = ChangeToken(action=action, **fields)
-        return context.call_local_even_stopped(Request(change_token=change))
+    from meshnode.wire.v1.api_pb2 import ChangeToken
 
     if listing and revoke is not None:
         raise click.UsageError("Give --list or --revoke, not both.")
     if operator and context.agent_id is not None:
         raise click.UsageError("An operator key has no agent. Give --operator or --agent-id.")
     if revoke is not None:
-        result = call("ACTION_REVOKE", id=label("id", revoke))
-        context.show(result, f"API key {result['id']}, of {_owner(result)}, is revoked.")
+        request = ChangeToken(id=label("id", revoke))
+        old = context.call(table.REVOKE_API_KEY, request, even_stopped=True)
+        context.show(old, f"API key {old['id']}, of {_owner(old)}, is revoked.")
     elif listing:
-        only = context.agent_id
-        found = call("ACTION_LIST", agent_id="" if only is None else check_agent_id(only))
-        tokens = [each for each in found["tokens"] if each["operator"] or not operator]
-        context.show({"tokens": tokens}, lambda: _print_tokens(context, tokens))
+        only = "" if context.agent_id is None else check_agent_id(context.agent_id)
+        found = context.call(table.LIST_API_KEYS, ChangeToken(agent_id=only), even_stopped=True)
+        keys = [each for each in found["tokens"] if each["operator"] or not operator]
+        rows = [(each["id"], _owner(each), each["created_at"]) for each in keys]
+        empty = f"No API keys. Make one: {context.home.command('agents token --agent-id ID')}"
+        context.show_table({"tokens": keys}, ("id", "acts as", "made"), rows, empty)
     else:
-        result = call("ACTION_MAKE", agent_id="" if operator else context.agent().agent_id)
-        context.show(result, result["token"])
-        revocation = context.home.command(f"agents token --revoke {result['id']}")
-        echo_err(
-            f"This key acts as {_owner(result)}, and is shown only now. To end it: {revocation}"
-        )
+        request = ChangeToken(agent_id="" if operator else context.named_agent())
+        new = context.call(table.MAKE_API_KEY, request, even_stopped=True)
+        context.show(new, new["token"])
+        revocation = context.home.command(f"agents token --revoke {new['id']}")
+        echo_err(f"This key acts as {_owner(new)}, and is shown only now. To end it: {revocation}")
 
 
-def _owner(token: Document) -> str:
-    return str(token["agent_id"] or "the operator")
-
-
-def _print_tokens(context: CommandContext, tokens: list[Document]) -> None:
-
-    if tokens:
-        rows = ((each["id"], _owner(each), each["created_at"]) for each in tokens)
-        print_table(("id", "acts as", "made"), rows)
-    else:
-        echo(f"No API keys. Make one: {context.home.command('agents token --agent-id ID')}")
+def _owner(key: "ListedApiKey") -> str:
+    return key["agent_id"] or "the operator"

@@ -1,4 +1,4 @@
-"""`completion`: the script for a shell, and the answers to that script's questions."""
+"""`completion`: the script for each shell, and the suggestions that the script asks for."""
 
 import os
 import signal
@@ -18,8 +18,11 @@ from click.shell_completion import (
 )
 
 from meshnode.cli import COMPLETION_VARIABLE
-from meshnode.cli.context import CommandContext, Document
-from meshnode.cli.options import choice, command
+from meshnode.cli.context import CommandContext, Document, has_url
+from meshnode.cli.options import (
+    choice,
+    command,
+)
 from meshnode.model.home import Home
 
 # Bash splits COMP_WORDS at each colon, so click's own script cannot complete ai:bob.
@@ -42,14 +45,14 @@ complete -F %(complete_func)s %(prog_name)s
 """
 
 _NODE_TIMEOUT_S = 1.0
-"""A frozen node must not freeze the shell."""
+"""The longest wait for the node, so that a hung node does not hang the shell."""
 
 Suggest = Callable[[click.Context, str], list[CompletionItem]]
 
 
-class _Shell(ShellComplete):
+class _Completer(ShellComplete):
     def get_completions(self, args: list[str], incomplete: str) -> list[CompletionItem]:
-        """Each item is a whole word, with the `--option=` that click takes off."""
+        """Puts back the `--option=` that click strips, so that each item is a whole word."""
         _add_suggestions(self.cli, args)
         option, equals, _ = incomplete.partition("=")
         items = super().get_completions(args, incomplete)
@@ -59,13 +62,13 @@ class _Shell(ShellComplete):
         return items
 
 
-class _Bash(_Shell, BashComplete):
+class _Bash(_Completer, BashComplete):
     """COMP_WORDS is the line up to the cursor, and COMP_CWORD the part that bash will replace."""
 
     source_template = _BASH
 
     def get_completion_args(self) -> tuple[list[str], str]:
-        # The mark makes a word of its own after a space, and joins one that is begun.
+        # The added _ keeps an empty last word, after a trailing space, from being dropped.
         *words, last = split_arg_string(os.environ["COMP_WORDS"] + "_")
         return words[1:], last[:-1]
 
@@ -75,15 +78,15 @@ class _Bash(_Shell, BashComplete):
         return f"{item.type},{item.value.removeprefix(kept)}"
 
 
-class _Zsh(_Shell, ZshComplete):
+class _Zsh(_Completer, ZshComplete):
     pass
 
 
-class _Fish(_Shell, FishComplete):
+class _Fish(_Completer, FishComplete):
     pass
 
 
-_SHELLS: dict[str, type[_Shell]] = {"bash": _Bash, "zsh": _Zsh, "fish": _Fish}
+_SHELLS: dict[str, type[_Completer]] = {"bash": _Bash, "zsh": _Zsh, "fish": _Fish}
 
 
 @command()
@@ -101,7 +104,7 @@ def completion(context: CommandContext, shell: str) -> None:
 
 
 def answer(root: click.Command, instruction: str) -> None:
-    """Whatever goes wrong, nothing but suggestions may land in the line that a person types."""
+    """Prints suggestions. Errors are dropped, since they would garble the line being typed."""
     with suppress(Exception):
         shell, _, wanted = instruction.partition("_")
         completer = _completer(root, shell)
@@ -109,12 +112,12 @@ def answer(root: click.Command, instruction: str) -> None:
         sys.stdout.buffer.write(os.fsencode(text) + b"\n")
 
 
-def _completer(root: click.Command, shell: str) -> _Shell:
+def _completer(root: click.Command, shell: str) -> _Completer:
     return _SHELLS[shell](root, {"obj": CommandContext()}, "meshnode", COMPLETION_VARIABLE)
 
 
 def _add_suggestions(command: click.Command, words: Collection[str]) -> None:
-    """Only the commands that the words name are loaded."""
+    """Attaches suggesters to the commands that `words` name, without loading any others."""
     for parameter in command.params:
         if suggest := _suggester(command, parameter):
             parameter.shell_complete = suggest  # type: ignore[method-assign,assignment]
@@ -154,19 +157,17 @@ def _own_agents(ctx: click.Context, prefix: str) -> list[CompletionItem]:
 
 
 def _report(context: CommandContext, topic: str) -> list[Document]:
-    """From the running local node only: a Tab neither opens a store nor uses the network."""
-    from meshnode.client.connection import call_once
-    from meshnode.client.identity import Identity
+    """Asks only a running local node, so that a Tab never opens a store or uses the network."""
     from meshnode.client.responses import document
     from meshnode.wire.v1.api_pb2 import Report, Request
 
-    if os.environ.get("MESHNODE_URL", "").strip() and not context.folder:
+    if has_url() and not context.folder:
         return []
     request = Request(report=Report(topic=f"TOPIC_{topic.upper()}"))
     signal.signal(signal.SIGALRM, _raise_timeout)
     signal.setitimer(signal.ITIMER_REAL, _NODE_TIMEOUT_S)
     try:
-        return list(document(call_once(Identity(Home.locate(context.folder)), request))[topic])
+        return list(document(context.call_local(request))[topic])
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
 

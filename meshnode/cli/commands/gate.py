@@ -8,7 +8,12 @@ from typing import TYPE_CHECKING
 import click
 
 from meshnode.cli.context import CommandContext, Document
-from meshnode.cli.options import command, common_options, duration
+from meshnode.cli.options import (
+    choice,
+    command,
+    duration,
+    group,
+)
 from meshnode.cli.output import echo, echo_err, print_table
 from meshnode.model.errors import excerpt
 from meshnode.model.globs import split_list
@@ -22,8 +27,7 @@ _TIMEOUT_S = 180.0
 _TIMEOUT_WITH_AGENTS_S = 900.0
 
 
-@click.group()
-@common_options
+@group
 def gate() -> None:
     """Prove on a throwaway mesh that agents can coordinate, and leave evidence."""
 
@@ -31,7 +35,7 @@ def gate() -> None:
 @command(gate)
 @click.option(
     "--driver",
-    type=click.Choice(("local", "netns", "ssh"), case_sensitive=False),
+    type=choice(("local", "netns", "ssh")),
     help="Processes on loopback (the default), network namespaces, or other hosts.",
 )
 @click.option(
@@ -69,11 +73,11 @@ def run(
     if timeout == 0:
         raise click.UsageError("--timeout must be more than 0.")
     timeout_s = timeout or (_TIMEOUT_WITH_AGENTS_S if agent_command else _TIMEOUT_S)
-    plan = Plan(_driver(driver, inventory), _chosen(only), agent_command, timeout_s)
+    plan = Plan(_driver(driver, inventory), _scenario_names(only), agent_command, timeout_s)
     write = echo_err if context.json else echo
-    campaign = GateRun(plan, Evidence(out), lambda record: write(_progress(record)))
-    summary = asyncio.run(campaign.run())
-    context.show(summary, _verdict(summary, out, is_partial=bool(only)))
+    gate_run = GateRun(plan, Evidence(out), lambda record: write(_progress(record)))
+    summary = asyncio.run(gate_run.run())
+    context.show(summary, _summary_text(summary, out, is_partial=bool(only)))
     if not summary["overall_pass"]:
         first = next(each for each in summary["steps"] + summary["scenarios"] if each["error"])
         echo_err(safe_line(f"error: {first['name']} failed. {first['error']}"))
@@ -110,7 +114,7 @@ def _driver(name: str | None, inventory: Path | None) -> "Driver":
     return NetnsDriver() if name == "netns" else LocalDriver()
 
 
-def _chosen(only: Sequence[str]) -> list[str]:
+def _scenario_names(only: Sequence[str]) -> list[str]:
     import difflib
 
     from meshnode.gate.scenarios import SCENARIOS
@@ -133,7 +137,7 @@ def _progress(record: "StepRecord") -> str:
     return safe_line(line.rstrip())
 
 
-def _verdict(summary: Document, out: Path, is_partial: bool) -> str:
+def _summary_text(summary: Document, out: Path, is_partial: bool) -> str:
     scenarios = summary["scenarios"]
     left_out = [] if is_partial else summary["not_covered"]
     chosen = "chosen " if is_partial else ""

@@ -1,4 +1,4 @@
-"""`install`, `uninstall` and `hook`."""
+"""`install` and `uninstall`, and the `hook` and `mcp` commands that they set up in a CLI."""
 
 import os
 import signal
@@ -11,7 +11,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from meshnode.cli.context import CommandContext, Document
-from meshnode.cli.options import command
+from meshnode.cli.options import (
+    choice,
+    command,
+    dry_run_option,
+)
 from meshnode.cli.output import echo_err, warn
 from meshnode.model.errors import InvalidError
 from meshnode.model.home import Home
@@ -33,19 +37,18 @@ _NEXT_STEPS = {
     ),
 }
 
-_cli = click.argument("cli", type=click.Choice(list(AGENT_CLIS), case_sensitive=False))
-_dry_run = click.option("--dry-run", is_flag=True, help="Show the changes, and make none.")
+_cli = click.argument("cli", type=choice(AGENT_CLIS))
 
 
 @command()
 @_cli
 @click.option("--project", metavar="DIR", help="The folder to bind.  [default: the current one]")
 @click.option("--start", metavar="CMD", help="Starts a session for `wake` mail. '' removes it.")
-@_dry_run
+@dry_run_option
 def install(
     context: CommandContext, cli: str, project: str | None, start: str | None, dry_run: bool
 ) -> None:
-    """Make a CLI's sessions in a folder an agent, with hooks and the MCP server."""
+    """Bind a folder to an agent, and add the hooks and the MCP server to a CLI."""
     from meshnode.runners.install.plans import plan_install
 
     agent_id, installation = context.named_agent(), _installation(context, cli)
@@ -57,7 +60,7 @@ def install(
         return plan_install(installation, agent_id, folder, start and start.strip())
 
     if not dry_run:
-        planner()  # a file that is refused must leave no agent behind
+        planner()  # refuse a bad settings file before the agent is registered
         _register(context, agent_id, cli)
     plan, result = _plan_and_apply(installation, planner, dry_run)
     result |= {"agent_id": agent_id, "folder": str(folder), "mcp_server": plan.server}
@@ -71,7 +74,7 @@ def install(
 @_cli
 @click.option("--project", metavar="DIR", help="The folder to unbind.")
 @click.option("--all", "everywhere", is_flag=True, help="Unbind every folder.")
-@_dry_run
+@dry_run_option
 def uninstall(
     context: CommandContext, cli: str, project: str | None, everywhere: bool, dry_run: bool
 ) -> None:
@@ -130,7 +133,8 @@ def _folder(given: str) -> Path:
 
 
 def _register(context: CommandContext, agent_id: str, cli: str) -> None:
-    """An agent that this node has keeps its type."""
+    """Registers the agent with the CLI's name as its type, unless this node already has it."""
+    from meshnode.api import table
     from meshnode.client import requests
 
     if context.is_remote:
@@ -138,8 +142,9 @@ def _register(context: CommandContext, agent_id: str, cli: str) -> None:
             client.register()
         return
     is_known = context.home.agent_key(agent_id).exists()
-    result = context.call_local_even_stopped(requests.register(agent_id, None if is_known else cli))
-    for warning in result["warnings"]:  # such as that the agent also lives on another host
+    request = requests.register(agent_id, None if is_known else cli).change_agent
+    result = context.call(table.REGISTER_AGENT, request, even_stopped=True)
+    for warning in result["warnings"]:  # for example, that the agent is on another host too
         warn(warning)
 
 
@@ -168,7 +173,7 @@ def _changes(plan: "Plan", result: Document) -> list[str]:
     lines: list[str] = []
     for edit in plan.edits:
         name = str(edit.path)
-        # No context: the lines around ours may hold keys.
+        # The diff has no context lines, because they may hold the user's secrets.
         lines += unified_diff(
             edit.before.splitlines(), edit.after.splitlines(), name, name, n=0, lineterm=""
         )
@@ -180,7 +185,7 @@ def mcp(context: CommandContext) -> None:
     """Serve MCP on stdin and stdout, for the agent that is named or bound to this folder."""
     import asyncio
 
-    # A thread reads stdin, and would keep an interrupted process alive.
+    # Let Ctrl-C kill the process outright: the thread that reads stdin would delay a clean exit.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     if sys.stdin is None or sys.stdout is None:
         raise InvalidError("MCP needs stdin and stdout, and one is closed. Start it with pipes.")
@@ -189,10 +194,10 @@ def mcp(context: CommandContext) -> None:
 
     from meshnode.doors.mcp.stdio import serve
 
-    asyncio.run(serve(partial(_acting, context)))
+    asyncio.run(serve(partial(_mcp_client_arguments, context)))
 
 
-def _acting(context: CommandContext) -> dict[str, Any]:
+def _mcp_client_arguments(context: CommandContext) -> dict[str, Any]:
     from meshnode.client.identity import named_agent
 
     home = Home.locate(context.folder)

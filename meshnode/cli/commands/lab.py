@@ -2,12 +2,24 @@
 
 import signal
 import sys
+from operator import itemgetter
 
 import click
 
 from meshnode.cli.context import CommandContext, Document
-from meshnode.cli.options import command, duration
+from meshnode.cli.options import (
+    command,
+    duration_option,
+)
 from meshnode.cli.output import echo, echo_err, print_table
+
+_SCALE_HEADINGS = {
+    "nodes": "nodes",
+    "payload_bytes": "payload bytes",
+    "bytes_per_write": "bytes sent per write",
+    "copies_per_node": "payloads per other node",
+    "idle_cpu_percent": "idle CPU, % of a core",
+}
 
 
 @command()
@@ -21,14 +33,7 @@ def demo(context: CommandContext) -> None:
 
 
 @command()
-@click.option(
-    "--seconds",
-    type=duration,
-    default="3",
-    show_default=True,
-    metavar="S",
-    help="For each measurement.",
-)
+@duration_option("--seconds", default="3", metavar="S", help="For each measurement.")
 @click.option(
     "--nodes",
     "sizes",
@@ -53,7 +58,6 @@ def bench(context: CommandContext, seconds: float, sizes: tuple[int, ...], quick
 
 
 def _print_bench(result: Document) -> None:
-
     echo(
         f"4 nodes on loopback, W=2, mTLS, every commit synced,"
         f" {result['payload_bytes']}-byte payloads\n"
@@ -72,25 +76,8 @@ def _print_bench(result: Document) -> None:
     )
     if result["scale"]:
         echo("")
-        print_table(
-            (
-                "nodes",
-                "payload bytes",
-                "bytes sent per write",
-                "payloads per other node",
-                "idle CPU, % of a core",
-            ),
-            (
-                (
-                    s["nodes"],
-                    s["payload_bytes"],
-                    s["bytes_per_write"],
-                    s["copies_per_node"],
-                    s["idle_cpu_percent"],
-                )
-                for s in result["scale"]
-            ),
-        )
+        rows = map(itemgetter(*_SCALE_HEADINGS), result["scale"])
+        print_table(list(_SCALE_HEADINGS.values()), rows)
 
 
 def _clean_up_on_sigterm() -> None:

@@ -1,44 +1,64 @@
-"""`notify`, `inbox` and `ack`."""
+"""`notify`, `inbox`, `ack`, `ask`, `threads` and `trace`."""
 
-import shlex
 import sys
-import textwrap
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
-from meshnode.cli.context import QUORUM_MISSED, CommandContext, Document, show_receipt
-from meshnode.cli.options import choice, command, duration, quorum_options, read_text
-from meshnode.cli.output import echo, echo_err, print_table, warn
+from meshnode.cli.context import QUORUM_MISSED, CommandContext, show_receipt
+from meshnode.cli.options import (
+    choice,
+    combined,
+    command,
+    duration_option,
+    paging_options,
+    quorum_option,
+    quorum_options,
+    text_or_stdin,
+)
+from meshnode.cli.output import echo, echo_err, format_item, print_table, warn
 from meshnode.model import limits
 from meshnode.model.globs import split_list
-from meshnode.model.mail import ACK_STATUSES, POLICIES, PRIORITIES, check_payload_size
+from meshnode.model.mail import (
+    ACK_STATUSES,
+    POLICIES,
+    PRIORITIES,
+    check_payload_size,
+    parse_message_id,
+)
 from meshnode.model.text import counted, safe_line
 from meshnode.model.times import to_iso
 
 if TYPE_CHECKING:
+    from meshnode.api.mail import Acked, MessageTrace, NodeTrace
     from meshnode.client.results import Inbox, Message, Threads
+_title_and_payload = combined(
+    click.option("--title", default=""),
+    click.option("--payload", required=True, metavar="TEXT|-", help="UTF-8, up to 1 MiB."),
+)
+_urgency = combined(
+    click.option("--priority", type=choice(PRIORITIES), default="normal"),
+    click.option("--policy", "interrupt_policy", type=choice(POLICIES), default="inject_next_turn"),
+)
+_refs = click.option(
+    "--context", "refs", metavar="REFS", multiple=True, help="References, such as paths or URLs."
+)
+_ttl = duration_option("--ttl", "ttl_s", help="Expire it, if unacked by then.")
 
 
 @command()
 @click.option("--to", "--target-agent-id", "to", metavar="ID", help="The recipient.")
-@click.option("--title", default="")
-@click.option("--payload", required=True, metavar="TEXT|-", help="UTF-8, up to 1 MiB.")
+@_title_and_payload
 @click.option("--dedupe-key", metavar="KEY", help="Sends with one key are one message.")
 @quorum_options()
-@click.option("--priority", type=choice(PRIORITIES), default="normal")
-@click.option("--policy", "interrupt_policy", type=choice(POLICIES), default="inject_next_turn")
+@_urgency
 @click.option("--reply-to", metavar="ID", help="Supplies recipient, conversation and correlation.")
 @click.option("--conversation", "conversation_id", metavar="ID")
 @click.option("--correlation", "correlation_id", metavar="ID")
-@click.option(
-    "--context", "refs", metavar="REFS", multiple=True, help="References, such as paths or URLs."
-)
+@_refs
 @click.option("--requires-reply", is_flag=True)
-@click.option(
-    "--ttl", "ttl_s", type=duration, metavar="TIME", help="Expire it, if unacked by then."
-)
+@_ttl
 @click.option("--allow-unknown", is_flag=True, help="Send even if the recipient is not registered.")
 def notify(
     context: CommandContext, to: str | None, payload: str, refs: Sequence[str], **options: Any
@@ -47,7 +67,7 @@ def notify(
     if to is None and options["reply_to"] is None:
         raise click.UsageError("Name a recipient with --to, or a message with --reply-to.")
     with context.client() as client:
-        text = read_text("payload", check_payload_size) if payload == "-" else payload
+        text = text_or_stdin(payload, "payload", check_payload_size)
         receipt = client.notify(to, text, context_refs=split_list(refs), **options)
     show_receipt(context, receipt, f"{receipt.id} to {receipt.to}", "message")
 
@@ -55,18 +75,17 @@ def notify(
 @command()
 @click.option("--all", "include_acked", is_flag=True, help="Acked and expired mail too.")
 @click.option("--unread-only", is_flag=True, help="The default.")
-@click.option("--limit", type=int, default=50, show_default=True)
-@click.option("--after", metavar="CURSOR", help="Go on from an earlier page.")
+@paging_options
 @click.option("--id", metavar="ID", help="One message, acked or not.")
 @click.option("--conversation", "conversation_id", metavar="ID")
 @click.option("--newest", is_flag=True, help="Newest first.")
 @click.option("--peek", is_flag=True, help="Do not mark the page as shown.")
 @click.option("--wait", is_flag=True, help="Wait for mail not yet shown, or past the cursor.")
-@click.option("--timeout", type=duration, metavar="TIME", help="How long to wait.  [default: 60s]")
+@duration_option("--timeout", help="How long to wait.  [default: 60s]")
 def inbox(
     context: CommandContext, unread_only: bool, wait: bool, timeout: float | None, **options: Any
 ) -> None:
-    """Read unacked mail, oldest first. Reading acks nothing."""
+    """Read unacked mail, in order of arrival. Reading acks nothing."""
     if unread_only and options["include_acked"]:
         raise click.UsageError("--all and --unread-only contradict each other. Give one.")
     if timeout is not None and not wait:
@@ -95,41 +114,29 @@ def ack(
         raise click.UsageError("Say what to ack in one way: ids, --through CURSOR, or --all.")
     request = requests.ack(listed or None, through, everything, status)
     assert request is not None
-    result = responses.document(context.ask(request))
+    result = cast("Acked", responses.document(context.send_as_agent(request)))
     marked = f"Marked {counted(result['count'], 'message')} as {status}"
     context.show(result, f"{marked}; {result['unread_count']:,} unread.")
 
 
 @command()
 @click.option("--to", "--target-agent-id", "to", required=True, metavar="ID", help="Whom to ask.")
-@click.option("--title", default="")
-@click.option("--payload", required=True, metavar="TEXT|-", help="UTF-8, up to 1 MiB.")
-@click.option(
-    "--timeout",
-    "timeout_s",
-    type=duration,
-    default="60s",
-    show_default=True,
-    metavar="TIME",
-    help="How long to wait for the reply.",
-)
+@_title_and_payload
+@duration_option("--timeout", "timeout_s", default="60s", help="How long to wait for the reply.")
 @click.option("--dedupe-key", metavar="KEY", help="With the key of an earlier ask, wait again.")
-@click.option("--quorum", type=int, metavar="W", help="[default: MESHNODE_QUORUM, or the node's]")
-@click.option("--priority", type=choice(PRIORITIES), default="normal")
-@click.option("--policy", "interrupt_policy", type=choice(POLICIES), default="inject_next_turn")
+@quorum_option
+@_urgency
 @click.option("--conversation", "conversation_id", metavar="ID")
-@click.option(
-    "--context", "refs", metavar="REFS", multiple=True, help="References, such as paths or URLs."
-)
-@click.option(
-    "--ttl", "ttl_s", type=duration, metavar="TIME", help="Expire it, if unacked by then."
-)
+@_refs
+@_ttl
 def ask(
     context: CommandContext, to: str, payload: str, refs: Sequence[str], **options: Any
 ) -> None:
     """Send a message, wait for the reply, print its payload and ack it."""
+    import shlex
+
     with context.client() as client:
-        text = read_text("payload", check_payload_size) if payload == "-" else payload
+        text = text_or_stdin(payload, "payload", check_payload_size)
         answer = client.ask(to, text, context_refs=split_list(refs), **options)
     if answer.reply:
         context.show(answer.to_dict(), answer.reply.payload.removesuffix("\n"))
@@ -149,8 +156,7 @@ def ask(
 
 @command()
 @click.argument("conversation", required=False)
-@click.option("--limit", type=int, default=50, show_default=True)
-@click.option("--after", metavar="CURSOR", help="Go on from an earlier page.")
+@paging_options
 def threads(context: CommandContext, conversation: str | None, **options: Any) -> None:
     """List an agent's conversations, or show both sides of one. Nothing is marked as shown."""
     with context.client() as client:
@@ -163,7 +169,6 @@ def threads(context: CommandContext, conversation: str | None, **options: Any) -
 
 
 def _print_threads(listing: "Threads") -> None:
-
     if not listing:
         echo("No conversations.")
         return
@@ -194,12 +199,6 @@ def _print_page(page: "Inbox") -> None:
 
 
 def format_message(message: "Message") -> str:
-    # Indented, so that no payload can pass for the head of another message.
-    payload = textwrap.indent(message.payload.replace("\r\n", "\n").rstrip("\n"), "    ")
-    return "\n".join((*map(safe_line, _heading(message)), payload, ""))
-
-
-def _heading(message: "Message") -> list[str]:
     marks = [
         message.priority != "normal" and message.priority,
         message.requires_reply and "reply wanted",
@@ -215,25 +214,22 @@ def _heading(message: "Message") -> list[str]:
         "wake": message.wake_id and f"{message.wake_id}, while {message.recipient_state}",
     }
     first = f"{message.id}  from {message.sender} on {message.origin}  {to_iso(message.created_at)}"
-    return [
-        first + "".join(f"  [{mark}]" for mark in marks if mark),
-        *(f"  {name}: {value}" for name, value in fields.items() if value),
-    ]
+    heading = first + "".join(f"  [{mark}]" for mark in marks if mark)
+    return format_item(heading, fields, message.payload)
 
 
 @command()
 @click.argument("id")
 def trace(context: CommandContext, id: str) -> None:
     """Show where a message is, who has seen it, and what to do if it is stuck."""
-    from meshnode.model.mail import parse_message_id
-    from meshnode.wire.v1.api_pb2 import Request, Trace
+    from meshnode.api import table
+    from meshnode.wire.v1.api_pb2 import Trace
 
-    result = context.operate(Request(trace=Trace(id=parse_message_id(id))))
+    result = context.call(table.TRACE, Trace(id=parse_message_id(id)))
     context.show(result, lambda: _print_trace(result))
 
 
-def _print_trace(trace: Document) -> None:
-
+def _print_trace(trace: "MessageTrace") -> None:
     state = trace["state"].replace("_", " ")
     if state == "unknown":
         state = "sent, and its delivery is unknown"
@@ -241,27 +237,14 @@ def _print_trace(trace: Document) -> None:
     route = f"from {trace['from']} on {trace['origin']} to {trace['to']}, {trace['created_at']}"
     route += f", wake {trace['wake_id']}"
     echo(f"{trace['id']} is {state}{status}\n{safe_line(route)}\n")
-    print_table(
-        ("node", "copy", "recipient's host", "its state then", "shown there"),
-        (
-            (
-                n["name"],
-                n["custody"].replace("_", " "),
-                _yes(n["recipient_host"]),
-                n["recipient_state"] or "",
-                _shown_there(trace, n),
-            )
-            for n in trace["nodes"]
-        ),
-    )
+    rows = (_trace_row(trace, node) for node in trace["nodes"])
+    print_table(("node", "copy", "recipient's host", "its state then", "shown there"), rows)
     for advice in trace["advice"]:
         echo(f"\n{safe_line(advice)}")
 
 
-def _shown_there(trace: Document, node: Document) -> str:
-    is_silent_host = node["recipient_host"] and node["custody"] == "unreachable"
-    return "unknown" if is_silent_host and trace["shown"] is None else _yes(node["shown"])
-
-
-def _yes(fact: bool) -> str:
-    return "yes" if fact else ""
+def _trace_row(trace: "MessageTrace", node: "NodeTrace") -> tuple[object, ...]:
+    is_host, shown = "yes" if node["recipient_host"] else "", "yes" if node["shown"] else ""
+    if is_host and node["custody"] == "unreachable" and trace["shown"] is None:
+        shown = "unknown"
+    return node["name"], node["custody"].replace("_", " "), is_host, node["recipient_state"], shown

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 import click
 
 from meshnode.cli.context import CommandContext, Document
-from meshnode.cli.options import command
+from meshnode.cli.options import (
+    command,
+)
 from meshnode.cli.output import Progress, echo, echo_err
 from meshnode.model.errors import MeshnodeError
 from meshnode.model.names import LogName, fingerprint, origin_of
@@ -17,7 +19,7 @@ from meshnode.model.text import counted
 if TYPE_CHECKING:
     from meshnode.record.repair.integrity import Flaw
 
-LISTED_FLAWS = 1000
+MAX_LISTED_FLAWS = 1000
 
 
 @command()
@@ -37,7 +39,7 @@ def verify(context: CommandContext) -> None:
         "entries": found.entries,
         "signatures": found.signatures,
         "damaged_count": len(found.flaws),
-        "damaged": [_flaw(log, flaw) for log, flaw in found.flaws[:LISTED_FLAWS]],
+        "damaged": [_flaw(log, flaw) for log, flaw in found.flaws[:MAX_LISTED_FLAWS]],
         "faults": found.faults,
     }
     context.show(result, lambda: _print_findings(result))
@@ -58,7 +60,7 @@ def verify(context: CommandContext) -> None:
 
 @command()
 def rebuild(context: CommandContext) -> None:
-    """Make the inboxes and other views anew from the logs. The node must be stopped."""
+    """Rebuild the inboxes and other views from the logs. The node must be stopped."""
     from meshnode.node.rebuilding import rebuild_views
 
     count = rebuild_views(context.home, _progress("Read"))
@@ -99,13 +101,15 @@ def restore(context: CommandContext, file: str) -> None:
 
 
 def _report_damage(context: CommandContext, flaws: Sequence[tuple[LogName, "Flaw"]]) -> None:
-    from meshnode.wire.v1.api_pb2 import Inspect, Request
+    """Tells the node which entries are damaged, so that it hides them and fetches them again."""
+    from meshnode.api import table
+    from meshnode.wire.v1.api_pb2 import Inspect
     from meshnode.wire.v1.log_pb2 import Mark
 
     for start in range(0, len(flaws), 100):
         marks = [Mark(log=log, position=flaw.position) for log, flaw in flaws[start : start + 100]]
         try:
-            context.call_local_even_stopped(Request(inspect=Inspect(entries=marks)))
+            context.call(table.INSPECT, Inspect(entries=marks), even_stopped=True)
         except (MeshnodeError, OSError) as fault:
             echo_err(f"warning: the node could not be told of the damage: {fault}")
             return

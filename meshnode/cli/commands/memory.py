@@ -1,45 +1,42 @@
-"""`memory`."""
+"""`memory` and `interest`."""
 
 import json
 import sys
-import textwrap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from meshnode.cli.context import CommandContext, show_receipt
-from meshnode.cli.options import F, command, common_options, duration, quorum_options, read_text
-from meshnode.cli.output import Progress, echo, echo_err, print_table, warn
+from meshnode.cli.options import (
+    combined,
+    command,
+    duration,
+    group,
+    paging_options,
+    quorum_options,
+    text_or_stdin,
+)
+from meshnode.cli.output import Progress, echo, echo_err, format_item, warn
 from meshnode.model.globs import split_list
 from meshnode.model.memories import DEFAULT_NAMESPACE, check_content_size, parse_metadata
-from meshnode.model.text import counted, safe_line
+from meshnode.model.text import counted
 from meshnode.model.times import to_iso
 
 if TYPE_CHECKING:
     from meshnode.client.memory_results import Matches, Memories, Memory
 
 
-@click.group()
-@common_options
+@group
 def memory() -> None:
     """Store and find what agents share."""
-
-
-def _options(*options: Callable[[Any], Any]) -> Callable[[F], F]:
-    def decorate(function: F) -> F:
-        for option in reversed(options):
-            function = option(function)
-        return function
-
-    return decorate
 
 
 def _ttl(text: str) -> float:
     return 0.0 if text.strip().lower() == "never" else duration(text)
 
 
-_fields = _options(
+_field_options = combined(
     click.option("--title"),
     click.option("--tags", metavar="A,B", multiple=True),
     click.option("--metadata", metavar="JSON", help="An object, up to 64 KiB."),
@@ -49,15 +46,11 @@ _fields = _options(
     click.option("--confidence", type=float, metavar="0-1"),
     click.option("--source", help="A label for where it came from."),
 )
-_filters = _options(
+_filter_options = combined(
     click.option("--namespace", metavar="NS", help="A name, or a pattern such as team/**."),
     click.option("--tags", metavar="A,B", multiple=True, help="It has all of these."),
     click.option("--creator", metavar="ID"),
     click.option("--tier"),
-)
-_paging = _options(
-    click.option("--limit", type=int, default=50, show_default=True),
-    click.option("--after", metavar="CURSOR", help="Go on from an earlier page."),
 )
 _if_version = click.option(
     "--if-version", metavar="VERSION", help="Refuse if this node shows another."
@@ -67,7 +60,7 @@ _if_version = click.option(
 @command(memory)
 @click.option("--namespace", metavar="NS", default=DEFAULT_NAMESPACE, show_default=True)
 @click.option("--content", required=True, metavar="TEXT|-", help="UTF-8, up to 1 MiB.")
-@_fields
+@_field_options
 @click.option("--dedupe-key", metavar="KEY", help="Stores with one key are one memory.")
 @quorum_options()
 def store(context: CommandContext, namespace: str, **options: Any) -> None:
@@ -84,10 +77,10 @@ def get(context: CommandContext, id: str) -> None:
     found = context.memory_reader().get(id)
 
     def text() -> None:
-        _print(found)
+        _print_memory(found)
         for loser in found.conflicts:
             echo("A concurrent version, which lost:")
-            _print(loser)
+            _print_memory(loser)
         if found.conflicts:
             echo("The next `meshnode memory update` replaces them all.")
 
@@ -98,7 +91,7 @@ def get(context: CommandContext, id: str) -> None:
 @command(memory)
 @click.argument("id")
 @click.option("--content", metavar="TEXT|-")
-@_fields
+@_field_options
 @_if_version
 @quorum_options()
 def update(context: CommandContext, id: str, **options: Any) -> None:
@@ -120,8 +113,8 @@ def delete(context: CommandContext, id: str, **options: Any) -> None:
 
 
 @command(memory, "list")
-@_filters
-@_paging
+@_filter_options
+@paging_options
 def list_memories(context: CommandContext, **options: Any) -> None:
     """List memories, the newest first."""
     page = context.memory_reader().list(**_as_filters(options))
@@ -130,7 +123,7 @@ def list_memories(context: CommandContext, **options: Any) -> None:
 
 @command(memory)
 @click.argument("id")
-@_paging
+@paging_options
 def history(context: CommandContext, id: str, **options: Any) -> None:
     """List a memory's versions, the newest first."""
     page = context.memory_reader().history(id, **options)
@@ -139,35 +132,32 @@ def history(context: CommandContext, id: str, **options: Any) -> None:
 
 @command(memory)
 @click.argument("words", nargs=-1, required=True, metavar="TEXT")
-@_filters
+@_filter_options
 @click.option("--limit", type=int, default=20, show_default=True)
 def search(context: CommandContext, words: Sequence[str], **options: Any) -> None:
     """Find the memories that have all these words."""
-    _show_matches(context, context.memory_reader().search(" ".join(words), **_as_filters(options)))
+    matches = context.memory_reader().search(" ".join(words), **_as_filters(options))
+    _show_matches(context, matches)
 
 
 @command(memory)
 @click.argument("words", nargs=-1, required=True, metavar="TEXT")
-@_filters
+@_filter_options
 @click.option("--limit", type=int, default=10, show_default=True)
 @click.option("--budget-tokens", type=int, metavar="N", help="Return only as much as fits.")
 def recall(context: CommandContext, words: Sequence[str], **options: Any) -> None:
-    """Find what bears on a text: by its words and, if the node can, by its meaning."""
-    _show_matches(context, context.memory_reader().recall(" ".join(words), **_as_filters(options)))
+    """Find memories related to a text, by its words and, if the node can, by its meaning."""
+    matches = context.memory_reader().recall(" ".join(words), **_as_filters(options))
+    _show_matches(context, matches)
 
 
 @command(memory)
 def namespaces(context: CommandContext) -> None:
     """List the namespaces that have memories."""
-
     counts = context.memory_reader().namespaces()
     listed = [{"namespace": name, "count": count} for name, count in counts.items()]
-    context.show(
-        {"namespaces": listed},
-        (lambda: print_table(("namespace", "memories"), counts.items()))
-        if counts
-        else "No memories.",
-    )
+    rows = list(counts.items())
+    context.show_table({"namespaces": listed}, ("namespace", "memories"), rows, "No memories.")
 
 
 @command(memory, "import")
@@ -188,7 +178,7 @@ def import_memories(context: CommandContext, file: str, namespace: str, **option
 
 
 @command(memory)
-@_filters
+@_filter_options
 def export(context: CommandContext, **options: Any) -> None:
     """Print memories as JSON Lines, which `import` reads."""
     from meshnode.model.limits import PAGE_ROWS
@@ -210,7 +200,7 @@ def _as_fields(options: dict[str, Any]) -> dict[str, Any]:
     content, tags, metadata = (options[name] for name in ("content", "tags", "metadata"))
     return {
         **options,
-        "content": read_text("content", check_content_size) if content == "-" else content,
+        "content": text_or_stdin(content, "content", check_content_size),
         "tags": split_list(tags) if tags else None,
         "metadata": None if metadata is None else parse_metadata(metadata),
     }
@@ -241,10 +231,10 @@ def _print_page(page: "Memories", one: str, many: str) -> None:
 
 def _print_all(memories: Iterable["Memory"]) -> None:
     for each in memories:
-        _print(each)
+        _print_memory(each)
 
 
-def _print(found: "Memory") -> None:
+def _print_memory(found: "Memory") -> None:
     edited = f", edited by {found.updated_by}" if found.updated_by != found.agent_id else ""
     metadata = {key: value for key, value in found.metadata.items() if key != "agent_id"}
     fields = {
@@ -256,17 +246,11 @@ def _print(found: "Memory") -> None:
         "conflicts": len(found.conflicts),
     }
     when = to_iso(found.updated_at)
-    head = [
-        f"{found.id}  in {found.namespace}  by {found.agent_id}{edited}  {when}",
-        *(f"  {name}: {value}" for name, value in fields.items() if value),
-    ]
-    # Indented, so that no content can pass for the head of another memory.
-    content = textwrap.indent(found.content.replace("\r\n", "\n").rstrip("\n"), "    ")
-    echo("\n".join((*map(safe_line, head), content, "")))
+    heading = f"{found.id}  in {found.namespace}  by {found.agent_id}{edited}  {when}"
+    echo(format_item(heading, fields, found.content))
 
 
-@click.group()
-@common_options
+@group
 def interest() -> None:
     """Have memories that matter to an agent announced in its inbox."""
 
@@ -302,23 +286,12 @@ def add(
 @command(interest, "list")
 def list_interests(context: CommandContext) -> None:
     """List the agent's interests on this node."""
-
     with context.client() as client:
         listed = client.interests.list()
-
-    def text() -> None:
-        if not listed:
-            echo("No interests yet. Add one with: meshnode interest add TEXT")
-            return
-        print_table(
-            ("id", "namespace", "tags", "threshold", "text"),
-            (
-                (i.id, i.namespace, ",".join(i.tags), i.threshold or "default", i.text)
-                for i in listed
-            ),
-        )
-
-    context.show({"interests": [each.to_dict() for each in listed], "count": len(listed)}, text)
+    result = {"interests": [each.to_dict() for each in listed], "count": len(listed)}
+    rows = [(i.id, i.namespace, ",".join(i.tags), i.threshold or "default", i.text) for i in listed]
+    empty = "No interests yet. Add one with: meshnode interest add TEXT"
+    context.show_table(result, ("id", "namespace", "tags", "threshold", "text"), rows, empty)
 
 
 @command(interest)

@@ -1,4 +1,4 @@
-"""`memory import`: streams a file into the node, and accounts for every line."""
+"""`memory import`: streams JSON Lines into the node, and reports each line that fails."""
 
 import hashlib
 import json
@@ -13,7 +13,9 @@ from pathlib import Path
 from typing import IO, Any
 
 from meshnode.cli.context import QUORUM_MISSED, CommandContext, Document
-from meshnode.cli.options import stdin
+from meshnode.cli.options import (
+    stdin,
+)
 from meshnode.cli.output import Progress, echo_err
 from meshnode.client import memory_requests
 from meshnode.client.memory_requests import new_memory
@@ -30,13 +32,13 @@ from meshnode.wire.v1.memory_pb2 import NewMemory
 
 LISTED_ERRORS = 1000
 
-_ONE_A_LINE = (
+_JSON_LINES_HINT = (
     "Each line should be one JSON object. To turn a JSON document into that, use"
     " jq -c '.[]' for an array, or jq -c '.memories[]'."
 )
 
 LINE_CHARS = 64 * limits.MIB
-"""Room for the largest memory with its conflicts, however its text is escaped."""
+"""The longest line. It fits the largest memory with its conflicts, even if fully escaped."""
 
 _COPIED_FIELDS = ("title", "tags", "metadata", "tier", "priority", "confidence", "source")
 _KNOWN_FIELDS = (
@@ -60,11 +62,11 @@ class _Totals:
     quorum_missed: int = 0
     reason: str | None = None
     errors: list[Document] = field(default_factory=list)
-    not_lines: bool = False
+    is_not_json_lines: bool = False
 
     def refuse(self, number: int, error: MeshnodeError) -> None:
         self.failed += 1
-        self.not_lines |= isinstance(error, NotALineError)
+        self.is_not_json_lines |= isinstance(error, NotJsonLinesError)
         if len(self.errors) < LISTED_ERRORS:
             self.errors.append({"line": number, "error": str(error), "code": error.code})
             echo_err(f"line {number}: {safe_line(str(error))}")
@@ -73,7 +75,7 @@ class _Totals:
         if isinstance(result, InvalidError | DeniedError):
             self.refuse(number, result)
         elif isinstance(result, MeshnodeError):
-            raise result  # the node's fault, which the next line would meet too
+            raise result  # not this line's fault, so the import stops
         elif result.duplicate:
             self.skipped += 1
         else:
@@ -105,13 +107,13 @@ def import_file(
     numbers: list[int] = []
     with nullcontext(stdin()) if path == "-" else Path(path).expanduser().open("rb") as file:
         # An empty call first, so that a node that is down is known before a long file is read.
-        context.ask(memory_requests.store([], quorum, timeout_s, importing=True))
+        context.send_as_agent(memory_requests.store([], quorum, timeout_s, importing=True))
         parse = partial(parse_line, namespace=namespace, importer=context.client().agent_id)
         try:
             for memories in memory_requests.in_calls(_memories(file, parse, totals, numbers)):
                 request = memory_requests.store(memories, quorum, timeout_s, importing=True)
                 for number, result in zip(
-                    numbers, receipts(request, context.ask(request)), strict=False
+                    numbers, receipts(request, context.send_as_agent(request)), strict=False
                 ):
                     totals.count(number, result)
                 progress.report(f"{totals}, as of line {numbers[len(memories) - 1]:,}...")
@@ -126,7 +128,7 @@ def import_file(
 def _memories(
     file: IO[bytes], parse: Callable[[bytes], NewMemory | None], totals: _Totals, numbers: list[int]
 ) -> Iterator[NewMemory]:
-    """The line of each is added to `numbers`."""
+    """Yields each line's memory, and appends its line number to `numbers`."""
     for number, line in numbered_lines(file):
         try:
             memory = parse(line)
@@ -157,26 +159,26 @@ def _finish(context: CommandContext, totals: _Totals) -> None:
         echo_err(
             f"error: {counted(totals.failed, 'line')} could not be imported.{listed} Correct the"
             " file and import it again: what is stored is not stored twice."
-            + f"\n{_ONE_A_LINE}"
-            * totals.not_lines
+            + f"\n{_JSON_LINES_HINT}"
+            * totals.is_not_json_lines
         )
     sys.exit(1 if totals.failed else QUORUM_MISSED if totals.quorum_missed else 0)
 
 
-class NotALineError(InvalidError):
-    """As every line of a JSON document is, if that spans many."""
+class NotJsonLinesError(InvalidError):
+    """The line is not one JSON object, perhaps because the file is one multi-line document."""
 
 
 def numbered_lines(file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
-    """Without blank ones. Bytes that are not UTF-8 spoil only their own line."""
+    """Skips blank lines. Lines stay bytes, so that invalid UTF-8 fails only its own line."""
     for number, line in enumerate(lines_of(file, LINE_CHARS), 1):
-        if len(line) > LINE_CHARS or _tidy(line.decode(errors="replace")):
+        if len(line) > LINE_CHARS or _strip_bom(line.decode(errors="replace")):
             yield number, line
 
 
 def parse_line(line: bytes, namespace: str, importer: str) -> NewMemory | None:
-    """None for a memory that has expired. Unknown fields are ignored."""
-    record = _record(line)
+    """Returns None for a memory that has expired. Unknown fields are ignored."""
+    record = _parse_record(line)
     if "content" not in record:
         raise InvalidError('It has no "content". Give each memory its text under that name.')
     if isinstance(record.get("tags"), str):
@@ -203,25 +205,25 @@ def parse_line(line: bytes, namespace: str, importer: str) -> NewMemory | None:
     return memory
 
 
-def _tidy(text: str) -> str:
+def _strip_bom(text: str) -> str:
     return text.lstrip("\ufeff").strip()
 
 
-def _record(line: bytes) -> dict[str, Any]:
+def _parse_record(line: bytes) -> dict[str, Any]:
     if cause := why_too_large(line, LINE_CHARS):
         raise TooLargeError(f"It {cause}. Put each memory on a line of its own.")
     try:
-        parsed = json.loads(_tidy(line.decode()))
+        parsed = json.loads(_strip_bom(line.decode()))
     except UnicodeError:
         raise InvalidError("It is not UTF-8 text. Save the file as UTF-8.") from None
     except RecursionError:
         raise InvalidError("It is nested far too deep. Flatten its metadata.") from None
     except json.JSONDecodeError as fault:
-        raise NotALineError(f"It is not JSON: {fault.msg}: column {fault.colno}.") from None
-    except ValueError:  # Python converts only so many digits
+        raise NotJsonLinesError(f"It is not JSON: {fault.msg}: column {fault.colno}.") from None
+    except ValueError:  # Python limits the digits of an integer
         raise InvalidError("It has a number that is far too long. Put that in quotes.") from None
     if not isinstance(parsed, dict) or ("memories" in parsed and "content" not in parsed):
-        raise NotALineError("It is not one JSON object for one memory.")
+        raise NotJsonLinesError("It is not one JSON object for one memory.")
     record: dict[str, Any] = {}
     for key, value in parsed.items():
         if (name := key.strip().lower()) in _KNOWN_FIELDS and value is not None:
@@ -232,7 +234,7 @@ def _record(line: bytes) -> dict[str, Any]:
 
 
 def _dedupe_key(record: dict[str, Any]) -> str:
-    """Another program's ids may repeat from file to file, so they count only with their content."""
+    """An id from our own export is the key. Other ids may repeat, so the fields are hashed."""
     if isinstance(id_ := record.get("id"), str) and is_hex_name(id_.strip()):
         return id_.strip().lower()
     fields = {name: value for name, value in record.items() if name != "namespace"}
@@ -243,7 +245,7 @@ def _dedupe_key(record: dict[str, Any]) -> str:
 
 
 def _time_us(record: dict[str, Any], name: str) -> int:
-    """0 if it is not given."""
+    """Returns the time in microseconds since 1970, or 0 if the field is absent."""
     if (text := record.get(name, "")) == "":
         return 0
     try:

@@ -1,4 +1,4 @@
-"""`init`, `serve`, `up` and `down`."""
+"""`init`, `serve`, `up`, `down` and `service`: making, starting and stopping a node."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from meshnode.cli.context import CommandContext, Document
-from meshnode.cli.options import command, common_options
+from meshnode.cli.options import (
+    command,
+    dry_run_option,
+    group,
+)
 from meshnode.cli.output import warn
 from meshnode.model.errors import ConflictError, InvalidError
 from meshnode.model.home import Home
 
 if TYPE_CHECKING:
     from meshnode.node.init_systems import InitSystem
-
-_dry_run = click.option("--dry-run", is_flag=True, help="Show the changes, and make none.")
 
 
 @command()
@@ -92,15 +94,15 @@ def serve(context: CommandContext, quiet: bool) -> None:
 @command()
 def up(context: CommandContext) -> None:
     """Start the node in the background, or as its service, and return when it answers."""
-    from meshnode.client.requests import report
+    from meshnode.api import table
     from meshnode.node.homes import network_warning
     from meshnode.node.user_service import UserService
     from meshnode.wire.v1.api_pb2 import Report
 
     home = ensure_home(context)
     started, warnings = UserService(home).up()
-    status = context.call(report(Report.TOPIC_STATUS))
-    live = {key: status[key] for key in ("name", "fingerprint", "listen", "addresses", "pid")}
+    status = table.STATUS.decode(context.call_local(table.STATUS.encode(Report())))
+    live = {key: status.get(key) for key in ("name", "fingerprint", "listen", "addresses", "pid")}
     result = {**live, "url": status["url"], "home": str(home.path), "started": started}
     context.show(result, _running_text(result, "running" if started else "already running"))
     for warning in filter(None, (*warnings, network_warning(home), *status["alerts"])):
@@ -118,7 +120,7 @@ def down(context: CommandContext) -> None:
 
 
 def ensure_home(context: CommandContext) -> Home:
-    """With the defaults of `init`, if it is new."""
+    """Returns the home, and first makes it with the defaults of `init` if it does not exist."""
     from meshnode.node.config import Config
     from meshnode.node.homes import check_owner, is_initialised, make_home
     from meshnode.record.sqlite.version import check_sqlite
@@ -164,14 +166,13 @@ def _running_text(result: Document, state: str = "running") -> str:
     return f"{result['name']} is {state} in {result['home']}\n{reach}\n{http}"
 
 
-@click.group()
-@common_options
+@group
 def service() -> None:
     """Have systemd or launchd keep the node running."""
 
 
 @command(service)
-@_dry_run
+@dry_run_option
 def install(context: CommandContext, dry_run: bool) -> None:
     """Start the node now, at each login, and after a crash. Safe to repeat.
 
@@ -181,11 +182,11 @@ def install(context: CommandContext, dry_run: bool) -> None:
     from meshnode.node.user_service import UserService
 
     home = context.home
-    own = UserService(home)
-    supervisor, text = own.init_system, own.planned()
-    result = {**_describe_service(supervisor, dry_run), "changed": text != own.installed()}
+    unit = UserService(home)
+    init_system, text = unit.init_system, unit.planned()
+    result = {**_describe_service(init_system, dry_run), "changed": text != unit.installed()}
     try:
-        supervisor.check()
+        init_system.check()
     except InitSystemError as error:
         refusal = (
             f"{error} Nothing was changed. Log in as this user and try again, or start the node"
@@ -195,51 +196,51 @@ def install(context: CommandContext, dry_run: bool) -> None:
             raise InitSystemError(refusal) from None
         warnings = [refusal]
     else:
-        warnings = supervisor.warnings()
+        warnings = init_system.warnings()
     if dry_run:
         verb = "Would write" if result["changed"] else "Would keep"
         result |= {"started": False, "text": text, "warnings": warnings}
-        context.show(result, f"{verb} {supervisor.file}:\n\n{text.rstrip()}")
+        context.show(result, f"{verb} {init_system.file}:\n\n{text.rstrip()}")
         return
     ensure_home(context)
-    started = own.install()
+    started = unit.install()
     context.show(
         {**result, "started": started, "text": text, "warnings": warnings},
         f"The node in {home.path} {'now' if started else 'already'} runs under"
-        f" {supervisor.title}, as {supervisor.name}.\n"
-        f"{'Wrote' if result['changed'] else 'Kept'} {supervisor.file}\n"
+        f" {init_system.title}, as {init_system.name}.\n"
+        f"{'Wrote' if result['changed'] else 'Kept'} {init_system.file}\n"
         f"`up` and `down` start and stop it there. To undo: {home.command('service uninstall')}",
     )
 
 
 @command(service)
-@_dry_run
+@dry_run_option
 def uninstall(context: CommandContext, dry_run: bool) -> None:
     """Stop the service and remove it. The home stays."""
     from meshnode.node.user_service import UserService
 
     home = context.home
-    own = UserService(home)
-    own.check_ours()
-    supervisor, found = own.init_system, own.installed() is not None
-    warnings = own.uninstall() if found and not dry_run else []
+    unit = UserService(home)
+    unit.check_ours()
+    init_system, found = unit.init_system, unit.installed() is not None
+    warnings = unit.uninstall() if found and not dry_run else []
     if not found:
         text = f"No service is installed for {home.path}."
     elif dry_run:
-        text = f"Would stop {supervisor.name}, and remove {supervisor.file}"
+        text = f"Would stop {init_system.name}, and remove {init_system.file}"
     else:
         text = (
-            f"Removed {supervisor.file}\n"
+            f"Removed {init_system.file}\n"
             f"The home is untouched. To run the node without a service: {home.command('up')}"
         )
-    result = {**_describe_service(supervisor, dry_run), "changed": found, "warnings": warnings}
+    result = {**_describe_service(init_system, dry_run), "changed": found, "warnings": warnings}
     context.show(result, text)
 
 
-def _describe_service(supervisor: "InitSystem", dry_run: bool) -> Document:
+def _describe_service(init_system: "InitSystem", dry_run: bool) -> Document:
     return {
-        "supervisor": supervisor.title,
-        "service": supervisor.name,
-        "file": str(supervisor.file),
+        "supervisor": init_system.title,
+        "service": init_system.name,
+        "file": str(init_system.file),
         "dry_run": dry_run,
     }

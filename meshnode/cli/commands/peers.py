@@ -1,19 +1,30 @@
-"""`peer`: whom this node trusts, and for what."""
+"""`peer`, `join` and `quorum`: which nodes this one trusts, and how many must store a write."""
 
 import math
 import re
 import shlex
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import product
+from operator import itemgetter
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from meshnode.cli.commands.status import print_peers
-from meshnode.cli.context import CommandContext, Document
-from meshnode.cli.options import F, command, common_options, duration, mark_invalid_utf8, read_stdin
+from meshnode.cli.context import CommandContext
+from meshnode.cli.options import (
+    F,
+    combined,
+    command,
+    duration,
+    duration_option,
+    group,
+    mark_invalid_utf8,
+    stdin,
+)
 from meshnode.cli.output import echo, echo_err, print_table
 from meshnode.model import limits
 from meshnode.model.errors import InvalidError, excerpt
@@ -22,35 +33,35 @@ from meshnode.model.text import counted, safe_line
 from meshnode.model.times import rough_duration
 
 if TYPE_CHECKING:
-    from meshnode.wire.v1.api_pb2 import ChangePeer, ScopeChange
+    from meshnode.api.mesh import ChangedPeer, Joined, NewInvite, Peer
+    from meshnode.wire.v1.api_pb2 import ScopeChange
 
-_SCOPE_HELP = {
+_SCOPE = {
     "senders": "Agents that it may speak for: ai:alice,ci:*",
     "namespaces": "Namespaces that it may write: ** or team/**",
     "mail_to": "Agents that it may send mail to.",
     "read": "Namespaces that it may store and read; ** includes all inboxes.",
 }
 _PASTED_BYTES = 128 * 1024
-_PATH = r".{0,200}[./].{1,60}"  # a card or a token has neither a dot nor a slash
-_SCOPE = ("senders", "namespaces", "mail_to", "read")
-_LOCAL = click.option("--local", is_flag=True, help="On an admin: change only this node's view.")
+_LOOKS_LIKE_PATH = r".{0,200}[./].{1,60}"  # a card or a token has neither a dot nor a slash
+_lists = itemgetter(*_SCOPE)
+_local_option = click.option(
+    "--local", is_flag=True, help="On an admin: change only this node's view."
+)
 
 
 def _scope_options(required: Sequence[str] = ()) -> Callable[[F], F]:
-    def decorate(function: F) -> F:
-        for name, text in reversed(_SCOPE_HELP.items()):
-            flag = "--" + name.replace("_", "-")
-            option = click.option(
-                flag, multiple=True, metavar="GLOBS", required=name in required, help=text
-            )
-            function = option(function)
-        return function
-
-    return decorate
+    option = partial(click.option, multiple=True, metavar="GLOBS")
+    return combined(
+        *(option(_flag(key), required=key in required, help=text) for key, text in _SCOPE.items())
+    )
 
 
-@click.group()
-@common_options
+def _flag(list_name: str) -> str:
+    return "--" + list_name.replace("_", "-")
+
+
+@group
 def peer() -> None:
     """Add, list, limit and remove other nodes."""
 
@@ -74,8 +85,8 @@ def card(context: CommandContext) -> None:
 @command(peer)
 @click.argument("card", nargs=-1, required=True)
 @_scope_options(required=("senders", "namespaces"))
-@click.option("--address", metavar="H:P", multiple=True, help="Try this before the card's.")
-@click.option("--admin", is_flag=True, help="Take it as a root: whom it admits is trusted here.")
+@click.option("--address", metavar="H:P", multiple=True, help="Dial this before those on the card.")
+@click.option("--admin", is_flag=True, help="Make it a root: trust the members it admits too.")
 def enroll(
     context: CommandContext,
     card: Sequence[str],
@@ -88,16 +99,12 @@ def enroll(
     --mail-to defaults to * and --read to --namespaces, so --namespaces '**' makes a full replica.
     """
     from meshnode.node.homes import card_of
-    from meshnode.wire.v1.api_pb2 import ChangePeer
 
-    call = ChangePeer(
-        action=ChangePeer.ACTION_ENROLL,
-        peer=_read_pasted("card", card),
-        scope=_scope_change(lists),
-        admin=admin,
-        addresses=split_list(map(mark_invalid_utf8, address)),
+    pasted, scope = _read_pasted("card", card), _scope_change(lists)
+    addresses = split_list(map(mark_invalid_utf8, address))
+    result = _change_peer(
+        context, "ACTION_ENROLL", pasted, scope=scope, admin=admin, addresses=addresses
     )
-    result = _change(context, call)
     namespaces = shlex.quote(",".join(result["namespaces"]))
     own = card_of(context.home).to_text()
     other = f"meshnode peer enroll {own} --senders '*' --namespaces {namespaces}"
@@ -114,9 +121,10 @@ def enroll(
 @command(peer, "list")
 def list_peers(context: CommandContext) -> None:
     """List the peers, their links and their scopes."""
+    from meshnode.api import table
 
-    result = _report(context, "TOPIC_PEERS")
-    result["warnings"] = list(_misleading_scopes(context, result["peers"]))
+    result = context.call(table.LIST_PEERS, even_stopped=True)
+    warnings = list(_scope_warnings(context, result["peers"]))
 
     def text() -> None:
         print_peers(context, result["peers"])
@@ -125,7 +133,7 @@ def list_peers(context: CommandContext) -> None:
             print_table(
                 ("peer", "fingerprint", "senders", "namespaces", "mail to", "read", "addresses"),
                 (
-                    [p["name"], p["fingerprint"], *(",".join(p[k]) for k in (*_SCOPE, "addresses"))]
+                    [p["name"], p["fingerprint"], *map(",".join, (*_lists(p), p["addresses"]))]
                     for p in result["peers"]
                 ),
             )
@@ -134,7 +142,7 @@ def list_peers(context: CommandContext) -> None:
                 more = f" and {len(names) - 20} more" if len(names) > 20 else ""
                 echo(f"{role.capitalize()}: {', '.join(names[:20])}{more}")
 
-    context.show(result, text)
+    context.show({**result, "warnings": warnings}, text)
 
 
 @command(peer)
@@ -143,9 +151,9 @@ def list_peers(context: CommandContext) -> None:
 @click.option(
     "--admin/--no-admin",
     default=None,
-    help="Let it invite and revoke members, or not. With --local, or if enrolled, as a root.",
+    help="Whether it may invite and revoke members. With --local, or if enrolled, as a root.",
 )
-@_LOCAL
+@_local_option
 def allow(
     context: CommandContext, name: str, admin: bool | None, local: bool, **lists: Sequence[str]
 ) -> None:
@@ -153,30 +161,19 @@ def allow(
 
     Held entries that are now allowed are released. Entries already here keep the scope they had.
     """
-    from meshnode.wire.v1.api_pb2 import ChangePeer
-
     if admin is None and not any(lists.values()):
         raise click.UsageError("Give a list to replace, such as --senders, or --admin.")
-    call = ChangePeer(
-        action=ChangePeer.ACTION_ALLOW,
-        peer=mark_invalid_utf8(name),
-        scope=_scope_change(lists),
-        admin=admin,
-        local=local,
-    )
-    result = _change(context, call)
+    scope = _scope_change(lists)
+    result = _change_peer(context, "ACTION_ALLOW", name, scope=scope, admin=admin, local=local)
     context.show(result, f"Changed {result['name']} {_extent(result)}.\n{_rights(result)}")
 
 
 @command(peer)
 @click.argument("name")
-@_LOCAL
+@_local_option
 def remove(context: CommandContext, name: str, local: bool) -> None:
     """Stop trusting a peer. Its mail so far stays, and it can be added again."""
-    from meshnode.wire.v1.api_pb2 import ChangePeer
-
-    call = ChangePeer(action=ChangePeer.ACTION_REMOVE, peer=mark_invalid_utf8(name), local=local)
-    result = _change(context, call)
+    result = _change_peer(context, "ACTION_REMOVE", name, local=local)
     context.show(result, f"Removed {result['name']} {_extent(result)}. Its mail so far stays.")
 
 
@@ -184,11 +181,7 @@ def remove(context: CommandContext, name: str, local: bool) -> None:
 @click.argument("name")
 def revoke(context: CommandContext, name: str) -> None:
     """Shut a node out of the whole mesh, for good."""
-    from meshnode.wire.v1.api_pb2 import ChangePeer
-
-    result = _change(
-        context, ChangePeer(action=ChangePeer.ACTION_REVOKE, peer=mark_invalid_utf8(name))
-    )
+    result = _change_peer(context, "ACTION_REVOKE", name)
     context.show(
         result,
         f"Revoked {result['name']}, for good. Its mail so far stays. Members that are away shut it"
@@ -199,19 +192,19 @@ def revoke(context: CommandContext, name: str) -> None:
 @command(peer)
 def held(context: CommandContext) -> None:
     """List entries that are stored but not shown, and why."""
+    from meshnode.api import table
 
-    result = _report(context, "TOPIC_HELD")
+    result = context.call(table.LIST_HELD, even_stopped=True)
 
     def text() -> None:
         entries = result["held"]
         if not entries:
             echo("Nothing is held.")
         for reason in dict.fromkeys(entry["reason"] for entry in entries):
-            echo(f"Held because {safe_line(reason)}")
+            echo(f"Held because {safe_line(str(reason))}")
             columns = ("id", "kind", "origin", "sender", "namespace")
-            print_table(
-                columns, ([e[c] for c in columns] for e in entries if e["reason"] == reason)
-            )
+            rows = (itemgetter(*columns)(each) for each in entries if each["reason"] == reason)
+            print_table(columns, rows)
             echo("")
         if result["count"] > len(entries):
             echo(f"These are the first {len(entries):,} of {result['count']:,}.")
@@ -219,45 +212,44 @@ def held(context: CommandContext) -> None:
     context.show(result, text)
 
 
-def _change(context: CommandContext, call: "ChangePeer") -> Document:
-    from meshnode.wire.v1.api_pb2 import Request
+def _change_peer(context: CommandContext, action: str, peer: str, **fields: Any) -> "ChangedPeer":
+    from meshnode.api import table
+    from meshnode.wire.v1.api_pb2 import ChangePeer
 
-    return context.call_local_even_stopped(Request(change_peer=call))
-
-
-def _report(context: CommandContext, topic: str) -> Document:
-    from meshnode.wire.v1.api_pb2 import Report, Request
-
-    return context.call_local_even_stopped(Request(report=Report(topic=topic)))
+    request = ChangePeer(action=action, peer=mark_invalid_utf8(peer), **fields)
+    return context.call(table.CHANGE_PEER, request, even_stopped=True)
 
 
-def _misleading_scopes(context: CommandContext, peers: Sequence[Document]) -> Iterator[str]:
-    """An earlier version accepted patterns that are now refused, and they are still in force."""
+def _scope_warnings(context: CommandContext, peers: Sequence["Peer"]) -> Iterator[str]:
+    """Warns of patterns in force that an earlier version accepted and this one would refuse."""
     from meshnode.trust.scope import check_given_list
 
     for each, name in product(peers, _SCOPE):
         try:
-            check_given_list(name, each[name])
+            check_given_list(name, itemgetter(name)(each))
         except InvalidError as fault:
-            flag = f"--{name.replace('_', '-')}"
+            flag = _flag(name)
             allow = context.home.command(f"peer allow {shlex.quote(each['name'])} {flag} GLOBS")
             yield f"In {flag} of {each['name']}, {fault} To replace the list: {allow}"
 
 
-def _extent(result: Document) -> str:
+def _extent(result: "ChangedPeer") -> str:
     return "for the whole mesh" if result["mesh_wide"] else "on this node only"
 
 
-def _rights(result: Document) -> str:
-    lists = (f"{key.replace('_', '-')}: {','.join(result[key]) or 'none'}" for key in _SCOPE)
-    return f"  role: {result['role']}; {'; '.join(lists)}"
+def _rights(result: "ChangedPeer") -> str:
+    return f"  role: {result['role']}; {_scope_text(result)}"
+
+
+def _scope_text(scope: Mapping[str, Any]) -> str:
+    return "; ".join(f"{key.replace('_', '-')}: {','.join(scope[key]) or 'none'}" for key in _SCOPE)
 
 
 def _scope_change(lists: dict[str, Sequence[str]]) -> "ScopeChange":
-    """A flag that is given replaces its list, even with an empty one.
+    """Each flag that is given replaces its list, even with an empty one.
 
-    Wildcards are checked here too, since the node may still run an older version. Only the node can
-    judge a whole name, which may be in use.
+    Patterns with wildcards are checked here too, since the node may run an older version. Plain
+    names are left to the node, which allows an odd one if it is in use.
     """
     from meshnode.trust.scope import check_given_list
     from meshnode.wire.v1.api_pb2 import Globs, ScopeChange
@@ -271,16 +263,20 @@ def _scope_change(lists: dict[str, Sequence[str]]) -> "ScopeChange":
 
 
 def _read_pasted(kind: str, words: Sequence[str]) -> str:
-    """A card or a token: the text itself, even if the shell split it, or a file, or `-`."""
+    """Reads a card or a token from the arguments, from the file that they name, or from stdin."""
     from meshnode.trust.text_encoding import clean_pasted, prefix
 
     text = " ".join(words)
     if text == "-":
-        source, data = "Standard input", read_stdin(_PASTED_BYTES)
+        source, data = "Standard input", stdin().read(_PASTED_BYTES)
     elif not clean_pasted(text).startswith(prefix(kind)) and _is_file(text):
         with Path(text).expanduser().open("rb") as file:
             source, data = text, file.read(_PASTED_BYTES)
-    elif prefix(kind) not in clean_pasted(text) and len(words) == 1 and re.fullmatch(_PATH, text):
+    elif (
+        prefix(kind) not in clean_pasted(text)
+        and len(words) == 1
+        and re.fullmatch(_LOOKS_LIKE_PATH, text)
+    ):
         raise InvalidError(f"There is no file {excerpt(text)}. Give the {kind}, its file, or -.")
     else:
         return mark_invalid_utf8(text)
@@ -300,7 +296,7 @@ def _is_file(text: str) -> bool:
 
 
 @command(peer)
-@click.option("--ttl", type=duration, default="15m", show_default=True, metavar="TIME")
+@duration_option("--ttl", default="15m")
 @click.option("--uses", type=click.IntRange(1, limits.INVITE_USES), default=1, show_default=True)
 @_scope_options()
 @click.option("--address", metavar="H:P", multiple=True, help="Where the newcomer dials this node.")
@@ -323,13 +319,14 @@ def invite(
     **lists: Sequence[str],
 ) -> None:
     """Print a token that lets a host join. Without scope flags it grants everything."""
-    from meshnode.wire.v1.api_pb2 import MakeInvite, Request
+    from meshnode.api import table
+    from meshnode.wire.v1.api_pb2 import MakeInvite
 
     if not all(
         0 < each <= limits.INVITE_S for each in (ttl, 1 if ephemeral is None else ephemeral)
     ):
         raise InvalidError("--ttl and --ephemeral should be above 0 and at most a year.")
-    call = MakeInvite(
+    request = MakeInvite(
         scope=_scope_change(lists),
         ttl_ms=math.ceil(ttl * 1000),
         uses=uses,
@@ -337,11 +334,12 @@ def invite(
         ephemeral_s=math.ceil(ephemeral or 0),
         addresses=split_list(map(mark_invalid_utf8, address)),
     )
-    result = context.call_local_even_stopped(Request(invite=call))
+    result = context.call(table.INVITE, request, even_stopped=True)
     context.show(result, result["token"])
+    granted = _granted(result, result["ephemeral_s"])
     echo_err(
         f"This token is a secret. It admits {counted(uses, 'node')} until {result['expires_at']}.\n"
-        f"The newcomer dials {', '.join(result['addresses'])}.\n{_granted(result)}\n"
+        f"The newcomer dials {', '.join(result['addresses'])}.\n{granted}\n"
         "On the new host, run: meshnode join TOKEN"
     )
 
@@ -350,77 +348,59 @@ def invite(
 @click.argument("token", nargs=-1, required=True)
 def join(context: CommandContext, token: Sequence[str]) -> None:
     """Join the mesh that made a token. TOKEN is the text, a file or -."""
+    from meshnode.api import table
     from meshnode.cli.commands.node import ensure_home
     from meshnode.trust.invites import Invite
-    from meshnode.wire.v1.api_pb2 import Request, UseInvite
+    from meshnode.wire.v1.api_pb2 import UseInvite
 
     text = Invite.from_text(_read_pasted("invite", token)).to_text()
     home = ensure_home(context)
-    result = context.call_local_even_stopped(Request(join=UseInvite(token=text)))
+    result = context.call(table.JOIN, UseInvite(token=text), even_stopped=True)
     next_step = (
         f"See: {home.command('status')}" if result["running"] else f"Start it: {home.command('up')}"
     )
     joined = f"{result['name']} has joined, invited by {result['inviter']}."
-    advice = result.get("advice", ())  # a node that is older than this command gives none
+    advice = result.get("advice", ())  # an older node gives no advice
     context.show(result, "\n".join((joined, _granted(result), *advice, next_step)))
 
 
 @command(peer)
-@click.option(
-    "--timeout",
-    type=duration,
-    default="2s",
-    show_default=True,
-    metavar="TIME",
-    help="How long to wait if none is known yet.",
-)
+@duration_option("--timeout", default="2s", help="How long to wait if none is known yet.")
 def discover(context: CommandContext, timeout: float) -> None:
     """List the nodes that mDNS finds on the LAN. This trusts none of them."""
-    from meshnode.client.requests import report
-    from meshnode.wire.v1.api_pb2 import Report
+    from meshnode.api import table
 
     deadline = time.monotonic() + timeout
-    while not (result := context.call(report(Report.TOPIC_DISCOVERED)))["nodes"]:
+    while not (result := context.call(table.LIST_DISCOVERED))["nodes"]:
         if time.monotonic() >= deadline:
             context.show(result, "No other node on this LAN has discovery on.")
             return
         time.sleep(0.1)
 
     def text() -> None:
-        print_table(
-            ("name", "fingerprint", "addresses", "peer"),
-            (
-                (
-                    n["name"],
-                    n["fingerprint"],
-                    ",".join(n["addresses"]),
-                    "yes" if n["enrolled"] else "no",
-                )
-                for n in result["nodes"]
-            ),
-        )
+        rows = []
+        for node in result["nodes"]:
+            is_peer = "yes" if node["enrolled"] else "no"
+            rows.append((node["name"], node["fingerprint"], ",".join(node["addresses"]), is_peer))
+        print_table(("name", "fingerprint", "addresses", "peer"), rows)
         echo("Any host can claim these. To add one, give it an invite or enrol its card.")
 
     context.show(result, text)
 
 
-def _granted(result: Document) -> str:
-    lists = {
-        key: ",".join(result[key]) or "none" for key in ("senders", "namespaces", "mail_to", "read")
-    }
-    if list(lists.values()) == ["*", "**", "*", "**"]:
+def _granted(result: "NewInvite | Joined", absence_s: int = 0) -> str:
+    if list(map(",".join, _lists(result))) == ["*", "**", "*", "**"]:
         lines = [
             "It grants everything: the node may speak as any agent, write to any inbox or"
             " namespace, and keep a copy of all mail. Narrow that with --senders and --namespaces."
         ]
     else:
-        rights = (f"{key.replace('_', '-')}: {globs}" for key, globs in lists.items())
-        lines = [f"It grants {'; '.join(rights)}"]
+        lines = [f"It grants {_scope_text(result)}"]
         if "**" in result["read"]:
             lines.append("With read: ** the node keeps a copy of all mail. --read narrows that.")
     if result["role"] == "admin":
         lines.append("The node is an admin: it may invite and revoke members.")
-    if absence_s := result.get("ephemeral_s"):
+    if absence_s:
         lines.append(
             f"The node is ephemeral: it is removed after an absence of {rough_duration(absence_s)}."
         )
@@ -435,7 +415,8 @@ def quorum(context: CommandContext, nodes: str) -> None:
     With two hosts of which one sleeps, run `meshnode quorum 1` on both. A receipt then means one
     disk. `default` is 2, or 1 while the node has no peer.
     """
-    from meshnode.wire.v1.api_pb2 import Request, SetQuorum
+    from meshnode.api import table
+    from meshnode.wire.v1.api_pb2 import SetQuorum
 
     choices = {"default": 0} | {str(number): number for number in range(1, limits.QUORUM + 1)}
     if (chosen := choices.get(nodes.strip().lower())) is None:
@@ -443,7 +424,7 @@ def quorum(context: CommandContext, nodes: str) -> None:
             f"{excerpt(nodes)} is not a quorum. Give a number of nodes from 1 to {limits.QUORUM},"
             " or default."
         )
-    result = context.call_local_even_stopped(Request(set_quorum=SetQuorum(quorum=chosen)))
+    result = context.call(table.SET_QUORUM, SetQuorum(quorum=chosen), even_stopped=True)
     text = f"A write on this node now needs {counted(result['quorum'], 'node')}, this one included."
     if chosen == 1:
         undo = context.home.command("quorum default")

@@ -1,4 +1,4 @@
-"""`status`, and the table of peers."""
+"""`status`, `doctor` and `console`: ways to look at a node."""
 
 import os
 import sys
@@ -9,15 +9,21 @@ from dataclasses import asdict
 from datetime import datetime
 from itertools import groupby
 from operator import itemgetter
+from typing import TYPE_CHECKING
 
 import click
 
 from meshnode.cli.context import CommandContext, Document
-from meshnode.cli.options import command
+from meshnode.cli.options import (
+    command,
+)
 from meshnode.cli.output import echo, echo_err, print_table, warn
 from meshnode.model.home import Home, write_private
 from meshnode.model.text import counted, safe_line
 from meshnode.model.times import rough_duration
+
+if TYPE_CHECKING:
+    from meshnode.api.mesh import Peer, Status
 
 _LABELS = {"ok": "ok", "warn": "WARN", "fail": "FAIL", "skipped": "skipped"}
 _INDENT = " " * 22
@@ -26,14 +32,13 @@ _INDENT = " " * 22
 @command()
 def status(context: CommandContext) -> None:
     """Show the node, its peers, and anything that needs attention."""
-    from meshnode.client.requests import report
-    from meshnode.wire.v1.api_pb2 import Report
+    from meshnode.api import table
 
-    result = context.operate(report(Report.TOPIC_STATUS))
+    result = context.call(table.STATUS)
     context.show(result, lambda: _print_status(context, result))
 
 
-def _print_status(context: CommandContext, status: Document) -> None:
+def _print_status(context: CommandContext, status: "Status") -> None:
     echo(
         f"{status['name']} ({status['role']}), fingerprint {status['fingerprint']},"
         f" version {status['version']}\n"
@@ -54,19 +59,18 @@ def _print_status(context: CommandContext, status: Document) -> None:
         echo("\n" + "\n".join(notes))
 
 
-def print_peers(context: CommandContext, peers: Sequence[Document]) -> None:
-
+def print_peers(context: CommandContext, peers: Sequence["Peer"]) -> None:
     if not peers:
         echo(f"No peers yet. To add one: {context.node_command('peer invite')}")
         return
     headings = ("peer", "role", "link", "round trip", "lag", "last seen", "clock offset", "version")
-    print_table(headings, map(_row, peers))
+    print_table(headings, map(_peer_row, peers))
     for peer in peers:
         if not peer["connected"] and not peer["via"]:
             echo(safe_line(f"{peer['name']} is down: {peer['problem']}"))
 
 
-def _row(peer: Document) -> list[object]:
+def _peer_row(peer: "Peer") -> list[object]:
     link = "up" if peer["connected"] else f"via {peer['via']}" if peer["via"] else "down"
     seen = "now" if link != "down" else "never"
     if link == "down" and peer["last_seen"]:
@@ -81,29 +85,28 @@ def _row(peer: Document) -> list[object]:
         peer["lag"],
         seen,
         None if offset is None else f"{offset / 1000:+.3f} s",
-        peer.get("version"),  # a node that still runs 0.1.0 does not report it
+        peer.get("version"),  # a node of version 0.1.0 leaves this out
     ]
 
 
 @command()
 def doctor(context: CommandContext) -> None:
-    """Check this node, from its files to a real send and wake, and say how to mend each fault.
+    """Check this node, from its files to a real send and wake, and say how to fix each fault.
 
     It repairs nothing. It exits 1 if a check fails, and 0 for warnings.
     """
     from meshnode.node.doctor.run import run_checks
 
-    findings = [{"check": check, **asdict(verdict)} for check, verdict in run_checks(context.home)]
+    findings = [{"check": check, **asdict(result)} for check, result in run_checks(context.home)]
     ok = all(finding["level"] != "fail" for finding in findings)
     context.show({"ok": ok, "findings": findings}, lambda: _print_findings(findings))
     sys.exit(0 if ok else 1)
 
 
 def _print_findings(findings: Sequence[Document]) -> None:
-    """Checks that were skipped for one cause share their lines."""
-    for (level, detail, remedy), alike in groupby(
-        findings, itemgetter("level", "detail", "remedy")
-    ):
+    """Adjacent checks that were skipped for the same cause are printed together."""
+    outcome = itemgetter("level", "detail", "remedy")
+    for (level, detail, remedy), alike in groupby(findings, outcome):
         first, *others = (finding["check"] for finding in alike)
         also = f" Nor checked: {', '.join(others)}." if others and level == "skipped" else ""
         echo(f"{_LABELS[level]:9}{first:13}{safe_line(detail)}{also}")
@@ -124,23 +127,19 @@ def console(context: CommandContext, no_open: bool) -> None:
 
     With --agent-id, it also has that agent's inbox.
     """
+    from meshnode.api import table
     from meshnode.client.identity import named_agent
-    from meshnode.wire.v1.api_pb2 import OpenConsole, Request
+    from meshnode.wire.v1.api_pb2 import OpenConsole
 
-    call = OpenConsole(agent_id=named_agent(context.agent_id))
-    result = context.call(Request(open_console=call))
+    result = context.call(table.OPEN_CONSOLE, OpenConsole(agent_id=named_agent(context.agent_id)))
     context.show(result, result["url"])
     if context.json:
         return
-    echo_err(_terms(result))
-    if no_open or not _open_in_browser(context.home, result["url"]):
-        echo_err(_tunnel_advice(result["url"]))
-
-
-def _terms(result: Document) -> str:
     agent = result["agent_id"]
     inbox = f"It opens the inbox of {agent} too." if agent else "For an inbox, add --agent-id ID."
-    return f"This link works once, within {result['expires_in_s'] // 60} minutes. {inbox}"
+    echo_err(f"This link works once, within {result['expires_in_s'] // 60} minutes. {inbox}")
+    if no_open or not _open_in_browser(context.home, result["url"]):
+        echo_err(_tunnel_advice(result["url"]))
 
 
 def _tunnel_advice(url: str) -> str:
@@ -154,7 +153,7 @@ def _tunnel_advice(url: str) -> str:
 
 
 def _open_in_browser(home: Home, url: str) -> bool:
-    """Every local user can read a browser's arguments, so it gets a private file that leads on."""
+    """Passes the secret link in a private file, since any user can read a process's arguments."""
     import html
     import webbrowser
 
@@ -178,7 +177,7 @@ def _open_in_browser(home: Home, url: str) -> bool:
 
 
 def _has_desktop() -> bool:
-    """Without one, `webbrowser` would start a text browser, which cannot run the page."""
+    """Without a desktop, `webbrowser` would start a text browser, which cannot run the page."""
     if any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))):
         return True
     return sys.platform == "darwin" and "SSH_CONNECTION" not in os.environ

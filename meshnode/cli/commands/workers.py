@@ -1,9 +1,9 @@
-"""`run` and `supervise`."""
+"""The commands that act on new mail or wakes, and `pause` and `resume`, which hold them back."""
 
 import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,32 +11,47 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from meshnode.cli.commands.mail import format_message
-from meshnode.cli.context import CommandContext, Document
-from meshnode.cli.options import F, command, duration
+from meshnode.cli.context import CommandContext
+from meshnode.cli.options import (
+    combined,
+    command,
+    duration_option,
+)
 from meshnode.cli.output import echo, echo_err, warn
 from meshnode.model.errors import MeshnodeError, UnavailableError
 from meshnode.model.text import safe_line
 
 if TYPE_CHECKING:
+    from meshnode.api.mail import Paused
     from meshnode.client.results import Wake
     from meshnode.runners.workers.connection import AgentConnection
 
 _WATCH_POLL_S = 5.0
 
 
-def _time_option(flag: str, default: str, text: str) -> Callable[[F], F]:
-    name = flag.removeprefix("--").replace("-", "_") + "_s"
-    return click.option(
-        flag, name, type=duration, default=default, show_default=True, metavar="TIME", help=text
-    )
-
-
 @command()
-@_time_option("--debounce", "1s", "Start a pass once no mail has come for this long.")
+@duration_option(
+    "--debounce",
+    "debounce_s",
+    default="1s",
+    help="Start a pass once no mail has come for this long.",
+)
 @click.option("--batch", default=50, show_default=True, help="The most messages in one pass.")
-@click.option("--max-attempts", default=5, show_default=True, help="Then a message is deferred.")
-@_time_option("--backoff", "1s", "The wait before the first retry. It doubles, up to 60s.")
-@_time_option("--pass-timeout", "1h", "End a pass that takes longer; 0 for no limit.")
+@click.option(
+    "--max-attempts", default=5, show_default=True, help="Then defer the failing message."
+)
+@duration_option(
+    "--backoff",
+    "backoff_s",
+    default="1s",
+    help="The wait before the first retry. It doubles, up to 60s.",
+)
+@duration_option(
+    "--pass-timeout",
+    "pass_timeout_s",
+    default="1h",
+    help="End a pass that takes longer; 0 for no limit.",
+)
 @click.argument("words", nargs=-1, metavar="-- COMMAND...")
 def run(context: CommandContext, words: tuple[str, ...], **options: Any) -> None:
     """Run a command for each batch of an agent's mail.
@@ -53,12 +68,12 @@ def run(context: CommandContext, words: tuple[str, ...], **options: Any) -> None
     if not words or not words[0]:
         raise click.UsageError("Give the command of a pass, as in: meshnode run -- ./work.sh")
     settings = RunSettings(words, **options)
-    _unwind_on_signals()
-    agent = _connect(context, context.acting()["agent_id"])
+    _exit_on_signals()
+    agent = _connect(context, context.client_arguments()["agent_id"])
     Worker(agent, settings, context.show, sys.stderr if context.json else None).run()
 
 
-# What follows the command's name is the command's, even without --.
+# Flags after the worker's command belong to that command, even without --.
 run.allow_interspersed_args = False
 
 
@@ -77,7 +92,7 @@ def supervise(context: CommandContext, config: str) -> None:
     from meshnode.runners.workers.supervisor import Supervisor
 
     entries = roster.load(Path(os.path.expanduser(config)))  # noqa: PTH111
-    _unwind_on_signals()
+    _exit_on_signals()
     agents = [
         (entry, _connect(context, entry.agent_id, entry.env.get("MESHNODE_API_KEY")))
         for entry in entries
@@ -99,9 +114,9 @@ def _connect(
     return AgentConnection.at(identity)
 
 
-def _unwind_on_signals() -> None:
+def _exit_on_signals() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+        if signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores SIGHUP
             signal.signal(number, lambda *_: sys.exit(0))
 
 
@@ -126,10 +141,10 @@ def _print_mail(context: CommandContext, auto_ack: bool) -> None:
     from meshnode.runners.workers.wakes import MailReader
 
     with (
-        WakeListener(**context.acting(), poll_s=_WATCH_POLL_S) as wakes,
+        WakeListener(**context.client_arguments(), poll_s=_WATCH_POLL_S) as wakes,
         context.client() as client,
     ):
-        reader = MailReader(wakes.agent_id, context.ask)
+        reader = MailReader(wakes.agent_id, context.send_as_agent)
         echo_err(f"Watching the inbox of {wakes.agent_id}.")
         for wake in wakes:
             with suppress(UnavailableError):  # the listener wakes again when the node is back
@@ -151,21 +166,20 @@ def _nudge(context: CommandContext, target: str) -> None:
 
     with context.client() as client:
         events = EventLog(show, {"agent_id": client.agent_id})
-    Nudger(context.ask, Pane(target), events).run()
+    Nudger(context.send_as_agent, Pane(target), events).run()
 
 
-def _agent_or_host(function: Callable[..., None]) -> Callable[..., None]:
-    host = click.option(
-        "--host", is_flag=True, help="Every agent here. The default if none is named."
-    )
-    return click.argument("agent", required=False)(host(function))
+_agent_or_host = combined(
+    click.argument("agent", required=False),
+    click.option("--host", is_flag=True, help="Every agent here. The default if none is named."),
+)
 
 
 @command()
 @_agent_or_host
 def pause(context: CommandContext, agent: str | None, host: bool) -> None:
     """Let mail start no turns for an agent, or on this host. It is still stored and readable."""
-    result = _pause_or_resume(context, agent, host, resume=False)
+    result = _set_pause(context, agent, host, resume=False)
     name = result["agent_id"]
     again = context.home.command(f"resume {f'--agent-id {name}' if name else '--host'}")
     context.show(
@@ -177,7 +191,7 @@ def pause(context: CommandContext, agent: str | None, host: bool) -> None:
 @_agent_or_host
 def resume(context: CommandContext, agent: str | None, host: bool) -> None:
     """End a pause, and renew the loop guard's budgets."""
-    result = _pause_or_resume(context, agent, host, resume=True)
+    result = _set_pause(context, agent, host, resume=True)
     name, others = result["agent_id"], ", ".join(result["paused_agents"])
     text = f"{name or 'This host'} is resumed, with fresh budgets."
     if result["paused"]:
@@ -187,25 +201,22 @@ def resume(context: CommandContext, agent: str | None, host: bool) -> None:
     context.show(result, text)
 
 
-def _pause_or_resume(
-    context: CommandContext, agent: str | None, host: bool, resume: bool
-) -> Document:
+def _set_pause(context: CommandContext, agent: str | None, host: bool, resume: bool) -> "Paused":
+    from meshnode.api import table
     from meshnode.client.identity import named_agent
-    from meshnode.wire.v1.api_pb2 import Pause, Request
+    from meshnode.wire.v1.api_pb2 import Pause
 
     named = {agent, context.agent_id} - {None}
     if len(named) + host > 1:
         raise click.UsageError("Name one agent, or give --host.")
     name = "" if host else named_agent(next(iter(named), None))
-    return context.call_local_even_stopped(Request(pause=Pause(agent_id=name, resume=resume)))
+    return context.call(table.PAUSE, Pause(agent_id=name, resume=resume), even_stopped=True)
 
 
 @command()
-@click.option(
+@duration_option(
     "--poll-secs",
-    type=duration,
     default="30",
-    show_default=True,
     metavar="S",
     help="Wake this often while mail is unread; 60 at most.",
 )
@@ -241,51 +252,50 @@ def wake_listen(
     who: dict[str, Any] = (
         {"agent_id": context.agent_id, "home": context.folder, "bundle": Bundle.load(bundle)}
         if bundle
-        else context.acting()
+        else context.client_arguments()
     )
-    listener = WakeListener(**who, poll_s=poll_secs, namespaces=namespaces)
-    with listener:
+    with WakeListener(**who, poll_s=poll_secs, namespaces=namespaces) as listener:
         for number, wake in enumerate(listener):
-            context.show(wake.to_dict(), _line(wake))
-            # Mail that was waiting at the start is work too. After a reconnect it is replayed.
+            context.show(wake.to_dict(), _wake_line(wake))
+            # Only the first welcome runs the handler. After a reconnect, wakes are replayed.
             is_work = wake.reason != "welcome" or (wake.inbox_count and not number)
             is_due = handler and is_work and not is_postponed(wake)
-            if handler and is_due and (bundle or not is_stale(wake, context.ask)):
+            if handler and is_due and (bundle or not is_stale(wake, context.send_as_agent)):
                 run_handler(handler, wake, warn)
             if once and wake.reason != "welcome":
                 return
 
 
 @command()
-@click.option("--health", is_flag=True, help="Be admitted to the hub, and get a wake from it.")
+@click.option("--health", is_flag=True, help="Log in to the hub, and time a wake from it.")
 @click.option("--posture", is_flag=True, help="Show its limits, modes and counters.")
 def wake_hub(context: CommandContext, health: bool, posture: bool) -> None:
     """Check the wake hub."""
+    from meshnode.api import table
     from meshnode.client.health import probe_hub
-    from meshnode.client.requests import report
-    from meshnode.wire.v1.api_pb2 import Report
 
     if health == posture:
         raise click.UsageError("Give --health or --posture. The hub itself runs inside the node.")
-    result = context.call(report(Report.TOPIC_HUB))
+    result = context.call(table.HUB_STATUS)
     off = f"The hub is switched off in {context.home.config}, so mail arrives by poll."
     if health and not result["enabled"]:
         raise MeshnodeError(f"{off} To have wakes, set `enabled = true` under [hub] and restart.")
     if health:
         took_ms = round(probe_hub(context.home) * 1000, 2)
-        result = {"healthy": True, "hub_id": result["hub_id"], "round_trip_ms": took_ms}
-        context.show(result, f"The hub is healthy: admitted and woken in {took_ms} ms.")
+        probe = {"healthy": True, "hub_id": result["hub_id"], "round_trip_ms": took_ms}
+        context.show(probe, f"The hub is healthy: admitted and woken in {took_ms} ms.")
         return
 
     def text() -> None:
         echo(f"Hub {result['hub_id']} at {result['socket']}" if result["enabled"] else off)
-        for section in ("modes", "limits", "counters") if result["enabled"] else ():
-            echo(f"{section}: {', '.join(f'{k} {v}' for k, v in result[section].items())}")
+        for name, section in result.items():
+            if isinstance(section, dict):
+                echo(f"{name}: {', '.join(f'{k} {v}' for k, v in section.items())}")
 
     context.show(result, text)
 
 
-def _line(wake: "Wake") -> str:
+def _wake_line(wake: "Wake") -> str:
     if wake.memory_id:
         by = f" by {wake.sender}" if wake.sender else ""
         memory = f"memory {wake.memory_id} in {wake.namespace}"

@@ -1,5 +1,4 @@
-"""The agents that make the gate's MCP calls: a scripted client, or a command that the user
-gives."""
+"""The agents that make the gate's MCP calls: a scripted client, or the user's own command."""
 
 import json
 import os

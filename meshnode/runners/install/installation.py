@@ -71,8 +71,7 @@ class Installation:
         return setting | {"env": environment}
 
     def server_names(self) -> tuple[str, str]:
-        """The usual name of the MCP server, and a fallback for when another server has that
-        name."""
+        """The MCP server's usual name, and a fallback for when that is taken."""
         return "meshnode", f"meshnode-{hashlib.sha256(bytes(self.home.path)).hexdigest()[:6]}"
 
     def owns_hook(self, handler: object) -> bool:
@@ -102,8 +101,7 @@ class Installation:
         return [handler]
 
     def _words(self, *command: str) -> tuple[str, ...]:
-        """Leaves out --home for a remote node if a local node is there, as that would take
-        priority."""
+        """Omits --home for a remote node if the home has a local one, which would be used."""
         if self.is_remote and self.home.node_key.exists():
             return (*program(), *command)
         return (*program(), "--home", str(self.home.path), *command)

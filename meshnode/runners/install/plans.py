@@ -69,8 +69,7 @@ def plan_install(
 def plan_uninstall(
     installation: Installation, agent_id: str | None, folder: Path | None, *, everywhere: bool
 ) -> Plan:
-    """Unbinds what matches the given agent and folder or, with neither, the nearest bound
-    folder."""
+    """Unbinds what matches the agent and the folder or, with neither, the nearest bound folder."""
     before = bindings.read(installation.home)
     if not (agent_id or folder or everywhere):
         bound = {Path(each.folder) for each in before if _uses(installation, each)}

@@ -1,5 +1,4 @@
-"""A worker's session at its node: it reports the agent's state, and retries while the node is
-down."""
+"""A worker's session at its node: it reports the agent's state, and outlasts a node's restart."""
 
 import math
 import os

@@ -310,8 +310,7 @@ class Supervisor:
         self._errors: queue.SimpleQueue[Exception] = queue.SimpleQueue()
 
     def serve(self, agents: Sequence[tuple[Entry, AgentConnection]]) -> None:
-        """Runs until a signal handler raises, a job fails unexpectedly, or output cannot be
-        written."""
+        """Runs until a signal handler raises, a job crashes, or output cannot be written."""
         events = EventLog(partial(self._print, self._show), {})
         with ExitStack() as stack:
             locks = [stack.enter_context(hold_job_lock(agent, "supervise")) for _, agent in agents]
@@ -330,8 +329,7 @@ class Supervisor:
                     self._is_silent = True
 
     def _raise_job_error(self) -> None:
-        """Waits only briefly, because a signal delivered to another thread does not end the
-        wait."""
+        """Waits only briefly, since a signal that another thread gets does not end the wait."""
         try:
             fault = self._errors.get(timeout=0.5)
         except queue.Empty:

@@ -52,8 +52,7 @@ class _Location:
 
 
 class Pane:
-    """One pane. The target is resolved once, since a session's name means whichever has the
-    focus."""
+    """One pane. The target is resolved once, since a session's name would follow the focus."""
 
     def __init__(self, target: str) -> None:
         self.target = target
@@ -84,8 +83,7 @@ class Pane:
         _tmux("send-keys", "-t", self._location.pane, "Enter")
 
     def _follow_recreated_session(self) -> None:
-        """If the pane is gone, moves to the same place in a new session of the same name, or
-        fails."""
+        """If the pane is gone, moves to its place in a new session of that name, or fails."""
         try:
             if _find(self._location.pane).server == self._location.server:
                 return

@@ -189,8 +189,7 @@ class Worker:
             raise
 
     def _debounce(self, notice: Notice) -> None:
-        """Waits until no mail has come for a whole period, urgent mail comes, or a batch is
-        full."""
+        """Waits until a whole period passes with no mail, urgent mail comes, or a batch fills."""
         period_s, now = self._settings.debounce_s, time.monotonic
         quiet_at, latest = now() + period_s, now() + MAX_DEBOUNCE_PERIODS * period_s
         while (left_s := min(quiet_at, latest) - now()) > 0:
@@ -202,8 +201,7 @@ class Worker:
                 quiet_at = now() + period_s
 
     def _requeue_shown_unhandled(self, notice: Notice) -> bool:
-        """Makes such mail due again, so that its pass counts against the loop guard like any
-        other."""
+        """Makes shown, unhandled mail due again, so that the loop guard counts its pass."""
         self._has_backlog = False
         has_shown = notice.unread_count - notice.unshown_count > 0
         if is_found := has_shown and self._inbox.has_shown_unhandled(self._retries):
