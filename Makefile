@@ -12,13 +12,10 @@ PYTEST = $(BIN)/pytest -n $(JOBS) --dist worksteal $(PYTEST_FLAGS)
 LONG_TESTS := \
 	tests/bench tests/faults tests/fuzz tests/gate tests/ops tests/release tests/relevance tests/sim \
 	tests/cli/test_completion.py tests/search/test_vectors.py tests/search/test_word_search.py \
-	tests/e2e/a2a tests/e2e/clis tests/e2e/console tests/e2e/fleet \
-	$(addprefix tests/e2e/agents/test_, catch_up.py dropped_wakes.py examples.py guard.py \
-		hook_waiter.py install.py run.py supervise.py watch.py) \
-	$(addprefix tests/e2e/http/test_, schema.py serving.py) \
-	$(addprefix tests/e2e/test_, backup.py doctor.py floods.py huge_input.py interests.py \
-		interrupted_backup.py lab.py old_sqlite.py recall.py remote.py two_hosts.py typescript.py \
-		wrong_clock.py wrong_host.py)
+	$(addprefix tests/e2e/, a2a clis console fleet runners storage \
+		bad_input/test_floods.py bad_input/test_huge_input.py http/test_schema.py \
+		http/test_serving.py memory/test_interests.py memory/test_recall.py node/test_doctor.py \
+		node/test_lab.py sdk/test_remote.py sdk/test_typescript.py)
 PROTOS := $(wildcard proto/meshnode/wire/v1/*.proto)
 PROTOC = $(BIN)/python -m grpc_tools.protoc -I proto --python_out=$(1) --pyi_out=$(1) $(PROTOS)
 

@@ -12,9 +12,9 @@ TESTS = (
     "tests/store",
     "tests/search",
     "tests/replication/test_memories.py",
-    "tests/e2e/test_inbox.py",
-    "tests/e2e/test_retention.py",
-    "tests/e2e/agents/test_conversations.py",
+    "tests/e2e/mail/test_inbox.py",
+    "tests/e2e/mail/test_retention.py",
+    "tests/e2e/turns/test_conversations.py",
 )
 
 # A Python that was built against a later SQLite does not load without these. Nothing calls them.

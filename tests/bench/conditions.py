@@ -13,7 +13,7 @@ from pathlib import Path
 
 from meshnode import AsyncClient
 from meshnode.runners import bindings
-from tests.bench import crowd, recipient
+from tests.bench import idle_listeners, recipient
 from tests.bench.hub_hop import bare_hub
 from tests.bench.servers import BenchError, eventually
 from tests.bench.systems import meshnode
@@ -55,7 +55,7 @@ async def _strained_wakes(cluster, sizes):
     async with listening("meshnode", cluster) as read_wake:
         plain = await measure()
         others = str(sizes.listeners - 1)
-        async with recipient.started(crowd.__name__, cluster.recipient_at, others):
+        async with recipient.started(idle_listeners.__name__, cluster.recipient_at, others):
             await level(cluster)
             crowded = await measure()
         with _frozen(nodes[1]):

@@ -10,7 +10,7 @@ from tests.bench import report, workloads
 from tests.bench.servers import BenchError, missing_programs
 from tests.bench.sizes import Sizes
 from tests.e2e.conftest import scratch_environment  # noqa: F401
-from tests.e2e.fleet.needs import need
+from tests.needs import need
 from tests.search import model
 
 TINY = Sizes(1, 20, 0.2, listeners=3, launches=1, backlog=300, small_store=60, large_store=600)

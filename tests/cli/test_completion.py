@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 
 from meshnode.lab.mesh import PATIENCE_S
-from tests.e2e.fleet.needs import need
 from tests.e2e.rig import ForkedNode, Rig, cli
+from tests.needs import need
 
 SETUP = {
     "bash": 'eval "$(meshnode completion bash)"',

@@ -10,16 +10,17 @@ from tests.e2e.rig import Rig
 _serials = count(1)
 
 
-def _isolate(monkeypatch, home):
-    """No test sees the developer's own home, node or agent."""
-    for name in [name for name in os.environ if name.startswith(("MESHNODE_", "XDG_"))]:
+def isolate(monkeypatch, home):
+    """No test sees the developer's own home, node, agent or agent CLI."""
+    prefixes = ("MESHNODE_", "XDG_", "CLAUDE", "CODEX", "GEMINI")
+    for name in [name for name in os.environ if name.startswith(prefixes)]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(home))
 
 
 @pytest.fixture(autouse=True)
 def scratch_environment(monkeypatch, tmp_path_factory):
-    _isolate(monkeypatch, tmp_path_factory.mktemp("home"))
+    isolate(monkeypatch, tmp_path_factory.mktemp("home"))
 
 
 @pytest.fixture
@@ -32,7 +33,7 @@ def rig(request):
 def shared_rig(request, tmp_path_factory):
     """For tests that do not disturb each other."""
     with pytest.MonkeyPatch.context() as monkeypatch, Rig.for_test(request) as rig:
-        _isolate(monkeypatch, tmp_path_factory.mktemp("home"))
+        isolate(monkeypatch, tmp_path_factory.mktemp("home"))
         yield rig
 
 
@@ -40,6 +41,12 @@ def shared_rig(request, tmp_path_factory):
 def node(shared_rig):
     """A node with no peers."""
     return shared_rig.running(["solo"])[0]
+
+
+@pytest.fixture(scope="module")
+def pair(shared_rig):
+    """Two linked nodes, which erase settled text after a second."""
+    return shared_rig.enrolled(["a", "b"], retention=1)
 
 
 @pytest.fixture
@@ -52,13 +59,21 @@ def new_agent():
 
 
 @pytest.fixture
-def alice(node, new_agent):
-    return new_agent(node, "alice")
+def hosts(request):
+    """Where alice and bob live: one on each node of `pair` if the test uses it, else on `node`."""
+    if "pair" in request.fixturenames:
+        return request.getfixturevalue("pair")
+    return [request.getfixturevalue("node")] * 2
 
 
 @pytest.fixture
-def bob(node, new_agent):
-    return new_agent(node, "bob")
+def alice(hosts, new_agent):
+    return new_agent(hosts[0], "alice")
+
+
+@pytest.fixture
+def bob(hosts, new_agent):
+    return new_agent(hosts[1], "bob")
 
 
 @pytest.fixture

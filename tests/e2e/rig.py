@@ -114,6 +114,16 @@ def payloads(page):
     return [message.payload for message in page]
 
 
+def unread(agent):
+    """The payloads of the agent's unacked mail. Nothing is marked as shown."""
+    return payloads(agent.inbox(peek=True, limit=1000))
+
+
+def state_of(agent):
+    [record] = [each for each in agent.agents() if each.agent_id == agent.agent_id]
+    return record.state
+
+
 def send_many(node, sender, recipient, count):
     """Pipelined. The payloads count from 0, in order."""
 

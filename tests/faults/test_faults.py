@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.e2e.fleet.needs import need
 from tests.faults.disks import can_mount, ext4, tmpfs
 from tests.faults.findings import Findings
 from tests.faults.flips import flipped_anywhere, flipped_entries
@@ -11,6 +10,7 @@ from tests.faults.kills import kills
 from tests.faults.lost_disk import lost_disk
 from tests.faults.power_cuts import power_cuts
 from tests.faults.soak import ALLOWED, judge, soak
+from tests.needs import need
 
 
 def test_kills_and_pauses_lose_and_duplicate_nothing():

@@ -13,9 +13,9 @@ import pytest
 
 from meshnode.gate.drivers.netns import Lan
 from meshnode.lab.mesh import wait_for
-from tests.e2e.fleet.needs import need
 from tests.e2e.rig import run
 from tests.gate.steps import finished, passed_all, scratch_folder
+from tests.needs import need
 
 pytestmark = pytest.mark.timeout(1200)
 

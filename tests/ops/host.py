@@ -10,8 +10,8 @@ from pathlib import Path
 import psutil
 
 from meshnode.lab.mesh import wait_for
-from tests.e2e.fleet.needs import need
 from tests.e2e.rig import run
+from tests.needs import need
 from tests.ops.programs import ROOT, check, program
 
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from tests.e2e.fleet.needs import need
+from tests.needs import need
 
 ROOT = Path(__file__).parents[2]
 OPS = ROOT / "ops"

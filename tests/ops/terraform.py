@@ -6,7 +6,7 @@ import platform
 import re
 import shutil
 
-from tests.e2e.fleet.needs import need
+from tests.needs import need
 from tests.ops.programs import OPS, ROOT, TERRAFORM, check
 
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}

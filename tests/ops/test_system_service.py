@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from meshnode.lab.mesh import wait_for
-from tests.e2e.fleet.needs import need
+from tests.needs import need
 from tests.ops import wheel
 from tests.ops.host import booted
 from tests.ops.programs import OPS, TERRAFORM, check

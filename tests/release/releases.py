@@ -10,7 +10,7 @@ import venv
 import zipfile
 from pathlib import Path
 
-from tests.e2e.fleet.needs import need
+from tests.needs import need
 
 RELEASES = {
     "0.1.0": "9267ff7efeb492207ce5e8d08a935cb4662912b5",

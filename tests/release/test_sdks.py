@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.fleet.needs import need
-from tests.e2e.remote import self_signed
+from tests.e2e.sdk.network import self_signed
+from tests.needs import need
 from tests.release.hosts import start, wait_for
 from tests.release.releases import run
 

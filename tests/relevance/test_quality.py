@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.fleet.needs import need
+from tests.needs import need
 from tests.relevance.labelled import MATCHING, PARTS, pairs_of
 from tests.relevance.measure import MODES, counts, scorer_of, tuned
 from tests.search import model

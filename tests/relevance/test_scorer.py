@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from meshnode.search.relevance import RelevanceScorer, has_subject
-from tests.e2e.fleet.needs import need
+from tests.needs import need
 from tests.relevance.measure import MODES, scorer_of
 from tests.search import model
 

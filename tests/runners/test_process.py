@@ -7,7 +7,7 @@ import pytest
 
 from meshnode.runners.workers.job_lock import JobLock
 from meshnode.runners.workers.process import MonitoredProcess, ProcessResult
-from tests.e2e.agents.workers import is_alive
+from tests.e2e.runners.workers import is_alive
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux hands over orphans")
 

@@ -1,4 +1,4 @@
-/** The nodes that tests/e2e/test_typescript.py has started, and a relay to put before them. */
+/** The nodes that tests/e2e/sdk/test_typescript.py has started, and a relay to put before them. */
 
 import { execFileSync } from "node:child_process";
 import { randomUUID } from "node:crypto";
@@ -26,7 +26,7 @@ interface Nodes {
   secure: Node & { ca: string; cert: string; key: string };
 }
 
-if (!process.env.TEST_NODES) throw new Error("Run: pytest tests/e2e/test_typescript.py");
+if (!process.env.TEST_NODES) throw new Error("Run: pytest tests/e2e/sdk/test_typescript.py");
 export const nodes = JSON.parse(process.env.TEST_NODES) as Nodes;
 
 export function cli({ command: [program, ...words] }: Node, ...more: string[]): string {

@@ -5,7 +5,7 @@ import pytest
 
 from tests.e2e.a2a.steps import QUICK_RETRIES, Caller, a2a_node
 from tests.e2e.a2a.webhook import Webhook
-from tests.e2e.conftest import _isolate
+from tests.e2e.conftest import isolate
 from tests.e2e.rig import Rig
 
 _serials = count(1)
@@ -16,7 +16,7 @@ def node(tmp_path_factory):
     """One with no peers, for all the tests here that do not disturb each other."""
     with Rig() as rig:
         with pytest.MonkeyPatch.context() as monkeypatch:
-            _isolate(monkeypatch, tmp_path_factory.mktemp("home"))
+            isolate(monkeypatch, tmp_path_factory.mktemp("home"))
             node = a2a_node(rig, "solo", QUICK_RETRIES, log_level="debug")
             node.start()
         yield node

@@ -2,17 +2,17 @@ import shutil
 
 import pytest
 
-from tests.e2e.clis.desk import open_desk
-from tests.e2e.clis.enclosure import need_enclosures
+from tests.e2e.clis.cli_user import open_user
 from tests.e2e.clis.packages import need_packages
+from tests.e2e.clis.sandbox import need_sandboxes
 from tests.e2e.clis.terminal import Terminal
 from tests.e2e.clis.vendors import VENDORS
-from tests.e2e.fleet.needs import need
+from tests.needs import need
 
 
 @pytest.fixture(scope="module")
 def nodes(shared_rig):
-    need_enclosures()
+    need_sandboxes()
     need_packages()
     return shared_rig.enrolled(["here", "there"])
 
@@ -36,20 +36,20 @@ def vendor(request):
 
 
 @pytest.fixture
-def desk(vendor, node, bob):
+def user(vendor, node, bob):
     """Its project is bound to bob."""
-    with open_desk(vendor, node) as desk:
-        desk.install(bob, desk.project)
-        yield desk
+    with open_user(vendor, node) as user:
+        user.install(bob, user.project)
+        yield user
 
 
 @pytest.fixture
-def open_terminal(desk):
+def open_terminal(user):
     need(shutil.which("tmux") and shutil.which("ps"), "tmux and ps")
     opened = []
 
     def open_terminal(folder):
-        opened.append(Terminal(desk, folder, desk.vendor.interactive))
+        opened.append(Terminal(user, folder, user.vendor.interactive))
         return opened[-1]
 
     yield open_terminal

@@ -6,8 +6,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from tests.e2e.clis.enclosure import enclose
-from tests.e2e.fleet.needs import need
+from tests.e2e.clis.sandbox import open_sandbox
+from tests.needs import need
 
 PINNED = (
     "@anthropic-ai/claude-code@2.1.358",
@@ -44,8 +44,8 @@ def _install():
 
     # None of a package's code runs with a network. This script puts the native binary in place.
     script = FOLDER / "node_modules" / "@anthropic-ai" / "claude-code" / "install.cjs"
-    with enclose(FOLDER) as enclosure:
-        done = _run(enclosure.command(FOLDER, "env", "HOME=/tmp", "node", script))
+    with open_sandbox(FOLDER) as sandbox:
+        done = _run(sandbox.command(FOLDER, "env", "HOME=/tmp", "node", script))
     assert done.returncode == 0, done.stderr
 
 

@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 
 from meshnode.lab.mesh import PATIENCE_S, wait_for
-from tests.e2e.rig import arrived
+from tests.e2e.rig import arrived, state_of
 
 _serials = count(1)
 
@@ -40,11 +40,6 @@ def notices(request):
 
 def reveals(request, mail):
     return mail.title in request.text or mail.payload in request.text
-
-
-def state_of(agent):
-    [record] = [each for each in agent.agents() if each.agent_id == agent.agent_id]
-    return record.state
 
 
 def becomes(agent, state):

@@ -1,4 +1,4 @@
-"""An interactive CLI, in a tmux server that ends with its desk."""
+"""An interactive CLI, in a tmux server that ends with its sandbox."""
 
 import time
 
@@ -10,9 +10,9 @@ _AGAIN_S = 2.0
 class Terminal:
     pane = "%0"
 
-    def __init__(self, desk, folder, command):
+    def __init__(self, user, folder, command):
         self.socket = folder.with_suffix(".tmux")
-        self._desk = desk
+        self._user = user
         place = ("-c", folder, "-x", "160", "-y", "50")
         self._tmux("new-session", "-d", *place, *command, ";", "set", "remain-on-exit", "on")
 
@@ -46,10 +46,10 @@ class Terminal:
 
     def kill(self):
         """With SIGKILL, so that the CLI runs no hook."""
-        self._desk.run("sh", "-c", f"kill -KILL {int(self._show('pane_pid'))}")
+        self._user.run("sh", "-c", f"kill -KILL {int(self._show('pane_pid'))}")
 
     def _show(self, name):
         return self._tmux("display-message", "-p", f"#{{{name}}}").strip()
 
     def _tmux(self, *words):
-        return self._desk.run("tmux", "-f", "/dev/null", "-S", self.socket, *words).out
+        return self._user.run("tmux", "-f", "/dev/null", "-S", self.socket, *words).out

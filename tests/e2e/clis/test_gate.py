@@ -5,7 +5,7 @@ import json
 import pytest
 
 from meshnode.lab.mesh import wait_for
-from tests.e2e.clis.desk import open_desk
+from tests.e2e.clis.cli_user import open_user
 from tests.e2e.clis.vendors import Claude
 from tests.gate.steps import GATE
 
@@ -24,17 +24,17 @@ def calls_asked(part):
 
 @pytest.mark.timeout(900)
 def test_claude_code_hands_a_review_along(node):
-    with open_desk(Claude, node) as desk:
-        out = desk.folder / "evidence"
-        gate = desk.start(*GATE, "--agent-command", CLAUDE, "--only", "hand-off", "--out", out)
+    with open_user(Claude, node) as user:
+        out = user.folder / "evidence"
+        gate = user.start(*GATE, "--agent-command", CLAUDE, "--only", "hand-off", "--out", out)
 
         def is_asked_or_over():
-            return desk.has_request or gate.poll() is not None
+            return user.has_request or gate.poll() is not None
 
-        while wait_for("a prompt", is_asked_or_over, 300) and desk.has_request:
-            request = desk.request()
+        while wait_for("a prompt", is_asked_or_over, 300) and user.has_request:
+            request = user.request()
             for call in calls_asked(json.loads(request.news)):
-                request = desk.call(request, call["name"], **call["arguments"])
+                request = user.call(request, call["name"], **call["arguments"])
             request.say("Done.")
         assert gate.returncode == 0
         assert json.loads((out / "summary.json").read_text())["overall_pass"]

@@ -3,8 +3,8 @@ from contextlib import ExitStack
 import pytest
 
 from tests.e2e.console.browser import CHROMIUM, chromium, watched_tab
-from tests.e2e.fleet.needs import need
 from tests.e2e.http.steps import serving
+from tests.needs import need
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@
 import time
 
 from meshnode.lab.mesh import wait_for
-from tests.e2e.rig import ask, cli, stop
+from tests.e2e.rig import ask, cli, stop, unread
 
 SLACK = 3
 """Timers are promised for a machine that is not starved. Tests allow this many times as long."""
@@ -57,14 +57,10 @@ def send(agent, to, payload, **options):
     return agent.notify(to, payload, allow_unknown=True, **options)
 
 
-def payloads(agent):
-    return [message.payload for message in agent.inbox(peek=True, limit=1000)]
-
-
 def mail_through(agent, payload):
     """The unread mail, once this message is among it."""
-    wait_for(f"{agent.agent_id} to get {payload!r}", lambda: payload in payloads(agent))
-    return payloads(agent)
+    wait_for(f"{agent.agent_id} to get {payload!r}", lambda: payload in unread(agent))
+    return unread(agent)
 
 
 def reconfigure(node, config):

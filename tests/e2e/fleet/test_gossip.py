@@ -6,7 +6,6 @@ import pytest
 
 from meshnode.lab.mesh import free_address, wait_for
 from meshnode.model.addresses import Address
-from tests.e2e.fleet.needs import need
 from tests.e2e.fleet.steps import (
     mail_through,
     peers,
@@ -17,6 +16,7 @@ from tests.e2e.fleet.steps import (
     wait_for_log,
 )
 from tests.e2e.rig import ask, cli, stop
+from tests.needs import need
 
 
 def has_ipv6():

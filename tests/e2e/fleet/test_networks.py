@@ -7,12 +7,10 @@ import subprocess
 import pytest
 
 from meshnode.lab.mesh import wait_for
-from tests.e2e.fleet.needs import need
 from tests.e2e.fleet.network import Lan
 from tests.e2e.fleet.steps import (
     links,
     mail_through,
-    payloads,
     peers,
     send,
     wait_for_links,
@@ -20,7 +18,8 @@ from tests.e2e.fleet.steps import (
     wait_for_problem,
     within,
 )
-from tests.e2e.rig import ask, cli, stop
+from tests.e2e.rig import ask, cli, stop, unread
+from tests.needs import need
 
 pytestmark = pytest.mark.processes
 
@@ -49,7 +48,7 @@ def test_two_hosts_behind_firewalls_exchange_mail_through_a_third(rig, lan):
     xena, yuri = x.agent("xena"), y.agent("yuri")
 
     assert send(xena, "yuri", "ping").quorum_met
-    within(1, "mail to pass two firewalls", lambda: payloads(yuri) == ["ping"])
+    within(1, "mail to pass two firewalls", lambda: unread(yuri) == ["ping"])
     assert send(yuri, "xena", "pong").quorum_met
     assert mail_through(xena, "pong") == ["pong"]
     wait_for("a route", lambda: peers(x)["y"]["via"] == "hub")
@@ -72,16 +71,16 @@ def test_a_black_hole_is_noticed_and_both_sides_write_and_then_converge(rig, lan
     assert send(alice, "dora", "from the left").quorum_met
     assert send(dora, "alice", "from the right").quorum_met
     wait_for_problem(a, "d", "answer")
-    assert payloads(alice) == payloads(dora) == []
+    assert unread(alice) == unread(dora) == []
 
     lan.heal()
     within(
         5,
         "a healed mesh to converge",
-        lambda: payloads(alice) and payloads(dora) and rig.is_converged(),
+        lambda: unread(alice) and unread(dora) and rig.is_converged(),
     )
     assert mail_through(dora, "from the left") == ["unaware", "from the left"]
-    assert payloads(alice) == ["from the right"]
+    assert unread(alice) == ["from the right"]
 
 
 def test_a_running_host_that_changes_address_tells_its_peers(rig, lan):

@@ -1,7 +1,8 @@
 import pytest
 
 from meshnode.lab.mesh import wait_for
-from tests.e2e.fleet.steps import payloads, send
+from tests.e2e.fleet.steps import send
+from tests.e2e.rig import unread
 
 pytestmark = pytest.mark.processes
 
@@ -16,10 +17,10 @@ def test_16_nodes_joined_by_one_invite_converge_and_each_body_crosses_about_once
     for sender, recipient in zip(agents, agents[1:] + agents[:1], strict=True):
         receipt = send(sender, recipient.agent_id, sender.agent_id.ljust(body), timeout_s=30)
         assert receipt.quorum_met
-    wait_for("everyone's mail", lambda: all(map(payloads, agents)))
+    wait_for("everyone's mail", lambda: all(map(unread, agents)))
     rig.converge()
 
-    got = [[payload.strip() for payload in payloads(agent)] for agent in agents]
+    got = [[payload.strip() for payload in unread(agent)] for agent in agents]
     assert got == [[agent.agent_id] for agent in agents[-1:] + agents[:-1]]
     assert all(len(agent.agents()) == 16 for agent in agents)
     statuses = [node.status() for node in nodes]

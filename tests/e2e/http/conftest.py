@@ -3,7 +3,7 @@ from itertools import count
 
 import pytest
 
-from tests.e2e.conftest import _isolate
+from tests.e2e.conftest import isolate
 from tests.e2e.http.steps import api_key, rest, serving
 from tests.e2e.rig import Rig
 
@@ -15,7 +15,7 @@ def node(tmp_path_factory):
     """One with no peers, for all the tests here that do not disturb each other."""
     with Rig() as rig:
         with pytest.MonkeyPatch.context() as monkeypatch:
-            _isolate(monkeypatch, tmp_path_factory.mktemp("home"))
+            isolate(monkeypatch, tmp_path_factory.mktemp("home"))
             origins = ("https://app.example",)
             [node] = serving(
                 rig, ["solo"], http_allowed_hosts=("*.mesh.example",), http_allowed_origins=origins

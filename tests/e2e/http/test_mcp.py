@@ -7,8 +7,8 @@ import httpx
 import pytest
 
 from meshnode.lab.mesh import PATIENCE_S, wait_for
-from tests.e2e.http.mcp_steps import INITIALIZE, over_http, refusal_of, result_of, tool_call
 from tests.e2e.http.steps import Raw, api_key, read, refusal, revoke, send, tuned, url_of
+from tests.e2e.mcp.sessions import INITIALIZE, over_http, refusal_of, result_of, tool_call
 from tests.e2e.rig import Rig
 
 # The node names the agents that are in a wait, in a file, so that a test need not guess.
