@@ -94,7 +94,10 @@ class Operation(Generic[Q, A]):
     large: bool = False
     """Its answer can be large or slow to make, so a caller has only a few in progress."""
     waits: bool = False
-    """It can wait for long, so HTTP ends it when the client leaves or its key is revoked."""
+    """It can wait for long, so HTTP ends it when the client leaves or its key is revoked.
+
+    A client allows for the `timeout_secs` of a JSON request, if that has such a field.
+    """
     private: Private[Q, A] | None = None
     proto: str = ""
     """The field of `Request` that carries it, if it has one."""
@@ -115,8 +118,8 @@ class Operation(Generic[Q, A]):
             getattr(message, self.proto).MergeFrom(self.request(**self.when))
             return message
         try:
-            fields = json.dumps(asdict(cast(Any, request)))
-        except TypeError as fault:
+            fields = json.dumps(asdict(cast(Any, request)), allow_nan=False)
+        except (TypeError, ValueError) as fault:
             raise InvalidError(f"The request cannot be sent as JSON: {fault}.") from None
         return Request(json_call=JsonCall(name=self.name, json=fields))
 

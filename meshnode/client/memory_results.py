@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
-from meshnode.client.responses import failure_of
+from meshnode.client.responses import outcome_unknown
 from meshnode.client.results import Refusal, Result
-from meshnode.model.errors import MeshnodeError
+from meshnode.model.errors import MeshnodeError, OutcomeUnknownError, error_for
 from meshnode.model.times import to_datetime
 from meshnode.wire.v1 import api_pb2
 from meshnode.wire.v1.api_pb2 import Request, Response
@@ -122,7 +122,7 @@ def matches(response: Response) -> Matches:
 def receipts(request: Request, response: Response) -> list[MemoryReceipt | MeshnodeError]:
     keys = [each.dedupe_key for each in request.store_memories.memories] or [""]
     return [
-        failure_of(each.failure, key) if each.HasField("failure") else _receipt(each)
+        _error(each.failure, key) if each.HasField("failure") else _receipt(each)
         for each, key in zip(response.memory_receipts.receipts, keys, strict=False)
     ]
 
@@ -132,6 +132,11 @@ def receipt(request: Request, response: Response) -> MemoryReceipt:
     if isinstance(result, MeshnodeError):
         raise result
     return result
+
+
+def _error(failure: api_pb2.Failure, dedupe_key: str) -> MeshnodeError:
+    error = error_for(failure.code, failure.message)
+    return outcome_unknown(dedupe_key, error) if isinstance(error, OutcomeUnknownError) else error
 
 
 def _receipt(wire: api_pb2.MemoryReceipt) -> MemoryReceipt:

@@ -1,4 +1,7 @@
-"""From responses to the SDK's results and errors."""
+"""Turns the node's responses into the SDK's results and errors.
+
+The table of operations is imported only where it is needed, so that commands start sooner.
+"""
 
 import json
 from datetime import datetime
@@ -10,54 +13,70 @@ from meshnode.model.mail import ACK_NAMES, POLICY_NAMES, PRIORITY_NAMES
 from meshnode.model.names import inbox_of
 from meshnode.model.routing import IDLE, OFFLINE
 from meshnode.model.times import to_datetime
-from meshnode.wire.v1.api_pb2 import Failure, InboxMessage, Request, Response
+from meshnode.wire.v1.api_pb2 import InboxMessage, Request, Response
 from meshnode.wire.v1.hub_pb2 import Hint
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, Mail
 
 ANSWER_S = 30.0
 """How long the node may take, beyond any wait that the request asks for."""
-
-
-_WRITES = ("notify", "store_memories", "edit_memory", "delete_memory")
+_DAY_S = 86_400
 
 
 def patience_s(request: Request) -> float:
-    kind = request.WhichOneof("call")
-    waited_ms = request.inbox.wait_ms or request.attend.wait_ms
-    asked_ms = getattr(request, kind).timeout_ms if kind in _WRITES else waited_ms
-    return ANSWER_S + int(asked_ms) / 1000
+    """How long to wait for the answer. A JSON request gives its own wait as `timeout_secs`."""
+    kind = request.WhichOneof("call") or "notify"
+    if kind == "json_call":
+        asked_s = _json_fields(request).get("timeout_secs")
+        return ANSWER_S + (max(0, min(asked_s, _DAY_S)) if isinstance(asked_s, int | float) else 0)
+    call = getattr(request, kind)
+    return ANSWER_S + int(getattr(call, "timeout_ms", 0) or getattr(call, "wait_ms", 0)) / 1000
+
+
+def may_resend(request: Request) -> bool:
+    from meshnode.api.table import TABLE, UNSAFE
+
+    row = TABLE.find(request)
+    return row is not None and row.repeat is not UNSAFE
 
 
 def checked(request: Request, response: Response) -> Response:
-    if response.HasField("failure"):
-        raise failure_of(response.failure, _dedupe_key(request))
-    return response
-
-
-def failure_of(failure: Failure, dedupe_key: str) -> MeshnodeError:
-    error = error_for(failure.code, failure.message)
-    return _unknown(dedupe_key, error) if isinstance(error, OutcomeUnknownError) else error
+    if not response.HasField("failure"):
+        return response
+    error = error_for(response.failure.code, response.failure.message)
+    raise _unknown(request, error) if isinstance(error, OutcomeUnknownError) else error
 
 
 def after_loss(request: Request, cause: MeshnodeError) -> MeshnodeError:
     """The error for a request that was sent and never answered."""
-    is_write = request.WhichOneof("call") in _WRITES
-    return _unknown(_dedupe_key(request), cause) if is_write else cause
+    from meshnode.api.table import SAFE, TABLE
+
+    row = TABLE.find(request)
+    return cause if row is None or row.repeat is SAFE else _unknown(request, cause)
 
 
-def _dedupe_key(request: Request) -> str:
+def _unknown(request: Request, cause: MeshnodeError) -> OutcomeUnknownError:
     memories = request.store_memories.memories
-    alone = len(memories) == 1 and not request.store_memories.importing
-    return memories[0].dedupe_key if alone else request.notify.mail.dedupe_key
+    is_single = len(memories) == 1 and not request.store_memories.importing
+    key = memories[0].dedupe_key if is_single else request.notify.mail.dedupe_key
+    key = key or _json_fields(request).get("dedupe_key") or ""
+    if request.HasField("json_call") and not key:
+        return OutcomeUnknownError(
+            f"It is unknown whether it was done. {cause}\nCheck that before you try again."
+        )
+    return outcome_unknown(key, cause)
 
 
-def _unknown(key: str, cause: MeshnodeError) -> OutcomeUnknownError:
-    retry = f"send it again with this dedupe key: {key}" if key else "try again."
+def outcome_unknown(dedupe_key: str, cause: MeshnodeError) -> OutcomeUnknownError:
+    retry = f"send it again with this dedupe key: {dedupe_key}" if dedupe_key else "try again."
     error = OutcomeUnknownError(
         f"It is unknown whether it was stored. {cause}\nIt is safe to {retry}"
     )
-    error.dedupe_key = key or None
+    error.dedupe_key = dedupe_key or None
     return error
+
+
+def _json_fields(request: Request) -> dict[str, Any]:
+    return dict(json.loads(request.json_call.json or "{}"))
 
 
 def document(response: Response) -> dict[str, Any]:
@@ -130,15 +149,15 @@ def wake(agent_id: str, hub_id: str, hint: Hint) -> Wake:
 
 
 def polled(reason: str, counted: Response, asked: Response) -> Hint:
-    """From the answers to `requests.poll`."""
-    # The node knows a listener by its hub connection, which this one may not have.
-    standing = document(asked)
+    """Makes a hint from the two answers to `requests.poll`."""
+    # A listener that polls has no hub connection, so the node may take its agent for offline.
+    status = document(asked)
     return Hint(
         reason=reason,
         high_watermark=counted.page.high_watermark,
         unread_count=counted.page.unread_count,
-        recipient_state=standing["state"].replace(OFFLINE, IDLE),
-        decision=standing["decision"] if counted.page.unread_count else "",
+        recipient_state=status["state"].replace(OFFLINE, IDLE),
+        decision=status["decision"] if counted.page.unread_count else "",
     )
 
 

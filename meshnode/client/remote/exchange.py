@@ -69,8 +69,7 @@ class Exchange:
             body=request.SerializeToString(),
             headers={"Content-Type": _PROTOBUF, "Accept": _PROTOBUF},
         )
-        self.may_repeat = request.WhichOneof("call") not in ("edit_memory", "delete_memory")
-        """These two have no dedupe key, so it is not safe to send them twice."""
+        self.may_repeat = responses.may_resend(request)
 
     def on_fault(self, fault: Exception) -> None:
         """Raises, unless the call should be sent once more, on a new connection."""
