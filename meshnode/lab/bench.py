@@ -1,4 +1,4 @@
-"""Measurements through the public SDK, on nodes with their default settings."""
+"""`meshnode bench`: measures nodes with their default settings, through the public SDK."""
 
 import asyncio
 import statistics
@@ -16,22 +16,24 @@ from meshnode.model.errors import MeshnodeError
 
 PAYLOAD_BYTES = 256
 IN_FLIGHT = (64, 512)
-WARM_UP = 100
+WARM_UP_WRITES = 100
 
 TRAFFIC_PAYLOAD_BYTES = 4096
 TRAFFIC_WRITES = 500
 IDLE_S = 10.0
-"""As long as the interval between pings."""
+"""How long idle CPU is measured. It equals the interval between pings, so it includes one."""
 
 
 def measure_speed(seconds: float) -> dict[str, Any]:
     with LabMesh() as mesh:
-        sender, recipient = _prepare(mesh, 4, mesh.enroll_all)
+        sender, recipient = _start_nodes(mesh, 4, mesh.enroll_all)
         wakes, receipts = uvloop.run(_latencies(sender, recipient, seconds))
         throughput = []
         for in_flight in IN_FLIGHT:
             began = time.perf_counter()
-            written = uvloop.run(_load(sender, PAYLOAD_BYTES, in_flight, seconds=seconds))
+            written = uvloop.run(
+                _write_concurrently(sender, PAYLOAD_BYTES, in_flight, seconds=seconds)
+            )
             ended = time.perf_counter()
             mesh.converge()
             throughput.append(
@@ -50,11 +52,13 @@ def measure_speed(seconds: float) -> dict[str, Any]:
 
 
 def measure_scale(size: int, seconds: float) -> dict[str, Any]:
-    """Traffic counts every frame that any node sends, before gRPC and TLS wrap it."""
+    """Measures traffic per write, without the overhead of gRPC and TLS, and idle CPU per node."""
     with LabMesh() as mesh:
-        sender, _ = _prepare(mesh, size, mesh.join_all)
+        sender, _ = _start_nodes(mesh, size, mesh.join_all)
         before = _bytes_sent(mesh)
-        written = uvloop.run(_load(sender, TRAFFIC_PAYLOAD_BYTES, 8, writes=TRAFFIC_WRITES))
+        written = uvloop.run(
+            _write_concurrently(sender, TRAFFIC_PAYLOAD_BYTES, 8, writes=TRAFFIC_WRITES)
+        )
         mesh.converge()
         per_write = (_bytes_sent(mesh) - before) / written
 
@@ -70,7 +74,7 @@ def measure_scale(size: int, seconds: float) -> dict[str, Any]:
     }
 
 
-def _prepare(mesh: LabMesh, size: int, connect: Callable[[], None]) -> tuple[LabNode, LabNode]:
+def _start_nodes(mesh: LabMesh, size: int, connect: Callable[[], None]) -> tuple[LabNode, LabNode]:
     nodes = [mesh.add(f"node-{number}") for number in range(size)]
     mesh.start(nodes)
     connect()
@@ -84,7 +88,7 @@ def _prepare(mesh: LabMesh, size: int, connect: Callable[[], None]) -> tuple[Lab
 async def _latencies(
     sender: LabNode, recipient: LabNode, seconds: float
 ) -> tuple[list[float], list[float]]:
-    """From before the send call until the wake, and until the receipt."""
+    """Returns the seconds from each send call to its wake, and those to its receipt."""
     wakes: list[float] = []
     receipts: list[float] = []
     payload = "x" * PAYLOAD_BYTES
@@ -100,46 +104,48 @@ async def _latencies(
             return wake.inbox_row_id, time.perf_counter()
 
         end = time.perf_counter() + seconds
-        while time.perf_counter() < end or len(wakes) < 2 * WARM_UP:
+        while time.perf_counter() < end or len(wakes) < 2 * WARM_UP_WRITES:
             waking = asyncio.create_task(woken())
             began = time.perf_counter()
-            receipt = _met(await client.notify("recipient", payload, quorum=2))
+            receipt = _require_quorum(await client.notify("recipient", payload, quorum=2))
             receipts.append(time.perf_counter() - began)
             woken_for, woken_at = await waking
             if woken_for != receipt.id:
                 raise MeshnodeError("The benchmark failed: a wake named another message.")
             wakes.append(woken_at - began)
-    return wakes[WARM_UP:], receipts[WARM_UP:]
+    return wakes[WARM_UP_WRITES:], receipts[WARM_UP_WRITES:]
 
 
-async def _load(
+async def _write_concurrently(
     sender: LabNode, size: int, in_flight: int, seconds: float = PATIENCE_S, writes: int = 2**63
 ) -> int:
-    """Keeps so many writes in flight from one client. Returns how many met their quorum."""
-    payload, end, begun = "x" * size, time.perf_counter() + seconds, 0
+    """Keeps `in_flight` writes pending until a limit is reached, and returns how many it made."""
+    payload, end, started = "x" * size, time.perf_counter() + seconds, 0
 
     async def write(client: AsyncClient) -> None:
-        nonlocal begun
-        while begun < writes and time.perf_counter() < end:
-            begun += 1
-            _met(await client.notify("recipient", payload, quorum=2, timeout_s=PATIENCE_S))
+        nonlocal started
+        while started < writes and time.perf_counter() < end:
+            started += 1
+            _require_quorum(
+                await client.notify("recipient", payload, quorum=2, timeout_s=PATIENCE_S)
+            )
 
     async with AsyncClient("sender", home=sender.home.path) as client:
         await asyncio.gather(*(write(client) for _ in range(in_flight)))
-    return begun
+    return started
 
 
-def _met(receipt: Receipt) -> Receipt:
+def _require_quorum(receipt: Receipt) -> Receipt:
     if not receipt.quorum_met:
         raise MeshnodeError(f"The benchmark failed: a write missed its quorum: {receipt.reason}")
     return receipt
 
 
 def _percentiles(name: str, seconds: list[float]) -> dict[str, float]:
-    cuts = statistics.quantiles(seconds, n=100)
+    percentiles = statistics.quantiles(seconds, n=100)
     return {
-        f"{name}_p50_ms": round(cuts[49] * 1000, 2),
-        f"{name}_p99_ms": round(cuts[98] * 1000, 2),
+        f"{name}_p50_ms": round(percentiles[49] * 1000, 2),
+        f"{name}_p99_ms": round(percentiles[98] * 1000, 2),
     }
 
 

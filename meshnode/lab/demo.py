@@ -1,4 +1,7 @@
-"""The main job, shown with real processes. Every claim that it prints is checked first."""
+"""`meshnode demo`: four node processes deliver mail through an outage.
+
+The demo checks each statement before it prints it.
+"""
 
 import time
 from collections.abc import Callable
@@ -9,10 +12,8 @@ from meshnode.client.results import Receipt, Wake
 from meshnode.lab.mesh import PATIENCE_S, LabMesh
 from meshnode.model.errors import MeshnodeError
 
-Say = Callable[[str], None]
 
-
-def run_demo(say: Say) -> dict[str, Any]:
+def run_demo(say: Callable[[str], None]) -> dict[str, Any]:
     with LabMesh() as mesh:
         say("1. Four nodes start on loopback, and each enrols the other three.")
         a, b, c, d = nodes = [mesh.add(f"node-{letter}") for letter in "abcd"]
@@ -27,10 +28,10 @@ def run_demo(say: Say) -> dict[str, Any]:
             say(f"\n2. {alice.agent_id} on {a.name} writes to {bob.agent_id} on {d.name}.")
             began = time.perf_counter()
             first = alice.notify(bob.agent_id, "The build is green. Please review.", quorum=2)
-            _woken_by(first, wakes)
+            _wait_for_wake(first, wakes)
             wake_ms = (time.perf_counter() - began) * 1000
             _expect(first.quorum_met, "the first message missed its quorum")
-            say(f"   receipt: {_receipt(first)}")
+            say(f"   receipt: {_describe(first)}")
             say(f"   wake on {d.name} within {wake_ms:.1f} ms, for message {first.id}")
             for message in bob.inbox():
                 say(f"   {bob.agent_id} reads {message.payload!r} from {message.sender}, and acks")
@@ -41,17 +42,17 @@ def run_demo(say: Say) -> dict[str, Any]:
             d.kill()
             second = alice.notify(bob.agent_id, "Sent while your host was down.", quorum=2)
             _expect(second.quorum_met, "two nodes were no quorum")
-            say(f"   receipt: {_receipt(second)}")
+            say(f"   receipt: {_describe(second)}")
 
             say(f"\n4. {b.name} is killed too. The receipt says so, and the message is kept.")
             b.kill()
             third = alice.notify(bob.agent_id, "Sent with no peer in reach.", quorum=2)
             _expect(not third.quorum_met, "one node was counted as a quorum")
-            say(f"   receipt: {_receipt(third)}")
+            say(f"   receipt: {_describe(third)}")
 
             say("\n5. They come back and catch up. Nobody resends anything.")
             mesh.start([b, c, d])
-            _woken_by(third, wakes)
+            _wait_for_wake(third, wakes)
             page = bob.inbox()
             _expect(
                 [m.id for m in page] == [second.id, third.id], "the inbox is not as it was sent"
@@ -66,7 +67,7 @@ def run_demo(say: Say) -> dict[str, Any]:
     return {"receipts": receipts, "wake_ms": round(wake_ms, 2)}
 
 
-def _woken_by(receipt: Receipt, wakes: WakeListener) -> Wake:
+def _wait_for_wake(receipt: Receipt, wakes: WakeListener) -> Wake:
     deadline = time.monotonic() + PATIENCE_S
     while wake := wakes.wait(deadline - time.monotonic()):
         if wake.inbox_row_id == receipt.id:
@@ -74,11 +75,11 @@ def _woken_by(receipt: Receipt, wakes: WakeListener) -> Wake:
     raise MeshnodeError(f"The demo failed: no wake came for message {receipt.id}.")
 
 
-def _receipt(receipt: Receipt) -> str:
-    verdict = "quorum met" if receipt.quorum_met else f"quorum missed ({receipt.reason})"
-    return f"{verdict}, on disk on {receipt.acks} of the {receipt.needed} nodes needed"
+def _describe(receipt: Receipt) -> str:
+    outcome = "quorum met" if receipt.quorum_met else f"quorum missed ({receipt.reason})"
+    return f"{outcome}, on disk on {receipt.acks} of the {receipt.needed} nodes needed"
 
 
-def _expect(fact: bool, otherwise: str) -> None:
-    if not fact:
-        raise MeshnodeError(f"The demo failed: {otherwise}.")
+def _expect(condition: bool, failure: str) -> None:
+    if not condition:
+        raise MeshnodeError(f"The demo failed: {failure}.")

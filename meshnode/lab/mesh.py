@@ -1,4 +1,4 @@
-"""Node processes in a scratch folder, ended and removed on exit."""
+"""A mesh of node processes in a temporary folder. Leaving it kills them and removes it."""
 
 import os
 import random
@@ -35,11 +35,13 @@ from meshnode.wire.v1.api_pb2 import (
 T = TypeVar("T")
 
 PATIENCE_S = 60.0
+"""The timeout for anything that should happen soon. It is long, to suit a busy machine."""
 _PORTS = range(20_000, 32_000)
-"""Below the ports that outgoing connections get, so that a stopped node keeps its own."""
+"""These are below the ephemeral range, so no outgoing connection takes a stopped node's port."""
 
 
 def wait_for(what: str, condition: Callable[[], T | None], timeout_s: float = PATIENCE_S) -> T:
+    """Polls until the condition gives a true value, and returns that value."""
     deadline = time.monotonic() + timeout_s
     while not (result := condition()):
         if time.monotonic() > deadline:
@@ -61,6 +63,8 @@ def free_address(taken: Iterable[Address | None] = ()) -> Address:
 
 
 class LabNode:
+    """A node's home, which this creates, and the process that serves it once it is started."""
+
     popen = subprocess.Popen[bytes]
 
     def __init__(self, home: Home, config: Config) -> None:
@@ -69,7 +73,7 @@ class LabNode:
         self.name = config.name
         self.process: subprocess.Popen[bytes] | None = None
         self.wrapper: list[str] = []
-        """Words to put before the command, to run it in a namespace for instance."""
+        """A prefix for each of the node's commands, such as `ip netns exec NAME`."""
         make_home(home, config)
 
     @property
@@ -77,24 +81,18 @@ class LabNode:
         return self.process is not None
 
     def command(self, *words: str) -> list[str]:
-        return [
-            *self.wrapper,
-            sys.executable,
-            "-m",
-            "meshnode",
-            "--home",
-            str(self.home.path),
-            *words,
-        ]
+        program = [*self.wrapper, sys.executable, "-m", "meshnode"]
+        return [*program, "--home", str(self.home.path), *words]
 
     def launch(self) -> None:
+        """Starts the process, and does not wait for the node to answer."""
         with self.home.log.open("ab") as log:
             self.process = self.popen(
                 self.command("serve", "--quiet"),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                process_group=0,  # Ctrl-C reaches the owner, which ends the nodes in order
+                process_group=0,  # so that Ctrl-C reaches only the parent, which then cleans up
             )
 
     def wait_until_up(self) -> None:
@@ -112,7 +110,7 @@ class LabNode:
         self.wait_until_up()
 
     def kill(self) -> None:
-        """With SIGKILL."""
+        """Sends SIGKILL and waits for the exit, if the node was started."""
         process, self.process = self.process, None
         if process:
             process.kill()
@@ -153,7 +151,7 @@ class LabMesh:
         self._folder.cleanup()
 
     def free_address(self) -> Address:
-        """Not one that a node of this mesh has, or is about to get."""
+        """Returns a free loopback address that this mesh has not handed out before."""
         self._addresses.append(free_address(self._addresses))
         return self._addresses[-1]
 
@@ -166,7 +164,7 @@ class LabMesh:
         return self.nodes[-1]
 
     def start(self, nodes: Iterable[LabNode]) -> None:
-        """A few at a time, so that a large mesh does not starve itself."""
+        """Starts a few nodes at a time, because too many at once would time out for lack of CPU."""
         waiting = list(nodes)
         width = 2 * (os.cpu_count() or 1)
         for first in range(0, len(waiting), width):
@@ -180,18 +178,18 @@ class LabMesh:
             node.enroll(other)
 
     def join_all(self) -> None:
-        """By one invite from the first node."""
+        """Has every other node join the first, with one invite that they share."""
         founder, *others = self.nodes
         token = founder.call(Request(invite=MakeInvite(uses=len(others))))["token"]
         for node in others:
             node.call(Request(join=UseInvite(token=token)))
 
     def is_converged(self) -> bool:
-        """Every running node is linked with every other, and none is behind."""
+        """Whether every started node is linked with every other, and none lacks any entry."""
         running = [node for node in self.nodes if node.is_started]
         for node in running:
-            level = [p for p in node.status()["peers"] if p["connected"] and p["lag"] == 0]
-            if len(level) < len(running) - 1:
+            in_sync = [p for p in node.status()["peers"] if p["connected"] and p["lag"] == 0]
+            if len(in_sync) < len(running) - 1:
                 return False
         return True
 
