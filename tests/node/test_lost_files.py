@@ -16,7 +16,7 @@ from meshnode.trust.keys import SigningKey
 from meshnode.trust.local import LocalTrust
 from meshnode.trust.terms import Role
 from meshnode.wire.v1.api_pb2 import Globs, MakeInvite, ScopeChange, UseInvite
-from tests.e2e.rig import cli
+from tests.e2e.rig import ForkedNode, cli
 from tests.e2e.storage.steps import alter, lose_store
 from tests.node.inside import eventually, inside
 
@@ -25,7 +25,7 @@ ALL = ScopeChange(senders=Globs(globs=["*"]), namespaces=Globs(globs=["**"]))
 
 @pytest.fixture
 def mesh():
-    with LabMesh() as mesh:
+    with LabMesh(ForkedNode) as mesh:
         yield mesh
 
 

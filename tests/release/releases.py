@@ -2,8 +2,8 @@
 
 import io
 import os
-import site
 import subprocess
+import sys
 import sysconfig
 import tomllib
 import venv
@@ -69,7 +69,7 @@ class Installation:
     def install(self, source):
         """Replaces the package and its command, as `pip install` does."""
         self.source = source
-        paths = [str(source), *site.getsitepackages()]
+        paths = [str(source), *(path for path in sys.path if path.endswith("-packages"))]
         (self._packages / "meshnode.pth").write_text("\n".join(paths))
         project = tomllib.loads((source / "pyproject.toml").read_text())["project"]
         module, function = project["scripts"]["meshnode"].split(":")

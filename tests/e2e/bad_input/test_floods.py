@@ -145,7 +145,7 @@ def test_huge_pages_are_made_only_as_they_are_read(bob, log_in, others_are_serve
     assert others_are_served()
     wire.socket.recv(1, socket.MSG_PEEK)  # the first page is made before the ack empties the rest
     bob.ack(all=True)
-    full = [bool(wire.read(Response).page.messages) for _ in range(4 * api_socket.READS)]
+    full = [bool(wire.read(Response).page.messages) for _ in range(4 * api_socket.SESSION_SLOTS)]
     assert full[0] and not full[-1]
 
 
