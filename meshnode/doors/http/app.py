@@ -1,6 +1,5 @@
 """The ASGI app. It checks each request's host, origin and API key before it reads the body."""
 
-import asyncio
 import logging
 import time
 from collections.abc import Mapping, Sequence
@@ -85,9 +84,6 @@ class App:
                     scope["connection"].is_known = True
                     scope["http"] = HttpRequest(self._state, scope, receive, answer, headers, key)
                 await (mount or self._router)(scope, receive, answer)
-        except asyncio.CancelledError:
-            if not self._state.stopping:  # At a stop, uvicorn would log it as a fault.
-                raise
         except Exception as fault:
             if status:
                 raise

@@ -1,26 +1,17 @@
-"""Accepts connections in the node's own loop, and ends them at a stop.
-
-uvicorn's `Server` is not used: it takes over signals, polls ten times a second, and cannot count
-TLS handshakes.
-"""
+"""Accepts HTTP connections on the node's event loop, limits their number, and ends them."""
 
 import asyncio
 import errno
 import logging
 import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from email.utils import formatdate
-from typing import cast
-
-import uvicorn
-from uvicorn.server import ServerState
 
 from meshnode.doors.calls import Calls
 from meshnode.doors.http import http_limits, tls
 from meshnode.doors.http.app import App
-from meshnode.doors.http.connection import Connection
+from meshnode.doors.http.connection import Connection, ServerState
 from meshnode.doors.http.hosts import HostRules
 from meshnode.doors.http.request import DoorState, Mount
 from meshnode.doors.http.settings import Settings
@@ -32,10 +23,11 @@ from meshnode.wake.hub import Hub
 log = logging.getLogger(__name__)
 
 CHECK_S = 1.0
-LAST_ANSWERS_S = 1.0
-_NO_DESCRIPTOR_S = 0.1
-_COMPLAINT_S = 60.0
-_HEADERS = [(b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff")]
+"""How often the connections' timeouts are checked."""
+SHUTDOWN_S = 1.0
+"""How long a stopping node waits for its last responses to be sent."""
+_ACCEPT_RETRY_S = 0.1
+_WARNING_INTERVAL_S = 60.0
 
 
 class AddressTakenError(ConflictError):
@@ -51,58 +43,42 @@ class HttpDoor:
         a2a: Mount | None,
         make_app: Callable[[DoorState, HostRules, Callable[[], int]], App],
     ) -> None:
-        """Binds the address, and leaves no trace if it cannot."""
+        """Binds the address. If that fails, nothing is left to clean up."""
         self._tls = tls.context_of(settings)
-        visitors = HostRules(
-            settings, tls.names_in(settings.certificate) if settings.certificate else ()
-        )
+        names = tls.names_in(settings.certificate) if settings.certificate else ()
+        hosts = HostRules(settings, names)
         self._socket = _bind(settings.listen)
-        self._shared = DoorState(calls, hub, a2a)
-        self._state = ServerState()
+        self._door = DoorState(calls, hub, a2a)
+        self._connections: set[Connection] = set()
+        app = make_app(self._door, hosts, lambda: len(self._connections))
+        self._server = ServerState(app, self._connections)
         self._tasks = Tasks()
-        self._greetings: dict[asyncio.Task[None], None] = {}
-        self._complain_at = 0.0
-        self._config = uvicorn.Config(
-            make_app(self._shared, visitors, lambda: len(self._state.connections)),
-            http=Connection,
-            ws="none",
-            lifespan="off",
-            interface="asgi3",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            workers=1,
-        )
+        self._handshakes: dict[asyncio.Task[None], None] = {}
+        """An ordered set, the oldest first."""
+        self._next_warning_at = 0.0
 
     async def __aenter__(self) -> None:
-        self._config.load()
-        self._tasks.spawn(keep_running(self._keep_time))
+        self._tasks.spawn(keep_running(self._check_timeouts))
         self._tasks.spawn(keep_running(self._accept))
 
     async def __aexit__(self, *_: object) -> None:
-        """The node has drained by now, so each write that it took has its answer."""
+        """The node has finished its writes by now, so each of them has its response."""
         await self._tasks.__aexit__()
         self._socket.close()
-        self._shared.stop()
-        for connection in self._connections():
+        self._door.stop()
+        for connection in list(self._connections):
             connection.shutdown()
-        await until(lambda: not self._state.connections, LAST_ANSWERS_S)
-        for connection in self._connections():
+        await until(lambda: not self._connections, SHUTDOWN_S)
+        for connection in list(self._connections):
             connection.transport.abort()
-        await until(lambda: not self._state.connections, LAST_ANSWERS_S)
-        for task in self._state.tasks:
+        await until(lambda: not self._connections, SHUTDOWN_S)
+        for task in self._server.tasks:
             task.cancel()
-        await asyncio.gather(*self._state.tasks, return_exceptions=True)
+        await asyncio.gather(*self._server.tasks, return_exceptions=True)
 
-    def _connections(self) -> Iterator[Connection]:
-        return iter(cast(list[Connection], list(self._state.connections)))
-
-    async def _keep_time(self) -> None:
+    async def _check_timeouts(self) -> None:
         while True:
-            self._state.default_headers = [(b"date", formatdate(usegmt=True).encode()), *_HEADERS]
-            now = time.monotonic()
-            for connection in self._connections():
-                connection.check_time(now)
+            self._server.check_timeouts()
             await asyncio.sleep(CHECK_S)
 
     async def _accept(self) -> None:
@@ -111,66 +87,74 @@ class HttpDoor:
             try:
                 client, _ = await loop.sock_accept(self._socket)
             except OSError as fault:
-                self._complain(f"a connection cannot be accepted: {fault.strerror}")
-                await asyncio.sleep(_NO_DESCRIPTOR_S)
+                self._warn(f"a connection cannot be accepted: {fault.strerror}")
+                await asyncio.sleep(_ACCEPT_RETRY_S)
                 continue
             if self._make_room():
-                greeting = self._tasks.spawn(self._greet(client))
-                self._greetings[greeting] = None
-                greeting.add_done_callback(lambda done: self._greetings.pop(done, None))
+                handshake = self._tasks.spawn(self._handshake(client))
+                self._handshakes[handshake] = None
+                handshake.add_done_callback(lambda done: self._handshakes.pop(done, None))
             else:
-                self._complain(f"all {http_limits.CONNECTIONS} connections are busy")
+                self._warn(f"all {http_limits.CONNECTIONS} connections are busy")
                 client.close()
 
-    async def _greet(self, client: socket.socket) -> None:
-        with suppress(OSError):  # a failed handshake among them
+    async def _handshake(self, client: socket.socket) -> None:
+        with suppress(OSError):  # this includes a failed TLS handshake
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             await asyncio.get_running_loop().connect_accepted_socket(
-                lambda: Connection(self._config, self._state, {}),
+                lambda: Connection(self._server),
                 client,
                 ssl=self._tls,
                 ssl_handshake_timeout=http_limits.HEAD_S if self._tls else None,
             )
 
     def _make_room(self) -> bool:
-        """Those that have shown no key go first, so that they cannot lock anyone out."""
-        if len(self._state.connections) + len(self._greetings) < http_limits.CONNECTIONS:
+        """At the limit, evict a connection. Returns False if all are busy and have shown a key.
+
+        Those without an API key are evicted first, so that they cannot lock anyone out.
+        """
+        if len(self._connections) + len(self._handshakes) < http_limits.CONNECTIONS:
             return True
-        spare = [each for each in self._connections() if each.is_idle or not each.is_known]
-        strangers = [each for each in spare if not each.is_known]
-        if len(self._greetings) > len(strangers):
-            oldest = next(iter(self._greetings))
-            del self._greetings[oldest]
+        evictable = [each for each in self._connections if each.is_idle or not each.is_known]
+        anonymous = [each for each in evictable if not each.is_known]
+        if len(self._handshakes) > len(anonymous):
+            oldest = next(iter(self._handshakes))
+            del self._handshakes[oldest]
             oldest.cancel()
-        elif spare:
-            unlucky = min(strangers or spare, key=lambda each: each.opened_at)
-            self._state.connections.discard(unlucky)
-            unlucky.transport.abort()
+        elif evictable:
+            evicted = min(anonymous or evictable, key=lambda each: each.opened_at)
+            self._connections.discard(evicted)
+            evicted.transport.abort()
         else:
             return False
         return True
 
-    def _complain(self, text: str) -> None:
-        if (now := time.monotonic()) >= self._complain_at:
-            self._complain_at = now + _COMPLAINT_S
+    def _warn(self, text: str) -> None:
+        if (now := time.monotonic()) >= self._next_warning_at:
+            self._next_warning_at = now + _WARNING_INTERVAL_S
             log.warning("HTTP: %s", text)
 
 
 def _bind(address: Address) -> socket.socket:
     try:
         found = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
-        family, _, _, _, place = min(found, key=lambda each: each[0] != socket.AF_INET)
-        both = family == socket.AF_INET6 and address.is_wildcard and socket.has_dualstack_ipv6()
+        family, _, _, _, socket_address = min(found, key=lambda each: each[0] != socket.AF_INET)
+        dual_stack = (
+            family == socket.AF_INET6 and address.is_wildcard and socket.has_dualstack_ipv6()
+        )
         bound = socket.create_server(
-            place, family=family, backlog=http_limits.CONNECTIONS, dualstack_ipv6=both
+            socket_address,
+            family=family,
+            backlog=http_limits.CONNECTIONS,
+            dualstack_ipv6=dual_stack,
         )
     except (OSError, UnicodeError) as fault:
-        raise _unbound(address, fault) from None
+        raise _bind_error(address, fault) from None
     bound.setblocking(False)
     return bound
 
 
-def _unbound(address: Address, fault: Exception) -> MeshnodeError:
+def _bind_error(address: Address, fault: Exception) -> MeshnodeError:
     remedy = 'Set `listen` under [http] in config.toml to another address, or to "off".'
     if getattr(fault, "errno", None) == errno.EADDRINUSE:
         return AddressTakenError(

@@ -1,4 +1,4 @@
-"""What `[http]` in the configuration asks of the door."""
+"""The HTTP server's settings, from `[http]` in config.toml."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +21,7 @@ class Settings:
 
     @property
     def url(self) -> str:
-        """One that works on this host."""
+        """A URL at which a client on this host reaches the server."""
         address = self.listen
         if address.is_wildcard:
             address = Address("::1" if ":" in address.host else "127.0.0.1", address.port)

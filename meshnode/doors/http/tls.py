@@ -1,4 +1,4 @@
-"""The door's certificate, and the authority that its clients' certificates must come from."""
+"""Loads the HTTP server's TLS certificate, and the authority for client certificates."""
 
 import ssl
 from pathlib import Path
@@ -19,7 +19,7 @@ def context_of(settings: Settings) -> ssl.SSLContext | None:
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     context.set_alpn_protocols(["http/1.1"])
     try:
-        # Without a password of our own, OpenSSL would ask the terminal for one.
+        # Without this callback, OpenSSL would prompt on the terminal for a passphrase.
         context.load_cert_chain(settings.certificate, settings.key, password=lambda: "")
     except ssl.SSLError:
         raise InvalidError(
@@ -40,6 +40,7 @@ def context_of(settings: Settings) -> ssl.SSLContext | None:
 
 
 def names_in(certificate: Path) -> list[str]:
+    """The DNS names that the certificate is for."""
     try:
         leaf = x509.load_pem_x509_certificate(certificate.read_bytes())
         names = leaf.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
