@@ -9,7 +9,8 @@ from typing import Any, Generic, TypeVar, cast
 
 from google.protobuf.message import Message
 
-from meshnode.model.errors import InvalidError, MeshnodeError
+from meshnode.model import limits
+from meshnode.model.errors import InvalidError, MeshnodeError, TooLargeError
 from meshnode.wire.v1.api_pb2 import JsonCall, Request, Response
 
 Q = TypeVar("Q")
@@ -20,6 +21,7 @@ R = TypeVar("R")
 OPERATOR = ""
 """The caller's name when no agent acts."""
 
+_ENVELOPE_BYTES = 64
 _RESULT_FIELDS = {each.message_type: each.name for each in Response.DESCRIPTOR.fields}
 
 
@@ -31,10 +33,10 @@ class Who(Flag):
 
 
 class Effect(Enum):
-    """MCP clients decide by it whether to ask a person first."""
+    """What an operation does to the node. MCP clients use this to decide whether to ask first."""
 
     READS = auto()
-    """It is cancelled if its caller leaves. The other two go on."""
+    """The socket cancels a read if its client leaves. It lets the other two finish."""
     ADDS = auto()
     REPLACES = auto()
     """It may overwrite or remove something."""
@@ -67,7 +69,7 @@ class Private(Generic[Q, A]):
 
     agents: Callable[[A], Collection[str]]
     not_found: Callable[[Q, str], str]
-    """The error for any other agent. It is also told this if there is nothing to find."""
+    """The message for any other agent, which gets the same one if there is nothing to find."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +102,10 @@ class Operation(Generic[Q, A]):
     """
     private: Private[Q, A] | None = None
     proto: str = ""
-    """The field of `Request` that carries it, if it has one."""
+    """The field of `Request` that carries it, if it has one.
+
+    Such a row needs a handwritten tool, and a handwritten route unless `when` is its whole request.
+    """
     when: Mapping[str, object] = field(default_factory=dict)
     """If rows share that field: the values in the message that select this one."""
 
@@ -118,10 +123,14 @@ class Operation(Generic[Q, A]):
             getattr(message, self.proto).MergeFrom(self.request(**self.when))
             return message
         try:
-            fields = json.dumps(asdict(cast(Any, request)), allow_nan=False)
+            fields = json.dumps(asdict(cast(Any, request)), ensure_ascii=False, allow_nan=False)
+            call = JsonCall(name=self.name, json=fields)
         except (TypeError, ValueError) as fault:
             raise InvalidError(f"The request cannot be sent as JSON: {fault}.") from None
-        return Request(json_call=JsonCall(name=self.name, json=fields))
+        if call.ByteSize() > limits.REQUEST_BYTES - _ENVELOPE_BYTES:
+            most = limits.REQUEST_BYTES // limits.MIB
+            raise TooLargeError(f"The request is larger than {most} MiB. Send less at a time.")
+        return Request(json_call=call)
 
     def respond(self, answer: A, id_: int = 0) -> Response:
         if isinstance(answer, Message):
@@ -136,6 +145,7 @@ class Operation(Generic[Q, A]):
 
 class Table:
     def __init__(self, rows: Collection[object]) -> None:
+        """It skips whatever is not a row, so it can be given the globals of a module."""
         self.rows: dict[str, Operation[Any, Any]] = {}
         self._by_proto: dict[str | None, list[Operation[Any, Any]]] = {}
         for row in rows:
@@ -174,9 +184,12 @@ Slot = Callable[[], AbstractAsyncContextManager[object]]
 """Limits how many large answers one caller has in progress. Enter it to make one."""
 
 Done = Callable[[A | MeshnodeError], None]
+"""The callback that takes a method's answer or its error."""
 
 
 class Style(Enum):
+    """Which decorator of `serves` marked a method, and so how it is called."""
+
     PLAIN = auto()
     WITH_SLOT = auto()
     WITH_CALLBACK = auto()

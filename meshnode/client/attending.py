@@ -1,4 +1,4 @@
-"""Asking the node whether mail is due. Hooks use this, so it imports little."""
+"""Asks the node whether mail is due. Hooks use this, so it imports little."""
 
 import json
 import math
@@ -18,11 +18,11 @@ class Notice(NamedTuple):
     """
 
     due: bool
-    """Unless the call peeked, the caller must now tell the agent, or give the claim back."""
+    """If true, and the call did not peek, the caller must tell the agent or send `give_back`."""
     unshown_count: int
     unread_count: int
     senders: list[str]
-    """Of the newest mail, if any is due."""
+    """The senders of the newest mail, if any is due."""
     urgent: bool
     state: str
     session_id: str | None
@@ -32,7 +32,7 @@ class Notice(NamedTuple):
     held: str | None
     """Why the loop guard keeps mail from starting a turn, and what to do about it."""
     unanswered: bool
-    """Since its last turn was claimed, the agent has read nothing and reported no state."""
+    """Since its last turn was started, the agent has read nothing and reported no state."""
     catching_up: str | None = None
     """Says that the node is catching up, and how much mail it keeps back meanwhile."""
 
@@ -45,7 +45,7 @@ def notice_of(response: Response) -> Notice:
 def attend(
     call: Callable[[Request], Response], asked: Attend, wait_s: float = 0.0, retry_s: float = 0.1
 ) -> Notice:
-    """Wait that long for mail to be due, even across a restart of the node."""
+    """Waits up to `wait_s` for mail to be due, even across a restart of the node."""
     deadline, request = time.monotonic() + wait_s, Request(attend=asked)
     while True:
         request.attend.wait_ms = next_wait_ms(deadline)

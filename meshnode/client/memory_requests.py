@@ -1,4 +1,4 @@
-"""From the arguments of the memory calls to requests, checked before anything is sent."""
+"""Checks the arguments of the SDK's memory calls and builds requests from them."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict
@@ -44,7 +44,7 @@ class Fields(TypedDict, total=False):
     confidence: float | None
     source: str | None
     ttl_s: float | None
-    """0 for never."""
+    """With 0, the memory never expires."""
 
 
 class Filters(TypedDict, total=False):
@@ -53,7 +53,7 @@ class Filters(TypedDict, total=False):
     tags: Iterable[str] | None
     """A memory must have them all."""
     agent_id: str | None
-    """The creator."""
+    """The agent that created the memory."""
     tier: str | None
 
 
@@ -101,12 +101,14 @@ def new_memory(
 def store(
     memories: Iterable[NewMemory], quorum: int | None, timeout_s: float, importing: bool = False
 ) -> Request:
-    call = StoreMemories(memories=memories, importing=importing, **_waiting(quorum, timeout_s))
+    call = StoreMemories(
+        memories=memories, importing=importing, **_quorum_fields(quorum, timeout_s)
+    )
     return Request(store_memories=call)
 
 
 def in_calls(memories: Iterable[NewMemory]) -> Iterable[list[NewMemory]]:
-    """As many at a time as fit one request."""
+    """Splits the memories into lists that each fit into one request."""
     call: list[NewMemory] = []
     size = 0
     for memory in memories:
@@ -132,7 +134,7 @@ def edit(
         id=parse_memory_id(id),
         fields=fields(content, given),
         if_version=_version(if_version),
-        **_waiting(quorum, timeout_s),
+        **_quorum_fields(quorum, timeout_s),
     )
     return Request(edit_memory=call)
 
@@ -147,7 +149,7 @@ def check_same_namespace(wanted: str, current: str) -> None:
 
 def delete(id: str, if_version: str | None, quorum: int | None, timeout_s: float) -> Request:
     call = DeleteMemory(
-        id=parse_memory_id(id), if_version=_version(if_version), **_waiting(quorum, timeout_s)
+        id=parse_memory_id(id), if_version=_version(if_version), **_quorum_fields(quorum, timeout_s)
     )
     return Request(delete_memory=call)
 
@@ -235,7 +237,7 @@ def _check_names(given: Mapping[str, Any], known: type) -> None:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
 
 
-def _waiting(quorum: int | None, timeout_s: float) -> dict[str, Any]:
+def _quorum_fields(quorum: int | None, timeout_s: float) -> dict[str, Any]:
     return {
         "quorum": 0 if quorum is None else within("quorum", quorum, 1, limits.QUORUM),
         "timeout_ms": milliseconds("timeout", timeout_s, limits.QUORUM_TIMEOUT_S),

@@ -32,7 +32,7 @@ class Memory(Result):
     confidence: float
     source: str
     agent_id: str
-    """The creator."""
+    """The agent that created the memory."""
     updated_by: str
     origin: str
     """The node that signed this version."""
@@ -41,7 +41,7 @@ class Memory(Result):
     updated_at: datetime
     expires_at: datetime | None
     conflicts: tuple["Memory", ...]
-    """Concurrent versions that lost to this one. The next edit ends them."""
+    """Concurrent versions that lost to this one. The next edit replaces them too."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,12 +75,12 @@ class Memories(_Page[Memory]):
 
 @dataclass(frozen=True, slots=True)
 class Matches(_Page[Match]):
-    """The best first. Iterating over it gives its memories."""
+    """Search results, the best first. Iterating over it gives its memories."""
 
     mode: str
     """Either keyword or hybrid."""
     tokens: int
-    """An estimate, for the titles and contents."""
+    """An estimate of the tokens in the titles and contents."""
     warning: str | None
 
 
@@ -94,7 +94,7 @@ class MemoryReceipt(Result):
     agent_id: str
     """The memory's creator."""
     version: str | None
-    """None for a delete."""
+    """It is None for a delete."""
     quorum_met: bool
     acks: int
     needed: int

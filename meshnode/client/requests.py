@@ -1,4 +1,4 @@
-"""From the SDK's arguments to requests, checked before anything is sent."""
+"""Checks the SDK's arguments and builds requests from them."""
 
 import math
 import os
@@ -25,8 +25,8 @@ from meshnode.wire.v1.api_pb2 import (
 
 T = TypeVar("T")
 
-ACK_IDS = 50_000  # in one call
-RETRY_S = 0.05  # between attempts to reach a node that is restarting
+ACK_IDS = 50_000  # The most ids in one call.
+RETRY_S = 0.05  # The pause between attempts to reach a node that is restarting.
 
 Acked = str | Message | Iterable[str | Message] | None
 
@@ -64,29 +64,29 @@ def notify(
     if allow_unknown:
         call.allow_unknown = True
 
-    letter = call.mail
+    message = call.mail
     if priority != "normal":
-        letter.priority = _choice("priority", priority, mail.PRIORITIES)
+        message.priority = _choice("priority", priority, mail.PRIORITIES)
     if interrupt_policy != "inject_next_turn":
-        letter.interrupt_policy = _choice("interrupt policy", interrupt_policy, mail.POLICIES)
+        message.interrupt_policy = _choice("interrupt policy", interrupt_policy, mail.POLICIES)
     if requires_reply:
-        letter.requires_reply = True
+        message.requires_reply = True
     try:
-        letter.dedupe_key = mail.mint_dedupe_key() if dedupe_key is None else dedupe_key
-        letter.payload = payload
+        message.dedupe_key = mail.mint_dedupe_key() if dedupe_key is None else dedupe_key
+        message.payload = payload
         if title:
-            letter.title = title
+            message.title = title
         if conversation_id:
-            letter.conversation_id = conversation_id
+            message.conversation_id = conversation_id
         if correlation_id:
-            letter.correlation_id = correlation_id
+            message.correlation_id = correlation_id
         if context_refs:
-            letter.context_refs[:] = (
+            message.context_refs[:] = (
                 [context_refs] if isinstance(context_refs, str) else context_refs
             )
     except ValueError:
         raise not_text("message") from None
-    mail.check_mail(letter)
+    mail.check_mail(message)
     return request
 
 
@@ -111,7 +111,7 @@ def inbox(
 
 
 def ack(ids: Acked, through: str | None, all: bool, status: str) -> Request | None:
-    """None for an empty list, which is no error: a page can be empty."""
+    """Returns None for an empty list of ids. That is no error, since a page can be empty."""
     if (ids is not None) + (through is not None) + all != 1:
         raise InvalidError("Say what to ack in one way: by ids, through a cursor, or all.")
     call = Ack(status=_choice("ack status", status, mail.ACK_STATUSES), all=all)
@@ -168,7 +168,7 @@ def threads(conversation_id: str | None, limit: int, after: str | None) -> Reque
 
 
 def poll() -> tuple[Request, Request]:
-    """For a listener's backstop: the inbox's counts with no message, and the agent's state."""
+    """The two requests of a listener that polls: for the inbox's counts and the agent's state."""
     return Request(inbox=ReadInbox(limit=1, peek=True, id=b"\0")), Request(attend=Attend())
 
 
@@ -183,7 +183,7 @@ def check_wait(wait_s: float) -> float:
 
 
 def wait_ms(left_s: float) -> int:
-    """For the next of a series of long polls."""
+    """The wait for the next long poll, when this much of the whole wait is left."""
     return math.ceil(min(max(left_s, 0.001), limits.WAIT_S) * 1000)
 
 
@@ -194,6 +194,7 @@ def not_text(what: str) -> InvalidError:
 
 
 def label(what: str, text: str | None) -> str:
+    """Checks a short text, such as a cursor or a tag. `what` names it in the error."""
     mail.check_length(what, text or "", limits.LABEL_CHARS)
     try:
         return (text or "").encode().decode()

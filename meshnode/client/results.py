@@ -74,10 +74,13 @@ class Message(Result):
     requires_reply: bool
     dedupe_key: str
     conflict: bool
-    """Another message has this id and other content. One ack covers both."""
+    """True if another message has this id and other content. One ack covers both."""
     wake_id: str | None
     recipient_state: str | None
-    """When it became readable on this host. Both are None for mail that a thread shows as sent."""
+    """The recipient's state when the message became readable on this host.
+
+    This and `wake_id` are None for mail that the reader of a thread has sent.
+    """
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,7 +120,7 @@ class Answer(Result):
 
 @dataclass(frozen=True, slots=True)
 class Thread(Result):
-    """One conversation, by the mail of it that this agent has received."""
+    """A summary of the mail that this agent has received in one conversation."""
 
     conversation_id: str
     received: int
@@ -164,4 +167,4 @@ class Wake(Result):
     decision: str | None
     memory_id: str | None
     change: str | None
-    """Of that memory: stored, updated, deleted or withdrawn."""
+    """What happened to that memory: stored, updated, deleted or withdrawn."""

@@ -1,1 +1,1 @@
-"""Ways into a node: each translates, authenticates and calls a service."""
+"""The ways into a node. Each authenticates its caller and translates requests for `calls.py`."""

@@ -6,7 +6,6 @@ from typing import Any, NoReturn, TypeVar, cast, get_origin, get_type_hints
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from meshnode.client.memory_requests import Fields, Filters
-from meshnode.model import limits
 from meshnode.model.decoding import why_too_large
 from meshnode.model.errors import InvalidError, TooLargeError
 from meshnode.model.globs import split_list
@@ -19,6 +18,7 @@ REQUEST_VALUES = 50_000
 
 SEE_OPENAPI = "See /api/v1/openapi.json."
 _MAY_BE_EMPTY = ("q", "context")
+"""In these parameters, an empty value is a query for the empty text."""
 _PRIORITY_NAMES: dict[int | None, str] = {7: "high", 8: "high", 9: "urgent", 10: "urgent"}
 
 
@@ -27,7 +27,7 @@ def from_json(
 ) -> Q:
     """The request of a row. Unless it is `strict`, numbers and flags may be given as text."""
     data = text.encode()
-    if cause := why_too_large(data, limits.REQUEST_BYTES, REQUEST_VALUES):
+    if cause := why_too_large(data, most_values=REQUEST_VALUES):
         raise TooLargeError(f"The request {cause}. Send less at a time.")
     try:
         request = _validator(cast(type, kind)).validate_json(data, strict=strict)

@@ -249,3 +249,11 @@ def test_a_client_treats_a_lost_answer_as_its_row_says(node):
     assert responses.patience_s(keyed) == responses.patience_s(safe) + 5
     with pytest.raises(InvalidError, match="as JSON"):
         TAKE.encode(Take("x", timeout_secs=float("nan")))
+
+
+def test_a_request_is_limited_by_its_size_in_utf_8(node):
+    assert len(on_socket(node, TAKE, Take("я" * 2**19))["name"]) == 2**19
+    with pytest.raises(TooLargeError, match="2 MiB"):
+        on_socket(node, TAKE, Take("я" * 2**20))
+    with pytest.raises(InvalidError, match="as JSON"):
+        on_socket(node, TAKE, Take("\ud800"))

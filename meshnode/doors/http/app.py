@@ -87,7 +87,7 @@ class App:
         except Exception as fault:
             if status:
                 raise
-            await (mount.refusal if mount else replies.of_error)(_explained(fault)).send(answer)
+            await (mount.refusal if mount else replies.of_error)(_as_error(fault)).send(answer)
         finally:
             if http := scope.pop("http", None):
                 http.close()
@@ -146,7 +146,7 @@ async def _not_found(scope: Scope, receive: Receive, send: Send) -> None:
 
 
 def _by_name(pairs: Headers) -> dict[bytes, bytes]:
-    """A proxy might read the first of two values where this reads the last."""
+    """Refuses two values of a header, since a proxy might read the first and this the last."""
     headers = dict(pairs)
     if len(headers) < len(pairs):
         for name, value in pairs:
@@ -155,7 +155,7 @@ def _by_name(pairs: Headers) -> dict[bytes, bytes]:
     return headers
 
 
-def _explained(fault: Exception) -> MeshnodeError:
+def _as_error(fault: Exception) -> MeshnodeError:
     if isinstance(fault, MeshnodeError):
         return fault
     log.error("an HTTP request failed", exc_info=fault)

@@ -1,4 +1,4 @@
-"""Refusals that only HTTP has, and the status of every error."""
+"""The errors that only HTTP has, and the HTTP status for the code of every error."""
 
 from meshnode.model.errors import MeshnodeError
 
@@ -12,6 +12,8 @@ class MethodError(MeshnodeError):
 
 
 class SlowError(MeshnodeError):
+    """The client took too long to send its request."""
+
     code = "timeout"
 
 
@@ -20,7 +22,7 @@ class EncodingError(MeshnodeError):
 
 
 class GoneError(MeshnodeError):
-    """The client has left, so nobody reads this."""
+    """The client has disconnected or cancelled its request, so nobody will read this error."""
 
     code = "gone"
 

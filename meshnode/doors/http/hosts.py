@@ -1,4 +1,4 @@
-"""Host and Origin: keeps web pages out, even those that point a name of their own at this host."""
+"""Checks the Host and Origin headers, to keep out foreign web pages and DNS rebinding."""
 
 import fnmatch
 import re
@@ -22,20 +22,27 @@ PREFLIGHT: Headers = (
 
 
 class HostRules:
-    """Rebinding needs a name in the public DNS, so addresses and undotted names are harmless."""
+    """Rebinding needs a name in the public DNS, so IP addresses and undotted names are safe."""
 
-    def __init__(self, settings: Settings, certified: Iterable[str]) -> None:
+    def __init__(self, settings: Settings, certificate_names: Iterable[str]) -> None:
         own = socket.gethostname()
-        names = (*_LOCAL, own, f"{own}.local", settings.listen.host, *settings.hosts, *certified)
+        names = (
+            *_LOCAL,
+            own,
+            f"{own}.local",
+            settings.listen.host,
+            *settings.hosts,
+            *certificate_names,
+        )
         patterns = [_ADDRESS, *(fnmatch.translate(name.lower()) for name in names)]
         if not settings.is_loopback:
-            patterns.append(_ONE_LABEL)  # a container's name, or a service's
+            patterns.append(_ONE_LABEL)  # Containers and services have such names.
         self._names = re.compile("|".join(patterns))
         self._origins = frozenset(settings.origins)
         self._last_host: bytes | None = None
 
     def check_host(self, host: bytes | None) -> None:
-        """Browsers always send one."""
+        """A request without a Host passes, since browsers always send one."""
         if host is None or host == self._last_host:
             return
         text = host.decode("latin-1")
@@ -48,7 +55,7 @@ class HostRules:
         self._last_host = host
 
     def check_origin(self, origin: bytes, host: bytes | None) -> Headers:
-        """The headers that let the page read its answer."""
+        """Returns the CORS headers that let the page read the response."""
         text = origin.decode("latin-1").lower()
         if text in self._origins:
             return (

@@ -315,7 +315,7 @@ class HttpRequest:
             self._interrupt(error)
 
     def abandon(self, error: MeshnodeError) -> None:
-        """Ends the wait that is under way, and refuses any that follows."""
+        """Ends the wait in progress with this error, and any later wait too."""
         self._abandoned = error
         self.interrupt(error)
 

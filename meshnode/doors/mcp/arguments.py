@@ -17,7 +17,7 @@ from meshnode.model.globs import split_list
 from meshnode.model.memories import DEFAULT_NAMESPACE
 
 WAIT_S = 45
-"""Many clients give up on a tool after 60 s."""
+"""The default wait. It is short, since many clients give up on a tool after 60 s."""
 LONGEST_WAIT_S = 3600
 
 SEE_SCHEMA = "Call again as the tool's schema says."
@@ -35,12 +35,12 @@ def _split(given: object) -> object:
     return list(split_list([given])) if isinstance(given, str) else given
 
 
-def _wrapped(given: object) -> object:
+def _as_list(given: object) -> object:
     return [given] if isinstance(given, str) else given
 
 
 Words = Annotated[list[str], Field(fail_fast=True), BeforeValidator(_split)]
-Texts = Annotated[list[str], Field(fail_fast=True), BeforeValidator(_wrapped)]
+Texts = Annotated[list[str], Field(fail_fast=True), BeforeValidator(_as_list)]
 Rows = Annotated[int, Field(ge=1, le=limits.PAGE_ROWS)]
 Wait = Annotated[float, Field(ge=0, le=LONGEST_WAIT_S)]
 Offset = Annotated[int, Field(ge=0), _about("next_offset, for the rest of a cut text")]

@@ -17,8 +17,8 @@ ROWS = 100
 
 _SHARE_BYTES = 2_000
 """A page ends early, so that no text on it is cut shorter than this."""
-_PAGE_BYTES = 500  # counts, a cursor and a note
-_MARK_BYTES = 50  # next_offset and total_chars
+_PAGE_BYTES = 500  # Reserved for a page's counts, cursor and note.
+_MARK_BYTES = 50  # Reserved for a row's next_offset and total_chars.
 _BULKY = ("metadata", "context_refs", "conflicts", "tags")
 
 encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
@@ -33,7 +33,7 @@ class Budget:
         """How many of the first rows belong on one page. If there are any, at least one."""
         left = self._room
         for taken, row in enumerate(rows):
-            left -= self._size_without_text(self._slim(row))
+            left -= self._size_without_text(self._without_bulk(row))
             left -= _size_up_to(row[self._field], _SHARE_BYTES)
             if left < 0:
                 return max(taken, 1)
@@ -41,7 +41,7 @@ class Budget:
 
     def fit(self, rows: Sequence[Row], offset: int = 0) -> list[Row]:
         """Keeps every row. Short texts stay whole, and the long ones share what is left equally."""
-        fitted = [self._slim(row) for row in rows]
+        fitted = [self._without_bulk(row) for row in rows]
         left = self._room - sum(map(self._size_without_text, fitted))
         shortest_first = sorted(fitted, key=lambda row: _size_up_to(row[self._field], self._room))
         for done, row in enumerate(shortest_first):
@@ -60,8 +60,8 @@ class Budget:
         if offset + len(part) < len(text):
             row.update(next_offset=offset + len(part), total_chars=len(text))
 
-    def _slim(self, row: Row) -> Row:
-        """A copy, without the lists and objects that would crowd out its text."""
+    def _without_bulk(self, row: Row) -> Row:
+        """Copies the row, emptying the lists and objects that leave too little room for text."""
         slim = dict(row)
         for name in sorted(row.keys() & _BULKY, key=lambda each: -_size(row[each])):
             if self._size_without_text(slim) > self._room // 2 and row[name]:

@@ -25,7 +25,7 @@ def or_null(schema: Schema) -> Schema:
 class Shape:
     always: Mapping[str, Schema]
     if_set: Mapping[str, Schema] = field(default_factory=dict)
-    """Left out when they are empty, false or null."""
+    """These fields are left out of a result when they are empty, false or null."""
 
     @property
     def schema(self) -> Schema:

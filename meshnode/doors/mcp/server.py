@@ -93,10 +93,10 @@ def _described(tool: Tool) -> types.Tool:
 
 
 def _refused(error: MeshnodeError) -> types.CallToolResult:
-    """In text only: some clients check structured content against the schema even in an error."""
+    """An error is text only, as some clients check all structured content against the schema."""
     return types.CallToolResult(content=[_text(described(error))], is_error=True)
 
 
 def _text(document: Document) -> types.TextContent:
-    """An error may quote a path that is not UTF-8."""
+    """It replaces what is not UTF-8, such as a path that an error quotes."""
     return types.TextContent(text=encode(document).encode(errors="replace").decode())

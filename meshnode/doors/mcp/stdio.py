@@ -39,6 +39,8 @@ Acting = Callable[[], dict[str, Any]]
 
 
 class _RetryingClient(AsyncClient):
+    """Once the node has answered, a call waits for it through a restart."""
+
     has_answered = False
 
     async def _call(self, request: Request) -> Response:
@@ -153,7 +155,7 @@ class _Pipes:
                     case types.JSONRPCNotification(
                         method="notifications/cancelled", params={"requestId": id_}
                     ):
-                        self._settle(id_)
+                        self._mark_answered(id_)
                 await to_server.send(item)
             await until(lambda: not self._unanswered, LAST_ANSWERS_S)
 
@@ -163,15 +165,15 @@ class _Pipes:
         async with from_server, stdout:
             async for item in from_server:
                 await stdout.send(item)
-                self._settle(getattr(item.message, "id", None))
+                self._mark_answered(getattr(item.message, "id", None))
 
-    def _settle(self, id_: object) -> None:
+    def _mark_answered(self, id_: object) -> None:
         if id_ in self._unanswered:
             self._unanswered.remove(id_)
 
 
 def _refusal(line: bytes, cause: str) -> types.JSONRPCError:
-    """Clients put the id before the params or after them, so it is at one end of the line."""
+    """Finds the request's id without parsing. Clients put it before the params or after them."""
     found = _FIRST_ID.search(line[:1024]) or _LAST_ID.search(line[-1024:])
     message = f"The request {cause}. Send less at a time."
     error = types.ErrorData(code=types.INVALID_REQUEST, message=message)

@@ -98,7 +98,7 @@ def tool_of(row: Operation[Any, Any]) -> Tool:
 
 
 def joined(*notes: str | None) -> str:
-    """A result's `note` says in words what its fields alone could be misread about."""
+    """Joins the sentences of a result's `note`, which explains what a model might misread."""
     return " ".join(filter(None, notes))
 
 

@@ -1,6 +1,7 @@
 """The bodies and queries of the handwritten routes, for validation and the OpenAPI document.
 
 Most limits are only described here. `client/requests.py` checks them, for every door alike.
+The docstring of a model is published with it.
 """
 
 from typing import Annotated, Any
@@ -50,7 +51,7 @@ class Waiting(Input):
 
 
 def waiting(*given: Waiting) -> tuple[int | None, float]:
-    """The highest quorum and the longest timeout that were asked for."""
+    """Returns the highest quorum and the longest timeout that any of them asks for."""
     quorum, timeout_s = 0, 0.0
     for each in given:
         quorum, timeout_s = max(quorum, each.quorum or 0), max(timeout_s, each.timeout_secs or 0)

@@ -208,7 +208,7 @@ def _fields(body: inputs.MemoryEdit) -> memory_requests.Fields:
 
 
 def _check_value_count(metadata: dict[str, Any]) -> None:
-    """Each value takes two bytes or more. Encoding far too many would stall the event loop."""
+    """Refuses values that cannot fit at two bytes each, before encoding them stalls the loop."""
     room = limits.METADATA_BYTES // 2
     unseen: list[Any] = [metadata]
     while unseen:

@@ -20,7 +20,7 @@ _SUCCESS = {200: "Done.", 201: "Stored.", 202: "Stored and replicating, but quor
 _REFERENCE = "#/components/schemas/{model}"
 _PATH_FIELD = re.compile(r"\{(\w+)\}")
 _RENAMED = ("Message", "Receipt")
-"""Results whose `sender` is `from` in JSON."""
+"""In the JSON of these results, the field `sender` is named `from`."""
 _ABOUT = (
     "Mail, wakes and shared memory for agents. Unknown fields and parameters are ignored, but an"
     " `agent_id` that is not the acting agent is refused unless the operation describes it."

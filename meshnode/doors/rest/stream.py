@@ -1,4 +1,4 @@
-"""The hub's wakes, as server-sent events."""
+"""The route that streams an agent's wakes as server-sent events."""
 
 import asyncio
 import json
@@ -22,9 +22,9 @@ routes = Routes()
 EVENTS = "text/event-stream"
 EVENT_HEADERS = [(b"content-type", EVENTS.encode()), (b"x-accel-buffering", b"no")]
 
-_PLACE = re.compile(r"((?:[0-9a-f]{2}){1,32})-([0-9a-f]{1,16})-([0-9a-f]{1,16})")
+_EVENT_ID = re.compile(r"((?:[0-9a-f]{2}){1,32})-([0-9a-f]{1,16})-([0-9a-f]{1,16})")
 _NO_EPOCH = b"?"
-"""No store has it, so a listener that brings it is told of a gap."""
+"""No store has this epoch, so a listener that sends it is told of a gap."""
 
 
 @routes.add(
@@ -42,16 +42,16 @@ async def stream_wakes(http: HttpRequest, query: inputs.Stream) -> None:
             "This node's hub is switched off, so it has no stream. Poll /api/v1/inbox with `wait`,"
             " or set `enabled = true` under [hub] in its config.toml."
         )
-    place = _parse_place(http.header(b"last-event-id"))
-    place.namespaces[:] = requests.patterns(query.namespace)
-    place.backstop_ms = math.ceil(query.poll_secs * 1000)
+    start = _parse_event_id(http.header(b"last-event-id"))
+    start.namespaces[:] = requests.patterns(query.namespace)
+    start.backstop_ms = math.ceil(query.poll_secs * 1000)
     http.check_still_wanted()
     await http.send({"type": "http.response.start", "status": 200, "headers": EVENT_HEADERS})
-    events = _Events(hub, http, place)
+    events = _Events(hub, http, start)
     try:
         async with http.while_wanted():
             try:
-                events.begin(agent, place)
+                events.begin(agent, start)
                 await events.pump()
             finally:
                 events.end()
@@ -60,20 +60,20 @@ async def stream_wakes(http: HttpRequest, query: inputs.Stream) -> None:
 
 
 class _Events(Listener):
-    def __init__(self, hub: Hub, http: HttpRequest, place: Listen) -> None:
+    def __init__(self, hub: Hub, http: HttpRequest, start: Listen) -> None:
         super().__init__(hub)
         self._http = http
-        self._epoch, self._after, self._after_change = place.epoch, place.after, place.after_change
+        self._epoch, self._after, self._after_change = start.epoch, start.after, start.after_change
         self._unsent = bytearray()
         self._ready = asyncio.Event()
 
     def deliver(self, hints: Sequence[Hint]) -> None:
         for hint in hints:
-            place = self._move_past(hint)
+            event_id = self._move_past(hint)
             line = json.dumps(
                 responses.wake(self.agent, self.hub.id, self.with_watermark(hint)).to_dict()
             )
-            self._unsent += f"id: {place}\ndata: {line}\n\n".encode()
+            self._unsent += f"id: {event_id}\ndata: {line}\n\n".encode()
         self.congested = len(self._unsent) > http_limits.STREAM_BYTES
         self._ready.set()
 
@@ -92,7 +92,7 @@ class _Events(Listener):
             await self._http.send({"type": "http.response.body", "body": body, "more_body": True})
 
     def _move_past(self, hint: Hint) -> str:
-        """The place from which a stream would go on with the next hint, even within a replay."""
+        """Returns the hint's event id: the position from which a new stream would continue."""
         if hint.reason in ("gap", "lagged") or not self._epoch:
             self._epoch, self._after = hint.epoch, hint.high_watermark
             self._after_change = hint.change_number
@@ -103,9 +103,9 @@ class _Events(Listener):
         return f"{self._epoch.hex()}-{self._after:x}-{self._after_change:x}"
 
 
-def _parse_place(text: str) -> Listen:
-    """Never an error, since a browser would repeat a bad id for ever."""
-    if match := _PLACE.fullmatch(text):
+def _parse_event_id(text: str) -> Listen:
+    """A malformed id is no error, since a browser would send it again for ever."""
+    if match := _EVENT_ID.fullmatch(text):
         after, after_change = int(match[2], 16), int(match[3], 16)
         return Listen(epoch=bytes.fromhex(match[1]), after=after, after_change=after_change)
     return Listen(epoch=_NO_EPOCH if text else b"")
