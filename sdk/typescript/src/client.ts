@@ -1,3 +1,4 @@
+import { Backoff } from "./backoff.js";
 import { invalid, UnavailableError } from "./errors.js";
 import { InterestClient } from "./interests.js";
 import { type ListenOptions, WakeListener } from "./listener.js";
@@ -12,15 +13,14 @@ import type {
 } from "./options.js";
 import type { Agent, Capabilities, Inbox, Receipt } from "./results.js";
 import { settingsOf } from "./settings.js";
-import { mintDedupeKey, Transport, wire } from "./transport.js";
-import { Backoff } from "./waiting.js";
+import { mintDedupeKey, Transport, toWire } from "./transport.js";
 
 const WAIT_S = 60;
 const RETRY_MS = 500;
 
 type Acked = string | { readonly id: string };
 
-/** An agent's way to a node. It connects when needed, and an idle one keeps no process alive. */
+/** An agent's client. It connects when needed, and does not keep the process alive while idle. */
 export class Client {
   readonly memory: MemoryClient;
   readonly interests: InterestClient;
@@ -43,14 +43,14 @@ export class Client {
     return this.#transport.call({
       method: "POST",
       route: "/notify",
-      body: wire({ ...rest, targetAgentId: to, payload, dedupeKey, quorum }),
+      body: toWire({ ...rest, targetAgentId: to, payload, dedupeKey, quorum }),
       dedupeKeys: [dedupeKey],
       waitSecs: options.timeoutSecs,
       signal,
     });
   }
 
-  /** A page of unacked mail, oldest first. It acks nothing. A wait rides out a restart. */
+  /** A page of unacked mail, oldest first. It acks nothing. A wait survives a node restart. */
   async inbox({ signal, waitSecs = 0, ...query }: InboxOptions = {}): Promise<Inbox> {
     if (!(waitSecs >= 0 && waitSecs <= WAIT_S)) {
       throw invalid(`waitSecs should be from 0 to ${WAIT_S}. To wait for longer, use \`listen\`.`);
@@ -81,7 +81,7 @@ export class Client {
     return (await this.#transport.call<{ count: number }>(call)).count;
   }
 
-  /** Resolves once the node has admitted the listener. From then on it reconnects by itself. */
+  /** Resolves once the node has accepted the listener. From then on it reconnects by itself. */
   listen(options: ListenOptions): Promise<WakeListener> {
     return WakeListener.start(this, this.#transport, options);
   }
@@ -92,9 +92,9 @@ export class Client {
     return (await this.#transport.call<{ agents: Agent[] }>(call)).agents;
   }
 
-  /** Takes an operator's key. Safe to repeat. */
+  /** Registers an agent, which needs an operator's key. Safe to repeat. */
   async register(agentId: string, { signal, ...rest }: RegisterOptions = {}): Promise<void> {
-    const body = wire({ ...rest, agentId });
+    const body = toWire({ ...rest, agentId });
     await this.#transport.call({
       method: "POST",
       route: "/agents",

@@ -34,7 +34,7 @@ export class UnavailableError extends MeshnodeError {
 /** The write may or may not be stored. Repeating it with the same dedupe keys is safe. */
 export class OutcomeUnknownError extends MeshnodeError {
   override readonly name = "OutcomeUnknownError";
-  /** Of a message or a single memory. */
+  /** Set if the call wrote a message or a single memory. */
   readonly dedupeKey: string | undefined;
 
   constructor(

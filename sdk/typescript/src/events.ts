@@ -1,4 +1,4 @@
-/** Server-sent events. */
+/** Parses server-sent events. */
 
 export interface ServerEvent {
   id: string | undefined;
@@ -7,7 +7,7 @@ export interface ServerEvent {
 
 const EVENT_CHARS = 64 * 1024;
 
-/** Comments are passed over, and so is an event that the stream's end cuts short. */
+/** Skips comments, and an event that is incomplete when the stream ends. */
 export async function* eventsOf(chunks: AsyncIterable<string>): AsyncGenerator<ServerEvent> {
   let unfinished = "";
   let event: ServerEvent = { id: undefined, data: "" };

@@ -1,9 +1,9 @@
 import { invalid } from "./errors.js";
 import type { CallOptions, InterestOptions } from "./options.js";
 import type { Interest } from "./results.js";
-import { type Transport, wire } from "./transport.js";
+import { type Transport, toWire } from "./transport.js";
 
-/** `Client.interests`. A memory that matches one puts a pointer into the agent's inbox. */
+/** `Client.interests`. For each memory that matches one, the agent gets a message with its id. */
 export class InterestClient {
   readonly #transport: Transport;
 
@@ -14,7 +14,7 @@ export class InterestClient {
 
   /** Safe to repeat. */
   add(text: string, { signal, ...filters }: InterestOptions = {}): Promise<Interest> {
-    const body = wire({ ...filters, text });
+    const body = toWire({ ...filters, text });
     return this.#transport.call({ method: "POST", route: "/interests", body, signal });
   }
 

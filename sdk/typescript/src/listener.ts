@@ -1,14 +1,13 @@
-/** Listens for wakes, and never relies on them alone: a poll stands behind the stream. */
+/** Listens to the node's stream of wakes, and also polls the inbox in case a wake is lost. */
 
 import { AsyncLocalStorage } from "node:async_hooks";
 
-import type { Client } from "./client.js";
+import { Backoff } from "./backoff.js";
 import { invalid, MeshnodeError, UnavailableError } from "./errors.js";
-import { MailReader } from "./mail-reader.js";
+import { type Mailbox, MailReader } from "./mail-reader.js";
 import type { Optional } from "./options.js";
 import type { MemoryWake, Message, Wake } from "./results.js";
-import { objectIn, type Transport } from "./transport.js";
-import { Backoff } from "./waiting.js";
+import { parseObject, type Transport } from "./transport.js";
 
 export type ListenOptions = Optional<{
   /**
@@ -16,7 +15,7 @@ export type ListenOptions = Optional<{
    * acked. If it throws, the message stays unread and comes again with the next poll.
    */
   onMessage: (message: Message) => unknown;
-  /** Gets each change to a memory in `namespaces`. No poll stands behind these. */
+  /** Gets each change to a memory in `namespaces`. The poll does not find missed ones. */
   onMemory: (wake: MemoryWake) => unknown;
   /** Gets every wake line. After a "gap" or a "lagged", read the memories you follow again. */
   onWake: (wake: Wake) => unknown;
@@ -34,31 +33,31 @@ export type ListenOptions = Optional<{
 }>;
 
 /** The listener whose handler is running, so that a `close` from there does not wait for itself. */
-const handling = new AsyncLocalStorage<WakeListener>();
+const runningHandler = new AsyncLocalStorage<WakeListener>();
 
 export class WakeListener {
-  /** Settles when all has ended. It rejects if the listener had to stop, as for a revoked key. */
+  /** Settles once the listener has stopped. It rejects if an error, such as a denial, did that. */
   readonly closed: Promise<void>;
   readonly #transport: Transport;
   readonly #options: ListenOptions;
   readonly #pollSecs: number;
   readonly #stallSecs: number;
   readonly #mail: MailReader | undefined;
-  readonly #ending = new AbortController();
+  readonly #closing = new AbortController();
   #failure: unknown;
   #lastEventId: string | undefined;
   #onStarted: (() => void) | undefined;
 
   /** @internal */
-  static start(client: Client, transport: Transport, options: ListenOptions) {
+  static start(mailbox: Mailbox, transport: Transport, options: ListenOptions) {
     return new Promise<WakeListener>((resolve, reject) => {
-      const listener = new WakeListener(client, transport, options, () => resolve(listener));
+      const listener = new WakeListener(mailbox, transport, options, () => resolve(listener));
       listener.closed.then(() => reject(options.signal?.reason), reject);
     });
   }
 
   private constructor(
-    client: Client,
+    mailbox: Mailbox,
     transport: Transport,
     options: ListenOptions,
     onStarted: () => void,
@@ -76,38 +75,38 @@ export class WakeListener {
     this.#stallSecs = within("stallSecs", options.stallSecs ?? 40, 0.05, 3600);
     this.#onStarted = onStarted;
     const pageSize = Math.floor(within("pageSize", options.pageSize ?? 50, 1, 1000));
-    const owner = {
-      signal: this.#ending.signal,
-      handle: (message: Message) => this.#hand(onMessage, message),
+    const handler = {
+      signal: this.#closing.signal,
+      handle: (message: Message) => this.#callHandler(onMessage, message),
       failed: (error: unknown, isRepeat: boolean) => this.#onFailure(error, isRepeat),
     };
-    this.#mail = onMessage && new MailReader(client, owner, pageSize);
+    this.#mail = onMessage && new MailReader(mailbox, handler, pageSize);
     this.closed = this.#run();
   }
 
-  /** Hands over nothing more, and waits until a running handler has ended and is acked. */
+  /** Calls no more handlers, and waits until a running one has ended and its message is acked. */
   async close(): Promise<void> {
-    this.#ending.abort();
-    if (handling.getStore() !== this) await this.closed.catch(() => {});
+    this.#closing.abort();
+    if (runningHandler.getStore() !== this) await this.closed.catch(() => {});
   }
 
   async #run(): Promise<void> {
     const { signal } = this.#options;
-    const end = () => this.#ending.abort();
+    const end = () => this.#closing.abort();
     signal?.throwIfAborted();
     signal?.addEventListener("abort", end);
     const poll = setInterval(() => {
       if (!this.#onStarted) this.#mail?.request("all");
     }, this.#pollSecs * 1000);
-    await this.#hear();
+    await this.#readStream();
     clearInterval(poll);
     signal?.removeEventListener("abort", end);
     await this.#mail?.idle();
     if (this.#failure) throw this.#failure;
   }
 
-  async #hear(): Promise<void> {
-    const { signal } = this.#ending;
+  async #readStream(): Promise<void> {
+    const { signal } = this.#closing;
     const backoff = new Backoff();
     while (!signal.aborted) {
       try {
@@ -119,7 +118,7 @@ export class WakeListener {
       } catch (error) {
         if (signal.aborted) return;
         if (this.#onStarted && !(await this.#startWithPollAlone(error))) return;
-        this.#onFailure(error, !backoff.isFresh);
+        this.#onFailure(error, backoff.hasFailed);
       }
       await backoff.pause(signal);
     }
@@ -135,10 +134,10 @@ export class WakeListener {
         pollSecs: this.#mail ? 0 : this.#pollSecs,
       },
       headers: this.#lastEventId ? { "Last-Event-ID": this.#lastEventId } : {},
-      signal: this.#ending.signal,
+      signal: this.#closing.signal,
     } as const;
     for await (const event of this.#transport.stream(call, this.#stallSecs * 1000)) {
-      const line = objectIn(event.data);
+      const line = parseObject(event.data);
       if (typeof line?.reason !== "string") continue;
       this.#lastEventId = event.id ?? this.#lastEventId;
       yield line as unknown as Wake;
@@ -148,13 +147,13 @@ export class WakeListener {
   async #onWake(wake: Wake): Promise<void> {
     this.#started();
     if (!wake.memory_id) this.#mail?.request(wake.reason === "wake" ? "new" : "all");
-    await this.#hand(this.#options.onWake, wake);
-    if (wake.memory_id) await this.#hand(this.#options.onMemory, wake as MemoryWake);
+    await this.#callHandler(this.#options.onWake, wake);
+    if (wake.memory_id) await this.#callHandler(this.#options.onMemory, wake as MemoryWake);
   }
 
-  /** A node that is stopped at the start is an error. One whose hub is off still has mail. */
+  /** Falls back to polling if the node's hub is off. Fails if the node itself is down. */
   async #startWithPollAlone(noStream: unknown): Promise<boolean> {
-    const { signal } = this.#ending;
+    const { signal } = this.#closing;
     try {
       if (!(noStream instanceof UnavailableError)) throw noStream;
       if (!this.#mail || this.#options.namespaces?.length) throw noStream;
@@ -174,10 +173,11 @@ export class WakeListener {
     this.#onStarted = undefined;
   }
 
-  async #hand<T>(handler: ((value: T) => unknown) | undefined, value: T): Promise<boolean> {
-    if (!handler || this.#ending.signal.aborted) return false;
+  /** Returns whether the handler ran and did not throw. */
+  async #callHandler<T>(handler: ((value: T) => unknown) | undefined, value: T): Promise<boolean> {
+    if (!handler || this.#closing.signal.aborted) return false;
     try {
-      await handling.run(this, handler, value);
+      await runningHandler.run(this, handler, value);
       return true;
     } catch (error) {
       this.#report(error);
@@ -185,16 +185,16 @@ export class WakeListener {
     }
   }
 
-  /** Only a denial is final. A proxy may say anything while the node behind it is away. */
+  /** Only a denial stops the listener, since a proxy may answer anything while its node is down. */
   #onFailure(error: unknown, isRepeat: boolean): void {
     if (error instanceof MeshnodeError && error.code === "denied") this.#stop(error);
     else if (!isRepeat) this.#report(error);
   }
 
   #stop(error: unknown): void {
-    if (this.#ending.signal.aborted) return;
+    if (this.#closing.signal.aborted) return;
     this.#failure = error;
-    this.#ending.abort();
+    this.#closing.abort();
     if (!this.#onStarted) this.#report(error);
   }
 

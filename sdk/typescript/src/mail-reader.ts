@@ -1,11 +1,17 @@
-/** A listener's reads of the inbox: one at a time, however many wakes come. */
+/** Reads the inbox for a listener. Only one read runs at a time, however many wakes come. */
 
-import type { Client } from "./client.js";
+import { Backoff } from "./backoff.js";
 import { UnavailableError } from "./errors.js";
-import type { Message } from "./results.js";
-import { Backoff } from "./waiting.js";
+import type { InboxOptions } from "./options.js";
+import type { Inbox, Message } from "./results.js";
 
-export interface Owner {
+/** The part of `Client` that a listener uses. */
+export interface Mailbox {
+  inbox(options: InboxOptions): Promise<Inbox>;
+  ack(message: Message): Promise<number>;
+}
+
+export interface MailHandler {
   readonly signal: AbortSignal;
   /** Whether the message was handled, and so should be acked. */
   handle(message: Message): Promise<boolean>;
@@ -14,24 +20,24 @@ export interface Owner {
 }
 
 export class MailReader {
-  readonly #client: Client;
-  readonly #owner: Owner;
+  readonly #mailbox: Mailbox;
+  readonly #handler: MailHandler;
   readonly #pageSize: number;
-  /** Past all that was handed over, so that a new wake does not retry every failed message. */
+  /** It is past every message that was tried, so a new wake does not retry those that failed. */
   #cursor: string | undefined;
   #wanted: "nothing" | "new" | "all" = "nothing";
   #reading: Promise<void> | undefined;
 
-  constructor(client: Client, owner: Owner, pageSize: number) {
-    this.#client = client;
-    this.#owner = owner;
+  constructor(mailbox: Mailbox, handler: MailHandler, pageSize: number) {
+    this.#mailbox = mailbox;
+    this.#handler = handler;
     this.#pageSize = pageSize;
   }
 
-  /** Any number of requests during a read make one more read. */
+  /** Requests that come during a read are merged into one more read. */
   request(mail: "new" | "all"): void {
     if (this.#wanted !== "all") this.#wanted = mail;
-    if (!this.#owner.signal.aborted) this.#reading ??= this.#readWhileWanted();
+    if (!this.#handler.signal.aborted) this.#reading ??= this.#readWhileWanted();
   }
 
   async idle(): Promise<void> {
@@ -39,7 +45,7 @@ export class MailReader {
   }
 
   async #readWhileWanted(): Promise<void> {
-    const { signal } = this.#owner;
+    const { signal } = this.#handler;
     const backoff = new Backoff();
     while (this.#wanted !== "nothing" && !signal.aborted) {
       if (this.#wanted === "all") this.#cursor = undefined;
@@ -49,7 +55,7 @@ export class MailReader {
         backoff.reset();
       } catch (error) {
         if (signal.aborted) break;
-        this.#owner.failed(error, !backoff.isFresh);
+        this.#handler.failed(error, backoff.hasFailed);
         if (error instanceof UnavailableError) this.request("new");
         await backoff.pause(signal);
       }
@@ -58,13 +64,17 @@ export class MailReader {
   }
 
   async #read(): Promise<void> {
-    const { signal } = this.#owner;
+    const { signal } = this.#handler;
     for (let more = true; more;) {
-      const page = await this.#client.inbox({ limit: this.#pageSize, after: this.#cursor, signal });
+      const page = await this.#mailbox.inbox({
+        limit: this.#pageSize,
+        after: this.#cursor,
+        signal,
+      });
       for (const message of page.messages) {
         if (signal.aborted) return;
-        // The ack has no signal: work that is done must not come again because of a close.
-        if (await this.#owner.handle(message)) await this.#client.ack(message);
+        // The ack ignores the signal, or closing would make a handled message come again.
+        if (await this.#handler.handle(message)) await this.#mailbox.ack(message);
       }
       this.#cursor = page.next_cursor;
       more = page.has_more;

@@ -19,7 +19,7 @@ import type {
   MemoryReceipt,
   Quorum,
 } from "./results.js";
-import { mintDedupeKey, type Transport, wire } from "./transport.js";
+import { mintDedupeKey, type Transport, toWire } from "./transport.js";
 
 /** `Client.memory`. Reads are local to the node. A missed quorum is no error: see the receipt. */
 export class MemoryClient {
@@ -35,14 +35,14 @@ export class MemoryClient {
     return this.#transport.call({
       method: "POST",
       route: "/memories",
-      body: wire({ ...memory, dedupeKey, ...this.#waiting(options) }),
+      body: toWire({ ...memory, dedupeKey, ...this.#quorumOptions(options) }),
       dedupeKeys: [dedupeKey],
       waitSecs: options.timeoutSecs,
       signal: options.signal,
     });
   }
 
-  /** Up to 1,000. A refused one is in `errors`, and costs no other. If all are, it throws. */
+  /** Stores up to 1,000. Refused ones are listed in `errors`. It throws if all are refused. */
   async storeMany(
     memories: readonly NewMemory[],
     options: WriteOptions = {},
@@ -51,8 +51,8 @@ export class MemoryClient {
     return this.#transport.call({
       method: "POST",
       route: "/memories/bulk",
-      query: this.#waiting(options),
-      body: memories.map((each, index) => wire({ ...each, dedupeKey: dedupeKeys[index] })),
+      query: this.#quorumOptions(options),
+      body: memories.map((each, index) => toWire({ ...each, dedupeKey: dedupeKeys[index] })),
       dedupeKeys,
       waitSecs: options.timeoutSecs,
       signal: options.signal,
@@ -69,14 +69,14 @@ export class MemoryClient {
     fields: MemoryFields,
     options: ChangeOptions = {},
   ): Promise<Memory & Quorum> {
-    const body = wire({ ...fields, ...this.#waiting(options) });
-    return this.#transport.call({ method: "PUT", body, ...change(id, options) });
+    const body = toWire({ ...fields, ...this.#quorumOptions(options) });
+    return this.#transport.call({ method: "PUT", body, ...changeCall(id, options) });
   }
 
-  /** For good, on every node, with all its versions. */
+  /** Deletes the memory and all its versions for good, on every node. */
   async delete(id: string, options: ChangeOptions = {}): Promise<Quorum> {
-    const query = this.#waiting(options);
-    return this.#transport.call({ method: "DELETE", query, ...change(id, options) });
+    const query = this.#quorumOptions(options);
+    return this.#transport.call({ method: "DELETE", query, ...changeCall(id, options) });
   }
 
   /** A page, the latest created first. */
@@ -92,13 +92,13 @@ export class MemoryClient {
   /** Memories that have all the words. No character of the text has a special meaning. */
   async search(text: string, options: SearchOptions = {}): Promise<Matches> {
     type Found = Omit<Matches, "memories"> & { results: Match[] };
-    const { results, ...rest } = await this.#read<Found>("/search", finding(text, options));
+    const { results, ...rest } = await this.#read<Found>("/search", searchQuery(text, options));
     return { memories: results, ...rest };
   }
 
-  /** What bears on the text: by its words and, if the node can, by its meaning. */
+  /** Memories that are relevant to the text, by its words and, if enabled, its meaning. */
   recall(text: string, options: RecallOptions = {}): Promise<Matches> {
-    return this.#read("/recall", finding(text, options));
+    return this.#read("/recall", searchQuery(text, options));
   }
 
   async namespaces(options: CallOptions = {}): Promise<{ namespace: string; count: number }[]> {
@@ -110,12 +110,12 @@ export class MemoryClient {
     return this.#transport.call({ method: "GET", route, query, signal });
   }
 
-  #waiting({ quorum = this.#transport.quorum, timeoutSecs }: WriteOptions) {
+  #quorumOptions({ quorum = this.#transport.quorum, timeoutSecs }: WriteOptions) {
     return { quorum, timeoutSecs };
   }
 }
 
-function finding(q: string, { agentId, ...rest }: RecallOptions) {
+function searchQuery(q: string, { agentId, ...rest }: RecallOptions) {
   return { ...rest, q, createdBy: agentId };
 }
 
@@ -124,7 +124,7 @@ function routeOf(id: string): string {
   throw invalid("That is no memory's id. Give the `id` of a receipt or of a memory.");
 }
 
-function change(id: string, { ifVersion, timeoutSecs, signal }: ChangeOptions) {
+function changeCall(id: string, { ifVersion, timeoutSecs, signal }: ChangeOptions) {
   if (ifVersion !== undefined && !/^[0-9a-f]{1,64}$/i.test(ifVersion)) {
     throw invalid("That is no version. Give the `version` of a receipt or of a memory.");
   }

@@ -1,4 +1,4 @@
-/** What calls take. Each name is the HTTP API's, in camel case. */
+/** The options of the client's methods. The names are those of the HTTP API, in camel case. */
 
 import type { AckStatus, InterruptPolicy, Priority } from "./results.js";
 
@@ -25,14 +25,14 @@ export type WriteOptions = CallOptions &
   Optional<{
     /** How many nodes must have it. Default: MESHNODE_QUORUM, or the node's. */
     quorum: number;
-    /** How long to wait for them. */
+    /** How long to wait for the quorum. */
     timeoutSecs: number;
   }>;
 
 export type NotifyOptions = WriteOptions &
   Optional<{
     title: string;
-    /** Sends with one key are one message. Default: a new key. */
+    /** Sending again with the same key makes no second message. Default: a new key. */
     dedupeKey: string;
     priority: Priority;
     interruptPolicy: InterruptPolicy;
@@ -84,13 +84,13 @@ export type MemoryFields = Optional<{
   priority: number;
   confidence: number;
   source: string;
-  /** 0 for never. */
+  /** 0 means that it never expires. */
   ttlSecs: number;
 }>;
 
 export type NewMemory = MemoryFields & { content: string } & Optional<{
     namespace: string;
-    /** Stores with one key are one memory. Default: a new key. */
+    /** Storing again with the same key makes no second memory. Default: a new key. */
     dedupeKey: string;
   }>;
 

@@ -1,4 +1,4 @@
-/** What the node answers, under the names of its JSON. Times are ISO 8601, in UTC. */
+/** The node's responses, with the field names of its JSON. Times are ISO 8601, in UTC. */
 
 import type { ErrorCode } from "./errors.js";
 
@@ -49,7 +49,7 @@ export interface Message {
   /** Another message has this id and other content. One ack covers both. */
   conflict: boolean;
   wake_id: string | null;
-  /** When it became readable on this host. */
+  /** The recipient's state when the message became readable on this host. */
   recipient_state: AgentState | null;
 }
 
@@ -75,14 +75,14 @@ export interface Agent {
 export interface Capabilities {
   version: string;
   features: string[];
-  /** The node's. */
+  /** The node's name. */
   name: string;
   hub_id: string;
   /** Who acts. Null for an operator's key that names no agent. */
   agent_id: string | null;
 }
 
-/** A hint to read. Fields about one message or memory are null unless `reason` is "wake". */
+/** A signal to read. Fields about one message or memory are null unless `reason` is "wake". */
 export interface Wake {
   reason: "welcome" | "wake" | "gap" | "lagged" | "backstop";
   agent_id: string;
@@ -128,7 +128,7 @@ export interface Memory {
   created_at: string;
   updated_at: string;
   expires_at: string | null;
-  /** Concurrent versions that lost to this one. The next edit ends them. */
+  /** Concurrent versions that lost to this one. The next edit resolves the conflict. */
   conflicts: Memory[];
 }
 
@@ -149,7 +149,7 @@ export interface Matches {
   memories: Match[];
   count: number;
   mode: "keyword" | "hybrid";
-  /** An estimate, for the titles and contents. */
+  /** The estimated tokens in the titles and contents. */
   tokens: number;
   warning: string | null;
 }
@@ -164,12 +164,12 @@ export interface MemoryReceipt extends Quorum {
   duplicate: boolean;
 }
 
-/** Its quorum is that of the write which fared worst. */
+/** Its quorum fields are those of the least replicated write. */
 export interface BulkReceipt extends Quorum {
   created: number;
   /** How many of those were stored before. */
   duplicates: number;
-  /** In the order sent, without the refused. */
+  /** In the order sent, without the memories that were refused. */
   ids: string[];
   errors: { index: number; error: string; code: ErrorCode; dedupe_key?: string }[];
 }

@@ -7,7 +7,7 @@ import { text } from "node:stream/consumers";
 
 import { invalid, OutcomeUnknownError } from "./errors.js";
 import { eventsOf, type ServerEvent } from "./events.js";
-import { type Answer, isFromNode, refusal, unreachable } from "./refusals.js";
+import { type Answer, isFromNode, refusal, unreachable } from "./http-errors.js";
 import type { Settings } from "./settings.js";
 
 const CONNECT_MS = 10_000;
@@ -20,7 +20,7 @@ const CALLS_AT_ONCE = 64;
 export interface Call {
   method: "GET" | "POST" | "PUT" | "DELETE";
   route: string;
-  /** Names are in camel case here, and in a body that is made by `wire`. */
+  /** Its names are in camel case, and are converted with `toWire`. */
   query?: object;
   body?: unknown;
   headers?: Record<string, string>;
@@ -34,7 +34,7 @@ export interface Call {
 }
 
 interface Attempt {
-  /** The connection stood, so the node may have the request. */
+  /** The connection was established, so the node may have the request. */
   sent: boolean;
   reused: boolean;
 }
@@ -44,8 +44,8 @@ export function mintDedupeKey(): string {
   return `${Date.now().toString(16).padStart(12, "0")}-${randomBytes(12).toString("hex")}`;
 }
 
-/** The options that are set, under the HTTP API's names. */
-export function wire(options: object): Record<string, unknown> {
+/** The options that are set, with their names converted to the HTTP API's snake case. */
+export function toWire(options: object): Record<string, unknown> {
   return Object.fromEntries(
     Object.entries(options)
       .filter(([, value]) => value !== undefined && value !== null)
@@ -61,14 +61,14 @@ export function wire(options: object): Record<string, unknown> {
 export class Transport {
   readonly #settings: Settings;
   readonly #scheme: typeof http | typeof https;
-  readonly #kept: http.Agent;
-  #greeted = false;
+  readonly #pool: http.Agent;
+  #hasSucceeded = false;
 
   constructor(settings: Settings) {
     this.#settings = settings;
     this.#scheme = settings.tls ? https : http;
     const limits = { keepAlive: true, timeout: KEEP_IDLE_MS, maxSockets: CALLS_AT_ONCE };
-    this.#kept = new this.#scheme.Agent(limits);
+    this.#pool = new this.#scheme.Agent(limits);
   }
 
   get quorum(): number | undefined {
@@ -79,43 +79,43 @@ export class Transport {
     const { signal, dedupeKeys } = call;
     signal?.throwIfAborted();
     const body = encoded(call.body);
-    if (dedupeKeys && !this.#greeted) {
-      // So that a wrong URL or certificate is never an unknown outcome.
+    if (dedupeKeys && !this.#hasSucceeded) {
+      // Read first, so that a wrong URL or certificate never makes a write's outcome unknown.
       await this.call({ method: "GET", route: "/capabilities", signal });
     }
-    const unanswered = (cause: unknown) =>
+    const errorAfterSending = (cause: unknown) =>
       dedupeKeys ? new OutcomeUnknownError(cause, dedupeKeys) : cause;
     // A long poll must not make other calls queue.
-    let kept = dedupeKeys ? dedupeKeys.length > 0 : !call.waitSecs;
+    let pooled = dedupeKeys ? dedupeKeys.length > 0 : !call.waitSecs;
     let loss: unknown;
     let answer: Answer | undefined;
     while (!answer) {
       const attempt = { sent: false, reused: false };
       try {
-        const silenceMs = (ANSWER_S + (call.waitSecs ?? 0)) * 1000;
-        answer = await answerOf(await this.#send(call, body, kept, silenceMs, attempt));
+        const timeoutMs = (ANSWER_S + (call.waitSecs ?? 0)) * 1000;
+        answer = await answerOf(await this.#send(call, body, pooled, timeoutMs, attempt));
       } catch (fault) {
         const cause = this.#causeOf(fault, attempt, signal);
         if (!attempt.sent) throw loss ?? cause;
-        loss = unanswered(cause);
-        // Only a kept connection that turns out to be dead is worth a second attempt.
+        loss = errorAfterSending(cause);
+        // Only a reused connection that turns out to be dead is worth a second attempt.
         if (!attempt.reused || signal?.aborted || isTimeout(fault)) throw loss;
-        kept = false;
+        pooled = false;
       }
     }
     if (answer.status < 300 && answer.json) {
-      this.#greeted = true;
+      this.#hasSucceeded = true;
       return answer.json as T;
     }
     const error = refusal(this.#settings, answer);
-    const turnedAway = isFromNode(answer) && ["unavailable", "storage"].includes(error.code);
-    if ((answer.status >= 500 && !turnedAway) || error.code === "outcome_unknown") {
-      throw unanswered(error);
+    const notAttempted = isFromNode(answer) && ["unavailable", "storage"].includes(error.code);
+    if ((answer.status >= 500 && !notAttempted) || error.code === "outcome_unknown") {
+      throw errorAfterSending(error);
     }
-    throw loss && (turnedAway || error.code === "denied") ? loss : error;
+    throw loss && (notAttempted || error.code === "denied") ? loss : error;
   }
 
-  /** It never ends without an error. A consumer that is busy does not count as a silence. */
+  /** It ends only by throwing. Time spent in the consumer does not count towards `stallMs`. */
   async *stream(call: Call, stallMs: number): AsyncGenerator<ServerEvent, never> {
     const attempt = { sent: false, reused: false };
     let answer: Answer | undefined;
@@ -136,10 +136,16 @@ export class Transport {
     return signal?.aborted ? signal.reason : unreachable(this.#settings, fault, attempt.sent);
   }
 
-  #send(call: Call, body: string | undefined, kept: boolean, silenceMs: number, attempt: Attempt) {
+  #send(
+    call: Call,
+    body: string | undefined,
+    pooled: boolean,
+    timeoutMs: number,
+    attempt: Attempt,
+  ) {
     const { url, key, agentId, tls } = this.#settings;
     const query = new URLSearchParams();
-    for (const [name, value] of Object.entries(wire(call.query ?? {}))) {
+    for (const [name, value] of Object.entries(toWire(call.query ?? {}))) {
       query.set(name, String(value));
     }
     const target = new URL(`${url}/api/v1${call.route}`);
@@ -152,19 +158,19 @@ export class Transport {
     };
     const options = { method: call.method, headers, signal: call.signal, secureContext: tls };
     return new Promise<http.IncomingMessage>((resolve, reject) => {
-      const request = this.#scheme.request(target, { ...options, agent: kept && this.#kept });
+      const request = this.#scheme.request(target, { ...options, agent: pooled && this.#pool });
       request.on("response", resolve).on("error", reject);
       request.on("timeout", () => request.destroy(timeout()));
       request.on("socket", (socket) => {
         const connected = () => {
           attempt.sent = true;
-          request.setTimeout(silenceMs);
+          request.setTimeout(timeoutMs);
         };
-        if (socket.destroyed) return; // as when there is no route
+        if (socket.destroyed) return; // for example, if there is no route to the host
         // A request that queued gets its connection without `reusedSocket` being set.
         attempt.reused = !socket.connecting;
         if (attempt.reused) return connected();
-        socket.setTimeout(Math.min(CONNECT_MS, silenceMs));
+        socket.setTimeout(Math.min(CONNECT_MS, timeoutMs));
         socket.once("timeout", () => attempt.sent || request.destroy(timeout()));
         socket.once(tls ? "secureConnect" : "connect", connected);
       });
@@ -182,10 +188,10 @@ function encoded(body: unknown): string | undefined {
 }
 
 async function answerOf(response: http.IncomingMessage): Promise<Answer> {
-  return { status: response.statusCode ?? 0, json: objectIn(await text(response)) };
+  return { status: response.statusCode ?? 0, json: parseObject(await text(response)) };
 }
 
-export function objectIn(json: string): Record<string, unknown> | undefined {
+export function parseObject(json: string): Record<string, unknown> | undefined {
   try {
     const value: unknown = JSON.parse(json);
     return value && typeof value === "object" ? (value as Record<string, unknown>) : undefined;

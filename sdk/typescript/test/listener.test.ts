@@ -3,7 +3,7 @@ import { test } from "node:test";
 
 import { Client, type MemoryWake, type Message, UnavailableError, type Wake } from "meshnode";
 
-import { cli, gate, listen, newAgent, newRelay, nodes, until } from "./rig.js";
+import { cli, latch, listen, newAgent, newRelay, nodes, until } from "./rig.js";
 
 function allAcked(client: Client): Promise<void> {
   return until("the acks", async () => !(await client.inbox({ peek: true })).unread_count);
@@ -35,7 +35,7 @@ test("waiting mail comes in order across pages, and then live mail", async (t) =
 test("a burst of wakes during a read gives exactly one more", async (t) => {
   const relay = await newRelay(t);
   const [alice, bob] = [await newAgent(), await newAgent(nodes.plain, relay.url)];
-  const [answered, released] = [gate(), gate()];
+  const [answered, released] = [latch(), latch()];
   relay.onAnswer = (route) => route === "GET /inbox" && (answered.open(), released.opened);
   const { payloads, woken, handlers } = collector();
   const listener = await listen(t, bob, handlers);
@@ -129,7 +129,7 @@ test("with the hub off mail comes by poll, and namespaces are refused", async (t
 test("a close lets the running handler finish, acks it, and hands over no more", async (t) => {
   const bob = await newAgent();
   for (const text of ["1", "2"]) await bob.notify(bob.id, text);
-  const [begun, finished] = [gate(), gate()];
+  const [begun, finished] = [latch(), latch()];
   const listener = await listen(t, bob, { onMessage: () => (begun.open(), finished.opened) });
   await begun.opened;
   const closing = listener.close();

@@ -1,4 +1,4 @@
-/** The nodes that tests/e2e/sdk/test_typescript.py has started, and a relay to put before them. */
+/** The nodes that tests/e2e/sdk/test_typescript.py has started, and a proxy for them. */
 
 import { execFileSync } from "node:child_process";
 import { randomUUID } from "node:crypto";
@@ -33,7 +33,7 @@ export function cli({ command: [program, ...words] }: Node, ...more: string[]): 
   return execFileSync(program, [...words, ...more], { encoding: "utf8", stdio: "pipe" }).trim();
 }
 
-/** Registered under an id that no other test has. `url` is the way that its client takes. */
+/** Registered under an id that no other test has. Its client connects to `url`. */
 export async function newAgent(node = nodes.plain, url = node.url) {
   const id = `agent-${randomUUID()}`;
   await new Client({ url: node.url, apiKey: node.operatorKey }).register(id);
@@ -57,7 +57,7 @@ export async function until(what: string, condition: () => unknown): Promise<voi
   }
 }
 
-export function gate(): { opened: Promise<void>; open: () => void } {
+export function latch(): { opened: Promise<void>; open: () => void } {
   let open = () => {};
   const opened = new Promise<void>((resolve) => (open = resolve));
   return { opened, open };

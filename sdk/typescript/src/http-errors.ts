@@ -1,4 +1,4 @@
-/** From what went wrong on the wire to an error that names cause and remedy. */
+/** Turns failed connections and unexpected responses into errors with a cause and a remedy. */
 
 import { invalid, MeshnodeError, UnavailableError } from "./errors.js";
 import type { Settings } from "./settings.js";
@@ -13,7 +13,7 @@ export function isFromNode({ json }: Answer): boolean {
   return typeof json?.error === "string" && typeof json.code === "string";
 }
 
-/** For an answer that is not the one asked for: from the node, a proxy, or a stranger. */
+/** The error for an unexpected response, from the node, a proxy or some other server. */
 export function refusal({ url, key }: Settings, answer: Answer): MeshnodeError {
   const { status, json } = answer;
   if (isFromNode(answer)) {
@@ -45,7 +45,7 @@ export function refusal({ url, key }: Settings, answer: Answer): MeshnodeError {
   );
 }
 
-/** Not an UnavailableError where only another setting helps, so that no wait rides it out. */
+/** For a failed connection. A wrong setting gives the code "invalid", which ends waits. */
 export function unreachable({ url, tls }: Settings, fault: unknown, sent: boolean): MeshnodeError {
   const { code = "", message } = fault as NodeJS.ErrnoException;
   if (!sent && /CERT|SIGNATURE/.test(code)) {

@@ -3,12 +3,12 @@ import { setTimeout as sleep } from "node:timers/promises";
 const FIRST_MS = 100;
 const LONGEST_MS = 5000;
 
-/** Pauses that double, and are spread so that a node's clients do not all come back at once. */
+/** Pauses that double. Jitter keeps a node's clients from all reconnecting at once. */
 export class Backoff {
   #failures = 0;
 
-  get isFresh(): boolean {
-    return this.#failures === 0;
+  get hasFailed(): boolean {
+    return this.#failures > 0;
   }
 
   reset(): void {
