@@ -1,4 +1,4 @@
-"""Answers each message with the lines that it adds and that hold a TODO.
+"""Treats each message as a diff, and replies with the added lines that contain a TODO.
 
 Run it as: MESHNODE_AGENT=ci:todo python examples/daemon.py
 """
@@ -13,7 +13,7 @@ def review(diff: str) -> str:
 
 with Client() as me:
     me.register("daemon")
-    me.set_state("idle", new_session=True)  # so that mail which a crash left is news again
+    me.set_state("idle", new_session=True)  # replays mail that a crash left unacked
     while me.wait_for_turn():
         for message in me.inbox():
             # A reply acks its message. With this key, a repeat sends no second one.

@@ -51,7 +51,7 @@ class CommandContext:
             return False
         if self.folder:
             home = Home.locate(self.folder)
-            if os.path.exists(home.node_key):  # noqa: PTH110 (Path raises for another user's)
+            if os.path.exists(home.node_key):  # noqa: PTH110 (Path.exists can raise)
                 return False
             self._warn_once(f"You have no node in {home.path}, so this goes to MESHNODE_URL.")
         return True

@@ -44,7 +44,7 @@ def _is_hook(words: list[str]) -> bool:
     rest = iter(words)
     for word in rest:
         if word in ("--home", "--agent-id"):
-            # An unset variable in `--agent-id $ID hook claude` leaves the option with no value.
+            # If $ID is unset in `--agent-id $ID hook claude`, "hook" looks like the value.
             if next(rest, None) == "hook" and words[-2:-1] == ["hook"] and _is_agent_cli(words[-1]):
                 return True
         elif not word.startswith("-"):

@@ -101,7 +101,7 @@ class HostConnection:
     async def _read_answers(self) -> None:
         assert self._process.stdout
         async for line in self._process.stdout:
-            # A login script may print before the host does.
+            # Lines that are not answers are skipped, since a login script may print over ssh.
             with suppress(ValueError, LookupError, TypeError):
                 answer = json.loads(line)
                 self._waiting[answer["id"]].set_result(answer)

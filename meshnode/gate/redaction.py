@@ -12,11 +12,11 @@ _TOKENS = re.compile(rf"mnk_[0-9a-f]{{12}}_[0-9a-f]+|{prefix('invite')}[a-z2-7]+
 _PEM = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?:[A-Za-z0-9+/=\s]|\\+[nr])*")
 _HEX = re.compile(r"[0-9a-fA-F]{64,}")
 _KEY_DIGITS = 64
-MARK = "[redacted]"
+REDACTED = "[redacted]"
 
 
 def redact(text: str) -> str:
-    return _TOKENS.sub(MARK, text)
+    return _TOKENS.sub(REDACTED, text)
 
 
 def purge(folder: Path, key_digests: Iterable[str]) -> list[str]:
@@ -32,8 +32,8 @@ def purge(folder: Path, key_digests: Iterable[str]) -> list[str]:
 
 def without_secrets(text: str, key_digests: frozenset[str]) -> str:
     for key in set(_keys_in(text, key_digests)):
-        text = text.replace(key, MARK)
-    return _PEM.sub(MARK, redact(text))
+        text = text.replace(key, REDACTED)
+    return _PEM.sub(REDACTED, redact(text))
 
 
 def _keys_in(text: str, digests: frozenset[str]) -> Iterator[str]:

@@ -23,7 +23,7 @@ from meshnode.model.errors import MeshnodeError
 from meshnode.model.times import iso_ms
 
 FORMAT = 1
-_COLLECTING_S = 30.0
+_COLLECT_S = 30.0
 _STEPS = {
     "provision": "Four nodes start and join, and three get an agent.",
     "baseline": "Each node is seen to be what the scenarios assume.",
@@ -66,7 +66,7 @@ class GateRun:
                 asyncio.get_running_loop().add_signal_handler(number, work.cancel)
         await asyncio.wait([work])
         try:
-            await self._step("teardown", self._tear_down, _COLLECTING_S + 2 * CLEANUP_S)
+            await self._step("teardown", self._tear_down, _COLLECT_S + 2 * CLEANUP_S)
             if not work.cancelled():
                 work.result()
             self._write_evidence()
@@ -78,7 +78,7 @@ class GateRun:
     async def _work(self) -> None:
         if not await self._step("provision", self._mesh.provision):
             return
-        self._leave_out_absent_doors()
+        self._skip_a2a_if_missing()
         if await self._step("baseline", self._check_baselines) and await self._step(
             "canary", self._canary
         ):
@@ -86,7 +86,7 @@ class GateRun:
                 if not await self._run_scenario(scenario, record):
                     break
 
-    def _leave_out_absent_doors(self) -> None:
+    def _skip_a2a_if_missing(self) -> None:
         for scenario in [each for each in self._scenarios if each.needs_a2a]:
             if not self._mesh.has_a2a and not self._plan.only:
                 del self._scenarios[scenario]
@@ -146,7 +146,7 @@ class GateRun:
     async def _collect(self, node: GateNode) -> bool:
         """Fetches the key digests first, since a log is kept only if it can be redacted."""
         try:
-            async with asyncio.timeout(_COLLECTING_S):
+            async with asyncio.timeout(_COLLECT_S):
                 self._key_digests.update(await node.connection.call("key_digests"))
                 self._evidence.text(f"nodes/{node.name}.log", await node.call("log"))
         except (HostError, TimeoutError) as fault:

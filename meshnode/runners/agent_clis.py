@@ -29,7 +29,7 @@ class AgentCli(NamedTuple):
     """The `decision` that a hook prints to keep the turn from ending."""
 
 
-_SHARED = {
+_COMMON_EVENTS = {
     "SessionStart": EventKind.START,
     "UserPromptSubmit": EventKind.PROMPT,
     "PreToolUse": EventKind.BEFORE_TOOL,
@@ -45,7 +45,7 @@ CLAUDE = AgentCli(
     "claude",
     "Claude Code",
     {
-        **_SHARED,
+        **_COMMON_EVENTS,
         "PostToolUseFailure": EventKind.AFTER_TOOL,
         "PostToolBatch": EventKind.AFTER_TOOL,
         "StopFailure": EventKind.TURN_ABORTED,
@@ -53,7 +53,7 @@ CLAUDE = AgentCli(
     },
     "block",
 )
-CODEX = AgentCli("codex", "Codex", {**_SHARED, "Interrupt": EventKind.TURN_ABORTED}, "block")
+CODEX = AgentCli("codex", "Codex", {**_COMMON_EVENTS, "Interrupt": EventKind.TURN_ABORTED}, "block")
 GEMINI = AgentCli(
     "gemini",
     "Gemini CLI",

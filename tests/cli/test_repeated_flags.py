@@ -1,4 +1,4 @@
-"""No flag that is given twice is dropped in silence."""
+"""A flag that is given twice keeps both values or is refused. None is silently dropped."""
 
 import sys
 
@@ -18,12 +18,12 @@ def every_command(command=meshnode, path=()):
 
 
 def values_for(parameter):
-    """Two that differ, and that it accepts."""
+    """Two different values that the parameter accepts."""
     return getattr(parameter.type, "choices", ("4", "5"))[:2]
 
 
 def parse(command, words):
-    """With what the command requires, and without running it."""
+    """Parses the words, with any required parameters added, without running the command."""
     required = []
     for each in command.params:
         if each.required and not set(each.opts) & set(words):

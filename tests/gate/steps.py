@@ -1,4 +1,4 @@
-"""Running the gate as a user does, and looking at what it left."""
+"""Runs the gate as a user does, and reads the evidence that it leaves."""
 
 import json
 import os
@@ -17,7 +17,7 @@ GATE = (sys.executable, "-m", "meshnode", "gate", "run")
 
 
 class Run:
-    """Its hosts keep their files in `scratch`, which also tells its processes from others."""
+    """One run of the gate. `scratch` is its TMPDIR, by which its processes are also recognised."""
 
     def __init__(self, out, scratch, words, inside, variables):
         self.out, self.scratch = out, scratch
@@ -68,7 +68,7 @@ class Run:
 
 @contextmanager
 def scratch_folder():
-    """With a short path, unlike pytest's."""
+    """A temporary folder whose path, unlike pytest's, is short enough for Unix sockets."""
     with tempfile.TemporaryDirectory() as folder:
         yield Path(folder)
 

@@ -1,4 +1,4 @@
-"""The whole gate on loopback, and its ends."""
+"""The whole gate on loopback: a full run, and runs that are interrupted, killed or too slow."""
 
 import re
 import signal

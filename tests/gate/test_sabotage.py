@@ -1,4 +1,4 @@
-"""The gate fails when one node is not what it should be."""
+"""The gate fails when a defect is planted in one node."""
 
 import os
 from textwrap import dedent, indent
@@ -34,7 +34,7 @@ SABOTAGE = {
 
 
 def sabotaged(tmp_path, node, how):
-    """The variables under which that node's process is changed as it starts."""
+    """Returns the environment variables that plant the defect as that node starts."""
     (tmp_path / "sitecustomize.py").write_text(
         "import sys\n"
         f"for home in [word for word in sys.orig_argv if word.endswith('/{node}')]:\n"

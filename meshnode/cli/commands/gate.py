@@ -115,9 +115,8 @@ def _driver(name: str | None, inventory: Path | None) -> "Driver":
 
 
 def _scenario_names(only: Sequence[str]) -> list[str]:
-    import difflib
-
     from meshnode.gate.scenarios import SCENARIOS
+    from meshnode.model.toml_files import did_you_mean
 
     known = [each.name for each in SCENARIOS]
     names = [name.lower().replace("_", "-") for name in split_list(only)]
@@ -125,8 +124,7 @@ def _scenario_names(only: Sequence[str]) -> list[str]:
         raise click.UsageError("--only is empty. `meshnode gate list` shows the scenarios.")
     for name in names:
         if name not in known:
-            near = difflib.get_close_matches(name, known, 1)
-            hint = f"Did you mean {near[0]}?" if near else "`meshnode gate list` shows them."
+            hint = did_you_mean(name, known) or "`meshnode gate list` shows them."
             raise click.UsageError(f"There is no scenario {excerpt(name)}. {hint}")
     return names
 

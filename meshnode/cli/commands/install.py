@@ -66,7 +66,7 @@ def install(
     result |= {"agent_id": agent_id, "folder": str(folder), "mcp_server": plan.server}
     acts = "would act" if dry_run else "acts"
     lines = [f"In {folder} and below, {installation.cli.title} {acts} as {agent_id}."]
-    lines += _changes(plan, result) or ["Its hooks and MCP server were already in place."]
+    lines += _describe_changes(plan, result) or ["Its hooks and MCP server were already in place."]
     context.show(result, "\n".join(lines if dry_run else [*lines, _NEXT_STEPS[cli]]))
 
 
@@ -100,7 +100,7 @@ def uninstall(
     result["still_bound"] = [{"folder": b.folder, "agent_id": b.agent_id} for b in plan.still_bound]
     verb = "Would unbind" if dry_run else "Unbound"
     lines = [f"{verb} {each.folder} from {each.agent_id}." for each in plan.unbound]
-    lines = [*lines, *_changes(plan, result)] or ["There was nothing to remove."]
+    lines = [*lines, *_describe_changes(plan, result)] or ["There was nothing to remove."]
     if plan.still_bound:
         lines.append("The hooks and the MCP server stay for these folders; --all unbinds them:")
         lines += [f"  {each.folder} ({each.agent_id})" for each in plan.still_bound]
@@ -164,7 +164,7 @@ def _plan_and_apply(
     }
 
 
-def _changes(plan: "Plan", result: Document) -> list[str]:
+def _describe_changes(plan: "Plan", result: Document) -> list[str]:
     from difflib import unified_diff
 
     if not result["dry_run"]:

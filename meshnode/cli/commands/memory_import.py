@@ -106,7 +106,7 @@ def import_file(
     totals, progress = _Totals(), Progress()
     numbers: list[int] = []
     with nullcontext(stdin()) if path == "-" else Path(path).expanduser().open("rb") as file:
-        # An empty call first, so that a node that is down is known before a long file is read.
+        # An empty call finds out that the node is down before a long file is read.
         context.send_as_agent(memory_requests.store([], quorum, timeout_s, importing=True))
         parse = partial(parse_line, namespace=namespace, importer=context.client().agent_id)
         try:
@@ -188,7 +188,7 @@ def parse_line(line: bytes, namespace: str, importer: str) -> NewMemory | None:
     record |= {name: _time_us(record, name) for name in ("created_at", "expires_at")}
     given = {name: record[name] for name in _COPIED_FIELDS if name in record}
     if isinstance(metadata := given.get("metadata", {}), dict):
-        # A memory is signed as its importer's, so the author that a file names is only a claim.
+        # The importer becomes the author, so the file's author is kept only as metadata.
         author = record.get("agent_id", metadata.get("agent_id"))
         given["metadata"] = {key: value for key, value in metadata.items() if key != "agent_id"}
         if isinstance(author, str) and author not in ("", importer):

@@ -165,7 +165,7 @@ def allow(
         raise click.UsageError("Give a list to replace, such as --senders, or --admin.")
     scope = _scope_change(lists)
     result = _change_peer(context, "ACTION_ALLOW", name, scope=scope, admin=admin, local=local)
-    context.show(result, f"Changed {result['name']} {_extent(result)}.\n{_rights(result)}")
+    context.show(result, f"Changed {result['name']} {_where_applied(result)}.\n{_rights(result)}")
 
 
 @command(peer)
@@ -174,7 +174,9 @@ def allow(
 def remove(context: CommandContext, name: str, local: bool) -> None:
     """Stop trusting a peer. Its mail so far stays, and it can be added again."""
     result = _change_peer(context, "ACTION_REMOVE", name, local=local)
-    context.show(result, f"Removed {result['name']} {_extent(result)}. Its mail so far stays.")
+    context.show(
+        result, f"Removed {result['name']} {_where_applied(result)}. Its mail so far stays."
+    )
 
 
 @command(peer)
@@ -212,37 +214,134 @@ def held(context: CommandContext) -> None:
     context.show(result, text)
 
 
+@command(peer)
+@duration_option("--ttl", default="15m")
+@click.option("--uses", type=click.IntRange(1, limits.INVITE_USES), default=1, show_default=True)
+@_scope_options()
+@click.option("--address", metavar="H:P", multiple=True, help="Where the newcomer dials this node.")
+@click.option("--admin", is_flag=True, help="The newcomer may invite and revoke members.")
+@click.option(
+    "--ephemeral",
+    type=duration,
+    is_flag=False,
+    flag_value="1h",
+    metavar="[TIME]",
+    help="The newcomer is removed after this long an absence.  [1h if no time is given]",
+)
+def invite(
+    context: CommandContext,
+    ttl: float,
+    uses: int,
+    address: Sequence[str],
+    admin: bool,
+    ephemeral: float | None,
+    **lists: Sequence[str],
+) -> None:
+    """Print a token that lets a host join. Without scope flags it grants everything."""
+    from meshnode.api import table
+    from meshnode.wire.v1.api_pb2 import MakeInvite
+
+    if not all(
+        0 < each <= limits.INVITE_S for each in (ttl, 1 if ephemeral is None else ephemeral)
+    ):
+        raise InvalidError("--ttl and --ephemeral should be above 0 and at most a year.")
+    request = MakeInvite(
+        scope=_scope_change(lists),
+        ttl_ms=math.ceil(ttl * 1000),
+        uses=uses,
+        admin=admin,
+        ephemeral_s=math.ceil(ephemeral or 0),
+        addresses=split_list(map(mark_invalid_utf8, address)),
+    )
+    result = context.call(table.INVITE, request, even_stopped=True)
+    context.show(result, result["token"])
+    granted = _grant_text(result, result["ephemeral_s"])
+    echo_err(
+        f"This token is a secret. It admits {counted(uses, 'node')} until {result['expires_at']}.\n"
+        f"The newcomer dials {', '.join(result['addresses'])}.\n{granted}\n"
+        "On the new host, run: meshnode join TOKEN"
+    )
+
+
+@command()
+@click.argument("token", nargs=-1, required=True)
+def join(context: CommandContext, token: Sequence[str]) -> None:
+    """Join the mesh that made a token. TOKEN is the text, a file or -."""
+    from meshnode.api import table
+    from meshnode.cli.commands.node import ensure_home
+    from meshnode.trust.invites import Invite
+    from meshnode.wire.v1.api_pb2 import UseInvite
+
+    text = Invite.from_text(_read_pasted("invite", token)).to_text()
+    home = ensure_home(context)
+    result = context.call(table.JOIN, UseInvite(token=text), even_stopped=True)
+    next_step = (
+        f"See: {home.command('status')}" if result["running"] else f"Start it: {home.command('up')}"
+    )
+    joined = f"{result['name']} has joined, invited by {result['inviter']}."
+    advice = result.get("advice", ())  # an older node gives no advice
+    context.show(result, "\n".join((joined, _grant_text(result), *advice, next_step)))
+
+
+@command(peer)
+@duration_option("--timeout", default="2s", help="How long to wait if none is known yet.")
+def discover(context: CommandContext, timeout: float) -> None:
+    """List the nodes that mDNS finds on the LAN. This trusts none of them."""
+    from meshnode.api import table
+
+    deadline = time.monotonic() + timeout
+    while not (result := context.call(table.LIST_DISCOVERED))["nodes"]:
+        if time.monotonic() >= deadline:
+            context.show(result, "No other node on this LAN has discovery on.")
+            return
+        time.sleep(0.1)
+
+    def text() -> None:
+        rows = []
+        for node in result["nodes"]:
+            is_peer = "yes" if node["enrolled"] else "no"
+            rows.append((node["name"], node["fingerprint"], ",".join(node["addresses"]), is_peer))
+        print_table(("name", "fingerprint", "addresses", "peer"), rows)
+        echo("Any host can claim these. To add one, give it an invite or enrol its card.")
+
+    context.show(result, text)
+
+
+@command()
+@click.argument("nodes", metavar="W|default")
+def quorum(context: CommandContext, nodes: str) -> None:
+    """Set how many nodes must store this node's writes, at once and in config.toml.
+
+    With two hosts of which one sleeps, run `meshnode quorum 1` on both. A receipt then means one
+    disk. `default` is 2, or 1 while the node has no peer.
+    """
+    from meshnode.api import table
+    from meshnode.wire.v1.api_pb2 import SetQuorum
+
+    choices = {"default": 0} | {str(number): number for number in range(1, limits.QUORUM + 1)}
+    if (chosen := choices.get(nodes.strip().lower())) is None:
+        raise click.UsageError(
+            f"{excerpt(nodes)} is not a quorum. Give a number of nodes from 1 to {limits.QUORUM},"
+            " or default."
+        )
+    result = context.call(table.SET_QUORUM, SetQuorum(quorum=chosen), even_stopped=True)
+    text = f"A write on this node now needs {counted(result['quorum'], 'node')}, this one included."
+    if chosen == 1:
+        undo = context.home.command("quorum default")
+        text += (
+            "\nA receipt means one disk. Peers still get every write as soon as they are linked,"
+            " but if this disk is lost before that, so is the write."
+            f"\nThis holds for this host only. To go back: {undo}"
+        )
+    context.show(result, text)
+
+
 def _change_peer(context: CommandContext, action: str, peer: str, **fields: Any) -> "ChangedPeer":
     from meshnode.api import table
     from meshnode.wire.v1.api_pb2 import ChangePeer
 
     request = ChangePeer(action=action, peer=mark_invalid_utf8(peer), **fields)
     return context.call(table.CHANGE_PEER, request, even_stopped=True)
-
-
-def _scope_warnings(context: CommandContext, peers: Sequence["Peer"]) -> Iterator[str]:
-    """Warns of patterns in force that an earlier version accepted and this one would refuse."""
-    from meshnode.trust.scope import check_given_list
-
-    for each, name in product(peers, _SCOPE):
-        try:
-            check_given_list(name, itemgetter(name)(each))
-        except InvalidError as fault:
-            flag = _flag(name)
-            allow = context.home.command(f"peer allow {shlex.quote(each['name'])} {flag} GLOBS")
-            yield f"In {flag} of {each['name']}, {fault} To replace the list: {allow}"
-
-
-def _extent(result: "ChangedPeer") -> str:
-    return "for the whole mesh" if result["mesh_wide"] else "on this node only"
-
-
-def _rights(result: "ChangedPeer") -> str:
-    return f"  role: {result['role']}; {_scope_text(result)}"
-
-
-def _scope_text(scope: Mapping[str, Any]) -> str:
-    return "; ".join(f"{key.replace('_', '-')}: {','.join(scope[key]) or 'none'}" for key in _SCOPE)
 
 
 def _scope_change(lists: dict[str, Sequence[str]]) -> "ScopeChange":
@@ -295,100 +394,28 @@ def _is_file(text: str) -> bool:
         return False
 
 
-@command(peer)
-@duration_option("--ttl", default="15m")
-@click.option("--uses", type=click.IntRange(1, limits.INVITE_USES), default=1, show_default=True)
-@_scope_options()
-@click.option("--address", metavar="H:P", multiple=True, help="Where the newcomer dials this node.")
-@click.option("--admin", is_flag=True, help="The newcomer may invite and revoke members.")
-@click.option(
-    "--ephemeral",
-    type=duration,
-    is_flag=False,
-    flag_value="1h",
-    metavar="[TIME]",
-    help="The newcomer is removed after this long an absence.  [1h if no time is given]",
-)
-def invite(
-    context: CommandContext,
-    ttl: float,
-    uses: int,
-    address: Sequence[str],
-    admin: bool,
-    ephemeral: float | None,
-    **lists: Sequence[str],
-) -> None:
-    """Print a token that lets a host join. Without scope flags it grants everything."""
-    from meshnode.api import table
-    from meshnode.wire.v1.api_pb2 import MakeInvite
+def _scope_warnings(context: CommandContext, peers: Sequence["Peer"]) -> Iterator[str]:
+    """Warns of patterns in force that an earlier version accepted and this one would refuse."""
+    from meshnode.trust.scope import check_given_list
 
-    if not all(
-        0 < each <= limits.INVITE_S for each in (ttl, 1 if ephemeral is None else ephemeral)
-    ):
-        raise InvalidError("--ttl and --ephemeral should be above 0 and at most a year.")
-    request = MakeInvite(
-        scope=_scope_change(lists),
-        ttl_ms=math.ceil(ttl * 1000),
-        uses=uses,
-        admin=admin,
-        ephemeral_s=math.ceil(ephemeral or 0),
-        addresses=split_list(map(mark_invalid_utf8, address)),
-    )
-    result = context.call(table.INVITE, request, even_stopped=True)
-    context.show(result, result["token"])
-    granted = _granted(result, result["ephemeral_s"])
-    echo_err(
-        f"This token is a secret. It admits {counted(uses, 'node')} until {result['expires_at']}.\n"
-        f"The newcomer dials {', '.join(result['addresses'])}.\n{granted}\n"
-        "On the new host, run: meshnode join TOKEN"
-    )
+    for each, name in product(peers, _SCOPE):
+        try:
+            check_given_list(name, itemgetter(name)(each))
+        except InvalidError as fault:
+            flag = _flag(name)
+            allow = context.home.command(f"peer allow {shlex.quote(each['name'])} {flag} GLOBS")
+            yield f"In {flag} of {each['name']}, {fault} To replace the list: {allow}"
 
 
-@command()
-@click.argument("token", nargs=-1, required=True)
-def join(context: CommandContext, token: Sequence[str]) -> None:
-    """Join the mesh that made a token. TOKEN is the text, a file or -."""
-    from meshnode.api import table
-    from meshnode.cli.commands.node import ensure_home
-    from meshnode.trust.invites import Invite
-    from meshnode.wire.v1.api_pb2 import UseInvite
-
-    text = Invite.from_text(_read_pasted("invite", token)).to_text()
-    home = ensure_home(context)
-    result = context.call(table.JOIN, UseInvite(token=text), even_stopped=True)
-    next_step = (
-        f"See: {home.command('status')}" if result["running"] else f"Start it: {home.command('up')}"
-    )
-    joined = f"{result['name']} has joined, invited by {result['inviter']}."
-    advice = result.get("advice", ())  # an older node gives no advice
-    context.show(result, "\n".join((joined, _granted(result), *advice, next_step)))
+def _where_applied(result: "ChangedPeer") -> str:
+    return "for the whole mesh" if result["mesh_wide"] else "on this node only"
 
 
-@command(peer)
-@duration_option("--timeout", default="2s", help="How long to wait if none is known yet.")
-def discover(context: CommandContext, timeout: float) -> None:
-    """List the nodes that mDNS finds on the LAN. This trusts none of them."""
-    from meshnode.api import table
-
-    deadline = time.monotonic() + timeout
-    while not (result := context.call(table.LIST_DISCOVERED))["nodes"]:
-        if time.monotonic() >= deadline:
-            context.show(result, "No other node on this LAN has discovery on.")
-            return
-        time.sleep(0.1)
-
-    def text() -> None:
-        rows = []
-        for node in result["nodes"]:
-            is_peer = "yes" if node["enrolled"] else "no"
-            rows.append((node["name"], node["fingerprint"], ",".join(node["addresses"]), is_peer))
-        print_table(("name", "fingerprint", "addresses", "peer"), rows)
-        echo("Any host can claim these. To add one, give it an invite or enrol its card.")
-
-    context.show(result, text)
+def _rights(result: "ChangedPeer") -> str:
+    return f"  role: {result['role']}; {_scope_text(result)}"
 
 
-def _granted(result: "NewInvite | Joined", absence_s: int = 0) -> str:
+def _grant_text(result: "NewInvite | Joined", absence_s: int = 0) -> str:
     if list(map(",".join, _lists(result))) == ["*", "**", "*", "**"]:
         lines = [
             "It grants everything: the node may speak as any agent, write to any inbox or"
@@ -407,30 +434,5 @@ def _granted(result: "NewInvite | Joined", absence_s: int = 0) -> str:
     return "\n".join(lines)
 
 
-@command()
-@click.argument("nodes", metavar="W|default")
-def quorum(context: CommandContext, nodes: str) -> None:
-    """Set how many nodes must store this node's writes, at once and in config.toml.
-
-    With two hosts of which one sleeps, run `meshnode quorum 1` on both. A receipt then means one
-    disk. `default` is 2, or 1 while the node has no peer.
-    """
-    from meshnode.api import table
-    from meshnode.wire.v1.api_pb2 import SetQuorum
-
-    choices = {"default": 0} | {str(number): number for number in range(1, limits.QUORUM + 1)}
-    if (chosen := choices.get(nodes.strip().lower())) is None:
-        raise click.UsageError(
-            f"{excerpt(nodes)} is not a quorum. Give a number of nodes from 1 to {limits.QUORUM},"
-            " or default."
-        )
-    result = context.call(table.SET_QUORUM, SetQuorum(quorum=chosen), even_stopped=True)
-    text = f"A write on this node now needs {counted(result['quorum'], 'node')}, this one included."
-    if chosen == 1:
-        undo = context.home.command("quorum default")
-        text += (
-            "\nA receipt means one disk. Peers still get every write as soon as they are linked,"
-            " but if this disk is lost before that, so is the write."
-            f"\nThis holds for this host only. To go back: {undo}"
-        )
-    context.show(result, text)
+def _scope_text(scope: Mapping[str, Any]) -> str:
+    return "; ".join(f"{key.replace('_', '-')}: {','.join(scope[key]) or 'none'}" for key in _SCOPE)

@@ -37,7 +37,7 @@ class Lan:
         pair = f"type veth peer name eth0 netns {host}"
         self._ip(switch, f"link add name port{number} up master br0 {pair}")
         self._ip(host, f"address add {address}/24 dev eth0", "link set lo up", "link set eth0 up")
-        return address, _inside(host)
+        return address, _nsenter(host)
 
     def close(self) -> None:
         while self._holders:
@@ -62,13 +62,13 @@ class Lan:
         return holder.pid
 
     def _ip(self, pid: int, *commands: str) -> None:
-        batch = [*_inside(pid), _program("ip"), "-batch", "-"]
+        batch = [*_nsenter(pid), _program("ip"), "-batch", "-"]
         done = subprocess.run(batch, input="\n".join(commands), capture_output=True, text=True)
         if done.returncode:
             raise MeshnodeError(f"ip failed: {done.stderr.strip()}. {_REMEDY}")
 
 
-def _inside(pid: int) -> list[str]:
+def _nsenter(pid: int) -> list[str]:
     return [_program("nsenter"), "--target", str(pid), "--net"]
 
 

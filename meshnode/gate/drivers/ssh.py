@@ -1,6 +1,5 @@
 """Four nodes on hosts reached by ssh, listed in an inventory: TOML, or Terraform's JSON output."""
 
-import difflib
 import ipaddress
 import json
 import os
@@ -16,13 +15,14 @@ from meshnode.gate.drivers.driver import NODES, FirewallPartitions, Site
 from meshnode.model import limits
 from meshnode.model.addresses import FEDERATION_PORT, Address
 from meshnode.model.errors import InvalidError, MeshnodeError, excerpt
+from meshnode.model.toml_files import did_you_mean
 
 _FILE_BYTES = limits.MIB
-_TEXTS = ("name", "address", "ssh_host", "user", "command", "identity_file", "known_hosts_file")
-_PORTS = ("port", "ssh_port")
-_WORD = re.compile(r"[\w.:@][\w.:@-]*")
+_TEXT_KEYS = ("name", "address", "ssh_host", "user", "command", "identity_file", "known_hosts_file")
+_PORT_KEYS = ("port", "ssh_port")
+_SAFE_NAME = re.compile(r"[\w.:@][\w.:@-]*")
 
-_OPTIONS = ("BatchMode=yes", "ConnectTimeout=20", "ServerAliveInterval=15", "ForwardAgent=no")
+_SSH_OPTIONS = ("BatchMode=yes", "ConnectTimeout=20", "ServerAliveInterval=15", "ForwardAgent=no")
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,14 +96,13 @@ def _settings(entry: object) -> dict[str, Any]:
         raise InvalidError('it should be a table with at least address = "IP".')
     settings = {key: value for key, value in _lower_keys(entry).items() if value is not None}
     for key, value in settings.items():
-        if key in _TEXTS:
+        if key in _TEXT_KEYS:
             if not isinstance(value, str) or not value.strip().isprintable():
                 raise InvalidError(f"{key} should be one line of text in quotes.")
             settings[key] = value.strip()
-        elif key not in _PORTS:
-            keys = (*_TEXTS, *_PORTS)
-            near = difflib.get_close_matches(key, keys, 1)
-            hint = f"Did you mean {near[0]}?" if near else f"The keys are: {', '.join(keys)}."
+        elif key not in _PORT_KEYS:
+            keys = (*_TEXT_KEYS, *_PORT_KEYS)
+            hint = did_you_mean(key, keys) or f"The keys are: {', '.join(keys)}."
             raise InvalidError(f"unknown key {excerpt(key)}. {hint}")
         elif type(value) is not int or not 0 < value < 65536:
             raise InvalidError(f"{key} should be a number from 1 to 65535, without quotes.")
@@ -118,7 +117,7 @@ def _host(settings: dict[str, Any], folder: Path) -> Host:
             "address should be the IP address at which the other hosts reach it, with no port."
         ) from None
     for key in ("ssh_host", "user"):
-        if settings.get(key) and not _WORD.fullmatch(settings[key]):
+        if settings.get(key) and not _SAFE_NAME.fullmatch(settings[key]):
             raise InvalidError(f"{key} {excerpt(settings[key])} is not a name. Correct it.")
     identity, known = (
         str(folder / os.path.expanduser(settings[key])) if settings.get(key) else None  # noqa: PTH111
@@ -157,20 +156,20 @@ class SshDriver(FirewallPartitions):
 
 
 def _command(host: Host) -> tuple[str, ...]:
-    options = list(_OPTIONS)
+    options = list(_SSH_OPTIONS)
     if host.user:
         options.append(f"User={host.user}")
     if host.ssh_port:
         options.append(f"Port={host.ssh_port}")
     if host.identity_file:
-        options += [f"IdentityFile={_path(host.identity_file)}", "IdentitiesOnly=yes"]
+        options += [f"IdentityFile={_quoted_path(host.identity_file)}", "IdentitiesOnly=yes"]
     if host.known_hosts_file:
-        options.append(f"UserKnownHostsFile={_path(host.known_hosts_file)}")
+        options.append(f"UserKnownHostsFile={_quoted_path(host.known_hosts_file)}")
     flags = (word for option in options for word in ("-o", option))
     return ("ssh", "-T", *flags, "--", host.ssh_host, host.command, *HOST_SUBCOMMAND)
 
 
-def _path(path: str) -> str:
+def _quoted_path(path: str) -> str:
     """Quotes a path for an ssh option, where spaces would split it and % would be expanded."""
     escaped = path.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")
     return f'"{escaped}"'

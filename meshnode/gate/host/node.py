@@ -34,7 +34,7 @@ from meshnode.trust.certificates import TLS_NAME, Leaf, make_leaf, to_pem
 from meshnode.trust.keys import SigningKey
 from meshnode.wire.v1.api_pb2 import Report
 
-WAKE_S = 20.0
+WAKE_TIMEOUT_S = 20.0
 _LOG_BYTES = 2 * 1024 * 1024
 _CHANNEL_OPTIONS = (
     ("grpc.ssl_target_name_override", TLS_NAME),
@@ -110,7 +110,7 @@ class HostedNode(LabNode):
             self.kill()
 
     def state(self) -> Document:
-        """`exit` is set if the process ended without being stopped."""
+        """The pid and, if the process has died without being stopped, its exit status."""
         process = self.process
         return {"pid": process and process.pid, "exit": process and process.poll()}
 
@@ -195,12 +195,12 @@ class HostedNode(LabNode):
 
     def next_wake(self, reason: str) -> Document:
         """Skips wakes with any other reason, so that a poll is not mistaken for the hub's wake."""
-        listener, deadline = self._listener, time.monotonic() + WAKE_S
+        listener, deadline = self._listener, time.monotonic() + WAKE_TIMEOUT_S
         assert listener
         while wake := listener.wait(max(deadline - time.monotonic(), 0)):
             if wake.reason == reason:
                 return wake.to_dict()
-        raise MeshnodeError(f"{listener.agent_id} got no {reason} in {WAKE_S:g} s.")
+        raise MeshnodeError(f"{listener.agent_id} got no {reason} in {WAKE_TIMEOUT_S:g} s.")
 
     def ping(self, agent: str, to: str, rounds: int) -> Document:
         """Times whole round trips of mail, since the clocks of two hosts may differ."""

@@ -33,7 +33,7 @@ from meshnode.node.config import Config
 SILENCE_S = 120
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGALRM)
 
-_DYING_S = 3.0
+_KILL_WAIT_S = 3.0
 
 
 def serve() -> None:
@@ -44,7 +44,8 @@ def serve() -> None:
     with ExitStack() as stack:
         host = Host(stack)
         try:
-            print(flush=True)  # A login script may have left a line unfinished.
+            # Ends any line that a login script left unfinished, so that the first answer parses.
+            print(flush=True)
             signal.alarm(SILENCE_S)
             for line in sys.stdin.buffer:
                 signal.alarm(SILENCE_S)
@@ -108,7 +109,7 @@ class Host:
         door = _address(http) if http else free_address()
         config = Config(
             name=name,
-            listen=_usable(_address(listen)) if listen else None,
+            listen=_free_or_fail(_address(listen)) if listen else None,
             advertise=(_address(advertise),) if advertise else (),
             quorum=2,
             http_listen=door,
@@ -139,10 +140,10 @@ def _end_descendants() -> None:
     for process in descendants:
         with suppress(psutil.Error):
             process.kill()
-    psutil.wait_procs(descendants, _DYING_S)
+    psutil.wait_procs(descendants, _KILL_WAIT_S)
 
 
-def _usable(address: Address) -> Address:
+def _free_or_fail(address: Address) -> Address:
     """Fails early for a port in use, with advice on the inventory and not on config.toml."""
     try:
         check_free(address)

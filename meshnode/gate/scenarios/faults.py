@@ -12,7 +12,7 @@ from meshnode.gate.scenarios.scenario import check_missed, check_quorum, scenari
 
 SKEW = timedelta(days=365)
 _WRITERS = 8
-_BEFORE_CRASH = 100
+_SENDS_BEFORE_CRASH = 100
 
 
 @scenario("Without the hub, a poll still finds the mail.", has_fault=True)
@@ -100,7 +100,7 @@ async def crash(mesh: Mesh) -> None:
                 cut_off.append(number)
                 return
             acked.append(receipt)
-            if len(acked) >= _BEFORE_CRASH:
+            if len(acked) >= _SENDS_BEFORE_CRASH:
                 is_busy.set()
 
     async def kill() -> None:

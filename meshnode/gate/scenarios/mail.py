@@ -12,6 +12,7 @@ ROUND_TRIPS = 50
 
 
 async def canary(mesh: Mesh) -> None:
+    """Sends one message from each agent to the next, as a quick check before the scenarios."""
     agents = mesh.agents
     for sender, recipient in zip(agents, [*agents[1:], agents[0]], strict=True):
         sent = await sender.notify(recipient, "canary")

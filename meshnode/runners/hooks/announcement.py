@@ -13,7 +13,7 @@ from meshnode.runners.hooks.events import ANNOUNCEMENT_PREFIX
 from meshnode.runners.hooks.session import Session
 from meshnode.runners.program import program
 
-NAMED_SENDERS = 5
+MAX_SENDERS = 5
 
 
 def announcement(session: Session, notice: Notice) -> str:
@@ -34,8 +34,8 @@ def _summary(agent_id: str, notice: Notice) -> str:
     senders = [sender for sender in notice.senders if is_agent_id(sender)]
     summary = f"{agent_id} has {counted(notice.unshown_count, 'new message')}"
     if senders:
-        summary += f" from {', '.join(senders[:NAMED_SENDERS])}"
-    if len(senders) > NAMED_SENDERS:
+        summary += f" from {', '.join(senders[:MAX_SENDERS])}"
+    if len(senders) > MAX_SENDERS:
         summary += " and others"
     if notice.unread_count > notice.unshown_count:
         summary += f", and {notice.unread_count:,} unread in all"

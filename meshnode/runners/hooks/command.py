@@ -89,7 +89,7 @@ def _run(options: Options) -> int:
     if is_gemini_compress(event) and not session.url:
         # The node falls back on this stored state once the short lease has lapsed.
         store_state(session.home, session.agent_id, IDLE)
-    # Codex reports a start only together with the first prompt.
+    # Codex sends its start event together with the first prompt, so it is not idle then.
     is_idle = (notice or request.report).state == IDLE and event.kind is not EventKind.START
     if session.cli is CODEX and is_idle:
         from meshnode.runners.hooks.waiter import spawn_waiter
@@ -137,7 +137,7 @@ def _find_session(options: Options, event: Event) -> Session | None:
     if not (agent_id := named_agent(options.agent_id) or agent_at(home, folder, cli.name)):
         return None
     url = os.environ.get("MESHNODE_URL", "").strip()
-    if url and options.home and os.path.exists(home.node_key):  # noqa: PTH110 (Path may raise)
+    if url and options.home and os.path.exists(home.node_key):  # noqa: PTH110 (Path.exists can raise)
         url = ""
     return Session(cli, event.session_id, agent_id, home, url)
 

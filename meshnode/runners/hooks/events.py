@@ -51,7 +51,7 @@ class Event(NamedTuple):
     folder: str
     tool: str
     cause: str
-    """The `source` of a start, or the `trigger` of a compaction."""
+    """Why a session started (the event's `source`), or why it compacts (its `trigger`)."""
     continued: bool
     """Whether a hook has already kept this turn from ending."""
     is_announcement: bool
@@ -97,6 +97,7 @@ def _as_session_id(text: str) -> str:
 
 
 def attend_request(event: Event) -> Attend:
+    """The state to report for this event, and the occasion, which decides what mail is due."""
     state, occasion = _STATES_AND_OCCASIONS[event.kind]
     begins = event.kind is EventKind.START
     if begins and event.cause == "compact":

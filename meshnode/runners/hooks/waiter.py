@@ -38,7 +38,7 @@ FIRST_BACKOFF_S = 2.0
 """The first pause after `codex queue` has failed."""
 
 _SHELLS = {"sh", "bash", "dash", "zsh", "fish", "ksh", "ash"}
-_CODEX_ONE_TURN = {"exec", "e", "review"}
+_CODEX_NON_INTERACTIVE = {"exec", "e", "review"}
 
 
 def wait(session: Session, cli_pid: int | None) -> int:
@@ -203,4 +203,4 @@ def _can_be_idle(cli: AgentCli, process: psutil.Process) -> bool:
         pid = os.environ.get("CLAUDE_PID", "")
         return in_terminal and (not pid.isdecimal() or psutil.pid_exists(int(pid)))
     is_codex = cli is CODEX and process.name().startswith(CODEX.name)
-    return is_codex and not _CODEX_ONE_TURN & set(process.cmdline()[1:])
+    return is_codex and not _CODEX_NON_INTERACTIVE & set(process.cmdline()[1:])

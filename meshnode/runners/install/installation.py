@@ -15,14 +15,14 @@ from meshnode.runners.program import arguments_of, program
 
 Setting = dict[str, Any]
 
-HOOK_S = 10
-CODEX_LAST_HOOK_S = 3
+HOOK_TIMEOUT_S = 10
+CODEX_END_TIMEOUT_S = 3
 """Codex warns at each start if its interrupt or session-end hook has a longer timeout."""
-WAITER_S = 21 * 86_400
+WAIT_TIMEOUT_S = 21 * 86_400
 """The waiter's timeout. It stays below the 2**31 ms at which a JavaScript timer overflows."""
 
-_NOT_INSTALLED = ("PostToolBatch",)  # it would only repeat the PostToolUse before it
-_WAITS_AFTER = ("SessionStart", "Stop", "StopFailure")
+_SKIPPED_EVENTS = ("PostToolBatch",)  # it would only repeat the PostToolUse before it
+_WAITER_EVENTS = ("SessionStart", "Stop", "StopFailure")
 _MATCHERS = {"PreCompress": "manual"}  # `auto` fires before every model call
 _REWAKE_LABELS = {"rewakeSummary": "New mail", "rewakeMessage": "Mail has arrived."}
 """Without these labels, Claude Code shows a wake as an error of the hook."""
@@ -55,15 +55,15 @@ class Installation:
         return {
             event: {"matcher": _MATCHERS.get(event, ""), "hooks": self._handlers(event, kind)}
             for event, kind in self.cli.events.items()
-            if event not in _NOT_INSTALLED
+            if event not in _SKIPPED_EVENTS
         }
 
     def server(self) -> Setting:
-        command, *arguments = self._words("mcp")
+        command, *arguments = self._command_line("mcp")
         setting: Setting = {"type": "stdio"} if self.cli is CLAUDE else {}
         setting |= {"command": command, "args": arguments}
         environment = {CLI_VARIABLE: self.cli.name}
-        # Codex gives a server only the variables that are listed, and Gemini CLI hides keys.
+        # Codex passes a server only the listed variables, and Gemini CLI withholds API keys.
         if self.cli is CODEX:
             setting["env_vars"] = list(_SESSION_VARIABLES)
         if self.cli is GEMINI and self.is_remote:
@@ -89,18 +89,22 @@ class Installation:
         return self._owns([setting.get("command"), *setting["args"]], ["mcp"])
 
     def _handlers(self, event: str, kind: EventKind) -> list[Setting]:
-        command = shlex.join(self._words("hook", self.cli.name))
-        handler: Setting = {"type": "command", "command": command, "timeout": HOOK_S}
+        command = shlex.join(self._command_line("hook", self.cli.name))
+        handler: Setting = {"type": "command", "command": command, "timeout": HOOK_TIMEOUT_S}
         if self.cli is GEMINI:
-            return [handler | {"name": "meshnode", "timeout": 1000 * HOOK_S}]
+            return [handler | {"name": "meshnode", "timeout": 1000 * HOOK_TIMEOUT_S}]
         if self.cli is CODEX and kind in (EventKind.TURN_ABORTED, EventKind.END):
-            return [handler | {"timeout": CODEX_LAST_HOOK_S}]
-        if self.cli is CLAUDE and event in _WAITS_AFTER:
-            waiter = {"command": f"{command} --wait", "timeout": WAITER_S, "asyncRewake": True}
+            return [handler | {"timeout": CODEX_END_TIMEOUT_S}]
+        if self.cli is CLAUDE and event in _WAITER_EVENTS:
+            waiter = {
+                "command": f"{command} --wait",
+                "timeout": WAIT_TIMEOUT_S,
+                "asyncRewake": True,
+            }
             return [handler, handler | waiter | _REWAKE_LABELS]
         return [handler]
 
-    def _words(self, *command: str) -> tuple[str, ...]:
+    def _command_line(self, *command: str) -> tuple[str, ...]:
         """Omits --home for a remote node if the home has a local one, which would be used."""
         if self.is_remote and self.home.node_key.exists():
             return (*program(), *command)
@@ -110,7 +114,7 @@ class Installation:
         """Whether meshnode installed this command for this home, or for a home that is gone."""
         match arguments_of(words):
             case ["--home", str(folder), *rest] if rest == command:
-                exists = os.path.exists(folder)  # noqa: PTH110 (Path raises for another user's)
+                exists = os.path.exists(folder)  # noqa: PTH110 (Path.exists can raise)
                 return not exists or os.path.realpath(folder) == os.path.realpath(self.home.path)
             case rest:
                 return rest == command and self.home == Home.locate()
@@ -127,7 +131,7 @@ def set_hooks(file: SettingsFile, installation: Installation, *, present: bool) 
             if event in wanted:
                 raise file.refusal(f"hooks.{event} in it is not a list")
             continue
-        if merged := _merged(groups, wanted.get(event), installation):
+        if merged := _merged_groups(groups, wanted.get(event), installation):
             events[event] = merged
         elif groups:
             del events[event]
@@ -153,12 +157,14 @@ def set_server(
         if name != chosen:
             del servers[name]
     if chosen:
-        servers[chosen] = _updated(servers.get(chosen, {}), installation.server())
+        servers[chosen] = _merged_server(servers.get(chosen, {}), installation.server())
     _put_section(file, key, servers, had_any)
     return chosen
 
 
-def _merged(groups: list[Any], wanted: Setting | None, installation: Installation) -> list[Any]:
+def _merged_groups(
+    groups: list[Any], wanted: Setting | None, installation: Installation
+) -> list[Any]:
     """Replaces our group of handlers with `wanted`, and keeps every handler of the user's."""
     merged = []
     for group in groups:
@@ -173,7 +179,7 @@ def _merged(groups: list[Any], wanted: Setting | None, installation: Installatio
     return [*merged, wanted] if wanted else merged
 
 
-def _updated(old: Setting, new: Setting) -> Setting:
+def _merged_server(old: Setting, new: Setting) -> Setting:
     setting = old | new
     if isinstance(old.get("env"), dict):
         setting["env"] = old["env"] | new["env"]

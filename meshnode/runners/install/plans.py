@@ -11,9 +11,9 @@ from meshnode.runners import bindings
 from meshnode.runners.agent_clis import CLAUDE, CODEX, GEMINI, AgentCli
 from meshnode.runners.bindings import Binding
 from meshnode.runners.install.installation import Installation, set_hooks, set_server
-from meshnode.runners.install.settings_files import ChangedError, Edit, SettingsFile
+from meshnode.runners.install.settings_files import Edit, FileChangedError, SettingsFile
 
-ATTEMPTS = 5
+WRITE_ATTEMPTS = 5
 
 _HOOKS_OFF_SETTINGS = (
     (CLAUDE, ("disableAllHooks",), True),
@@ -47,7 +47,9 @@ def plan_install(
         str(folder), installation.cli.name, agent_id, start or "", _hooks_file(installation)
     )
     before = bindings.read(installation.home)
-    same = [each for each in before if each.folder == new.folder and _uses(installation, each)]
+    same = [
+        each for each in before if each.folder == new.folder and _uses_settings(installation, each)
+    ]
     warnings = []
     for old in same:
         if old.agent_id != agent_id:
@@ -72,14 +74,14 @@ def plan_uninstall(
     """Unbinds what matches the agent and the folder or, with neither, the nearest bound folder."""
     before = bindings.read(installation.home)
     if not (agent_id or folder or everywhere):
-        bound = {Path(each.folder) for each in before if _uses(installation, each)}
+        bound = {Path(each.folder) for each in before if _uses_settings(installation, each)}
         here = Path.cwd()
         folder = next((each for each in (here, *here.parents) if each in bound), here)
 
     def matches(binding: Binding) -> bool:
         return agent_id in (None, binding.agent_id) and folder in (None, Path(binding.folder))
 
-    after = [each for each in before if not (_uses(installation, each) and matches(each))]
+    after = [each for each in before if not (_uses_settings(installation, each) and matches(each))]
     warnings = [
         f"{each.folder} is still bound through {each.settings}. To unbind it, set the CLI's"
         " variable for that folder as it was for the install."
@@ -115,8 +117,8 @@ def _apply(planner: Callable[[], Plan]) -> tuple[Plan, list[Path]]:
             done.append(edit)
         return replace(plan, edits=done), backups
 
-    for _ in range(ATTEMPTS - 1):
-        with suppress(ChangedError):
+    for _ in range(WRITE_ATTEMPTS - 1):
+        with suppress(FileChangedError):
             return attempt()
     return attempt()
 
@@ -127,7 +129,7 @@ def _plan(
     locations = _settings_paths(installation.cli)
     paths = dict.fromkeys((locations.hooks, locations.servers))
     files = {path: SettingsFile(path, comments=locations.comments) for path in paths}
-    still_bound = [each for each in after if _uses(installation, each)]
+    still_bound = [each for each in after if _uses_settings(installation, each)]
     set_hooks(files[locations.hooks], installation, present=bool(still_bound))
     server = set_server(
         files[locations.servers], locations.servers_key, installation, present=bool(still_bound)
@@ -156,7 +158,7 @@ def _hooks_file(installation: Installation) -> str:
     return str(hooks.parent.resolve() / hooks.name)
 
 
-def _uses(installation: Installation, binding: Binding) -> bool:
+def _uses_settings(installation: Installation, binding: Binding) -> bool:
     return binding.cli == installation.cli.name and binding.settings == _hooks_file(installation)
 
 
@@ -172,19 +174,19 @@ class SettingsPaths(NamedTuple):
 
 def _settings_paths(cli: AgentCli) -> SettingsPaths:
     if cli is CLAUDE:
-        chosen = _folder("CLAUDE_CONFIG_DIR")
+        chosen = _folder_from_env("CLAUDE_CONFIG_DIR")
         folder = chosen or Path.home() / ".claude"
         older = folder / ".config.json"
         is_older = older.is_file() and older.stat().st_size > 0
         servers = older if is_older else (chosen or Path.home()) / ".claude.json"
         return SettingsPaths(folder / "settings.json", servers)
     if cli is CODEX:
-        folder = _folder("CODEX_HOME") or Path.home() / ".codex"
+        folder = _folder_from_env("CODEX_HOME") or Path.home() / ".codex"
         return SettingsPaths(folder / "hooks.json", folder / "config.toml", "mcp_servers")
-    settings = (_folder("GEMINI_CLI_HOME") or Path.home()) / ".gemini" / "settings.json"
+    settings = (_folder_from_env("GEMINI_CLI_HOME") or Path.home()) / ".gemini" / "settings.json"
     return SettingsPaths(settings, settings, comments=True)
 
 
-def _folder(variable: str) -> Path | None:
+def _folder_from_env(variable: str) -> Path | None:
     value = os.environ.get(variable, "")
     return Path(os.path.expanduser(value)).absolute() if value.strip() else None  # noqa: PTH111

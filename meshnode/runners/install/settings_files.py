@@ -22,7 +22,7 @@ TOML_BYTES = MIB
 """The size limit is lower than for JSON, because tomlkit needs far more memory for each value."""
 
 
-class ChangedError(ConflictError):
+class FileChangedError(ConflictError):
     """Another program has saved the file since it was read."""
 
 
@@ -147,7 +147,7 @@ def _replace(target: Path, expected: bytes | None, content: bytes) -> None:
             file.flush()
             os.fsync(descriptor)
         if _content(target) != expected:  # checked last, because the fsync is slow
-            raise ChangedError(
+            raise FileChangedError(
                 f"Another program keeps saving {target}, so it was left alone. Close that program,"
                 " and try again."
             )

@@ -23,7 +23,7 @@ class _Item(NamedTuple):
 def parse(text: str, *, comments: bool) -> Any:
     """Raises ValueError for invalid JSON. An empty file counts as an empty object."""
     bare = _blank_comments(text) if comments else text
-    return json.loads(bare, parse_constant=_refuse) if bare.strip() else {}
+    return json.loads(bare, parse_constant=_refuse_constant) if bare.strip() else {}
 
 
 def rewrite(text: str, new: Any) -> str:
@@ -32,11 +32,11 @@ def rewrite(text: str, new: Any) -> str:
         text = f"{text.rstrip()}\n{{}}\n".lstrip()
     indented = re.search(r'^([ \t]+)"', text, re.MULTILINE)
     editor = _Editor(text, indented[1] if indented else "  ")
-    editor.change(editor.skip(0), new)
+    editor.change(editor.skip_space(0), new)
     return editor.text
 
 
-def _refuse(name: str) -> None:
+def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not JSON")
 
 
@@ -50,12 +50,12 @@ def _blank_comments(text: str) -> str:
 class _Editor:
     """Edits JSON text by offsets. An edit never moves the start of a value that encloses it."""
 
-    def __init__(self, text: str, step: str) -> None:
+    def __init__(self, text: str, indent_step: str) -> None:
         self.text = text
         self._bare = _blank_comments(text)
-        self._step = step
+        self._indent_step = indent_step
 
-    def skip(self, at: int) -> int:
+    def skip_space(self, at: int) -> int:
         return _SPACE.match(self._bare, at).end()  # type: ignore[union-attr]
 
     def change(self, at: int, new: Any) -> None:
@@ -94,36 +94,36 @@ class _Editor:
             self._remove(at, index)
 
     def _items(self, at: int) -> list[_Item]:
-        items, start = [], self.skip(at + 1)
+        items, start = [], self.skip_space(at + 1)
         while self._bare[start] not in "]}":
             key, value = None, start
             if self._bare[at] == "{":
                 key, colon = _DECODER.raw_decode(self._bare, start)
-                value = self.skip(self.skip(colon) + 1)
+                value = self.skip_space(self.skip_space(colon) + 1)
             end = _DECODER.raw_decode(self._bare, value)[1]
             items.append(_Item(key, start, value, end))
-            start = self.skip(end)
+            start = self.skip_space(end)
             if self._bare[start] == ",":
-                start = self.skip(start + 1)
+                start = self.skip_space(start + 1)
         return items
 
     def _append(self, at: int, label: str, value: Any) -> None:
         items = self._items(at)
         last = items[-1].end if items else at + 1
-        close = self.skip(last)
+        close = self.skip_space(last)
         if items and "\n" not in self.text[last:close]:
             self._splice(last, last, f", {label}{self._to_json(value, None)}")
             return
         outer = self._indent_at(close if items else at)
-        inner = self._indent_at(items[-1].start) if items else outer + self._step
-        remarks = self.text[last:close].rstrip()
+        inner = self._indent_at(items[-1].start) if items else outer + self._indent_step
+        comments = self.text[last:close].rstrip()
         item = f"\n{inner}{label}{self._to_json(value, inner)}\n{outer}"
-        self._splice(last, close, ("," if items else "") + remarks + item)
+        self._splice(last, close, ("," if items else "") + comments + item)
 
     def _remove(self, at: int, index: int) -> None:
         items = self._items(at)
         item = items[index]
-        after = self.skip(item.end)
+        after = self.skip_space(item.end)
         has_comma = self._bare[after] == ","
         if has_comma:
             self._splice(after, after + 1, "")
@@ -133,14 +133,16 @@ class _Editor:
             start = item.start
         self._splice(start, item.end, "")
         if index and not has_comma:
-            comma = self.skip(items[index - 1].end)
+            comma = self.skip_space(items[index - 1].end)
             self._splice(comma, comma + 1, "")
-        if len(items) == 1 and not self.text[at + 1 : self.skip(at + 1)].strip():
-            self._splice(at + 1, self.skip(at + 1), "")
+        if len(items) == 1 and not self.text[at + 1 : self.skip_space(at + 1)].strip():
+            self._splice(at + 1, self.skip_space(at + 1), "")
 
     def _to_json(self, value: Any, indent: str | None) -> str:
         """Writes the value on one line if `indent` is None."""
-        text = json.dumps(value, indent=None if indent is None else self._step, ensure_ascii=False)
+        text = json.dumps(
+            value, indent=None if indent is None else self._indent_step, ensure_ascii=False
+        )
         text = _SURROGATE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
         return text.replace("\n", f"\n{indent}")
 

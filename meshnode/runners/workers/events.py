@@ -16,7 +16,7 @@ Show = Callable[[dict[str, Any], str], None]
 class EventLog:
     show: Show
     subject: Mapping[str, str]
-    """The fields that every event has."""
+    """Fields that are added to every event, such as the agent's id."""
 
     def __call__(self, event: str, text: str, **fields: object) -> None:
         at = to_iso(to_datetime(time.time_ns() // 1000))

@@ -36,7 +36,7 @@ class ProcessResult:
 
     @property
     def is_success(self) -> bool:
-        """A command that was told to stop has not done its work, whatever its status."""
+        """A command that was stopped or timed out has failed, even if it exited with 0."""
         return self.cause == "exit" and self.status == 0
 
     def __str__(self) -> str:
@@ -139,7 +139,7 @@ class MonitoredProcess:
 def check_runnable(program: str, environment: Mapping[str, str]) -> None:
     """Raises UnrunnableError if the program is missing or not executable, without running it."""
     if not shutil.which(program, path=environment.get("PATH")):
-        is_there = os.sep in program and os.path.exists(program)  # noqa: PTH110 (Path can raise)
+        is_there = os.sep in program and os.path.exists(program)  # noqa: PTH110 (Path.exists can raise)
         raise _exec_error(program, errno.EACCES if is_there else errno.ENOENT)
 
 

@@ -22,6 +22,7 @@ from meshnode.runners.workers.retries import backoff_s
 from meshnode.wire.v1.api_pb2 import AgentState, Attend, Request, Response
 
 LEASE_S = 30
+"""The node believes the reported state for this long. It is renewed every RENEW_S."""
 RENEW_S = 5.0
 TRANSIENT_ERRORS = (UnavailableError, StorageError, OutcomeUnknownError)
 

@@ -40,7 +40,7 @@ _DRAIN_S = 1.0
 """How long to read an ended child's output. A process that it left may keep the pipes open."""
 
 START_ATTEMPTS = 5
-_WAIT_S = 5.0
+_LONG_POLL_S = 5.0
 _RETRY_S = 1.0
 _POLL_S = 0.25
 _PEEK = Attend(occasion=Attend.OCCASION_OFFLINE, peek=True)
@@ -137,19 +137,19 @@ class RestartLoop:
             stderr=subprocess.PIPE,
             grace_s=2 * GRACE_S,  # the child needs time to end its own child
         )
-        relays = [
-            threading.Thread(target=_relay, args=pair, daemon=True)
+        threads = [
+            threading.Thread(target=_forward_lines, args=pair, daemon=True)
             for pair in ((child.stdout, self._forward_stdout), (child.stderr, self.print_stderr))
         ]
         try:
             with child:
                 self.events("started", f"Started (pid {child.pid}).", pid=child.pid)
-                for relay in relays:
-                    relay.start()
+                for thread in threads:
+                    thread.start()
                 result = child.wait(stop=self.shutdown.fd)
         finally:
-            for relay in filter(threading.Thread.is_alive, relays):
-                relay.join(_DRAIN_S)
+            for thread in filter(threading.Thread.is_alive, threads):
+                thread.join(_DRAIN_S)
         self.shutdown.sleep()
         return result.status if result else None, f"It {result}."
 
@@ -162,7 +162,7 @@ class RestartLoop:
         self.events.show({"event": kind, **fields, **self.events.subject}, line)
 
 
-def _relay(pipe: IO[bytes], write_line: Callable[[str], None]) -> None:
+def _forward_lines(pipe: IO[bytes], write_line: Callable[[str], None]) -> None:
     with pipe:
         while line := pipe.readline(_MAX_LINE_BYTES):
             write_line(line.decode(errors="backslashreplace").rstrip("\r\n"))
@@ -195,7 +195,7 @@ class SessionStarter:
         """Starts a session if mail is due, and returns the seconds to wait before the next step."""
         if self._has_worker() or not self._start_command():
             return _RETRY_S
-        notice = attend(self.agent.call, _PEEK, _WAIT_S, retry_s=_RETRY_S)
+        notice = attend(self.agent.call, _PEEK, _LONG_POLL_S, retry_s=_RETRY_S)
         if not notice.due:
             self._report_once("held", notice.held)
             return 0

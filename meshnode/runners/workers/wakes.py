@@ -19,6 +19,7 @@ from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ
 Call = Callable[[Request], Response]
 
 EXEC_S = 30.0
+"""The longest time that the handler of `wake-listen --exec` may run."""
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 

@@ -1,4 +1,4 @@
-"""What the gate leaves when its surroundings, or a node's end, are not the usual ones."""
+"""The gate leaves no secret, process or firewall rule behind, even when things end badly."""
 
 import json
 import os
