@@ -29,8 +29,8 @@ from meshnode.model.errors import (
 from meshnode.wire.v1.api_pb2 import JsonCall, Request
 from tests.api import toy
 from tests.api.toy import SHOUT, Shout, Shouted
-from tests.e2e.http.mcp_steps import over_http, over_stdio
 from tests.e2e.http.steps import api_key, body_of, refusal, rest, url_of
+from tests.e2e.mcp.sessions import over_http, over_stdio
 from tests.node.inside import inside
 
 
