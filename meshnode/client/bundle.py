@@ -89,6 +89,7 @@ class Bundle:
         return cls(BundleFile(format=FORMAT, home=home, delegation=signed, secret=key.secret))
 
     def _listen(self, nonce: bytes, wanted: Listen) -> bytes:
+        """The first frame for the hub: what is wanted, with a signature of the hub's nonce."""
         listen = Listen(
             delegation=self._stored.delegation,
             signature=SigningKey(self._stored.secret).sign(Purpose.LISTEN, nonce),

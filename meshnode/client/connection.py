@@ -40,10 +40,10 @@ class Connection:
         poll.register(self._socket, select.POLLIN)
         return not poll.poll(0)
 
-    def call(self, request: Request, patience_s: float | None = None) -> Response:
+    def call(self, request: Request, timeout_s: float | None = None) -> Response:
         request.id = 1
         try:
-            self._socket.settimeout(patience_s or _patience_s(request))
+            self._socket.settimeout(timeout_s or _default_timeout_s(request))
             self._socket.sendall(frame(request))
             response = decode(Response, self._read_frame())
         except BaseException as fault:
@@ -51,7 +51,7 @@ class Connection:
             if isinstance(fault, OSError):
                 raise _after_loss(request, unreachable(self._home, fault)) from None
             raise
-        if not response.id:
+        if not response.id:  # the node says why it closes the session
             self.close()
             closing_error = error_for(response.failure.code, response.failure.message)
             raise _after_loss(request, closing_error)
@@ -130,7 +130,7 @@ def answers(home: Home) -> bool:
     return True
 
 
-def _patience_s(request: Request) -> float:
+def _default_timeout_s(request: Request) -> float:
     from meshnode.client.responses import patience_s
 
     return patience_s(request)

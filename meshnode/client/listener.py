@@ -252,6 +252,7 @@ class _LocalWakes:
         return None
 
     async def _reconnect(self) -> Hint | None:
+        # A reconnect that only renews the delegation is routine, so its welcome is not reported.
         renewal = time.time() >= self._renew_at
         try:
             welcome = await self._connect()

@@ -15,7 +15,8 @@ from meshnode.model.errors import MeshnodeError, error_for
 from meshnode.model.home import Home
 from meshnode.wire.v1.api_pb2 import Request, Response
 
-_TIMEOUT_CHECK_S = 1.0
+_CHECK_S = 1.0
+"""How often the requests in flight are checked for timeouts."""
 
 _Call = tuple[asyncio.Future[Response | MeshnodeError], Request, float]
 """A request in flight: the future for its response, the request, and when it was sent."""
@@ -101,9 +102,7 @@ class Pipeline:
         unsent, self._unsent = self._unsent, []
         if self.is_usable:
             self._stream.writer.write(b"".join(unsent))
-            self._timer = self._timer or self._loop.call_later(
-                _TIMEOUT_CHECK_S, self._check_timeouts
-            )
+            self._timer = self._timer or self._loop.call_later(_CHECK_S, self._check_timeouts)
 
     def _check_timeouts(self) -> None:
         """A late request fails the connection only if the node has stopped answering others too."""
@@ -113,7 +112,7 @@ class Pipeline:
         if silent and any(now > deadline for deadline in deadlines):
             self._end(unreachable(self._home, TimeoutError()))
         elif self._in_flight:
-            self._timer = self._loop.call_later(_TIMEOUT_CHECK_S, self._check_timeouts)
+            self._timer = self._loop.call_later(_CHECK_S, self._check_timeouts)
 
     async def _read(self) -> None:
         try:
@@ -130,7 +129,7 @@ class Pipeline:
             self._end(client_closed())
 
     def _on_response(self, response: Response) -> None:
-        if not response.id:
+        if not response.id:  # the node says why it closes the session
             raise error_for(response.failure.code, response.failure.message)
         call = self._in_flight.pop(response.id, None)
         if call and not call[0].done():
@@ -158,8 +157,8 @@ class AsyncSocketTransport:
     def __init__(self, identity: Identity) -> None:
         self._identity = identity
         self._pipeline: Pipeline | None = None
-        self._idle_for_waits: list[Pipeline] = []
-        self._busy_with_waits: set[Pipeline] = set()
+        self._idle: list[Pipeline] = []
+        self._waiting: set[Pipeline] = set()
         self.interruptions = 0
         self._connect_lock = asyncio.Lock()
         self.agent_id = identity.agent_id
@@ -180,13 +179,9 @@ class AsyncSocketTransport:
     async def wait(self, request: Request) -> Response:
         """Cancelling closes its connection, so that the node marks no mail as shown."""
         interruptions = self.interruptions
-        self._idle_for_waits = [each for each in self._idle_for_waits if each.is_usable]
-        pipeline = (
-            self._idle_for_waits.pop()
-            if self._idle_for_waits
-            else await Pipeline.open(self._identity)
-        )
-        self._busy_with_waits.add(pipeline)
+        self._idle = [each for each in self._idle if each.is_usable]
+        pipeline = self._idle.pop() if self._idle else await Pipeline.open(self._identity)
+        self._waiting.add(pipeline)
         try:
             if interruptions != self.interruptions:
                 raise client_closed()
@@ -196,13 +191,13 @@ class AsyncSocketTransport:
                 await pipeline.close()
             raise
         finally:
-            self._busy_with_waits.discard(pipeline)
-        self._idle_for_waits.append(pipeline)
+            self._waiting.discard(pipeline)
+        self._idle.append(pipeline)
         return response
 
     async def close(self) -> None:
-        pipelines = [self._pipeline, *self._idle_for_waits, *self._busy_with_waits]
-        self._pipeline, self._idle_for_waits = None, []
+        pipelines = [self._pipeline, *self._idle, *self._waiting]
+        self._pipeline, self._idle = None, []
         self.interruptions += 1
         for pipeline in filter(None, pipelines):
             await pipeline.close()

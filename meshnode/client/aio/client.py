@@ -100,6 +100,7 @@ class AsyncClient:
             await operator.call(request)
         except DeniedError:
             changes = agent_type is not None or namespaces is not None
+            # An agent's own API key proves that it is registered, so there was nothing to do.
             if changes or operator.agent_id != self.agent_id:
                 raise
         finally:

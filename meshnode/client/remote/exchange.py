@@ -31,6 +31,8 @@ FAULTS = (httpx2.TransportError, OSError)
 
 _PROTOBUF = "application/x-protobuf"
 _NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
+_NO_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_LONG")
+"""OpenSSL's reasons when the server answers in plain HTTP."""
 _NOT_ATTEMPTED = (UnavailableError.code, StorageError.code)
 """If a second attempt fails with one of these, the outcome of the first is still unknown."""
 
@@ -70,6 +72,7 @@ class Exchange:
             headers={"Content-Type": _PROTOBUF, "Accept": _PROTOBUF},
         )
         self.may_repeat = responses.may_resend(request)
+        """Whether another attempt may follow the next one."""
 
     def on_fault(self, fault: Exception) -> None:
         """Raises, unless the call should be sent once more, on a new connection."""
@@ -94,9 +97,7 @@ class Exchange:
                 raise self._loss
             return response
         cause = refusal(self._endpoint, answer)
-        not_attempted = answer.status_code == httpx2.codes.SERVICE_UNAVAILABLE and _is_node_error(
-            answer
-        )
+        not_attempted = answer.status_code == 503 and _is_node_error(answer)
         if answer.is_server_error and not not_attempted:
             cause = responses.after_loss(self._request, cause)
         raise self._loss or cause
@@ -161,9 +162,6 @@ def unreachable(endpoint: Endpoint, fault: Exception) -> MeshnodeError:
     return UnavailableError(
         f"The connection to the node at {url} was lost. See its node.log. If {setting}."
     )
-
-
-_NO_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_LONG")
 
 
 def _reason(fault: Exception, root: BaseException) -> str:

@@ -1,5 +1,9 @@
 """The blocking HTTP transport."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from meshnode.client.endpoint import Endpoint
 from meshnode.client.remote.sync_session import HttpSession
 from meshnode.wire.v1.api_pb2 import Request, Response
@@ -12,25 +16,35 @@ class HttpTransport(HttpSession):
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
-        self._in_progress: list[None] = []
-        """One item for each call. Unlike a counter, a list needs no lock."""
+        self._lock = threading.Lock()
+        self._users = 0
 
     @property
     def agent_id(self) -> str:
-        return self._endpoint.agent_id or self._fetch_info().agent_id
+        with self._using_pool():
+            return self._endpoint.agent_id or self._fetch_info().agent_id
 
     def identify(self) -> None:
         """`agent_id` asks the node by itself when it is read."""
 
     def call(self, request: Request) -> Response:
-        self._in_progress.append(None)
-        try:
+        with self._using_pool():
             return self._call(request)
-        finally:
-            self._in_progress.pop()
 
     wait = call
 
     def close(self) -> None:
-        if not self._in_progress:
-            self._pool.close()
+        """Does nothing while the pool is in use: that call would hang until its timeout."""
+        with self._lock:
+            if not self._users:
+                self._pool.close()
+
+    @contextmanager
+    def _using_pool(self) -> Iterator[None]:
+        with self._lock:
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1

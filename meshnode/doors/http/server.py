@@ -138,15 +138,10 @@ class HttpDoor:
 def _bind(address: Address) -> socket.socket:
     try:
         found = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
-        family, _, _, _, socket_address = min(found, key=lambda each: each[0] != socket.AF_INET)
-        dual_stack = (
-            family == socket.AF_INET6 and address.is_wildcard and socket.has_dualstack_ipv6()
-        )
+        family, _, _, _, sockaddr = min(found, key=lambda each: each[0] != socket.AF_INET)
+        dual = family == socket.AF_INET6 and address.is_wildcard and socket.has_dualstack_ipv6()
         bound = socket.create_server(
-            socket_address,
-            family=family,
-            backlog=http_limits.CONNECTIONS,
-            dualstack_ipv6=dual_stack,
+            sockaddr, family=family, backlog=http_limits.CONNECTIONS, dualstack_ipv6=dual
         )
     except (OSError, UnicodeError) as fault:
         raise _bind_error(address, fault) from None

@@ -22,7 +22,7 @@ class Session(NamedTuple):
             return self._call_remote(request)
         connection = Connection(Identity(self.home, self.agent_id))
         try:
-            return connection.call(request, patience_s=30 + request.attend.wait_ms / 1000)
+            return connection.call(request, timeout_s=30 + request.attend.wait_ms / 1000)
         finally:
             connection.close()
 

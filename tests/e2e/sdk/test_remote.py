@@ -151,6 +151,16 @@ def test_threads_and_tasks_share_a_client(bob, way):
     assert [stored[receipt.id] for receipt in receipts] == list(map(str, range(140)))
 
 
+def test_closing_a_client_does_not_interrupt_another_threads_wait(alice, bob, way, relay):
+    with Client(**{**way, "url": relay.url}) as client, ThreadPoolExecutor(1) as thread:
+        waiting = thread.submit(client.inbox, wait_s=PATIENCE_S)
+        wait_for("the wait", lambda: b"/call" in relay.heard)
+        client.close()
+        alice.notify(bob.agent_id, "hi")
+        assert payloads(waiting.result(PATIENCE_S)) == ["hi"]
+    assert relay.heard.count(b"/call") == 1
+
+
 @pytest.mark.parametrize("ending", ["cancel", "close"])
 def test_an_ended_wait_marks_nothing_shown(ending, alice, bob, way, relay):
     async def main():
