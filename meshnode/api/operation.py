@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Coroutine, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import KW_ONLY, asdict, dataclass, field
 from enum import Enum, Flag, auto
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 from google.protobuf.message import Message
 
@@ -63,8 +63,7 @@ class Door(Flag):
     MCP = auto()
 
 
-@dataclass(frozen=True, slots=True)
-class Private(Generic[Q, A]):
+class Private(NamedTuple, Generic[Q, A]):
     """Limits an answer to the operator and the agents that it concerns."""
 
     agents: Callable[[A], Collection[str]]

@@ -33,6 +33,8 @@ def patience_s(request: Request) -> float:
 
 
 def may_resend(request: Request) -> bool:
+    if request.HasField("notify") or request.HasField("attend"):
+        return True  # Their rows say the same. `notify` and the hooks skip the import below.
     from meshnode.api.table import TABLE, UNSAFE
 
     row = TABLE.find(request)

@@ -172,9 +172,8 @@ class ApiSession(Session):
         self._of_agent.add(1, size)
         try:
             row = self._calls.row_of(request)
-            if self._calls.has_callback(row):
-                done = partial(self._on_done, row, request.id, size)
-                self._calls.start(self.caller, row, request, done)
+            done = partial(self._on_done, row, request.id, size)
+            if self._calls.start(self.caller, row, request, done):
                 return
         except MeshnodeError as refusal:
             self._release(size)

@@ -54,13 +54,14 @@ class Calls:
             )
         return row
 
-    def has_callback(self, row: Operation[Any, Any]) -> bool:
-        return self._methods[row][1] is Style.WITH_CALLBACK
-
-    def start(self, caller: Caller, row: Operation[Q, A], request: Request, done: Done[A]) -> None:
-        """Runs a row that `has_callback`, without a task. It raises, or calls `done` later."""
+    def start(self, caller: Caller, row: Operation[Q, A], request: Request, done: Done[A]) -> bool:
+        """Runs the call without a task, if its method takes a callback. Otherwise returns False."""
+        method, style = self._methods[row]
+        if style is not Style.WITH_CALLBACK or row.private:
+            return False
         check_allowed(caller, row)
-        self._methods[row][0](caller.agent, _argument_of(row, request), done)
+        method(caller.agent, _argument_of(row, request), done)
+        return True
 
     async def answer(self, caller: Caller, request: Request, slot: Slot = nullcontext) -> Response:
         row = self.row_of(request)
@@ -112,9 +113,9 @@ def check_allowed(caller: Caller, row: Operation[Any, Any]) -> None:
         )
 
 
-def _argument_of(row: Operation[Q, Any], request: Request) -> Q:
+def _argument_of(row: Operation[Any, Any], request: Request) -> Any:
     if row.proto:
-        return cast(Q, getattr(request, row.proto))
+        return getattr(request, row.proto)
     # A node that gets only protobuf calls and has no HTTP door does not need pydantic.
     from meshnode.doors.schemas import from_json
 

@@ -10,6 +10,7 @@ import pytest
 from meshnode.api import table
 from meshnode.api.operation import Door, Table
 from meshnode.api.table import TABLE
+from meshnode.client.responses import may_resend
 from meshnode.doors.calls import Caller, check_allowed
 from meshnode.doors.http_app import rest_routes
 from meshnode.doors.mcp.server import all_tools
@@ -80,6 +81,13 @@ def test_every_row_is_reached_by_its_own_request_and_has_a_service_method(node):
                     assert a.calls.row_of(Request(json_call={"name": row.name})) is row
 
     asyncio.run(scenario())
+
+
+def test_a_client_resends_only_what_a_row_calls_safe():
+    for request in every_call().values():
+        assert may_resend(request) == (TABLE.find(request).repeat is not table.UNSAFE)
+    unsafe = {name for name, request in every_call().items() if not may_resend(request)}
+    assert unsafe == {"edit_memory", "delete_memory"}
 
 
 def test_every_route_and_tool_that_a_row_names_exists():

@@ -48,5 +48,5 @@ class ShoutService(Service):
 @click.argument("text")
 def shout(context: CommandContext, text: str) -> None:
     """Repeat a text in capitals."""
-    answer = SHOUT.decode(context.ask(SHOUT.encode(Shout(text))))
+    answer = context.call(SHOUT, Shout(text))
     context.show(answer, answer["text"])

@@ -11,7 +11,7 @@ from meshnode.doors.http import replies
 from meshnode.doors.http.errors import UnauthenticatedError
 from meshnode.doors.http.hosts import PREFLIGHT, HostRules
 from meshnode.doors.http.metrics import Metrics
-from meshnode.doors.http.replies import Headers, Reply
+from meshnode.doors.http.replies import Headers
 from meshnode.doors.http.request import DoorState, HttpRequest, Mount
 from meshnode.doors.http.routes import PREFIX, Resource, Route
 from meshnode.features.agents.api_keys import ApiKey
@@ -51,7 +51,6 @@ class App:
         self._router = routing.Router(resources, redirect_slashes=False, default=_not_found)
         self._public = {path for path, routes in by_path.items() if all(r.public for r in routes)}
         self._console = console
-        self._a2a = state.a2a or _A2aOff()
         self._state = state
         self._hosts = hosts
         self._metrics = metrics
@@ -78,6 +77,11 @@ class App:
             if cors and scope["method"] == "OPTIONS":
                 await answer({"type": "http.response.start", "status": 204, "headers": PREFLIGHT})
                 await answer({"type": "http.response.body"})
+            elif mount is None and _is_a2a(path):
+                raise NotFoundError(
+                    "This node does not serve A2A. Its operator can set `enabled = true` and a"
+                    " `public_url` under [a2a] in config.toml, and restart it."
+                )
             else:
                 if not (mount.is_public(path) if mount else path in self._public):
                     key = self._authenticate(headers)
@@ -95,8 +99,8 @@ class App:
                 self._metrics.on_request(scope.get("operation"), status, time.monotonic() - began)
 
     def _mount_of(self, path: str) -> Mount | None:
-        if path.startswith("/a2a/") or path in (A2A_CARD, "/a2a"):
-            return self._a2a
+        if _is_a2a(path):
+            return self._state.a2a
         return self._console if path == "/console" or path.startswith("/console/") else None
 
     def _authenticate(self, headers: dict[bytes, bytes]) -> ApiKey:
@@ -121,22 +125,8 @@ class App:
         )
 
 
-class _A2aOff:
-    """Answers 404 on A2A's paths, to callers with a key and without."""
-
-    headers: Headers = ()
-
-    def is_public(self, path: str) -> bool:
-        return True
-
-    def refusal(self, error: MeshnodeError) -> Reply:
-        return replies.of_error(error)
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        raise NotFoundError(
-            "This node does not serve A2A. Its operator can set `enabled = true` and a"
-            " `public_url` under [a2a] in config.toml, and restart it."
-        )
+def _is_a2a(path: str) -> bool:
+    return path.startswith("/a2a/") or path in (A2A_CARD, "/a2a")
 
 
 async def _not_found(scope: Scope, receive: Receive, send: Send) -> None:
