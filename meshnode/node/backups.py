@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from meshnode import __version__
+from meshnode.features.registry import REGISTRY
 from meshnode.model.errors import ConflictError, InvalidError, MeshnodeError
 from meshnode.model.home import Home, sync_to_disk
 from meshnode.node import temp_folders
@@ -53,7 +54,7 @@ def back_up(home: Home, target: Path, *, overwrite: bool) -> None:
             # The store is copied first: trust files newer than the store are safe, and older ones
             # not.
             if home.store.exists():
-                copy_store(home.store, store)
+                copy_store(home.store, store, REGISTRY)
                 store.chmod(0o600)
                 archive.write(store, store.name)
                 store.unlink()
@@ -155,4 +156,4 @@ def _prepare_restored(draft: Home) -> None:
     if draft.trust.exists():  # drop the open invites, which may have been used since
         replace(LocalTrust.load(draft.trust), invites={}).save(draft.trust)
     if draft.store.exists():
-        revive_copy(draft.store)
+        revive_copy(draft.store, REGISTRY)

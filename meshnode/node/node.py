@@ -17,6 +17,7 @@ from meshnode.doors.api_socket import ApiDoor
 from meshnode.doors.calls import Calls
 from meshnode.doors.http.settings import Settings
 from meshnode.features.membership.links import STOPPING
+from meshnode.features.registry import REGISTRY
 from meshnode.features.services import Services
 from meshnode.federation.driver import Driver, LoopClock
 from meshnode.federation.interfaces import own_addresses
@@ -64,7 +65,7 @@ async def open_node(home: Home, config: Config, *, online: bool) -> AsyncIterato
     async with AsyncExitStack() as stack:
         tasks, faults = Tasks(), Faults()
         stack.enter_context(faults.listening())
-        store = await stack.enter_async_context(open_store(home, card, tasks.spawn))
+        store = await stack.enter_async_context(open_store(home, card, REGISTRY, tasks.spawn))
         await stack.enter_async_context(tasks)
         if online and store.has_lost_trust:
             raise _lost_trust(home, config)
@@ -114,7 +115,7 @@ class Node(Service):
 
         state = State(key, os.urandom(16), store.policy, store.opened.heads, store.opened.forks)
         driver = Driver(Replica(state, partial(os.urandom, LOG_ID_BYTES)), store, LoopClock())
-        outbox = Outbox(driver, store.lookups.contents, lambda: store.is_full)
+        outbox = Outbox(driver, store.lookups.contents, lambda: store.is_full, store.need_of)
         store.room_watchers.append(driver.on_room)
         store.is_own = lambda batch: batch.log == driver.replica.writer.log
         self.endpoints: Endpoints = {

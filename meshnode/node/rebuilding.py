@@ -3,6 +3,7 @@
 import time
 from contextlib import closing
 
+from meshnode.features.registry import REGISTRY
 from meshnode.model.errors import MeshnodeError, StorageError
 from meshnode.model.home import Home
 from meshnode.node.home_lock import lock_home
@@ -17,10 +18,15 @@ from meshnode.record.trust_copy import find_trust
 def rebuild_views(home: Home, progress: Progress) -> int:
     """In one transaction, so it can be interrupted. Returns the number of entries."""
     card = card_of(home)
-    with lock_home(home, 0.0, serving=False), closing(open_for_writing(home.store)) as db:
+    with (
+        lock_home(home, 0.0, serving=False),
+        closing(open_for_writing(home.store, REGISTRY.steps)) as db,
+    ):
         with explained(home.store):
             local = find_trust(db, home.trust, card).local
-            ledger = Ledger(db, card, local, lambda _: None, lambda: time.time_ns() // 1_000_000)
+            ledger = Ledger(
+                db, REGISTRY, card, local, lambda _: None, lambda: time.time_ns() // 1_000_000
+            )
         total, done = sum(log.head.position for log in ledger.logs.by_name.values()), 0
 
         def advance(count: int) -> None:

@@ -7,9 +7,15 @@ from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
 
-from meshnode.features.mail.tables.catch_up import note_epoch
 from meshnode.model.errors import StorageError
-from meshnode.record.sqlite.database import check_version, explained, open_for_writing, renew_epoch
+from meshnode.record.kinds import Registry
+from meshnode.record.sqlite.database import (
+    check_version,
+    explained,
+    open_for_writing,
+    renew_epoch,
+    trust_epoch,
+)
 from meshnode.record.sqlite.version import check_sqlite
 
 T = TypeVar("T")
@@ -41,11 +47,11 @@ def read_store(path: Path, read: Callable[[sqlite3.Connection], T]) -> T:
     raise StorageError(f"A node kept starting and stopping while {path} was read. Try again.")
 
 
-def copy_store(path: Path, copy: Path) -> None:
+def copy_store(path: Path, copy: Path, registry: Registry) -> None:
     """As of one commit, and without free pages, so with no trace of what was erased."""
 
     def write_copy(db: sqlite3.Connection) -> None:
-        check_version(db, path)
+        check_version(db, path, registry.steps)
         copy.unlink(missing_ok=True)
         _let_signals_in(db)
         db.execute("VACUUM INTO ?", (str(copy),))
@@ -53,13 +59,13 @@ def copy_store(path: Path, copy: Path) -> None:
     read_store(path, write_copy)
 
 
-def revive_copy(copy: Path) -> None:
+def revive_copy(copy: Path, registry: Registry) -> None:
     """Its inboxes will number new mail differently from the original's, so its cursors end."""
-    with closing(open_for_writing(copy)) as db, explained(copy):
+    with closing(open_for_writing(copy, registry.steps)) as db, explained(copy):
         _let_signals_in(db)
         if db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
             raise StorageError(f"{copy} is damaged. Use another backup.")
-        note_epoch(db)
+        trust_epoch(db, replace=False)
         renew_epoch(db)
         db.execute("DELETE FROM replicated")
 

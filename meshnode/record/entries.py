@@ -1,21 +1,16 @@
 """Writes entries: new ones, late bodies, and new verdicts on old ones."""
 
-import sqlite3
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import groupby
+from typing import Any
 
-from meshnode.features.mail.tables.retention import erase_late_copies
 from meshnode.model import limits
-from meshnode.model.entries import MEMBERSHIP_KINDS, PUBLIC_NAMESPACES, header_fault
-from meshnode.model.names import LogName, NodeKey, origin_of, owner_of
+from meshnode.model.entries import PUBLIC_NAMESPACES
+from meshnode.model.errors import InvalidError
+from meshnode.model.names import LogName, NodeKey, origin_of
 from meshnode.record import slots
-from meshnode.record.admitted import Admitted, admit
-from meshnode.record.changes import Changes
-from meshnode.record.logs import Log, Logs
-from meshnode.record.policy_tracker import PolicyTracker
-from meshnode.record.repair.damage import DamageRepair
-from meshnode.record.repair.integrity import (
+from meshnode.record.integrity import (
     BODY,
     BODY_BYTES,
     DAMAGED,
@@ -26,19 +21,21 @@ from meshnode.record.repair.integrity import (
     is_sound_body,
     sound_header,
 )
+from meshnode.record.kinds import Admitted, Transaction
+from meshnode.record.logs import Log
+from meshnode.record.policy_tracker import PolicyTracker
+from meshnode.record.repair.damage import DamageRepair
 from meshnode.record.sqlite.database import Row, insert
 from meshnode.record.views import Views
 from meshnode.replication.chain import Batch, Fork
 from meshnode.replication.effects import NO_BODY, Applied
-from meshnode.trust.admission import UNPROVEN
+from meshnode.trust.admission import UNKNOWN_KIND, UNPROVEN, Judge, header_fault
+from meshnode.trust.records import MEMBERSHIP_KINDS
 from meshnode.trust.terms import Head
 from meshnode.wire.v1.link_pb2 import Body, Span
-from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, KIND_MEMORY, KIND_MESSAGE, Header
+from meshnode.wire.v1.log_pb2 import Header
 
 _PAGE_ROWS = 64  # with bodies, so this bounds memory
-
-_ACKED = f"""SELECT 1 FROM acks JOIN inboxes ON inboxes.id = inbox
-             WHERE acks.id = ? AND agent = ? AND status >= {ACK_STATUS_READ}"""
 
 
 def is_servable(header: Header, held: bool) -> bool:
@@ -47,24 +44,18 @@ def is_servable(header: Header, held: bool) -> bool:
 
 
 class EntryWriter:
-    """Runs inside the ledger's transaction, which sets `now_ms` and `changes`."""
-
     def __init__(
-        self,
-        db: sqlite3.Connection,
-        logs: Logs,
-        standing: PolicyTracker,
-        views: Views,
-        damage: DamageRepair,
+        self, tx: Transaction, trust: PolicyTracker, views: Views, damage: DamageRepair
     ) -> None:
-        self._db = db
-        self._logs = logs
-        self._standing = standing
+        self._tx = tx
+        self._db = tx.db
+        self._logs = tx.logs
+        self._trust = trust
         self._views = views
+        self._kinds = views.kinds
+        self._slotted = {number for number, kind in views.kinds.items() if kind.in_slot}
         self._damage = damage
         self._held_bytes: dict[NodeKey, int] = {}
-        self.now_ms = 0
-        self.changes = Changes()
 
     def append(self, batch: Batch) -> Applied:
         """Store what is new in a batch. What is not new is compared, and may fill in bodies."""
@@ -75,22 +66,17 @@ class EntryWriter:
             return refusal
         log = self._logs.ensure(batch.log)
         verdicts = self._revisit(log, batch) if batch.first <= head.position else []
-        servable, missing = None, []
+        servable = None
+        missing: list[tuple[int, str]] = []
         if batch.last > head.position:
             new = batch.after(head.position)
-            reasons = self._insert(log, new)
+            reasons, missing = self._insert(log, new)
             verdicts += reasons
             servable = new
             if any(reasons):
-                rows = list(zip(range(new.first, new.last + 1), new.fields, reasons, strict=True))
-                missing = self._wanted([(at, h) for at, h, why in rows if why is NO_BODY])
-                pairs = zip(rows, new.bodies, strict=True)
-                servable = replace(
-                    new,
-                    bodies=[
-                        body if is_servable(h, bool(why)) else b"" for (_, h, why), body in pairs
-                    ],
-                )
+                rows = zip(new.fields, new.bodies, reasons, strict=True)
+                bodies = [body if is_servable(h, bool(why)) else b"" for h, body, why in rows]
+                servable = replace(new, bodies=bodies)
         spans = _spans(batch.first, verdicts)
         admitted, refused = [s for s in spans if not s.reason], [s for s in spans if s.reason]
         return Applied(log.head, True, admitted, refused, servable, missing)
@@ -108,8 +94,10 @@ class EntryWriter:
                 if (header := sound_header(key, *stored)) is None:
                     self._set_aside(log, key, Part.HEADER)
                 elif not body.content:
-                    if body.erased or self._is_past_retention(key, header):
-                        self._note_erased_at(peer, key, header)
+                    kind = self._kinds.get(header.kind)
+                    if kind and kind.is_gone_at_peer(self._tx, key, header, body.erased):
+                        row = (key, peer)
+                        self._db.execute("INSERT OR IGNORE INTO erased_at VALUES (?, ?)", row)
                 elif len(body.content) <= limits.BODY_BYTES and is_sound_body(header, body.content):
                     self._fill(log, key, header, body.content)
                 else:
@@ -118,8 +106,8 @@ class EntryWriter:
 
     def add_fork(self, fork: Fork) -> None:
         if self._logs.add_fork(fork):
-            self._standing.doubt(self._logs.by_name[fork.log], fork.position)
-            self.changes.forks.append(fork)
+            self._trust.doubt(self._logs.by_name[fork.log], fork.position)
+            self._tx.changes.forks.append(fork)
 
     def graft(self, batch: Batch) -> Applied | None:
         """Put the start of a cut's branch in place of the stored one, unless a cut names that."""
@@ -130,27 +118,26 @@ class EntryWriter:
             return None
         span = (log.base + batch.first, log.keys[1])
         sql = "SELECT 1 FROM entries WHERE key BETWEEN ? AND ? AND held IS NULL LIMIT 1"
-        if (
-            self._standing.is_proven_past(log, batch.first)
-            or self._db.execute(sql, span).fetchone()
-        ):
+        if self._trust.is_proven_past(log, batch.first) or self._db.execute(sql, span).fetchone():
             return None
-        sql = f"""INSERT INTO orphans
-                  SELECT key, header, {BODY}, coalesce(h.id, v.id), coalesce(h.version, v.version)
-                  FROM entries LEFT JOIN held_versions h ON h.entry = key
-                  LEFT JOIN versions v ON v.entry = key WHERE key BETWEEN ? AND ?"""
-        self._db.execute(sql, span)
-        self._views.retract_span(span)
+        labels: dict[int, tuple[bytes, bytes]] = {}
+        for tables in self._tx.loaded.values():
+            labels |= tables.on_orphaned(*span)
+        keys = self._db.execute("SELECT key FROM entries WHERE key BETWEEN ? AND ?", span)
+        self._db.executemany(
+            f"INSERT INTO orphans SELECT key, header, {BODY}, ?, ? FROM entries WHERE key = ?",
+            [(*labels.get(key, (None, None)), key) for (key,) in keys],
+        )
         sql = "SELECT entry FROM placed WHERE entry BETWEEN ? AND ?"
         slots.release(self._db, [entry for (entry,) in self._db.execute(sql, span).fetchall()])
         self._db.execute("DELETE FROM entries WHERE key BETWEEN ? AND ?", span)
-        for table in ("seals", "membership", "damaged", "erased_at", "held_versions"):
+        for table in ("seals", "membership", "damaged", "erased_at"):
             self._db.execute(f"DELETE FROM {table} WHERE entry BETWEEN ? AND ?", span)
         log.head = Head(batch.first - 1, batch.previous)
-        self._standing.doubt(log)
+        self._trust.doubt(log)
         applied = self.append(batch)
-        self.changes.bodies_gained = True
-        self._damage.inspect(log, batch.first, batch.last, self.now_ms, self.changes)
+        self._tx.changes.bodies_gained = True
+        self._damage.inspect(log, batch.first, batch.last)
         return applied
 
     def judge_again(self, log: Log, everything_from: int) -> None:
@@ -167,31 +154,22 @@ class EntryWriter:
                 after = rows[-1][0]
         self._held_bytes.pop(origin_of(log.name), None)
 
-    def _wanted(self, bodiless: Sequence[tuple[int, Header]]) -> list[tuple[int, str]]:
-        """Positions and namespaces of the bodies to ask for: none of a deleted memory."""
-        deleted = self._views.tombstones.among(
-            [header.object_id for _, header in bodiless if header.kind == KIND_MEMORY]
-        )
-        return [
-            (position, header.namespace)
-            for position, header in bodiless
-            if header.kind != KIND_MEMORY or header.object_id not in deleted
-        ]
-
-    def _is_past_retention(self, key: int, header: Header) -> bool:
-        """Whether it is acked mail that some peer has erased. Any peer's "no" is then final."""
-        sql = "SELECT 1 FROM erased_at WHERE entry = ?"
-        return (
-            header.kind == KIND_MESSAGE
-            and self._db.execute(sql, (key,)).fetchone() is not None
-            and self._db.execute(_ACKED, (header.object_id, owner_of(header.namespace))).fetchone()
-            is not None
-        )
-
-    def _note_erased_at(self, peer: NodeKey, key: int, header: Header) -> None:
-        """A live memory is asked for again on the next link: the delete may be lost with a disk."""
-        if header.kind != KIND_MEMORY or 0 < header.expires_at_ms <= self.now_ms:
-            self._db.execute("INSERT OR IGNORE INTO erased_at VALUES (?, ?)", (key, peer))
+    def _admit(
+        self, judge: Judge, log: Log, key: int, header: Header, body: bytes
+    ) -> Admitted | str:
+        """The entry with its body decoded, or the reason why it is held."""
+        if reason := judge.refusal(header, key - log.base):
+            return reason
+        if not body:
+            return Admitted(key, header, body)
+        kind = header.kind
+        try:
+            content: Any = self._kinds[kind].decode(log, header, body)
+        except InvalidError as fault:
+            return f"malformed: {fault}"
+        if kind in MEMBERSHIP_KINDS and content.needs > judge.role_at(key - log.base):
+            return "only a root can make or unmake an admin"
+        return Admitted(key, header, body, content)
 
     def _agrees(self, batch: Batch) -> bool:
         """Whether the batch and the stored chain are one."""
@@ -208,7 +186,7 @@ class EntryWriter:
         log = self._logs.by_name.get(batch.log)
         if log is None:
             return Applied(self._logs.head(batch.log), chained=False)
-        self._damage.inspect(log, batch.first - 1, batch.last, self.now_ms, self.changes)
+        self._damage.inspect(log, batch.first - 1, batch.last)
         if self._agrees(batch):
             return None
         stored = self._logs.headers(log, batch.first, batch.last)
@@ -219,14 +197,12 @@ class EntryWriter:
                 self.add_fork(fork)
         return Applied(log.head, chained=False, damaged=self._damage.breaks_chain(log))
 
-    def _show(self, log: Log, entries: Sequence[Admitted]) -> None:
-        kept = erase_late_copies(self._db, self._logs, entries, self.now_ms)
-        self.changes.erased |= len(kept) < len(entries)
-        self._views.add(log, kept, self.now_ms, self.changes)
+    def _insert(self, log: Log, batch: Batch) -> tuple[list[str | None], list[tuple[int, str]]]:
+        """Returns why each entry does not count for a quorum, and the bodies to ask for.
 
-    def _insert(self, log: Log, batch: Batch) -> list[str | None]:
-        """Returns, for each entry, why it does not count for a quorum."""
-        judge = self._standing.judge(log)
+        Those are given by position and namespace.
+        """
+        judge = self._trust.judge(log)
         rows: list[Row] = []
         admitted: list[Admitted] = []
         reasons: list[str | None] = []
@@ -235,7 +211,7 @@ class EntryWriter:
         refused: list[tuple[int, Header]] = []
         key = log.base + batch.first
         for raw, header, body in zip(batch.headers, batch.fields, batch.bodies, strict=True):
-            verdict = admit(judge, log, key, header, body)
+            verdict = self._admit(judge, log, key, header, body)
             if isinstance(verdict, str):
                 held, kept = verdict, self._within_budget(log, body)
                 reasons.append(verdict)
@@ -247,7 +223,7 @@ class EntryWriter:
             kind = header.kind
             if kind in MEMBERSHIP_KINDS:
                 governing.append((key, header))
-            elif kind == KIND_MEMORY and kept:
+            elif kept and kind in self._slotted:
                 slotted.append((key, kept))
                 kept = slots.IN_SLOT
             rows.append((key, raw, checksum(key, raw), held, kept))
@@ -255,16 +231,16 @@ class EntryWriter:
         slots.place(self._db, slotted)
         insert(self._db, "entries (key, header, checksum, held, body)", rows)
         for key, header in refused:
-            self._views.tombstones.on_held(key, header, self.changes)
+            self._views.on_held(key, header)
         for key, header in governing:
             if self._logs.note_membership(key, header):
-                self._standing.on_membership(log)
+                self._trust.on_membership(log)
         self._logs.seal(log, batch)
-        self._standing.on_grown(log, batch.first - 1)
-        self._show(log, admitted)
+        self._trust.on_grown(log, batch.first - 1)
+        missing = self._views.add(log, admitted)
         if admitted:
-            self.changes.clocks.append(admitted[-1].header.clock)
-        return reasons
+            self._tx.changes.clocks.append(admitted[-1].header.clock)
+        return reasons, [(each.entry - log.base, each.header.namespace) for each in missing]
 
     def _revisit(self, log: Log, batch: Batch) -> list[str | None]:
         sql = f"SELECT key, held, erased, {BODY} FROM entries WHERE key BETWEEN ? AND ?"
@@ -275,7 +251,7 @@ class EntryWriter:
         ):
             sound = is_sound_body(header, stored)
             if not sound:
-                self._damage.inspect(log, key - log.base, key - log.base, self.now_ms, self.changes)
+                self._damage.inspect(log, key - log.base, key - log.base)
             if held is None and header.body_hash and not (stored and sound):
                 held = self._fill(log, key, header, body) if body and not erased else NO_BODY
             reasons.append(held)
@@ -283,27 +259,30 @@ class EntryWriter:
 
     def _fill(self, log: Log, key: int, header: Header, body: bytes) -> str | None:
         """Give an admitted header its body. Returns why the entry is now held, if it is."""
-        self._views.retract(log, key, header, b"", self.now_ms, self.changes)
-        verdict = admit(self._standing.judge(log), log, key, header, body)
+        self._views.retract(log, key, header, b"")
+        verdict = self._admit(self._trust.judge(log), log, key, header, body)
         held = verdict if isinstance(verdict, str) else None
         kept = self._within_budget(log, body) if held else body
-        if kept and header.kind == KIND_MEMORY:
-            slots.release(self._db, [key])
-            slots.place(self._db, [(key, kept)])
-            kept = slots.IN_SLOT
-        self._db.execute("UPDATE entries SET held = ?, body = ? WHERE key = ?", (held, kept, key))
-        self._damage.on_body(key, self.changes)
-        self.changes.bodies_gained = True
+        self._set_body(key, header, held, kept)
+        self._damage.on_body(key)
+        self._tx.changes.bodies_gained = True
         if isinstance(verdict, Admitted):
-            self._show(log, [verdict])
+            self._views.add(log, [verdict])
         else:
-            self._views.tombstones.on_held(key, header, self.changes)
+            self._views.on_held(key, header)
         if self._logs.note_membership(key, header):
-            self._standing.on_membership(log)
+            self._trust.on_membership(log)
         return held
 
+    def _set_body(self, key: int, header: Header, held: str | None, body: bytes | None) -> None:
+        if body and header.kind in self._slotted:
+            slots.release(self._db, [key])
+            slots.place(self._db, [(key, body)])
+            body = slots.IN_SLOT
+        self._db.execute("UPDATE entries SET held = ?, body = ? WHERE key = ?", (held, body, key))
+
     def _judge_page(self, log: Log, rows: Sequence[Row]) -> None:
-        judge = self._standing.judge(log)
+        judge = self._trust.judge(log)
         released = []
         for key, raw, stored_checksum, was, erased, body in rows:
             if (header := sound_header(key, raw, stored_checksum)) is None:
@@ -313,28 +292,33 @@ class EntryWriter:
                 self._set_aside(log, key, Part.BODY)
                 body = None
             body = body or b""
-            verdict = admit(judge, log, key, header, body)
+            verdict = self._admit(judge, log, key, header, body)
             held = verdict if isinstance(verdict, str) else None
             if held == was or (was is None and held == UNPROVEN):
                 continue
             self._db.execute("UPDATE entries SET held = ? WHERE key = ?", (held, key))
+            kind = self._kinds.get(header.kind)
+            if body and header.kind in self._slotted and str(was).startswith(UNKNOWN_KIND):
+                self._set_body(key, header, held, body)  # It was stored without a slot.
             if was is None:
-                self._views.retract(log, key, header, body, self.now_ms, self.changes)
-            elif isinstance(verdict, Admitted) and (not erased or header.kind == KIND_MEMORY):
+                self._views.retract(log, key, header, body)
+            elif (
+                kind and isinstance(verdict, Admitted) and (kind.applies_without_body or not erased)
+            ):
                 verdict.erased = bool(erased)
                 released.append(verdict)
-                self._views.tombstones.on_released(key)
-                self.changes.bodies_wanted |= bool(header.body_hash and not (body or erased))
-            elif was == DAMAGED and not header_fault(header):
-                # All but a message kept their effect while they could not be judged.
-                self._views.retract(log, key, header, b"", self.now_ms, self.changes)
+                kind.on_released(self._tx, key)
+                self._tx.changes.bodies_wanted |= bool(header.body_hash and not (body or erased))
+            elif was == DAMAGED and not header_fault(kind, header):
+                # It may have kept its effect while it was damaged and could not be judged.
+                self._views.retract(log, key, header, b"")
             if held:
-                self._views.tombstones.on_held(key, header, self.changes)
-        self.changes.bodies_gained |= bool(released)
-        self._show(log, released)
+                self._views.on_held(key, header)
+        self._tx.changes.bodies_gained |= bool(released)
+        self._views.add(log, released)
 
     def _set_aside(self, log: Log, key: int, part: Part) -> None:
-        self._damage.set_aside(log, Flaw(key - log.base, part), self.now_ms, self.changes)
+        self._damage.set_aside(log, Flaw(key - log.base, part))
 
     def _within_budget(self, log: Log, body: bytes) -> bytes | None:
         """A held body, or None past its origin's budget. It is fetched again if released."""

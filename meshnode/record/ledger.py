@@ -6,29 +6,29 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from meshnode.features.interests import tables as interests
-from meshnode.features.mail.tables.ids import maybe_known
-from meshnode.features.mail.tables.notes import put_notes_back, set_notes_aside
-from meshnode.features.mail.tables.retention import (
-    erase_damaged_copies,
-    erase_forked_copies,
-    erase_settled,
-)
+from meshnode.features.interests.tables import every
 from meshnode.model import limits
-from meshnode.model.entries import MEMBERSHIP_KINDS
 from meshnode.model.errors import MeshnodeError, StorageError
 from meshnode.model.interests import StoredInterest
-from meshnode.model.mail import InboxCounts
 from meshnode.model.names import LogName, NodeKey, origin_of
-from meshnode.record.changes import Changes, Registration
+from meshnode.record import trusted_clock
+from meshnode.record.changes import Cache, Changes
 from meshnode.record.entries import EntryWriter
+from meshnode.record.kinds import Registry, Transaction
 from meshnode.record.logs import Logs
 from meshnode.record.policy_tracker import PolicyTracker
 from meshnode.record.reissues import Reissues
 from meshnode.record.repair.damage import DamageRepair
-from meshnode.record.repair.rebuild import DERIVED_TABLES, keep_only_damaged, refill
-from meshnode.record.sqlite.database import explain, renew_epoch, truncate_wal
-from meshnode.record.sqlite.reserve import Need, need_of
+from meshnode.record.repair.rebuild import replay
+from meshnode.record.sqlite.database import (
+    explain,
+    is_restored,
+    migrate_features,
+    renew_epoch,
+    truncate_wal,
+    write_note,
+)
+from meshnode.record.sqlite.reserve import Need
 from meshnode.record.trust_copy import keep_copy
 from meshnode.record.views import Views
 from meshnode.replication.chain import Batch, Fork
@@ -36,8 +36,8 @@ from meshnode.replication.effects import Applied
 from meshnode.trust.cards import Card
 from meshnode.trust.local import LocalTrust
 from meshnode.trust.policy import Policy
+from meshnode.trust.records import MEMBERSHIP_KINDS
 from meshnode.trust.terms import Head
-from meshnode.wire.v1.log_pb2 import KIND_MESSAGE
 
 Job = Callable[["Ledger"], object]
 """It may refuse with a MeshnodeError, but only before it has changed anything.
@@ -78,36 +78,39 @@ class Snapshot:
     epoch: bytes
     heads: dict[LogName, Head]
     forks: dict[LogName, Fork]
-    inboxes: dict[str, InboxCounts]
-    agents: dict[str, dict[NodeKey, Registration]]
     policy: Policy
     local: LocalTrust
     sightings: dict[NodeKey, tuple[int, list[str]]]
     replicated: dict[LogName, int]
-    paused: set[str]
-    interests: list[StoredInterest]
+    caches: dict[type[Cache], Cache]
+    registry: Registry
+    paused: set[str]  # SHIM
+    interests: list[StoredInterest]  # SHIM
 
 
-class Ledger:
+class Ledger(Transaction):
+    """Each job receives it, and reaches a feature's tables with `ledger.tables(...)`."""
+
     def __init__(
         self,
         db: sqlite3.Connection,
+        registry: Registry,
         card: Card,
         local: LocalTrust,
         save_local: Callable[[LocalTrust], None],
         wall_ms: Callable[[], int],
     ) -> None:
-        self.db = db
+        super().__init__(db, card.key)
+        migrate_features(db, registry.steps)
+        self._registry = registry
         self._card = card
         self._save_local = save_local
         self._wall_ms = wall_ms
-        self.states: dict[str, str] = {}
-        """Of this node's agents that are not offline. Another thread may keep it current."""
         self._load(local)
-        self._told_policy, self._told_local = self.standing.policy, local
+        self._told_policy, self._told_local = self.trust.policy, local
         self.fault: Exception | None = None
         """What the last commit failed with, if it did."""
-        self._loaded = True
+        self._is_current = True
         self._opened = False
         self._damage_told = False
         self._erased_in_wal = True  # the last process may have died before it scrubbed
@@ -116,50 +119,49 @@ class Ledger:
     def open(self) -> Snapshot:
         """Judge again whatever changed while the node was down, and describe the result."""
         self.db.execute("INSERT OR IGNORE INTO meta VALUES ('epoch', ?)", (os.urandom(8),))
-        (result,), _ = self.commit([Ledger._inspect_vitals])
+        (result,), _ = self.commit([lambda _: self._damage.inspect_at_start()])
         if isinstance(result, MeshnodeError):
             raise StorageError(f"The store cannot be opened: {result}") from self.fault
         self._opened = True
+        for tables in self.loaded.values():
+            tables.fill_caches()
         logs = self.logs.by_name.values()
         sightings = self.db.execute("SELECT node, seen_at_ms, addresses FROM sightings")
         return Snapshot(
             epoch=self.db.execute("SELECT value FROM meta WHERE name = 'epoch'").fetchone()[0],
             heads={each.name: each.head for each in logs if each.head.position},
             forks={each.name: each.fork for each in logs if each.fork},
-            inboxes=self.views.inboxes.counts(),
-            agents=self.views.agents.everyone(),
-            policy=self.standing.policy,
-            local=self.standing.local,
+            policy=self.trust.policy,
+            local=self.trust.local,
             sightings={node: (seen, addresses.split()) for node, seen, addresses in sightings},
             replicated=dict(self.db.execute("SELECT log, position FROM replicated")),
-            paused={agent for (agent,) in self.db.execute("SELECT agent FROM pauses")},
-            interests=interests.every(self.db),
+            caches=self.caches,
+            registry=self._registry,
+            paused={agent for (agent,) in self.db.execute("SELECT agent FROM pauses")},  # SHIM
+            interests=every(self.db),  # SHIM
         )
 
     def commit(self, jobs: Sequence[Job]) -> tuple[list[object], Changes]:
         """Each job's result, or its error. If the commit fails, all fail and nothing changed."""
         self.fault, is_saved = None, False
         try:
-            if not self._loaded:
+            if not self._is_current:
                 self._load(self._told_local)
-                self._loaded = True
-            changes = self.entries.changes = Changes()
-            self.entries.now_ms = self._wall_ms()
+                self._is_current = True
+            changes = self.changes = Changes()
+            self.now_ms = self._wall_ms()
             written = self.db.total_changes
             self.db.execute("BEGIN IMMEDIATE")
             self._settle()
             results = [self._run(job) for job in jobs]
-            self.views.flush(changes)
-            interests.enqueue(self.db, changes.memories)
+            self._views.flush()
             if self._opened:
-                changes.reissues = self.reissues.take() or self.views.tombstones.take_due(
-                    self.entries.now_ms
-                )
+                changes.reissues = self.reissues.take() or self._views.entries_due()
                 if changes.damage_changed or not self._damage_told:
                     changes.damaged_logs = self._damage.wanted()
-            if self.standing.local is not self._told_local:
+            if self.trust.local is not self._told_local:
                 # The file comes first, since the next start takes over a file that is newer.
-                self._save_local(self.standing.local)
+                self._save_local(self.trust.local)
                 is_saved = True
             self.db.execute("COMMIT")
             self._damage_told = self._opened
@@ -172,21 +174,22 @@ class Ledger:
         if self._scrub_wal:
             self._scrub_wal, self._erased_in_wal = False, not truncate_wal(self.db)
         changes.text_to_erase = self._erased_in_wal
-        if self.standing.policy is not self._told_policy:
-            if self.standing.policy != self._told_policy:
-                changes.policy = self.standing.policy
-            self._told_policy = self.standing.policy
-        if self.standing.local is not self._told_local:
-            changes.local = self._told_local = self.standing.local
+        if self.trust.policy is not self._told_policy:
+            if self.trust.policy != self._told_policy:
+                changes.policy = self.trust.policy
+            self._told_policy = self.trust.policy
+        if self.trust.local is not self._told_local:
+            changes.local = self._told_local = self.trust.local
         return results, changes
 
     def check_sound(self) -> None:
         """After a failed commit. Raises if every commit would fail, whatever its jobs."""
         try:
             self._load(self._told_local)
+            self.changes = Changes()
             self.db.execute("BEGIN IMMEDIATE")
             self._settle()
-            self.views.flush(Changes())
+            self._views.flush()
         except sqlite3.Error:
             pass  # the disk may recover
         finally:
@@ -194,22 +197,22 @@ class Ledger:
                 self.db.rollback()
 
     def is_routine(self, batch: Batch) -> bool:
-        """Whether it is a little new mail that continues its log, and has nothing judged again.
+        """Whether its commit is sure to be quick enough to run on the event loop.
 
-        Only then does its size bound its cost. That of an ack or a repeat grows with its history.
+        It must be small, continue its log, have nothing judged again, and be of one routine kind.
         """
         try:
+            (number,) = {header.kind for header in batch.fields}
             return (
-                self._loaded
-                and not self.standing.stale
+                self._is_current
+                and not self.trust.stale
                 and batch.size <= ROUTINE_BYTES
                 and self.logs.head(batch.log) == Head(batch.first - 1, batch.previous)
-                and all(header.kind == KIND_MESSAGE for header in batch.fields)
-                and not self.standing.meets_cut(batch.log, batch.first, batch.last)
-                and not maybe_known(self.db, [header.object_id for header in batch.fields])
+                and not self.trust.meets_cut(batch.log, batch.first, batch.last)
+                and self._registry.kinds[number].is_routine(self, batch.fields)
             )
         except Exception:
-            return False  # its commit reports the fault
+            return False  # It has several kinds or an unknown one, or its commit will fail too.
 
     def need_of(self, job: Job) -> Need:
         """Of the batches of peers, only those with an admin's grant or revocation are remedies."""
@@ -217,71 +220,90 @@ class Ledger:
             return job.need if isinstance(job, Remedy) else Need.ORDINARY
         admin = self._told_policy.peers.get(origin_of(job.batch.log))
         governs = admin and admin.role and any(h.kind in MEMBERSHIP_KINDS for h in job.batch.fields)
-        return need_of(job.batch.fields) if job.is_own or governs else Need.ORDINARY
+        return self._registry.need_of(job.batch.fields) if job.is_own or governs else Need.ORDINARY
 
     def set_local(self, local: LocalTrust) -> None:
         """Called from a job, so that no entry comes between a cut and its change."""
-        keep_copy(self.db, local, self.standing.local)
-        self.standing.local, self.standing.stale = local, True
+        keep_copy(self.db, local, self.trust.local)
+        self.trust.local, self.trust.stale = local, True
 
-    def expire(self) -> int | None:
-        return self.views.inboxes.expire(self.entries.now_ms, self.entries.changes)
+    def write_note(self, name: str, content: bytes) -> None:
+        """Keep a small value, which `Store.read_note` returns."""
+        write_note(self.db, name, content)
+
+    def stamp(self, now_ms: int) -> int:
+        return trusted_clock.stamp(self.db, now_ms)
+
+    def surely_past(self, time_ms: int) -> int:
+        return trusted_clock.surely_past(self.db, time_ms)
 
     def inspect(self, name: LogName, first: int, last: int) -> None:
         """A reader has found fault with these positions."""
         if stored := self.logs.by_name.get(name):
-            self._damage.inspect(stored, first, last, self.entries.now_ms, self.entries.changes)
+            self._damage.inspect(stored, first, last)
 
     def mend(self, batch: Batch) -> Applied | None:
         """A peer's signature may lie past this copy's head. Then the log grows to reach it."""
-        now_ms, changes = self.entries.now_ms, self.entries.changes
-        self._damage.mend(batch, now_ms, changes)
+        self._damage.mend(batch)
         stored = self.logs.by_name.get(batch.log)
         if not stored or batch.last <= stored.head.position:
             return None
         if not self._damage.breaks_chain(stored):
             return None
         applied = self.entries.append(batch)
-        self._damage.mend(batch, now_ms, changes)
+        self._damage.mend(batch)
         return applied if applied.chained else None
 
+    def erase_due(self, retention_ms: int | None, ahead_ms: int = 0) -> int:
+        """Like `erase`, but it allows for a clock that has jumped, or is ahead of the peers'."""
+        timestamps = (each for tables in self._registry.tables for each in tables.timestamps)
+        age_ms = trusted_clock.note_time(self.db, self.now_ms, retention_ms, timestamps)
+        return 0 if age_ms is None else self.erase(age_ms + ahead_ms)
+
     def erase(self, retention_ms: int | None) -> int:
-        """One step of retention, or with None only a scrub. Repeat it until it returns 0."""
-        db, tombstones, count = self.db, self.views.tombstones, 0
+        """One step of retention. Repeat it until it returns 0.
+
+        The last step clears erased text out of the write-ahead log. With None it does only that.
+        """
+        count = 0
         if retention_ms is not None:
-            before_ms = self.entries.now_ms - retention_ms
-            count = erase_settled(db, before_ms)
-            count += tombstones.erase_expired(before_ms, self.entries.changes)
-            self._erased_in_wal |= bool(
-                count or erase_forked_copies(db, self.logs) + erase_damaged_copies(db, before_ms)
-            )
-        self._scrub_wal = (self._erased_in_wal or self.entries.changes.erased) and not count
+            count = sum(each.erase_due(self.now_ms - retention_ms) for each in self.loaded.values())
+            self.changes.erased |= bool(count)
+        self._scrub_wal = (self._erased_in_wal or self.changes.erased) and not count
         return count
 
     def touch(self) -> None:
         """A small write, to learn whether the disk takes writes again."""
-        self.db.execute("REPLACE INTO meta VALUES ('touched_at_ms', ?)", (self.entries.now_ms,))
+        self.db.execute("REPLACE INTO meta VALUES ('touched_at_ms', ?)", (self.now_ms,))
 
     def rebuild(self, advance: Callable[[int], None] = lambda _: None) -> None:
         """A job for a store that nobody is reading. `advance` counts each entry twice."""
-        changes, now_ms = self.entries.changes, self.entries.now_ms
-        set_notes_aside(self.db)
-        for table in DERIVED_TABLES:
-            self.db.execute(f"DELETE FROM {table}")
-        self._load(self.standing.local)
+        db = self.db
+        for tables in self.loaded.values():
+            tables.before_rebuild()
+        for table in ("judged", "missing", *(t for e in self._registry.tables for t in e.derived)):
+            db.execute(f"DELETE FROM {table}")
+        self._load(self.trust.local)
         for stored in self.logs.by_name.values():
-            self._damage.inspect(stored, 1, stored.head.position, now_ms, changes)
+            self._damage.inspect(stored, 1, stored.head.position)
             advance(stored.head.position)
-        self.db.execute("DELETE FROM missing")
-        keep_only_damaged(self.db)
-        self._load(self.standing.local)
-        refill(self.db, self.logs, self.views, now_ms, advance)
-        put_notes_back(self.db)
-        self._load(self.standing.local)
-        self.entries.changes, self.entries.now_ms = changes, now_ms
+        db.execute("DELETE FROM missing")
+        # A damaged entry cannot be replayed, so its rows stay.
+        damaged = "SELECT entry FROM damaged WHERE part != 'signature'"
+        for tables in self.loaded.values():
+            for table in tables.by_entry:
+                db.execute(f"DELETE FROM {table} WHERE entry NOT IN ({damaged})")
+            tables.before_replay()
+        self._load(self.trust.local)
+        replay(self, self._views, advance)
+        for tables in self.loaded.values():
+            tables.after_replay()
+        self._load(self.trust.local)
         for stored in self.logs.by_name.values():
-            self.standing.doubt(stored, 1)
-        renew_epoch(self.db)
+            self.trust.doubt(stored, 1)
+        if not is_restored(db):  # The new epoch must not be taken for that of a restore.
+            db.execute("DELETE FROM meta WHERE name = 'trusted_epoch'")
+        renew_epoch(db)
 
     def note_sightings(self, sightings: Iterable[tuple[NodeKey, int, Iterable[str]]]) -> None:
         rows = [(node, seen_ms, " ".join(addresses)) for node, seen_ms, addresses in sightings]
@@ -289,9 +311,6 @@ class Ledger:
 
     def note_replicated(self, positions: Iterable[tuple[LogName, int]]) -> None:
         self.db.executemany("REPLACE INTO replicated VALUES (?, ?)", positions)
-
-    def _inspect_vitals(self) -> None:
-        self._damage.inspect_vitals(self.entries.now_ms, self.entries.changes)
 
     def _run(self, job: Job) -> object:
         try:
@@ -302,13 +321,13 @@ class Ledger:
         return result
 
     def _settle(self) -> None:
-        if self.standing.stale:
-            for doubted, position in self.standing.refresh():
+        if self.trust.stale:
+            for doubted, position in self.trust.refresh():
                 self.entries.judge_again(doubted, position)
 
     def _abandon(self, fault: Exception, is_saved: bool) -> None:
         self.fault = fault
-        self._loaded = False  # what is kept in memory has run ahead of the disk
+        self._is_current = False  # what is kept in memory has run ahead of the disk
         with suppress(sqlite3.Error):
             self.db.rollback()
         if is_saved:
@@ -317,11 +336,11 @@ class Ledger:
 
     def _load(self, local: LocalTrust) -> None:
         self.logs = Logs(self.db)
-        self.standing = PolicyTracker(self.db, self.logs, self._card, local)
-        self.views = Views(self.db, self.logs, self._card.key, self.states)
-        self.reissues = Reissues(self.db, self.logs, self._card.key)
-        self._damage = DamageRepair(self.db, self.logs, self.standing, self.views)
-        self.entries = EntryWriter(self.db, self.logs, self.standing, self.views, self._damage)
+        self.trust = PolicyTracker(self.db, self.logs, self._card, local, self._registry)
+        self._views = Views(self, self._registry)
+        self.reissues = Reissues(self.db, self.logs, self.me)
+        self._damage = DamageRepair(self, self.trust, self._views)
+        self.entries = EntryWriter(self, self.trust, self._views, self._damage)
 
 
 def _cause_of(fault: Exception) -> str:

@@ -7,15 +7,14 @@ from meshnode.model import limits
 from meshnode.model.entries import decode_header, hash_body
 from meshnode.model.names import LogName, NodeKey, origin_of
 from meshnode.record.entries import is_servable
-from meshnode.record.repair.integrity import (
+from meshnode.record.integrity import (
     BODY,
     BODY_BYTES,
     HEADER,
-    Suspect,
     is_sound_body,
     sound_header,
 )
-from meshnode.record.sqlite.database import LOW_BITS, LOW_MASK, Fetch
+from meshnode.record.sqlite.database import LOW_BITS, LOW_MASK, Fetch, Suspect
 from meshnode.replication.chain import Batch, fits, genesis
 from meshnode.replication.effects import Missing
 from meshnode.trust.scope import Scope

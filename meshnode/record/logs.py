@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from meshnode.model.entries import MEMBERSHIP_KINDS, decode_header, header_fault
+from meshnode.model.entries import decode_header
 from meshnode.model.errors import InvalidError
 from meshnode.model.names import MESH_NAMESPACE, LogName, NodeKey, origin_of
-from meshnode.record.repair.integrity import (
+from meshnode.record.integrity import (
     BODY,
     DAMAGED,
     HEADER,
@@ -19,10 +19,13 @@ from meshnode.record.repair.integrity import (
 )
 from meshnode.record.sqlite.database import LOW_BITS, LOW_MASK
 from meshnode.replication.chain import Batch, Fork, extend, genesis
+from meshnode.trust.admission import MembershipRules, header_fault
 from meshnode.trust.membership import MembershipEntry
-from meshnode.trust.records import decode_membership
+from meshnode.trust.records import MEMBERSHIP_KINDS, decode_membership
 from meshnode.trust.terms import Cut, Head
 from meshnode.wire.v1.log_pb2 import Header
+
+_MEMBERSHIP_RULES = MembershipRules()
 
 _LOAD = f"""
 SELECT id, name, fork_position, fork_proof, entry & {LOW_MASK}, CAST(hash AS BLOB),
@@ -141,7 +144,7 @@ class Logs:
                 if whole is None:
                     continue  # its body is yet to be fetched
                 header, body = whole
-                if header_fault(header):
+                if header_fault(_MEMBERSHIP_RULES, header):
                     continue  # held, with this as its reason
                 try:
                     record = decode_membership(header.kind, body)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from meshnode.model import limits
 from meshnode.model.names import LogName, NodeKey, origin_of
+from meshnode.record.kinds import Registry
 from meshnode.record.logs import Log, Logs
 from meshnode.trust.admission import Judge, reaches
 from meshnode.trust.cards import Card
@@ -16,13 +17,17 @@ from meshnode.trust.scope import EVERYTHING
 from meshnode.trust.terms import Term, current_term
 
 RULES_VERSION = 1
-"""Raise it when this software admits something that the last release held."""
+"""Raise it when the rules for all kinds admit more than before. See also `Kind.rules_version`."""
 
 NOWHERE = limits.POSITION + 1
 
 
 class PolicyTracker:
-    def __init__(self, db: sqlite3.Connection, logs: Logs, card: Card, local: LocalTrust) -> None:
+    def __init__(
+        self, db: sqlite3.Connection, logs: Logs, card: Card, local: LocalTrust, registry: Registry
+    ) -> None:
+        self._kinds = registry.kinds
+        self._version = RULES_VERSION + sum(kind.rules_version for kind in self._kinds.values())
         self._db = db
         self._logs = logs
         self._card = card
@@ -41,7 +46,9 @@ class PolicyTracker:
             terms = _terms(self.policy, origin)
             reach = reaches(terms, log.name, self._logs)
             name, fork = self.policy.name_of(origin), self._logs.fork_of(log.name)
-            judge = self._judges[log.name] = Judge(name, current_term(terms), reach, fork)
+            judge = self._judges[log.name] = Judge(
+                self._kinds, name, current_term(terms), reach, fork
+            )
             if origin not in self._judged:
                 self._record(origin)
         return judge
@@ -75,8 +82,8 @@ class PolicyTracker:
         before, self.policy = self.policy, derive_policy(self._card, self.local, self._logs)
         self._judges.clear()
         for origin, judged_by in self._judged.items():
-            if judged_by != _rules(self.policy, origin):
-                known = judged_by == _rules(before, origin)
+            if judged_by != self._digest(self.policy, origin):
+                known = judged_by == self._digest(before, origin)
                 for log in self._logs.by_origin[origin]:
                     self.doubt(log, self._first_at_risk(log, before) if known else 1)
                 self._record(origin)
@@ -97,8 +104,15 @@ class PolicyTracker:
         return first
 
     def _record(self, origin: NodeKey) -> None:
-        self._judged[origin] = _rules(self.policy, origin)
+        self._judged[origin] = self._digest(self.policy, origin)
         self._db.execute("REPLACE INTO judged VALUES (?, ?)", (origin, self._judged[origin]))
+
+    def _digest(self, policy: Policy, origin: NodeKey) -> bytes:
+        """A digest of all that decides the verdicts on an origin's entries."""
+        terms = [t.to_wire().SerializeToString(deterministic=True) for t in _terms(policy, origin)]
+        return hashlib.sha256(
+            repr((self._version, policy.name_of(origin), terms)).encode()
+        ).digest()
 
 
 def _terms(policy: Policy, origin: NodeKey) -> tuple[Term, ...]:
@@ -108,10 +122,3 @@ def _terms(policy: Policy, origin: NodeKey) -> tuple[Term, ...]:
     if origin == policy.me:
         return (*(replace(term, scope=EVERYTHING) for term in terms), Term(EVERYTHING))
     return terms
-
-
-def _rules(policy: Policy, origin: NodeKey) -> bytes:
-    terms = [
-        term.to_wire().SerializeToString(deterministic=True) for term in _terms(policy, origin)
-    ]
-    return hashlib.sha256(repr((RULES_VERSION, policy.name_of(origin), terms)).encode()).digest()

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 from meshnode.model import limits
 from meshnode.model.names import NodeKey
+from meshnode.record.integrity import BODY, HEADER, is_sound_body, sound_header
 from meshnode.record.logs import Logs
-from meshnode.record.repair.integrity import BODY, HEADER, is_sound_body, sound_header
 from meshnode.replication.chain import Batch
 from meshnode.trust.admission import FORKED
 from meshnode.wire.v1.log_pb2 import Header

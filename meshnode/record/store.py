@@ -4,11 +4,13 @@ import asyncio
 import logging
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar, cast, get_args
 
+from meshnode.features.agents.kinds import AgentStates, Registrations
+from meshnode.features.mail.kinds import InboxCache
 from meshnode.features.mail.queries import trace as audit_reads
 from meshnode.features.mail.queries.inbox import Lookups
 from meshnode.features.memory.queries import MemoryLookups, MemoryReader
@@ -17,11 +19,14 @@ from meshnode.model.errors import MeshnodeError, StorageError
 from meshnode.model.home import Home
 from meshnode.model.names import LogName, NodeKey
 from meshnode.record import log_reads
-from meshnode.record.changes import Changes
+from meshnode.record.changes import Cache, Changes
+from meshnode.record.kinds import Registry
 from meshnode.record.ledger import Append, Job, Ledger, Remedy, Snapshot
 from meshnode.record.sqlite.database import (
     DISK_FULL,
     Fetch,
+    Queries,
+    Reader,
     explained,
     open_for_writing,
     read_note,
@@ -34,6 +39,8 @@ from meshnode.record.writer import Done, Writer, reader
 from meshnode.replication.chain import Batch, Fork
 from meshnode.replication.effects import Applied, Missing
 from meshnode.trust.cards import Card
+from meshnode.trust.local import LocalTrust
+from meshnode.trust.policy import Policy
 from meshnode.trust.scope import Scope
 from meshnode.wire.v1.link_pb2 import Body, Sighting, TraceQuery
 from meshnode.wire.v1.log_pb2 import Header
@@ -41,6 +48,8 @@ from meshnode.wire.v1.log_pb2 import Header
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+C = TypeVar("C", bound=Cache)
+Q = TypeVar("Q", bound=Queries)
 
 
 class Store:
@@ -49,23 +58,19 @@ class Store:
     def __init__(
         self,
         snapshot: Snapshot,
-        states: dict[str, str],
         submit: Callable[[Job, Done], None],
         spawn: Spawn,
         lookups: sqlite3.Connection,
-        fetch: Fetch,
-        fetch_for_peers: Fetch,
-        fetch_memories: Fetch,
+        readers: Mapping[Reader, Fetch],
     ) -> None:
         self.opened = snapshot
         self.policy = snapshot.policy
         self.local = snapshot.local
-        self.inboxes = snapshot.inboxes
-        self.agents = snapshot.agents
-        self.states = states
-        """Of this node's agents that are not offline. Each new message is noted with its own."""
-        self.no_turn: Callable[[str, int, int], str | None] = lambda agent, depth, number: None
-        """For a trace: why a message of this depth and number starts no turn for that agent."""
+        self.need_of = snapshot.registry.need_of
+        self.trace: Callable[[TraceQuery], Awaitable[Sighting | None]] = lambda query: (
+            audit_reads.look(readers["peers"], query, self.no_turn, self.policy)
+        )
+        """Answers a peer's question about a message."""
         self.failure: str | None = None
         """Why ordinary writes fail, if they do."""
         self.is_full = False
@@ -80,15 +85,38 @@ class Store:
         """Called if nothing can ever be committed again."""
         self.stamp = partial(stamp, lookups)
         self.read_note = partial(read_note, lookups)
+        self.submit = submit
+        self._spawn = spawn
+        self._lookups = lookups
+        self._readers = readers
+        self._subscribers: list[tuple[type, Callable[[Any], object]]] = []
+        # SHIM
+        self.inboxes = self.cache(InboxCache)
+        self.agents = self.cache(Registrations)
+        self.states = self.cache(AgentStates)
+        self.no_turn: Callable[[str, int, int], str | None] = lambda agent, depth, number: None
         self.lookups = Lookups(lookups)
         self.memory_lookups = MemoryLookups(lookups)
-        self.memories = MemoryReader(fetch_memories, self.suspect)
-        self.fetch = fetch
-        self.submit = submit
+        self.memories = MemoryReader(readers["listings"], self.suspect)
+        self.fetch = readers["default"]
         self.watchers: list[Callable[[Changes], None]] = []
-        """Told of each commit before its jobs are."""
-        self._spawn = spawn
-        self._fetch_for_peers = fetch_for_peers
+
+    def queries(self, which: type[Q]) -> Q:
+        return which(self._readers[which.reader], self._lookups, self.suspect)
+
+    def cache(self, which: type[C]) -> C:
+        return cast(C, self.opened.caches[which])
+
+    def subscribe(
+        self, topic: type[T], watcher: Callable[[T], object], *, first: bool = False
+    ) -> None:
+        """Call the watcher after each commit that changes the topic, before the jobs' callbacks.
+
+        A topic is a feature's part of `Changes`, `Policy`, `LocalTrust`, or `Changes` itself for
+        every commit. Watchers are called in the order in which they subscribed, unless they ask to
+        be first. One that raises is reported, and the others are still called.
+        """
+        self._subscribers.insert(0 if first else len(self._subscribers), (topic, watcher))
 
     def on_committed(
         self,
@@ -105,11 +133,15 @@ class Store:
                 log.error("the store cannot be written: %s", self.failure)
             else:
                 log.info("the store can be written again")
-        self.inboxes.update(changes.inboxes)
-        self.agents.update(changes.agents)
+        for cache in self.opened.caches.values():
+            cache.follow(changes)
         self.policy = changes.policy or self.policy
         self.local = changes.local or self.local
-        call_each(self.watchers, changes)
+        call_each(self.watchers, changes)  # SHIM
+        news = {Changes: changes, Policy: changes.policy, LocalTrust: changes.local} | changes.parts
+        for topic, watcher in self._subscribers:
+            if (part := news.get(topic)) is not None:
+                call_each((watcher,), part)
         for done, result in zip(dones, results, strict=True):
             call_each((done,), result)
         if was_full and not is_full:
@@ -180,15 +212,14 @@ class Store:
         self._read(lambda fetch: log_reads.find_missing(fetch, peer, access, after), done, nothing)
 
     def look(self, query: TraceQuery, done: Callable[[Sighting | None], None]) -> None:
-        policy = self.policy
-        self._read(lambda fetch: audit_reads.look(fetch, query, self.no_turn, policy), done, None)
+        self._read(lambda _: self.trace(query), done, None)
 
     def _read(
         self, read: Callable[[Fetch], Awaitable[T]], done: Callable[[T], None], nothing: T
     ) -> None:
         async def run() -> None:
             try:
-                result = await read(self._fetch_for_peers)
+                result = await read(self._readers["peers"])
             except StorageError as fault:
                 log.error("a peer could not be served: %s", fault)
                 result = nothing
@@ -215,29 +246,32 @@ def resolving(future: "asyncio.Future[T]") -> Callable[[T | MeshnodeError], None
 
 
 @asynccontextmanager
-async def open_store(home: Home, card: Card, spawn: Spawn) -> AsyncIterator[Store]:
+async def open_store(
+    home: Home, card: Card, registry: Registry, spawn: Spawn
+) -> AsyncIterator[Store]:
     """The caller holds the home's lock."""
     async with AsyncExitStack() as stack:
         reserve = stack.enter_context(closing(Reserve(home.store)))
         # The writer closes last, so it is the one connection that ever checkpoints.
-        db = stack.enter_context(closing(open_for_writing(home.store)))
+        db = stack.enter_context(closing(open_for_writing(home.store, registry.steps)))
         with explained(home.store):
             reserve.limit_wal(db)
             trust = find_trust(db, home.trust, card)
             put_right(db, home.trust, trust)
-            ledger = Ledger(db, card, trust.local, lambda new: new.save(home.trust), _wall_ms)
+            ledger = Ledger(
+                db, registry, card, trust.local, lambda new: new.save(home.trust), _wall_ms
+            )
             snapshot = ledger.open()
             lookups = sqlite3.connect(read_only_uri(home.store), uri=True)
         stack.callback(lookups.close)
-        # Three readers, so that neither a peer's catch-up nor a long listing delays an inbox.
-        readers = [await stack.enter_async_context(reader(home.store)) for _ in range(3)]
+        readers = {n: await stack.enter_async_context(reader(home.store)) for n in get_args(Reader)}
         writer = Writer(
             ledger,
             reserve,
             lambda *commit: store.on_committed(*commit),
             lambda fault: store.on_broken(fault),
         )
-        store = Store(snapshot, ledger.states, writer.submit, spawn, lookups, *readers)
+        store = Store(snapshot, writer.submit, spawn, lookups, readers)
         store.has_lost_trust = trust.is_lost
         reserve.take_back(db)
         store.on_committed(Changes(), (), (), reserve.is_full)

@@ -10,6 +10,7 @@ erase acked mail a little early. The one for expiry guards what may still be liv
 
 import sqlite3
 import struct
+from collections.abc import Iterable
 from statistics import median_low
 from typing import NamedTuple
 
@@ -67,7 +68,12 @@ class _Record(NamedTuple):
         return _Record(now_ms, doubted_ms - waiting_ms, doubted_ms - waiting_ms)
 
 
-def note_time(db: sqlite3.Connection, now_ms: int, retention_ms: int | None) -> int | None:
+def note_time(
+    db: sqlite3.Connection,
+    now_ms: int,
+    retention_ms: int | None,
+    timestamps: Iterable[tuple[str, str, str]] = (),
+) -> int | None:
     """Call it at least each minute, and twice in each retention time.
 
     Returns how long ago by `now_ms` a thing must have been settled to be erased. None erases none.
@@ -82,7 +88,11 @@ def note_time(db: sqlite3.Connection, now_ms: int, retention_ms: int | None) -> 
     record = _advance(db, _RETENTION, now_ms, _Rules(step_ms, retention_ms, retention_ms))
     if record.is_new:
         return None
-    _restamp(db, max(now_ms, record.believed_ms), step_ms)
+    # Without this, what a clock that was ahead has stamped would be kept until that date came.
+    for table, column, condition in timestamps:
+        sql = f"""UPDATE {table} SET {column} = ?1 WHERE rowid IN (SELECT rowid FROM {table}
+                  WHERE {condition} AND {column} > ?1 + ?2 LIMIT {_RESTAMPED_ROWS})"""
+        db.execute(sql, (max(now_ms, record.believed_ms), step_ms))
     return retention_ms + max(record.doubted_ms, 0)
 
 
@@ -102,18 +112,6 @@ def stamp(db: sqlite3.Connection, now_ms: int) -> int:
     since_ms = now_ms - record.read_ms
     is_still_behind = record.doubted_ms < 0 <= since_ms <= 2 * _SAVE_MS
     return max(now_ms, record.believed_ms + (since_ms if is_still_behind else 0))
-
-
-def _restamp(db: sqlite3.Connection, now_ms: int, margin_ms: int) -> None:
-    """What was stamped by a clock that was ahead would last until that date came."""
-    for table, column, where in (
-        ("messages", "settled_at_ms", ""),
-        ("tasks", "updated_ms", "is_open IN (0, 1) AND"),
-        ("receivers", "lost_ms", ""),
-    ):
-        sql = f"""UPDATE {table} SET {column} = ?1 WHERE rowid IN (SELECT rowid FROM {table}
-                  WHERE {where} {column} > ?1 + ?2 LIMIT {_RESTAMPED_ROWS})"""
-        db.execute(sql, (now_ms, margin_ms))
 
 
 def _advance(db: sqlite3.Connection, name: str, now_ms: int, rules: _Rules) -> _Record:

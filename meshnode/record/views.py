@@ -1,102 +1,67 @@
-"""Carries admitted entries into and out of the views."""
+"""Passes admitted entries to their kinds, which keep the views, and notes the missing bodies."""
 
-import sqlite3
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable
 
-from meshnode.features.agents.tables import AgentView
-from meshnode.features.mail.tables.catch_up import KeepingInboxView
-from meshnode.features.mail.tables.inboxes import Letter
-from meshnode.features.memory.tables.tombstones import Tombstones
-from meshnode.features.memory.tables.versions import MemoryView
-from meshnode.model.names import NodeKey, origin_of
-from meshnode.record.admitted import Admitted
-from meshnode.record.changes import Changes
-from meshnode.record.logs import Log, Logs
-from meshnode.record.sqlite.database import Row, insert
-from meshnode.wire.v1.log_pb2 import (
-    KIND_ACK,
-    KIND_AGENT,
-    KIND_MEMORY,
-    KIND_MEMORY_DELETE,
-    KIND_MESSAGE,
-    AgentRecord,
-    Header,
-    Mail,
-)
+from meshnode.model.names import origin_of
+from meshnode.record.kinds import Admitted, Registry, Transaction
+from meshnode.record.logs import Log
+from meshnode.record.sqlite.database import insert
+from meshnode.trust.admission import header_fault
+from meshnode.wire.v1.log_pb2 import Header
 
 
 class Views:
-    def __init__(
-        self, db: sqlite3.Connection, logs: Logs, me: NodeKey, states: Mapping[str, str]
-    ) -> None:
-        self._db = db
-        self.me = me
-        self.agents = AgentView(db, me)
-        self.inboxes = KeepingInboxView(db, logs, self.agents.local, states)
-        self.memories = MemoryView(db, logs)
-        self.tombstones = Tombstones(db, self.memories)
+    def __init__(self, tx: Transaction, registry: Registry) -> None:
+        self._tx = tx
+        self.kinds = registry.kinds
+        tx.loaded.clear()
+        for tables in registry.tables:
+            tx.tables(tables)
 
-    def add(self, log: Log, entries: Iterable[Admitted], now_ms: int, changes: Changes) -> None:
-        """Entries of one log, in order. Those without their bodies are noted as missing."""
-        origin = origin_of(log.name)
-        letters: list[Letter] = []
-        versions: list[Admitted] = []
-        missing: list[Row] = []
+    def add(self, log: Log, entries: Iterable[Admitted]) -> list[Admitted]:
+        """Apply entries of one log, in order. Returns those whose bodies should be fetched."""
+        by_kind: dict[int, list[Admitted]] = defaultdict(list)
+        bodiless = []
         for each in entries:
-            entry, header, body, content = each.entry, each.header, each.body, each.content
-            if isinstance(content, Mail):
-                letters.append((entry, header, body, content))
-            elif header.kind == KIND_ACK:
-                self.inboxes.add_ack(entry, header, origin == self.me, now_ms, changes)
-            elif isinstance(content, AgentRecord):
-                if origin == self.me and header.sender not in self.agents.local:
-                    self.inboxes.announce(header.sender, entry)
-                self.agents.add(entry, header.sender, origin, content)
-            elif header.kind == KIND_MEMORY:
-                versions.append(each)
-            elif header.kind == KIND_MEMORY_DELETE:
-                self.tombstones.add(entry, header, changes)
-            elif not body:
-                missing.append((self._missing_under(log, header), entry))
-        if versions:
-            versions = self.tombstones.spare(versions, changes)
-            self.memories.add(versions)
-            wanted = (each for each in versions if not (each.body or each.erased))
-            missing += ((self._missing_under(log, each.header), each.entry) for each in wanted)
-        if letters:
-            self.inboxes.add_letters(log, letters, now_ms, changes)
-        insert(self._db, "missing", missing)
+            number: int = each.header.kind
+            if not each.body:
+                bodiless.append(each)
+                if not (number in self.kinds and self.kinds[number].applies_without_body):
+                    continue
+            by_kind[number].append(each)
+        for number, kind in self.kinds.items():
+            if number in by_kind:
+                kind.apply(self._tx, log, by_kind[number])
+        missing = [each for each in bodiless if each.header.body_hash and not each.erased]
+        rows = [(self._missing_under(log, each.header), each.entry) for each in missing]
+        insert(self._tx.db, "missing", rows)
+        return missing
 
-    def retract(
-        self, log: Log, entry: int, header: Header, body: bytes, now_ms: int, changes: Changes
-    ) -> None:
-        """Undo `add`, for an entry as it was then."""
-        if header.kind == KIND_AGENT:
-            self.agents.retract(entry, header.sender)  # its record outlasts damage to its body
-        elif header.kind == KIND_MEMORY:
-            self.memories.retract(entry)
-        if header.kind == KIND_ACK:
-            self.inboxes.retract_ack(entry, header, now_ms, changes)
-        elif header.kind == KIND_MEMORY_DELETE:
-            self.tombstones.retract(entry)
-        elif not body:
+    def retract(self, log: Log, entry: int, header: Header, body: bytes) -> None:
+        """Undo `add`. `body` is empty if the entry was added without its body."""
+        if kind := self.kinds.get(header.kind):
+            kind.retract(self._tx, entry, header, body)
+        if header.body_hash and not body:
             row = (self._missing_under(log, header), entry)
-            self._db.execute("DELETE FROM missing WHERE namespace = ? AND entry = ?", row)
-            self._db.execute("DELETE FROM erased_at WHERE entry = ?", (entry,))
-        elif header.kind == KIND_MESSAGE:
-            self.inboxes.retract_letter(entry, header, body, now_ms, changes)
+            self._tx.db.execute("DELETE FROM missing WHERE namespace = ? AND entry = ?", row)
+            self._tx.db.execute("DELETE FROM erased_at WHERE entry = ?", (entry,))
 
-    def retract_span(self, span: tuple[int, int]) -> None:
-        """Entries that leave their log. None is admitted, but a damaged one has kept its effect."""
-        for table, view in (("versions", self.memories), ("deletes", self.tombstones)):
-            sql = f"SELECT entry FROM {table} WHERE entry BETWEEN ? AND ?"
-            for (entry,) in self._db.execute(sql, span).fetchall():
-                view.retract(entry)
+    def on_held(self, entry: int, header: Header) -> None:
+        if kind := self.kinds.get(header.kind):
+            kind.on_held(self._tx, entry, header)
 
-    def flush(self, changes: Changes) -> None:
-        self.inboxes.flush(changes)
-        self.memories.flush(changes)
-        changes.agents = self.agents.take_changes()
+    def flush(self) -> None:
+        for tables in self._tx.loaded.values():
+            tables.flush()
+
+    def entries_due(self) -> list[tuple[Header, bytes]]:
+        """One batch for this node to append. A header made from a damaged row is left out."""
+        for tables in self._tx.loaded.values():
+            if due := tables.entries_due():
+                return [(h, body) for h, body in due if not header_fault(self.kinds[h.kind], h)]
+        return []
 
     def _missing_under(self, log: Log, header: Header) -> str:
-        return "" if origin_of(log.name) == self.me else header.namespace
+        """Any peer may send this node its own bodies, so they are listed under no namespace."""
+        return "" if origin_of(log.name) == self._tx.me else header.namespace

@@ -20,9 +20,10 @@ from meshnode.model.errors import (
 from meshnode.model.names import owner_of
 from meshnode.model.times import HybridClock
 from meshnode.record.sqlite.database import DISK_FULL
-from meshnode.record.sqlite.reserve import Need, need_of
+from meshnode.record.sqlite.reserve import Need
 from meshnode.replication.effects import Outcome, Write
 from meshnode.replication.writer import CLOCK_BYTES
+from meshnode.wire.v1.log_pb2 import Header
 
 Contents = Callable[[Sequence[bytes]], dict[bytes, set[bytes | str]]]
 """For each message id, its known content digests and the agents that acked it; a defaultdict."""
@@ -38,11 +39,6 @@ class WriteGroup:
     duplicate: bool = False
     """Set before the writes are settled."""
 
-    @property
-    def need(self) -> Need:
-        """The first write is what was asked for, and any others come with it."""
-        return need_of([self.writes[0].header])
-
 
 class Outbox:
     """One batch is on its way to the disk at a time, and the next gathers meanwhile.
@@ -51,11 +47,16 @@ class Outbox:
     """
 
     def __init__(
-        self, driver: Driver, contents: Contents, is_full: Callable[[], bool] = lambda: False
+        self,
+        driver: Driver,
+        contents: Contents,
+        is_full: Callable[[], bool] = lambda: False,
+        need_of: Callable[[Iterable[Header]], Need] = lambda _: Need.ORDINARY,
     ) -> None:
         self._driver = driver
         self._is_full = is_full
         self._contents = contents
+        self._need_of = need_of
         self._clock = HybridClock()
         self._groups: deque[WriteGroup] = deque()
         self._closed = False
@@ -113,7 +114,7 @@ class Outbox:
 
     def _prepare(self, groups: list[WriteGroup]) -> list[Write]:
         """The writes to append, with their clocks. All others are told why they failed."""
-        if self._is_full() and groups[0].need is Need.ORDINARY:
+        if self._is_full() and self._need(groups[0]) is Need.ORDINARY:
             self._refuse_for_room(groups)
             return []
         try:
@@ -161,7 +162,7 @@ class Outbox:
                 entries > limits.BATCH_ENTRIES
                 or header_bytes > limits.BATCH_HEADER_BYTES
                 or body_bytes > limits.BATCH_BODY_BYTES
-                or (is_full and group.need is not taken[0].need)
+                or (is_full and self._need(group) is not self._need(taken[0]))
             ):
                 break
             taken.append(group)
@@ -186,6 +187,10 @@ class Outbox:
             else:
                 facts.add(content)
         return refusals
+
+    def _need(self, group: WriteGroup) -> Need:
+        """The first write is what was asked for, and any others come with it."""
+        return self._need_of([group.writes[0].header])
 
     def _wall_us(self) -> int:
         return int(self._driver.clock.wall() * 1e6)

@@ -1,21 +1,19 @@
-"""The bodies of agent and membership entries, decoded and checked."""
+"""The bodies of grants and revocations, decoded and checked."""
 
 from dataclasses import dataclass
 
-from meshnode.model import limits
 from meshnode.model.decoding import decode
 from meshnode.model.entries import SALT_BYTES
 from meshnode.model.errors import InvalidError
-from meshnode.model.globs import NAMESPACE_CHARS
-from meshnode.model.mail import check_length
 from meshnode.model.names import KEY_BYTES, NodeKey
 from meshnode.trust.cards import Card
-from meshnode.trust.keys import Purpose, SigningKey, is_signed
 from meshnode.trust.terms import Cut, Role, Term, cut_from_wire, cut_to_wire
 from meshnode.wire.v1 import log_pb2, trust_pb2
 
+MEMBERSHIP_KINDS = (log_pb2.KIND_GRANT, log_pb2.KIND_REVOCATION)
+
 ADMIN_GENERATIONS = 2**32
-"""Higher ones are left to roots, so that a root can always outbid an admin."""
+"""Only roots may use higher generations, so that a root can always override an admin's grant."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +33,7 @@ class Grant:
 
     @property
     def needs(self) -> Role:
-        """Only roots make and unmake admins."""
+        """The role that its writer must have. Only roots appoint and dismiss admins."""
         by_root = self.is_about_admin or self.generation > ADMIN_GENERATIONS
         return Role.ROOT if by_root else Role.ADMIN
 
@@ -82,24 +80,3 @@ def decode_membership(kind: int, body: bytes) -> Grant | Revocation:
     left_at_ms = 0 if term and term.role else min(grant.left_at_ms, 2**47)
     card = Card.from_wire(grant.card)
     return Grant(card, grant.generation, term, ended, grant.ephemeral_s, left_at_ms)
-
-
-def prove_possession(key: SigningKey, node: NodeKey, agent_id: str) -> bytes:
-    """Names the node, so that a record cannot be lifted to another."""
-    return key.sign(Purpose.AGENT, node + agent_id.encode())
-
-
-def decode_agent(origin: NodeKey, agent_id: str, body: bytes) -> log_pb2.AgentRecord:
-    record = decode(log_pb2.AgentRecord, body[SALT_BYTES:])
-    check_length("agent type", record.agent_type, limits.LABEL_CHARS)
-    if record.generation >= 2**63:
-        raise InvalidError("its generation is out of range")
-    if len(record.namespaces) > limits.AGENT_GLOBS:
-        raise InvalidError("it has too many namespaces")
-    for glob in record.namespaces:
-        check_length("namespace pattern", glob, NAMESPACE_CHARS + len("/**"))
-    claim = origin + agent_id.encode()
-    # A key can be revoked after it is lost, so a revocation needs no proof.
-    if not record.revoked and not is_signed(record.public_key, Purpose.AGENT, claim, record.proof):
-        raise InvalidError("the agent's key did not sign it")
-    return record

@@ -6,6 +6,7 @@ from functools import wraps
 from unittest.mock import AsyncMock, Mock, patch
 
 from meshnode.client import memory_results, responses
+from meshnode.features.mail.kinds import Inboxes
 from meshnode.features.mail.queries.trace import count_held
 from meshnode.ipc.frames import frame
 from meshnode.model.mail import message_id
@@ -212,7 +213,7 @@ async def _hear(node, news):
     driver.receive(link, Envelope(frames=[hello, news]).SerializeToString())
     driver.disconnect(link, "it has said all")
     node.services.membership.addresses.save(even_if_same=True)
-    await node.context.store.run(lambda ledger: ledger.expire())
+    await node.context.store.run(lambda ledger: ledger.tables(Inboxes).expire())
     await _look_at(node)
 
 

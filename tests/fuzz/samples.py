@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from google.protobuf.message import DecodeError
 
+from meshnode.features.agents.kinds import prove_possession
 from meshnode.model.addresses import Address
 from meshnode.model.entries import SALT_BYTES, decode_header, hash_body
 from meshnode.model.mail import message_id
@@ -13,7 +14,7 @@ from meshnode.replication.chain import extend, genesis
 from meshnode.trust.cards import Card
 from meshnode.trust.invites import Invite
 from meshnode.trust.keys import Purpose, SigningKey
-from meshnode.trust.records import Grant, Revocation, prove_possession
+from meshnode.trust.records import Grant, Revocation
 from meshnode.trust.scope import EVERYTHING
 from meshnode.trust.terms import Head, Term
 from meshnode.wire.v1 import log_pb2

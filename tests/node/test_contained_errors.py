@@ -157,7 +157,7 @@ def breaks_a_constraint(ledger):
 def test_a_failing_job_leaves_nothing_behind_and_fails_no_other_of_its_group(node, bad):
     def half_done(ledger):
         write_note(ledger.db, "half", b"done")
-        ledger.set_local(replace(ledger.standing.local, guest=True))
+        ledger.set_local(replace(ledger.trust.local, guest=True))
         bad(ledger)
 
     async def scenario():
@@ -179,7 +179,7 @@ def test_a_failing_job_leaves_nothing_behind_and_fails_no_other_of_its_group(nod
             before, failure, receipt = await group
             assert before is None and isinstance(failure, StorageError) and receipt.quorum_met
             assert (a.store.read_note("before"), a.store.read_note("half")) == (b"kept", None)
-            assert not await a.store.run(lambda ledger: ledger.standing.local.guest)
+            assert not await a.store.run(lambda ledger: ledger.trust.local.guest)
             assert not node.home.trust.exists()
             assert a.store.inboxes["bob"].unread == 1 and not a.store.failure
             assert bool(await a.alerts()) == (bad is failing)

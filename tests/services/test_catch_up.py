@@ -5,7 +5,7 @@ import pytest
 from meshnode.features.mail import catch_up
 from meshnode.features.mail.tables import catch_up as kept_mail
 from meshnode.model import limits
-from meshnode.record.sqlite.database import renew_epoch
+from meshnode.record.sqlite.database import renew_epoch, trust_epoch
 from meshnode.trust.scope import EVERYTHING
 from meshnode.wire.v1.link_pb2 import Cursor, Frame, Heads
 from tests.sim.disk import Disk
@@ -200,7 +200,7 @@ def test_a_node_waits_for_its_own_lost_acks(mesh, store):
     done = send(mesh)
     mesh.run()
     backup = c.disk.copy()
-    kept_mail.note_epoch(backup.db)
+    trust_epoch(backup.db, replace=False)
     renew_epoch(backup.db)
     ack_late(mesh, c, done)
     mesh.isolate(c)

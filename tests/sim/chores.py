@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+from meshnode.features.mail.kinds import Inboxes
 from meshnode.features.membership.absences import Absences
 from meshnode.features.membership.maintenance import MembershipMaintenance
 from meshnode.model.errors import MeshnodeError
@@ -24,7 +25,7 @@ class Chores:
         self.expire()
 
     def expire(self):
-        self._store.submit(Ledger.expire, self._expect)
+        self._store.submit(lambda ledger: ledger.tables(Inboxes).expire(), self._expect)
 
     def _remove_absent(self):
         for member, term, left_at_ms in self._absences.due():

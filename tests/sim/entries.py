@@ -1,11 +1,12 @@
 """Headers and bodies, salted from the seed."""
 
+from meshnode.features.agents.kinds import prove_possession
 from meshnode.model.entries import SALT_BYTES, hash_body
 from meshnode.model.mail import message_id
 from meshnode.model.memories import memory_id, nonce_of, version_of
 from meshnode.model.names import AGENTS_NAMESPACE, MESH_NAMESPACE, inbox_of
 from meshnode.trust.keys import SigningKey
-from meshnode.trust.records import Grant, prove_possession
+from meshnode.trust.records import Grant
 from meshnode.wire.v1 import log_pb2
 from meshnode.wire.v1.log_pb2 import AgentRecord, Header, Mail, MemoryVersion
 

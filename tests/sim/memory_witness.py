@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from meshnode.record.repair.integrity import DAMAGED
+from meshnode.record.integrity import DAMAGED
 from meshnode.wire.v1.log_pb2 import KIND_MEMORY_DELETE, Header
 from tests.sim.memory_model import Copy, is_in, lineages, text_of
 from tests.sim.promises import require

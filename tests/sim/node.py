@@ -7,6 +7,7 @@ from typing import NamedTuple
 from meshnode.features.mail.queries.inbox import Selection, read_page
 from meshnode.features.membership.grants import ended_term
 from meshnode.features.memory.queries import MemoryReader
+from meshnode.features.registry import REGISTRY
 from meshnode.record.ledger import Ledger
 from meshnode.replication.effects import Outcome, Write
 from meshnode.runtime.outbox import WriteGroup
@@ -159,7 +160,7 @@ class Node:
         """The job behind `allow`."""
 
         def change(ledger):
-            local, cut = ledger.standing.local, ledger.logs.cut(peer.key)
+            local, cut = ledger.trust.local, ledger.logs.cut(peer.key)
             before = local.enrolments[peer.key].terms if peer.key in local.enrolments else ()
             terms = [term if term.cut is not None else term.ended_at(cut) for term in before]
             terms += [Term(scope, role)] if scope else []
@@ -204,11 +205,13 @@ class Node:
 
     def rebuild(self):
         """The node must be stopped."""
-        ledger = Ledger(self.disk.db, self.card, self.disk.local, None, lambda: self.now_ms)
+        ledger = Ledger(
+            self.disk.db, REGISTRY, self.card, self.disk.local, None, lambda: self.now_ms
+        )
         _, changes = ledger.commit([Ledger.rebuild])
         if changes.failure:
             raise RuntimeError(f"a rebuild failed: {changes.failure}")
-        return ledger.standing.policy
+        return ledger.trust.policy
 
     def log(self, record):
         """Write a grant or a revocation."""

@@ -1,12 +1,15 @@
 """One run of a node, from start to crash: the real parts, wired as a real node wires them."""
 
 from functools import partial
+from typing import get_args
 
 from meshnode.features.mail.arrivals import ArrivalFeed
 from meshnode.features.mail.catch_up import CatchUp
+from meshnode.features.registry import REGISTRY
 from meshnode.federation.driver import Driver
 from meshnode.model.names import KEY_BYTES
 from meshnode.record.ledger import Ledger
+from meshnode.record.sqlite.database import Reader
 from meshnode.record.store import Store
 from meshnode.replication.replica import Replica
 from meshnode.replication.state import State
@@ -26,7 +29,12 @@ class Process:
         self._reads = []
         self._on_send = partial(node.mesh.checker.memory.on_send, self)
         ledger = Ledger(
-            disk.db, node.card, disk.local, disk.save_local, lambda: int(clock.wall() * 1000)
+            disk.db,
+            REGISTRY,
+            node.card,
+            disk.local,
+            disk.save_local,
+            lambda: int(clock.wall() * 1000),
         )
         opened = ledger.open()
         self.writer = writer = Writer(
@@ -36,16 +44,8 @@ class Process:
             partial(node.mesh.checker.on_sync, node),
             lambda *commit: self.store.on_committed(*commit),
         )
-        self.store = Store(
-            opened,
-            ledger.states,
-            writer.submit,
-            self._spawn,
-            disk.db,
-            disk.fetch,
-            disk.fetch,
-            disk.fetch,
-        )
+        readers = dict.fromkeys(get_args(Reader), disk.fetch)
+        self.store = Store(opened, writer.submit, self._spawn, disk.db, readers)
         instance = world.random.randbytes(16)
         state = State(node.signing_key, instance, opened.policy, opened.heads, opened.forks)
         ids = [resumed[KEY_BYTES:]] if resumed else []

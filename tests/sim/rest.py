@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from meshnode.features.registry import REGISTRY
 from meshnode.model.entries import SALT_BYTES, content_digest
 from meshnode.model.names import origin_of
 from meshnode.record.repair.verify import view_faults
@@ -25,7 +26,7 @@ def check(mesh, members):
         require(not damaged, "durable", f"{node.name} has not mended its {damaged}")
         is_behind = node.process.catch_up.is_under_way
         require(not is_behind, "woken", f"{node.name} never ends its catch-up")
-        faults = view_faults(node.disk.db)
+        faults = view_faults(node.disk.db, REGISTRY.tables)
         require(not faults, "convergent", f"verify finds on {node.name}: {faults}")
     revoked = {key for key, each in members[0].policy.members.items() if each.revoked}
     forks = _check_logs(members, revoked)

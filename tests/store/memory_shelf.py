@@ -4,6 +4,7 @@ import random
 from itertools import count
 
 from meshnode.features.memory.queries import MemoryLookups, MemoryReader
+from meshnode.features.registry import REGISTRY
 from meshnode.model.names import LogName
 from meshnode.record.ledger import Append, Ledger
 from meshnode.replication.chain import Batch
@@ -18,7 +19,7 @@ from tests.store.test_store import CARD, KEY
 class MemoryShelf:
     def __init__(self, db):
         self.db, self.random = db, random.Random(0)
-        self._ledger = Ledger(db, CARD, LocalTrust(), None, lambda: 1)
+        self._ledger = Ledger(db, REGISTRY, CARD, LocalTrust(), None, lambda: 1)
         self._ledger.open()
         self._reader = MemoryReader(self._fetch)
         self._numbers = count(1)

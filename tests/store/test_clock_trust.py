@@ -7,7 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from meshnode.features.maintenance.service import ahead_of_peers_ms, erase_due
+from meshnode.features.mail.kinds import Inboxes
+from meshnode.features.maintenance.service import ahead_of_peers_ms
+from meshnode.features.registry import REGISTRY
 from meshnode.features.tasks.tables import tasks
 from meshnode.record.ledger import Append, Ledger
 from meshnode.record.sqlite.database import connect
@@ -32,7 +34,7 @@ class Host:
     def __init__(self, retention_ms=30 * DAY, error_ms=0):
         self.true_ms, self.error_ms, self.retention_ms = 1_800_000_000_000, error_ms, retention_ms
         self.db, self._random, self._numbers = connect(":memory:"), random.Random(0), count()
-        self._ledger = Ledger(self.db, CARD, LocalTrust(), None, self.clock)
+        self._ledger = Ledger(self.db, REGISTRY, CARD, LocalTrust(), None, self.clock)
         self._ledger.open()
 
     def clock(self):
@@ -70,8 +72,8 @@ class Host:
         return self.db.execute("SELECT total(unread) FROM inboxes").fetchone()[0]
 
     def _pass(self):
-        self._commit(Ledger.expire)
-        while self._commit(partial(erase_due, retention_ms=self.retention_ms)):
+        self._commit(lambda ledger: ledger.tables(Inboxes).expire())
+        while self._commit(partial(Ledger.erase_due, retention_ms=self.retention_ms)):
             pass
 
     def _append(self, *written):

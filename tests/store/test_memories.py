@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from meshnode.features.registry import REGISTRY
 from meshnode.model import limits
 from meshnode.model.errors import InvalidError
 from meshnode.model.memories import parse_metadata, version_of
@@ -77,7 +78,7 @@ def test_a_damaged_version_is_never_shown_and_is_mended_from_a_peer(mesh, part):
     assert not texts(b)
     b.verify()
     mesh.run(3)
-    assert texts(b) == ["second"] and is_sound(b) and not view_faults(b.disk.db)
+    assert texts(b) == ["second"] and is_sound(b) and not view_faults(b.disk.db, REGISTRY.tables)
 
 
 @pytest.mark.parametrize("table", ["slots", "placed"])

@@ -10,6 +10,7 @@ import pytest
 
 from meshnode.features.mail.queries.inbox import Selection, read_page
 from meshnode.features.mail.tables.retention import _drop_bodies
+from meshnode.features.registry import REGISTRY
 from meshnode.model.errors import ConflictError
 from meshnode.model.mail import mint_dedupe_key
 from meshnode.record.ledger import Ledger
@@ -118,7 +119,7 @@ class Shelf:
         self.start()
 
     def start(self):
-        self.ledger = Ledger(self.db, CARD, LocalTrust(), None, lambda: 1)
+        self.ledger = Ledger(self.db, REGISTRY, CARD, LocalTrust(), None, lambda: 1)
         self.ledger.open()
 
     def exchange(self, count, per_batch=50, statuses=(ACK_STATUS_READ,)):

@@ -3,6 +3,7 @@
 import asyncio
 import random
 
+from meshnode.features.registry import REGISTRY
 from meshnode.model.concurrency import Tasks
 from meshnode.model.home import Home
 from meshnode.model.names import LogName
@@ -23,10 +24,16 @@ def test_a_commit_is_read_back_after_a_restart_and_damage_is_not_served(tmp_path
     batch = Batch.seal(KEY, LOG, genesis(LOG), [header], [body])
 
     async def scenario():
-        async with Tasks() as tasks, open_store(Home(tmp_path), CARD, tasks.spawn) as store:
+        async with (
+            Tasks() as tasks,
+            open_store(Home(tmp_path), CARD, REGISTRY, tasks.spawn) as store,
+        ):
             await store.run(lambda ledger: ledger.entries.append(batch))
             epoch = store.opened.epoch
-        async with Tasks() as tasks, open_store(Home(tmp_path), CARD, tasks.spawn) as store:
+        async with (
+            Tasks() as tasks,
+            open_store(Home(tmp_path), CARD, REGISTRY, tasks.spawn) as store,
+        ):
             assert (store.opened.epoch, store.opened.heads) == (epoch, {LOG: batch.head})
             assert store.inboxes["bob"].unread == 1
             assert await read_batch(store.fetch, store.suspect, CARD.key, LOG, 0) == batch

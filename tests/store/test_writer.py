@@ -5,6 +5,7 @@ import random
 import threading
 from contextlib import asynccontextmanager
 
+from meshnode.features.registry import REGISTRY
 from meshnode.model.concurrency import Tasks
 from meshnode.model.home import Home
 from meshnode.record import writer as threads
@@ -45,7 +46,7 @@ async def watched(tmp_path, monkeypatch):
         return commit(ledger, jobs)
 
     monkeypatch.setattr(threads, "QUICK_S", float("inf"))
-    async with Tasks() as tasks, open_store(Home(tmp_path), CARD, tasks.spawn) as store:
+    async with Tasks() as tasks, open_store(Home(tmp_path), CARD, REGISTRY, tasks.spawn) as store:
         monkeypatch.setattr(Ledger, "commit", noting)
         yield Appender(store), names
 

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from meshnode.features.registry import REGISTRY
 from meshnode.model.errors import InvalidError
 from meshnode.model.names import LogName, fingerprint
 from meshnode.record.ledger import Ledger
@@ -70,7 +71,7 @@ class History:
 def ledger_after(batches):
     root = Enrolment(CARDS["root"], (Term(EVERYTHING, Role.ROOT),))
     local = LocalTrust(guest=True).with_enrolment(root)
-    ledger = Ledger(connect(":memory:"), CARDS["me"], local, lambda _: None, lambda: 0)
+    ledger = Ledger(connect(":memory:"), REGISTRY, CARDS["me"], local, lambda _: None, lambda: 0)
     ledger.open()
     for batch in batches:
         (applied,), _ = ledger.commit([lambda ledger, batch=batch: ledger.entries.append(batch)])
@@ -82,7 +83,7 @@ def view_after(batches):
     ledger = ledger_after(batches)
     shown = ledger.db.execute("SELECT header FROM entries WHERE held IS NULL ORDER BY header")
     mail = ledger.db.execute("SELECT id FROM messages ORDER BY id")
-    return ledger.standing.policy, shown.fetchall(), mail.fetchall()
+    return ledger.trust.policy, shown.fetchall(), mail.fetchall()
 
 
 def with_admin(name):
@@ -208,7 +209,7 @@ def test_a_fork_of_an_admins_log_does_not_undo_its_revocation():
     ledger = ledger_after(history.batches["root"] + history.batches["ann"])
     _, changes = ledger.commit([lambda _: ledger.entries.append(other_branch.batches["ann"][0])])
     assert changes.forks
-    assert ledger.standing.policy.members[CARDS["ben"].key].revoked
+    assert ledger.trust.policy.members[CARDS["ben"].key].revoked
 
 
 def test_a_newer_nodes_role_and_patterns_give_no_rights_but_the_rest_applies():

@@ -17,7 +17,7 @@ from meshnode.model.names import LogName, fingerprint, origin_of
 from meshnode.model.text import counted
 
 if TYPE_CHECKING:
-    from meshnode.record.repair.integrity import Flaw
+    from meshnode.record.integrity import Flaw
 
 MAX_LISTED_FLAWS = 1000
 
@@ -25,6 +25,7 @@ MAX_LISTED_FLAWS = 1000
 @command()
 def verify(context: CommandContext) -> None:
     """Check every chain, signature and body. What is damaged is fetched again from a peer."""
+    from meshnode.features.registry import REGISTRY
     from meshnode.node.homes import card_of
     from meshnode.record.repair.verify import Findings, verify_store
     from meshnode.trust.local import LocalTrust
@@ -32,7 +33,11 @@ def verify(context: CommandContext) -> None:
     home = context.home
     card_of(home)
     LocalTrust.load(home.trust)
-    found = verify_store(home.store, _progress("Verified")) if home.store.exists() else Findings()
+    found = (
+        verify_store(home.store, REGISTRY, _progress("Verified"))
+        if home.store.exists()
+        else Findings()
+    )
     result = {
         "ok": not found.flaws and not found.faults,
         "logs": found.logs,

@@ -8,11 +8,11 @@ from a2a.utils.errors import TaskNotFoundError
 from meshnode.doors.http import http_limits, replies
 from meshnode.doors.http.replies import Reply
 from meshnode.doors.http.request import HttpRequest
+from meshnode.features.agents.kinds import Registration
 from meshnode.features.services import Services
 from meshnode.features.tasks.tables.tasks import Task
 from meshnode.features.tasks.webhook_client import WebhookClient
 from meshnode.model.errors import NotFoundError, excerpt
-from meshnode.record.changes import Registration
 from meshnode.runtime.context import Document
 
 

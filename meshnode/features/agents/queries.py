@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from meshnode.api.agents import KnownAgent
+from meshnode.features.agents.kinds import Registration
 from meshnode.features.agents.presence import Presence
 from meshnode.model import limits
 from meshnode.model.errors import DeniedError, NotFoundError, excerpt
@@ -12,7 +13,6 @@ from meshnode.model.globs import matches_namespace
 from meshnode.model.mail import InboxCounts
 from meshnode.model.names import PROBE_TYPE, NodeKey, check_agent_id, fingerprint, is_probe
 from meshnode.model.routing import OFFLINE, STATES
-from meshnode.record.changes import Registration
 from meshnode.record.sqlite.database import Fetch
 from meshnode.runtime.context import NodeContext
 

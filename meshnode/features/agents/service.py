@@ -16,6 +16,7 @@ from meshnode.api.agents import (
 from meshnode.api.operation import serves
 from meshnode.features.agents.api_keys import ApiKeys
 from meshnode.features.agents.console_logins import ConsoleLogins
+from meshnode.features.agents.kinds import Registration, prove_possession
 from meshnode.features.agents.presence import LEASE_S, Presence, check_report
 from meshnode.features.agents.queries import Directory, has_had_key
 from meshnode.model import limits
@@ -24,12 +25,10 @@ from meshnode.model.errors import InvalidError, StorageError
 from meshnode.model.globs import check_namespace_globs
 from meshnode.model.mail import check_length
 from meshnode.model.names import AGENTS_NAMESPACE, check_agent_id, fingerprint
-from meshnode.record.changes import Registration
 from meshnode.replication.effects import Outcome
 from meshnode.runtime.context import NodeContext
 from meshnode.runtime.service import Chore, Service
 from meshnode.trust.keys import SigningKey
-from meshnode.trust.records import prove_possession
 from meshnode.wire.v1.api_pb2 import ChangeAgent, ChangeToken, OpenConsole, Report
 from meshnode.wire.v1.log_pb2 import KIND_AGENT, AgentRecord, Header
 

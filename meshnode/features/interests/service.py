@@ -15,6 +15,7 @@ from meshnode.api.operation import serves
 from meshnode.features.agents.queries import Directory
 from meshnode.features.interests import tables as interests
 from meshnode.features.interests.pointers import PointerSender
+from meshnode.features.interests.tables import InterestTables
 from meshnode.features.mail.service import MailService
 from meshnode.model import limits
 from meshnode.model.concurrency import keep_running, until
@@ -101,7 +102,9 @@ class InterestService(Service):
                 await self._check_limits(agent)
                 now_us = self._context.now_ms() * 1000
                 interest = StoredInterest(id_, agent, text, namespace, tags, threshold, now_us)
-            await self._context.store.run(lambda ledger: interests.put(ledger.db, interest))
+            await self._context.store.run(
+                lambda ledger: ledger.tables(InterestTables).put(interest)
+            )
             self._by_id[id_], self._subscribers = interest, None
         return _described(interest)
 
@@ -141,7 +144,9 @@ class InterestService(Service):
             )
 
     async def _drop(self, ids: list[str]) -> None:
-        await self._context.store.run(lambda ledger: interests.remove(ledger.db, ids), Need.CLEANUP)
+        await self._context.store.run(
+            lambda ledger: ledger.tables(InterestTables).remove(ids), Need.CLEANUP
+        )
         for id_ in ids:
             del self._by_id[id_]
         self._subscribers = None
@@ -201,7 +206,7 @@ class InterestService(Service):
             queued = queued[:done]
             deferred = await self._pointers.send(matches)
         finished = [place for place, id_ in queued if id_.hex() not in deferred]
-        await store.run(lambda ledger: interests.dequeue(ledger.db, finished))
+        await store.run(lambda ledger: ledger.tables(InterestTables).dequeue(finished))
         self._matched_through = queued[-1][0]
         self._live.difference_update(id_ for _, id_ in queued)
         return True
@@ -233,7 +238,7 @@ class InterestService(Service):
         """The queue is cleared first, so that a crash between the two commits repeats nothing."""
         through, store = self._matched_through, self._context.store
         async with self._summary_lock:
-            await store.run(lambda ledger: interests.dequeue_through(ledger.db, through))
+            await store.run(lambda ledger: ledger.tables(InterestTables).dequeue_through(through))
             await self._pointers.send_summaries()
 
 

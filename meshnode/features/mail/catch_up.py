@@ -11,6 +11,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from meshnode.features.mail.backlog import Backlog, Claims, highest
+from meshnode.features.mail.kinds import Inboxes
 from meshnode.federation.driver import Driver, Timer
 from meshnode.model.concurrency import until
 from meshnode.model.errors import MeshnodeError
@@ -280,9 +281,9 @@ class CatchUp:
         watermarks = {agent: self._watermarks.get(agent, 0) for agent in maybe_acked}
 
         def job(ledger: Ledger) -> None:
-            ledger.views.inboxes.note_backlog(backlog)
+            ledger.tables(Inboxes).note_backlog(backlog)
             for agent, through in watermarks.items():
-                ledger.views.inboxes.keep(agent, through)
+                ledger.tables(Inboxes).keep(agent, through)
 
         def done(result: object) -> None:
             if isinstance(result, MeshnodeError):  # the next review tries again
@@ -313,7 +314,7 @@ class CatchUp:
         self._is_releasing, self._saved = True, None
 
         def job(ledger: Ledger) -> bool:
-            return ledger.views.inboxes.release(ledger.entries.now_ms, ledger.entries.changes)
+            return ledger.tables(Inboxes).release()
 
         def done(is_over: object) -> None:
             self._is_releasing = False

@@ -21,6 +21,7 @@ from meshnode.features.mail.cursors import (
     inbox_tag,
     parse_numbers,
 )
+from meshnode.features.mail.kinds import Inboxes, MailNotes
 from meshnode.features.mail.queries.conversations import Summary, latest, members
 from meshnode.features.mail.queries.inbox import (
     Listed,
@@ -35,7 +36,6 @@ from meshnode.features.mail.queries.inbox import (
 from meshnode.features.mail.queries.pending import read_batch
 from meshnode.features.mail.queries.trace import held_agent
 from meshnode.features.mail.tables.inboxes import NEW, SHOWN
-from meshnode.features.mail.tables.notes import note_failure, unshow
 from meshnode.features.mail.trace import MessageTracer
 from meshnode.model import limits
 from meshnode.model.concurrency import call_each, keep_running, until
@@ -45,7 +45,6 @@ from meshnode.model.mail import ACK_NAMES, Arrival, check_mail, message_id, pars
 from meshnode.model.names import NodeKey, check_agent_id, inbox_of, origin_of, owner_of
 from meshnode.model.routing import OFFLINE, wake_id
 from meshnode.model.times import iso_ms
-from meshnode.record.ledger import Ledger
 from meshnode.record.sqlite.database import LOW_MASK
 from meshnode.record.sqlite.reserve import Need
 from meshnode.record.store import resolving
@@ -294,7 +293,9 @@ class MailService(Service):
         await self.flush_shown(agent)
         counts = self._directory.counts_of(agent)
         if counts.unread or counts.kept:
-            await self._store.run(lambda ledger: unshow(ledger.db, agent), Need.CLEANUP)
+            await self._store.run(
+                lambda ledger: ledger.tables(MailNotes).unshow(agent), Need.CLEANUP
+            )
 
     async def _selection(self, agent: str, call: ReadInbox) -> tuple[Selection, Cursor | None]:
         """Returns the mail to read, and the call's cursor if it is valid in this store."""
@@ -464,7 +465,8 @@ class MailService(Service):
             count = await self.ack_ids(agent, ids, call.status, must_exist=True)
             if failure := call.failure[: limits.LABEL_CHARS]:
                 await self._store.run(
-                    lambda ledger: note_failure(ledger.db, agent, ids, failure), Need.CLEANUP
+                    lambda ledger: ledger.tables(MailNotes).note_failure(agent, ids, failure),
+                    Need.CLEANUP,
                 )
         else:
             async with slot():
@@ -531,7 +533,11 @@ class MailService(Service):
         while True:
             self._next_expiry_ms = None
             with suppress(StorageError):
-                self._expect_expiry(await self._store.run(Ledger.expire, Need.CLEANUP))
+                self._expect_expiry(
+                    await self._store.run(
+                        lambda ledger: ledger.tables(Inboxes).expire(), Need.CLEANUP
+                    )
+                )
             await self._sleep_until_expiry()
 
     async def _sleep_until_expiry(self) -> None:

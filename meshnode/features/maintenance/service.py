@@ -9,7 +9,6 @@ from statistics import median_high
 from meshnode.api import table
 from meshnode.api.mesh import Inspected, QuorumSet
 from meshnode.api.operation import serves
-from meshnode.features.tasks.tables.tasks import erase_finished
 from meshnode.model import limits
 from meshnode.model.concurrency import keep_running
 from meshnode.model.errors import InvalidError, StorageError
@@ -17,7 +16,6 @@ from meshnode.model.names import LogName
 from meshnode.record.changes import Changes
 from meshnode.record.ledger import Ledger
 from meshnode.record.sqlite.reserve import Need
-from meshnode.record.trusted_clock import note_time
 from meshnode.replication.state import Link
 from meshnode.runtime.context import NodeContext
 from meshnode.runtime.default_quorum import set_default_quorum
@@ -29,17 +27,6 @@ RETENTION_PERIOD_S = 60.0
 SCRUB_S = 2.0
 """A deleted memory's text leaves the store's files about this long after the delete."""
 PROBE_S = 1.0
-
-
-def erase_due(ledger: Ledger, retention_ms: int | None, ahead_ms: int = 0) -> int:
-    """One step of retention, by as much of the clock as is believed. Repeat it until it gives 0."""
-    now_ms = ledger.entries.now_ms
-    age_ms = note_time(ledger.db, now_ms, retention_ms)
-    if age_ms is None:
-        return 0
-    tasks = erase_finished(ledger.db, now_ms - age_ms - ahead_ms)
-    ledger.entries.changes.erased |= bool(tasks)
-    return tasks + ledger.erase(age_ms + ahead_ms)
 
 
 def ahead_of_peers_ms(links: Iterable[Link]) -> int:
@@ -83,7 +70,7 @@ class MaintenanceService(Service):
         retention_ms = int(retention_s * 1000) if retention_s else None
         while True:
             ahead_ms = ahead_of_peers_ms(self._links.values())
-            step = partial(erase_due, retention_ms=retention_ms, ahead_ms=ahead_ms)
+            step = partial(Ledger.erase_due, retention_ms=retention_ms, ahead_ms=ahead_ms)
             with suppress(StorageError):
                 while await self._store.run(step, Need.CLEANUP):
                     pass

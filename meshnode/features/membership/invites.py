@@ -169,7 +169,7 @@ class Invites:
         """Recently used-up invites stay until they expire, so a later user gets a clear error."""
 
         def job(ledger: Ledger) -> None:
-            local = ledger.standing.local
+            local = ledger.trust.local
             invites = {**local.invites, key: invite}
             spent = [
                 k for k, each in invites.items() if len(each.used_by) >= each.uses and k != key
@@ -250,7 +250,7 @@ class Invites:
 
 def _trust_after_joining(ledger: Ledger, invite: Invite, roots: Sequence[Enrolment]) -> LocalTrust:
     """Enrols the mesh's roots, and notes the inviter as a contact."""
-    local, policy, inviter = ledger.standing.local, ledger.standing.policy, invite.inviter
+    local, policy, inviter = ledger.trust.local, ledger.trust.policy, invite.inviter
     for root in roots:
         key = root.card.key
         if key == inviter.key:

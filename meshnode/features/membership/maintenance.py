@@ -65,7 +65,7 @@ class MembershipMaintenance:
 
         def job(ledger: Ledger) -> None:
             # The trusted clock keeps a wrong wall clock from deleting a valid invite.
-            standing, past_ms = ledger.standing, surely_past(ledger.db, now_ms)
+            standing, past_ms = ledger.trust, surely_past(ledger.db, now_ms)
             pruned = _pruned(standing.local, standing.policy, granted, past_ms)
             if pruned != standing.local:
                 ledger.set_local(pruned)

@@ -230,12 +230,12 @@ class MembershipService(Service):
         local_term = replace(term, role=Role.MEMBER) if term and term.role is Role.ADMIN else term
 
         def job(ledger: Ledger) -> None:
-            known = ledger.standing.policy.members.get(card.key)
+            known = ledger.trust.policy.members.get(card.key)
             terms = with_next_term(
                 known.terms if known else (), local_term, ledger.logs.cut(card.key)
             )
             enrolment = Enrolment(card, terms, addresses)
-            ledger.set_local(ledger.standing.local.with_enrolment(enrolment))
+            ledger.set_local(ledger.trust.local.with_enrolment(enrolment))
 
         await self._context.store.run(job, Need.CONTROL)
 
@@ -245,7 +245,7 @@ class MembershipService(Service):
             raise InvalidError(f"{call.peer.strip()} is this node. Name one of its peers.")
 
         def job(ledger: Ledger) -> None:
-            ledger.set_local(replace(ledger.standing.local, guest=False))
+            ledger.set_local(replace(ledger.trust.local, guest=False))
 
         await self._context.store.run(job)
         return _Result()

@@ -14,12 +14,13 @@ from meshnode.model.entries import SALT_BYTES
 from meshnode.model.globs import matches_namespace
 from meshnode.model.memories import PREFIX_BYTES, VERSION_BYTES
 from meshnode.model.names import NodeKey, origin_of
-from meshnode.record.repair.integrity import BODY, HEADER, Suspect, is_sound_body, sound_header
+from meshnode.record.integrity import BODY, HEADER, is_sound_body, sound_header
 from meshnode.record.sqlite.database import (
     LOW_BITS,
     LOW_MASK,
     Fetch,
     Row,
+    Suspect,
     explained,
     in_lists,
     look_up,

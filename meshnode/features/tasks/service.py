@@ -51,7 +51,7 @@ class TaskService:
         future: asyncio.Future[Stepped] = asyncio.get_running_loop().create_future()
 
         def job(ledger: Ledger) -> Stepped:
-            return tasks.advance(ledger.db, task, step, ledger.entries.now_ms)
+            return tasks.advance(ledger.db, task, step, ledger.now_ms)
 
         def done(result: Stepped | MeshnodeError) -> None:
             # Here and not after the await: in the commits' order, and even if the caller has gone.

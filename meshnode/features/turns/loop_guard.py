@@ -11,8 +11,8 @@ from functools import partial
 from meshnode.api.mail import Paused, Pauses
 from meshnode.api.operation import OPERATOR
 from meshnode.features.agents.queries import Directory
+from meshnode.features.mail.kinds import MailNotes
 from meshnode.features.mail.queries import pending
-from meshnode.features.mail.tables import notes as mail_notes
 from meshnode.federation.driver import Timer
 from meshnode.model import limits
 from meshnode.model.concurrency import call_each
@@ -105,7 +105,7 @@ class LoopGuard:
             agents = [name] if name else [a for a in store.agents if self._directory.local(a)]
             depth = self._budget.depth
             await store.run(
-                lambda ledger: mail_notes.resume(ledger.db, name, agents, depth), Need.CONTROL
+                lambda ledger: ledger.tables(MailNotes).resume(name, agents, depth), Need.CONTROL
             )
             self._paused.discard(name)
             for agent in agents:
@@ -113,7 +113,7 @@ class LoopGuard:
                 call_each(self.resume_watchers, agent)
                 self._on_allowed(agent)
         else:
-            await store.run(lambda ledger: mail_notes.pause(ledger.db, name), Need.CONTROL)
+            await store.run(lambda ledger: ledger.tables(MailNotes).pause(name), Need.CONTROL)
             self._paused.add(name)
         return {"agent_id": name or None, "paused": self.is_paused(name), **self.pauses()}
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from meshnode.client.health import Delivery
-from meshnode.features.agents.tables import AgentView
+from meshnode.features.agents.tables import all_registrations
 from meshnode.features.membership.queries import PeerAccess, read_peer_access
 from meshnode.model.home import Home
-from meshnode.model.names import NodeKey, fingerprint
+from meshnode.model.names import fingerprint
 from meshnode.node.doctor.findings import CheckSkippedError
 from meshnode.record.copies import read_store
 from meshnode.replication.writer import HAS_LEFT
@@ -72,7 +72,7 @@ class CheckContext:
     def own_agents(self) -> list[str]:
         """The agents with a current key on this node, and the probe, which reports leave out."""
         me = self.reports().status["fingerprint"]
-        everyone = read_store(self.home.store, lambda db: AgentView(db, NodeKey(b"")).everyone())
+        everyone = read_store(self.home.store, all_registrations)
         return [
             agent
             for agent, by_node in sorted(everyone.items())

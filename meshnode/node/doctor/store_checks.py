@@ -3,6 +3,7 @@
 import sqlite3
 import time
 
+from meshnode.features.registry import REGISTRY
 from meshnode.model.errors import StorageError
 from meshnode.model.home import Home
 from meshnode.model.text import counted, listed
@@ -75,7 +76,7 @@ def _verify_briefly(home: Home) -> verify.Findings:
         if done < total and time.monotonic() > deadline:
             raise _TooLongError
 
-    return verify.verify_store(home.store, give_up_in_time)
+    return verify.verify_store(home.store, REGISTRY, give_up_in_time)
 
 
 def _store_finding(context: CheckContext, found: verify.Findings) -> Finding:

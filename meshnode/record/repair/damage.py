@@ -4,16 +4,11 @@ Nothing is thrown away: the damaged bytes stay in their own table until sound on
 """
 
 import logging
-import sqlite3
 
 from meshnode.model import limits
 from meshnode.model.names import LogName
 from meshnode.record import slots
-from meshnode.record.admitted import Admitted
-from meshnode.record.changes import Changes
-from meshnode.record.logs import Log, Logs
-from meshnode.record.policy_tracker import PolicyTracker
-from meshnode.record.repair.integrity import (
+from meshnode.record.integrity import (
     BODY,
     DAMAGED,
     HEADER,
@@ -26,22 +21,23 @@ from meshnode.record.repair.integrity import (
     seal_from,
     sound_header,
 )
+from meshnode.record.kinds import Admitted, Transaction
+from meshnode.record.logs import Log
+from meshnode.record.policy_tracker import PolicyTracker
 from meshnode.record.views import Views
 from meshnode.replication.chain import Batch, extend, fits, signs_head
 from meshnode.trust.admission import FORKED
 from meshnode.trust.terms import Head
-from meshnode.wire.v1.log_pb2 import KIND_MESSAGE
 
 logger = logging.getLogger(__name__)
 
 
 class DamageRepair:
-    def __init__(
-        self, db: sqlite3.Connection, logs: Logs, standing: PolicyTracker, views: Views
-    ) -> None:
-        self._db = db
-        self._logs = logs
-        self._standing = standing
+    def __init__(self, tx: Transaction, trust: PolicyTracker, views: Views) -> None:
+        self._tx = tx
+        self._db = tx.db
+        self._logs = tx.logs
+        self._trust = trust
         self._views = views
 
     def wanted(self) -> dict[LogName, int]:
@@ -59,21 +55,21 @@ class DamageRepair:
         sql = "SELECT 1 FROM damaged WHERE entry BETWEEN ? AND ? AND part != 'body'"
         return self._db.execute(sql, log.keys).fetchone() is not None
 
-    def inspect_vitals(self, now_ms: int, changes: Changes) -> None:
+    def inspect_at_start(self) -> None:
         """What a start relies on without reading it again: the heads, and the membership."""
         for log in self._logs.by_name.values():
             seal = seal_from(self._db, log.base, log.head.position)
             signed = seal is not None and signs_head(log.name, log.head, seal.signature)
             if log.head.position and not signed:
-                self.inspect(log, log.head.position, log.head.position, now_ms, changes)
+                self.inspect(log, log.head.position, log.head.position)
         sql = f"SELECT entry, {HEADER}, {BODY} FROM membership LEFT JOIN entries ON key = entry"
         for key, raw, stored, body in self._db.execute(sql).fetchall():
             header = sound_header(key, raw, stored)
             if header is None or not is_sound_body(header, body):
                 log = self._logs.of_entry(key)
-                self.inspect(log, key - log.base, key - log.base, now_ms, changes)
+                self.inspect(log, key - log.base, key - log.base)
 
-    def inspect(self, log: Log, first: int, last: int, now_ms: int, changes: Changes) -> None:
+    def inspect(self, log: Log, first: int, last: int) -> None:
         """Check these positions, and the seal that their chain starts from."""
         if log.head.position:
             # A lost head seal is then a damaged signature like any other.
@@ -81,18 +77,18 @@ class DamageRepair:
             self._db.execute("INSERT OR IGNORE INTO seals VALUES (?, ?, x'')", row)
         first = max(1, seal_before(self._db, log.name, log.base, first).position)
         for positions, found in checked_runs(self._db, log.name, log.base, first):
-            flaws = self._without_bad_checksums(log, positions, found, now_ms, changes)
+            flaws = self._without_bad_checksums(log, positions, found)
             flaws = [flaw for flaw in flaws if not self._drop_spare_seal(log, flaw)]
             if not any(flaw.part is not Part.BODY and not flaw.true_hash for flaw in flaws):
                 sql = "DELETE FROM damaged WHERE entry BETWEEN ? AND ? AND part = 'signature'"
                 span = (log.base + positions[0], log.base + positions[-1])
-                changes.damage_changed |= bool(self._db.execute(sql, span).rowcount)
+                self._tx.changes.damage_changed |= bool(self._db.execute(sql, span).rowcount)
             for flaw in flaws:
-                self.set_aside(log, flaw, now_ms, changes)
+                self.set_aside(log, flaw)
             if positions[-1] >= last:
                 break
 
-    def set_aside(self, log: Log, flaw: Flaw, now_ms: int, changes: Changes) -> None:
+    def set_aside(self, log: Log, flaw: Flaw) -> None:
         db, key = self._db, log.base + flaw.position
         if flaw.true_hash:
             self._correct_seal(log, Head(flaw.position, flaw.true_hash))
@@ -105,12 +101,11 @@ class DamageRepair:
             logger.error(
                 "the %s of a stored entry is damaged; asking peers for it", flaw.part.value
             )
-            changes.damage_changed = True
+            self._tx.changes.damage_changed = True
         if flaw.part is Part.SEAL:
             return
-        # Acks, deletes and agent records keep their effect: damage must not undo them.
-        self._views.inboxes.forget_entry(key, now_ms, changes)
-        self._views.memories.hide(key)
+        for tables in self._tx.loaded.values():
+            tables.on_damaged(key)
         db.execute("DELETE FROM missing WHERE entry = ?", (key,))
         if flaw.part is Part.HEADER:
             if held not in (None, DAMAGED, FORKED):  # it did not count, and must not come to
@@ -125,14 +120,14 @@ class DamageRepair:
             db.execute("UPDATE entries SET body = NULL WHERE key = ?", (key,))
             slots.release(db, [key])
             if held is None:
-                self._views.add(log, [Admitted(key, header, b"", None)], now_ms, changes)
-                changes.bodies_wanted = True
+                self._views.add(log, [Admitted(key, header, b"")])
+                self._tx.changes.bodies_wanted = True
 
-    def on_body(self, key: int, changes: Changes) -> None:
+    def on_body(self, key: int) -> None:
         sql = "DELETE FROM damaged WHERE entry = ? AND part = 'body'"
-        changes.damage_changed |= bool(self._db.execute(sql, (key,)).rowcount)
+        self._tx.changes.damage_changed |= bool(self._db.execute(sql, (key,)).rowcount)
 
-    def mend(self, batch: Batch, now_ms: int, changes: Changes) -> None:
+    def mend(self, batch: Batch) -> None:
         """Take a peer's headers and signature, where what is left of this copy vouches for them."""
         log = self._logs.by_name.get(batch.log)
         if log is None:
@@ -142,29 +137,28 @@ class DamageRepair:
         for key, part in flaws:
             if part == Part.HEADER.value and self._is_our_branch(log, key - log.base, batch):
                 self._restore_header(log, key - log.base, batch)
-                changes.damage_changed = True
+                self._tx.changes.damage_changed = True
         if self._chain_at(log, batch) == batch.head.hash:
             bad_seals = [(key,) for key, part in flaws if part == Part.SEAL.value]
             self._db.executemany("DELETE FROM seals WHERE entry = ?", bad_seals)
             row = (log.base + batch.last, batch.head.hash, batch.signature)
             self._db.execute("REPLACE INTO seals VALUES (?, ?, ?)", row)
             self._correct_seal(log, batch.head)
-            changes.damage_changed = True
-        self.inspect(log, batch.first, min(batch.last, log.head.position), now_ms, changes)
+            self._tx.changes.damage_changed = True
+        self.inspect(log, batch.first, min(batch.last, log.head.position))
 
-    def _without_bad_checksums(
-        self, log: Log, positions: range, flaws: list[Flaw], now_ms: int, changes: Changes
-    ) -> list[Flaw]:
+    def _without_bad_checksums(self, log: Log, positions: range, flaws: list[Flaw]) -> list[Flaw]:
         """If the signature vouches for the headers, their checksums are wrong and need no peer."""
         doubted = [flaw.position for flaw in flaws if flaw.part is Part.HEADER]
         if not doubted or not (stored := self._logs.batch_from(log, positions[0])).is_authentic:
             return flaws
         for position in doubted:
-            if stored.fields[position - stored.first].kind == KIND_MESSAGE:
+            kind = self._views.kinds.get(stored.fields[position - stored.first].kind)
+            if kind and kind.is_numbered:
                 # A read may have passed over it, so it needs a number past every cursor.
-                self.set_aside(log, Flaw(position, Part.HEADER), now_ms, changes)
+                self.set_aside(log, Flaw(position, Part.HEADER))
             self._restore_header(log, position, stored)
-        changes.damage_changed = True
+        self._tx.changes.damage_changed = True
         return next(checked_runs(self._db, log.name, log.base, positions[0]))[1]
 
     def _drop_spare_seal(self, log: Log, flaw: Flaw) -> bool:
@@ -207,16 +201,13 @@ class DamageRepair:
         row = (raw, checksum(key, raw), key)
         self._db.execute("UPDATE entries SET header = ?, checksum = ? WHERE key = ?", row)
         self._db.execute("DELETE FROM damaged WHERE entry = ? AND part = 'header'", (key,))
-        # A row that was lost whole has forgotten that its body is not wanted back.
-        self._db.execute(
-            """UPDATE entries SET erased = 1
-               WHERE key = ?1 AND EXISTS (SELECT 1 FROM erasures WHERE id = ?2 AND entry = ?1)""",
-            (key, header.object_id),
-        )
+        # If the whole row was lost, so was its mark that the body must not be fetched again.
+        if (kind := self._views.kinds.get(header.kind)) and kind.was_erased(self._tx, key, header):
+            self._db.execute("UPDATE entries SET erased = 1 WHERE key = ?", (key,))
         body = self._db.execute(f"SELECT {BODY} FROM entries WHERE key = ?", (key,)).fetchone()
         if body and is_sound_body(header, body[0]):
             self._logs.note_membership(key, header)
-        self._standing.doubt(log)
+        self._trust.doubt(log)
 
     def _correct_seal(self, log: Log, head: Head) -> None:
         self._db.execute(
@@ -224,4 +215,4 @@ class DamageRepair:
         )
         if head.position == log.head.position:
             log.head = head
-        self._standing.doubt(log)  # a cut may have been compared with the wrong hash
+        self._trust.doubt(log)  # a cut may have been compared with the wrong hash

@@ -5,54 +5,33 @@ import sqlite3
 from collections.abc import Callable, Iterator
 from itertools import groupby, islice
 
-from meshnode.features.mail.tables.inboxes import NEW, SHOWN
 from meshnode.model.entries import decode_header
-from meshnode.model.names import KEY_BYTES
-from meshnode.record.admitted import decoded
+from meshnode.model.errors import InvalidError
 from meshnode.record.changes import Changes
-from meshnode.record.logs import Log, Logs
-from meshnode.record.repair.integrity import BODY, DAMAGED
-from meshnode.record.sqlite.database import LOW_BITS
+from meshnode.record.integrity import BODY, DAMAGED
+from meshnode.record.kinds import Admitted, Transaction
+from meshnode.record.logs import Log
 from meshnode.record.views import Views
-from meshnode.wire.v1.log_pb2 import ACK_STATUS_SHOWN, KIND_MEMORY
-
-DERIVED_TABLES = ("judged", "missing", "messages", "repeats", "memories")
-"""And those that `keep_only_damaged` empties."""
 
 _PAGE_ROWS = 64
 
 
-def keep_only_damaged(db: sqlite3.Connection) -> None:
-    """A damaged entry cannot be read again. Unless it is a message, it must keep its effect."""
-    damaged = "SELECT entry FROM damaged WHERE part != 'signature'"
-    for table in ("acks", "agents", "deletes", "versions", "parents", "held_versions"):
-        db.execute(f"DELETE FROM {table} WHERE entry NOT IN ({damaged})")
-    db.execute("""UPDATE versions SET replaced = EXISTS
-                  (SELECT 1 FROM parents WHERE id = versions.id AND version = versions.version)""")
-    db.execute("UPDATE tombstones SET backed = id IN (SELECT id FROM deletes)")
-    db.execute("DELETE FROM inboxes WHERE id NOT IN (SELECT inbox FROM acks)")
-    db.execute("UPDATE inboxes SET high_watermark = 0, unread = 0")
-
-
-def refill(
-    db: sqlite3.Connection, logs: Logs, views: Views, now_ms: int, advance: Callable[[int], None]
-) -> None:
+def replay(tx: Transaction, views: Views, advance: Callable[[int], None]) -> None:
     """Entries keep their verdicts here. The caller has them judged again afterwards."""
-    ordered = heapq.merge(*(_clocked_keys(db, log) for log in logs.by_name.values()))
-    for log, run in groupby(ordered, key=lambda each: logs.of_entry(each[1])):
-        keys = (key for _, key in run)
-        while page := list(islice(keys, _PAGE_ROWS)):
-            _refill_page(db, logs, log, views, page[0], page[-1], now_ms)
-            advance(len(page))
-    # A receipt marks only what is listed, and a clock can put it before its message.
-    sql = f"""UPDATE messages SET stage = {SHOWN} WHERE stage = {NEW} AND EXISTS (
-                  SELECT 1 FROM acks JOIN logs ON logs.id = acks.entry >> {LOW_BITS}
-                  WHERE acks.id = messages.id AND inbox = messages.key >> {LOW_BITS}
-                  AND acks.status = {ACK_STATUS_SHOWN} AND substr(name, 1, {KEY_BYTES}) = ?)"""
-    db.execute(sql, (views.me,))
+    changes, tx.is_rebuilding = tx.changes, True
+    try:
+        ordered = heapq.merge(*(_clocks_and_keys(tx.db, log) for log in tx.logs.by_name.values()))
+        for log, run in groupby(ordered, key=lambda each: tx.logs.of_entry(each[1])):
+            keys = (key for _, key in run)
+            while page := list(islice(keys, _PAGE_ROWS)):
+                tx.changes = Changes()  # These are dropped, because a rebuild wakes nobody.
+                _replay_page(tx, views, log, page[0], page[-1])
+                advance(len(page))
+    finally:
+        tx.changes, tx.is_rebuilding = changes, False
 
 
-def _clocked_keys(db: sqlite3.Connection, log: Log) -> Iterator[tuple[int, int]]:
+def _clocks_and_keys(db: sqlite3.Connection, log: Log) -> Iterator[tuple[int, int]]:
     after, end = log.keys
     sql = f"""SELECT key, CAST(header AS BLOB) FROM entries WHERE key > ? AND key <= ?
               ORDER BY key LIMIT {_PAGE_ROWS}"""
@@ -61,27 +40,22 @@ def _clocked_keys(db: sqlite3.Connection, log: Log) -> Iterator[tuple[int, int]]
         yield from [(decode_header(raw).clock, key) for key, raw in rows]
 
 
-def _refill_page(
-    db: sqlite3.Connection, logs: Logs, log: Log, views: Views, first: int, last: int, now_ms: int
-) -> None:
+def _replay_page(tx: Transaction, views: Views, log: Log, first: int, last: int) -> None:
     sql = f"""SELECT key, CAST(header AS BLOB), {BODY}, held, erased
-              FROM entries WHERE key BETWEEN ? AND ? ORDER BY key"""
+              FROM entries WHERE key BETWEEN ? AND ? AND held IS NOT ? ORDER BY key"""
     admitted = []
-    unheard = Changes()  # a rebuild wakes nobody
-    for key, raw, body, held, erased in db.execute(sql, (first, last)).fetchall():
+    for key, raw, body, held, erased in tx.db.execute(sql, (first, last, DAMAGED)).fetchall():
         header = decode_header(raw)
-        shown = held is None and (not erased or header.kind == KIND_MEMORY)
-        if held != DAMAGED:
-            logs.note_membership(key, header)
-        if shown:
-            entry = decoded(log, key, header, body or b"")
-            if isinstance(entry, str):
-                db.execute("UPDATE entries SET held = ? WHERE key = ?", (entry, key))
-                views.tombstones.on_held(key, header, unheard)
-            else:
-                entry.erased = bool(erased)
-                admitted.append(entry)
-        elif held not in (None, DAMAGED):
-            views.tombstones.on_held(key, header, unheard)
-    views.add(log, admitted, now_ms, unheard)
-    views.flush(unheard)
+        tx.logs.note_membership(key, header)
+        if held is not None:
+            views.on_held(key, header)
+        elif (kind := views.kinds.get(header.kind)) and (kind.applies_without_body or not erased):
+            try:
+                content = kind.decode(log, header, body) if body else None
+                admitted.append(Admitted(key, header, body or b"", content, bool(erased)))
+            except InvalidError as fault:
+                row = (f"malformed: {fault}", key)
+                tx.db.execute("UPDATE entries SET held = ? WHERE key = ?", row)
+                views.on_held(key, header)
+    views.add(log, admitted)
+    views.flush()

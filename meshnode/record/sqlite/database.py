@@ -3,19 +3,26 @@
 import errno
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from functools import lru_cache
 from hashlib import sha256
 from itertools import chain
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, ClassVar, Literal, Protocol, Self, TypeVar
 
 from meshnode.model.errors import StorageError
+from meshnode.model.names import LogName
 from meshnode.record.sqlite.migrations import APPLICATION_ID, MIGRATIONS
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
+Steps = Mapping[str, Sequence[str]]
+"""The features' own migration steps, by name. See `Tables.steps`."""
+Suspect = Callable[[LogName, int, int], None]
+"""Asks the writer to check a log for damage, from one position to another."""
+Reader = Literal["default", "peers", "listings"]
+"""Each has its own thread, so that neither a catch-up nor a long listing delays other reads."""
 
 LOW_BITS = 40
 LOW_MASK = (1 << LOW_BITS) - 1
@@ -39,11 +46,35 @@ class Fetch(Protocol):
     async def __call__(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]: ...
 
 
-def open_for_writing(path: Path) -> sqlite3.Connection:
+class Queries:
+    """The base of a feature's typed reads. A read that fails raises StorageError."""
+
+    reader: ClassVar[Reader] = "default"
+
+    def __init__(self, fetch: Fetch, db: sqlite3.Connection, suspect: Suspect) -> None:
+        self._fetch = fetch
+        self._db = db
+        self._suspect = suspect
+
+    @classmethod
+    def on(cls, db: sqlite3.Connection) -> Self:
+        """For use outside a running node. Every read then runs on the caller's thread."""
+
+        async def fetch(sql: str, parameters: Sequence[object] = ()) -> list[Row]:
+            return look_up(db, sql, parameters)
+
+        return cls(fetch, db, lambda *_: None)
+
+    def _look_up(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
+        """Blocks the event loop. Use it for index lookups, which cost less than a thread switch."""
+        return look_up(self._db, sql, parameters)
+
+
+def open_for_writing(path: Path, steps: Steps | None = None) -> sqlite3.Connection:
     os.close(os.open(path, os.O_RDONLY | os.O_CREAT, 0o600))
     with explained(path):
         with closing(sqlite3.connect(read_only_uri(path), uri=True)) as probe:
-            check_version(probe, path)
+            check_version(probe, path, steps or {})
         return connect(str(path))
 
 
@@ -71,12 +102,35 @@ def _prepare(db: sqlite3.Connection) -> None:
         PRAGMA wal_autocheckpoint = 4000;
         PRAGMA journal_size_limit = 16777216;
     """)
+    for script in MIGRATIONS[_applied(db)[0] :]:
+        _run_step(db, script)
+
+
+def migrate_features(db: sqlite3.Connection, steps: Steps) -> None:
+    applied = _applied(db)[1]
+    for name, scripts in steps.items():
+        for count in range(applied.get(name, 0), len(scripts)):
+            note = f"REPLACE INTO meta VALUES ('steps/{name}', {count + 1})"
+            _run_step(db, f"{scripts[count]}; {note}")
+
+
+def _run_step(db: sqlite3.Connection, script: str) -> None:
+    """The format counts the features' steps too, so that every older release refuses the store."""
     (version,) = db.execute("PRAGMA user_version").fetchone()
-    for number, script in enumerate(MIGRATIONS[version:], version + 1):
-        db.executescript(
-            f"BEGIN IMMEDIATE; {script}; PRAGMA application_id = {APPLICATION_ID};"
-            f" PRAGMA user_version = {number}; COMMIT;"
-        )
+    db.executescript(
+        f"BEGIN IMMEDIATE; {script}; PRAGMA application_id = {APPLICATION_ID};"
+        f" PRAGMA user_version = {version + 1}; COMMIT;"
+    )
+
+
+def _applied(db: sqlite3.Connection) -> tuple[int, dict[str, int]]:
+    """How many of `MIGRATIONS` the store has had, and how many of each feature's steps."""
+    (version,) = db.execute("PRAGMA user_version").fetchone()
+    sql = "SELECT substr(name, 7), CAST(value AS INTEGER) FROM meta WHERE name GLOB 'steps/*'"
+    by_feature = {}
+    with suppress(sqlite3.OperationalError):  # A new store has no tables.
+        by_feature = dict(db.execute(sql))
+    return version - sum(by_feature.values()), by_feature
 
 
 def truncate_wal(db: sqlite3.Connection) -> bool:
@@ -95,8 +149,21 @@ def compact(db: sqlite3.Connection) -> None:
 
 
 def renew_epoch(db: sqlite3.Connection) -> None:
-    """Ends every cursor, for when an inbox's numbers may come to mean other messages."""
+    """Makes every cursor invalid. This is needed when a view's rows may be numbered differently."""
     db.execute("REPLACE INTO meta VALUES ('epoch', ?)", (os.urandom(8),))
+
+
+def trust_epoch(db: sqlite3.Connection, *, replace: bool) -> None:
+    """Notes the current epoch as the last in which the store was not a restored backup."""
+    verb = "REPLACE" if replace else "INSERT OR IGNORE"
+    db.execute(f"{verb} INTO meta SELECT 'trusted_epoch', value FROM meta WHERE name = 'epoch'")
+
+
+def is_restored(db: sqlite3.Connection) -> bool:
+    """Whether the store comes from a backup, and has not caught up since."""
+    sql = """SELECT 1 FROM meta a, meta b
+             WHERE a.name = 'epoch' AND b.name = 'trusted_epoch' AND a.value != b.value"""
+    return db.execute(sql).fetchone() is not None
 
 
 def write_note(db: sqlite3.Connection, name: str, content: bytes) -> None:
@@ -172,24 +239,27 @@ def _damaged(how: str) -> str:
     )
 
 
-def check_version(db: sqlite3.Connection, path: Path) -> None:
-    (version,) = db.execute("PRAGMA user_version").fetchone()
+def latest_format(steps: Steps) -> int:
+    return len(MIGRATIONS) + sum(map(len, steps.values()))
+
+
+def check_version(db: sqlite3.Connection, path: Path, steps: Steps) -> dict[str, int]:
+    """Raises unless this release can use the store. Returns how many steps each feature has had."""
     (application,) = db.execute("PRAGMA application_id").fetchone()
     if application != APPLICATION_ID and db.execute("SELECT 1 FROM sqlite_master").fetchone():
         raise StorageError(f"{path} belongs to another program. Move it away, or use another home.")
-    if version > len(MIGRATIONS):
+    core, by_feature = _applied(db)
+    if core > len(MIGRATIONS) or any(n > len(steps.get(k, ())) for k, n in by_feature.items()):
         raise StorageError(
-            f"{path} has format {version}, and this meshnode reads up to {len(MIGRATIONS)}."
-            " Upgrade meshnode. The store was not changed."
+            f"{path} has format {core + sum(by_feature.values())}, and this meshnode reads up to"
+            f" {latest_format(steps)}. Upgrade meshnode. The store was not changed."
         )
-    if not _columns_of_format(version) <= set(db.execute(_COLUMNS)):
-        raise StorageError(f"{path} cannot be used: {_damaged(_BAD_SCHEMA)}")
-
-
-def _columns_of_format(version: int) -> set[Row]:
+    scripts = (script for k, each in steps.items() for script in each[: by_feature.get(k, 0)])
     with closing(sqlite3.connect(":memory:")) as model:
-        model.executescript(";".join(MIGRATIONS[:version]))
-        return set(model.execute(_COLUMNS))
+        model.executescript(";".join((*MIGRATIONS[:core], *scripts)))
+        if not set(model.execute(_COLUMNS)) <= set(db.execute(_COLUMNS)):
+            raise StorageError(f"{path} cannot be used: {_damaged(_BAD_SCHEMA)}")
+    return by_feature
 
 
 def insert(db: sqlite3.Connection, into: str, rows: Sequence[Row]) -> None:

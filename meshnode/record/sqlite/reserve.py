@@ -3,15 +3,13 @@
 import os
 import shutil
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from enum import Enum, auto
 from pathlib import Path
 
 from meshnode.model import limits
-from meshnode.model.entries import MEMBERSHIP_KINDS
 from meshnode.record.sqlite.database import may_lack_room, truncate_wal
-from meshnode.wire.v1.log_pb2 import KIND_ACK, KIND_AGENT, KIND_MEMORY_DELETE, Header
 
 RESERVE_BYTES = 20 * limits.MIB
 """It has to cover a checkpoint, which can grow the store by the 16 MiB of a whole WAL."""
@@ -28,18 +26,6 @@ class Need(Enum):
     """All but the last eighth. This is for acks, deletes, expiry and retention."""
     CONTROL = auto()
     """All of it. This is for pauses, and for changes to the rights of peers, agents and keys."""
-
-
-_NEEDS = {
-    **dict.fromkeys((KIND_ACK, KIND_MEMORY_DELETE), Need.CLEANUP),
-    **dict.fromkeys((KIND_AGENT, *MEMBERSHIP_KINDS), Need.CONTROL),
-}
-
-
-def need_of(headers: Iterable[Header]) -> Need:
-    """Of entries that are stored together. A mixture never gets the last of the reserve."""
-    needs = {_NEEDS.get(header.kind, Need.ORDINARY) for header in headers}
-    return needs.pop() if len(needs) == 1 else Need.CLEANUP
 
 
 class Reserve:

@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 
+from meshnode.features.registry import REGISTRY
 from meshnode.lab.mesh import PATIENCE_S, LabNode, wait_for
 from meshnode.model.home import Home
 from meshnode.node.backups import back_up, restore
@@ -159,7 +160,7 @@ def test_backup_and_verify_work_on_a_read_only_disk(rig, new_agent, tmp_path):
     for home in (node.home, crashed, without_index):
         file = tmp_path / f"{home.path.name}.zip"
         with read_only(home.path):
-            found = verify_store(home.store, lambda *_: None)
+            found = verify_store(home.store, REGISTRY, lambda *_: None)
             back_up(home, file, overwrite=False)
         assert (found.entries, found.flaws, found.faults) == (entries, [], [])
         with zipfile.ZipFile(file) as archive:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from meshnode.features.mail.queries.inbox import as_id, keys_of
-from meshnode.record.repair.integrity import HEADER, sound_header
+from meshnode.record.integrity import HEADER, sound_header
 from meshnode.record.sqlite.database import LOW_MASK, Fetch
 
 _SCAN_ROWS = 2000

@@ -8,16 +8,15 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from meshnode.features.mail.backlog import Backlog
-from meshnode.features.mail.tables.catch_up import is_restored, read_backlog
+from meshnode.features.mail.tables.catch_up import read_backlog
 from meshnode.features.mail.tables.ids import maybe_known
 from meshnode.features.mail.tables.inboxes import INBOX_ID, KEPT, NEW, SHOWN, keys_in
 from meshnode.model import limits
 from meshnode.model.entries import SALT_BYTES
 from meshnode.model.names import NodeKey, inbox_of, origin_of
-from meshnode.record.repair.integrity import (
+from meshnode.record.integrity import (
     HEADER,
     PLAIN_BODY,
-    Suspect,
     is_sound_body,
     sound_header,
 )
@@ -25,7 +24,9 @@ from meshnode.record.sqlite.database import (
     LOW_BITS,
     LOW_MASK,
     Fetch,
+    Suspect,
     in_lists,
+    is_restored,
     look_up,
     read_failed,
 )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from meshnode.record.repair.integrity import HEADER, sound_header
+from meshnode.record.integrity import HEADER, sound_header
 from meshnode.record.sqlite.database import LOW_BITS, LOW_MASK, Fetch, in_lists
 from meshnode.wire.v1.log_pb2 import Header
 

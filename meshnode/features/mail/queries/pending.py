@@ -6,8 +6,8 @@ from meshnode.features.mail.queries.inbox import Listed, Selection, keys_of, rea
 from meshnode.features.mail.tables.inboxes import NEW, SHOWN
 from meshnode.features.mail.tables.notes import MARKED
 from meshnode.model.mail import POLICIES, PRIORITIES
-from meshnode.record.repair.integrity import HEADER, Suspect, sound_header
-from meshnode.record.sqlite.database import LOW_BITS, LOW_MASK, Fetch
+from meshnode.record.integrity import HEADER, sound_header
+from meshnode.record.sqlite.database import LOW_BITS, LOW_MASK, Fetch, Suspect
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_DEFERRED
 
 _UNREAD = "messages INDEXED BY messages_unread WHERE stage < 2 AND key BETWEEN ?1 AND ?2"

@@ -6,25 +6,19 @@ Such a message has `KEPT` added to its stage, so it is in no count, index or pag
 
 import sqlite3
 from collections import defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from meshnode.features.mail.backlog import Backlog
-from meshnode.features.mail.tables.inboxes import KEPT, NEW, SHOWN, InboxView, _Inbox
+from meshnode.features.mail.tables.inboxes import KEPT, NEW, SHOWN, InboxTables, MailChanges, _Inbox
 from meshnode.model.mail import Arrival, InboxCounts
-from meshnode.record.changes import Changes
-from meshnode.record.logs import Logs
-from meshnode.record.sqlite.database import LOW_BITS, LOW_MASK, in_lists, key_range
+from meshnode.record.kinds import Transaction
+from meshnode.record.sqlite.database import LOW_BITS, LOW_MASK, in_lists, key_range, trust_epoch
 
 RELEASE_ROWS = 2000
 """The most messages that one commit releases."""
 _REMEMBERED_ARRIVALS = 50_000
 """For further messages, a release reads the entry again."""
-
-_NOTE = "SELECT value FROM meta WHERE name = 'backlog'"
-_IS_RESTORED = """SELECT 1 FROM meta a, meta b
-                  WHERE a.name = 'epoch' AND b.name = 'trusted_epoch' AND a.value != b.value"""
-_TRUST_EPOCH = "INSERT OR {} INTO meta SELECT 'trusted_epoch', value FROM meta WHERE name = 'epoch'"
 
 
 @dataclass(slots=True)
@@ -38,16 +32,10 @@ class _Kept:
     """Later mail has been readable, so a cursor may have passed the kept mail's numbers."""
 
 
-class KeepingInboxView(InboxView):
-    def __init__(
-        self,
-        db: sqlite3.Connection,
-        logs: Logs,
-        local_agents: Container[str],
-        states: Mapping[str, str],
-    ) -> None:
-        super().__init__(db, logs, local_agents, states)
-        self._backlog = read_backlog(db)
+class Inboxes(InboxTables):
+    def __init__(self, tx: Transaction) -> None:
+        super().__init__(tx)
+        self._backlog = read_backlog(tx.db)
         """There is kept mail only while there is a backlog."""
         self._kept: dict[_Inbox, _Kept] = {}
         self._kept_arrivals: dict[int, Arrival] = {}
@@ -56,11 +44,8 @@ class KeepingInboxView(InboxView):
         if self._backlog:
             sql = f"""SELECT count(*), min(key) FROM messages WHERE stage >= {KEPT}
                       GROUP BY key >> {LOW_BITS}"""
-            for count, key in db.execute(sql):
+            for count, key in tx.db.execute(sql):
                 self._kept[self._by_id[key >> LOW_BITS]] = _Kept(count, key, is_overtaken=True)
-
-    def counts(self) -> dict[str, InboxCounts]:
-        return super().counts() | {inbox.agent: self._counts(inbox) for inbox in self._kept}
 
     def note_backlog(self, backlog: Backlog) -> None:
         """From here on, unread mail that these entries bring is kept."""
@@ -76,31 +61,30 @@ class KeepingInboxView(InboxView):
             if rows := self._db.execute(sql, (low, low + through)).fetchall():
                 self._keep(inbox, rows).is_overtaken |= inbox.unread > 0
 
-    def release(self, now_ms: int, changes: Changes) -> bool:
+    def release(self) -> bool:
         """Make some kept mail arrive. Returns True once none is left and the backlog is over."""
         room = RELEASE_ROWS
         for inbox, kept in list(self._kept.items()):
-            room -= self._release(inbox, kept, room, now_ms, changes)
+            room -= self._release(inbox, kept, room)
             if not room:
                 return False
             del self._kept[inbox]
         self._db.execute("DELETE FROM meta WHERE name = 'backlog'")
-        self._db.execute(_TRUST_EPOCH.format("REPLACE"))
+        trust_epoch(self._db, replace=True)
         self._backlog = None
         return True
 
-    def announce(self, agent: str, record: int) -> None:
+    def _on_agent_local(self, agent: str, record: int) -> None:
         self.keep(agent)
-        super().announce(agent, record)
+        super()._on_agent_local(agent, record)
 
-    def flush(self, changes: Changes) -> None:
-        kept_arrivals = []
+    def flush(self) -> None:
         if self._backlog:
             goals, rows = self._backlog.goals, defaultdict(list)
             for key, arrival in self._arrived.items():
                 if arrival.position <= goals.get(arrival.log, 0) and key not in self._released:
                     rows[self._by_id[key >> LOW_BITS]].append((key, arrival.message_id))
-                    kept_arrivals.append(arrival)
+                    self._tx.changes.of(MailChanges).kept.append(arrival)
                     if len(self._kept_arrivals) < _REMEMBERED_ARRIVALS:
                         self._kept_arrivals[key] = arrival
             for inbox, found in rows.items():
@@ -109,13 +93,11 @@ class KeepingInboxView(InboxView):
                 if kept := self._kept.get(self._by_id[key >> LOW_BITS]):
                     kept.is_overtaken = True
         self._released.clear()
-        counts = {each.agent: self._counts(each) for each in self._touched if each in self._kept}
-        super().flush(changes)
-        changes.inboxes.update(counts)
-        changes.kept = kept_arrivals
+        super().flush()
 
     def _counts(self, inbox: _Inbox) -> InboxCounts:
-        return InboxCounts(inbox.high_watermark, inbox.unread, self._kept[inbox].count)
+        kept = self._kept.get(inbox)
+        return InboxCounts(inbox.high_watermark, inbox.unread, kept.count if kept else 0)
 
     def _keep(self, inbox: _Inbox, rows: Sequence[tuple[int, bytes]]) -> _Kept:
         keys = [key for key, _ in rows]
@@ -128,7 +110,7 @@ class KeepingInboxView(InboxView):
             self._count(inbox, key, id_, NEW, KEPT)
         return kept
 
-    def _release(self, inbox: _Inbox, kept: _Kept, most: int, now_ms: int, changes: Changes) -> int:
+    def _release(self, inbox: _Inbox, kept: _Kept, most: int) -> int:
         """Mail that was overtaken gets new numbers, so that it lies ahead of every cursor."""
         sql = f"""SELECT key, id, expires_at_ms FROM messages
                   WHERE key BETWEEN ? AND ? AND stage IN ({KEPT + NEW}, {KEPT + SHOWN})
@@ -155,7 +137,7 @@ class KeepingInboxView(InboxView):
             self._db.execute(sql, (rows[0][0], rows[-1][0]))
         for key, _ in moves:
             self._arrive_late(inbox.agent, key, None)
-        self._restage(inbox, [id_ for _, id_, expiry in rows if expiry], now_ms, changes)
+        self._restage(inbox, [id_ for _, id_, expiry in rows if expiry])
         return len(rows)
 
     def _arrive_late(self, agent: str, key: int, cause: int | None) -> None:
@@ -174,21 +156,5 @@ class KeepingInboxView(InboxView):
 
 def read_backlog(db: sqlite3.Connection) -> Backlog | None:
     """That of a catch-up which has not ended."""
-    row = db.execute(_NOTE).fetchone()
+    row = db.execute("SELECT value FROM meta WHERE name = 'backlog'").fetchone()
     return Backlog.from_bytes(row[0]) if row else None
-
-
-def note_epoch(db: sqlite3.Connection) -> None:
-    """Call it before a restore renews the epoch, so that the next start can tell."""
-    db.execute(_TRUST_EPOCH.format("IGNORE"))
-
-
-def is_restored(db: sqlite3.Connection) -> bool:
-    """Whether the store comes from a backup, and has not caught up since."""
-    return db.execute(_IS_RESTORED).fetchone() is not None
-
-
-def forget_epoch(db: sqlite3.Connection) -> None:
-    """A rebuild renews the epoch as a restore does, but loses nothing."""
-    if not is_restored(db):
-        db.execute("DELETE FROM meta WHERE name = 'trusted_epoch'")

@@ -1,19 +1,22 @@
 """The view of mail: one numbered row for each message, with the highest ack that it has."""
 
 import hashlib
-import sqlite3
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar
 
+from meshnode.features.agents.kinds import AgentStates, AgentTables
 from meshnode.features.mail.tables.ids import maybe_known
-from meshnode.model.entries import content_digest, decode_mail
+from meshnode.model.decoding import decode
+from meshnode.model.entries import SALT_BYTES, content_digest
 from meshnode.model.mail import POLICY_NAMES, PRIORITY_NAMES, Arrival, InboxCounts
-from meshnode.model.names import INBOX_PREFIX
+from meshnode.model.names import INBOX_PREFIX, KEY_BYTES
 from meshnode.model.times import LATEST_US
-from meshnode.record.changes import Changes
-from meshnode.record.logs import Log, Logs
-from meshnode.record.repair.integrity import HEADER, PLAIN_BODY, is_sound_body, sound_header
+from meshnode.record.changes import Cache, Changes
+from meshnode.record.integrity import HEADER, PLAIN_BODY, is_sound_body, sound_header
+from meshnode.record.kinds import Admitted, Tables, Transaction
+from meshnode.record.logs import Log
 from meshnode.record.sqlite.database import LOW_BITS, LOW_MASK, Row, in_lists, insert, key_range
 from meshnode.record.trusted_clock import UNSET_BEFORE_MS, stamp
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, ACK_STATUS_SHOWN, Header, Mail
@@ -26,8 +29,32 @@ INBOX_ID = "SELECT id FROM inboxes WHERE agent = ?"
 _UNREADABLE = Header(clock=LATEST_US + 1)
 """Stands in for a damaged header: it speaks for a message last of all, and never expires it."""
 
-Letter = tuple[int, Header, bytes, Mail]
-"""An admitted message: its entry's key, header and body, and what the body says."""
+
+@dataclass(slots=True)
+class MailChanges:
+    """What one commit changed in the inboxes."""
+
+    arrivals: list[Arrival] = field(default_factory=list)
+    kept: list[Arrival] = field(default_factory=list)
+    """Mail that has come but is kept back by a catch-up. If it stays unread, it arrives later."""
+    withdrawn: list[tuple[str, bytes]] = field(default_factory=list)
+    """Recipient and id of messages for this node's agents that ceased to be unread.
+
+    Apply these before `arrivals`, which are all unread at the end of the commit.
+    """
+    restaged: list[bytes] = field(default_factory=list)
+    """Ids of messages, in any inbox, that were shown or acked on any host, or have expired."""
+    inboxes: dict[str, InboxCounts] = field(default_factory=dict)
+    expiry_ms: int | None = None
+    """The earliest expiry among the unread messages that were added or changed."""
+
+
+class InboxCache(dict[str, InboxCounts], Cache):
+    """The counts of every inbox, by agent."""
+
+    def follow(self, changes: Changes) -> None:
+        if changed := changes.get(MailChanges):
+            self.update(changed.inboxes)
 
 
 @dataclass(eq=False, slots=True)
@@ -68,18 +95,33 @@ def _arrival(agent: str, key: int, header: Header, mail: Mail, log: Log, entry: 
     return Arrival(agent, number, id_, sender, digest, policy, log.name, position, header.depth)
 
 
-class InboxView:
-    def __init__(
-        self,
-        db: sqlite3.Connection,
-        logs: Logs,
-        local_agents: Container[str],
-        states: Mapping[str, str],
-    ) -> None:
-        self._db = db
-        self._logs = logs
-        self._local_agents = local_agents
-        self._states = states
+class InboxTables(Tables):
+    """Use its subclass `Inboxes`, which adds the handling of a catch-up."""
+
+    by_entry = ("acks",)
+    derived = listing = ("messages", "repeats")
+    checks: ClassVar[Mapping[str, str]] = {
+        "messages whose state does not follow from their acks": f"""
+            SELECT count(*) FROM messages m
+            WHERE stage NOT BETWEEN {NEW} AND {KEPT + SHOWN}
+            OR (stage = {ACKED}) != (status >= {ACK_STATUS_READ})
+            OR status != (SELECT coalesce(max(status), 0) FROM acks
+                          WHERE id = m.id AND inbox = m.key >> {LOW_BITS})""",
+        "inboxes whose counts do not match their messages": f"""
+            SELECT count(*) FROM inboxes i WHERE EXISTS (
+                SELECT 1 FROM (SELECT total(stage < {ACKED}) AS found, max(key) & {LOW_MASK} AS last
+                    FROM messages WHERE key BETWEEN i.id << {LOW_BITS}
+                    AND i.id << {LOW_BITS} | {LOW_MASK})
+                WHERE found != i.unread OR last > i.high_watermark)""",
+    }
+
+    def __init__(self, tx: Transaction) -> None:
+        super().__init__(tx)
+        db, agents = tx.db, tx.tables(AgentTables)
+        agents.before_local.append(self._on_agent_local)
+        self._logs = tx.logs
+        self._local_agents = agents.local
+        self._states = tx.cache(AgentStates)
         self._by_id = {row[0]: _Inbox(*row) for row in db.execute("SELECT * FROM inboxes")}
         self._by_agent = {inbox.agent: inbox for inbox in self._by_id.values()}
         self._touched: set[_Inbox] = set()
@@ -90,21 +132,21 @@ class InboxView:
         self._unannounced: set[int] = set()
         """Keys of messages that woke nobody, because their entry turned out to be damaged."""
 
-    def counts(self) -> dict[str, InboxCounts]:
-        return {i.agent: InboxCounts(i.high_watermark, i.unread) for i in self._by_id.values()}
+    def fill_caches(self) -> None:
+        self._tx.cache(InboxCache).update({a: self._counts(i) for a, i in self._by_agent.items()})
 
-    def add_letters(
-        self, log: Log, letters: Sequence[Letter], now_ms: int, changes: Changes
-    ) -> None:
-        ids = [header.object_id for _, header, _, _ in letters]
+    def add_messages(self, log: Log, messages: Sequence[Admitted]) -> None:
+        now_ms, changes = self._tx.now_ms, self._tx.changes.of(MailChanges)
+        ids = [each.header.object_id for each in messages]
         listed, acked = self._history(ids)
         plain: list[Row] = []  # binding a column costs more than storing it, so most rows are short
         rows: list[Row] = []
         repeats: list[Row] = []
         inboxes: dict[str, _Inbox] = {}
         settled_ms = None
-        for id_, (entry, header, body, mail) in zip(ids, letters, strict=True):
-            content, namespace = content_digest(body), header.namespace
+        for id_, each in zip(ids, messages, strict=True):
+            entry, header, mail = each.entry, each.header, each.content
+            content, namespace = content_digest(each.body), header.namespace
             if (id_, content) in listed:
                 repeats.append((id_, entry, content))
                 continue
@@ -138,9 +180,9 @@ class InboxView:
         insert(self._db, "messages", rows)
         insert(self._db, "repeats", repeats)
         for id_, content in dict.fromkeys((id_, content) for id_, _, content in repeats):
-            self._elect(id_, content, None, now_ms, changes)
+            self._elect(id_, content, None)
 
-    def announce(self, agent: str, record: int) -> None:
+    def _on_agent_local(self, agent: str, record: int) -> None:
         """The entry `record` has made the agent local, so its waiting mail arrives now."""
         if inbox := self._by_agent.get(agent):
             sql = """SELECT key FROM messages INDEXED BY messages_unread
@@ -148,58 +190,75 @@ class InboxView:
             for (key,) in self._db.execute(sql, key_range(inbox.id)).fetchall():
                 self._arrive_late(agent, key, record)
 
-    def retract_letter(
-        self, entry: int, header: Header, body: bytes, now_ms: int, changes: Changes
-    ) -> None:
-        self._elect(header.object_id, content_digest(body), entry, now_ms, changes)
+    def retract_message(self, entry: int, header: Header, body: bytes) -> None:
+        self._elect(header.object_id, content_digest(body), entry)
 
-    def forget_entry(self, entry: int, now_ms: int, changes: Changes) -> None:
-        """`retract_letter` for an entry that cannot be read, so it searches the whole view."""
+    def on_damaged(self, entry: int) -> None:
+        """`retract_message` for an entry that cannot be read, so it searches the whole view."""
         sql = """SELECT id, content FROM messages WHERE entry = ?1
                  UNION SELECT id, content FROM repeats WHERE entry = ?1"""
         for id_, content in self._db.execute(sql, (entry,)).fetchall():
-            self._elect(id_, content, entry, now_ms, changes)
+            self._elect(id_, content, entry)
 
-    def add_ack(self, entry: int, header: Header, own: bool, now_ms: int, changes: Changes) -> None:
+    def add_ack(self, entry: int, header: Header, own: bool) -> None:
         inbox, ids = self._inbox(header.sender), sorted(set(header.acked_ids))
         insert(self._db, "acks", [(id_, entry, inbox.id, header.ack_status) for id_ in ids])
         shown_here = own and header.ack_status == ACK_STATUS_SHOWN
         # If the clock has gone back, this can be what finds that a message is no longer expired.
-        self._announce_again(inbox, self._restage(inbox, ids, now_ms, changes, shown_here), entry)
+        self._announce_again(inbox, self._restage(inbox, ids, shown_here), entry)
 
-    def retract_ack(self, entry: int, header: Header, now_ms: int, changes: Changes) -> None:
+    def retract_ack(self, entry: int, header: Header) -> None:
         ids = sorted(set(header.acked_ids))
         self._db.executemany(
             "DELETE FROM acks WHERE id = ? AND entry = ?", [(i, entry) for i in ids]
         )
         inbox = self._inbox(header.sender)
-        self._announce_again(inbox, self._restage(inbox, ids, now_ms, changes), entry)
+        self._announce_again(inbox, self._restage(inbox, ids), entry)
 
-    def expire(self, now_ms: int, changes: Changes) -> int | None:
+    def expire(self) -> int | None:
         """Follow the clock, backwards too unless it is unset. Returns the next expiry."""
         due = """SELECT key, id FROM messages INDEXED BY messages_by_expiry
                  WHERE stage IN (0, 1) AND expires_at_ms <= ?1
                  UNION ALL SELECT key, id FROM messages INDEXED BY messages_by_expiry
                  WHERE stage = 3 AND expires_at_ms > ?1 AND ?2"""
+        now_ms = self._tx.now_ms
         by_inbox: dict[int, list[bytes]] = defaultdict(list)
         for key, id_ in self._db.execute(due, (now_ms, now_ms >= UNSET_BEFORE_MS)).fetchall():
             by_inbox[key >> LOW_BITS].append(id_)
         for inbox_id, ids in by_inbox.items():
             inbox = self._by_id[inbox_id]
-            self._announce_again(inbox, self._restage(inbox, ids, now_ms, changes), None)
+            self._announce_again(inbox, self._restage(inbox, ids), None)
         soonest = """SELECT min(expires_at_ms) FROM messages INDEXED BY messages_by_expiry
                      WHERE stage = ? AND expires_at_ms IS NOT NULL"""
         times = (self._db.execute(soonest, (stage,)).fetchone()[0] for stage in (NEW, SHOWN))
         return min(filter(None, times), default=None)
 
-    def flush(self, changes: Changes) -> None:
+    def flush(self) -> None:
+        if not (self._touched or self._arrived or self._withdrawn):
+            return
+        changes = self._tx.changes.of(MailChanges)
         for inbox in self._touched:
             sql = "UPDATE inboxes SET high_watermark = ?, unread = ? WHERE id = ?"
             self._db.execute(sql, (inbox.high_watermark, inbox.unread, inbox.id))
-            changes.inboxes[inbox.agent] = InboxCounts(inbox.high_watermark, inbox.unread)
+            changes.inboxes[inbox.agent] = self._counts(inbox)
         self._touched.clear()
         changes.arrivals, self._arrived = list(self._arrived.values()), {}
         changes.withdrawn, self._withdrawn = list(self._withdrawn.values()), {}
+
+    def before_replay(self) -> None:
+        self._db.execute("DELETE FROM inboxes WHERE id NOT IN (SELECT inbox FROM acks)")
+        self._db.execute("UPDATE inboxes SET high_watermark = 0, unread = 0")
+
+    def after_replay(self) -> None:
+        """A "shown" ack marks only listed mail, and its clock can have it replayed too early."""
+        sql = f"""UPDATE messages SET stage = {SHOWN} WHERE stage = {NEW} AND EXISTS (
+                      SELECT 1 FROM acks JOIN logs ON logs.id = acks.entry >> {LOW_BITS}
+                      WHERE acks.id = messages.id AND inbox = messages.key >> {LOW_BITS}
+                      AND acks.status = {ACK_STATUS_SHOWN} AND substr(name, 1, {KEY_BYTES}) = ?)"""
+        self._db.execute(sql, (self._tx.me,))
+
+    def _counts(self, inbox: _Inbox) -> InboxCounts:
+        return InboxCounts(inbox.high_watermark, inbox.unread)
 
     def _inbox(self, agent: str) -> _Inbox:
         inbox = self._by_agent.get(agent)
@@ -222,9 +281,7 @@ class InboxView:
                 acked[id_, inbox] = max(status, acked.get((id_, inbox), 0))
         return listed, acked
 
-    def _elect(
-        self, id_: bytes, content: bytes, without: int | None, now_ms: int, changes: Changes
-    ) -> None:
+    def _elect(self, id_: bytes, content: bytes, without: int | None) -> None:
         """Of the entries that carry a message, the earliest speaks for it on every node."""
         db, message = self._db, (id_, content)
         sql = "SELECT key, entry, stage FROM messages WHERE id = ? AND content = ?"
@@ -246,15 +303,13 @@ class InboxView:
                      clock = CASE WHEN conversation IS NOT NULL THEN ? END WHERE key = ?"""
             header = headers[first]
             db.execute(sql, (first, header.expires_at_ms or None, header.clock, key))
-            self._announce_again(inbox, self._restage(inbox, [id_], now_ms, changes), first)
+            self._announce_again(inbox, self._restage(inbox, [id_]), first)
             if key in self._unannounced:
                 self._arrive_late(inbox.agent, key, first)
 
-    def _restage(
-        self, inbox: _Inbox, ids: Sequence[bytes], now_ms: int, changes: Changes, show: bool = False
-    ) -> list[int]:
+    def _restage(self, inbox: _Inbox, ids: Sequence[bytes], show: bool = False) -> list[int]:
         """Returns the keys of the messages that are unread again."""
-        revived = []
+        now_ms, changes, revived = self._tx.now_ms, self._tx.changes.of(MailChanges), []
         updates: dict[tuple[int, int], list[int]] = defaultdict(list)
         for key, id_, stage, status, expires_at_ms, highest in self._rows(inbox, ids):
             new_stage = _stage(highest, expires_at_ms, now_ms, show or stage % KEPT == SHOWN)
@@ -293,7 +348,7 @@ class InboxView:
             self._unannounced.add(key)
         elif stage < ACKED:
             self._unannounced.discard(key)
-            mail, log = decode_mail(header, body), self._logs.of_entry(cause)
+            mail, log = decode(Mail, body[SALT_BYTES:]), self._logs.of_entry(cause)
             self._arrived[key] = _arrival(agent, key, header, mail, log, cause)
 
     def _rows(self, inbox: _Inbox, ids: Sequence[bytes]) -> Iterable[Row]:

@@ -1,17 +1,16 @@
 """Deletes of memories, and the erasing of their text. A delete that was once admitted is final."""
 
-import sqlite3
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import ClassVar
 
-from meshnode.features.memory.tables.versions import MemoryView
+from meshnode.features.memory.tables.versions import MemoryChanges, Versions
 from meshnode.model import limits
-from meshnode.model.entries import header_fault
 from meshnode.model.mail import ID_BYTES
 from meshnode.model.memories import version_of
 from meshnode.record import slots
-from meshnode.record.admitted import Admitted
-from meshnode.record.changes import Changes
-from meshnode.record.repair.integrity import HEADER, sound_header
+from meshnode.record.integrity import HEADER, sound_header
+from meshnode.record.kinds import Admitted, Tables, Transaction
 from meshnode.record.sqlite.database import in_lists, insert
 from meshnode.record.sqlite.version import delete_returning
 from meshnode.record.trusted_clock import surely_past
@@ -23,23 +22,29 @@ STEP_MEMORIES = 256
 STEP_BYTES = 8 * limits.MIB
 
 
-class Tombstones:
-    def __init__(self, db: sqlite3.Connection, memories: MemoryView) -> None:
-        self._db = db
-        self._memories = memories
+class Tombstones(Tables):
+    by_entry = ("deletes", "held_versions")
+    checks: ClassVar[Mapping[str, str]] = {
+        "deletes without a tombstone": """
+            SELECT count(*) FROM deletes WHERE id NOT IN (SELECT id FROM tombstones)"""
+    }
+
+    def __init__(self, tx: Transaction) -> None:
+        super().__init__(tx)
+        self._versions = tx.tables(Versions)
         self._may_be_due = True
         self._handed_out: set[bytes] = set()
 
-    def add(self, entry: int, header: Header, changes: Changes) -> None:
+    def add(self, entry: int, header: Header) -> None:
         id_ = header.object_id
         row = (id_, header.namespace, header.creator, header.nonce)
         self._db.execute("REPLACE INTO tombstones VALUES (?, ?, ?, ?, 1)", row)
         self._db.execute("REPLACE INTO deletes VALUES (?, ?)", (entry, id_))
         self._handed_out.discard(id_)
-        self._erase(id_, self._memories.forget(id_, header.sender))
+        self._erase(id_, self._versions.forget(id_, header.sender))
         self._erase(id_, delete_returning(self._db, "entry", "held_versions WHERE id = ?", (id_,)))
         self._db.execute("UPDATE orphans SET body = NULL WHERE memory = ?", (id_,))
-        changes.erased = True
+        self._tx.changes.erased = True
 
     def retract(self, entry: int) -> None:
         """The tombstone stays, and is due to be issued again unless another delete backs it."""
@@ -49,30 +54,30 @@ class Tombstones:
             self._db.execute(sql, (id_,))
             self._may_be_due = True
 
-    def spare(self, versions: Sequence[Admitted], changes: Changes) -> list[Admitted]:
+    def erase_deleted(self, versions: Sequence[Admitted]) -> list[Admitted]:
         """Erases the versions of deleted memories, and returns the others."""
-        deleted = self.among([each.header.object_id for each in versions])
+        deleted = self._deleted_among([each.header.object_id for each in versions])
         for each in versions:
             if each.header.object_id in deleted:
                 self._erase(each.header.object_id, [each.entry])
-                changes.erased = True
+                self._tx.changes.erased = each.erased = True
         return [each for each in versions if each.header.object_id not in deleted]
 
-    def on_held(self, entry: int, header: Header, changes: Changes) -> None:
+    def note_held(self, entry: int, header: Header) -> None:
         """A held version is not shown, but a delete of its memory must reach its body."""
         id_ = header.object_id
-        if header.kind != KIND_MEMORY or len(id_) != ID_BYTES:
+        if len(id_) != ID_BYTES:
             return
-        if self.among([id_]):
+        if self._deleted_among([id_]):
             self._erase(id_, [entry])
-            changes.erased = True
+            self._tx.changes.erased = True
         else:
             insert(self._db, "held_versions", [(entry, id_, version_of(header))])
 
-    def on_released(self, entry: int) -> None:
+    def forget_held(self, entry: int) -> None:
         self._db.execute("DELETE FROM held_versions WHERE entry = ?", (entry,))
 
-    def among(self, ids: Sequence[bytes]) -> set[bytes]:
+    def _deleted_among(self, ids: Sequence[bytes]) -> set[bytes]:
         """Those of these memories that are deleted."""
         found: set[bytes] = set()
         for marks, chunk in in_lists(ids):
@@ -80,7 +85,7 @@ class Tombstones:
             found.update(id_ for (id_,) in self._db.execute(sql, chunk))
         return found
 
-    def take_due(self, now_ms: int) -> list[tuple[Header, bytes]]:
+    def entries_due(self) -> list[tuple[Header, bytes]]:
         """Deletes for this node to append as its own, so that its peers come to agree with it."""
         if not self._may_be_due:
             return []
@@ -89,14 +94,18 @@ class Tombstones:
         for id_, namespace, creator, nonce in self._db.execute(sql).fetchall():
             if id_ not in self._handed_out and len(due) < REISSUES:
                 self._handed_out.add(id_)
-                if header := _delete(id_, namespace, creator, nonce, now_ms):
+                with suppress(TypeError, ValueError):  # The tombstone's row is damaged.
+                    header = Header(
+                        namespace=namespace, object_id=id_, creator=creator, nonce=nonce
+                    )
+                    header.kind, header.clock = KIND_MEMORY_DELETE, max(self._tx.now_ms, 0) * 1000
                     due.append((header, b""))
         self._may_be_due = len(due) == REISSUES
         return due
 
-    def erase_expired(self, before_ms: int, changes: Changes) -> int:
+    def erase_due(self, before_ms: int) -> int:
         """One step. Returns the number of memories erased: 0 when none is due."""
-        self._memories.flush(changes)
+        self._versions.flush()
         before_ms = surely_past(self._db, before_ms)
         # Two tables must agree on the time, so that damage to one erases nothing.
         sql = f"""SELECT id, (SELECT total(size) FROM versions v JOIN placed USING (entry)
@@ -110,11 +119,26 @@ class Tombstones:
         for id_, size in due:
             if total > STEP_BYTES:
                 break
-            self._erase(id_, self._memories.strip(id_))
+            self._erase(id_, self._versions.strip(id_))
             self._erase_copies(id_)
-            changes.expired_memories.append(id_)
+            self._tx.changes.of(MemoryChanges).expired.append(id_)
             count, total = count + 1, total + size
         return count
+
+    def on_orphaned(self, first: int, last: int) -> dict[int, tuple[bytes, bytes]]:
+        labels, where = {}, f"WHERE entry BETWEEN {first} AND {last}"
+        for table in ("versions", "held_versions"):
+            rows = self._db.execute(f"SELECT entry, id, version FROM {table} {where}")
+            labels.update({entry: (id_, version) for entry, id_, version in rows})
+        self._db.execute(f"DELETE FROM held_versions {where}")
+        # None of these entries is admitted, but a damaged one has kept its effect.
+        for table, retract in (("versions", self._versions.retract), ("deletes", self.retract)):
+            for (entry,) in self._db.execute(f"SELECT entry FROM {table} {where}").fetchall():
+                retract(entry)
+        return labels
+
+    def before_replay(self) -> None:
+        self._db.execute("UPDATE tombstones SET backed = id IN (SELECT id FROM deletes)")
 
     def _expired_unlisted(self, before_ms: int) -> list[tuple[bytes, int]]:
         """Peers erase these too, so a damaged body might wait for a sound one for good."""
@@ -122,7 +146,7 @@ class Tombstones:
         sql = """SELECT DISTINCT id FROM damaged CROSS JOIN versions USING (entry)
                  CROSS JOIN entries ON key = entry WHERE part != 'signature' AND erased IS NULL"""
         for (id_,) in db.execute(sql).fetchall():
-            header = self._header_of(self._memories.winner(id_))
+            header = self._header_of(self._versions.winner(id_))
             if header and header.object_id == id_ and 0 < header.expires_at_ms <= before_ms:
                 due.append((id_, 0))
         return due[:STEP_MEMORIES]
@@ -153,19 +177,3 @@ class Tombstones:
             if header:
                 sql = "DELETE FROM missing WHERE namespace IN ('', ?) AND entry = ?"
                 db.execute(sql, (header.namespace, entry))
-
-
-def _delete(id_: bytes, namespace: str, creator: str, nonce: bytes, now_ms: int) -> Header | None:
-    """None if the tombstone is damaged: its fields must hash to its id."""
-    try:
-        header = Header(
-            clock=max(now_ms, 0) * 1000,
-            kind=KIND_MEMORY_DELETE,
-            namespace=namespace,
-            object_id=id_,
-            creator=creator,
-            nonce=nonce,
-        )
-    except (TypeError, ValueError):
-        return None
-    return None if header_fault(header) else header

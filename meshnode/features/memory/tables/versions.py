@@ -5,10 +5,10 @@ Until the winner's body is here, the best version that has one is shown in its p
 """
 
 import hashlib
-import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
 
 from meshnode.model.memories import (
     DELETED,
@@ -19,9 +19,7 @@ from meshnode.model.memories import (
     label,
     version_of,
 )
-from meshnode.record.admitted import Admitted
-from meshnode.record.changes import Changes
-from meshnode.record.logs import Logs
+from meshnode.record.kinds import Admitted, Tables, Transaction
 from meshnode.record.sqlite.database import Row, in_lists, insert
 from meshnode.record.sqlite.version import delete_returning
 from meshnode.wire.v1.log_pb2 import MemoryVersion
@@ -31,6 +29,17 @@ FIRSTS = """FROM versions INDEXED BY versions_by_standing
 """A memory's versions without parents, found without reading its history."""
 
 _WITHOUT_BODY = "UPDATE versions SET created_us = NULL, labels = NULL"
+_IS_REPLACED = """EXISTS
+    (SELECT 1 FROM parents WHERE id = versions.id AND version = versions.version)"""
+
+
+@dataclass(slots=True)
+class MemoryChanges:
+    """What one commit changed among the memories."""
+
+    memories: list[MemoryChange] = field(default_factory=list)
+    expired: list[bytes] = field(default_factory=list)
+    """Ids of the expired memories whose text retention has erased."""
 
 
 class _Version(NamedTuple):
@@ -63,10 +72,24 @@ class _Shown(NamedTuple):
     rivals: bytes
 
 
-class MemoryView:
-    def __init__(self, db: sqlite3.Connection, logs: Logs) -> None:
-        self._db = db
-        self._logs = logs
+class Versions(Tables):
+    by_entry = ("versions", "parents")
+    derived = ("memories",)
+    listing = ("versions",)
+    checks: ClassVar[Mapping[str, str]] = {
+        "memories that do not follow from their versions": """
+            SELECT count(*) FROM memories m WHERE NOT EXISTS (SELECT 1 FROM versions v
+                WHERE (v.entry, v.id, v.version, v.namespace, v.created_us, v.labels)
+                    = (m.entry, m.id, m.version, m.namespace, m.created_us, m.labels))""",
+        "versions whose memory is not listed, or is deleted": """
+            SELECT count(*) FROM versions WHERE id IN (SELECT id FROM tombstones)
+            OR (labels IS NOT NULL AND id NOT IN (SELECT id FROM memories))""",
+        "versions that are wrongly marked as replaced or as current": f"""
+            SELECT count(*) FROM versions WHERE replaced != {_IS_REPLACED}""",
+    }
+
+    def __init__(self, tx: Transaction) -> None:
+        super().__init__(tx)
         self._new: dict[bytes, _Version] = {}
         """Memories whose one version came in this commit. They need no election."""
         self._touched: dict[bytes, str | None] = {}
@@ -78,9 +101,6 @@ class MemoryView:
         versions = [self._row_of(each) for each in entries]
         known: set[bytes] = set()
         for marks, chunk in in_lists([each.id for each in versions]):
-            sql = f"SELECT id FROM memories WHERE id IN ({marks})"
-            known.update(id_ for (id_,) in self._db.execute(sql, chunk))
-        for marks, chunk in in_lists([each.id for each in versions if each.id not in known]):
             sql = f"""WITH asked(id) AS (VALUES {marks.replace("?", "(?)")}) SELECT id FROM asked
                       WHERE EXISTS (SELECT 1 FROM versions WHERE id = asked.id)"""
             known.update(id_ for (id_,) in self._db.execute(sql, chunk))
@@ -102,7 +122,7 @@ class MemoryView:
             self._mark_replaced(id_, parents)
             self._touch(id_)
 
-    def hide(self, entry: int) -> None:
+    def on_damaged(self, entry: int) -> None:
         """A damaged version keeps its standing: an older one's ttl must not come into force."""
         self._db.execute(f"{_WITHOUT_BODY} WHERE entry = ?", (entry,))
         for (id_,) in self._db.execute("SELECT id FROM versions WHERE entry = ?", (entry,)):
@@ -127,19 +147,25 @@ class MemoryView:
         sql = "SELECT entry FROM versions WHERE id = ?"
         return [entry for (entry,) in self._db.execute(sql, (id_,)).fetchall()]
 
-    def flush(self, changes: Changes) -> None:
+    def flush(self) -> None:
         if not (self._new or self._touched):
             return
         new, touched, self._new, self._touched = self._new, self._touched, {}, {}
         rows: list[Row] = []
+        changes = []
         for version in new.values():
             rows.append(_shown(version, version.sender, version.expires_at_ms, [version]))
-            changes.memories.append(self._change(version, STORED, version.expires_at_ms))
+            changes.append(self._change(version, STORED, version.expires_at_ms))
         insert(self._db, "memories", rows)
         for id_, deleted_by in touched.items():
             if change := self._elect(id_, deleted_by):
-                changes.memories.append(change)
+                changes.append(change)
         self._digests = {}
+        if changes:
+            self._tx.changes.of(MemoryChanges).memories += changes
+
+    def before_replay(self) -> None:
+        self._db.execute(f"UPDATE versions SET replaced = {_IS_REPLACED}")
 
     def _row_of(self, admitted: Admitted) -> _Version:
         header, content = admitted.header, admitted.content
@@ -209,7 +235,7 @@ class MemoryView:
         return next(iter(ranked), None), [each for each in ranked if each.labels]
 
     def _rank(self, version: _Version) -> tuple[int, bytes, int]:
-        return version.clock, self._logs.of_entry(version.entry).name, version.entry
+        return version.clock, self._tx.logs.of_entry(version.entry).name, version.entry
 
     def _stand_in(self, id_: bytes) -> list[_Version]:
         """The best replaced version with a body. A retry of an old one does not move it up."""

@@ -2,7 +2,7 @@
 
 import sqlite3
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from enum import Enum
 from typing import NamedTuple
 
@@ -22,12 +22,9 @@ BODY = f"""CASE WHEN body = x'' THEN coalesce((
     WHERE placed.entry = entries.key), x'') ELSE {PLAIN_BODY} END"""
 BODY_BYTES = """CASE WHEN length(body) = 0
     THEN (SELECT size FROM placed WHERE placed.entry = entries.key) ELSE length(body) END"""
-"""These two also serve for a memory, whose body is in a slot."""
+"""Unlike `PLAIN_BODY`, these two also find a body that is stored in a slot."""
 
 DAMAGED = "its header is damaged on this node's disk, and is being fetched again"
-
-Suspect = Callable[[LogName, int, int], None]
-"""How a reader has the writer inspect a log, from one position to another."""
 
 
 class Part(Enum):
