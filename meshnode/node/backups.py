@@ -17,7 +17,7 @@ from meshnode.model.home import Home, sync_to_disk
 from meshnode.node import temp_folders
 from meshnode.node.home_lock import lock_home
 from meshnode.node.homes import card_of, make_folder
-from meshnode.record.copies import copy_store, revive_copy
+from meshnode.record.offline import copy_store, revive_copy
 from meshnode.trust.local import LocalTrust
 
 FORMAT = 1

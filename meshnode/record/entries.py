@@ -9,7 +9,6 @@ from meshnode.model import limits
 from meshnode.model.entries import PUBLIC_NAMESPACES
 from meshnode.model.errors import InvalidError
 from meshnode.model.names import LogName, NodeKey, origin_of
-from meshnode.record import slots
 from meshnode.record.integrity import (
     BODY,
     BODY_BYTES,
@@ -25,6 +24,7 @@ from meshnode.record.kinds import Admitted, Transaction
 from meshnode.record.logs import Log
 from meshnode.record.policy_tracker import PolicyTracker
 from meshnode.record.repair.damage import DamageRepair
+from meshnode.record.sqlite import slots
 from meshnode.record.sqlite.database import Row, insert
 from meshnode.record.views import Views
 from meshnode.replication.chain import Batch, Fork

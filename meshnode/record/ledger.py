@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -98,7 +99,7 @@ class Ledger(Transaction):
         card: Card,
         local: LocalTrust,
         save_local: Callable[[LocalTrust], None],
-        wall_ms: Callable[[], int],
+        wall_ms: Callable[[], int] = lambda: time.time_ns() // 1_000_000,
     ) -> None:
         super().__init__(db, card.key)
         migrate_features(db, registry.steps)

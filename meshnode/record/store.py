@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import sqlite3
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from functools import partial
@@ -29,6 +28,7 @@ from meshnode.record.sqlite.database import (
     Reader,
     explained,
     open_for_writing,
+    read_failed,
     read_note,
     read_only_uri,
 )
@@ -83,7 +83,6 @@ class Store:
         """See `trust_copy.Found.is_lost`."""
         self.on_broken: Callable[[BaseException], None] = partial(report, "the store's writer")
         """Called if nothing can ever be committed again."""
-        self.stamp = partial(stamp, lookups)
         self.read_note = partial(read_note, lookups)
         self.submit = submit
         self._spawn = spawn
@@ -117,6 +116,13 @@ class Store:
         be first. One that raises is reported, and the others are still called.
         """
         self._subscribers.insert(0 if first else len(self._subscribers), (topic, watcher))
+
+    def stamp(self, now_ms: int) -> int:
+        """See `trusted_clock.stamp`."""
+        try:
+            return stamp(self._lookups, now_ms)
+        except sqlite3.Error as fault:
+            raise read_failed(fault) from None
 
     def on_committed(
         self,
@@ -258,9 +264,7 @@ async def open_store(
             reserve.limit_wal(db)
             trust = find_trust(db, home.trust, card)
             put_right(db, home.trust, trust)
-            ledger = Ledger(
-                db, registry, card, trust.local, lambda new: new.save(home.trust), _wall_ms
-            )
+            ledger = Ledger(db, registry, card, trust.local, lambda new: new.save(home.trust))
             snapshot = ledger.open()
             lookups = sqlite3.connect(read_only_uri(home.store), uri=True)
         stack.callback(lookups.close)
@@ -277,7 +281,3 @@ async def open_store(
         store.on_committed(Changes(), (), (), reserve.is_full)
         await stack.enter_async_context(writer)
         yield store
-
-
-def _wall_ms() -> int:
-    return time.time_ns() // 1_000_000

@@ -1,7 +1,6 @@
 """The parts of a running node that every feature's service may use."""
 
 import asyncio
-import sqlite3
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +13,6 @@ from meshnode.model.concurrency import Faults, Tasks, until
 from meshnode.model.entries import hash_body, make_body
 from meshnode.model.home import Home
 from meshnode.model.names import NodeKey
-from meshnode.record.sqlite.database import read_failed
 from meshnode.record.store import Store, resolving
 from meshnode.replication.effects import Outcome, Write
 from meshnode.runtime.outbox import Outbox, WriteGroup
@@ -62,10 +60,7 @@ class NodeContext:
 
     def expiry_ms(self, ttl_ms: int) -> int:
         """When a ttl that starts now runs out."""
-        try:
-            return self.store.stamp(self.now_ms()) + ttl_ms
-        except sqlite3.Error as fault:
-            raise read_failed(fault) from None
+        return self.store.stamp(self.now_ms()) + ttl_ms
 
     def write(
         self, header: Header, body: bytes = b"", hosts: Collection[NodeKey] = (), needed: int = 1

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from meshnode.model.decoding import decode
-from meshnode.record.copies import read_store
+from meshnode.record.sqlite.read_only import read_store
 from meshnode.trust.scope import Scope
 from meshnode.wire.v1 import trust_pb2
 

@@ -9,7 +9,7 @@ from meshnode.features.membership.queries import PeerAccess, read_peer_access
 from meshnode.model.home import Home
 from meshnode.model.names import fingerprint
 from meshnode.node.doctor.findings import CheckSkippedError
-from meshnode.record.copies import read_store
+from meshnode.record.sqlite.read_only import read_store
 from meshnode.replication.writer import HAS_LEFT
 from meshnode.runtime.context import Document
 

@@ -17,8 +17,8 @@ from meshnode.node.config import Config, host_name
 from meshnode.node.doctor.context import CheckContext
 from meshnode.node.doctor.findings import Finding, Findings, edit, fail, ok, shell, warn
 from meshnode.node.homes import network_type
-from meshnode.record.copies import read_store
-from meshnode.record.trust_copy import Found, find_trust
+from meshnode.record.offline import read_trust
+from meshnode.record.trust_copy import Found
 from meshnode.trust.cards import Card
 from meshnode.trust.keys import SigningKey
 from meshnode.trust.local import LocalTrust
@@ -233,7 +233,7 @@ def _compare_trust(home: Home, key: SigningKey) -> Found | None:
     """Compares trust.json with the store's copy. None if the store cannot be read."""
     card = Card.issue(key, host_name(), ())
     try:
-        return read_store(home.store, lambda db: find_trust(db, home.trust, card))
+        return read_trust(home, card)
     except StorageError:
         return None
 

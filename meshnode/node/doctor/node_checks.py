@@ -4,9 +4,7 @@
 otherwise from its store, which is not changed.
 """
 
-import asyncio
 import re
-import sqlite3
 import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
@@ -18,7 +16,6 @@ from meshnode.client.connection import Connection
 from meshnode.client.identity import Identity
 from meshnode.client.requests import report
 from meshnode.client.responses import document
-from meshnode.features.mail.queries.trace import count_held, list_held
 from meshnode.model.errors import MeshnodeError
 from meshnode.model.home import Home
 from meshnode.model.names import NodeKey, fingerprint, origin_of
@@ -35,14 +32,10 @@ from meshnode.node.doctor.findings import (
 )
 from meshnode.node.home_lock import node_pid, pid_in_lock, why_busy
 from meshnode.node.homes import card_of
-from meshnode.record.copies import read_store
-from meshnode.record.logs import Logs
-from meshnode.record.sqlite.database import Row
-from meshnode.record.trust_copy import find_trust
+from meshnode.record.offline import read_overview
+from meshnode.record.queries import Stored
 from meshnode.runtime.context import Document
 from meshnode.runtime.default_quorum import has_unread_settings
-from meshnode.trust.cards import Card
-from meshnode.trust.membership import derive_policy
 from meshnode.trust.policy import Policy
 from meshnode.wire.v1.api_pb2 import Report
 from meshnode.wire.v1.log_pb2 import Kind
@@ -149,12 +142,7 @@ def _has_newer_config(home: Home) -> bool:
 def _read_stopped(home: Home) -> Reports:
     """The reports of a stopped node. They have only the keys that its checks use."""
     card = card_of(home)
-    return read_store(home.store, lambda db: _reports(db, home, card))
-
-
-def _reports(db: sqlite3.Connection, home: Home, card: Card) -> Reports:
-    policy = derive_policy(card, find_trust(db, home.trust, card).local, Logs(db))
-    claimed = dict(db.execute("SELECT node, addresses FROM sightings"))
+    policy, claimed, held, held_count = read_overview(home, card)
     others = sorted(policy.members.keys() - {policy.me}, key=policy.name_of)
     status = {
         **_identity(policy, policy.me),
@@ -163,7 +151,7 @@ def _reports(db: sqlite3.Connection, home: Home, card: Card) -> Reports:
         "peers": [_peer(policy, key, claimed.get(key)) for key in others if key in policy.peers],
     }
     former = [_identity(policy, key) for key in others if key not in policy.peers]
-    return Reports(status, former, asyncio.run(_held(db, policy)))
+    return Reports(status, former, {"held": _held(held, policy), "count": held_count})
 
 
 def _identity(policy: Policy, key: NodeKey) -> Document:
@@ -185,12 +173,9 @@ def _peer(policy: Policy, key: NodeKey, claimed_addresses: str | None) -> Docume
     }
 
 
-async def _held(db: sqlite3.Connection, policy: Policy) -> Document:
-    async def fetch(sql: str, parameters: Sequence[object] = ()) -> list[Row]:
-        return db.execute(sql, parameters).fetchall()
-
+def _held(entries: Sequence[Stored], policy: Policy) -> list[Document]:
     kinds = {number: name.removeprefix("KIND_").lower() for name, number in Kind.items()}
-    held = [
+    return [
         {
             "kind": kinds.get(entry.header.kind, "unknown"),
             "origin": policy.name_of(origin_of(entry.log)),
@@ -198,9 +183,8 @@ async def _held(db: sqlite3.Connection, policy: Policy) -> Document:
             "namespace": entry.header.namespace[:600],
             "reason": entry.held,
         }
-        for entry in await list_held(fetch)
+        for entry in entries
     ]
-    return {"held": held, "count": await count_held(fetch)}
 
 
 def check_alerts(context: CheckContext) -> Findings:

@@ -1,6 +1,5 @@
 """Checks the store as `meshnode verify` does, but for a few seconds at most."""
 
-import sqlite3
 import time
 
 from meshnode.features.registry import REGISTRY
@@ -17,9 +16,9 @@ from meshnode.node.doctor.findings import (
     shell,
     skipped,
 )
-from meshnode.record.copies import read_store
+from meshnode.record.offline import read_format
 from meshnode.record.repair import verify
-from meshnode.record.sqlite.migrations import APPLICATION_ID, MIGRATIONS
+from meshnode.record.sqlite.database import latest_format
 from meshnode.record.sqlite.version import check_sqlite
 
 READ_S = 3.0
@@ -38,14 +37,14 @@ def check_store(context: CheckContext) -> Findings:
         yield fail(str(fault), "To see which SQLite a Python has:", version_of)
         return
     try:
-        version = read_store(home.store, _format_of) if home.store.exists() else 0
-        if 0 < version <= len(MIGRATIONS):
+        version, latest = read_format(home.store), latest_format(REGISTRY.steps)
+        if 0 < version <= latest:
             found = _verify_briefly(home)
             context.has_store = True
             yield _store_finding(context, found)
-        elif version > len(MIGRATIONS):
+        elif version > latest:
             yield fail(
-                f"The store has format {version}, and this meshnode reads {len(MIGRATIONS)}.",
+                f"The store has format {version}, and this meshnode reads {latest}.",
                 "Upgrade meshnode to the version that wrote it. The store is unharmed.",
             )
         else:
@@ -59,14 +58,6 @@ def check_store(context: CheckContext) -> Findings:
         )
     except StorageError as fault:
         yield _unusable(context, fault)
-
-
-def _format_of(db: sqlite3.Connection) -> int:
-    """0 if nothing was ever stored. What is not a store is left for `verify_store` to refuse."""
-    (application,) = db.execute("PRAGMA application_id").fetchone()
-    if application != APPLICATION_ID and db.execute("SELECT 1 FROM sqlite_master").fetchone():
-        return len(MIGRATIONS)
-    return int(db.execute("PRAGMA user_version").fetchone()[0])
 
 
 def _verify_briefly(home: Home) -> verify.Findings:

@@ -7,7 +7,6 @@ import logging
 
 from meshnode.model import limits
 from meshnode.model.names import LogName
-from meshnode.record import slots
 from meshnode.record.integrity import (
     BODY,
     DAMAGED,
@@ -24,6 +23,7 @@ from meshnode.record.integrity import (
 from meshnode.record.kinds import Admitted, Transaction
 from meshnode.record.logs import Log
 from meshnode.record.policy_tracker import PolicyTracker
+from meshnode.record.sqlite import slots
 from meshnode.record.views import Views
 from meshnode.replication.chain import Batch, extend, fits, signs_head
 from meshnode.trust.admission import FORKED

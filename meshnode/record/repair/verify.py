@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from meshnode.model.names import LogName
-from meshnode.record.copies import read_store
 from meshnode.record.integrity import Flaw, Part, checked_runs
 from meshnode.record.kinds import Registry, Tables
 from meshnode.record.sqlite.database import LOW_BITS, LOW_MASK, check_version
+from meshnode.record.sqlite.read_only import read_store
 
 Progress = Callable[[int, int], None]
 """So much is done, of so much."""

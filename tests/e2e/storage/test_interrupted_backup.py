@@ -16,9 +16,9 @@ from meshnode.model.home import Home
 from meshnode.node.backups import back_up, restore
 from meshnode.node.config import Config
 from meshnode.node.home_lock import lock_home
-from meshnode.record.copies import read_store
 from meshnode.record.repair.verify import verify_store
 from meshnode.record.sqlite.database import open_for_writing
+from meshnode.record.sqlite.read_only import read_store
 from tests.e2e.rig import ask, cli, stop
 from tests.faults.disks import can_mount, tmpfs
 from tests.needs import need

@@ -8,9 +8,9 @@ from meshnode.features.memory.tables.versions import MemoryChanges, Versions
 from meshnode.model import limits
 from meshnode.model.mail import ID_BYTES
 from meshnode.model.memories import version_of
-from meshnode.record import slots
 from meshnode.record.integrity import HEADER, sound_header
 from meshnode.record.kinds import Admitted, Tables, Transaction
+from meshnode.record.sqlite import slots
 from meshnode.record.sqlite.database import in_lists, insert
 from meshnode.record.sqlite.version import delete_returning
 from meshnode.record.trusted_clock import surely_past

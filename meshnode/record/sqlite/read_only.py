@@ -1,4 +1,4 @@
-"""A store from outside its node: reading it, copying it, and bringing a copy back into use."""
+"""Reads a store from outside its node, which may be running, stopped or just starting."""
 
 import os
 import sqlite3
@@ -8,13 +8,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from meshnode.model.errors import StorageError
-from meshnode.record.kinds import Registry
 from meshnode.record.sqlite.database import (
-    check_version,
     explained,
-    open_for_writing,
-    renew_epoch,
-    trust_epoch,
 )
 from meshnode.record.sqlite.version import check_sqlite
 
@@ -47,29 +42,6 @@ def read_store(path: Path, read: Callable[[sqlite3.Connection], T]) -> T:
     raise StorageError(f"A node kept starting and stopping while {path} was read. Try again.")
 
 
-def copy_store(path: Path, copy: Path, registry: Registry) -> None:
-    """As of one commit, and without free pages, so with no trace of what was erased."""
-
-    def write_copy(db: sqlite3.Connection) -> None:
-        check_version(db, path, registry.steps)
-        copy.unlink(missing_ok=True)
-        _let_signals_in(db)
-        db.execute("VACUUM INTO ?", (str(copy),))
-
-    read_store(path, write_copy)
-
-
-def revive_copy(copy: Path, registry: Registry) -> None:
-    """Its inboxes will number new mail differently from the original's, so its cursors end."""
-    with closing(open_for_writing(copy, registry.steps)) as db, explained(copy):
-        _let_signals_in(db)
-        if db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
-            raise StorageError(f"{copy} is damaged. Use another backup.")
-        trust_epoch(db, replace=False)
-        renew_epoch(db)
-        db.execute("DELETE FROM replicated")
-
-
 def _options(path: Path) -> str:
     """With `mode=ro` alone, SQLite creates the WAL and its index if they are missing."""
     path = path.resolve()
@@ -91,8 +63,3 @@ def _connect(path: Path, options: str) -> sqlite3.Connection:
 
 def _last_change(path: Path) -> int | None:
     return path.stat().st_mtime_ns if path.exists() else None
-
-
-def _let_signals_in(db: sqlite3.Connection) -> None:
-    """Python handles a signal only while it runs code of its own."""
-    db.set_progress_handler(lambda: 0, 10_000)
