@@ -9,9 +9,15 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from meshnode.client.aio.client import AsyncClient
     from meshnode.client.bundle import Bundle
-    from meshnode.client.interests import Interest
     from meshnode.client.listener import AsyncWakeListener, WakeListener
-    from meshnode.client.memory_results import Match, Matches, Memories, Memory, MemoryReceipt
+    from meshnode.client.memory_results import (
+        Interest,
+        Match,
+        Matches,
+        Memories,
+        Memory,
+        MemoryReceipt,
+    )
     from meshnode.client.results import (
         Agent,
         Answer,
@@ -57,9 +63,15 @@ __all__ = [
 _MODULES = {
     "client.aio.client": ("AsyncClient",),
     "client.bundle": ("Bundle",),
-    "client.interests": ("Interest",),
     "client.listener": ("AsyncWakeListener", "WakeListener"),
-    "client.memory_results": ("Match", "Matches", "Memories", "Memory", "MemoryReceipt"),
+    "client.memory_results": (
+        "Interest",
+        "Match",
+        "Matches",
+        "Memories",
+        "Memory",
+        "MemoryReceipt",
+    ),
     "client.results": (
         "Agent",
         "Answer",

@@ -1,16 +1,17 @@
 """A blocking session on the API socket, one request at a time.
 
-Hooks must start quickly, so this imports no asyncio, and the SDK's other modules only on use.
+Hooks must start quickly, so this imports no asyncio and none of the SDK's results.
 """
 
 import select
 
+from meshnode.client import outcomes
 from meshnode.client.identity import Identity, unreachable
 from meshnode.ipc import unix
 from meshnode.ipc.frames import FrameReader, frame
 from meshnode.model import limits
 from meshnode.model.decoding import decode
-from meshnode.model.errors import MeshnodeError, UnavailableError, error_for
+from meshnode.model.errors import UnavailableError, error_for
 from meshnode.model.home import Home
 from meshnode.wire.v1.api_pb2 import Request, Response
 
@@ -26,7 +27,7 @@ class Connection:
             raise unreachable(self._home, fault) from None
         try:
             self._socket.sendall(identity.login(key, self._read_frame()))
-            _checked(Request(), decode(Response, self._read_frame()))
+            outcomes.checked(Request(), decode(Response, self._read_frame()))
         except BaseException as fault:
             self.close()
             raise unreachable(self._home, fault) if isinstance(fault, OSError) else fault from None
@@ -43,19 +44,19 @@ class Connection:
     def call(self, request: Request, timeout_s: float | None = None) -> Response:
         request.id = 1
         try:
-            self._socket.settimeout(timeout_s or _default_timeout_s(request))
+            self._socket.settimeout(timeout_s or outcomes.patience_s(request))
             self._socket.sendall(frame(request))
             response = decode(Response, self._read_frame())
         except BaseException as fault:
             self.close()
             if isinstance(fault, OSError):
-                raise _after_loss(request, unreachable(self._home, fault)) from None
+                raise outcomes.after_loss(request, unreachable(self._home, fault)) from None
             raise
         if not response.id:  # the node says why it closes the session
             self.close()
             closing_error = error_for(response.failure.code, response.failure.message)
-            raise _after_loss(request, closing_error)
-        return _checked(request, response)
+            raise outcomes.after_loss(request, closing_error)
+        return outcomes.checked(request, response)
 
     def close(self) -> None:
         self._socket.close()
@@ -128,23 +129,3 @@ def answers(home: Home) -> bool:
     except UnavailableError:
         return False
     return True
-
-
-def _default_timeout_s(request: Request) -> float:
-    from meshnode.client.responses import patience_s
-
-    return patience_s(request)
-
-
-def _checked(request: Request, response: Response) -> Response:
-    if not response.HasField("failure"):
-        return response
-    from meshnode.client.responses import checked
-
-    return checked(request, response)
-
-
-def _after_loss(request: Request, cause: MeshnodeError) -> MeshnodeError:
-    from meshnode.client.responses import after_loss
-
-    return after_loss(request, cause)

@@ -1,4 +1,4 @@
-"""Checks the arguments of the SDK's memory calls and builds requests from them."""
+"""Checks the arguments of the SDK's calls for memories and interests, and builds their requests."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict
@@ -6,6 +6,7 @@ from typing import Any, TypedDict
 from meshnode.client.requests import label, milliseconds, not_text, within
 from meshnode.model import limits
 from meshnode.model.errors import InvalidError
+from meshnode.model.interests import check_interest
 from meshnode.model.mail import check_length, mint_dedupe_key
 from meshnode.model.memories import (
     DEFAULT_NAMESPACE,
@@ -17,7 +18,7 @@ from meshnode.model.memories import (
     encode_metadata,
     parse_memory_id,
 )
-from meshnode.wire.v1.api_pb2 import Request
+from meshnode.wire.v1.api_pb2 import ChangeInterest, Request
 from meshnode.wire.v1.log_pb2 import MemoryVersion
 from meshnode.wire.v1.memory_pb2 import (
     DeleteMemory,
@@ -180,6 +181,33 @@ def find(
     except ValueError:
         raise not_text("query") from None
     return Request(find_memories=call)
+
+
+def add_interest(
+    text: str, namespace: str | None, tags: Iterable[str], threshold: float | None
+) -> Request:
+    listed, pattern = [tags] if isinstance(tags, str) else list(tags), (namespace or "").strip()
+    check_interest(text, pattern, listed, threshold)
+    try:
+        call = ChangeInterest(
+            action=ChangeInterest.ACTION_ADD,
+            text=text,
+            namespace=pattern,
+            tags=listed,
+            threshold=threshold,
+        )
+    except ValueError:
+        raise not_text("interest") from None
+    return Request(change_interest=call)
+
+
+def list_interests() -> Request:
+    return Request(change_interest=ChangeInterest(action=ChangeInterest.ACTION_LIST))
+
+
+def remove_interest(id_: str) -> Request:
+    call = ChangeInterest(action=ChangeInterest.ACTION_REMOVE, id=label("id", id_))
+    return Request(change_interest=call)
 
 
 _TYPES = {

@@ -1,4 +1,4 @@
-"""What the memory calls return, and how it is made from their responses."""
+"""What the calls for memories and interests return, and how it is made from their responses."""
 
 import json
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
-from meshnode.client.responses import outcome_unknown
+from meshnode.client.outcomes import outcome_unknown
 from meshnode.client.results import Refusal, Result
 from meshnode.model.errors import MeshnodeError, OutcomeUnknownError, error_for
 from meshnode.model.times import to_datetime
@@ -101,6 +101,32 @@ class MemoryReceipt(Result):
     duplicate: bool
     reason: str | None
     refused_by: tuple[Refusal, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Interest(Result):
+    """A saved query. For each memory that matches it, the agent gets a message with its id."""
+
+    id: str
+    agent_id: str
+    text: str
+    namespace: str
+    tags: tuple[str, ...]
+    threshold: float | None
+    """None for the node's default."""
+    created_at: datetime
+
+
+def interest(fields: dict[str, Any]) -> Interest:
+    return Interest(
+        id=fields["id"],
+        agent_id=fields["agent_id"],
+        text=fields["text"],
+        namespace=fields["namespace"],
+        tags=tuple(fields["tags"]),
+        threshold=fields["threshold"],
+        created_at=datetime.fromisoformat(fields["created_at"]),
+    )
 
 
 def memory(wire: StoredMemory) -> Memory:

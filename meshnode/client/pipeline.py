@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from meshnode.client import requests, responses
+from meshnode.client import outcomes, requests
 from meshnode.client.identity import Identity, client_closed, unreachable
 from meshnode.ipc import unix
 from meshnode.ipc.frames import FrameReader, frame
@@ -76,7 +76,7 @@ class Pipeline:
             async with asyncio.timeout(limits.LOGIN_S):
                 challenge = await stream.read_frame()
                 stream.writer.write(identity.login(key, challenge))
-                responses.checked(Request(), decode(Response, await stream.read_frame()))
+                outcomes.checked(Request(), decode(Response, await stream.read_frame()))
         except BaseException as fault:
             stream.close()
             raise unreachable(home, fault) if isinstance(fault, OSError) else fault from None
@@ -91,8 +91,8 @@ class Pipeline:
         self._unsent.append(frame(request))
         result = await future
         if isinstance(result, MeshnodeError):
-            raise responses.after_loss(request, type(result)(str(result)))
-        return responses.checked(request, result)
+            raise outcomes.after_loss(request, type(result)(str(result)))
+        return outcomes.checked(request, result)
 
     async def close(self) -> None:
         self._end(client_closed())
@@ -107,8 +107,8 @@ class Pipeline:
     def _check_timeouts(self) -> None:
         """A late request fails the connection only if the node has stopped answering others too."""
         self._timer, now = None, self._loop.time()
-        silent = now > self._received_at + responses.ANSWER_S
-        deadlines = (at + responses.patience_s(asked) for _, asked, at in self._in_flight.values())
+        silent = now > self._received_at + outcomes.ANSWER_S
+        deadlines = (at + outcomes.patience_s(asked) for _, asked, at in self._in_flight.values())
         if silent and any(now > deadline for deadline in deadlines):
             self._end(unreachable(self._home, TimeoutError()))
         elif self._in_flight:

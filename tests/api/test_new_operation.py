@@ -15,7 +15,7 @@ from meshnode import Client
 from meshnode.api.operation import Door, Effect, Operation, Repeat, Who, serves
 from meshnode.api.table import TABLE
 from meshnode.cli.context import CommandContext
-from meshnode.client import responses
+from meshnode.client import outcomes
 from meshnode.client.connection import Connection, call_once
 from meshnode.client.identity import Identity
 from meshnode.lab.mesh import PATIENCE_S, LabMesh
@@ -240,13 +240,13 @@ def test_a_client_treats_a_lost_answer_as_its_row_says(node):
     keyed = TAKE.encode(Take("x", timeout_secs=5, dedupe_key="k"))
     unsafe = TAKE_BY_QUERY.encode(Take("x"))
 
-    assert responses.after_loss(safe, lost) is lost
-    assert responses.after_loss(keyed, lost).dedupe_key == "k"
-    error = responses.after_loss(unsafe, lost)
+    assert outcomes.after_loss(safe, lost) is lost
+    assert outcomes.after_loss(keyed, lost).dedupe_key == "k"
+    error = outcomes.after_loss(unsafe, lost)
     assert isinstance(error, OutcomeUnknownError)
     assert "safe" not in str(error)
-    assert [responses.may_resend(each) for each in (safe, keyed, unsafe)] == [True, True, False]
-    assert responses.patience_s(keyed) == responses.patience_s(safe) + 5
+    assert [outcomes.may_resend(each) for each in (safe, keyed, unsafe)] == [True, True, False]
+    assert outcomes.patience_s(keyed) == outcomes.patience_s(safe) + 5
     with pytest.raises(InvalidError, match="as JSON"):
         TAKE.encode(Take("x", timeout_secs=float("nan")))
 

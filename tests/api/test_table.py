@@ -10,7 +10,7 @@ import pytest
 from meshnode.api import table
 from meshnode.api.operation import Door, Table
 from meshnode.api.table import TABLE
-from meshnode.client.responses import may_resend
+from meshnode.client.outcomes import may_resend
 from meshnode.doors.calls import Caller, check_allowed
 from meshnode.doors.http_app import rest_routes
 from meshnode.doors.mcp.server import all_tools

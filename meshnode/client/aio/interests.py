@@ -3,9 +3,9 @@
 import builtins
 from collections.abc import Iterable
 
-from meshnode.client import interests
+from meshnode.client import memory_requests
 from meshnode.client.aio.transport import AsyncCall
-from meshnode.client.interests import Interest
+from meshnode.client.memory_results import Interest, interest
 from meshnode.client.responses import document
 
 
@@ -24,12 +24,12 @@ class AsyncInterestClient:
         threshold: float | None = None,
     ) -> Interest:
         """Safe to repeat. `namespace` is a pattern, and a memory must have all the `tags`."""
-        response = await self._call(interests.add_request(text, namespace, tags, threshold))
-        return interests.parse(document(response))
+        response = await self._call(memory_requests.add_interest(text, namespace, tags, threshold))
+        return interest(document(response))
 
     async def list(self) -> builtins.list[Interest]:
-        response = await self._call(interests.list_request())
-        return [interests.parse(each) for each in document(response)["interests"]]
+        response = await self._call(memory_requests.list_interests())
+        return [interest(each) for each in document(response)["interests"]]
 
     async def remove(self, id: str) -> Interest:
-        return interests.parse(document(await self._call(interests.remove_request(id))))
+        return interest(document(await self._call(memory_requests.remove_interest(id))))

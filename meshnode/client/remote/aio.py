@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from meshnode.client import responses
+from meshnode.client import outcomes
 from meshnode.client.endpoint import Endpoint
 from meshnode.client.identity import client_closed
 from meshnode.client.remote.async_session import AsyncHttpSession
@@ -39,7 +39,7 @@ class AsyncHttpTransport(AsyncHttpSession):
         return self._info or await self._until_closed(self._fetch_info(), client_closed())
 
     async def call(self, request: Request) -> Response:
-        interrupted = responses.after_loss(request, client_closed())
+        interrupted = outcomes.after_loss(request, client_closed())
         return await self._until_closed(self._call_within_limit(request), interrupted)
 
     async def wait(self, request: Request) -> Response:

@@ -9,7 +9,7 @@ from typing import Any
 
 import httpx2
 
-from meshnode.client import responses
+from meshnode.client import outcomes
 from meshnode.client.endpoint import Endpoint
 from meshnode.model.decoding import decode
 from meshnode.model.errors import (
@@ -46,7 +46,7 @@ class NodeInfo:
 
 def info_request(endpoint: Endpoint) -> httpx2.Request:
     """Sent before the first call, so that a wrong setting never makes a write's outcome unknown."""
-    return endpoint.request("/capabilities", responses.ANSWER_S)
+    return endpoint.request("/capabilities", outcomes.ANSWER_S)
 
 
 def parse_info(endpoint: Endpoint, answer: httpx2.Response) -> NodeInfo:
@@ -67,11 +67,11 @@ class Exchange:
         """The error of an attempt that was sent and never answered."""
         self.outgoing = endpoint.request(
             "/call",
-            responses.patience_s(request),
+            outcomes.patience_s(request),
             body=request.SerializeToString(),
             headers={"Content-Type": _PROTOBUF, "Accept": _PROTOBUF},
         )
-        self.may_repeat = responses.may_resend(request)
+        self.may_repeat = outcomes.may_resend(request)
         """Whether another attempt may follow the next one."""
 
     def on_fault(self, fault: Exception) -> None:
@@ -79,7 +79,7 @@ class Exchange:
         cause = unreachable(self._endpoint, fault)
         if isinstance(fault, _NOT_SENT):
             raise self._loss or cause from None
-        self._loss = responses.after_loss(self._request, cause)
+        self._loss = outcomes.after_loss(self._request, cause)
         timed_out = isinstance(fault, httpx2.TimeoutException)
         # A wait is repeated by its caller, who knows how much time is left.
         if not self.may_repeat or timed_out or self._request.inbox.wait_ms:
@@ -89,7 +89,7 @@ class Exchange:
     def on_answer(self, answer: httpx2.Response) -> Response:
         if answer.status_code == httpx2.codes.OK and is_of_type(answer, _PROTOBUF):
             try:
-                response = responses.checked(self._request, decode(Response, answer.content))
+                response = outcomes.checked(self._request, decode(Response, answer.content))
             except (UnavailableError, StorageError) as error:
                 raise self._loss or error from None
             receipts = response.memory_receipts.receipts
@@ -99,7 +99,7 @@ class Exchange:
         cause = refusal(self._endpoint, answer)
         not_attempted = answer.status_code == 503 and _is_node_error(answer)
         if answer.is_server_error and not not_attempted:
-            cause = responses.after_loss(self._request, cause)
+            cause = outcomes.after_loss(self._request, cause)
         raise self._loss or cause
 
 

@@ -4,8 +4,8 @@
 import builtins
 from collections.abc import Iterable
 
-from meshnode.client import interests
-from meshnode.client.interests import Interest
+from meshnode.client import memory_requests
+from meshnode.client.memory_results import Interest, interest
 from meshnode.client.responses import document
 from meshnode.client.sync.transport import Call
 
@@ -25,12 +25,12 @@ class InterestClient:
         threshold: float | None = None,
     ) -> Interest:
         """Safe to repeat. `namespace` is a pattern, and a memory must have all the `tags`."""
-        response = self._call(interests.add_request(text, namespace, tags, threshold))
-        return interests.parse(document(response))
+        response = self._call(memory_requests.add_interest(text, namespace, tags, threshold))
+        return interest(document(response))
 
     def list(self) -> builtins.list[Interest]:
-        response = self._call(interests.list_request())
-        return [interests.parse(each) for each in document(response)["interests"]]
+        response = self._call(memory_requests.list_interests())
+        return [interest(each) for each in document(response)["interests"]]
 
     def remove(self, id: str) -> Interest:
-        return interests.parse(document(self._call(interests.remove_request(id))))
+        return interest(document(self._call(memory_requests.remove_interest(id))))

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Message
 
-from meshnode.client import responses
+from meshnode.client import outcomes
 from meshnode.client.aio.client import AsyncClient
 from meshnode.doors.http import http_limits
 from meshnode.doors.http.replies import JSON, Reply
@@ -65,7 +65,7 @@ class _InNode:
             self._http.check_still_wanted()
             return await self._http.call(request)
         except OutcomeUnknownError as cause:
-            raise responses.after_loss(request, cause) from None
+            raise outcomes.after_loss(request, cause) from None
 
     async def wait(self, request: Request) -> Response:
         self._http.release_slot()

@@ -3,7 +3,7 @@
 from functools import partial
 
 from meshnode.api import table
-from meshnode.client import requests, responses
+from meshnode.client import outcomes, requests, responses
 from meshnode.client.results import Inbox, Receipt
 from meshnode.doors.http import replies
 from meshnode.doors.http.replies import Reply
@@ -44,7 +44,7 @@ async def notify(http: HttpRequest, query: inputs.Waiting, body: inputs.Notify) 
     try:
         response = await http.call(request)
     except OutcomeUnknownError as cause:
-        raise responses.after_loss(request, cause) from None
+        raise outcomes.after_loss(request, cause) from None
     return replies.of_write(responses.receipt(sender, request, response).to_dict(), 201)
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from meshnode.api import table
-from meshnode.client import interests, memory_requests, memory_results, responses
+from meshnode.client import memory_requests, memory_results, responses
 from meshnode.client.memory_results import Memory, MemoryReceipt
 from meshnode.doors import schemas
 from meshnode.doors.http import replies
@@ -158,14 +158,16 @@ async def recall(http: HttpRequest, query: inputs.Recall) -> Reply:
 @routes.of(table.ADD_INTEREST, statuses=(201,))
 async def add_interest(http: HttpRequest, body: inputs.NewInterest) -> Reply:
     """Have each memory that matches put a pointer into the acting agent's inbox."""
-    request = interests.add_request(body.text, body.namespace, body.tags or (), body.threshold)
+    request = memory_requests.add_interest(
+        body.text, body.namespace, body.tags or (), body.threshold
+    )
     return replies.of(responses.document(await http.call(request)), 201)
 
 
 @routes.of(table.REMOVE_INTEREST)
 async def remove_interest(http: HttpRequest) -> Reply:
     """Remove one of the acting agent's interests."""
-    request = interests.remove_request(http.scope["path_params"]["id"])
+    request = memory_requests.remove_interest(http.scope["path_params"]["id"])
     return replies.of(responses.document(await http.call(request)))
 
 
