@@ -11,6 +11,7 @@ from typing import Any
 
 from meshnode.api.operation import OPERATOR, Effect, Operation
 from meshnode.doors.calls import Caller, Calls
+from meshnode.features.agents.kinds import AgentChanges
 from meshnode.ipc.frames import frame
 from meshnode.ipc.server import Session, SocketServer, to_failure
 from meshnode.model import limits
@@ -23,7 +24,6 @@ from meshnode.model.errors import (
     excerpt,
 )
 from meshnode.model.names import fingerprint
-from meshnode.record.changes import Changes
 from meshnode.trust.keys import Purpose, is_signed
 from meshnode.wire.v1.api_pb2 import Failure, Login, Request, Response
 
@@ -71,7 +71,7 @@ class ApiDoor:
         self.in_flight: dict[str, InFlight] = defaultdict(
             lambda: InFlight(AGENT_REQUESTS, AGENT_BYTES)
         )
-        context.store.watchers.append(self._on_commit)
+        context.store.subscribe(AgentChanges, self._end_revoked_sessions)
 
     def key_of(self, agent: str) -> bytes | None:
         return self.context.me if agent == OPERATOR else self.directory.key_of(agent)
@@ -86,9 +86,7 @@ class ApiDoor:
             slowest = max(unread, key=unread.__getitem__)
             slowest.refuse(UnavailableError("This session does not read its answers."))
 
-    def _on_commit(self, changes: Changes) -> None:
-        if not changes.agents:
-            return
+    def _end_revoked_sessions(self, changes: AgentChanges) -> None:
         for session in self.socket.sessions:
             agent = session.caller.agent
             if agent in changes.agents and session.key != self.key_of(agent):
