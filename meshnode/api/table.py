@@ -30,7 +30,7 @@ def _not_own_message(call: pb.Trace, agent: str) -> str:
 # Mail
 
 NOTIFY = Operation(
-    "notify", pb.Notify, pb.Receipt, AGENT, ADDS, WITH_KEY, SDK | CONSOLE,
+    "notify", pb.Notify, pb.Receipt, AGENT, ADDS, WITH_KEY, SDK | CONSOLE | A2A,
     rest="POST /notify", mcp="memory_notify", proto="notify",
 )
 READ_INBOX = Operation(
@@ -74,7 +74,8 @@ PAUSE = Operation(
 # Memories
 
 STORE_MEMORIES = Operation(
-    "store_memories", memory_pb2.StoreMemories, pb.MemoryReceipts, AGENT, ADDS, WITH_KEY, SDK,
+    "store_memories", memory_pb2.StoreMemories, pb.MemoryReceipts,
+    AGENT, ADDS, WITH_KEY, SDK | A2A,
     rest="POST /memories", mcp="memory_store", proto="store_memories",
 )
 EDIT_MEMORY = Operation(

@@ -1,4 +1,8 @@
-"""All the services of one node, built in order, for its doors to call."""
+"""The list of features. To add one, add a line that builds its service.
+
+A service gets the services that it uses as arguments, so it can use only those above it. It
+declares its own operations, commit subscriptions, chores and alerts: see `runtime/service.py`.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
@@ -10,8 +14,6 @@ from meshnode.features.maintenance.service import MaintenanceService
 from meshnode.features.membership.service import MembershipService
 from meshnode.features.memory.service import MemoryService
 from meshnode.features.status.service import StatusService
-from meshnode.features.tasks.mail_tasks import TaskMail
-from meshnode.features.tasks.memory_tasks import TaskMemories
 from meshnode.features.tasks.service import TaskService
 from meshnode.features.turns.service import TurnService
 from meshnode.model.addresses import Address
@@ -45,7 +47,6 @@ class Services:
     ) -> None:
         self.context = context
         self.all: list[Service] = []
-        self.own_card = own_card
         self.membership = self.add(MembershipService(context, leaf, own_card))
         self.agents = self.add(AgentService(context))
         directory = self.agents.directory
@@ -53,15 +54,13 @@ class Services:
         self.turns = self.add(TurnService(context, self.agents, self.mail, settings.budget))
         self.memory = self.add(MemoryService(context, directory, settings.recall_model))
         self.interests = self.add(InterestService(context, directory, self.memory.index, self.mail))
-        self.task_book = book = TaskService(context)
-        self.task_mail = TaskMail(context, book, self.mail)
-        self.task_memories = TaskMemories(context, book, self.memory)
+        self.tasks = self.add(TaskService(context, self.agents, self.mail, self.memory))
         self.maintenance = self.add(MaintenanceService(context, settings.retention))
         self.status = self.add(
             StatusService(context, directory, self.membership, self.turns, self.all)
         )
 
     def add(self, service: S) -> S:
-        """From here on the node runs the service's chores, shows its alerts and stops it."""
+        """The node will serve its operations, run its chores, show its alerts and stop it."""
         self.all.append(service)
         return service

@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING
 from meshnode.api import table
 from meshnode.api.mesh import Discovered, Endpoints, HubStatus
 from meshnode.api.operation import serves
-from meshnode.doors.a2a.settings import Settings as A2aSettings
 from meshnode.doors.api_socket import ApiDoor
 from meshnode.doors.calls import Calls
-from meshnode.doors.http.settings import Settings
+from meshnode.features.agents.kinds import AgentChanges
+from meshnode.features.mail.kinds import InboxCache, MailChanges
+from meshnode.features.mail.queries.inbox import InboxQueries
 from meshnode.features.membership.links import STOPPING
+from meshnode.features.memory.kinds import MemoryChanges
 from meshnode.features.registry import REGISTRY
 from meshnode.features.services import Services
 from meshnode.federation.driver import Driver, LoopClock
@@ -38,6 +40,8 @@ from meshnode.runtime.service import Chore, Service
 from meshnode.trust.cards import Card
 from meshnode.trust.certificates import make_leaf
 from meshnode.trust.keys import SigningKey
+from meshnode.trust.local import LocalTrust
+from meshnode.trust.policy import Policy
 from meshnode.wake.hub import Hub
 from meshnode.wake.server import HubServer
 from meshnode.wire.v1.api_pb2 import Report
@@ -48,15 +52,15 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-CHORES_S = 1.0
+REFUSAL_REVIEW_S = 1.0
 ADDRESS_CHECK_S = 2.0
 DRAIN_S = 3.0
-"""At a stop, how long writes that were taken get to reach the disk and their quorums."""
+"""At a stop, accepted writes get this long to reach the disk and their quorums."""
 
 
 @asynccontextmanager
 async def open_node(home: Home, config: Config, *, online: bool) -> AsyncIterator["Node"]:
-    """The caller holds the home. Offline, a node opens no socket and answers only `calls`.
+    """The caller has locked the home. Offline, a node opens no socket and answers only `calls`.
 
     If the node's core breaks, the caller's block is cancelled and a MeshnodeError is raised.
     """
@@ -90,7 +94,7 @@ def _lost_trust(home: Home, config: Config) -> InvalidError:
 
 
 class Node(Service):
-    """It is a service too, for the operations, chores and alerts that concern its own parts."""
+    """A node is a service too, for the operations, chores and alerts of its own sockets."""
 
     def __init__(
         self,
@@ -106,16 +110,15 @@ class Node(Service):
         self.addresses = store.policy.members[store.policy.me].card.addresses
         self._leaf = make_leaf(key)
         self._server: FederationServer | None = None
-        self._hub: Hub | None = None
         self._hub_server: HubServer | None = None
         self._discovery: Discovery | None = None
-        self._a2a: A2aDoor | None = None
         self._http_alert: str | None = None
         self._broken: MeshnodeError | None = None
 
         state = State(key, os.urandom(16), store.policy, store.opened.heads, store.opened.forks)
         driver = Driver(Replica(state, partial(os.urandom, LOG_ID_BYTES)), store, LoopClock())
-        outbox = Outbox(driver, store.lookups.contents, lambda: store.is_full, store.need_of)
+        contents = store.queries(InboxQueries).contents
+        outbox = Outbox(driver, contents, lambda: store.is_full, store.need_of)
         store.room_watchers.append(driver.on_room)
         store.is_own = lambda batch: batch.log == driver.replica.writer.log
         self.endpoints: Endpoints = {
@@ -127,65 +130,186 @@ class Node(Service):
         self._context = NodeContext(
             home, key, store, driver, outbox, tasks, config.quorum, online, faults, self.endpoints
         )
-        store.watchers += [
-            self._on_withdrawn,
-            driver.on_commit,
-            lambda changes: outbox.observe(changes.clocks),
-            self._tell_hub,
-            self._follow_trust,
-        ]
+        store.subscribe(Changes, driver.on_commit)
+        store.subscribe(Changes, lambda changes: outbox.observe(changes.clocks))
         self._services = Services(self._context, self._leaf, self._card, config)
-        self._services.agents.presence.watchers.append(lambda _: self._describe())
+        self._services.agents.presence.watchers.append(lambda _: self._update_gossip())
         self._services.add(self)
         self.calls = Calls(self._services)
 
+    # Starting. Each part goes on the stack, which stops them in reverse order.
+
     async def go_online(self, stack: AsyncExitStack) -> None:
-        context, services, config = self._context, self._services, self.config
-        # Jobs that the services queued as they were built come before any caller.
+        context, config = self._context, self.config
+        # Wait for the jobs that the services queued in their constructors.
         with suppress(StorageError):
             await context.store.run(lambda _: None)
-        if a2a := config.a2a_settings(context.home):
-            self._a2a = self._load_a2a(a2a)
-            await stack.enter_async_context(self._a2a.running())
-        if config.hub_enabled:
-            watermarks = {
-                agent: each.high_watermark for agent, each in context.store.inboxes.items()
-            }
-            epoch = context.store.opened.epoch
-            self._hub = Hub(
-                context.me,
-                epoch,
-                watermarks,
-                services.agents.directory,
-                services.turns.router,
-            )
-            services.turns.router.remind = self._hub.remind
-            services.mail.arrivals.watchers.append(self._hub.wake)
-            self._hub_server = HubServer(context.home.hub_socket, self._hub)
-            await stack.enter_async_context(self._hub_server)
-            self.endpoints["hub"] = True
-        else:
-            context.home.hub_socket.unlink(missing_ok=True)
-        self._describe()
-        if config.listen:
-            admit = services.membership.invites.admit
-            self._server = FederationServer(config.listen, self._leaf, context.driver, admit)
-            self._server.trust(context.policy, context.store.local)
-            await stack.enter_async_context(self._server)
-        await stack.enter_async_context(services.membership.dialler)
+        a2a = await self._start_a2a(stack)
+        hub = await self._start_hub(stack)
+        self._update_gossip()
+        await self._start_federation(stack)
         if config.discovery:
             await self._start_discovery(stack)
-        if settings := config.http_settings(context.home):
-            await self._start_http(stack, settings)
+        await self._start_http(stack, hub, a2a)
         await stack.enter_async_context(ApiDoor(self.calls).socket)
         chores = await stack.enter_async_context(Tasks())
-        for service in services.all:
+        for service in self._services.all:
             for chore in service.chores():
                 chores.spawn(chore)
 
+    async def _start_a2a(self, stack: AsyncExitStack) -> "A2aDoor | None":
+        if not (settings := self.config.a2a_settings(self._context.home)):
+            return None
+        settings.check(self._context.home.config)
+        from meshnode.doors.a2a.door import A2aDoor
+
+        door = A2aDoor(settings, self._services.tasks)
+        await stack.enter_async_context(door.running())
+        return door
+
+    async def _start_hub(self, stack: AsyncExitStack) -> Hub | None:
+        context, services, store = self._context, self._services, self._context.store
+        if not self.config.hub_enabled:
+            context.home.hub_socket.unlink(missing_ok=True)
+            return None
+        watermarks = {agent: each.high_watermark for agent, each in store.cache(InboxCache).items()}
+        router = services.turns.router
+        hub = Hub(context.me, store.opened.epoch, watermarks, services.agents.directory, router)
+
+        def on_agents(changes: AgentChanges) -> None:
+            for agent in changes.agents:
+                hub.on_key_changed(agent)
+
+        def on_memories(changes: MemoryChanges) -> None:
+            now_ms = context.now_ms()
+            if live := [c for c in changes.memories if not 0 < (c.expires_at_ms or 0) <= now_ms]:
+                hub.announce(live)
+
+        # The hub must hear of a commit's withdrawn mail before it hears of its arrivals.
+        store.subscribe(MailChanges, lambda changes: hub.withdraw(changes.withdrawn), first=True)
+        store.subscribe(AgentChanges, on_agents)
+        store.subscribe(MemoryChanges, on_memories)
+        services.mail.arrivals.watchers.append(hub.wake)
+        router.remind = hub.remind
+        self._hub_server = HubServer(context.home.hub_socket, hub)
+        await stack.enter_async_context(self._hub_server)
+        self.endpoints["hub"] = True
+        return hub
+
+    async def _start_federation(self, stack: AsyncExitStack) -> None:
+        context, membership = self._context, self._services.membership
+        server, store = None, context.store
+        if listen := self.config.listen:
+            server = FederationServer(listen, self._leaf, context.driver, membership.invites.admit)
+            server.trust(store.policy, store.local)
+
+        def follow_trust(_: object) -> None:
+            if server:
+                server.trust(store.policy, store.local)
+            membership.dialler.on_policy()
+
+        store.subscribe(Policy, follow_trust)
+        store.subscribe(LocalTrust, follow_trust)
+        if server:
+            self._server = server
+            await stack.enter_async_context(server)
+        await stack.enter_async_context(membership.dialler)
+
+    async def _start_discovery(self, stack: AsyncExitStack) -> None:
+        from meshnode.federation.discovery import Discovery
+
+        context, membership = self._context, self._services.membership
+
+        def on_found(neighbour: "Neighbour") -> None:
+            for peer in context.policy.peers:
+                if fingerprint(peer) == neighbour.fingerprint:
+                    membership.addresses.on_lan[neighbour.fingerprint] = neighbour.addresses
+                    membership.dialler.dial_now(peer)
+
+        self._discovery = Discovery(self.config.name, fingerprint(context.me), on_found)
+        stack.push_async_callback(self._discovery.close)
+        await self._discovery.follow(self.addresses)
+
+    async def _start_http(
+        self, stack: AsyncExitStack, hub: Hub | None, a2a: "A2aDoor | None"
+    ) -> None:
+        """If the default address is taken, as by another node, the node runs without HTTP."""
+        if not (settings := self.config.http_settings(self._context.home)):
+            return
+        from meshnode.doors.http.server import AddressTakenError, HttpDoor
+        from meshnode.doors.http_app import make_app
+
+        settings.check(self._context.home.config)
+        try:
+            door = HttpDoor(settings, self.calls, hub, a2a, make_app)
+            await stack.enter_async_context(door)
+            self.endpoints["url"] = settings.url
+        except AddressTakenError as error:
+            if settings.listen != HTTP_DEFAULT:
+                raise
+            self._http_alert = f"This node runs without HTTP. {error}"
+            log.warning("%s", self._http_alert)
+
+    # Running
+
+    def chores(self) -> Iterable[Chore]:
+        yield repeat(ADDRESS_CHECK_S, self._follow_addresses)
+        if server := self._server:
+            yield repeat(REFUSAL_REVIEW_S, lambda: server.refusals.review(time.monotonic()))
+
+    async def alerts(self, caller: str) -> list[str]:
+        faults = self._context.faults.alerts(f"The node carries on. See {self._context.home.log}.")
+        return [self._http_alert, *faults] if self._http_alert else faults
+
+    @serves(table.HUB_STATUS)
+    async def hub_status(self, caller: str, call: Report) -> HubStatus:
+        return self._hub_server.describe() if self._hub_server else {"enabled": False}
+
+    @serves(table.LIST_DISCOVERED)
+    async def list_discovered(self, caller: str, call: Report) -> Discovered:
+        if self._discovery is None:
+            raise InvalidError(
+                f"Discovery is off. Set `discovery = true` in {self._context.home.config}, on each"
+                " node that should be seen too, and restart them."
+            )
+        peers = set(map(fingerprint, self._context.policy.peers))
+        found = sorted(self._discovery.neighbours.values(), key=lambda each: each.name)
+        return {
+            "nodes": [
+                {
+                    "name": each.name,
+                    "fingerprint": each.fingerprint,
+                    "addresses": list(map(str, each.addresses)),
+                    "enrolled": each.fingerprint in peers,
+                }
+                for each in found
+            ]
+        }
+
+    def _card(self, addresses: Sequence[Address]) -> Card:
+        """This node's card, with these addresses or, if there are none, with its own."""
+        dialable = (addresses or self.addresses) if self.config.listen else ()
+        return Card.issue(self._context.key, self.config.name, dialable)
+
+    def _update_gossip(self) -> None:
+        driver, presence = self._context.driver, self._services.agents.presence
+        described = (list(map(str, self.addresses)), dict(presence.states), presence.sessions())
+        driver.act(partial(driver.replica.gossip.describe, *described))
+
+    async def _follow_addresses(self) -> None:
+        addresses = own_addresses(self.config.listen, self.config.advertise)
+        if addresses != self.addresses:
+            log.info("this node's addresses are now %s", ", ".join(map(str, addresses)))
+            self.addresses, self.endpoints["addresses"] = addresses, list(map(str, addresses))
+            self._update_gossip()
+        if self._discovery:
+            await self._discovery.follow(addresses)
+
+    # Stopping
+
     @asynccontextmanager
     async def until_broken(self) -> AsyncIterator[None]:
-        """A node whose core has failed cannot trust its own state, and only a new process can."""
+        """Cancels its block if the core fails, since the node's state is then unknown."""
 
         def on_broken(part: str, fault: BaseException) -> None:
             log.critical("%s has failed, so the node stops", part, exc_info=fault)
@@ -210,6 +334,7 @@ class Node(Service):
             raise self._broken
 
     async def drain(self) -> None:
+        """Refuses new writes, waits for the accepted ones, and closes the links."""
         context, services = self._context, self._services
         if self._broken:
             return
@@ -221,118 +346,4 @@ class Node(Service):
             service.stop()
         context.driver.close(STOPPING)
         if context.online:
-            await asyncio.sleep(0.02)  # for the last frames and answers to leave
-
-    def _on_withdrawn(self, changes: Changes) -> None:
-        if self._hub:
-            self._hub.withdraw(changes.withdrawn)
-
-    def _tell_hub(self, changes: Changes) -> None:
-        if self._hub:
-            for agent in changes.agents:
-                self._hub.on_key_changed(agent)
-            if changes.memories:
-                now_ms = self._context.now_ms()
-                live = [c for c in changes.memories if not 0 < (c.expires_at_ms or 0) <= now_ms]
-                self._hub.announce(live)
-
-    def _follow_trust(self, changes: Changes) -> None:
-        context = self._context
-        if changes.policy or changes.local:
-            if self._server:
-                self._server.trust(context.policy, context.store.local)
-            self._services.membership.dialler.on_policy()
-
-    def _card(self, addresses: Sequence[Address]) -> Card:
-        dialable = (addresses or self.addresses) if self.config.listen else ()
-        return Card.issue(self._context.key, self.config.name, dialable)
-
-    def _describe(self) -> None:
-        driver, presence = self._context.driver, self._services.agents.presence
-        described = (list(map(str, self.addresses)), dict(presence.states), presence.sessions())
-        driver.act(partial(driver.replica.gossip.describe, *described))
-
-    def chores(self) -> Iterable[Chore]:
-        yield repeat(CHORES_S, self._review_refusals)
-        yield repeat(ADDRESS_CHECK_S, self._follow_addresses)
-
-    async def alerts(self, caller: str) -> list[str]:
-        context, alerts = self._context, [self._http_alert]
-        alerts += context.faults.alerts(f"The node carries on. See {context.home.log}.")
-        alerts += self._a2a.pushing.alerts if self._a2a else []
-        return list(filter(None, alerts))
-
-    @serves(table.HUB_STATUS)
-    async def hub_status(self, caller: str, call: Report) -> HubStatus:
-        return self._hub_server.describe() if self._hub_server else {"enabled": False}
-
-    def _review_refusals(self) -> None:
-        if self._server:
-            self._server.refusals.review(time.monotonic())
-
-    async def _follow_addresses(self) -> None:
-        addresses = own_addresses(self.config.listen, self.config.advertise)
-        if addresses != self.addresses:
-            log.info("this node's addresses are now %s", ", ".join(map(str, addresses)))
-            self.addresses, self.endpoints["addresses"] = addresses, list(map(str, addresses))
-            self._describe()
-        if self._discovery:
-            await self._discovery.follow(addresses)
-
-    def _load_a2a(self, settings: A2aSettings) -> "A2aDoor":
-        settings.check(self._context.home.config)
-        from meshnode.doors.a2a.door import A2aDoor
-
-        return A2aDoor(settings, self._services)
-
-    async def _start_http(self, stack: AsyncExitStack, settings: Settings) -> None:
-        """Nobody chose the default address, so a second node on a host starts without it."""
-        from meshnode.doors.http.server import AddressTakenError, HttpDoor
-        from meshnode.doors.http_app import make_app
-
-        settings.check(self._context.home.config)
-        try:
-            door = HttpDoor(settings, self.calls, self._hub, self._a2a, make_app)
-            await stack.enter_async_context(door)
-            self.endpoints["url"] = settings.url
-        except AddressTakenError as error:
-            if settings.listen != HTTP_DEFAULT:
-                raise
-            self._http_alert = f"This node runs without HTTP. {error}"
-            log.warning("%s", self._http_alert)
-
-    async def _start_discovery(self, stack: AsyncExitStack) -> None:
-        from meshnode.federation.discovery import Discovery
-
-        self._discovery = Discovery(self.config.name, fingerprint(self._context.me), self._on_found)
-        stack.push_async_callback(self._discovery.close)
-        await self._discovery.follow(self.addresses)
-
-    def _on_found(self, neighbour: "Neighbour") -> None:
-        for peer in self._context.policy.peers:
-            if fingerprint(peer) == neighbour.fingerprint:
-                self._services.membership.addresses.on_lan[neighbour.fingerprint] = (
-                    neighbour.addresses
-                )
-                self._services.membership.dialler.dial_now(peer)
-
-    @serves(table.LIST_DISCOVERED)
-    async def list_discovered(self, caller: str, call: Report) -> Discovered:
-        if self._discovery is None:
-            raise InvalidError(
-                f"Discovery is off. Set `discovery = true` in {self._context.home.config}, on each"
-                " node that should be seen too, and restart them."
-            )
-        peers = set(map(fingerprint, self._context.policy.peers))
-        found = sorted(self._discovery.neighbours.values(), key=lambda each: each.name)
-        return {
-            "nodes": [
-                {
-                    "name": each.name,
-                    "fingerprint": each.fingerprint,
-                    "addresses": list(map(str, each.addresses)),
-                    "enrolled": each.fingerprint in peers,
-                }
-                for each in found
-            ]
-        }
+            await asyncio.sleep(0.02)  # This lets the last frames and answers be sent.

@@ -10,8 +10,6 @@ from typing import Any, TypeVar, cast, get_args
 
 from meshnode.features.agents.kinds import AgentStates, Registrations
 from meshnode.features.mail.kinds import InboxCache
-from meshnode.features.mail.queries import trace as audit_reads
-from meshnode.features.mail.queries.inbox import Lookups
 from meshnode.features.memory.queries import MemoryLookups, MemoryReader
 from meshnode.model.concurrency import Spawn, call_each, report
 from meshnode.model.errors import MeshnodeError, StorageError
@@ -67,9 +65,7 @@ class Store:
         self.policy = snapshot.policy
         self.local = snapshot.local
         self.need_of = snapshot.registry.need_of
-        self.trace: Callable[[TraceQuery], Awaitable[Sighting | None]] = lambda query: (
-            audit_reads.look(readers["peers"], query, self.no_turn, self.policy)
-        )
+        self.trace: Callable[[TraceQuery], Awaitable[Sighting | None]] = _no_sighting
         """Answers a peer's question about a message."""
         self.failure: str | None = None
         """Why ordinary writes fail, if they do."""
@@ -93,8 +89,6 @@ class Store:
         self.inboxes = self.cache(InboxCache)
         self.agents = self.cache(Registrations)
         self.states = self.cache(AgentStates)
-        self.no_turn: Callable[[str, int, int], str | None] = lambda agent, depth, number: None
-        self.lookups = Lookups(lookups)
         self.memory_lookups = MemoryLookups(lookups)
         self.memories = MemoryReader(readers["listings"], self.suspect)
         self.fetch = readers["default"]
@@ -235,6 +229,10 @@ class Store:
             done(result)
 
         self._spawn(run())
+
+
+async def _no_sighting(query: TraceQuery) -> None:
+    return None
 
 
 def resolving(future: "asyncio.Future[T]") -> Callable[[T | MeshnodeError], None]:

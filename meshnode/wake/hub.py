@@ -29,15 +29,15 @@ class Directory(Protocol):
     def key_of(self, agent: str) -> bytes | None:
         """The agent's current public key on this node."""
 
-    def counts_of(self, agent: str) -> InboxCounts: ...
-
     def namespaces_of(self, agent: str) -> Sequence[str]: ...
 
 
 class Routing(Protocol):
-    """The agents' states, and what their listeners should do with a wake."""
+    """The agents' states and unread counts, and what their listeners should do with a wake."""
 
     def state_of(self, agent: str) -> str: ...
+
+    def counts_of(self, agent: str) -> InboxCounts: ...
 
     def decision_for(self, agent: str, policy: int = 0, depth: int = 0) -> str: ...
 
@@ -149,7 +149,7 @@ class Hub:
             sender=arrival.sender,
             digest=arrival.digest,
             high_watermark=arrival.number,
-            unread_count=self._directory.counts_of(agent).unread,
+            unread_count=self._routing.counts_of(agent).unread,
             wake_id=wake_id(arrival.message_id),
             recipient_state=self._routing.state_of(agent),
             decision=self._routing.decision_for(agent, arrival.policy, arrival.depth),
@@ -166,7 +166,7 @@ class Hub:
             for namespace in {change.namespace for _, change in changes}
             if all(matches_namespace(globs, namespace) for globs in lists)
         }
-        state, unread = self._routing.state_of(agent), directory.counts_of(agent).unread
+        state, unread = self._routing.state_of(agent), self._routing.counts_of(agent).unread
         decision = self._routing.decision_for(agent)
         return [
             Hint(
@@ -188,7 +188,7 @@ class Hub:
 
     def summary(self, reason: str, agent: str) -> Hint:
         """A hint about a whole inbox."""
-        counts, state = self._directory.counts_of(agent), self._routing.state_of(agent)
+        counts, state = self._routing.counts_of(agent), self._routing.state_of(agent)
         return Hint(
             reason=reason,
             high_watermark=counts.high_watermark,

@@ -7,11 +7,11 @@ from unittest.mock import AsyncMock, Mock, patch
 
 from meshnode.client import memory_results, responses
 from meshnode.features.mail.kinds import Inboxes
-from meshnode.features.mail.queries.trace import count_held
 from meshnode.ipc.frames import frame
 from meshnode.model.mail import message_id
 from meshnode.model.memories import memory_id, nonce_of
 from meshnode.model.names import fingerprint
+from meshnode.record.queries import RecordQueries
 from meshnode.trust.keys import Purpose
 from meshnode.trust.local import Enrolment
 from meshnode.trust.scope import EVERYTHING
@@ -188,7 +188,7 @@ async def join_response(node, data):
 @_in_node
 async def shown_batch(node, data):
     await _hear(node, Frame(batch=samples.sealed(PEER_KEY, os.urandom(16), data)))
-    return await count_held(node.context.store.fetch)
+    return await node.context.store.queries(RecordQueries).count_held()
 
 
 def _statuses():

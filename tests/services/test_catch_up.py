@@ -36,7 +36,7 @@ def send(mesh):
 
 
 def ack_late(mesh, node, id_):
-    """Behind so much else in the node's log that it comes well after the mail."""
+    """Writes the ack behind large messages, so that a peer gets it well after the mail."""
     for number in range(3):
         node.send("bob", "alice", "." * limits.PAYLOAD_BYTES, key=f"filler {number}").wait()
     node.ack("bob", id_).wait()
@@ -48,7 +48,7 @@ def kept(node):
 
 
 def move_halfway(mesh):
-    """Until b has the mail, from a alone, but not the ack."""
+    """Moves bob to b, and runs until b has the mail from a but not yet the ack."""
     a, b, c = mesh
     mesh.isolate(b)
     b.register("bob").wait()

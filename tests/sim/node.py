@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-from meshnode.features.mail.queries.inbox import Selection, read_page
+from meshnode.features.mail.queries.inbox import InboxQueries, Selection
 from meshnode.features.membership.grants import ended_term
 from meshnode.features.memory.queries import MemoryReader
 from meshnode.features.registry import REGISTRY
@@ -261,7 +261,9 @@ class Node:
         suspect = self.process.store.suspect if self.process else lambda *_: None
         while more:
             selection = Selection(agent, 1000, after, unread_only=unread_only)
-            page, more = finish(read_page(self.disk.fetch, selection, suspect))
+            page, more = finish(
+                InboxQueries(self.disk.fetch, self.disk.db, suspect).page(selection)
+            )
             for row in page:
                 header, text, after = row.header, Mail.FromString(row.mail).payload, row.number
                 shown.append(

@@ -5,9 +5,13 @@ from typing import get_args
 
 from meshnode.features.mail.arrivals import ArrivalFeed
 from meshnode.features.mail.catch_up import CatchUp
+from meshnode.features.mail.kinds import MailChanges
+from meshnode.features.mail.queries.inbox import InboxQueries
+from meshnode.features.mail.queries.trace import TraceQueries
 from meshnode.features.registry import REGISTRY
 from meshnode.federation.driver import Driver
 from meshnode.model.names import KEY_BYTES
+from meshnode.record.changes import Changes
 from meshnode.record.ledger import Ledger
 from meshnode.record.sqlite.database import Reader
 from meshnode.record.store import Store
@@ -55,12 +59,12 @@ class Process:
         self.replica.state.send = partial(self._send, self.replica.state.send)
         self.driver = Driver(self.replica, self.store, clock)
         self.gate = ArrivalFeed(self.driver)
-        self.outbox = Outbox(self.driver, self.store.lookups.contents)
-        self.store.watchers += [
-            self.gate.on_commit,
-            self.driver.on_commit,
-            lambda changes: self.outbox.observe(changes.clocks),
-        ]
+        self.outbox = Outbox(self.driver, self.store.queries(InboxQueries).contents)
+        self.store.subscribe(MailChanges, self.gate.on_commit)
+        self.store.subscribe(Changes, self.driver.on_commit)
+        self.store.subscribe(Changes, lambda changes: self.outbox.observe(changes.clocks))
+        traces = self.store.queries(TraceQueries)
+        self.store.trace = lambda query: traces.sighting(query, lambda *_: None, self.store.policy)
         self.catch_up = CatchUp(self.driver, self.store)
         self.catch_up.start()
         self.chores = Chores(node, self.store, self.driver)

@@ -10,7 +10,8 @@ import pytest
 from meshnode.features.mail.kinds import Inboxes
 from meshnode.features.maintenance.service import ahead_of_peers_ms
 from meshnode.features.registry import REGISTRY
-from meshnode.features.tasks.tables import tasks
+from meshnode.features.tasks.tables import TaskTables
+from meshnode.features.tasks.values import COMPLETED, Task, Update
 from meshnode.record.ledger import Append, Ledger
 from meshnode.record.sqlite.database import connect
 from meshnode.record.trusted_clock import stamp
@@ -54,8 +55,8 @@ class Host:
         key = str(next(self._numbers))
         mail = entries.message(self._random, "alice", "bob", "acked", key)
         self._append(mail, entries.ack("bob", [mail[0].object_id]))
-        task, done = tasks.Task(key, "alice", "bob", key), tasks.Step(state=tasks.COMPLETED)
-        self._commit(lambda ledger: tasks.advance(self.db, task, done, self.clock()))
+        task, done = Task(key, "alice", "bob", key), Update(state=COMPLETED)
+        self._commit(lambda ledger: ledger.tables(TaskTables).update(task, done))
 
     def write(self, ttl_ms):
         key, expiry_ms = str(next(self._numbers)), self.true_ms + ttl_ms

@@ -2,7 +2,7 @@
 
 import pytest
 
-from meshnode.features.mail.queries.inbox import Selection, read_page, unread_ids
+from meshnode.features.mail.queries.inbox import InboxQueries, Selection
 from meshnode.model.names import AGENTS_NAMESPACE
 from meshnode.record.log_reads import read_bodies
 from meshnode.replication.chain import Batch, Fork
@@ -220,11 +220,12 @@ def test_an_ack_through_a_cursor_spares_a_message_that_the_read_passed_over(mesh
     b = mesh["b"]
     hidden = write(mesh)[1]
     hurt(b, hidden, "checksum")
-    page, _ = finish(read_page(b.disk.fetch, Selection("bob", 50), b.process.store.suspect))
+    inboxes = b.process.store.queries(InboxQueries)
+    page, _ = finish(inboxes.page(Selection("bob", 50)))
     assert len(page) == 2
     mesh.run(3)
     assert sorted(b.unread("bob")) == sorted(TEXTS)
-    covered = finish(unread_ids(b.disk.fetch, "bob", 0, page[-1].number))
+    covered = finish(inboxes.unread_ids("bob", 0, page[-1].number))
     assert hidden.id not in {id_ for _, id_ in covered}
 
 

@@ -1,11 +1,11 @@
 """The oldest unread message is the one that was sent first."""
 
-from meshnode.features.mail.queries.oldest_unread import oldest_unread
+from meshnode.features.mail.queries.pending import PendingQueries
 from tests.sim.disk import finish
 
 
 def oldest(node, *agents):
-    found = finish(oldest_unread(node.disk.fetch, agents))
+    found = finish(PendingQueries.on(node.disk.db).oldest_unread(agents))
     return {agent: header.object_id for agent, header in found.items()}
 
 

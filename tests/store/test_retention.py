@@ -8,7 +8,7 @@ from tempfile import NamedTemporaryFile
 
 import pytest
 
-from meshnode.features.mail.queries.inbox import Selection, read_page
+from meshnode.features.mail.queries.inbox import InboxQueries, Selection
 from meshnode.features.mail.tables.retention import _drop_bodies
 from meshnode.features.registry import REGISTRY
 from meshnode.model.errors import ConflictError
@@ -209,7 +209,7 @@ def test_other_content_under_an_erased_id_is_shown_as_a_conflict(mesh):
     a.restart(backup)
     a.send("alice", "bob", "new", key="k", w=1).wait()
     mesh.run(3)
-    [listed], _ = finish(read_page(b.disk.fetch, Selection("bob", 50, unread_only=False)))
+    [listed], _ = finish(InboxQueries.on(b.disk.db).page(Selection("bob", 50, unread_only=False)))
     assert listed.conflict
 
 

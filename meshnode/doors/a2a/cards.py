@@ -61,7 +61,7 @@ _SKILLS: dict[str, tuple[str, dict[str, object]]] = {
 
 
 def segment_of(agent: str) -> str:
-    """One that no proxy rewrites: `~` stands for `/`, and guards an id that is a lone dot."""
+    """An agent id as a path segment that no proxy rewrites: `/` becomes `~`, and `.` is `~.`."""
     return "~." if agent == "." else agent.replace("/", "~")
 
 

@@ -1,4 +1,4 @@
-"""The routes of A2A, behind the HTTP door's guard.
+"""The routes of A2A, mounted in the HTTP app, which has checked the API key.
 
 The SDK's dispatcher is not used. It reads bodies without a bound, logs a traceback when a stream
 is ended from this side, and answers 500 to every refusal that is not the protocol's own.
@@ -7,8 +7,8 @@ is ended from this side, and answers 500 to every refusal that is not the protoc
 import hashlib
 import json
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 
 from a2a.types import AgentCard
 from a2a.utils.constants import PROTOCOL_VERSION_1_0
@@ -17,30 +17,26 @@ from google.protobuf.json_format import MessageToDict
 from starlette.types import Receive, Scope, Send
 
 from meshnode.api.operation import Door
-from meshnode.doors.a2a import cards, errors, following, messages, parsing, receivers, tasks
-from meshnode.doors.a2a.rendering import of_push
+from meshnode.doors.a2a import cards, messages, parsing, rendering, streams, tasks
+from meshnode.doors.a2a.request import A2aRequest
 from meshnode.doors.a2a.settings import Settings
-from meshnode.doors.a2a.visits import Visit
 from meshnode.doors.http.app import A2A_CARD, A2A_PREFIX
 from meshnode.doors.http.errors import MethodError
 from meshnode.doors.http.replies import Headers, Reply
-from meshnode.features.services import Services
-from meshnode.features.tasks.webhook_client import WebhookClient
-from meshnode.features.tasks.webhook_hosts import PushHosts
-from meshnode.features.tasks.webhooks import WebhookDelivery
+from meshnode.features.tasks.service import TaskService
 from meshnode.model.errors import MeshnodeError, excerpt
 
-CARD_S = 300
+CARD_CACHE_S = 300
 
-Handler = Callable[[Visit], Awaitable[Reply | None]]
+Handler = Callable[[A2aRequest], Awaitable[Reply | None]]
 
 
-async def extended_card(visit: Visit) -> Reply:
+async def extended_card(call: A2aRequest) -> Reply:
     raise UnsupportedOperationError("There is no extended card. The ordinary one says it all.")
 
 
 def _path(rest: str) -> re.Pattern[str]:
-    """The shortest agent that fits, so that an id with `/` can also be written as it is."""
+    """Matches the shortest agent id that fits, so that an id may contain an unescaped `/`."""
     return re.compile(f"{A2A_PREFIX}(?:/agents/(?P<agent>.{{1,130}}?))??{rest}")
 
 
@@ -53,15 +49,15 @@ _ROUTES: dict[re.Pattern[str], dict[str, Handler]] = {
     _path("/tasks"): {"GET": tasks.list_tasks},
     _path(f"{_TASK}:cancel"): {"POST": tasks.cancel_task},
     # The specification's text says POST, and its proto file GET.
-    _path(f"{_TASK}:subscribe"): {"POST": following.subscribe, "GET": following.subscribe},
+    _path(f"{_TASK}:subscribe"): {"POST": streams.subscribe, "GET": streams.subscribe},
     _path(_TASK): {"GET": tasks.get_task},
     _path(f"{_TASK}/pushNotificationConfigs"): {
-        "POST": receivers.create_push_config,
-        "GET": receivers.list_push_configs,
+        "POST": tasks.create_push_config,
+        "GET": tasks.list_push_configs,
     },
     _path(f"{_TASK}/pushNotificationConfigs/(?P<config>[^/]+)"): {
-        "GET": receivers.get_push_config,
-        "DELETE": receivers.delete_push_config,
+        "GET": tasks.get_push_config,
+        "DELETE": tasks.delete_push_config,
     },
 }
 
@@ -69,39 +65,24 @@ _ROUTES: dict[re.Pattern[str], dict[str, Handler]] = {
 class A2aDoor:
     headers: Headers = ((b"a2a-version", PROTOCOL_VERSION_1_0.encode()),)
 
-    def __init__(self, settings: Settings, services: Services) -> None:
+    def __init__(self, settings: Settings, service: TaskService) -> None:
         self._settings = settings
-        self._services = services
-        posting = WebhookClient(PushHosts(settings.push_hosts))
-        self._posting = posting if settings.push_hosts else None
-        self.pushing = WebhookDelivery(
-            services.context,
-            services.agents.directory,
-            services.agents.api_keys,
-            services.task_book,
-            posting,
-            of_push,
-        )
+        self._tasks = service
 
-    @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        """Takes up the tasks and the pushes that the last process left."""
-        async with AsyncExitStack() as stack:
-            for part in (self.pushing, self._services.task_mail, self._services.task_memories):
-                await stack.enter_async_context(part.running())
-            yield
+    def running(self) -> AbstractAsyncContextManager[None]:
+        return self._tasks.running(self._settings.push_hosts, rendering.of_push)
 
     def is_public(self, path: str) -> bool:
         return path == A2A_CARD
 
     def refusal(self, error: MeshnodeError) -> Reply:
-        return errors.reply_to(error)
+        return rendering.error_reply(error)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             reply = await self._answer(scope)
         except A2AError as refusal:
-            reply = errors.reply_to(refusal)
+            reply = rendering.error_reply(refusal)
         if reply:
             await reply.send(send)
 
@@ -111,7 +92,7 @@ class A2aDoor:
             if method not in ("GET", "HEAD"):
                 return _wrong_method(method, "GET, HEAD")
             scope["operation"] = "a2a_card"
-            return self._card(scope, self._visit(scope, match) if match else None)
+            return self._card(scope, self._request(scope, match) if match else None)
         matches = [found for route in _ROUTES if (found := route.fullmatch(path))]
         if not matches:
             raise MethodNotFoundError(
@@ -122,30 +103,28 @@ class A2aDoor:
         if (handler := _ROUTES[match.re].get(method)) is None:
             return _wrong_method(method, ", ".join(_ROUTES[match.re]))
         scope["operation"] = f"a2a_{handler.__name__}"
-        visit = self._visit(scope, match)
-        parsing.check_head(visit.http)
-        return await handler(visit)
+        call = self._request(scope, match)
+        parsing.check_version_and_query(call.http)
+        return await handler(call)
 
-    def _visit(self, scope: Scope, match: re.Match[str]) -> Visit:
+    def _request(self, scope: Scope, match: re.Match[str]) -> A2aRequest:
         scope["http"].door = Door.A2A
         scope["http"].check_caller()
         agent, task, config = (match.groupdict().get(n) or "" for n in ("agent", "task", "config"))
-        return Visit(
-            scope["http"], self._services, self._posting, cards.agent_of(agent), task, config
-        )
+        return A2aRequest(scope["http"], self._tasks, cards.agent_of(agent), task, config)
 
-    def _card(self, scope: Scope, visit: Visit | None) -> Reply:
-        if visit and visit.agent:
-            card = cards.of_agent(self._settings, visit.agent, visit.registration().agent_type)
+    def _card(self, scope: Scope, call: A2aRequest | None) -> Reply:
+        if call and call.agent:
+            card = cards.of_agent(self._settings, call.agent, self._tasks.agent_type(call.agent))
         else:
             card = cards.of_node(self._settings)
-        return _cacheable(scope, card, "private" if visit else "public")
+        return _cacheable(scope, card, "private" if call else "public")
 
 
 def _cacheable(scope: Scope, card: AgentCard, audience: str) -> Reply:
     body = json.dumps(MessageToDict(card), sort_keys=True).encode()
     tag = b'"%b"' % hashlib.sha256(body).hexdigest()[:32].encode()
-    headers = [(b"etag", tag), (b"cache-control", f"{audience}, max-age={CARD_S}".encode())]
+    headers = [(b"etag", tag), (b"cache-control", f"{audience}, max-age={CARD_CACHE_S}".encode())]
     scope["connection"].allow_caching()
     if any(name == b"if-none-match" and tag in value for name, value in scope["headers"]):
         return Reply(304, [b""], headers)
@@ -154,4 +133,4 @@ def _cacheable(scope: Scope, card: AgentCard, audience: str) -> Reply:
 
 def _wrong_method(method: str, allowed: str) -> Reply:
     error = MethodError(f"This path does not take {method}. Use {allowed}.")
-    return errors.reply_to(error, [(b"allow", allowed.encode())])
+    return rendering.error_reply(error, [(b"allow", allowed.encode())])

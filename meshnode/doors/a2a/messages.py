@@ -1,132 +1,190 @@
-"""Sending a message: to a skill of the node, to an agent, or on to a task that is open."""
+"""Sending a message: to one of the node's memory skills, to an agent, or to an open task."""
 
 import json
 import uuid
-from contextlib import suppress
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Annotated, Any, NamedTuple
 
-from a2a.types import Message, SendMessageRequest
-from a2a.utils.errors import UnsupportedOperationError
+from a2a.types import Message, Part, SendMessageRequest
+from a2a.utils.errors import ContentTypeNotSupportedError
+from pydantic import Field
 
-from meshnode.doors.a2a import following, letters, parsing, receivers, rendering, skills
-from meshnode.doors.a2a.tasks import history_length
-from meshnode.doors.a2a.visits import Visit, answer
+from meshnode.api import table
+from meshnode.client import memory_requests, memory_results, requests
+from meshnode.doors import schemas
+from meshnode.doors.a2a import parsing, rendering, streams, tasks
+from meshnode.doors.a2a.request import A2aRequest, answer
+from meshnode.doors.calls import check_allowed
 from meshnode.doors.http.replies import Reply
-from meshnode.features.tasks.tables.pushes import Receiver
-from meshnode.features.tasks.tables.tasks import REQUEST, Item, Task
-from meshnode.model.errors import ConflictError, InvalidError, StaleError
+from meshnode.doors.http.request import HttpRequest
+from meshnode.doors.rest import inputs, memories
+from meshnode.doors.schemas import priority_name
+from meshnode.features.tasks.service import TaskMessage
+from meshnode.features.tasks.values import (
+    REQUEST,
+    Item,
+)
+from meshnode.model import limits
+from meshnode.model.errors import InvalidError, excerpt
 from meshnode.runtime.context import Document
+from meshnode.runtime.receipts import DEFAULT_TIMEOUT_S
+from meshnode.wire.v1.api_pb2 import Notify
+from meshnode.wire.v1.memory_pb2 import StoreMemories
+
+READS, WRITES = ("recall", "query"), ("remember", "share")
+"""The node's skills. Each takes the fields of the REST route that does the same."""
 
 
-class _Taken(NamedTuple):
-    """All that a wait keeps of its request."""
+class _Accepted(NamedTuple):
+    """What is kept of a request while it waits, so that its body can be freed."""
 
     task: str
     history_length: int | None
     blocks: bool
 
 
-async def send_message(visit: Visit) -> Reply:
-    if not isinstance(taken := await _take(visit), _Taken):
-        return answer(taken)
-    task = await (following.settled(visit, taken.task) if taken.blocks else visit.task(taken.task))
-    return answer({"task": rendering.of_task(await visit.with_texts(task), taken.history_length)})
+async def send_message(call: A2aRequest) -> Reply:
+    if not isinstance(accepted := await _accept(call), _Accepted):
+        return answer(accepted)
+    task = await (
+        streams.wait_until_settled(call, accepted.task)
+        if accepted.blocks
+        else call.task(accepted.task)
+    )
+    return answer({"task": rendering.of_task(await call.with_texts(task), accepted.history_length)})
 
 
-async def stream_message(visit: Visit) -> None:
-    if isinstance(taken := await _take(visit), _Taken):
-        await following.stream_sent(visit, taken.task, taken.history_length)
+async def stream_message(call: A2aRequest) -> None:
+    if isinstance(accepted := await _accept(call), _Accepted):
+        await streams.stream_sent(call, accepted.task, accepted.history_length)
     else:
-        await following.stream_one(visit.http, taken)
+        await streams.stream_one(call.http, accepted)
 
 
-async def _take(visit: Visit) -> _Taken | Document:
-    """The message's task, or the answer of a skill that needs none."""
-    request = await parsing.from_body(visit.http, SendMessageRequest)
+async def _accept(call: A2aRequest) -> _Accepted | Document:
+    """Stores the message in a task, or returns the answer of a skill that only reads."""
+    request = await parsing.from_body(call.http, SendMessageRequest)
     message, options = parsing.check_send(request), request.configuration
-    length = history_length(options)
-    if visit.agent or message.task_id:
-        id_ = await _to_agent(visit, message, await _receiver(visit, request))
+    length = tasks.history_length(options)
+    if call.agent or message.task_id:
+        check_allowed(call.http.identity, table.NOTIFY)
+        sent = await _task_message(call, request, parsing.to_json(message))
+        id_ = await call.tasks.send(sent, partial(_to_mail, message))
     else:
-        skill, fields = skills.chosen(message)
-        if skill in skills.READS:
-            found = await skills.read(visit.http, skill, fields)
+        skill, fields = _choose_skill(message)
+        if skill in READS:
+            found = await _read_memories(call.http, skill, fields)
             context = message.context_id or str(uuid.uuid4())
             return {"message": rendering.of_answer(context, found, options.accepted_output_modes)}
-        id_ = await _write(visit, message, skill, fields, await _receiver(visit, request))
-    visit.http.release_body()
-    return _Taken(id_, length, not options.return_immediately)
+        check_allowed(call.http.identity, table.STORE_MEMORIES)
+        # A task holds no text of its memory, so its history has only the name of the skill.
+        parts = [{"data": {"skill": skill}}]
+        stored = {"messageId": message.message_id, "role": "ROLE_USER", "parts": parts}
+        sent = await _task_message(call, request, stored)
+        id_ = await call.tasks.write_memory(sent, _to_memory(message, fields), skill == "share")
+    call.http.release_body()
+    return _Accepted(id_, length, not options.return_immediately)
 
 
-async def _receiver(visit: Visit, request: SendMessageRequest) -> Receiver | None:
-    if not request.configuration.HasField("task_push_notification_config"):
-        return None
-    return await receivers.checked(visit, request.configuration.task_push_notification_config)
+async def _task_message(
+    call: A2aRequest, request: SendMessageRequest, stored: Document
+) -> TaskMessage:
+    """`stored` is the message as the task's history will show it."""
+    message, options, push = request.message, request.configuration, None
+    if options.HasField("task_push_notification_config"):
+        push = await tasks.checked_push_config(call, options.task_push_notification_config)
+    kept = {name: value for name, value in stored.items() if name not in ("taskId", "contextId")}
+    item = Item(REQUEST, message.message_id, json.dumps(kept, ensure_ascii=False, sort_keys=True))
+    return TaskMessage(call.owner, call.agent, message.task_id, message.context_id, item, push)
 
 
-async def _to_agent(visit: Visit, message: Message, receiver: Receiver | None) -> str:
-    """Returns the id of the task that has the message, from this attempt or an earlier one."""
-    item = _item(parsing.plain(message))
-    while True:
-        task = await visit.task(message.task_id) if message.task_id else _new(visit, message)
-        if message.context_id not in ("", task.context):
-            raise InvalidError(
-                f"Task {task.id} has another contextId. Leave that out, or give the task's own."
-            )
-        if earlier := await visit.services.task_book.of_request(task.owner, task.agent, item.name):
-            _check_repeat(await visit.with_texts(earlier), message, item)
-            return earlier.id
-        if task.revision:
-            _check_takes_more(task)
-        else:
-            visit.registration()
-        with suppress(StaleError):
-            call = letters.to_mail(task.agent, message)
-            await visit.services.task_mail.send(task, item, call, receiver)
-            return task.id
+class _MailOptions(inputs.Input):
+    """A message gives these in its metadata."""
+
+    title: str | None = None
+    priority: inputs.Rank | str | None = None
+    interrupt_policy: str | None = None
+    ttl_secs: Annotated[float, Field(gt=0, le=limits.TTL_S)] | None = None
 
 
-async def _write(
-    visit: Visit, message: Message, skill: str, fields: dict[str, Any], receiver: Receiver | None
-) -> str:
-    book, new = visit.services.task_book, _new(visit, message)
-    call = skills.to_write(message, fields)
-    parts = [{"data": {"skill": skill}}]
-    item = _item({"messageId": message.message_id, "role": "ROLE_USER", "parts": parts})
-    if earlier := await book.of_request(new.owner, "", item.name):
-        _check_repeat(await visit.with_texts(earlier), message, item)
-    await visit.services.task_memories.write(earlier or new, item, call, skill == "share", receiver)
-    return (await book.of_request(new.owner, "", item.name) or new).id
+def _to_mail(message: Message, agent: str) -> Notify:
+    options = schemas.from_body(_MailOptions, parsing.to_json(message.metadata))
+    request = requests.notify(
+        to=agent,
+        payload="\n\n".join(map(_text_of, message.parts)),
+        title=options.title or "",
+        dedupe_key=None,
+        quorum=None,
+        timeout_s=DEFAULT_TIMEOUT_S,
+        priority=priority_name(options.priority),
+        interrupt_policy=options.interrupt_policy or "wake",
+        reply_to=None,
+        conversation_id=None,
+        correlation_id=None,
+        context_refs=[part.url for part in message.parts if part.url],
+        requires_reply=True,
+        ttl_s=options.ttl_secs,
+        allow_unknown=False,
+    )
+    return request.notify
 
 
-def _new(visit: Visit, message: Message) -> Task:
-    context = message.context_id or str(uuid.uuid4())
-    return Task(str(uuid.uuid4()), visit.owner, visit.agent, context)
+def _text_of(part: Part) -> str:
+    if part.HasField("data"):
+        return json.dumps(parsing.to_json(part.data), ensure_ascii=False)
+    return part.text or part.url
 
 
-def _item(message: dict[str, Any]) -> Item:
-    """Without the ids that its task has."""
-    kept = {name: value for name, value in message.items() if name not in ("taskId", "contextId")}
-    return Item(REQUEST, kept["messageId"], json.dumps(kept, ensure_ascii=False, sort_keys=True))
+class _Query(inputs.Filters):
+    q: str | None = None
+    limit: inputs.Rows = 20
+    after: inputs.Cursor | None = None
+    created_by: inputs.AgentId | None = None
 
 
-def _check_repeat(earlier: Task, message: Message, item: Item) -> None:
-    is_same = item.text in (each.text for each in earlier.of_kind(REQUEST))
-    if not (
-        is_same
-        and message.task_id in ("", earlier.id)
-        and message.context_id in ("", earlier.context)
-    ):
-        raise ConflictError(
-            f"This messageId names another message, in task {earlier.id}. Nothing was done. To"
-            " retry, send the same message; for a new one, use a new id."
+def _choose_skill(message: Message) -> tuple[str, dict[str, Any]]:
+    """Returns the skill and its fields. Text parts are the default for `content` or `q`."""
+    if any(part.HasField("url") for part in message.parts):
+        raise ContentTypeNotSupportedError(
+            "The node's skills fetch no files. Send the text itself, in a text or a data part."
         )
-
-
-def _check_takes_more(task: Task) -> None:
-    if not (task.is_open and task.agent):
-        why = "only waits for its quorum" if task.is_open else f"is {task.state}"
-        raise UnsupportedOperationError(
-            f"Task {task.id} {why}, and takes no further message. To go on in its conversation,"
-            " send its contextId without a taskId."
+    text = "\n\n".join(part.text for part in message.parts if part.HasField("text"))
+    data = [parsing.to_json(part.data) for part in message.parts if part.HasField("data")]
+    if not data:
+        return "recall", {"context": text}
+    skill = data[0].get("skill") if isinstance(data[0], dict) else None
+    if len(data) > 1 or skill not in (*READS, *WRITES):
+        said = f"There is no skill {excerpt(skill)}. " if isinstance(skill, str) else ""
+        raise InvalidError(
+            f'{said if len(data) == 1 else ""}Send one data part, such as {{"skill": "recall",'
+            ' "context": "deploys"}. The skills are remember, recall, query and share.'
         )
+    fields = {name: value for name, value in data[0].items() if value is not None}
+    if text:
+        fields.setdefault("content" if skill in WRITES else "q", text)
+    return skill, fields
+
+
+def _to_memory(message: Message, fields: dict[str, Any]) -> StoreMemories:
+    body = schemas.from_body(
+        inputs.NewMemory, {"dedupe_key": f"a2a:{message.message_id}", **fields}
+    )
+    return memory_requests.store([memories.new_of(body)], *inputs.waiting(body)).store_memories
+
+
+async def _read_memories(http: HttpRequest, skill: str, fields: dict[str, Any]) -> Document:
+    if skill == "recall":
+        asked = schemas.from_body(inputs.Recall, fields)
+        if asked.context is None and asked.q is None:
+            raise InvalidError("Say what to recall, in the field context or q, or in a text part.")
+        filters = schemas.memory_filters(asked)
+        text = asked.context or asked.q or ""
+        request = memory_requests.find(text, filters, asked.limit, True, asked.budget_tokens)
+        return memory_results.matches(await http.call(request)).to_dict()
+    query = schemas.from_body(_Query, {"q": fields.get("context"), **fields})
+    filters = schemas.memory_filters(query)
+    if query.q:
+        request = memory_requests.find(query.q, filters, query.limit, False, None)
+        return memory_results.matches(await http.call(request)).to_dict()
+    request = memory_requests.page(filters, query.limit, query.after)
+    return memory_results.memories(await http.call(request)).to_dict()

@@ -1,4 +1,4 @@
-"""From a request to the SDK's types, with every check that comes before anything runs."""
+"""Parses a request into the A2A SDK's types, and checks it before anything runs."""
 
 import json
 import re
@@ -25,7 +25,7 @@ from meshnode.model.mail import check_length
 P = TypeVar("P", bound=Proto)
 
 BODY_BYTES = 8 * limits.MIB
-"""1 MiB of text fits, however it is escaped."""
+"""This leaves room for 1 MiB of text, however it is escaped."""
 DEPTH = 32
 """Protobuf's decoders stop at 100 levels, and take three for each JSON object."""
 VALUES = 10_000
@@ -33,12 +33,13 @@ PARTS = 64
 ID_CHARS = 250
 
 _IDENTITIES = frozenset(("sourceagent", "tenantid", "agentid", "principal"))
+"""Field names that would claim who acts. They are refused anywhere in a request."""
 _VERSION = re.compile(r"1\.0(\.[0-9]+)?")
 _READABLE = re.compile(r"(text/[^;\s]+|application/([^;\s]+\+)?json)?\s*(;.*)?", re.IGNORECASE)
 _MALFORMED = (json_format.Error, ValueError, TypeError, OverflowError)
 
 
-def check_head(http: HttpRequest) -> None:
+def check_version_and_query(http: HttpRequest) -> None:
     query = http.query()
     seen: dict[str, set[str]] = {}
     for name, values in query.items():
@@ -85,7 +86,7 @@ def from_query(http: HttpRequest, kind: type[P]) -> P:
 
 
 def check_required(parsed: Proto) -> None:
-    """The SDK names the fields only in the error's details, and its metadata must be text."""
+    """Names the missing fields in the error's text. The SDK has them only in its details."""
     try:
         validate_proto_required_fields(parsed)
     except InvalidParamsError as refusal:
@@ -107,8 +108,8 @@ def check_send(request: SendMessageRequest) -> Message:
     return message
 
 
-def plain(parsed: Proto) -> Any:
-    """As JSON values. Protobuf holds each number as a double, and keeps no order among keys.
+def to_json(parsed: Proto) -> Any:
+    """Converts to JSON values. Protobuf holds each number as a double, and keeps keys unordered.
 
     So whole numbers become integers again, and keys are sorted, to make a retry the same.
     """
@@ -165,7 +166,7 @@ def _check_name(name: str) -> None:
 
 
 def _malformed(where: str, kind: type[Proto], fault: Exception) -> InvalidError:
-    """Only the names of the fields, since the parser's text quotes values, secrets among them."""
+    """Gives only field names, since the parser's own message can quote a secret."""
     fields = ".".join(re.findall(r"Failed to parse ([A-Za-z_]{1,40}) field", str(fault))[:6])
     return InvalidError(
         f"The {where} is not a well-formed {kind.DESCRIPTOR.name}"

@@ -1,4 +1,4 @@
-"""What `[a2a]` in the configuration asks of the door."""
+"""The `[a2a]` section of the configuration, and its checks."""
 
 import re
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ _URL = re.compile(r"(https?)://([^/]+)((?:/[A-Za-z0-9_.~%:@-]+)*)/?", re.IGNOREC
 
 
 def parse_public_url(text: str) -> str:
-    """Without a last slash, and without the path that the door adds."""
+    """Removes a trailing slash, and the path that the door adds itself."""
     if not text.strip():
         return ""
     match = _URL.fullmatch(text.strip())

@@ -1,23 +1,34 @@
-"""Getting, listing and cancelling tasks."""
+"""Getting, listing and cancelling tasks, and managing their push configs."""
 
 import re
-from contextlib import suppress
+import uuid
 
 from a2a.types import (
     CancelTaskRequest,
     GetTaskRequest,
+    ListTaskPushNotificationConfigsRequest,
     ListTasksRequest,
     SendMessageConfiguration,
+    TaskPushNotificationConfig,
     TaskState,
 )
 from a2a.utils.constants import DEFAULT_LIST_TASKS_PAGE_SIZE, MAX_LIST_TASKS_PAGE_SIZE
-from a2a.utils.errors import TaskNotCancelableError
+from a2a.utils.errors import (
+    PushNotificationNotSupportedError,
+    TaskNotCancelableError,
+    TaskNotFoundError,
+)
 
 from meshnode.doors.a2a import parsing, rendering
-from meshnode.doors.a2a.visits import Visit, answer
+from meshnode.doors.a2a.request import A2aRequest, answer
 from meshnode.doors.http.replies import Reply
-from meshnode.features.tasks.queries import Listing
-from meshnode.model.errors import InvalidError, StaleError, excerpt
+from meshnode.features.tasks.queries import TaskFilter
+from meshnode.features.tasks.values import (
+    PushConfig,
+)
+from meshnode.features.tasks.webhooks import Webhooks
+from meshnode.model.errors import InvalidError, excerpt
+from meshnode.model.mail import check_length
 
 _TOKEN = re.compile(r"([0-9]{1,15})_([0-9a-f-]{36})")
 _STATE_NAMES = {state: name for name, state in rendering.STATES.items()}
@@ -31,19 +42,19 @@ def history_length(
     return asked.history_length if asked.HasField("history_length") else None
 
 
-async def get_task(visit: Visit) -> Reply:
-    length = history_length(parsing.from_query(visit.http, GetTaskRequest))
-    return answer(rendering.of_task(await visit.with_texts(await visit.task()), length))
+async def get_task(call: A2aRequest) -> Reply:
+    length = history_length(parsing.from_query(call.http, GetTaskRequest))
+    return answer(rendering.of_task(await call.with_texts(await call.task()), length))
 
 
-async def list_tasks(visit: Visit) -> Reply:
-    asked = parsing.from_query(visit.http, ListTasksRequest)
+async def list_tasks(call: A2aRequest) -> Reply:
+    asked = parsing.from_query(call.http, ListTasksRequest)
     length, size = history_length(asked), _page_size(asked)
     since_ms = -(-asked.status_timestamp_after.ToNanoseconds() // 1_000_000)
-    filters = (visit.agent, asked.context_id, _state(visit, asked), since_ms)
-    listing = Listing(visit.owner, size, *filters, _after(asked.page_token))
-    async with visit.http.slot():
-        page = await visit.services.task_book.page(listing)
+    filters = (call.agent, asked.context_id, _state(call, asked), since_ms)
+    wanted = TaskFilter(call.owner, size, *filters, _after(asked.page_token))
+    async with call.http.slot():
+        page = await call.tasks.queries.page(wanted)
     tasks = [rendering.of_task(task, length, asked.include_artifacts) for task in page.tasks]
     token = f"{page.tasks[-1].updated_ms}_{page.tasks[-1].id}" if page.has_more else ""
     if asked.include_artifacts:
@@ -53,13 +64,12 @@ async def list_tasks(visit: Visit) -> Reply:
     )
 
 
-async def cancel_task(visit: Visit) -> Reply:
-    await parsing.from_body(visit.http, CancelTaskRequest)
-    services = visit.services
-    while (task := await visit.task()).is_open:
-        with suppress(StaleError):
-            await (services.task_mail if task.agent else services.task_memories).cancel(task)
-            return answer(rendering.of_task(await visit.with_texts(await visit.task())))
+async def cancel_task(call: A2aRequest) -> Reply:
+    await parsing.from_body(call.http, CancelTaskRequest)
+    is_canceled = await call.tasks.cancel(await call.task())
+    task = await call.task()
+    if is_canceled:
+        return answer(rendering.of_task(await call.with_texts(task)))
     raise TaskNotCancelableError(f"This task is {task.state} already. Get it to see its end.")
 
 
@@ -70,9 +80,9 @@ def _page_size(asked: ListTasksRequest) -> int:
     return size
 
 
-def _state(visit: Visit, asked: ListTasksRequest) -> str:
-    """The SDK passes over a name that it does not know, which would list every task."""
-    given = visit.http.query().get("status", [""])[-1]
+def _state(call: A2aRequest, asked: ListTasksRequest) -> str:
+    """The SDK ignores a status that it does not know, which would list every task."""
+    given = call.http.query().get("status", [""])[-1]
     if asked.status in TaskState.values() and asked.status:
         return _STATE_NAMES.get(asked.status, TaskState.Name(asked.status))
     if given not in ("", "0", "TASK_STATE_UNSPECIFIED"):
@@ -86,3 +96,69 @@ def _after(token: str) -> tuple[int, str] | None:
     if token:
         raise InvalidError("That is no pageToken. Give the nextPageToken of the page before.")
     return None
+
+
+async def checked_push_config(call: A2aRequest, config: TaskPushNotificationConfig) -> PushConfig:
+    """A config without an id is named after its URL, since a client repeats it in each message."""
+    webhooks, proof = _webhooks(call), config.authentication
+    parsing.check_required(config)
+    check_length("push config's id", config.id, parsing.ID_CHARS)
+    if "/" in config.id or config.id in (".", "..") or not config.id.isprintable():
+        raise InvalidError("A push config's id must fit one segment of a path. Leave it out.")
+    name = config.id or str(uuid.uuid5(uuid.NAMESPACE_URL, config.url))
+    api_key = call.http.key.id
+    push = PushConfig(name, config.url, config.token, proof.scheme, proof.credentials, api_key)
+    await webhooks.check(push)
+    call.http.check_key()  # it may have been revoked during the DNS lookup
+    return push
+
+
+async def create_push_config(call: A2aRequest) -> Reply:
+    _webhooks(call)
+    config = await parsing.from_body(call.http, TaskPushNotificationConfig)
+    task = await call.task()
+    push = await checked_push_config(call, config)
+    await call.tasks.add_push_config(task, push)
+    return answer(rendering.of_push_config(task, push))
+
+
+async def get_push_config(call: A2aRequest) -> Reply:
+    _webhooks(call)
+    task = await call.task()
+    for push in await call.tasks.queries.push_configs(task.id):
+        if push.name == call.config_id:
+            return answer(rendering.of_push_config(task, push))
+    raise TaskNotFoundError(
+        f"This task has no push config {excerpt(call.config_id)}. List its configs."
+    )
+
+
+async def list_push_configs(call: A2aRequest) -> Reply:
+    _webhooks(call)
+    asked = parsing.from_query(call.http, ListTaskPushNotificationConfigsRequest)
+    if asked.page_size < 0:
+        raise InvalidError("pageSize is negative. Give 1 or more, or leave it out for all.")
+    task = await call.task()
+    rest = [r for r in await call.tasks.queries.push_configs(task.id) if r.name > asked.page_token]
+    page = rest[: asked.page_size or None]
+    return answer(
+        {
+            "configs": [rendering.of_push_config(task, push) for push in page],
+            "nextPageToken": page[-1].name if len(page) < len(rest) else "",
+        }
+    )
+
+
+async def delete_push_config(call: A2aRequest) -> Reply:
+    _webhooks(call)
+    await call.tasks.delete_push_config(await call.task(), call.config_id)
+    return answer({})
+
+
+def _webhooks(call: A2aRequest) -> Webhooks:
+    if not (call.tasks.webhooks and call.tasks.webhooks.hosts):
+        raise PushNotificationNotSupportedError(
+            "This node sends no pushes. Stream or poll instead, or have its operator list the"
+            " receiver in `push_hosts` under [a2a] in config.toml."
+        )
+    return call.tasks.webhooks

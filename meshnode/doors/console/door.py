@@ -4,8 +4,7 @@ from importlib.resources import files
 
 from starlette.types import Receive, Scope, Send
 
-from meshnode.doors.console import mail, views
-from meshnode.doors.console.visits import Visit, session_ended
+from meshnode.doors.console.routes import ConsoleRequest, routes, session_ended
 from meshnode.doors.http import replies
 from meshnode.doors.http.errors import UnauthenticatedError
 from meshnode.doors.http.replies import Reply
@@ -23,12 +22,12 @@ _MEDIA_TYPES = {
 
 
 class ConsoleDoor:
-    def __init__(self, shared: DoorState) -> None:
-        self._shared = shared
-        self._logins = shared.services.agents.console_logins
+    def __init__(self, state: DoorState) -> None:
+        self._state = state
+        self._logins = state.services.agents.console_logins
         self._files = _read_page()
-        self._operations: dict[tuple[str, str], Route] = {
-            (each.method, _DATA + each.path): each for each in (*views.routes, *mail.routes)
+        self._routes: dict[tuple[str, str], Route] = {
+            (each.method, _DATA + each.path): each for each in routes
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -39,8 +38,8 @@ class ConsoleDoor:
             reply = self._files[path]
         elif (method, path) == ("POST", f"{_DATA}/login"):
             reply = self._log_in(_bearer(scope))
-        elif operation := self._operations.get((method, path)):
-            reply = await operation.run(self._admit(scope, receive, send))
+        elif route := self._routes.get((method, path)):
+            reply = await route.run(self._authenticate(scope, receive, send))
         else:
             raise NotFoundError(f"The console has no {method} {excerpt(path)}. Open /console/.")
         if reply:
@@ -51,13 +50,13 @@ class ConsoleDoor:
             return replies.of({"session": secret})
         raise UnauthenticatedError("This link has been used, has expired, or is not this node's.")
 
-    def _admit(self, scope: Scope, receive: Receive, send: Send) -> Visit:
+    def _authenticate(self, scope: Scope, receive: Receive, send: Send) -> ConsoleRequest:
         session = self._logins.find(_bearer(scope))
         if session is None:
             raise session_ended()
         scope["connection"].is_known = True
-        visit = scope["http"] = Visit(self._shared, scope, receive, send, session)
-        return visit
+        http = scope["http"] = ConsoleRequest(self._state, scope, receive, send, session)
+        return http
 
 
 def _bearer(scope: Scope) -> str:
@@ -66,7 +65,7 @@ def _bearer(scope: Scope) -> str:
 
 
 def _read_page() -> dict[str, Reply]:
-    """A request only picks from these, so no path of its own reaches the file system."""
+    """Reads all files at once, so that no path from a request ever reaches the file system."""
     served = {
         f"/console/{each.name}": Reply(200, [each.read_bytes()], media_type=media_type)
         for each in (files("meshnode.doors.console") / "page").iterdir()

@@ -1,4 +1,4 @@
-"""Where the guard hands over to the console, which is loaded when it is first asked for."""
+"""Mounts the console in the HTTP app, and imports it at its first request."""
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -21,12 +21,12 @@ class ConsoleMount:
         (b"cross-origin-resource-policy", b"same-origin"),
     )
 
-    def __init__(self, shared: DoorState) -> None:
-        self._shared = shared
+    def __init__(self, state: DoorState) -> None:
+        self._state = state
         self._door: ASGIApp | None = None
 
     def is_public(self, path: str) -> bool:
-        """API keys count for nothing here. The door asks for a session instead."""
+        """No path needs an API key, since the console authenticates by its own sessions."""
         return True
 
     def refusal(self, error: MeshnodeError) -> Reply:
@@ -36,5 +36,5 @@ class ConsoleMount:
         if self._door is None:
             from meshnode.doors.console.door import ConsoleDoor
 
-            self._door = ConsoleDoor(self._shared)
+            self._door = ConsoleDoor(self._state)
         await self._door(scope, receive, send)

@@ -72,7 +72,7 @@ async def ack(http: HttpRequest, body: inputs.Ack) -> Reply:
     agent, status = http.agent(), _or(body.status, "read")
     if request := requests.ack(body.ids, body.through, bool(body.all), status):
         return replies.of(responses.document(await http.call(request)))
-    unread = http.state.services.agents.directory.counts_of(agent).unread
+    unread = http.state.services.mail.counts_of(agent).unread
     return replies.of({"count": 0, "status": status.strip().lower(), "unread_count": unread})
 
 

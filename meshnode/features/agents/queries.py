@@ -10,7 +10,6 @@ from meshnode.features.agents.presence import Presence
 from meshnode.model import limits
 from meshnode.model.errors import DeniedError, NotFoundError, excerpt
 from meshnode.model.globs import matches_namespace
-from meshnode.model.mail import InboxCounts
 from meshnode.model.names import PROBE_TYPE, NodeKey, check_agent_id, fingerprint, is_probe
 from meshnode.model.routing import OFFLINE, STATES
 from meshnode.record.sqlite.database import Fetch
@@ -82,9 +81,6 @@ class Directory:
                 f" {', '.join(allowed) or 'none'}. The node's operator can change that with"
                 " `meshnode agents register --namespaces`."
             )
-
-    def counts_of(self, agent: str) -> InboxCounts:
-        return self._context.store.inboxes.get(agent) or InboxCounts()
 
     def nearest(self, agent: str) -> list[str]:
         """Up to three known ids that resemble this one, to suggest after a typing mistake."""

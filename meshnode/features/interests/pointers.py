@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from meshnode.features.mail.queries.inbox import InboxQueries
 from meshnode.features.mail.service import MailService
 from meshnode.model import limits
 from meshnode.model.errors import ConflictError
@@ -112,7 +113,7 @@ class PointerSender:
             for each in sorted(matches, key=_score, reverse=True)
             if self._find_interest(each.interest_id, each.namespace)
         }
-        known = self._context.store.lookups.contents(list(by_id))
+        known = self._context.store.queries(InboxQueries).contents(list(by_id))
         return [each for id_, each in by_id.items() if id_ not in known]
 
     def _is_within_rate(self, match: Match) -> bool:

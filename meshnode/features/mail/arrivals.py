@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
+from meshnode.features.mail.kinds import MailChanges
 from meshnode.federation.driver import Driver
 from meshnode.model.concurrency import call_each
 from meshnode.model.mail import Arrival
-from meshnode.record.changes import Changes
 
 DELAY_S = 0.5
 """The longest time for which an arrival is delayed."""
@@ -31,7 +31,7 @@ class ArrivalFeed:
         """Whether the agent has readable mail that the watchers have not been told of yet."""
         return agent in self._delayed
 
-    def on_commit(self, changes: Changes) -> None:
+    def on_commit(self, changes: MailChanges) -> None:
         if self._delayed:
             for agent, id_ in changes.withdrawn:
                 self._delayed.get(agent, {}).pop(id_, None)

@@ -10,8 +10,10 @@ import logging
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+from meshnode.features.agents.kinds import Registrations
 from meshnode.features.mail.backlog import Backlog, Claims, highest
-from meshnode.features.mail.kinds import Inboxes
+from meshnode.features.mail.kinds import InboxCache, Inboxes
+from meshnode.features.mail.queries.inbox import InboxQueries
 from meshnode.federation.driver import Driver, Timer
 from meshnode.model.concurrency import until
 from meshnode.model.errors import MeshnodeError
@@ -49,6 +51,7 @@ class CatchUp:
         self._driver = driver
         self._state = driver.state
         self._store = store
+        self._inboxes = store.cache(InboxCache)
         self._backlog: Backlog | None = None
         self._saved: Backlog | None = None
         """The backlog that the store has recorded, or is about to record."""
@@ -74,8 +77,8 @@ class CatchUp:
         """Resumes an unfinished catch-up. Call it before the node links with its peers."""
         store = self._store
         self._driver.watchers.append(self._on_notice)
-        store.watchers.append(self._on_commit)
-        backlog, self._is_restored = store.lookups.catch_up()
+        store.subscribe(Changes, self._on_commit)
+        backlog, self._is_restored = store.queries(InboxQueries).catch_up()
         others = store.policy.peers.keys()
         hosts = {self._state.me, *others} if self._is_restored and others else others
         maybe_acked = [
@@ -116,7 +119,7 @@ class CatchUp:
 
     def alert(self) -> str | None:
         """Returns an alert if a catch-up has stalled while it keeps mail back."""
-        kept = sum(counts.kept for counts in self._store.inboxes.values())
+        kept = sum(counts.kept for counts in self._inboxes.values())
         if not (kept and self._backlog) or self._waited_s < ALERT_S:
             return None
         claims, name_of = self._backlog.claims, self._store.policy.name_of
@@ -189,7 +192,7 @@ class CatchUp:
         self._began_at = self._reviewed_at = self._driver.clock.monotonic()
         self._brief_until = self._began_at + BRIEF_S
         self._stalled_s, self._absent_s = backlog.stalled_s, backlog.absent_s
-        self._watermarks = {a: counts.high_watermark for a, counts in self._store.inboxes.items()}
+        self._watermarks = {a: counts.high_watermark for a, counts in self._inboxes.items()}
         self._maybe_acked.clear()
         return backlog
 
@@ -249,7 +252,7 @@ class CatchUp:
         """Local agents that are also registered on those nodes. `in_force` skips revoked keys."""
         return [
             agent
-            for agent, hosts in self._store.agents.items()
+            for agent, hosts in self._store.cache(Registrations).items()
             if self._state.me in hosts
             and any(node in nodes and not (in_force and hosts[node].revoked) for node in hosts)
         ]
@@ -328,7 +331,7 @@ class CatchUp:
         return self._stalled_s + self._absent_s
 
     def _kept(self, agent: str) -> int:
-        return self._store.inboxes.get(agent, InboxCounts()).kept
+        return self._inboxes.get(agent, InboxCounts()).kept
 
     def _unread(self, agent: str) -> int:
-        return self._store.inboxes.get(agent, InboxCounts()).unread
+        return self._inboxes.get(agent, InboxCounts()).unread

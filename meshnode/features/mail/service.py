@@ -21,30 +21,38 @@ from meshnode.features.mail.cursors import (
     inbox_tag,
     parse_numbers,
 )
-from meshnode.features.mail.kinds import Inboxes, MailNotes
-from meshnode.features.mail.queries.conversations import Summary, latest, members
+from meshnode.features.mail.kinds import InboxCache, Inboxes, MailChanges, MailNotes
 from meshnode.features.mail.queries.inbox import (
+    ConversationSummary,
+    InboxQueries,
     Listed,
     Selection,
-    first_unshown,
-    kept_but_shown,
-    read_keys,
-    read_page,
-    statuses,
-    unread_ids,
 )
-from meshnode.features.mail.queries.pending import read_batch
-from meshnode.features.mail.queries.trace import held_agent
 from meshnode.features.mail.tables.inboxes import NEW, SHOWN
 from meshnode.features.mail.trace import MessageTracer
 from meshnode.model import limits
 from meshnode.model.concurrency import call_each, keep_running, until
 from meshnode.model.entries import hash_body, make_body
 from meshnode.model.errors import InvalidError, MeshnodeError, NotFoundError, StorageError, excerpt
-from meshnode.model.mail import ACK_NAMES, Arrival, check_mail, message_id, parse_message_id
-from meshnode.model.names import NodeKey, check_agent_id, inbox_of, origin_of, owner_of
+from meshnode.model.mail import (
+    ACK_NAMES,
+    Arrival,
+    InboxCounts,
+    check_mail,
+    message_id,
+    parse_message_id,
+)
+from meshnode.model.names import (
+    AGENTS_NAMESPACE,
+    NodeKey,
+    check_agent_id,
+    inbox_of,
+    origin_of,
+    owner_of,
+)
 from meshnode.model.routing import OFFLINE, wake_id
 from meshnode.model.times import iso_ms
+from meshnode.record.queries import RecordQueries
 from meshnode.record.sqlite.database import LOW_MASK
 from meshnode.record.sqlite.reserve import Need
 from meshnode.record.store import resolving
@@ -68,6 +76,7 @@ from meshnode.wire.v1.log_pb2 import (
     ACK_STATUS_REPLIED,
     ACK_STATUS_SHOWN,
     KIND_ACK,
+    KIND_AGENT,
     KIND_MESSAGE,
     AckStatus,
     Header,
@@ -96,8 +105,10 @@ class MailService(Service):
     def __init__(self, context: NodeContext, directory: Directory) -> None:
         self._context = context
         self._store = context.store
+        self._queries = context.store.queries(InboxQueries)
+        self._counts = context.store.cache(InboxCache)
         self._directory = directory
-        self._tracer = MessageTracer(context, directory)
+        self.tracer = MessageTracer(context, directory)
         self.arrivals = ArrivalFeed(context.driver)
         self.catch_up = CatchUp(context.driver, context.store)
         self.read_watchers: list[Callable[[str], None]] = []
@@ -113,8 +124,8 @@ class MailService(Service):
         self._next_expiry_ms: int | None = None
         self._expiry_moved = asyncio.Event()
 
-        context.store.watchers.append(self.arrivals.on_commit)
-        context.store.watchers.append(lambda changes: self._expect_expiry(changes.expiry_ms))
+        context.store.subscribe(MailChanges, self.arrivals.on_commit)
+        context.store.subscribe(MailChanges, lambda changes: self._expect_expiry(changes.expiry_ms))
         self.arrivals.watchers.append(self._end_waits)
         if context.online:
             self.catch_up.start()
@@ -125,9 +136,12 @@ class MailService(Service):
     async def alerts(self, caller: str) -> list[str]:
         return list(filter(None, [self.catch_up.alert()]))
 
+    def counts_of(self, agent: str) -> InboxCounts:
+        return self._counts.get(agent) or InboxCounts()
+
     @serves(table.TRACE)
     async def trace(self, caller: str, call: Trace) -> MessageTrace:
-        return await self._tracer.trace(parse_message_id(call.id.hex()), caller)
+        return await self.tracer.trace(parse_message_id(call.id.hex()), caller)
 
     # Sending
 
@@ -157,12 +171,11 @@ class MailService(Service):
 
     def _join_conversation(self, sender: str, call: Notify) -> int:
         """Fills in what a reply leaves out. Returns its depth: one more than its parent's."""
-        lookups = self._store.lookups
         if not call.reply_to:
             named = call.mail.conversation_id
-            last = lookups.last_depth(sender, named) if named else None
+            last = self._queries.last_depth(sender, named) if named else None
             return 0 if last is None else min(last + 1, limits.DEPTH)
-        parent = lookups.parent(sender, call.reply_to)
+        parent = self._queries.parent(sender, call.reply_to)
         if parent is None:
             raise NotFoundError(
                 f"There is no message {call.reply_to[:32].hex()} in the inbox of {sender} on this"
@@ -225,7 +238,9 @@ class MailService(Service):
             done(refusal)
 
     async def _unknown_recipient(self, agent: str) -> NotFoundError:
-        if held := await held_agent(self._store.fetch, agent):
+        record = self._store.queries(RecordQueries)
+        found = await record.find_held(KIND_AGENT, AGENTS_NAMESPACE.encode(), agent.encode())
+        if held := next((each for each in found if each.header.sender == agent), None):
             origin = self._context.policy.name_of(origin_of(held.log))
             hint = f"{origin} has registered it, but this node holds that record: {held.held}\n"
         elif nearest := self._directory.nearest(agent):
@@ -244,20 +259,20 @@ class MailService(Service):
         """Returns a page, after waiting for new mail if asked to, and marks it as shown."""
         await self.catch_up.wait_if_brief(agent)
         select, cursor = await self._selection(agent, call)
-        store, new_mail = self._store, None
+        new_mail = None
         if call.wait_ms:
             new_mail = await self._wait_for_mail(select, min(call.wait_ms / 1000, limits.WAIT_S))
         async with slot(), self._inbox_queries[agent]:
             await self.flush_shown(agent)
-            read = read_batch if call.batch else read_page
-            listed, has_more = await read(store.fetch, new_mail or select, store.suspect)
+            read = self._queries.batch if call.batch else self._queries.page
+            listed, has_more = await read(new_mail or select)
         unshown = [each.header.object_id for each in listed if each.stage == NEW]
         if unshown and not call.peek:
             # The reader does not wait for these writes, so reads go on even if the disk is full.
             writes = self._write_acks(agent, unshown, ACK_STATUS_SHOWN)
             self._shown_writes[agent] = asyncio.gather(*writes, return_exceptions=True)
 
-        counts, tag = self._directory.counts_of(agent), inbox_tag(store.opened.epoch, agent)
+        counts, tag = self.counts_of(agent), inbox_tag(self._store.opened.epoch, agent)
         if listed:
             last = listed[-1]
             next_cursor = Cursor(tag, last.number, call.newest, id_suffix(last.header.object_id))
@@ -291,7 +306,7 @@ class MailService(Service):
     async def forget_shown(self, agent: str) -> None:
         """Makes unread mail new again, for a new session. A trace still says that it was shown."""
         await self.flush_shown(agent)
-        counts = self._directory.counts_of(agent)
+        counts = self.counts_of(agent)
         if counts.unread or counts.kept:
             await self._store.run(
                 lambda ledger: ledger.tables(MailNotes).unshow(agent), Need.CLEANUP
@@ -329,13 +344,13 @@ class MailService(Service):
 
     async def _is_valid(self, agent: str, cursor: Cursor) -> bool:
         """Whether the cursor's number still means the message that it was made for."""
-        end = self._directory.counts_of(agent).high_watermark + cursor.newest_first
+        end = self.counts_of(agent).high_watermark + cursor.newest_first
         if cursor.inbox != inbox_tag(self._store.opened.epoch, agent) or cursor.number > end:
             return False
         if not cursor.number:
             return True
         at_cursor = Selection(agent, 1, cursor.number - 1, unread_only=False)
-        listed, _ = await read_page(self._store.fetch, at_cursor)
+        listed, _ = await self._queries.page(at_cursor)
         if not listed or listed[0].number != cursor.number or not cursor.id_suffix:
             return True  # the message has been erased since, or the cursor names no message
         return id_suffix(listed[0].header.object_id) == cursor.id_suffix
@@ -356,12 +371,11 @@ class MailService(Service):
         return None
 
     async def _find_new_mail(self, select: Selection) -> Selection | None:
-        store = self._store
         if _counts_shown_as_new(select):
-            listed, _ = await read_page(store.fetch, replace(select, limit=1), store.suspect)
+            listed, _ = await self._queries.page(replace(select, limit=1))
             return select if listed else None
         await self.flush_shown(select.agent)
-        number = await first_unshown(store.fetch, select.agent, select.conversation)
+        number = await self._queries.first_unshown(select.agent, select.conversation)
         if number is None:
             return None
         return select if select.newest_first else replace(select, after=number - 1)
@@ -395,7 +409,7 @@ class MailService(Service):
         limit = _thread_limit(call)
         (before,) = parse_numbers(THREAD_LIST_CURSOR, call.after) or (None,)
         async with self._thread_queries[agent]:
-            found = await latest(self._store.fetch, agent, before, limit + 1)
+            found = await self._queries.conversations(agent, before, limit + 1)
         described = [await self._describe(each) for each in found[:limit]]
         more = len(found) > limit
         return {
@@ -407,11 +421,11 @@ class MailService(Service):
     @serves(table.READ_THREAD)
     async def read_thread(self, agent: str, call: ReadThreads) -> InboxPage:
         await self.catch_up.wait_if_brief(agent)
-        store, limit = self._store, _thread_limit(call)
+        limit = _thread_limit(call)
         clock, key = parse_numbers(THREAD_CURSOR, call.after) or (0, 0)
         async with self._thread_queries[agent]:
-            places = await members(
-                store.fetch, agent, call.conversation_id, (clock, key), limit + 1
+            places = await self._queries.conversation(
+                agent, call.conversation_id, (clock, key), limit + 1
             )
         if not (places or call.after):
             raise NotFoundError(
@@ -419,9 +433,9 @@ class MailService(Service):
                 " Take an id from `meshnode threads`."
             )
         keys = [key for _, key in places[:limit]]
-        listed, taken = await read_keys(store.fetch, keys, store.suspect)
+        listed, taken = await self._queries.by_keys(keys)
         page = InboxPage(
-            unread_count=self._directory.counts_of(agent).unread,
+            unread_count=self.counts_of(agent).unread,
             next_cursor="m{}-{}".format(*places[taken - 1]) if taken else call.after,
             has_more=taken < len(places),
         )
@@ -433,9 +447,8 @@ class MailService(Service):
             page.messages.append(message)
         return page
 
-    async def _describe(self, summary: Summary) -> ThreadSummary | None:
-        store = self._store
-        listed, _ = await read_keys(store.fetch, [summary.last_key], store.suspect)
+    async def _describe(self, summary: ConversationSummary) -> ThreadSummary | None:
+        listed, _ = await self._queries.by_keys([summary.last_key])
         if not listed:
             return None
         header = listed[0].header
@@ -472,14 +485,14 @@ class MailService(Service):
             async with slot():
                 last = await self._last_to_ack(agent, call)
                 count = await self._ack_through(agent, last, call.status)
-        unread = self._directory.counts_of(agent).unread
+        unread = self.counts_of(agent).unread
         return {"count": count, "status": ACK_NAMES[call.status], "unread_count": unread}
 
     async def ack_ids(
         self, agent: str, ids: list[bytes], status: AckStatus, must_exist: bool = False
     ) -> int:
         """Returns the number of messages whose status rose."""
-        known = await statuses(self._store.fetch, agent, ids)
+        known = await self._queries.statuses(agent, ids)
         unknown = next((id_ for id_ in ids if id_ not in known), None)
         if must_exist and unknown is not None:
             raise NotFoundError(
@@ -494,7 +507,7 @@ class MailService(Service):
 
     async def _last_to_ack(self, agent: str, call: Ack) -> int:
         if call.all:
-            return self._directory.counts_of(agent).high_watermark
+            return self.counts_of(agent).high_watermark
         cursor = Cursor.parse(call.through)
         if cursor.newest_first:
             raise InvalidError(
@@ -510,11 +523,11 @@ class MailService(Service):
 
     async def _ack_through(self, agent: str, last: int, status: AckStatus) -> int:
         count = after = 0
-        while page := await unread_ids(self._store.fetch, agent, after, last):
+        while page := await self._queries.unread_ids(agent, after, last):
             count += await self.ack_ids(agent, [id_ for _, id_ in page], status)
             after = page[-1][0]
-        if self._directory.counts_of(agent).kept:
-            ids = await kept_but_shown(self._store.fetch, agent, last)
+        if self.counts_of(agent).kept:
+            ids = await self._queries.kept_but_shown(agent, last)
             count += await self.ack_ids(agent, ids, status)
         return count
 
@@ -533,11 +546,10 @@ class MailService(Service):
         while True:
             self._next_expiry_ms = None
             with suppress(StorageError):
-                self._expect_expiry(
-                    await self._store.run(
-                        lambda ledger: ledger.tables(Inboxes).expire(), Need.CLEANUP
-                    )
+                due_ms = await self._store.run(
+                    lambda ledger: ledger.tables(Inboxes).expire(), Need.CLEANUP
                 )
+                self._expect_expiry(due_ms)
             await self._sleep_until_expiry()
 
     async def _sleep_until_expiry(self) -> None:

@@ -7,7 +7,7 @@ from collections import deque
 from meshnode.api.mail import MessageTrace, NodeTrace
 from meshnode.api.operation import OPERATOR
 from meshnode.features.agents.queries import Directory
-from meshnode.features.mail.queries.trace import Stored, acks_of, find_message
+from meshnode.features.mail.queries.trace import TraceQueries, WhyNoTurn
 from meshnode.model import limits
 from meshnode.model.concurrency import until
 from meshnode.model.errors import NotFoundError
@@ -16,6 +16,7 @@ from meshnode.model.mail import ACK_NAMES
 from meshnode.model.names import LogName, NodeKey, origin_of, owner_of
 from meshnode.model.routing import STATES, wake_id
 from meshnode.model.times import iso_ms
+from meshnode.record.queries import Stored
 from meshnode.replication.effects import Notice, SightingReceived, StatusHeard
 from meshnode.replication.state import Link, LinkChanged
 from meshnode.replication.tracing import MAX_QUERIES, REMEMBER_S
@@ -46,6 +47,12 @@ class MessageTracer:
     def __init__(self, context: NodeContext, directory: Directory) -> None:
         self._context = context
         self._directory = directory
+        self._queries = queries = context.store.queries(TraceQueries)
+        self.why_no_turn: WhyNoTurn = lambda agent, depth, number: None
+        """Explains why a message starts no turn. The turns feature sets it."""
+        context.store.trace = lambda query: queries.sighting(
+            query, self.why_no_turn, context.policy
+        )
         self._last_contact = LastContact(context)
         self._answers: dict[bytes, dict[NodeKey, Sighting]] = {}
         self._asked_at: deque[float] = deque(maxlen=OWN_QUERIES)
@@ -58,7 +65,7 @@ class MessageTracer:
         policy, header = self._context.policy, entry.header
         to = owner_of(header.namespace) or ""
         hosts = self._directory.live_hosts_of(to) or self._directory.hosts_of(to)
-        acks = await acks_of(self._context.store.fetch, to, id_)
+        acks = await self._queries.acks_of(to, id_)
         status = max((ack.ack_status for _, ack in acks), default=0)
 
         def describe(key: NodeKey) -> NodeTrace:
@@ -111,12 +118,11 @@ class MessageTracer:
 
     async def _find(self, id_: bytes) -> tuple[Stored, dict[NodeKey, Sighting]]:
         """A node that has only the header cannot find it by id, until it is told where it is."""
-        fetch = self._context.store.fetch
-        if entry := await find_message(fetch, id_):
+        if entry := await self._queries.find_message(id_):
             return entry, await self._ask(id_, entry)
         sightings = await self._ask(id_, None)
         for seen in sightings.values():
-            if seen.custody and (entry := await find_message(fetch, id_, seen.entry)):
+            if seen.custody and (entry := await self._queries.find_message(id_, seen.entry)):
                 return entry, await self._ask(id_, entry)
         policy = self._context.policy
         holders = [policy.name_of(node) for node, seen in sightings.items() if seen.custody]

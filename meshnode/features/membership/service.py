@@ -8,7 +8,6 @@ from typing import cast
 from meshnode.api import table
 from meshnode.api.mesh import ChangedPeer, FormerPeer, Joined, NamedNode, NewInvite, Peer, Peers
 from meshnode.api.operation import serves
-from meshnode.features.mail.queries.trace import list_held
 from meshnode.features.membership.addresses import PeerAddresses
 from meshnode.features.membership.grants import (
     Grants,
@@ -28,6 +27,7 @@ from meshnode.model.errors import DeniedError, InvalidError
 from meshnode.model.names import NodeKey, fingerprint
 from meshnode.model.times import iso_ms
 from meshnode.record.ledger import Ledger
+from meshnode.record.queries import RecordQueries
 from meshnode.record.sqlite.reserve import Need
 from meshnode.runtime.context import NodeContext
 from meshnode.runtime.service import Chore, Service
@@ -177,7 +177,8 @@ class MembershipService(Service):
             role = Role.ROOT
         elif call.admin:
             role = max(role, Role.ADMIN)
-        held = {each.header.namespace for each in await list_held(self._context.store.fetch)}
+        entries = await self._context.store.queries(RecordQueries).list_held()
+        held = {each.header.namespace for each in entries}
         term = Term(changed_scope(member.current.scope, call.scope, held), role)
         if {role, member.role} == {Role.MEMBER, Role.ADMIN}:
             self._grants.require(Role.ROOT, "make or unmake an admin")

@@ -10,13 +10,15 @@ from meshnode.api import table
 from meshnode.api.mesh import Held, HeldEntry, Status
 from meshnode.api.operation import serves
 from meshnode.features.agents.queries import Directory
-from meshnode.features.mail.queries.oldest_unread import oldest_unread
-from meshnode.features.mail.queries.trace import Stored, count_damaged, count_held, list_held
+from meshnode.features.mail.kinds import InboxCache
+from meshnode.features.mail.queries.pending import PendingQueries
 from meshnode.features.membership.service import MembershipService
 from meshnode.features.turns.service import TurnService
+from meshnode.model.mail import InboxCounts
 from meshnode.model.names import origin_of
 from meshnode.model.text import counted
 from meshnode.model.times import rough_duration
+from meshnode.record.queries import RecordQueries, Stored
 from meshnode.replication.writer import HAS_LEFT
 from meshnode.runtime.context import Document, NodeContext
 from meshnode.runtime.service import Service
@@ -41,11 +43,14 @@ class StatusService(Service):
         self._membership = membership
         self._turns = turns
         self._services = services
+        self._record = context.store.queries(RecordQueries)
+        self._pending = context.store.queries(PendingQueries)
+        self._inboxes = context.store.cache(InboxCache)
 
     @serves(table.STATUS)
     async def status(self, caller: str, call: Report) -> Status:
         context = self._context
-        alerts = list(self._node_alerts(await count_damaged(context.store.fetch)))
+        alerts = list(self._node_alerts(await self._record.count_damaged()))
         for service in self._services:
             alerts += await service.alerts(caller)
         return {
@@ -56,7 +61,7 @@ class StatusService(Service):
             "cpu_s": round(time.process_time(), 4),
             "quorum": context.default_quorum,
             "peers": (await self._membership.list_peers(caller, call))["peers"],
-            "held": await count_held(context.store.fetch),
+            "held": await self._record.count_held(),
             "unreplicated": self._membership.links.unreplicated(),
             "to_catch_up": context.driver.replica.positions.to_catch_up(),
             "bytes_sent": context.driver.traffic["sent"],
@@ -68,27 +73,28 @@ class StatusService(Service):
 
     @serves(table.LIST_HELD)
     async def list_held(self, caller: str, call: Report) -> Held:
-        fetch = self._context.store.fetch
         return {
-            "held": list(map(self._held, await list_held(fetch))),
-            "count": await count_held(fetch),
+            "held": list(map(self._held, await self._record.list_held())),
+            "count": await self._record.count_held(),
         }
 
     async def unread(self) -> tuple[int, float]:
         """How many messages wait for this node's agents, and the age of the oldest in seconds."""
-        store, directory = self._context.store, self._directory
-        counts = {a: n.unread for a, n in store.inboxes.items() if n.unread and directory.key_of(a)}
-        oldest = await oldest_unread(store.fetch, list(counts))
+        directory = self._directory
+        counts = {a: n.unread for a, n in self._inboxes.items() if n.unread and directory.key_of(a)}
+        oldest = await self._pending.oldest_unread(list(counts))
         return sum(counts.values()), max(map(self._age_s, oldest.values()), default=0.0)
 
     async def agents_with_mail(self) -> list[Document]:
         """Every agent with its unread mail. `unread` is None if none of its mail is stored here."""
-        store, directory = self._context.store, self._directory
-        oldest = await oldest_unread(store.fetch, [a for a, n in store.inboxes.items() if n.unread])
+        directory = self._directory
+        oldest = await self._pending.oldest_unread(
+            [a for a, n in self._inboxes.items() if n.unread]
+        )
         agents: list[Document] = list(map(dict, directory.describe_all()))
         for each in agents:
             agent = each["agent_id"]
-            counts, header = directory.counts_of(agent), oldest.get(agent)
+            counts, header = self._inboxes.get(agent, InboxCounts()), oldest.get(agent)
             each["unread"] = (
                 counts.unread if counts.high_watermark or directory.local(agent) else None
             )

@@ -1,27 +1,40 @@
-"""Tasks for agents of the mesh: their messages go out as mail, and its fate moves them on.
+"""Tasks for agents of the mesh. Their messages go out as mail, and acks and replies advance them.
 
-A message is stored with the call that sends it, which is safe to repeat. A reply is acked before
-the task takes it, and is looked for among acked mail too. So a crash loses and doubles nothing.
+A crash loses and repeats nothing: a message is stored with the call that sends it, which is safe to
+repeat, and a reply is acked before the task records it, and is searched for among acked mail too.
 """
 
 import hashlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
-from meshnode.features.mail.queries.inbox import Selection, read_page
+from meshnode.features.mail.kinds import MailChanges
+from meshnode.features.mail.queries.inbox import InboxQueries, Progress, Selection
 from meshnode.features.mail.service import MailService
-from meshnode.features.tasks import queries as task_reads
-from meshnode.features.tasks.followers import Bell, Followers
-from meshnode.features.tasks.service import TaskService
-from meshnode.features.tasks.tables import tasks
-from meshnode.features.tasks.tables.pushes import Receiver
-from meshnode.features.tasks.tables.tasks import ANSWER, CANCEL, QUESTION, REQUEST, Item, Step, Task
+from meshnode.features.tasks.keyed_loops import KeyedLoops, Signal
+from meshnode.features.tasks.queries import TaskQueries
+from meshnode.features.tasks.tables import TaskTables
+from meshnode.features.tasks.values import (
+    ANSWER,
+    CANCEL,
+    CANCELED,
+    COMPLETED,
+    FAILED,
+    INPUT_REQUIRED,
+    QUESTION,
+    REQUEST,
+    SUBMITTED,
+    WORKING,
+    Item,
+    PushConfig,
+    Task,
+    Update,
+)
 from meshnode.model import limits
 from meshnode.model.decoding import decode
 from meshnode.model.errors import ConflictError, StorageError, TooLargeError
-from meshnode.model.mail import Arrival, InboxCounts, check_mail, message_id
-from meshnode.record.changes import Changes
+from meshnode.model.mail import Arrival, check_mail, message_id
 from meshnode.runtime.context import NodeContext
 from meshnode.wire.v1.api_pb2 import Notify, Receipt
 from meshnode.wire.v1.log_pb2 import (
@@ -34,7 +47,7 @@ from meshnode.wire.v1.log_pb2 import (
 
 HISTORY_ITEMS = 32
 HISTORY_BYTES = 4 * limits.MIB
-"""Past either, a task takes no follow-up, and no reply but one to its last message."""
+"""At either limit a task takes no follow-up, and only a reply to its last message."""
 _PAGE_ROWS = 50
 
 _NOTES: dict[int, str] = {
@@ -44,41 +57,44 @@ _NOTES: dict[int, str] = {
 }
 
 
-class TaskMail:
-    def __init__(self, context: NodeContext, book: TaskService, mail: MailService) -> None:
+class MailTasks:
+    def __init__(
+        self,
+        context: NodeContext,
+        mail: MailService,
+        update: Callable[[Task, Update], Awaitable[None]],
+    ) -> None:
         self._context = context
-        self._book = book
+        self._update = update
+        self._queries = context.store.queries(TaskQueries)
         self._mail = mail
-        self._followers = Followers(self._follow)
+        self._inboxes = context.store.queries(InboxQueries)
+        self.loops = KeyedLoops(self._run)
         self._watermarks: dict[str, int] = {}
-        """For new tasks: how much of the owner's inbox is too old to hold their replies."""
+        """For each new task, the number in its owner's inbox after which a reply can come."""
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        async with self._followers:
-            self._context.store.watchers.append(self._on_commit)
-            self._mail.arrivals.should_delay = self.is_awaited
-            self._book.watchers.append(self._on_change)
-            for task in await task_reads.unfinished(self._context.store.fetch):
-                self._on_change(task)
+        async with self.loops:
+            self._context.store.subscribe(MailChanges, self._on_commit)
+            self._mail.arrivals.should_delay = self._may_be_reply
             yield
 
-    async def send(self, task: Task, item: Item, call: Notify, receiver: Receiver | None) -> None:
-        """The first message of a new task, or a follow-up to an open one."""
+    async def send(self, task: Task, item: Item, call: Notify, push: PushConfig | None) -> None:
+        """Stores the first message of a new task, or a follow-up. The task's loop then sends it."""
         if _is_full(task):
             raise TooLargeError(
                 f"This task has reached the limit of {HISTORY_ITEMS} messages and replies, or of"
                 f" {HISTORY_BYTES // limits.MIB} MiB. Start a new one with its contextId."
             )
-        state = None if task.revision else tasks.SUBMITTED
+        state = None if task.revision else SUBMITTED
         if question := task.question:
-            call.mail.correlation_id, state = question.mail.hex(), tasks.WORKING
-        step = Step([_owing(task, item, call)], state, receiver=receiver)
+            call.mail.correlation_id, state = question.mail.hex(), WORKING
+        update = Update([_with_mail(task, item, call)], state, push_config=push)
         if not task.revision:
-            counts = self._context.store.inboxes.get(task.owner) or InboxCounts()
-            self._watermarks[task.id] = counts.high_watermark
+            self._watermarks[task.id] = self._mail.counts_of(task.owner).high_watermark
         try:
-            await self._book.advance(task, step)
+            await self._update(task, update)
         finally:
             self._watermarks.pop(task.id, None)
 
@@ -91,91 +107,89 @@ class TaskMail:
             priority=PRIORITY_HIGH,
             correlation_id=asked[-1],
         )
-        notice = _owing(task, Item(CANCEL, ""), Notify(mail=mail))
-        await self._book.advance(task, Step([notice], tasks.CANCELED))
+        notice = _with_mail(task, Item(CANCEL, ""), Notify(mail=mail))
+        await self._update(task, Update([notice], CANCELED))
 
-    def is_awaited(self, arrival: Arrival) -> bool:
+    def _may_be_reply(self, arrival: Arrival) -> bool:
         """Whether an open task may take this mail as its reply."""
-        is_heeded = self._followers.is_heeded
-        return is_heeded((arrival.recipient, arrival.sender)) and is_heeded(self._topic_of(arrival))
+        wanted = self.loops.has_subscriber
+        return wanted((arrival.recipient, arrival.sender)) and wanted(self._topic_of(arrival))
 
-    def _on_change(self, task: Task) -> None:
-        if task.agent:
-            self._followers.attend(task.id)
-
-    def _on_commit(self, changes: Changes) -> None:
-        if self._followers:
+    def _on_commit(self, changes: MailChanges) -> None:
+        if self.loops:
             for id_ in changes.restaged:
-                self._followers.ring(id_)
+                self.loops.publish(id_)
             for arrival in (*changes.arrivals, *changes.kept):
-                if self.is_awaited(arrival):
-                    self._followers.ring(self._topic_of(arrival))
+                if self._may_be_reply(arrival):
+                    self.loops.publish(self._topic_of(arrival))
 
     def _topic_of(self, arrival: Arrival) -> tuple[str, ...]:
-        """With its conversation, so that a reply does not rouse every task for that agent."""
+        """Includes the conversation, so that a reply does not wake every task for that agent."""
         pair = (arrival.recipient, arrival.sender)
         with suppress(StorageError):
-            if found := self._context.store.lookups.parent(arrival.recipient, arrival.message_id):
+            if found := self._inboxes.parent(arrival.recipient, arrival.message_id):
                 return (*pair, found.conversation)
         return pair
 
-    async def _follow(self, id_: str, bell: Bell) -> None:
-        fetch = self._context.store.fetch
+    async def _run(self, id_: str, signal: Signal) -> None:
+        """Sends the task's mail and records its acks and replies, until the task has ended."""
         start = self._watermarks.pop(id_, 0)
         scanned, last = start, b""
-        while task := await task_reads.read_task(fetch, id_):
+        while task := await self._queries.task(id_):
             if last != (newest := task.of_kind(REQUEST)[-1].mail):
                 # After a restore, a follow-up that is sent again may have its reply already.
                 scanned, last = start, newest
             for topic in (last, (task.owner, task.agent), (task.owner, task.agent, task.context)):
-                bell.heed(topic)
-            if unsent := next((item for item in task.items if item.owed), None):
-                await self._post(task, unsent)
+                signal.subscribe(topic)
+            if unsent := next((item for item in task.items if item.unsent), None):
+                await self._send_mail(task, unsent)
                 continue
             if not task.is_open:
                 return
-            # Read first, so that no ack is seen without the replies that came before it.
-            progress = await task_reads.progress_of(fetch, task.agent, last)
-            if progress.status and task.state == tasks.SUBMITTED:
-                await self._book.advance(task, Step(state=tasks.WORKING))
+            # The acks are read before the replies, so no reply that preceded an ack is missed.
+            progress = await self._inboxes.progress(task.agent, last)
+            if progress.status and task.state == SUBMITTED:
+                await self._update(task, Update(state=WORKING))
                 continue
-            step, scanned = await self._next_reply(task, scanned)
-            if step:
-                await self._mail.ack_ids(task.owner, [step.items[0].mail], ACK_STATUS_READ)
-            if step := step or _after(task, progress):
-                await self._book.advance(task, step)
+            update, scanned = await self._next_reply(task, scanned)
+            if update:
+                await self._mail.ack_ids(task.owner, [update.items[0].mail], ACK_STATUS_READ)
+            if update := update or _update_for_progress(task, progress):
+                await self._update(task, update)
             else:
-                await bell.wait()
+                await signal.wait()
 
-    async def _post(self, task: Task, item: Item) -> None:
-        sent = self._mail.send(task.owner, decode(Notify, item.owed or b""))
+    async def _send_mail(self, task: Task, item: Item) -> None:
+        sent = self._mail.send(task.owner, decode(Notify, item.unsent or b""))
         note = ""
         with suppress(ConflictError):  # it was sent and acked, and this node has lost its copy
-            note = _trouble(await sent)
+            note = _note_for_receipt(await sent)
         await self._context.store.run(
-            lambda ledger: tasks.note_sent(ledger.db, task.id, item.number)
+            lambda ledger: ledger.tables(TaskTables).note_sent(task.id, item.number)
         )
-        if note and task.state == tasks.SUBMITTED:
-            await self._book.advance(task, Step(state=task.state, note=note))
+        if note and task.state == SUBMITTED:
+            await self._update(task, Update(state=task.state, note=note))
 
-    async def _next_reply(self, task: Task, scanned: int) -> tuple[Step | None, int]:
+    async def _next_reply(self, task: Task, scanned: int) -> tuple[Update | None, int]:
         """Also returns how far the owner's inbox has been searched."""
-        store, has_more = self._context.store, True
+        has_more = True
         known = {item.mail for item in task.items}
         asked = [item.mail.hex() for item in task.of_kind(REQUEST)]
         while has_more:
             select = Selection(
                 task.owner, _PAGE_ROWS, scanned, unread_only=False, conversation=task.context
             )
-            page, has_more = await read_page(store.fetch, select, store.suspect)
+            page, has_more = await self._inboxes.page(select)
             for each in page:
                 scanned, id_ = each.number, each.header.object_id
-                # Anyone who has seen the mail's id can name it, so the sender counts too.
+                # Anyone who has seen the mail's id can name it, so the sender is checked too.
                 if each.header.sender == task.agent and id_ not in known:
                     mail = decode(Mail, each.mail)
                     is_last = mail.correlation_id == asked[-1]
-                    if mail.correlation_id in asked and (step := _taking(task, id_, mail, is_last)):
-                        return step, scanned
+                    if mail.correlation_id in asked and (
+                        update := _update_for_reply(task, id_, mail, is_last)
+                    ):
+                        return update, scanned
             has_more &= bool(page)
         return None, scanned
 
@@ -184,44 +198,44 @@ def _is_full(task: Task) -> bool:
     return len(task.items) >= HISTORY_ITEMS or task.size >= HISTORY_BYTES
 
 
-def _owing(task: Task, item: Item, call: Notify) -> Item:
-    """The key comes from the item, since a restored task counts the same revisions again."""
+def _with_mail(task: Task, item: Item, call: Notify) -> Item:
+    """The dedupe key comes from the item's text, since revisions repeat after a restore."""
     call.to, call.allow_unknown = task.agent, True
     call.mail.conversation_id = task.context
     digest = hashlib.sha256(f"{item.kind} {item.text}".encode()).hexdigest()[:32]
     call.mail.dedupe_key = key = f"a2a:{task.id}:{digest}"
     check_mail(call.mail)
     id_ = message_id(task.owner, task.agent, key)
-    return replace(item, mail=id_, owed=call.SerializeToString())
+    return replace(item, mail=id_, unsent=call.SerializeToString())
 
 
-def _taking(task: Task, id_: bytes, mail: Mail, is_last: bool) -> Step | None:
-    """A reply that wants one itself is a question, unless the task has no room for its answer."""
+def _update_for_reply(task: Task, id_: bytes, mail: Mail, is_last: bool) -> Update | None:
+    """A reply that itself requires a reply is a question, unless that would fill the task."""
     if _is_full(task) and not is_last:
         return None
     item = Item(QUESTION, id_.hex(), mail.payload, id_)
     grown = replace(task, items=(*task.items, item), size=task.size + len(mail.payload.encode()))
     if mail.requires_reply and not _is_full(grown):
-        return Step([item], tasks.INPUT_REQUIRED)
-    return Step([replace(item, kind=ANSWER)], tasks.COMPLETED if is_last else None)
+        return Update([item], INPUT_REQUIRED)
+    return Update([replace(item, kind=ANSWER)], COMPLETED if is_last else None)
 
 
-def _after(task: Task, progress: task_reads.Progress) -> Step | None:
-    """What the progress of its last message makes of a task that has no new reply."""
-    if task.state == tasks.INPUT_REQUIRED:
+def _update_for_progress(task: Task, progress: Progress) -> Update | None:
+    """The change that the acks or the expiry of its last message cause in a task with no reply."""
+    if task.state == INPUT_REQUIRED:
         return None
     if progress.status == ACK_STATUS_READ and task.of_kind(ANSWER):
-        return Step(state=tasks.COMPLETED)  # one reply has answered several messages
+        return Update(state=COMPLETED)  # one reply has answered several messages
     if progress.expired or (progress.erased and progress.status < ACK_STATUS_READ):
-        return Step(state=tasks.FAILED, note="The message expired before the agent acked it.")
+        return Update(state=FAILED, note="The message expired before the agent acked it.")
     # After `replied` the reply's body may still be on its way, which needs no note.
     note = _NOTES.get(progress.status, "")
-    if progress.status and (task.state, task.note) != (tasks.WORKING, note):
-        return Step(state=tasks.WORKING, note=note)
+    if progress.status and (task.state, task.note) != (WORKING, note):
+        return Update(state=WORKING, note=note)
     return None
 
 
-def _trouble(receipt: Receipt) -> str:
+def _note_for_receipt(receipt: Receipt) -> str:
     held = "; ".join(f"{each.node} holds it: {each.reason}" for each in receipt.refused_by)
     if cause := receipt.reason or held:
         return f"The message is stored and goes on replicating. When it was sent: {cause}"

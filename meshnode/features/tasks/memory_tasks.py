@@ -1,69 +1,78 @@
 """Tasks that write a memory: `remember` reports its quorum, and `share` waits until it is met.
 
 The memory is written first, under a dedupe key from the request. So a retry after a crash is the
-same memory, and the task never holds its text, which a delete would have to find.
+same memory. The task never holds the memory's text, so a delete need not look there.
 """
 
 import asyncio
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
 from meshnode.client import memory_results
+from meshnode.features.memory.kinds import MemoryChanges
 from meshnode.features.memory.service import MemoryService
-from meshnode.features.tasks import queries as task_reads
-from meshnode.features.tasks.followers import Bell, Followers
-from meshnode.features.tasks.service import TaskService
-from meshnode.features.tasks.tables import tasks
-from meshnode.features.tasks.tables.pushes import Receiver
-from meshnode.features.tasks.tables.tasks import RECEIPT, Item, Step, Task
+from meshnode.features.tasks.keyed_loops import KeyedLoops, Signal
+from meshnode.features.tasks.queries import TaskQueries
+from meshnode.features.tasks.tables import check_open_tasks
+from meshnode.features.tasks.values import (
+    CANCELED,
+    COMPLETED,
+    FAILED,
+    RECEIPT,
+    WORKING,
+    Item,
+    PushConfig,
+    Task,
+    Update,
+)
 from meshnode.model.errors import ConflictError, NotFoundError, StaleError
 from meshnode.model.memories import memory_id, nonce_of
-from meshnode.record.changes import Changes
 from meshnode.replication.effects import Notice
 from meshnode.replication.state import LinkChanged
 from meshnode.runtime.context import Document, NodeContext
+from meshnode.trust.policy import Policy
 from meshnode.wire.v1.api_pb2 import MemoryReceipts, Request, Response
 from meshnode.wire.v1.memory_pb2 import StoreMemories
 
 FIRST_WAIT_MS = 500
-"""For the quorum of a share, before its task is answered as working."""
+"""How long a share waits for its quorum before its task is answered as working."""
 WAIT_MS = 30_000
 AGAIN_S, LONGEST_S = 2.0, 3600.0
-"""A linked peer that held the memory sends no word when it relents, so it is asked again."""
+"""The backoff between attempts. A peer that held the memory does not say when it admits it."""
 REST_S = 1.0
-"""Between two appends, however often a link comes and goes."""
+"""The least time between two attempts, however often links go up and down."""
 
 _PEERS = "peers"
+"""The topic that is published when a link comes up or the membership changes."""
 
 
-class TaskMemories:
+class MemoryTasks:
     def __init__(
         self,
         context: NodeContext,
-        book: TaskService,
         memory: MemoryService,
+        update: Callable[[Task, Update], Awaitable[None]],
     ) -> None:
         self._context = context
-        self._book = book
+        self._update = update
+        self._queries = context.store.queries(TaskQueries)
         self._memory = memory
-        self._followers = Followers(self._follow)
+        self.loops = KeyedLoops(self._run)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        async with self._followers:
-            self._context.store.watchers.append(self._on_commit)
+        async with self.loops:
+            self._context.store.subscribe(MemoryChanges, self._on_memories)
+            self._context.store.subscribe(Policy, lambda _: self.loops.publish(_PEERS))
             self._context.driver.watchers.append(self._on_notice)
-            self._book.watchers.append(self._on_change)
-            for task in await task_reads.unfinished(self._context.store.fetch):
-                self._on_change(task)
             yield
 
     async def write(
-        self, task: Task, item: Item, call: StoreMemories, share: bool, receiver: Receiver | None
+        self, task: Task, item: Item, call: StoreMemories, share: bool, push: PushConfig | None
     ) -> None:
-        """Afterwards a task has this request: this one, or that of an earlier attempt."""
+        """Writes the memory, and stores the task unless an earlier attempt has done that."""
         [new] = call.memories
         id_ = memory_id(new.namespace, task.owner, nonce_of(new.dedupe_key))
         if task.revision and task.memory != id_:
@@ -74,69 +83,62 @@ class TaskMemories:
         if share:
             call.timeout_ms = FIRST_WAIT_MS
             if not task.revision:
-                await self._book.check_room(task.owner)
-        # A retry is written too, since that is what refuses other content under its key.
+                check_open_tasks(task.owner, await self._queries.count_open(task.owner))
+        # A retry is written too, since the write refuses other content under the same key.
         receipt = _receipt(call, await self._memory.store(task.owner, call))
         if task.revision:
             return
         if share and not receipt["quorum_met"]:
-            step = Step([item], tasks.WORKING, _waiting(receipt), receiver)
+            update = Update([item], WORKING, _waiting_note(receipt), push)
         else:
-            step = Step([item, _artifact(receipt)], tasks.COMPLETED, receiver=receiver)
+            update = Update([item, _artifact(receipt)], COMPLETED, push_config=push)
         with suppress(StaleError):
-            await self._book.advance(replace(task, memory=id_, quorum=call.quorum), step)
+            await self._update(replace(task, memory=id_, quorum=call.quorum), update)
 
     async def cancel(self, task: Task) -> None:
         note = f"Memory {task.memory.hex()} stays, and goes on replicating until it is deleted."
-        await self._book.advance(task, Step(state=tasks.CANCELED, note=note))
+        await self._update(task, Update(state=CANCELED, note=note))
 
-    def _on_change(self, task: Task) -> None:
-        if task.memory:
-            self._followers.attend(task.id)
-
-    def _on_commit(self, changes: Changes) -> None:
-        if self._followers:
-            for change in changes.memories:
-                self._followers.ring(change.id)
-            if changes.policy:
-                self._followers.ring(_PEERS)
+    def _on_memories(self, changes: MemoryChanges) -> None:
+        for change in changes.memories if self.loops else ():
+            self.loops.publish(change.id)
 
     def _on_notice(self, notice: Notice) -> None:
         if isinstance(notice, LinkChanged) and notice.down_because is None:
-            self._followers.ring(_PEERS)
+            self.loops.publish(_PEERS)
 
-    async def _follow(self, id_: str, bell: Bell) -> None:
-        """Only a write that is under way counts acks, so the version is appended again."""
+    async def _run(self, id_: str, signal: Signal) -> None:
+        """Appends the memory again until it meets its quorum: only a pending write counts acks."""
         context, again_s = self._context, AGAIN_S
-        bell.heed(_PEERS)
-        while (task := await task_reads.read_task(context.store.fetch, id_)) and task.is_open:
-            bell.heed(task.memory)
+        signal.subscribe(_PEERS)
+        while (task := await self._queries.task(id_)) and task.is_open:
+            signal.subscribe(task.memory)
             call = StoreMemories(quorum=task.quorum, timeout_ms=WAIT_MS)
             try:
                 header = (await self._memory.load(task.owner, task.memory)).shown.header
                 if 1 + self._readers(header.namespace) < (task.quorum or context.default_quorum):
                     left_ms = header.expires_at_ms - context.now_ms()
-                    await bell.wait(max(left_ms / 1000, REST_S) if header.expires_at_ms else None)
+                    await signal.wait(max(left_ms / 1000, REST_S) if header.expires_at_ms else None)
                     continue
                 receipts = await self._memory.repeat(task.owner, task.memory, call)
             except NotFoundError as gone:
-                await self._book.advance(task, Step(state=tasks.FAILED, note=str(gone)))
+                await self._update(task, Update(state=FAILED, note=str(gone)))
                 return
             if (receipt := _receipt(call, receipts))["quorum_met"]:
-                await self._book.advance(task, Step([_artifact(receipt)], tasks.COMPLETED))
+                await self._update(task, Update([_artifact(receipt)], COMPLETED))
                 return
             await asyncio.sleep(REST_S)
-            await bell.wait(again_s)
+            await signal.wait(again_s)
             again_s = min(2 * again_s, LONGEST_S)
 
     def _readers(self, namespace: str) -> int:
-        """Linked peers whose acks would count."""
+        """Counts the linked peers that may read the namespace, since only their acks count."""
         peers, links = self._context.policy.peers, self._context.driver.state.links
         return sum(peers[peer].scope.may_read(namespace) for peer in links if peer in peers)
 
 
 def _receipt(call: StoreMemories, receipts: MemoryReceipts) -> Document:
-    """Without the title, which is text of the memory."""
+    """Leaves out the title, since a task holds no text of its memory."""
     receipt = memory_results.receipt(
         Request(store_memories=call), Response(memory_receipts=receipts)
     ).to_dict()
@@ -148,7 +150,7 @@ def _artifact(receipt: Document) -> Item:
     return Item(RECEIPT, receipt["id"], json.dumps(receipt))
 
 
-def _waiting(receipt: Document) -> str:
+def _waiting_note(receipt: Document) -> str:
     return (
         f"Memory {receipt['id']} is stored, and waits until {receipt['needed']} nodes have it."
         f" When it was written: {receipt['reason']}"

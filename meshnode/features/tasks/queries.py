@@ -1,18 +1,22 @@
-"""Reads of A2A tasks, of their mail's progress, and of their pushes."""
+"""Reads tasks and their pushes."""
 
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import NamedTuple
 
-from meshnode.features.mail.tables.inboxes import EXPIRED
-from meshnode.features.tasks.tables.pushes import RECEIVER, Receiver
-from meshnode.features.tasks.tables.tasks import BY_REQUEST, COUNT_OPEN, TASK, Event, Item, Task
+from meshnode.features.tasks.tables import (
+    CONFIG_COLUMNS,
+    COUNT_OPEN,
+    REQUEST_BY_NAME,
+    TASK_COLUMNS,
+)
+from meshnode.features.tasks.values import Event, Item, PushConfig, Task
 from meshnode.model import limits
-from meshnode.record.sqlite.database import Fetch
+from meshnode.record.sqlite.database import Queries
 
 
 @dataclass(frozen=True, slots=True)
-class Listing:
+class TaskFilter:
     owner: str
     limit: int
     agent: str = ""
@@ -20,7 +24,7 @@ class Listing:
     state: str = ""
     since_ms: int = 0
     after: tuple[int, str] | None = None
-    """The time and the id of the last task of the page before."""
+    """The time and the id of the last task on the previous page."""
 
 
 class Page(NamedTuple):
@@ -29,111 +33,97 @@ class Page(NamedTuple):
     has_more: bool
 
 
-class Progress(NamedTuple):
-    status: int
-    """The highest ack, from any host."""
-    expired: bool
-    erased: bool
-
-
 class Push(NamedTuple):
     place: int
+    """Its position in the queue of all pushes."""
     owner: str
     failures: int
-    """Of its receiver, in a row."""
-    receiver: Receiver
+    """How many attempts with this config have failed in a row."""
+    config: PushConfig
     event: Event
 
 
-async def read_task(fetch: Fetch, id_: str) -> Task | None:
-    """Without the texts of its items, which can take megabytes."""
-    for row in await fetch(f"SELECT {TASK} FROM tasks WHERE id = ?", (id_,)):
-        return await with_items(fetch, Task(*row), with_text=False)
-    return None
+class TaskQueries(Queries):
+    async def task(self, id_: str) -> Task | None:
+        """Leaves out the texts of its items, which can take megabytes."""
+        for row in await self._fetch(f"SELECT {TASK_COLUMNS} FROM tasks WHERE id = ?", (id_,)):
+            return await self.with_items(Task(*row), with_text=False)
+        return None
 
+    async def task_with_request(self, task: Task, request: Item) -> tuple[Task | None, bool]:
+        """Finds a request of this name between the same owner and agent.
 
-async def task_of_request(fetch: Fetch, owner: str, agent: str, name: str) -> Task | None:
-    rows = await fetch(BY_REQUEST, (name, owner, agent))
-    return await read_task(fetch, rows[0][0]) if rows else None
+        Returns its task, and whether its text is the same too.
+        """
+        sql = f"SELECT task, text = ? FROM {REQUEST_BY_NAME}"
+        for id_, is_same in await self._fetch(
+            sql, (request.text, request.name, task.owner, task.agent)
+        ):
+            return await self.task(id_), bool(is_same)
+        return None, False
 
+    async def with_items(self, task: Task, with_text: bool = True) -> Task:
+        """Adds the items that the task had at its revision."""
+        sql = f"""SELECT kind, name, {"text" if with_text else "''"}, mail, owed, number
+                  FROM task_items WHERE task = ? AND number <= ? ORDER BY number"""
+        rows = await self._fetch(sql, (task.id, task.revision))
+        return replace(task, items=tuple(Item(*row) for row in rows))
 
-async def count_open(fetch: Fetch, owner: str) -> int:
-    return int((await fetch(COUNT_OPEN, (owner,)))[0][0])
+    async def count_open(self, owner: str) -> int:
+        return int((await self._fetch(COUNT_OPEN, (owner,)))[0][0])
 
+    async def unfinished(self) -> list[Task]:
+        """The tasks that are open or have mail to send, without their items."""
+        sql = f"""SELECT {TASK_COLUMNS} FROM tasks WHERE id IN (
+                      SELECT id FROM tasks WHERE is_open = 1
+                      UNION SELECT task FROM task_items INDEXED BY task_items_owed
+                      WHERE owed IS NOT NULL
+                  ) ORDER BY updated_ms"""
+        return [Task(*row) for row in await self._fetch(sql, ())]
 
-async def unfinished(fetch: Fetch) -> list[Task]:
-    """Those that are open or have mail to send, without their items."""
-    sql = f"""SELECT {TASK} FROM tasks WHERE id IN (
-                  SELECT id FROM tasks WHERE is_open = 1
-                  UNION SELECT task FROM task_items INDEXED BY task_items_owed
-                  WHERE owed IS NOT NULL
-              ) ORDER BY updated_ms"""
-    return [Task(*row) for row in await fetch(sql)]
+    async def page(self, wanted: TaskFilter) -> Page:
+        """The task that changed last comes first. A page is also limited in bytes."""
+        where = """FROM tasks WHERE owner = ?1 AND ?2 IN ('', agent) AND ?3 IN ('', context)
+                   AND ?4 IN ('', state) AND updated_ms >= ?5"""
+        values = (wanted.owner, wanted.agent, wanted.context, wanted.state, wanted.since_ms)
+        [(total,)] = await self._fetch(f"SELECT count(*) {where}", values)
+        rows = await self._fetch(
+            f"""SELECT {TASK_COLUMNS} {where} AND (updated_ms, id) < (?6, ?7)
+                ORDER BY updated_ms DESC, id DESC LIMIT ?8""",
+            (*values, *(wanted.after or (2**62, "")), wanted.limit + 1),
+        )
+        tasks = [Task(*row) for row in rows[: wanted.limit]]
+        fitting = sum(size <= limits.PAGE_BYTES for size in accumulate(task.size for task in tasks))
+        page = [await self.with_items(task) for task in tasks[: max(fitting, 1)]]
+        return Page(page, total, len(page) < len(rows))
 
+    async def push_configs(self, task: str) -> list[PushConfig]:
+        sql = f"SELECT {CONFIG_COLUMNS} FROM receivers WHERE task = ? ORDER BY name"
+        return [PushConfig(*row) for row in await self._fetch(sql, (task,))]
 
-async def read_page(fetch: Fetch, listing: Listing) -> Page:
-    """The last changed first. A page also ends at a size in bytes."""
-    where = """FROM tasks WHERE owner = ?1 AND ?2 IN ('', agent) AND ?3 IN ('', context)
-               AND ?4 IN ('', state) AND updated_ms >= ?5"""
-    asked = (listing.owner, listing.agent, listing.context, listing.state, listing.since_ms)
-    [(total,)] = await fetch(f"SELECT count(*) {where}", asked)
-    rows = await fetch(
-        f"""SELECT {TASK} {where} AND (updated_ms, id) < (?6, ?7)
-            ORDER BY updated_ms DESC, id DESC LIMIT ?8""",
-        (*asked, *(listing.after or (2**62, "")), listing.limit + 1),
-    )
-    tasks = [Task(*row) for row in rows[: listing.limit]]
-    fitting = sum(size <= limits.PAGE_BYTES for size in accumulate(task.size for task in tasks))
-    page = [await with_items(fetch, task) for task in tasks[: max(fitting, 1)]]
-    return Page(page, total, len(page) < len(rows))
+    async def configs_with_pushes(self) -> list[int]:
+        return [key for (key,) in await self._fetch("SELECT DISTINCT receiver FROM pushes", ())]
 
+    async def destination(self, key: int) -> tuple[str, str] | None:
+        """The owner and the URL of a push config, if it has pushes waiting."""
+        sql = """SELECT owner, url FROM receivers JOIN tasks ON id = task
+                 WHERE key = ? AND EXISTS (SELECT 1 FROM pushes WHERE receiver = key)"""
+        return next(((owner, url) for owner, url in await self._fetch(sql, (key,))), None)
 
-async def with_items(fetch: Fetch, task: Task, with_text: bool = True) -> Task:
-    """As they were when the task's row was read."""
-    sql = f"""SELECT kind, name, {"text" if with_text else "''"}, mail, owed, number
-              FROM task_items WHERE task = ? AND number <= ? ORDER BY number"""
-    rows = await fetch(sql, (task.id, task.revision))
-    return replace(task, items=tuple(Item(*row) for row in rows))
+    async def next_push(self, key: int) -> Push | None:
+        sql = """SELECT place, owner, failures, r.name, url, token, scheme, credentials, api_key,
+                     t.id, context, p.revision, p.state, p.note, at_ms, kind, i.name, text
+                 FROM pushes p JOIN receivers r ON r.key = receiver JOIN tasks t ON t.id = r.task
+                 LEFT JOIN task_items i ON i.task = t.id AND number = p.item
+                 WHERE receiver = ? ORDER BY place LIMIT 1"""
+        for row in await self._fetch(sql, (key,)):
+            event = replace(Event(*row[9:15]), item=Item(*row[15:]) if row[15] else None)
+            return Push(row[0], row[1], row[2], PushConfig(*row[3:9]), event)
+        return None
 
-
-async def progress_of(fetch: Fetch, agent: str, mail: bytes) -> Progress:
-    sql = f"""SELECT (SELECT coalesce(max(status), 0) FROM acks JOIN inboxes i ON i.id = inbox
-                      WHERE acks.id = ?1 AND agent = ?2),
-                  EXISTS (SELECT 1 FROM messages WHERE id = ?1 AND stage = {EXPIRED}),
-                  EXISTS (SELECT 1 FROM erasures WHERE id = ?1)"""
-    return Progress(*(await fetch(sql, (mail, agent)))[0])
-
-
-async def receivers_of(fetch: Fetch, task: str) -> list[Receiver]:
-    sql = f"SELECT {RECEIVER} FROM receivers WHERE task = ? ORDER BY name"
-    return [Receiver(*row) for row in await fetch(sql, (task,))]
-
-
-async def waiting_receivers(fetch: Fetch) -> list[int]:
-    return [key for (key,) in await fetch("SELECT DISTINCT receiver FROM pushes")]
-
-
-async def destination(fetch: Fetch, key: int) -> tuple[str, str] | None:
-    """The owner and the URL of a receiver that has pushes waiting."""
-    sql = """SELECT owner, url FROM receivers JOIN tasks ON id = task
-             WHERE key = ? AND EXISTS (SELECT 1 FROM pushes WHERE receiver = key)"""
-    return next(((owner, url) for owner, url in await fetch(sql, (key,))), None)
-
-
-async def next_push(fetch: Fetch, key: int) -> Push | None:
-    sql = """SELECT place, owner, failures, r.name, url, token, scheme, credentials, api_key,
-                 t.id, context, p.revision, p.state, p.note, at_ms, kind, i.name, text
-             FROM pushes p JOIN receivers r ON r.key = receiver JOIN tasks t ON t.id = r.task
-             LEFT JOIN task_items i ON i.task = t.id AND number = p.item
-             WHERE receiver = ? ORDER BY place LIMIT 1"""
-    for row in await fetch(sql, (key,)):
-        event = replace(Event(*row[9:15]), item=Item(*row[15:]) if row[15] else None)
-        return Push(row[0], row[1], row[2], Receiver(*row[3:9]), event)
-    return None
-
-
-async def losses(fetch: Fetch, since_ms: int) -> list[tuple[str, str, str]]:
-    """The owner, the URL and the cause of the latest receivers that pushes were given up for."""
-    sql = """SELECT owner, url, cause FROM receivers JOIN tasks ON id = task
-             WHERE lost_ms >= ? ORDER BY lost_ms DESC LIMIT ?"""
-    return [(row[0], row[1], row[2]) for row in await fetch(sql, (since_ms, limits.PAGE_ROWS))]
+    async def given_up(self, since_ms: int) -> list[tuple[str, str, str]]:
+        """The owner, the URL and the cause for each config that has lost a push, latest first."""
+        sql = """SELECT owner, url, cause FROM receivers JOIN tasks ON id = task
+                 WHERE lost_ms >= ? ORDER BY lost_ms DESC LIMIT ?"""
+        rows = await self._fetch(sql, (since_ms, limits.PAGE_ROWS))
+        return [(owner, url, cause) for owner, url, cause in rows]

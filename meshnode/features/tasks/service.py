@@ -1,95 +1,216 @@
-"""The A2A tasks of this node's agents: every change to one, and who hears of it."""
+"""A2A tasks. A task either sends mail to an agent and collects the reply, or writes a memory.
+
+Tasks are local to the node that took them: they are in no log, and do not replicate.
+"""
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import uuid
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from typing import TYPE_CHECKING, NamedTuple
 
-from meshnode.features.tasks import queries as task_reads
-from meshnode.features.tasks.queries import Listing, Page
-from meshnode.features.tasks.tables import pushes, tasks
-from meshnode.features.tasks.tables.pushes import Receiver
-from meshnode.features.tasks.tables.tasks import Event, Step, Stepped, Task
-from meshnode.model.concurrency import call_each
-from meshnode.model.errors import MeshnodeError
-from meshnode.record.ledger import Ledger
+from meshnode.features.agents.service import AgentService
+from meshnode.features.mail.service import MailService
+from meshnode.features.memory.service import MemoryService
+from meshnode.features.tasks.mail_tasks import MailTasks
+from meshnode.features.tasks.memory_tasks import MemoryTasks
+from meshnode.features.tasks.queries import TaskQueries
+from meshnode.features.tasks.tables import TaskTables, Updated
+from meshnode.features.tasks.values import (
+    Event,
+    Item,
+    PushConfig,
+    Task,
+    TaskClosedError,
+    UnknownTaskError,
+    Update,
+)
+from meshnode.model.errors import (
+    ConflictError,
+    InvalidError,
+    MeshnodeError,
+    NotFoundError,
+    StaleError,
+    excerpt,
+)
 from meshnode.record.sqlite.reserve import Need
 from meshnode.record.store import resolving
 from meshnode.runtime.context import NodeContext
+from meshnode.runtime.service import Service
+from meshnode.wire.v1.api_pb2 import Notify
+from meshnode.wire.v1.memory_pb2 import StoreMemories
+
+if TYPE_CHECKING:
+    from meshnode.features.tasks.webhooks import Webhooks
 
 
-class TaskService:
-    def __init__(self, context: NodeContext) -> None:
+class TaskMessage(NamedTuple):
+    """A message from a task's owner. It starts a new task unless it has a `task_id`."""
+
+    owner: str
+    agent: str
+    task_id: str
+    context: str
+    item: Item
+    push_config: PushConfig | None
+
+    def new_task(self) -> Task:
+        return Task(str(uuid.uuid4()), self.owner, self.agent, self.context or str(uuid.uuid4()))
+
+
+class TaskService(Service):
+    def __init__(
+        self, context: NodeContext, agents: AgentService, mail: MailService, memory: MemoryService
+    ) -> None:
         self._context = context
-        self._fetch = context.store.fetch
-        self._listeners: dict[str, set[asyncio.Queue[Event]]] = {}
-        self.watchers: list[Callable[[Task], None]] = []
-        """Told after each change, of the task as it was before."""
-        self.push_watchers: list[Callable[[Sequence[int]], None]] = []
-        """Told after each change to receivers, of those that may have new pushes."""
+        self._agents = agents
+        self.queries = context.store.queries(TaskQueries)
+        self._mail_tasks = MailTasks(context, mail, self._update)
+        self._memory_tasks = MemoryTasks(context, memory, self._update)
+        self._subscribers: dict[str, set[asyncio.Queue[Event]]] = {}
+        self.webhooks: Webhooks | None = None
 
-    async def get(self, owner: str, id_: str) -> Task | None:
-        """Without its texts. Another's task is as unknown as one that never was."""
-        task = await task_reads.read_task(self._fetch, id_)
-        return task if task and task.owner == owner else None
+    @asynccontextmanager
+    async def running(
+        self, push_hosts: Sequence[str], render: Callable[[Event], bytes]
+    ) -> AsyncIterator[None]:
+        """Resumes the stored tasks and pushes. A node enters this only if A2A is enabled."""
+        from meshnode.features.tasks.webhooks import Webhooks  # httpx is slow to import
 
-    async def of_request(self, owner: str, agent: str, name: str) -> Task | None:
-        """The task that has taken the message with this id, without its texts."""
-        return await task_reads.task_of_request(self._fetch, owner, agent, name)
+        self.webhooks = Webhooks(self._context, self._agents, push_hosts, render)
+        async with AsyncExitStack() as stack:
+            for part in (self.webhooks, self._mail_tasks, self._memory_tasks):
+                await stack.enter_async_context(part.running())
+            for task in await self.queries.unfinished():
+                self._runner_of(task).loops.start_or_signal(task.id)
+            yield
 
-    async def with_texts(self, task: Task) -> Task:
-        return await task_reads.with_items(self._fetch, task)
+    async def alerts(self, caller: str) -> list[str]:
+        return self.webhooks.alerts if self.webhooks else []
 
-    async def page(self, listing: Listing) -> Page:
-        return await task_reads.read_page(self._fetch, listing)
+    async def get(self, owner: str, agent: str, id_: str) -> Task:
+        """Returns a task without its texts. If `agent` is given, it must be a task for that one."""
+        task = await self.queries.task(id_)
+        if task is None or task.owner != owner or agent not in ("", task.agent):
+            raise UnknownTaskError(
+                f"{owner} has no task {excerpt(id_)} at this URL. A task is kept by the node that"
+                " took it, until retention erases it. GET /tasks lists them."
+            )
+        return task
 
-    async def check_room(self, owner: str) -> None:
-        if await task_reads.count_open(self._fetch, owner) >= tasks.OPEN_TASKS:
-            raise tasks.too_many(owner)
+    def agent_type(self, agent: str) -> str:
+        """Raises unless the agent has a key in force on some node, and so can take tasks."""
+        directory = self._agents.directory
+        if found := next((r for r in directory.registrations(agent) if not r.revoked), None):
+            return found.agent_type
+        nearest = [each for each in directory.nearest(agent[:128]) if each != agent]
+        hint = f"Did you mean {' or '.join(nearest)}?" if nearest else "/api/v1/agents lists them."
+        raise NotFoundError(
+            f"No agent {excerpt(agent)} with a key in force is known on this node. {hint}"
+        )
 
-    async def advance(self, task: Task, step: Step) -> None:
-        """Raises StaleError if the task has changed since it was read."""
-        future: asyncio.Future[Stepped] = asyncio.get_running_loop().create_future()
+    async def send(self, message: TaskMessage, mail_to: Callable[[str], Notify]) -> str:
+        """Returns the id of the task that has the message, from this attempt or an earlier one."""
+        while True:
+            task = message.new_task()
+            if message.task_id:
+                task = await self.get(message.owner, message.agent, message.task_id)
+            if message.context not in ("", task.context):
+                raise InvalidError(
+                    f"Task {task.id} has another contextId. Leave that out, or give the task's own."
+                )
+            if earlier := await self._earlier_attempt(task, message):
+                return earlier.id
+            if not task.revision:
+                self.agent_type(task.agent)
+            elif not (task.is_open and task.agent):
+                why = "only waits for its quorum" if task.is_open else f"is {task.state}"
+                raise TaskClosedError(
+                    f"Task {task.id} {why}, and takes no further message. To go on in its"
+                    " conversation, send its contextId without a taskId."
+                )
+            with suppress(StaleError):
+                call = mail_to(task.agent)
+                await self._mail_tasks.send(task, message.item, call, message.push_config)
+                return task.id
 
-        def job(ledger: Ledger) -> Stepped:
-            return tasks.advance(ledger.db, task, step, ledger.now_ms)
+    async def write_memory(self, message: TaskMessage, call: StoreMemories, share: bool) -> str:
+        """Returns the task's id. With `share`, the task stays open until the quorum is met."""
+        new = message.new_task()
+        task = await self._earlier_attempt(new, message) or new
+        await self._memory_tasks.write(task, message.item, call, share, message.push_config)
+        # A concurrent attempt with the same message may have stored its task first.
+        stored, _ = await self.queries.task_with_request(new, message.item)
+        return (stored or new).id
 
-        def done(result: Stepped | MeshnodeError) -> None:
-            # Here and not after the await: in the commits' order, and even if the caller has gone.
-            if isinstance(result, Stepped):
-                self._announce(task, result)
-            resolving(future)(result)
+    async def cancel(self, task: Task) -> bool:
+        """Returns False if the task has ended already."""
+        while task.is_open:
+            with suppress(StaleError):
+                await self._runner_of(task).cancel(task)
+                return True
+            task = await self.get(task.owner, task.agent, task.id)
+        return False
 
-        self._context.store.submit(job, done)
-        await future
+    async def add_push_config(self, task: Task, config: PushConfig) -> None:
+        while True:
+            with suppress(StaleError):
+                return await self._update(task, Update(push_config=config))
+            task = await self.get(task.owner, task.agent, task.id)
+
+    async def delete_push_config(self, task: Task, name: str) -> None:
+        await self._context.store.run(
+            lambda ledger: ledger.tables(TaskTables).delete_config(task.id, name), Need.CLEANUP
+        )
+        if self.webhooks:
+            self.webhooks.on_change(())
 
     @contextmanager
-    def listening(self, id_: str) -> Iterator["asyncio.Queue[Event]"]:
-        """Read the task inside the block, and pass over the events up to its revision.
+    def subscribe(self, id_: str) -> Iterator["asyncio.Queue[Event]"]:
+        """To miss no event, read the task inside the block and skip events up to its revision.
 
         The limit on a task's items bounds the queue.
         """
         queue: asyncio.Queue[Event] = asyncio.Queue()
-        self._listeners.setdefault(id_, set()).add(queue)
+        self._subscribers.setdefault(id_, set()).add(queue)
         try:
             yield queue
         finally:
-            self._listeners[id_].remove(queue)
-            if not self._listeners[id_]:
-                del self._listeners[id_]
+            self._subscribers[id_].remove(queue)
+            if not self._subscribers[id_]:
+                del self._subscribers[id_]
 
-    async def receivers(self, task: Task) -> list[Receiver]:
-        return await task_reads.receivers_of(self._fetch, task.id)
+    async def _earlier_attempt(self, task: Task, message: TaskMessage) -> Task | None:
+        """Returns the task that has this message. Raises if its id names another message."""
+        earlier, is_same = await self.queries.task_with_request(task, message.item)
+        if earlier and not (
+            is_same
+            and message.task_id in ("", earlier.id)
+            and message.context in ("", earlier.context)
+        ):
+            raise ConflictError(
+                f"This messageId names another message, in task {earlier.id}. Nothing was done. To"
+                " retry, send the same message; for a new one, use a new id."
+            )
+        return earlier
 
-    async def drop_receiver(self, task: Task, name: str) -> None:
-        await self._context.store.run(
-            lambda ledger: pushes.drop_receiver(ledger.db, task.id, name), Need.CLEANUP
-        )
-        call_each(self.push_watchers, ())
+    async def _update(self, task: Task, update: Update) -> None:
+        """Every change to a task goes through here. Raises StaleError if `task` is out of date."""
+        future: asyncio.Future[Updated] = asyncio.get_running_loop().create_future()
 
-    def _announce(self, task: Task, stepped: Stepped) -> None:
-        for queue in self._listeners.get(task.id, ()):
-            for event in stepped.events:
-                queue.put_nowait(event)
-        call_each(self.watchers, task)
-        if stepped.receivers:
-            call_each(self.push_watchers, stepped.receivers)
+        def done(result: Updated | MeshnodeError) -> None:
+            # Unlike code after the await, this runs in commit order, even if the caller has gone.
+            if isinstance(result, Updated):
+                for queue in self._subscribers.get(task.id, ()):
+                    for event in result.events:
+                        queue.put_nowait(event)
+                self._runner_of(task).loops.start_or_signal(task.id)
+                if self.webhooks and result.config_keys:
+                    self.webhooks.on_change(result.config_keys)
+            resolving(future)(result)
+
+        self._context.store.submit(lambda it: it.tables(TaskTables).update(task, update), done)
+        await future
+
+    def _runner_of(self, task: Task) -> MailTasks | MemoryTasks:
+        return self._mail_tasks if task.agent else self._memory_tasks

@@ -18,9 +18,9 @@ _ENTRY = re.compile(
     r"(?:\[(?P<v6>[0-9a-f:.]+)\]|(?P<host>[a-z0-9_*.-]+?)\.?)(?::(?P<port>\d{1,5}))?"
 )
 _GLOBAL_V6 = IPv6Network("2000::/3")
-"""Outside it lie, among others, the forms that carry an IPv4 address for a translator."""
+"""Addresses outside it include those that NAT64 translates to IPv4, perhaps to a private host."""
 _PROTOCOL_V4 = IPv4Network("192.0.0.0/24")
-"""Older Pythons call most of it global."""
+"""This range is reserved, but older versions of Python report most of it as global."""
 
 
 async def resolve(host: str, port: int) -> list[str]:
@@ -36,7 +36,7 @@ def is_public(ip: Ip) -> bool:
 
 class PushHosts:
     def __init__(self, entries: Iterable[str]) -> None:
-        """Names, patterns for names, addresses and networks. All but a network can have a port."""
+        """An entry is a name, a pattern, an address or a network. All but the last take a port."""
         self._names: list[tuple[str, int | None]] = []
         self._networks: list[tuple[IPv4Network | IPv6Network, int | None]] = []
         for entry in entries:
@@ -46,7 +46,7 @@ class PushHosts:
         return bool(self._names or self._networks)
 
     async def addresses(self, host: str, port: int, secure: bool) -> list[str]:
-        """Those that may be dialled. Without TLS, only those that the operator has listed."""
+        """Returns the addresses that may be dialled. Without TLS, only listed ones are allowed."""
         where = f"{excerpt(host)}, port {port},"
         remedy = "The node's operator can add it to `push_hosts` under [a2a] in config.toml."
         with suppress(ValueError):

@@ -1,113 +1,170 @@
-"""Delivers the pushes that the store holds: for each receiver in order, and at its own pace."""
+"""Posts the stored pushes to their webhooks: in order for each push config, and with retries."""
 
 import asyncio
 import logging
+import re
+import ssl
 from collections.abc import AsyncIterator, Callable, Hashable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from weakref import WeakValueDictionary
 
-from meshnode.features.agents.queries import Directory
-from meshnode.features.agents.service import ApiKeys
-from meshnode.features.tasks import queries as task_reads
-from meshnode.features.tasks.followers import Bell, Followers
-from meshnode.features.tasks.queries import Push
-from meshnode.features.tasks.service import TaskService
-from meshnode.features.tasks.tables import pushes
-from meshnode.features.tasks.tables.tasks import Event
-from meshnode.features.tasks.webhook_client import WebhookClient, origin_of
-from meshnode.model.errors import DeniedError, MeshnodeError
+import httpx
+
+from meshnode import __version__
+from meshnode.features.agents.service import AgentService
+from meshnode.features.tasks.keyed_loops import KeyedLoops, Signal
+from meshnode.features.tasks.queries import Push, TaskQueries
+from meshnode.features.tasks.tables import TaskTables
+from meshnode.features.tasks.values import Event, PushConfig
+from meshnode.features.tasks.webhook_hosts import PushHosts
+from meshnode.model.errors import DeniedError, InvalidError, MeshnodeError, UnavailableError
 from meshnode.model.text import safe_line
 from meshnode.runtime.context import NodeContext
 
 log = logging.getLogger(__name__)
 
 ATTEMPTS = 36
-"""In a row, which takes about a day. After that, each further push gets one."""
+"""Failures in a row, about a day's worth, after which each push gets only one attempt."""
 FIRST_S, LONGEST_S = 1.0, 3600.0
 URL_POSTS, ORIGIN_POSTS, OWNER_POSTS = 4, 32, 256
-"""At once, for one owner. A receiver that hangs fills only its own places."""
+"""An owner's concurrent posts to a URL, to a host and in all. A hung webhook blocks no other."""
 ALERT_S = 7 * 86_400
 ALERTS = 10
-_REVIEW_S = 60.0
+_ALERT_REFRESH_S = 60.0
+ATTEMPT_S = 15.0
+CONNECT_S = 5.0
+URL_CHARS = 2048
+SECRET_CHARS = 8192
+
+_SCHEME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{0,64}")
+_SECRET = re.compile(r"([!-~]([ -~]*[!-~])?)?")
+_PORTS = {"http": 80, "https": 443}
 
 
-class WebhookDelivery:
+class Webhooks:
     def __init__(
         self,
         context: NodeContext,
-        directory: Directory,
-        tokens: ApiKeys,
-        book: TaskService,
-        posting: WebhookClient,
+        agents: AgentService,
+        push_hosts: Sequence[str],
         render: Callable[[Event], bytes],
     ) -> None:
         self._context = context
-        self._directory = directory
-        self._tokens = tokens
-        self._in_force: set[str] = set()
-        """The ids of API keys, as listed since the last revocation."""
-        self._book = book
-        self._posting = posting
+        self._queries = context.store.queries(TaskQueries)
+        self._agents = agents
+        self.hosts = PushHosts(push_hosts)
         self._render = render
-        self._senders = Followers(self._deliver)
-        self._reviewer: Followers[None] = Followers(self._review)
-        self._places: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
+        self._tls = ssl.create_default_context()
+        self._in_force: set[str] = set()
+        """A cache of the ids of valid API keys, which each revocation clears."""
+        self._senders = KeyedLoops(self._deliver)
+        self._alert_loop: KeyedLoops[None] = KeyedLoops(self._refresh_alerts)
+        self._semaphores: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
         self.alerts: list[str] = []
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        async with self._reviewer, self._senders:
-            self._tokens.watchers.append(self._in_force.clear)
-            self._book.push_watchers.append(self._on_change)
-            self._on_change(await task_reads.waiting_receivers(self._context.store.fetch))
-            self._reviewer.attend(None)
+        async with self._alert_loop, self._senders:
+            self._agents.api_keys.watchers.append(self._in_force.clear)
+            self.on_change(await self._queries.configs_with_pushes())
+            self._alert_loop.start_or_signal(None)
             yield
 
-    def _on_change(self, receivers: Sequence[int]) -> None:
-        for key in receivers:
-            self._senders.attend(key)
-        if self.alerts:
-            self._reviewer.attend(None)
+    async def check(self, config: PushConfig) -> None:
+        """Raises if pushes could not be sent with this config. No error quotes a secret."""
+        for name, secret in (("token", config.token), ("credentials", config.credentials)):
+            if len(secret) > SECRET_CHARS or not _SECRET.fullmatch(secret):
+                raise InvalidError(
+                    f"The push config's {name} cannot be sent in a header. Use up to"
+                    f" {SECRET_CHARS:,} printable ASCII characters, with no space at either end."
+                )
+        if not _SCHEME.fullmatch(config.scheme):
+            raise InvalidError("The push config's scheme should be one word, such as Bearer.")
+        await self._addresses(_parse(config.url))
 
-    async def _deliver(self, key: int, _: Bell) -> None:
-        store = self._context.store
-        while place := await task_reads.destination(store.fetch, key):
-            async with self._turn(*place):
-                # Read only now: the config may have been deleted during the wait.
+    def on_change(self, config_keys: Sequence[int]) -> None:
+        """Call it after push configs have changed, with those that may have new pushes."""
+        for key in config_keys:
+            self._senders.start_or_signal(key)
+        if self.alerts:
+            self._alert_loop.start_or_signal(None)
+
+    async def _deliver(self, key: int, _: Signal) -> None:
+        while destination := await self._queries.destination(key):
+            async with self._limit_posts(*destination):
+                # The push is read after the wait, during which its config may have been deleted.
                 rest_s = await self._attempt(key)
             await asyncio.sleep(rest_s)
 
     @asynccontextmanager
-    async def _turn(self, owner: str, url: str) -> AsyncIterator[None]:
-        shares = ((url, URL_POSTS), (origin_of(url), ORIGIN_POSTS), ("", OWNER_POSTS))
+    async def _limit_posts(self, owner: str, url: str) -> AsyncIterator[None]:
+        limits = ((url, URL_POSTS), (_origin_of(url), ORIGIN_POSTS), ("", OWNER_POSTS))
         async with AsyncExitStack() as stack:
-            for share in shares:
-                places = self._places.setdefault((owner, share), asyncio.Semaphore(share[1]))
-                await stack.enter_async_context(places)
+            for target, most in limits:
+                new = asyncio.Semaphore(most)
+                semaphore = self._semaphores.setdefault((owner, target, most), new)
+                await stack.enter_async_context(semaphore)
             yield
 
     async def _attempt(self, key: int) -> float:
-        """Returns how long to rest before the next."""
+        """Returns how many seconds to wait before the next attempt."""
         store = self._context.store
         if store.failure:  # the outcome could not be noted, so the push would repeat without end
             return FIRST_S
-        if (push := await task_reads.next_push(store.fetch, key)) is None:
+        if (push := await self._queries.next_push(key)) is None:
             return 0.0
         try:
-            if not await self._is_in_force(api_key := push.receiver.api_key):
+            if not await self._is_in_force(api_key := push.config.api_key):
                 return await self._give_up(key, push, f"with the revoked API key {api_key}.")
-            if not self._directory.key_of(push.owner):
+            if not self._agents.directory.key_of(push.owner):
                 raise DeniedError(f"The key of {push.owner} has been revoked.")
-            await self._posting.post(push.receiver, self._render(push.event))
+            await self._post(push.config, self._render(push.event))
         except MeshnodeError as fault:
             return await self._failed(key, push, safe_line(str(fault)))
-        await store.run(lambda ledger: pushes.note_delivered(ledger.db, key, push.place))
+        await store.run(lambda ledger: ledger.tables(TaskTables).note_delivered(key, push.place))
         return 0.0
 
+    async def _post(self, config: PushConfig, body: bytes) -> None:
+        """Raises unless the webhook has answered 2xx."""
+        url = _parse(config.url)
+        try:
+            async with asyncio.timeout(ATTEMPT_S):
+                status = await self._send(url, _headers(url, config), body)
+        except (TimeoutError, httpx.TimeoutException):
+            raise UnavailableError("It did not answer in time.") from None
+        except httpx.ConnectError as fault:
+            raise UnavailableError(f"It cannot be reached: {str(fault)[:200]}.") from None
+        except (httpx.TransportError, OSError):  # its text could quote what was sent
+            raise UnavailableError("It gave no well-formed HTTP answer.") from None
+        if not 200 <= status < 300:
+            redirect = ", and redirects are not followed" if 300 <= status < 400 else ""
+            raise UnavailableError(f"It answered with status {status}{redirect}.")
+
+    async def _addresses(self, url: httpx.URL) -> list[str]:
+        port = url.port or _PORTS[url.scheme]
+        return await self.hosts.addresses(url.raw_host.decode(), port, url.scheme == "https")
+
+    async def _send(self, url: httpx.URL, headers: dict[str, str], body: bytes) -> int:
+        """Dials only checked addresses, with no redirect, proxy or cookie, and reads no body."""
+        name = url.raw_host.decode().removesuffix(".")
+        extensions = {"sni_hostname": name, "timeout": {"connect": CONNECT_S}}
+        addresses = await self._addresses(url)
+        async with httpx.AsyncHTTPTransport(verify=self._tls, trust_env=False) as transport:
+            while True:
+                pinned = url.copy_with(host=addresses.pop(0))
+                request = httpx.Request(
+                    "POST", pinned, headers=headers, content=body, extensions=extensions
+                )
+                try:
+                    return (await transport.handle_async_request(request)).status_code
+                except (httpx.ConnectError, httpx.ConnectTimeout):
+                    if not addresses:
+                        raise
+
     async def _is_in_force(self, api_key: str) -> bool:
-        """Raises while the file of keys is damaged, since then nobody can tell."""
+        """Raises while the file of keys is damaged, since it may hide a revocation."""
         if api_key not in self._in_force:
-            listed = await self._tokens.listed("")
+            listed = await self._agents.api_keys.listed("")
             self._in_force.update(each["id"] for each in listed)
         return api_key in self._in_force
 
@@ -115,23 +172,25 @@ class WebhookDelivery:
         if push.failures + 1 >= ATTEMPTS:
             return await self._give_up(key, push, f"after {ATTEMPTS} attempts. {cause}")
         level = logging.DEBUG if push.failures else logging.INFO
-        log.log(level, "%s failed, and will be tried again. %s", _named(push), cause)
-        await self._context.store.run(lambda ledger: pushes.note_failed(ledger.db, key))
+        log.log(level, "%s failed, and will be tried again. %s", _describe(push), cause)
+        await self._context.store.run(lambda ledger: ledger.tables(TaskTables).note_failed(key))
         return float(min(FIRST_S * 2**push.failures, LONGEST_S))
 
     async def _give_up(self, key: int, push: Push, why: str) -> float:
         store, now_ms = self._context.store, self._context.now_ms()
-        log.warning("%s was given up %s", _named(push), why)
-        await store.run(lambda ledger: pushes.note_lost(ledger.db, key, push.place, why, now_ms))
-        self._reviewer.attend(None)
+        log.warning("%s was given up %s", _describe(push), why)
+        await store.run(
+            lambda ledger: ledger.tables(TaskTables).note_given_up(key, push.place, why, now_ms)
+        )
+        self._alert_loop.start_or_signal(None)
         return 0.0
 
-    async def _review(self, _: None, bell: Bell) -> None:
+    async def _refresh_alerts(self, _: None, signal: Signal) -> None:
         while True:
             since_ms = self._context.now_ms() - ALERT_S * 1000
             causes: dict[tuple[str, str], str] = {}
-            for owner, url, cause in await task_reads.losses(self._context.store.fetch, since_ms):
-                causes.setdefault((owner, origin_of(url)), cause)
+            for owner, url, cause in await self._queries.given_up(since_ms):
+                causes.setdefault((owner, _origin_of(url)), cause)
             self.alerts = [
                 f"A2A pushes of {owner} to {origin} were given up {cause} Its tasks can still be"
                 " read. To end this alert, it can create those push configs again, or delete them."
@@ -139,8 +198,43 @@ class WebhookDelivery:
             ]
             if not self.alerts:
                 return
-            await bell.wait(_REVIEW_S)
+            await signal.wait(_ALERT_REFRESH_S)
 
 
-def _named(push: Push) -> str:
-    return f"a push of task {push.event.task} to {origin_of(push.receiver.url)}"
+def _parse(text: str) -> httpx.URL:
+    try:
+        url = httpx.URL(text)
+        is_sound = url.scheme in _PORTS and url.host and not url.userinfo
+        if is_sound and len(text) <= URL_CHARS and (url.port is None or 0 < url.port < 2**16):
+            return url
+    except (httpx.InvalidURL, ValueError):
+        pass
+    raise InvalidError(
+        f"The push config's url should be an https or http URL of up to {URL_CHARS:,} characters."
+        " A user and a password go in `authentication`, not in it."
+    )
+
+
+def _headers(url: httpx.URL, config: PushConfig) -> dict[str, str]:
+    headers = {
+        "Host": url.netloc.decode(),
+        "Content-Type": "application/a2a+json",
+        "A2A-Version": "1.0",
+        "User-Agent": f"meshnode/{__version__}",
+        "Connection": "close",
+    }
+    if config.token:
+        headers["X-A2A-Notification-Token"] = config.token
+    if config.scheme:
+        headers["Authorization"] = f"{config.scheme} {config.credentials}".strip()
+    return headers
+
+
+def _origin_of(url: str) -> str:
+    """The part of a webhook's URL that may be logged. Its path and query can be secrets."""
+    parsed = httpx.URL(url)
+    return f"{parsed.scheme}://{parsed.netloc.decode()}"
+
+
+def _describe(push: Push) -> str:
+    return f"a push of task {push.event.task} to {_origin_of(push.config.url)}"

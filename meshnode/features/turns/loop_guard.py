@@ -10,9 +10,10 @@ from functools import partial
 
 from meshnode.api.mail import Paused, Pauses
 from meshnode.api.operation import OPERATOR
+from meshnode.features.agents.kinds import Registrations
 from meshnode.features.agents.queries import Directory
 from meshnode.features.mail.kinds import MailNotes
-from meshnode.features.mail.queries import pending
+from meshnode.features.mail.queries.pending import PendingQueries
 from meshnode.federation.driver import Timer
 from meshnode.model import limits
 from meshnode.model.concurrency import call_each
@@ -35,7 +36,8 @@ class LoopGuard:
         self._context = context
         self._directory = directory
         self._budget = budget
-        self._paused = context.store.opened.paused
+        self._queries = context.store.queries(PendingQueries)
+        self._paused = self._queries.paused()
         self._turns: dict[str, deque[float]] = {}
         """When each agent's last turns began."""
         self.watchers: list[Callable[[str], None]] = []
@@ -102,7 +104,9 @@ class LoopGuard:
                 " `meshnode agents list`, and run this on the agent's own."
             )
         if call.resume:
-            agents = [name] if name else [a for a in store.agents if self._directory.local(a)]
+            agents = list(
+                filter(self._directory.local, [name] if name else store.cache(Registrations))
+            )
             depth = self._budget.depth
             await store.run(
                 lambda ledger: ledger.tables(MailNotes).resume(name, agents, depth), Need.CONTROL
@@ -119,10 +123,10 @@ class LoopGuard:
 
     async def alerts(self, caller: str) -> list[str]:
         """An agent is not told of the conversations and failures of others."""
-        fetch, is_local = self._context.store.fetch, self._directory.key_of
+        is_local = self._directory.key_of
         stopped = sorted({*self._paused, *filter(self._until_refill_s, self._turns)})
         alerts = list(dict.fromkeys(filter(None, map(self.why_no_turn, stopped))))
-        for deep in await pending.too_deep(fetch, self._budget.depth):
+        for deep in await self._queries.too_deep(self._budget.depth):
             if caller not in (OPERATOR, deep.agent):
                 continue
             if is_local(deep.agent) and self.max_depth(deep.agent) < limits.DEPTH:
@@ -131,7 +135,7 @@ class LoopGuard:
                     f"{deep.agent} has {counted(deep.messages, 'message')} waiting, the newest in"
                     f" conversation {excerpt(deep.detail)}. {cause}"
                 )
-        for failed in await pending.failed(fetch):
+        for failed in await self._queries.failed():
             if caller not in (OPERATOR, failed.agent):
                 continue
             alerts.append(

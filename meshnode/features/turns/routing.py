@@ -7,14 +7,13 @@ import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from meshnode.features.agents.queries import Directory
 from meshnode.features.agents.service import Presence
-from meshnode.features.mail.queries.inbox import Selection, read_page
-from meshnode.features.mail.queries.pending import unshown
+from meshnode.features.mail.queries.inbox import Selection
+from meshnode.features.mail.queries.pending import PendingQueries
 from meshnode.features.mail.service import MailService
 from meshnode.features.turns.loop_guard import LoopGuard
 from meshnode.model.errors import StorageError
-from meshnode.model.mail import POLICIES, POLICY_NAMES, Arrival
+from meshnode.model.mail import POLICIES, POLICY_NAMES, Arrival, InboxCounts
 from meshnode.model.names import LogName
 from meshnode.model.routing import DELIVERED, IDLE, INJECT, QUEUE, route
 from meshnode.runtime.context import NodeContext
@@ -32,18 +31,13 @@ _STRENGTHS = {decision: strength for strength, decision in enumerate(DELIVERED, 
 
 class WakeRouter:
     def __init__(
-        self,
-        context: NodeContext,
-        directory: Directory,
-        presence: Presence,
-        guard: LoopGuard,
-        mail: MailService,
+        self, context: NodeContext, presence: Presence, guard: LoopGuard, mail: MailService
     ) -> None:
         self._context = context
-        self._directory = directory
         self._presence = presence
         self._guard = guard
         self._mail = mail
+        self._queries = context.store.queries(PendingQueries)
         self._last_strength: dict[str, int] = {}
         """For each agent that listens, the strength of the decision that it last heard."""
         self._reminding: set[str] = set()
@@ -55,6 +49,9 @@ class WakeRouter:
         presence.watchers.append(self._on_change)
         guard.watchers.append(self._on_change)
         guard.resume_watchers.append(self._on_resumed)
+
+    def counts_of(self, agent: str) -> InboxCounts:
+        return self._mail.counts_of(agent)
 
     def decision_for(self, agent: str, policy: int = 0, depth: int = 0) -> str:
         return self._decide(agent, self.state_of(agent), policy, depth)
@@ -80,10 +77,11 @@ class WakeRouter:
         return route(state, POLICY_NAMES.get(policy, INJECT)).decision
 
     def _strongest_policy(self, agent: str) -> int:
-        if 0 < self._directory.counts_of(agent).unread <= SAMPLED_ROWS:
+        if 0 < self.counts_of(agent).unread <= SAMPLED_ROWS:
             with suppress(StorageError):
-                lookups = self._context.store.lookups
-                found = lookups.unread_policies(agent, self._guard.max_depth(agent), SAMPLED_ROWS)
+                found = self._queries.unread_policies(
+                    agent, self._guard.max_depth(agent), SAMPLED_ROWS
+                )
                 return next((each for each in _BY_STRENGTH if each in found), POLICIES["queue"])
         return POLICIES[INJECT]
 
@@ -103,7 +101,7 @@ class WakeRouter:
             self._context.tasks.spawn(self._remind(agent))
 
     def _needs_reminder(self, agent: str) -> bool:
-        if agent not in self._last_strength or not self._directory.counts_of(agent).unread:
+        if agent not in self._last_strength or not self.counts_of(agent).unread:
             return False
         return _STRENGTHS.get(self.decision_for(agent), 0) > self._last_strength[agent]
 
@@ -120,14 +118,13 @@ class WakeRouter:
 
     async def _newest_unshown(self, agent: str) -> Arrival | None:
         """Considers only the mail that may start a turn."""
-        fetch = self._context.store.fetch
         await self._mail.flush_shown(agent)
-        through = self._directory.counts_of(agent).high_watermark
-        _, kinds = await unshown(fetch, agent, through, self._guard.max_depth(agent))
-        numbers = [kind.newest for kind in kinds if not (kind.too_deep or kind.policy in _QUIET)]
+        through = self.counts_of(agent).high_watermark
+        _, groups = await self._queries.unshown(agent, through, self._guard.max_depth(agent))
+        numbers = [each.newest for each in groups if not (each.too_deep or each.policy in _QUIET)]
         if not numbers:
             return None
-        page, _ = await read_page(fetch, Selection(agent, 1, max(numbers) - 1))
+        page, _ = await self._queries.page(Selection(agent, 1, max(numbers) - 1))
         if not page or page[0].number != max(numbers):
             return None
         header, mail = page[0].header, Mail.FromString(page[0].mail)

@@ -14,7 +14,8 @@ from meshnode.api import table
 from meshnode.api.mail import AgentStatus, Attention, DueMail, Paused, Pauses
 from meshnode.api.operation import OPERATOR, serves
 from meshnode.features.agents.service import LEASE_S, AgentService, check_report
-from meshnode.features.mail.queries.pending import Kind, newest_senders, unshown
+from meshnode.features.mail.kinds import MailChanges
+from meshnode.features.mail.queries.pending import MailGroup, PendingQueries
 from meshnode.features.mail.service import MailService
 from meshnode.features.turns import announcements
 from meshnode.features.turns.announcements import (
@@ -92,16 +93,17 @@ class TurnService(Service):
         self, context: NodeContext, agents: AgentService, mail: MailService, budget: Budget
     ) -> None:
         self._context = context
-        self._directory = directory = agents.directory
         self._presence = presence = agents.presence
         self._mail = mail
-        self._guard = guard = LoopGuard(context, directory, budget)
-        self.router = WakeRouter(context, directory, presence, guard, mail)
+        self._queries = context.store.queries(PendingQueries)
+        self._guard = guard = LoopGuard(context, agents.directory, budget)
+        self.router = WakeRouter(context, presence, guard, mail)
         self._announced: dict[str, Announcements] = defaultdict(Announcements)
         self._stalled: set[str] = set()
         """Agents that get no turn until the store can be written again."""
-        context.store.no_turn = self._why_no_turn
-        context.store.watchers.append(self._on_commit)
+        mail.tracer.why_no_turn = self._why_no_turn
+        context.store.subscribe(MailChanges, self._on_mail_changes)
+        context.store.subscribe(Changes, self._end_stalls)
         mail.read_watchers.append(self._on_read)
         mail.arrivals.watchers.append(self._on_arrivals)
         presence.watchers.append(self._signal)
@@ -195,26 +197,26 @@ class TurnService(Service):
             announced.signal()
 
     async def _check_mail(self, agent: str, call: Attend) -> DueMail:
-        fetch, guard, rule = self._context.store.fetch, self._guard, _RULES[call.occasion]
+        guard, rule = self._guard, _RULES[call.occasion]
         count, senders = 0, []
-        kinds: list[Kind] = []
-        if rule.decisions and self._directory.counts_of(agent).unread:
+        groups: list[MailGroup] = []
+        if rule.decisions and self._mail.counts_of(agent).unread:
             await self._mail.flush_shown(agent)
             # A query can see a commit before `_on_arrivals` does. That mail is left out here,
             # or it would be announced twice.
-            through = self._directory.counts_of(agent).high_watermark
-            count, kinds = await unshown(fetch, agent, through, guard.max_depth(agent))
-            if self._due(agent, call, kinds):
-                senders = await newest_senders(fetch, agent)
+            through = self._mail.counts_of(agent).high_watermark
+            count, groups = await self._queries.unshown(agent, through, guard.max_depth(agent))
+            if self._due(agent, call, groups):
+                senders = await self._queries.newest_senders(agent)
         is_unanswered = self._announced[agent].is_turn_unanswered
-        due = self._due(agent, call, kinds)  # again, as the state can change during an await
+        due = self._due(agent, call, groups)  # again, as the state can change during an await
         if due and not call.peek:
-            self._claim(agent, call.occasion, max(kind.newest for kind in due))
-        depth = limits.DEPTH if any(kind.too_deep for kind in kinds) else 0
+            self._claim(agent, call.occasion, max(group.newest for group in due))
+        depth = limits.DEPTH if any(group.too_deep for group in groups) else 0
         return {
             "due": bool(due),
             "unshown_count": count,
-            "unread_count": self._directory.counts_of(agent).unread,
+            "unread_count": self._mail.counts_of(agent).unread,
             "senders": senders[:SENDERS],
             "urgent": not all(routed.debounced for routed in due.values()),
             "session_over": self._is_session_over(agent, call.report),
@@ -223,7 +225,7 @@ class TurnService(Service):
             "unanswered": is_unanswered,
         }
 
-    def _due(self, agent: str, call: Attend, kinds: list[Kind]) -> dict[Kind, Route]:
+    def _due(self, agent: str, call: Attend, groups: list[MailGroup]) -> dict[MailGroup, Route]:
         rule, announced, presence = _RULES[call.occasion], self._announced[agent], self._presence
         if rule.guarded and (
             self._mail.arrivals.is_delaying(agent) or not self._guard.allows(agent)
@@ -246,13 +248,13 @@ class TurnService(Service):
                 return {}
             urgent_only |= call.patient and now < wakes.next_at
         routes = {
-            kind: route(state, POLICY_NAMES[kind.policy], PRIORITY_NAMES[kind.priority])
-            for kind in kinds
-            if kind.newest > mark and not (kind.too_deep and rule.guarded)
+            group: route(state, POLICY_NAMES[group.policy], PRIORITY_NAMES[group.priority])
+            for group in groups
+            if group.newest > mark and not (group.too_deep and rule.guarded)
         }
         return {
-            kind: routed
-            for kind, routed in routes.items()
+            group: routed
+            for group, routed in routes.items()
             if routed.decision in rule.decisions and not (urgent_only and routed.debounced)
         }
 
@@ -328,10 +330,12 @@ class TurnService(Service):
             announced.has_read = True
             announced.note_answer()
 
-    def _on_commit(self, changes: Changes) -> None:
+    def _on_mail_changes(self, changes: MailChanges) -> None:
         for agent, counts in changes.inboxes.items():
             if not counts.unread and (announced := self._announced.get(agent)):
                 announced.wakes.clear()  # its mail has expired, or was acked on another host
+
+    def _end_stalls(self, _: Changes) -> None:
         while self._stalled and not self._context.store.failure:
             self._signal(self._stalled.pop())
 

@@ -68,7 +68,7 @@ def test_a_platform_uses_the_whole_mesh(rig, new_caller, new_agent, listen, webh
 @pytest.mark.processes
 def test_tasks_and_pushes_survive_a_partition_and_a_kill(rig, new_caller, new_agent, webhook):
     a, b = linked(
-        rig, a2a_node(rig, "a", QUICK_RETRIES + "\npushing.ATTEMPTS = 1000"), rig.add("b")
+        rig, a2a_node(rig, "a", QUICK_RETRIES + "\nwebhooks.ATTEMPTS = 1000"), rig.add("b")
     )
     caller, bob, hook = new_caller(a), new_agent(b, "bob"), webhook(then=500)
     memory, to_bob = caller.to(), caller.to(bob)
@@ -110,7 +110,7 @@ _DIE_ONCE = """
 import os, pathlib, sys
 from meshnode.features.tasks.service import TaskService
 from meshnode.features.mail.service import MailService
-from meshnode.features.tasks.tables import tasks
+from meshnode.features.tasks.tables import TaskTables
 mark = pathlib.Path(sys.argv[2], "armed")
 usual = {0}
 def dying(*arguments):
@@ -136,7 +136,7 @@ def _crash(node, caller, path, sent):
     node.start()
 
 
-@pytest.mark.parametrize("function", ["MailService.notify", "tasks.note_sent"])
+@pytest.mark.parametrize("function", ["MailService.send", "TaskTables.note_sent"])
 @pytest.mark.processes
 def test_a_crash_beside_the_mail_neither_loses_nor_doubles_it(rig, new_caller, function):
     node = _dying_at(rig, function)
@@ -151,7 +151,7 @@ def test_a_crash_beside_the_mail_neither_loses_nor_doubles_it(rig, new_caller, f
 
 @pytest.mark.processes
 def test_a_crash_between_a_memory_and_its_task_makes_one_of_each(rig, new_caller):
-    node = _dying_at(rig, "TaskService.advance")
+    node = _dying_at(rig, "TaskService._update")
     caller, sent = new_caller(node), message({"skill": "share", "content": "Once."})
     _crash(node, caller, "/message:send", sent)
     memory = caller.to()

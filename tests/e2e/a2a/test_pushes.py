@@ -21,7 +21,7 @@ from meshnode.features.tasks import webhook_hosts as push_hosts
 async def resolve(host, port):
     return json.loads(pathlib.Path(sys.argv[2], "names.json").read_text())[host]
 push_hosts.resolve = resolve
-pushing.ATTEMPTS = 3
+webhooks.ATTEMPTS = 3
 """
 
 

@@ -226,7 +226,7 @@ def test_a_tasks_history_has_a_limit(caller, bob):
 
 @pytest.mark.processes
 def test_waits_end_with_their_key_and_with_the_node_and_tasks_do_not(rig, new_caller, new_agent):
-    two_tasks = "from meshnode.features.tasks.tables import tasks\ntasks.OPEN_TASKS = 2"
+    two_tasks = "from meshnode.features.tasks import tables\ntables.OPEN_TASKS = 2"
     node = a2a_node(rig, "a", two_tasks)
     node.start()
     first, second, bob = new_caller(node), new_caller(node), new_agent(node)

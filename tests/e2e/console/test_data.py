@@ -1,4 +1,4 @@
-from meshnode.doors.console.previews import PREVIEW_CHARS
+from meshnode.doors.console.routes import PREVIEW_CHARS
 from meshnode.lab.mesh import wait_for
 from tests.e2e.console.steps import session
 from tests.e2e.http.steps import body_of, read, refusal

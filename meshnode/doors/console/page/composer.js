@@ -12,7 +12,7 @@ const PRIORITIES = ["normal", "high", "urgent"];
 const UNSURE = "It is unknown whether the message was stored. Send it again: it arrives only once.";
 const CHANGED = "An earlier version of this message was sent. Send again to send this one as well.";
 
-/** Give the message to `replyTo`, or the `agents` to suggest as recipients. */
+/** For a reply, `replyTo` is the message answered. Otherwise `agents` are suggested recipients. */
 export function composer(agent, { replyTo, agents = [] }, onSent) {
   const draft = draftOf(agent, replyTo?.id ?? "new");
   const inputs = {

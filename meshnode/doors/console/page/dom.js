@@ -1,13 +1,13 @@
 // Builds elements. A string only ever becomes a text node or an attribute's value, never markup.
 
-// A joiner between two non-ASCII characters is spelling, as in emoji and Persian, and is kept.
+// A zero-width joiner between non-ASCII characters is kept, since emoji and Persian need it.
 const HIDDEN = new RegExp(
   String.raw`(?![\t\n]|(?<=[^\0-\x7f])[\u200c\u200d][^\0-\x7f])` +
     String.raw`[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}\u115f\u1160\u3164\uffa0]`,
   "gu",
 );
 
-/** Spells out the characters that would be invisible, or would reorder their neighbours. */
+/** Escapes the characters that would be invisible, or would reorder their neighbours. */
 export function visible(text) {
   const spelt = (character) => `\\u{${character.codePointAt(0).toString(16)}}`;
   return text.replaceAll("\r\n", "\n").replace(HIDDEN, spelt);

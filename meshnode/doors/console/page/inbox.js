@@ -44,7 +44,7 @@ export function inboxView({ inbox }) {
     show(argument, state) {
       list.choose(argument);
       opened = undefined;
-      fill(pane, empty("Opening…")); // or the last message's buttons would pass for this one's
+      fill(pane, empty("Opening…")); // this removes the previous message's buttons
       const onContent = (loaded) => {
         opened = loaded;
         fill(pane, opened.node);
@@ -80,7 +80,7 @@ function messageList() {
       draw();
     };
     const onFailure = (failure) => {
-      counts = undefined; // so that the next state brings another try
+      counts = undefined; // so that the next poll tries again
       if (failure.code !== "unreachable") patch(rows, problem(failure));
     };
     return loading(newest(depth, !unreadOnly.checked), onPage, onFailure);

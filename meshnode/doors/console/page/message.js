@@ -42,7 +42,7 @@ export function messagePane(copies, onChange) {
     if (hadFocus) actions.querySelector("button, a").focus();
   }
 
-  /** Only what is on the screen: its sender takes a receipt to mean that someone has seen it. */
+  /** Marks only a visible message, since its sender takes "shown" to mean that someone saw it. */
   function reportShown() {
     if (reported >= drawn || !letters.isConnected || document.hidden) return;
     reported = drawn;
@@ -67,7 +67,7 @@ export function messagePane(copies, onChange) {
   function refresh() {
     const onFailure = (failure) => {
       if (failure.code === "not_found") fill(trouble, problem(failure));
-      else counts = ""; // so that the next state brings another try
+      else counts = ""; // so that the next poll tries again
     };
     loading(get("message", { id: message.id }), (page) => draw(page.messages), onFailure);
     loadConversation();

@@ -1,4 +1,4 @@
-// Calls to the node. The session's secret is kept for this tab and port alone, as no cookie can be.
+// Calls to the node. The secret is in sessionStorage, since a cookie would reach other ports too.
 
 const SECRET = "meshnode.session";
 const PATIENCE_MS = 30_000;

@@ -13,7 +13,7 @@ const DETAIL_WIDTH = 112;
 const NAME_FONT = "600 13px"; // as in views.css
 const NAME_CHARS = 19;
 const OWN_NAME_CHARS = 15;
-const CLEARANCE = 60; // around the middle, for links that are not this node's
+const CLEARANCE = 60; // how far links between two peers stay from the middle
 
 const ruler = document.createElement("canvas").getContext("2d");
 
@@ -46,7 +46,7 @@ export function picture(state, room) {
   );
 }
 
-/** With room for the usual figures, so that the peers do not move as those change. */
+/** Leaves room for typical figures, so that peers do not move when their figures change. */
 function labelWidth(peers) {
   const names = peers.map((peer) => nameWidth(shortened(peer.name, NAME_CHARS)));
   return 24 + Math.max(DETAIL_WIDTH, ...names);
@@ -56,7 +56,7 @@ function middleWidth(state) {
   return Math.max(nameWidth(shortened(state.name, OWN_NAME_CHARS)) + 28, 96);
 }
 
-/** Measured, because the font is the reader's own. */
+/** The width is measured, because the font depends on the reader's system. */
 function nameWidth(name) {
   ruler.font = `${NAME_FONT} ${getComputedStyle(document.body).fontFamily}`;
   return Math.ceil(ruler.measureText(name).width);
@@ -76,7 +76,7 @@ function layOut(peers, reachX, reachY) {
   );
 }
 
-/** It bends around the middle, where it would look like two links of this node. */
+/** A line between peers bends around the middle, or it would look like two links of this node. */
 function chord(from, to) {
   const length = Math.hypot(to.x - from.x, to.y - from.y);
   const normal = { x: (from.y - to.y) / length, y: (to.x - from.x) / length };
@@ -86,7 +86,7 @@ function chord(from, to) {
   return svg("path", { class: "link among", d: `M${from.x} ${from.y}Q${control} ${to.x} ${to.y}` });
 }
 
-/** A relayed peer hangs on the peer that leads to it. */
+/** A relayed peer's line starts at the peer that relays for it. */
 function spoke(peer, places) {
   const to = places.get(peer.name);
   const path = peer.via

@@ -1,4 +1,4 @@
-// Bad news about a message whose form has left the page. It stays until it is dismissed.
+// Errors and warnings about a message whose form is closed. Each stays until it is dismissed.
 
 import { el, fill } from "./dom.js";
 import { button } from "./widgets.js";

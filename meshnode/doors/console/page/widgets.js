@@ -50,7 +50,7 @@ export function table(headings, rows) {
   );
 }
 
-/** Those with no value are left out. */
+/** A list of labelled values. Labels without a value are left out. */
 export function facts(named) {
   const pairs = Object.entries(named).filter(([, value]) => value || value === 0);
   return el(

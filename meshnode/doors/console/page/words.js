@@ -1,4 +1,4 @@
-// Numbers, ages and times, as the page words them.
+// Formats numbers, ages and times.
 
 const UNITS = [
   [86400, "d"],

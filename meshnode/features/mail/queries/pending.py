@@ -1,23 +1,21 @@
-"""Reads of the mail that an agent has yet to see or to handle."""
+"""Summaries of the mail that agents have yet to see or to handle."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from meshnode.features.mail.queries.inbox import Listed, Selection, keys_of, read_keys
+from meshnode.features.mail.queries.inbox import NOT_PLAIN, UNREAD, InboxQueries
 from meshnode.features.mail.tables.inboxes import NEW, SHOWN
-from meshnode.features.mail.tables.notes import MARKED
 from meshnode.model.mail import POLICIES, PRIORITIES
 from meshnode.record.integrity import HEADER, sound_header
-from meshnode.record.sqlite.database import LOW_BITS, LOW_MASK, Fetch, Suspect
-from meshnode.wire.v1.log_pb2 import ACK_STATUS_DEFERRED
+from meshnode.record.sqlite.database import LOW_BITS, LOW_MASK, in_lists
+from meshnode.wire.v1.log_pb2 import Header
 
-_UNREAD = "messages INDEXED BY messages_unread WHERE stage < 2 AND key BETWEEN ?1 AND ?2"
-_MARKED = f"messages INDEXED BY messages_marked WHERE {MARKED} AND key BETWEEN ?1 AND ?2"
 _DEEP = f"messages INDEXED BY messages_deep WHERE stage = {NEW} AND depth"
 _SENDERS_FROM_ROWS = 64
 _FEW_ROWS = 1000
-_TURNING = (POLICIES["inject_next_turn"], POLICIES["wake"])
+_STARTS_TURN = (POLICIES["inject_next_turn"], POLICIES["wake"])
 
-_COUNT = f"""
+_COUNT_UNSHOWN = f"""
     SELECT CASE WHEN few < {_FEW_ROWS} THEN few ELSE
         (SELECT unread FROM inboxes WHERE id = ?1 >> {LOW_BITS})
         - (SELECT count(*) FROM messages INDEXED BY messages_unread
@@ -25,102 +23,127 @@ _COUNT = f"""
         - (SELECT count(*) FROM messages INDEXED BY messages_unread
            WHERE stage = {NEW} AND stage < 2 AND key BETWEEN ?2 + 1 AND ?1 | {LOW_MASK}) END
     FROM (SELECT count(*) AS few FROM (
-        SELECT 1 FROM {_UNREAD} AND stage = {NEW} LIMIT {_FEW_ROWS}))"""
-"""Of unshown mail. A backlog is not counted row by row, as a worker asks before each batch."""
+        SELECT 1 FROM {UNREAD} AND stage = {NEW} LIMIT {_FEW_ROWS}))"""
+"""A worker asks before each batch, so a large count is derived and not taken row by row."""
 
-_NEWEST_MARKED = " UNION ALL ".join(
+_NEWEST_OF_GROUPS = " UNION ALL ".join(
     f"""SELECT * FROM (
-        SELECT policy, priority, 0, key FROM {_MARKED} AND stage = {NEW} AND policy = {policy}
+        SELECT policy, priority, 0, key FROM {NOT_PLAIN} AND stage = {NEW} AND policy = {policy}
         AND priority = {priority} AND depth <= ?3 ORDER BY key DESC LIMIT 1)"""
     for policy in POLICIES.values()
     for priority in PRIORITIES.values()
 )
 
 
-class Kind(NamedTuple):
-    """Unshown messages that are routed alike."""
+class MailGroup(NamedTuple):
+    """Unshown messages with the same policy and priority, which are routed alike."""
 
     policy: int
     priority: int
     too_deep: bool
     newest: int
-    """A message's number. All that is too deep is one kind, and this only bounds it."""
+    """The newest one's number. Mail that is too deep is one group, with only an upper bound."""
 
 
 class Stuck(NamedTuple):
+    """One agent's unread mail that needs an operator."""
+
     agent: str
     messages: int
     newest_id: bytes
     detail: str
 
 
-async def unshown(fetch: Fetch, agent: str, through: int, deepest: int) -> tuple[int, list[Kind]]:
-    """How many there are up to that number, and their kinds."""
-    low, _ = await keys_of(fetch, agent)
-    (count, *_), *rows = await fetch(
-        f"""SELECT *, 0, 0, 0 FROM ({_COUNT}) UNION ALL {_NEWEST_MARKED}
-            UNION ALL SELECT * FROM (
-                SELECT policy, priority, 1, ?2 FROM {_DEEP} AND key >> {LOW_BITS} = ?1 >> {LOW_BITS}
-                AND depth > ?3 AND +key <= ?2 LIMIT 1)""",
-        (low, low + through, deepest),
-    )
-    if count:
-        # Plain mail adds nothing if newer mail is due whenever it would be.
-        above = max((key for p, _, deep, key in rows if p in _TURNING and not deep), default=low)
-        plain = f"""SELECT 0, 0, 0, key FROM {_UNREAD} AND stage = {NEW}
-                    AND NOT (policy OR priority OR depth) ORDER BY key DESC LIMIT 1"""
-        rows += await fetch(plain, (above, low + through))
-    return count, [Kind(each[0], each[1], bool(each[2]), each[3] & LOW_MASK) for each in rows]
-
-
-async def newest_senders(fetch: Fetch, agent: str) -> list[str]:
-    """Of unshown mail."""
-    sql = f"""SELECT entry, {HEADER} FROM (
-                  SELECT key AS place, entry FROM {_UNREAD} AND stage = {NEW}
-                  ORDER BY key DESC LIMIT {_SENDERS_FROM_ROWS}
-              ) JOIN entries ON key = entry ORDER BY place DESC"""
-    headers = (sound_header(*row) for row in await fetch(sql, await keys_of(fetch, agent)))
-    return list(dict.fromkeys(header.sender for header in headers if header))
-
-
-async def read_batch(
-    fetch: Fetch, select: Selection, suspect: Suspect
-) -> tuple[list[Listed], bool]:
-    """Mail that was shown and never acked is taken along, unless it was deferred."""
-    bounds, wanted = await keys_of(fetch, select.agent), select.limit + 1
-    stages = (f"stage = {NEW}", f"stage = {SHOWN} AND status < {ACK_STATUS_DEFERRED}")
-    keys: list[int] = []
-    for priority in sorted(PRIORITIES.values(), reverse=True):
-        marked = [f"{_MARKED} AND policy = {policy}" for policy in POLICIES.values()]
-        ranges = " UNION ALL ".join(
-            f"SELECT key FROM {rows} AND priority = {priority} AND {stage}"
-            for rows in (marked if priority else [_UNREAD])
-            for stage in stages
+class PendingQueries(InboxQueries):
+    async def unshown(
+        self, agent: str, through: int, max_depth: int
+    ) -> tuple[int, list[MailGroup]]:
+        """Counts and groups the unshown mail up to a number. `max_depth` is the loop guard's."""
+        low, _ = await self._key_range(agent)
+        (count, *_), *rows = await self._fetch(
+            f"""SELECT *, 0, 0, 0 FROM ({_COUNT_UNSHOWN}) UNION ALL {_NEWEST_OF_GROUPS}
+                UNION ALL SELECT * FROM (
+                    SELECT policy, priority, 1, ?2 FROM {_DEEP}
+                    AND key >> {LOW_BITS} = ?1 >> {LOW_BITS}
+                    AND depth > ?3 AND +key <= ?2 LIMIT 1)""",
+            (low, low + through, max_depth),
         )
-        if room := wanted - len(keys):
-            keys += (
-                key for (key,) in await fetch(f"{ranges} ORDER BY 1 LIMIT ?3", (*bounds, room))
+        if count:
+            # Plain mail matters only if it is newer than all other mail that can start a turn.
+            above = max(
+                (key for p, _, deep, key in rows if p in _STARTS_TURN and not deep), default=low
             )
-    page, taken = await read_keys(fetch, keys[: select.limit], suspect)
-    return page, taken < len(keys)
+            plain = f"""SELECT 0, 0, 0, key FROM {UNREAD} AND stage = {NEW}
+                        AND NOT (policy OR priority OR depth) ORDER BY key DESC LIMIT 1"""
+            rows += await self._fetch(plain, (above, low + through))
+        return count, [
+            MailGroup(each[0], each[1], bool(each[2]), each[3] & LOW_MASK) for each in rows
+        ]
 
+    async def newest_senders(self, agent: str) -> list[str]:
+        """The senders of the newest unshown mail, the latest first."""
+        sql = f"""SELECT entry, {HEADER} FROM (
+                      SELECT key AS place, entry FROM {UNREAD} AND stage = {NEW}
+                      ORDER BY key DESC LIMIT {_SENDERS_FROM_ROWS}
+                  ) JOIN entries ON key = entry ORDER BY place DESC"""
+        headers = (
+            sound_header(*row) for row in await self._fetch(sql, await self._key_range(agent))
+        )
+        return list(dict.fromkeys(header.sender for header in headers if header))
 
-async def too_deep(fetch: Fetch, deepest: int) -> list[Stuck]:
-    """For each inbox. The detail is the newest one's conversation."""
-    rows = f"inboxes i CROSS JOIN {_DEEP} AND key >> {LOW_BITS} = +i.id AND depth > ?"
-    return await _stuck(fetch, "coalesce(conversation, lower(hex(messages.id)))", rows, deepest)
+    def unread_policies(self, agent: str, max_depth: int, rows: int) -> set[int]:
+        """The policies among the first `rows` unread messages, except those that are too deep."""
+        sql = """SELECT DISTINCT policy FROM (
+                     SELECT policy, depth FROM messages INDEXED BY messages_unread
+                     WHERE stage IN (0, 1) AND stage < 2 AND key BETWEEN ? AND ? LIMIT ?
+                 ) WHERE depth <= ?"""
+        return {
+            row[0] for row in self._look_up(sql, (*self._key_range_now(agent), rows, max_depth))
+        }
 
+    def paused(self) -> set[str]:
+        return {name for (name,) in self._look_up("SELECT agent FROM pauses")}
 
-async def failed(fetch: Fetch) -> list[Stuck]:
-    """For each inbox. The detail is the newest one's failure."""
-    rows = "messages INDEXED BY messages_failed WHERE stage < 2 AND failure IS NOT NULL"
-    return await _stuck(fetch, "failure", rows)
+    async def oldest_unread(self, agents: Sequence[str]) -> dict[str, Header]:
+        """For each agent, the unread message that was sent first, whenever it arrived.
 
+        Clocks rise within a log, so only the first unread header of each log is read. Finding
+        those scans all unread mail. An index would avoid that, but slow down every write.
+        """
+        oldest: dict[str, Header] = {}
+        for marks, chunk in in_lists(agents):
+            rows = await self._fetch(
+                f"""SELECT agent, key, {HEADER} FROM (
+                        SELECT agent, min(m.entry) AS entry
+                        FROM inboxes i CROSS JOIN messages m INDEXED BY messages_unread
+                        WHERE agent IN ({marks}) AND stage IN (0, 1) AND stage < 2
+                        AND m.key BETWEEN i.id << {LOW_BITS} AND (i.id << {LOW_BITS}) + {LOW_MASK}
+                        GROUP BY agent, m.entry >> {LOW_BITS}
+                    ) CROSS JOIN entries ON key = entry""",
+                chunk,
+            )
+            for agent, *stored in rows:
+                header = sound_header(*stored)
+                if header and header.clock <= oldest.get(agent, header).clock:
+                    oldest[agent] = header
+        return oldest
 
-async def _stuck(fetch: Fetch, detail: str, rows: str, *parameters: object) -> list[Stuck]:
-    sql = f"""SELECT agent, messages, newest, detail FROM (
-                  SELECT max(key) AS key, count(*) AS messages, messages.id AS newest,
-                      {detail} AS detail
-                  FROM {rows} GROUP BY key >> {LOW_BITS}
-              ) JOIN inboxes ON inboxes.id = key >> {LOW_BITS} ORDER BY agent"""
-    return [Stuck(*row) for row in await fetch(sql, parameters)]
+    async def too_deep(self, max_depth: int) -> list[Stuck]:
+        """Mail past the depth limit. The detail is the newest message's conversation."""
+        rows = f"inboxes i CROSS JOIN {_DEEP} AND key >> {LOW_BITS} = +i.id AND depth > ?"
+        return await self._stuck("coalesce(conversation, lower(hex(messages.id)))", rows, max_depth)
+
+    async def failed(
+        self,
+    ) -> list[Stuck]:
+        """Mail that a worker could not handle. The detail is the newest message's failure."""
+        rows = "messages INDEXED BY messages_failed WHERE stage < 2 AND failure IS NOT NULL"
+        return await self._stuck("failure", rows)
+
+    async def _stuck(self, detail: str, rows: str, *parameters: object) -> list[Stuck]:
+        sql = f"""SELECT agent, messages, newest, detail FROM (
+                      SELECT max(key) AS key, count(*) AS messages, messages.id AS newest,
+                          {detail} AS detail
+                      FROM {rows} GROUP BY key >> {LOW_BITS}
+                  ) JOIN inboxes ON inboxes.id = key >> {LOW_BITS} ORDER BY agent"""
+        return [Stuck(*row) for row in await self._fetch(sql, parameters)]

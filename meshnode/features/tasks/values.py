@@ -1,0 +1,114 @@
+"""A task, its items, its events and its push configs, as plain values."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from meshnode.model.errors import ConflictError, MeshnodeError, NotFoundError
+
+SUBMITTED, WORKING, INPUT_REQUIRED = "submitted", "working", "input_required"
+COMPLETED, FAILED, CANCELED = "completed", "failed", "canceled"
+OPEN = (SUBMITTED, WORKING, INPUT_REQUIRED)
+
+REQUEST, QUESTION, ANSWER, RECEIPT, CANCEL = "request", "question", "answer", "receipt", "cancel"
+"""Kinds of item: the owner's message, two kinds of reply, a memory's receipt, a cancellation."""
+MESSAGES, ARTIFACTS = (REQUEST, QUESTION), (ANSWER, RECEIPT)
+
+
+class UnknownTaskError(NotFoundError):
+    pass
+
+
+class TaskClosedError(ConflictError):
+    """The task takes no further message."""
+
+
+class ExhaustedError(MeshnodeError):
+    code = "exhausted"
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """One message or artifact of a task."""
+
+    kind: str
+    name: str
+    """The id that A2A gives the message or the artifact."""
+    text: str = ""
+    """JSON for a request or a receipt. It never holds any text of a memory."""
+    mail: bytes = b""
+    """The id of the mail that carries it."""
+    unsent: bytes | None = None
+    """The encoded `Notify` that sends that mail, until the mail is in the log."""
+    number: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    id: str
+    owner: str
+    agent: str
+    """The agent that it was sent to. Empty if the task writes a memory."""
+    context: str
+    memory: bytes = b""
+    quorum: int = 0
+    state: str = ""
+    note: str = ""
+    """Why it is in that state."""
+    updated_ms: int = 0
+    revision: int = 0
+    """Rises with each item and each change of state. It is 0 until the task is stored."""
+    size: int = 0
+    """The bytes of text in its items."""
+    items: tuple[Item, ...] = ()
+
+    @property
+    def is_open(self) -> bool:
+        return self.state in OPEN
+
+    def of_kind(self, *kinds: str) -> list[Item]:
+        return [item for item in self.items if item.kind in kinds]
+
+    @property
+    def question(self) -> Item | None:
+        return self.of_kind(QUESTION)[-1] if self.state == INPUT_REQUIRED else None
+
+    @property
+    def status(self) -> "Event":
+        status = (self.state, self.note, self.updated_ms, self.question)
+        return Event(self.id, self.context, self.revision, *status)
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """A new artifact, if the item is one. Otherwise a new state, perhaps with its question."""
+
+    task: str
+    context: str
+    revision: int
+    state: str = ""
+    note: str = ""
+    at_ms: int = 0
+    item: Item | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class PushConfig:
+    """A webhook that gets a task's events. The store's table of these is `receivers`."""
+
+    name: str
+    url: str = field(repr=False)
+    token: str = field(repr=False)
+    scheme: str
+    credentials: str = field(repr=False)
+    api_key: str = field(compare=False)
+    """The id of the API key that last gave this config. Pushes end when that key is revoked."""
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    """One change to a task. The note is set only together with a state."""
+
+    items: Sequence[Item] = ()
+    state: str | None = None
+    note: str = ""
+    push_config: PushConfig | None = None
