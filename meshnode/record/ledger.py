@@ -7,10 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from meshnode.features.interests.tables import every
 from meshnode.model import limits
 from meshnode.model.errors import MeshnodeError, StorageError
-from meshnode.model.interests import StoredInterest
 from meshnode.model.names import LogName, NodeKey, origin_of
 from meshnode.record import trusted_clock
 from meshnode.record.changes import Cache, Changes
@@ -86,7 +84,6 @@ class Snapshot:
     caches: dict[type[Cache], Cache]
     registry: Registry
     paused: set[str]  # SHIM
-    interests: list[StoredInterest]  # SHIM
 
 
 class Ledger(Transaction):
@@ -139,7 +136,6 @@ class Ledger(Transaction):
             caches=self.caches,
             registry=self._registry,
             paused={agent for (agent,) in self.db.execute("SELECT agent FROM pauses")},  # SHIM
-            interests=every(self.db),  # SHIM
         )
 
     def commit(self, jobs: Sequence[Job]) -> tuple[list[object], Changes]:

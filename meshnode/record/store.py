@@ -10,7 +10,6 @@ from typing import Any, TypeVar, cast, get_args
 
 from meshnode.features.agents.kinds import AgentStates, Registrations
 from meshnode.features.mail.kinds import InboxCache
-from meshnode.features.memory.queries import MemoryLookups, MemoryReader
 from meshnode.model.concurrency import Spawn, call_each, report
 from meshnode.model.errors import MeshnodeError, StorageError
 from meshnode.model.home import Home
@@ -89,8 +88,6 @@ class Store:
         self.inboxes = self.cache(InboxCache)
         self.agents = self.cache(Registrations)
         self.states = self.cache(AgentStates)
-        self.memory_lookups = MemoryLookups(lookups)
-        self.memories = MemoryReader(readers["listings"], self.suspect)
         self.fetch = readers["default"]
         self.watchers: list[Callable[[Changes], None]] = []
 

@@ -24,6 +24,9 @@ class Noting:
         self.jobs += 1
         done(job(self))
 
+    def tables(self, which):
+        return which(self)
+
     def hear(self, peer, sender):
         self.peers.add(peer)
         self.links[peer] = SimpleNamespace(access=Term(Scope((sender,))))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from meshnode.features.mail.queries.inbox import InboxQueries, Selection
 from meshnode.features.membership.grants import ended_term
-from meshnode.features.memory.queries import MemoryReader
+from meshnode.features.memory.queries import MemoryQueries
 from meshnode.features.registry import REGISTRY
 from meshnode.record.ledger import Ledger
 from meshnode.replication.effects import Outcome, Write
@@ -287,7 +287,11 @@ class Node:
 
     @property
     def _reader(self):
-        return self.process.store.memories if self.process else MemoryReader(self.disk.fetch)
+        return (
+            self.process.store.queries(MemoryQueries)
+            if self.process
+            else MemoryQueries.on(self.disk.db)
+        )
 
     def _expiry_ms(self, ttl_s):
         return ttl_s and self.now_ms + int(ttl_s * 1000)

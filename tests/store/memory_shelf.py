@@ -3,7 +3,7 @@
 import random
 from itertools import count
 
-from meshnode.features.memory.queries import MemoryLookups, MemoryReader
+from meshnode.features.memory.queries import MemoryQueries
 from meshnode.features.registry import REGISTRY
 from meshnode.model.names import LogName
 from meshnode.record.ledger import Append, Ledger
@@ -21,7 +21,7 @@ class MemoryShelf:
         self.db, self.random = db, random.Random(0)
         self._ledger = Ledger(db, REGISTRY, CARD, LocalTrust(), None, lambda: 1)
         self._ledger.open()
-        self._reader = MemoryReader(self._fetch)
+        self._reader = MemoryQueries.on(db)
         self._numbers = count(1)
 
     def memory(self, text):
@@ -42,7 +42,7 @@ class MemoryShelf:
 
     def read(self, id_):
         """All that a node looks up before it stores, edits or deletes this memory."""
-        MemoryLookups(self.db).known([id_])
+        self._reader.known([id_])
         finish(self._reader.first_versions(id_))
         finish(self._reader.load(Filter(1), [id_]))
         finish(self._reader.why_absent(id_, 1))
@@ -58,6 +58,3 @@ class MemoryShelf:
         act()
         self.db.set_progress_handler(None, 1)
         return len(taken)
-
-    async def _fetch(self, sql, parameters=()):
-        return self.db.execute(sql, parameters).fetchall()

@@ -14,6 +14,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 
 from meshnode.api.agents import ListedApiKey, NewApiKey, RevokedApiKey
+from meshnode.features.agents.kinds import AgentChanges
 from meshnode.features.agents.queries import Directory
 from meshnode.model.concurrency import call_each
 from meshnode.model.decoding import read_json_file
@@ -27,8 +28,6 @@ from meshnode.model.home import write_private
 from meshnode.model.names import fingerprint
 from meshnode.model.text import counted
 from meshnode.model.times import iso_ms
-from meshnode.record.changes import Changes
-from meshnode.record.sqlite.database import write_note
 from meshnode.record.sqlite.reserve import Need
 from meshnode.runtime.context import NodeContext
 
@@ -74,7 +73,7 @@ class ApiKeys:
         self._load()
         if self.damage and context.online:
             log.error("%s", self.damage)
-        context.store.watchers.append(self._on_commit)
+        context.store.subscribe(AgentChanges, lambda _: call_each(self.watchers))
 
     @property
     def alert(self) -> str | None:
@@ -190,7 +189,7 @@ class ApiKeys:
         known = (*self._by_digest.values(), *by_digest.values())
         newest_ms = max([self._newest_ms, *(api_key.created_at_ms for api_key in known)])
         note = json.dumps([newest_ms, [api_key.id for api_key in by_digest.values()]]).encode()
-        await self._context.store.run(lambda ledger: write_note(ledger.db, _NOTE, note), need)
+        await self._context.store.run(lambda ledger: ledger.write_note(_NOTE, note), need)
         self._newest_ms, self._missing, self._store_is_current = newest_ms, 0, True
 
     async def _write_file(self, by_digest: dict[str, ApiKey]) -> None:
@@ -241,10 +240,6 @@ class ApiKeys:
         kept = {api_key.id for api_key in self._by_digest.values()}
         self._missing, self._store_is_current = len(in_store - kept), kept <= in_store
         self._file_is_current = len(self._by_digest) == len(in_file)
-
-    def _on_commit(self, changes: Changes) -> None:
-        if changes.agents:
-            call_each(self.watchers)
 
 
 def _checksum(records: object) -> str:

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from meshnode.features.agents.kinds import AgentStates
 from meshnode.federation.driver import Timer
 from meshnode.model import limits
 from meshnode.model.concurrency import call_each
@@ -27,7 +28,7 @@ _SESSION = re.compile(f"[!-~]{{0,{limits.SESSION_CHARS}}}")
 class Presence:
     def __init__(self, context: NodeContext) -> None:
         self._context = context
-        self.states = context.store.states
+        self.states = context.store.cache(AgentStates)
         """Agents that are offline have no entry."""
         self.watchers: list[Callable[[str], None]] = []
         """Called with an agent whose state or session may have changed."""

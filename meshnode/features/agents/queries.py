@@ -5,14 +5,14 @@ from collections import Counter
 from collections.abc import Mapping
 
 from meshnode.api.agents import KnownAgent
-from meshnode.features.agents.kinds import Registration
+from meshnode.features.agents.kinds import Registration, Registrations
 from meshnode.features.agents.presence import Presence
 from meshnode.model import limits
 from meshnode.model.errors import DeniedError, NotFoundError, excerpt
 from meshnode.model.globs import matches_namespace
 from meshnode.model.names import PROBE_TYPE, NodeKey, check_agent_id, fingerprint, is_probe
 from meshnode.model.routing import OFFLINE, STATES
-from meshnode.record.sqlite.database import Fetch
+from meshnode.record.sqlite.database import Queries
 from meshnode.runtime.context import NodeContext
 
 _States = tuple[Mapping[str, str], Mapping[str, str]]
@@ -23,10 +23,11 @@ class Directory:
     def __init__(self, context: NodeContext, presence: Presence) -> None:
         self._context = context
         self._presence = presence
+        self._agents = context.store.cache(Registrations)
 
     def registrations(self, agent: str) -> list[Registration]:
         """The agent's registrations on this node and on its current peers."""
-        policy, found = self._context.policy, self._context.store.agents.get(agent, {})
+        policy, found = self._context.policy, self._agents.get(agent, {})
         return [each for node, each in found.items() if node in policy.peers or node == policy.me]
 
     def hosts_of(self, agent: str) -> list[NodeKey]:
@@ -57,7 +58,7 @@ class Directory:
         )
 
     def local(self, agent: str) -> Registration | None:
-        return self._context.store.agents.get(agent, {}).get(self._context.me)
+        return self._agents.get(agent, {}).get(self._context.me)
 
     def key_of(self, agent: str) -> bytes | None:
         registration = self.local(agent)
@@ -92,7 +93,7 @@ class Directory:
         """The agents that have a valid key on more than one node, with those nodes."""
         hosts = {
             agent: self.live_hosts_of(agent)
-            for agent, registrations in self._context.store.agents.items()
+            for agent, registrations in self._agents.items()
             if len(registrations) > 1
         }
         return {agent: nodes for agent, nodes in hosts.items() if len(nodes) > 1}
@@ -121,7 +122,7 @@ class Directory:
         """The agents of this node and its current peers, except those that `doctor` makes."""
         return [
             agent
-            for agent in sorted(self._context.store.agents)
+            for agent in sorted(self._agents)
             if not all(
                 each.agent_type == PROBE_TYPE and is_probe(agent, fingerprint(each.node))
                 for each in self.registrations(agent)
@@ -145,6 +146,7 @@ class Directory:
         }
 
 
-async def has_had_key(fetch: Fetch, node: NodeKey, agent: str, public_key: bytes) -> bool:
-    sql = "SELECT 1 FROM agents WHERE agent = ? AND origin = ? AND public_key = ?"
-    return bool(await fetch(sql, (agent, node, public_key)))
+class AgentQueries(Queries):
+    async def has_had_key(self, node: NodeKey, agent: str, public_key: bytes) -> bool:
+        sql = "SELECT 1 FROM agents WHERE agent = ? AND origin = ? AND public_key = ?"
+        return bool(await self._fetch(sql, (agent, node, public_key)))

@@ -18,7 +18,7 @@ from meshnode.features.agents.api_keys import ApiKeys
 from meshnode.features.agents.console_logins import ConsoleLogins
 from meshnode.features.agents.kinds import Registration, prove_possession
 from meshnode.features.agents.presence import LEASE_S, Presence, check_report
-from meshnode.features.agents.queries import Directory, has_had_key
+from meshnode.features.agents.queries import AgentQueries, Directory
 from meshnode.model import limits
 from meshnode.model.concurrency import repeat
 from meshnode.model.errors import InvalidError, StorageError
@@ -138,9 +138,8 @@ class AgentService(Service):
             return None
         if key.public == self.directory.key_of(agent):
             return key
-        return (
-            None if await has_had_key(context.store.fetch, context.me, agent, key.public) else key
-        )
+        queries = context.store.queries(AgentQueries)
+        return None if await queries.has_had_key(context.me, agent, key.public) else key
 
     async def _new_key(self, agent: str) -> SigningKey:
         home, key = self._context.home, SigningKey.generate()

@@ -6,24 +6,25 @@ the background. A memory that waits for a summary stays queued, so a restart mat
 
 import asyncio
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from meshnode.api import table
 from meshnode.api.memory import Interest, Interests, RemovedInterest
 from meshnode.api.operation import serves
+from meshnode.features.agents.kinds import AgentChanges
 from meshnode.features.agents.queries import Directory
-from meshnode.features.interests import tables as interests
 from meshnode.features.interests.pointers import PointerSender
+from meshnode.features.interests.queries import InterestQueries
 from meshnode.features.interests.tables import InterestTables
 from meshnode.features.mail.service import MailService
+from meshnode.features.memory.kinds import MemoryChanges
 from meshnode.model import limits
 from meshnode.model.concurrency import keep_running, until
 from meshnode.model.errors import InvalidError, MeshnodeError, NotFoundError, TooLargeError, excerpt
 from meshnode.model.globs import matches_namespace
 from meshnode.model.interests import StoredInterest, check_interest, interest_id
 from meshnode.model.times import iso_ms
-from meshnode.record.changes import Changes
 from meshnode.record.sqlite.reserve import Need
 from meshnode.runtime.context import NodeContext
 from meshnode.runtime.service import Chore, Service
@@ -54,7 +55,8 @@ class InterestService(Service):
         self._index = index
         self._catch_up = mail.catch_up
         self._pointers = PointerSender(context, mail, self._find)
-        self._by_id = {each.id: each for each in context.store.opened.interests}
+        self._queries = context.store.queries(InterestQueries)
+        self._by_id = {each.id: each for each in self._queries.interests()}
         self._subscribers: list[Subscriber] | None = None
         """Cached until an interest or an agent changes. The index gets each new list once."""
         self._change_lock = asyncio.Lock()
@@ -66,7 +68,8 @@ class InterestService(Service):
         self._was_caught_up = True
         self._alert: str | None = None
         # This watcher runs first, while the replica still counts the commit as part of a catch-up.
-        context.store.watchers.insert(0, self._on_commit)
+        context.store.subscribe(MemoryChanges, self._on_memories_changed, first=True)
+        context.store.subscribe(AgentChanges, self._on_agents_changed)
 
     def chores(self) -> Iterable[Chore]:
         return [keep_running(self._match_queue)]
@@ -102,9 +105,7 @@ class InterestService(Service):
                 await self._check_limits(agent)
                 now_us = self._context.now_ms() * 1000
                 interest = StoredInterest(id_, agent, text, namespace, tags, threshold, now_us)
-            await self._context.store.run(
-                lambda ledger: ledger.tables(InterestTables).put(interest)
-            )
+            await self._write(lambda tables: tables.put(interest))
             self._by_id[id_], self._subscribers = interest, None
         return _described(interest)
 
@@ -144,9 +145,7 @@ class InterestService(Service):
             )
 
     async def _drop(self, ids: list[str]) -> None:
-        await self._context.store.run(
-            lambda ledger: ledger.tables(InterestTables).remove(ids), Need.CLEANUP
-        )
+        await self._write(lambda tables: tables.remove(ids), Need.CLEANUP)
         for id_ in ids:
             del self._by_id[id_]
         self._subscribers = None
@@ -162,9 +161,15 @@ class InterestService(Service):
         may_read = matches_namespace(directory.namespaces_of(interest.agent), namespace)
         return interest if may_read else None
 
-    def _on_commit(self, changes: Changes) -> None:
-        if changes.agents:
-            self._subscribers = None
+    async def _write(
+        self, job: Callable[[InterestTables], None], need: Need = Need.ORDINARY
+    ) -> None:
+        await self._context.store.run(lambda ledger: job(ledger.tables(InterestTables)), need)
+
+    def _on_agents_changed(self, changes: AgentChanges) -> None:
+        self._subscribers = None
+
+    def _on_memories_changed(self, changes: MemoryChanges) -> None:
         if changes.memories and self._by_id:
             if self._context.driver.replica.caught_up and len(self._live) < BACKLOG_IDS:
                 self._live.update(each.id for each in changes.memories if each.digest)
@@ -194,8 +199,7 @@ class InterestService(Service):
 
     async def _match_some(self) -> bool:
         """Returns False if the queue has nothing new."""
-        store = self._context.store
-        queued = await interests.unmatched(store.fetch, self._matched_through, STEP_MEMORIES)
+        queued = await self._queries.queued(self._matched_through, STEP_MEMORIES)
         if not queued:
             return False
         await self._wait_for_catch_up()
@@ -206,7 +210,7 @@ class InterestService(Service):
             queued = queued[:done]
             deferred = await self._pointers.send(matches)
         finished = [place for place, id_ in queued if id_.hex() not in deferred]
-        await store.run(lambda ledger: ledger.tables(InterestTables).dequeue(finished))
+        await self._write(lambda tables: tables.dequeue(finished))
         self._matched_through = queued[-1][0]
         self._live.difference_update(id_ for _, id_ in queued)
         return True
@@ -236,9 +240,9 @@ class InterestService(Service):
 
     async def _send_summaries(self) -> None:
         """The queue is cleared first, so that a crash between the two commits repeats nothing."""
-        through, store = self._matched_through, self._context.store
+        through = self._matched_through
         async with self._summary_lock:
-            await store.run(lambda ledger: ledger.tables(InterestTables).dequeue_through(through))
+            await self._write(lambda tables: tables.dequeue_through(through))
             await self._pointers.send_summaries()
 
 

@@ -1,19 +1,13 @@
 """This node's interests, and the queue of memories to match against them. Neither is logged."""
 
 import json
-import sqlite3
 from collections.abc import Sequence
 
 from meshnode.features.memory.kinds import MemoryChanges, Versions
 from meshnode.model.interests import StoredInterest
 from meshnode.model.memories import STORED, UPDATED
 from meshnode.record.kinds import Tables, Transaction
-from meshnode.record.sqlite.database import Fetch, in_lists, insert
-
-
-def every(db: sqlite3.Connection) -> list[StoredInterest]:
-    rows = map(StoredInterest._make, db.execute("SELECT * FROM interests ORDER BY rowid"))
-    return [row._replace(tags=json.loads(str(row.tags))) for row in rows]
+from meshnode.record.sqlite.database import in_lists, insert
 
 
 class InterestTables(Tables):
@@ -42,9 +36,3 @@ class InterestTables(Tables):
 
     def dequeue_through(self, place: int) -> None:
         self._db.execute("DELETE FROM unmatched WHERE place <= ?", (place,))
-
-
-async def unmatched(fetch: Fetch, after: int, count: int) -> list[tuple[int, bytes]]:
-    """Places and ids, the oldest first. A memory that changes again moves to the end."""
-    sql = "SELECT place, id FROM unmatched WHERE place > ? ORDER BY place LIMIT ?"
-    return await fetch(sql, (after, count))

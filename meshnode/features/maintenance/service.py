@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
+from math import inf
 from statistics import median_high
 
 from meshnode.api import table
@@ -42,7 +43,7 @@ class MaintenanceService(Service):
         self._store = context.store
         self._links = context.driver.state.links
         self._text_to_erase = asyncio.Event()
-        context.store.watchers.append(self._on_commit)
+        context.store.subscribe(Changes, self._on_commit)
 
     def chores(self) -> Iterable[Chore]:
         return map(keep_running, (self._apply_retention, self._scrub, self._retry_writing))
@@ -74,9 +75,7 @@ class MaintenanceService(Service):
             with suppress(StorageError):
                 while await self._store.run(step, Need.CLEANUP):
                     pass
-            await asyncio.sleep(
-                min(RETENTION_PERIOD_S, retention_s / 2) if retention_s else RETENTION_PERIOD_S
-            )
+            await asyncio.sleep(min(RETENTION_PERIOD_S, (retention_s or inf) / 2))
 
     async def _scrub(self) -> None:
         while True:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from meshnode import __version__
-from meshnode.features.membership.queries import PeerAccess, save_peer_access
+from meshnode.features.membership.tables import PeerAccess, PeerAccessTables
 from meshnode.model.errors import MeshnodeError
 from meshnode.model.names import LogName, NodeKey, fingerprint, origin_of
 from meshnode.model.text import safe_line
@@ -165,7 +165,9 @@ class PeerAccessRecorder:
             self._saves_left -= 1
             peers = set(map(fingerprint, self._context.policy.peers))
             done = partial(self._on_saved, now)
-            self._context.store.submit(lambda ledger: save_peer_access(ledger.db, now, peers), done)
+            self._context.store.submit(
+                lambda ledger: ledger.tables(PeerAccessTables).save(now, peers), done
+            )
 
     def _on_saved(self, access: PeerAccess, result: object) -> None:
         self._is_saving = False

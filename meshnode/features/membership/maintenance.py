@@ -7,9 +7,7 @@ from meshnode.features.membership.absences import Absences
 from meshnode.features.membership.grants import Grants
 from meshnode.model.names import NodeKey
 from meshnode.model.times import rough_duration
-from meshnode.record.changes import Changes
 from meshnode.record.ledger import Ledger
-from meshnode.record.trusted_clock import stamp, surely_past
 from meshnode.runtime.context import NodeContext
 from meshnode.trust.cards import Card
 from meshnode.trust.local import LocalTrust
@@ -25,7 +23,7 @@ class MembershipMaintenance:
         self._grants = grants
         self._absences = Absences(context.driver)
         self._ever_granted: set[NodeKey] = set()
-        context.store.watchers.append(self._on_commit)
+        context.store.subscribe(Policy, lambda _: self._prune())
         self._prune()
 
     async def run_once(self) -> None:
@@ -39,9 +37,9 @@ class MembershipMaintenance:
         """Uses the store's trusted clock, so a jump of the wall clock cannot shorten a handover."""
         store, name, now_ms = self._context.store, member.card.name, self._context.now_ms()
         if left_at_ms and term:
-            left_at_ms = await store.run(lambda ledger: stamp(ledger.db, now_ms))
+            left_at_ms = await store.run(lambda ledger: ledger.stamp(now_ms))
         elif left_at_ms:
-            past_ms = await store.run(lambda ledger: surely_past(ledger.db, now_ms))
+            past_ms = await store.run(lambda ledger: ledger.surely_past(now_ms))
             if past_ms < member.handover_ends_at_ms:
                 return
         async with self._grants.lock:
@@ -54,10 +52,6 @@ class MembershipMaintenance:
         elif left_at_ms:
             log.info("the time for %s to hand over its writes has ended", name)
 
-    def _on_commit(self, changes: Changes) -> None:
-        if changes.policy:
-            self._prune()
-
     def _prune(self) -> None:
         store, now_ms = self._context.store, self._context.now_ms()
         self._ever_granted.update(k for k, each in store.policy.members.items() if each.generation)
@@ -65,9 +59,9 @@ class MembershipMaintenance:
 
         def job(ledger: Ledger) -> None:
             # The trusted clock keeps a wrong wall clock from deleting a valid invite.
-            standing, past_ms = ledger.trust, surely_past(ledger.db, now_ms)
-            pruned = _pruned(standing.local, standing.policy, granted, past_ms)
-            if pruned != standing.local:
+            trust, past_ms = ledger.trust, ledger.surely_past(now_ms)
+            pruned = _pruned(trust.local, trust.policy, granted, past_ms)
+            if pruned != trust.local:
                 ledger.set_local(pruned)
 
         if _pruned(store.local, store.policy, granted, now_ms) != store.local:

@@ -1,8 +1,7 @@
 """Reads of memories. Each version is checked against its header before it is returned."""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
@@ -18,12 +17,10 @@ from meshnode.record.integrity import BODY, HEADER, is_sound_body, sound_header
 from meshnode.record.sqlite.database import (
     LOW_BITS,
     LOW_MASK,
-    Fetch,
+    Queries,
     Row,
-    Suspect,
     explained,
     in_lists,
-    look_up,
     read_only_uri,
 )
 from meshnode.search.source import Filter, SourceMemory, Stamp
@@ -49,21 +46,18 @@ class Version(NamedTuple):
         return self.body[SALT_BYTES:]
 
 
-@dataclass(slots=True)
-class Memory:
+class Memory(NamedTuple):
     shown: Version
+    """The current version, or the winner if several are in conflict."""
     creator: str
-    created_us: int
     expires_at_ms: int
-    conflicts: list[Version] = field(default_factory=list)
-    conflict_ids: list[bytes] = field(default_factory=list)
+    conflicts: list[Version]
+    conflict_ids: list[bytes]
     """The ids of all versions that lost to `shown`, even those that do not fit `conflicts`."""
 
 
-class MemoryReader:
-    def __init__(self, fetch: Fetch, suspect: Suspect = lambda *_: None) -> None:
-        self._fetch = fetch
-        self._suspect = suspect
+class MemoryQueries(Queries):
+    reader = "listings"
 
     async def page(
         self, select: Filter, limit: int, after: Position | None = None
@@ -76,47 +70,36 @@ class MemoryReader:
         sql = f"""SELECT created_us, id FROM memories INDEXED BY {index} WHERE {where}
                   ORDER BY created_us DESC, id DESC LIMIT ?"""
         positions = await self._fetch(sql, [*parameters, limit + 1])
-        listed, count = await self.load(select, [id_ for _, id_ in positions[:limit]])
-        return listed, (positions[count - 1][0], positions[count - 1][1]) if count < len(
-            positions
-        ) else None
+        memories, count = await self.load(select, [id_ for _, id_ in positions[:limit]])
+        return memories, positions[count - 1] if count < len(positions) else None
 
     async def load(self, select: Filter, ids: Sequence[bytes]) -> tuple[list[Memory], int]:
         """The memories that pass the filter, in this order, and how many ids fitted one page."""
         where, parameters = select.sql()
         rows: dict[bytes, Row] = {}
+        entries: dict[bytes, list[tuple[int, int]]] = {}  # The key and size of each version.
         for marks, chunk in in_lists(ids):
             sql = f"""SELECT id, entry, (SELECT size FROM placed p WHERE p.entry = m.entry),
-                             creator, created_us, expires_at_ms, CAST(rivals AS BLOB)
+                             creator, expires_at_ms, CAST(rivals AS BLOB)
                       FROM memories m WHERE id IN ({marks}) AND {where}"""
-            rows.update((row[0], row) for row in await self._fetch(sql, [*chunk, *parameters]))
-        conflicts = {
-            id_: await self._conflicts(id_, row[-1]) for id_, row in rows.items() if row[-1]
-        }
-        sizes = (
-            (rows[id_][2] or 0) + sum(size for _, size in conflicts.get(id_, ()))
-            if id_ in rows
-            else 0
-            for id_ in ids
-        )
-        count = max(
-            sum(total <= limits.PAGE_BYTES for total in accumulate(sizes)), min(len(ids), 1)
-        )
-        fitting = [rows[id_] for id_ in ids[:count] if id_ in rows]
-        wanted = {row[1]: row[0] for row in fitting}
-        wanted |= {entry: row[0] for row in fitting for entry, _ in conflicts.get(row[0], ())}
-        versions = await self._versions(wanted)
-        listed = []
-        for id_, entry, _, creator, created_us, expires_at_ms, rivals in fitting:
-            shown = versions.get(entry)
+            found = await self._fetch(sql, [*chunk, *parameters])
+            for id_, entry, size, creator, expires_at_ms, rivals in found:
+                conflict_ids = _version_ids(rivals)
+                conflicts = await self._conflicts(id_, conflict_ids) if rivals else []
+                entries[id_] = [(entry, size or 0), *conflicts]
+                rows[id_] = creator, expires_at_ms or 0, conflict_ids
+        sizes = (sum(size for _, size in entries.get(id_, ())) for id_ in ids)
+        count = max(_count_within(sizes, limits.PAGE_BYTES), min(len(ids), 1))
+        fitting = [id_ for id_ in ids[:count] if id_ in rows]
+        versions = await self._versions({key: id_ for id_ in fitting for key, _ in entries[id_]})
+        memories = []
+        for id_ in fitting:
+            shown, *others = (versions.get(key) for key, _ in entries[id_])
             if shown and matches_namespace(select.readable, shown.header.namespace):
-                others = [versions[each] for each, _ in conflicts.get(id_, ()) if each in versions]
-                listed.append(
-                    Memory(
-                        shown, creator, created_us, expires_at_ms or 0, others, _version_ids(rivals)
-                    )
-                )
-        return listed, count
+                creator, expires_at_ms, conflict_ids = rows[id_]
+                intact = list(filter(None, others))
+                memories.append(Memory(shown, creator, expires_at_ms, intact, conflict_ids))
+        return memories, count
 
     async def history(
         self, id_: bytes, limit: int, after: Position | None = None
@@ -126,13 +109,13 @@ class MemoryReader:
                  GROUP BY version HAVING ?2 IS NULL OR (time, version) < (?2, ?3)
                  ORDER BY time DESC, version DESC LIMIT ?4"""
         rows = await self._fetch(sql, (id_, *(after or (None, None)), limit + 1))
-        totals = accumulate(row[3] for row in rows[:limit])
-        count = sum(total <= limits.PAGE_BYTES for total in totals)
+        count = _count_within((row[3] for row in rows[:limit]), limits.PAGE_BYTES)
         versions = await self._versions({row[2]: id_ for row in rows[:count]})
         found = [versions[row[2]] for row in rows[:count] if row[2] in versions]
-        return found, (rows[count - 1][0], rows[count - 1][1]) if count < len(rows) else None
+        return found, rows[count - 1][:2] if count < len(rows) else None
 
     async def first_versions(self, id_: bytes) -> list[Version]:
+        """The versions without parents. A dedupe key used on two hosts can give several."""
         sql = f"SELECT entry {FIRSTS} AND labels IS NOT NULL GROUP BY version LIMIT 4"
         entries = await self._fetch(sql, (id_,))
         return list((await self._versions({entry: id_ for (entry,) in entries})).values())
@@ -160,15 +143,14 @@ class MemoryReader:
                   WHERE {where} GROUP BY namespace ORDER BY namespace LIMIT ?"""
         return await self._fetch(sql, [*parameters, limits.NAMESPACES + 1])
 
-    async def _conflicts(self, id_: bytes, rivals: bytes) -> list[tuple[int, int]]:
+    async def _conflicts(self, id_: bytes, ids: list[bytes]) -> list[tuple[int, int]]:
         """The entry key and size of each conflicting version that is returned, best first."""
         sql = """SELECT version, min(v.entry), size
                  FROM versions v INDEXED BY versions_by_standing JOIN placed USING (entry)
                  WHERE id = ? AND replaced = 0 AND labels IS NOT NULL GROUP BY version"""
         found = {version: (entry, size) for version, entry, size in await self._fetch(sql, (id_,))}
-        ranked = [found[each] for each in _version_ids(rivals)[: limits.PARENTS] if each in found]
-        totals = accumulate(size for _, size in ranked)
-        return ranked[: sum(total <= CONFLICT_BYTES for total in totals)]
+        ranked = [found[each] for each in ids[: limits.PARENTS] if each in found]
+        return ranked[: _count_within((size for _, size in ranked), CONFLICT_BYTES)]
 
     async def _versions(self, ids: dict[int, bytes]) -> dict[int, Version]:
         """Reads versions by entry key. `ids` maps each key to the memory it must belong to."""
@@ -184,13 +166,6 @@ class MemoryReader:
                     found[key] = Version(header, origin_of(log), body)
         return found
 
-
-class MemoryLookups:
-    """Index lookups for the write path. They take microseconds, so they run on the event loop."""
-
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self._db = db
-
     def known(self, ids: Sequence[bytes]) -> dict[bytes, bool]:
         """Maps each id that this node has a version or tombstone for to whether it is deleted."""
         found: dict[bytes, bool] = {}
@@ -199,7 +174,7 @@ class MemoryLookups:
                       SELECT id, 0 FROM asked
                       WHERE EXISTS (SELECT 1 FROM versions WHERE id = asked.id)
                       UNION ALL SELECT id, 1 FROM asked CROSS JOIN tombstones USING (id)"""
-            found.update((id_, bool(deleted)) for id_, deleted in look_up(self._db, sql, chunk))
+            found.update((id_, bool(deleted)) for id_, deleted in self._look_up(sql, chunk))
         return found
 
     def with_same_prefix(self, namespace: str, id_or_nonce: bytes) -> list[tuple[bytes, str]]:
@@ -216,7 +191,7 @@ class MemoryLookups:
             f"SELECT id, creator FROM {table} WHERE id BETWEEN ?1 AND ?2 AND +namespace = ?3"
             for table in ("memories", "tombstones")
         )
-        return [(id_, creator) for id_, creator in look_up(self._db, sql, (low, high, namespace))]
+        return self._look_up(sql, (low, high, namespace))
 
 
 class IndexSource:
@@ -257,18 +232,22 @@ class IndexSource:
         return found
 
     def _first_step(self, ids: Sequence[bytes]) -> Sequence[bytes]:
-        """The ids up to the one at which the bodies reach `_INDEX_STEP_BYTES`."""
+        """The ids up to the one at which the bodies exceed `_INDEX_STEP_BYTES`."""
         sizes: dict[bytes, int] = {}
         for marks, chunk in in_lists(ids):
             sql = f"""SELECT id, CAST(size AS INTEGER) FROM memories JOIN placed USING (entry)
                       WHERE id IN ({marks})"""
             sizes.update(self._query(sql, chunk))
-        totals = accumulate(sizes.get(id_, 0) for id_ in ids)
-        return ids[: sum(total < _INDEX_STEP_BYTES for total in totals) + 1]
+        return ids[: _count_within((sizes.get(id_, 0) for id_ in ids), _INDEX_STEP_BYTES) + 1]
 
     def _query(self, sql: str, parameters: Sequence[object]) -> list[Row]:
         with explained(self._path):
             return self._db.execute(sql, parameters).fetchall()
+
+
+def _count_within(sizes: Iterable[int], limit: int) -> int:
+    """How many of the first sizes add up to no more than the limit."""
+    return sum(total <= limit for total in accumulate(sizes))
 
 
 def _version_ids(rivals: bytes) -> list[bytes]:

@@ -12,7 +12,8 @@ from meshnode.api import table
 from meshnode.api.memory import Namespace, Namespaces
 from meshnode.api.operation import serves
 from meshnode.features.agents.queries import Directory
-from meshnode.features.memory.queries import Memory, Position, Version
+from meshnode.features.memory.kinds import MemoryChanges
+from meshnode.features.memory.queries import Memory, MemoryQueries, Position, Version
 from meshnode.features.memory.writer import MemoryWriter, comparable_content, header_to_wire
 from meshnode.model import limits
 from meshnode.model.concurrency import keep_running
@@ -28,7 +29,6 @@ from meshnode.model.globs import check_namespace_glob, check_namespace_globs, ma
 from meshnode.model.mail import check_length
 from meshnode.model.memories import DELETED, WITHDRAWN, check_query, tokens_of
 from meshnode.model.names import check_agent_id
-from meshnode.record.changes import Changes
 from meshnode.runtime.context import NodeContext
 from meshnode.runtime.service import Chore, Service
 from meshnode.search.client import IndexClient
@@ -82,7 +82,7 @@ class MemoryService(Service):
         self._context = context
         self._directory = directory
         self._model = model if model and all(map(find_spec, _SEMANTIC_PACKAGES)) else None
-        self._queries = context.store.memories
+        self._queries = context.store.queries(MemoryQueries)
         self._writer = MemoryWriter(context, directory, self.load)
         self.index = IndexClient(context.home, "meshnode.features.memory.index_process")
         self._read_limits = defaultdict[str, asyncio.Semaphore](
@@ -91,7 +91,7 @@ class MemoryService(Service):
         self._query_limits = defaultdict[str, asyncio.Semaphore](
             lambda: asyncio.Semaphore(AGENT_QUERIES)
         )
-        context.store.watchers.append(self._on_commit)
+        context.store.subscribe(MemoryChanges, self._on_commit)
 
     @property
     def is_semantic(self) -> bool:
@@ -241,8 +241,8 @@ class MemoryService(Service):
                 self.index.start()
         await self.index.run(self._model)
 
-    def _on_commit(self, changes: Changes) -> None:
-        changed, erased = changes.memories, changes.expired_memories
+    def _on_commit(self, changes: MemoryChanges) -> None:
+        changed, erased = changes.memories, changes.expired
         if changed or erased:
             any_removed = bool(erased) or any(c.change in (DELETED, WITHDRAWN) for c in changed)
             self.index.on_changed([*(c.id for c in changed), *erased], any_removed=any_removed)

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from meshnode.features.agents.queries import Directory
-from meshnode.features.memory.queries import Memory
+from meshnode.features.memory.queries import Memory, MemoryQueries
 from meshnode.ipc.server import to_failure
 from meshnode.model import limits
 from meshnode.model.decoding import decode
@@ -81,8 +81,7 @@ class MemoryWriter:
         self._context = context
         self._directory = directory
         self._load = load
-        self._queries = context.store.memories
-        self._lookups = context.store.memory_lookups
+        self._queries = context.store.queries(MemoryQueries)
         self._locks: dict[bytes, asyncio.Event] = {}
         self._created_us = 0
 
@@ -188,7 +187,7 @@ class MemoryWriter:
                     if call.importing:
                         is_due = not self._is_imported(draft, submitted)
                     else:
-                        known = self._lookups.known(keyed) if known is None else known
+                        known = self._queries.known(keyed) if known is None else known
                         is_due = await self._deduplicate(draft, submitted, known)
                     if is_due:
                         submitted[draft.header.object_id] = self._submit(draft, call)
@@ -227,12 +226,12 @@ class MemoryWriter:
         header, key = draft.header, draft.dedupe_key
         if header.object_id in submitted:
             same = [header.object_id]
-        elif is_hex_name(key) and self._lookups.is_in(header.namespace, bytes.fromhex(key)):
+        elif is_hex_name(key) and self._queries.is_in(header.namespace, bytes.fromhex(key)):
             same = [bytes.fromhex(key)]
         else:
             same = [
                 id_
-                for id_, creator in self._lookups.with_same_prefix(header.namespace, header.nonce)
+                for id_, creator in self._queries.with_same_prefix(header.namespace, header.nonce)
                 if id_ in (header.object_id, memory_id(header.namespace, creator, header.nonce))
             ]
         if same:
