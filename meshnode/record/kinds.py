@@ -69,12 +69,13 @@ class Tables:
     An instance may keep state in memory. After a failed commit it is replaced by a new one.
     """
 
-    steps: ClassVar[Mapping[str, Sequence[str]]] = {}
-    """SQL scripts that create and change the tables, under a name that never changes.
+    steps: ClassVar[Sequence[str]] = ()
+    """SQL scripts that create and change the tables. Each runs once, in order, and never changes.
 
-    Each runs once, in order. A released step never changes. The tables of release 1 have no steps
-    here, because `sqlite/migrations.py` creates them.
+    The tables of release 1 have none, because `sqlite/migrations.py` creates them.
     """
+    name: ClassVar[str]
+    """Needed with `steps`. The store counts the steps that have run under this name."""
     by_entry: ClassVar[Sequence[str]] = ()
     """Tables with a column `entry`. A rebuild empties them, except for rows of damaged entries."""
     derived: ClassVar[Sequence[str]] = ()
@@ -224,7 +225,7 @@ class Registry:
             else:
                 raise ValueError(f"Two kinds of entry have the number {part.number}.")
         self.tables = tuple(dict.fromkeys(tables))
-        self.steps = {name: steps for each in self.tables for name, steps in each.steps.items()}
+        self.steps = {each.name: each.steps for each in self.tables if each.steps}
 
     def need_of(self, headers: Iterable[Header]) -> Need:
         """Of entries that are stored together. A mixture never gets the last of the reserve."""

@@ -36,7 +36,8 @@ class Disk:
     def discard(self):
         self.db.rollback()
         for (table,) in self.rows("SELECT name FROM sqlite_master WHERE type = 'table'"):
-            self.db.execute(f"DELETE FROM {table}")
+            kept = "WHERE name NOT GLOB 'steps/*'" if table == "meta" else ""
+            self.db.execute(f"DELETE FROM {table} {kept}")
         if len(_spare) < 16:
             _spare.append(self.db)
         self.db = None

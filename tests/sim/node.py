@@ -72,6 +72,7 @@ class Node:
         self.card = _card(self.signing_key.secret, name)
         self.key = self.card.key
         self.disk = Disk()
+        self.registry = REGISTRY
         self.skew_s = 0.0
         self.process = None
         self.agents = []
@@ -206,7 +207,7 @@ class Node:
     def rebuild(self):
         """The node must be stopped."""
         ledger = Ledger(
-            self.disk.db, REGISTRY, self.card, self.disk.local, None, lambda: self.now_ms
+            self.disk.db, self.registry, self.card, self.disk.local, None, lambda: self.now_ms
         )
         _, changes = ledger.commit([Ledger.rebuild])
         if changes.failure:

@@ -8,7 +8,6 @@ from meshnode.features.mail.catch_up import CatchUp
 from meshnode.features.mail.kinds import MailChanges
 from meshnode.features.mail.queries.inbox import InboxQueries
 from meshnode.features.mail.queries.trace import TraceQueries
-from meshnode.features.registry import REGISTRY
 from meshnode.federation.driver import Driver
 from meshnode.model.names import KEY_BYTES
 from meshnode.record.changes import Changes
@@ -34,7 +33,7 @@ class Process:
         self._on_send = partial(node.mesh.checker.memory.on_send, self)
         ledger = Ledger(
             disk.db,
-            REGISTRY,
+            node.registry,
             node.card,
             disk.local,
             disk.save_local,
