@@ -35,11 +35,12 @@ from meshnode.trust.terms import Head
 from meshnode.wire.v1.link_pb2 import Body, Span
 from meshnode.wire.v1.log_pb2 import Header
 
-_PAGE_ROWS = 64  # with bodies, so this bounds memory
+_PAGE_ROWS = 64
+"""How many entries are judged at a time. They are read with their bodies, so it limits memory."""
 
 
 def is_servable(header: Header, held: bool) -> bool:
-    """A held body is not passed on, but the mesh's own records go to everyone."""
+    """Whether a body may be sent to peers. A held one may only if its namespace is public."""
     return not held or header.namespace in PUBLIC_NAMESPACES
 
 
@@ -58,7 +59,7 @@ class EntryWriter:
         self._held_bytes: dict[NodeKey, int] = {}
 
     def append(self, batch: Batch) -> Applied:
-        """Store what is new in a batch. What is not new is compared, and may fill in bodies."""
+        """Store a batch's new entries. Known ones are compared, and may supply missing bodies."""
         head = self._logs.head(batch.log)
         if batch.first > head.position + 1:
             return Applied(head, chained=False)
@@ -82,7 +83,7 @@ class EntryWriter:
         return Applied(log.head, True, admitted, refused, servable, missing)
 
     def add_bodies(self, peer: NodeKey, bodies: Iterable[Body]) -> bool:
-        """Whether every body matched its header. A peer's "erased" deletes nothing here."""
+        """Store missing bodies from a peer. Returns whether every one matched its header."""
         all_taken = True
         for body in bodies:
             log = self._logs.by_name.get(LogName(body.log))
@@ -106,11 +107,14 @@ class EntryWriter:
 
     def add_fork(self, fork: Fork) -> None:
         if self._logs.add_fork(fork):
-            self._trust.doubt(self._logs.by_name[fork.log], fork.position)
+            self._trust.rejudge(self._logs.by_name[fork.log], fork.position)
             self._tx.changes.forks.append(fork)
 
     def graft(self, batch: Batch) -> Applied | None:
-        """Put the start of a cut's branch in place of the stored one, unless a cut names that."""
+        """Replace the stored branch of a fork with the branch that a cut names.
+
+        Returns None, and changes nothing, if the stored branch is in use or named by a cut too.
+        """
         log = self._logs.by_name.get(batch.log)
         if log is None or log.fork is None or log.fork.position != batch.first:
             return None
@@ -134,14 +138,14 @@ class EntryWriter:
         for table in ("seals", "membership", "damaged", "erased_at"):
             self._db.execute(f"DELETE FROM {table} WHERE entry BETWEEN ? AND ?", span)
         log.head = Head(batch.first - 1, batch.previous)
-        self._trust.doubt(log)
+        self._trust.rejudge(log)
         applied = self.append(batch)
         self._tx.changes.bodies_gained = True
         self._damage.inspect(log, batch.first, batch.last)
         return applied
 
     def judge_again(self, log: Log, everything_from: int) -> None:
-        """Judge a log's held entries again, and all from a position on."""
+        """Judge again a log's held entries, and all of its entries from a position on."""
         columns = f"SELECT key, {HEADER}, held, erased, {BODY} FROM entries"
         boundary = log.base + min(everything_from, log.head.position + 1)
         for source, after, end in (
@@ -172,7 +176,7 @@ class EntryWriter:
         return Admitted(key, header, body, content)
 
     def _agrees(self, batch: Batch) -> bool:
-        """Whether the batch and the stored chain are one."""
+        """Whether the batch continues the stored chain, or repeats a part of it."""
         if self._logs.hash_at(batch.log, batch.first - 1) != batch.previous:
             return False
         log = self._logs.by_name.get(batch.log)
@@ -182,7 +186,7 @@ class EntryWriter:
         return self._logs.headers(log, batch.first, batch.last) == list(shared)
 
     def _examine(self, batch: Batch) -> Applied | None:
-        """A batch that disagrees shows damage or a fork. None if that was mended on the spot."""
+        """Find out whether damage or a fork makes a batch disagree. None if it agrees after all."""
         log = self._logs.by_name.get(batch.log)
         if log is None:
             return Applied(self._logs.head(batch.log), chained=False)
@@ -206,7 +210,7 @@ class EntryWriter:
         rows: list[Row] = []
         admitted: list[Admitted] = []
         reasons: list[str | None] = []
-        governing: list[tuple[int, Header]] = []
+        membership: list[tuple[int, Header]] = []
         slotted: list[tuple[int, bytes]] = []
         refused: list[tuple[int, Header]] = []
         key = log.base + batch.first
@@ -222,7 +226,7 @@ class EntryWriter:
                 reasons.append(None if body or not header.body_hash else NO_BODY)
             kind = header.kind
             if kind in MEMBERSHIP_KINDS:
-                governing.append((key, header))
+                membership.append((key, header))
             elif kept and kind in self._slotted:
                 slotted.append((key, kept))
                 kept = slots.IN_SLOT
@@ -232,7 +236,7 @@ class EntryWriter:
         insert(self._db, "entries (key, header, checksum, held, body)", rows)
         for key, header in refused:
             self._views.on_held(key, header)
-        for key, header in governing:
+        for key, header in membership:
             if self._logs.note_membership(key, header):
                 self._trust.on_membership(log)
         self._logs.seal(log, batch)
@@ -243,6 +247,7 @@ class EntryWriter:
         return reasons, [(each.entry - log.base, each.header.namespace) for each in missing]
 
     def _revisit(self, log: Log, batch: Batch) -> list[str | None]:
+        """Take missing bodies from a batch's known entries. Returns reasons as `_insert` does."""
         sql = f"SELECT key, held, erased, {BODY} FROM entries WHERE key BETWEEN ? AND ?"
         rows = self._db.execute(sql, (log.base + batch.first, log.base + batch.last)).fetchall()
         reasons = []
@@ -321,7 +326,7 @@ class EntryWriter:
         self._damage.set_aside(log, Flaw(key - log.base, part))
 
     def _within_budget(self, log: Log, body: bytes) -> bytes | None:
-        """A held body, or None past its origin's budget. It is fetched again if released."""
+        """The held body, or None if its origin has too many. It is fetched again if admitted."""
         origin = origin_of(log.name)
         if origin not in self._held_bytes:
             sql = f"""SELECT total({BODY_BYTES}) FROM entries INDEXED BY entries_held
@@ -338,6 +343,7 @@ class EntryWriter:
 
 
 def _spans(first: int, reasons: Iterable[str | None]) -> list[Span]:
+    """Runs of consecutive positions with the same reason."""
     spans = []
     for reason, run in groupby(reasons):
         last = first + len(list(run)) - 1

@@ -16,7 +16,7 @@ from meshnode.wire.v1.log_pb2 import Header
 
 HEADER = "CAST(header AS BLOB), checksum"
 PLAIN_BODY = "CAST(body AS BLOB)"
-"""Columns to select: damage can change a value's type as well as its bytes."""
+"""Columns to select. They are cast, since damage can change a value's type too."""
 BODY = f"""CASE WHEN body = x'' THEN coalesce((
     SELECT substr(CAST(slots.bytes AS BLOB), 9, size) FROM placed JOIN slots ON slots.id = slot
     WHERE placed.entry = entries.key), x'') ELSE {PLAIN_BODY} END"""
@@ -25,6 +25,7 @@ BODY_BYTES = """CASE WHEN length(body) = 0
 """Unlike `PLAIN_BODY`, these two also find a body that is stored in a slot."""
 
 DAMAGED = "its header is damaged on this node's disk, and is being fetched again"
+"""The reason for which such an entry is held."""
 
 
 class Part(Enum):
@@ -37,7 +38,7 @@ class Flaw(NamedTuple):
     position: int
     part: Part
     true_hash: bytes | None = None
-    """For a seal whose signature holds, and whose stored hash alone is wrong."""
+    """The right hash, for a seal whose signature is valid and whose stored hash is wrong."""
 
 
 class Seal(NamedTuple):
@@ -51,15 +52,17 @@ def checksum(key: int, header: bytes) -> int:
 
 
 def sound_header(key: int, raw: bytes | None, stored_checksum: object) -> Header | None:
+    """The decoded header, or None if it is missing or fails its checksum."""
     return decode_header(raw) if raw is not None and checksum(key, raw) == stored_checksum else None
 
 
 def is_sound_body(header: Header, body: bytes | None) -> bool:
-    """An absent body is not a damaged one."""
+    """Whether the body matches its header's hash. An absent body does not count as damaged."""
     return body is None or hash_body(body) == header.body_hash
 
 
 def seal_before(db: sqlite3.Connection, log: LogName, base: int, position: int) -> Head:
+    """The head at the last seal before this position, or the start of the log."""
     sql = """SELECT entry, CAST(hash AS BLOB) FROM seals WHERE entry >= ? AND entry < ?
              ORDER BY entry DESC LIMIT 1"""
     row = db.execute(sql, (base, base + position)).fetchone()
@@ -67,6 +70,7 @@ def seal_before(db: sqlite3.Connection, log: LogName, base: int, position: int) 
 
 
 def seal_from(db: sqlite3.Connection, base: int, position: int) -> Seal | None:
+    """The first seal at or after this position."""
     sql = """SELECT entry, CAST(hash AS BLOB), CAST(signature AS BLOB) FROM seals
              WHERE entry BETWEEN ? AND ? ORDER BY entry LIMIT 1"""
     row = db.execute(sql, (base + position, base | LOW_MASK)).fetchone()
@@ -76,7 +80,7 @@ def seal_from(db: sqlite3.Connection, base: int, position: int) -> Seal | None:
 def checked_runs(
     db: sqlite3.Connection, log: LogName, base: int, first: int = 1
 ) -> Iterator[tuple[range, list[Flaw]]]:
-    """The positions under each signature, from the one that covers `first`, and their flaws."""
+    """For each seal from the one that covers `first`: the positions it signs, and their flaws."""
     start = seal_before(db, log, base, first)
     while seal := seal_from(db, base, start.position + 1):
         end = seal.head.position
@@ -107,6 +111,6 @@ def _check_entries(
     flaws += (Flaw(position, Part.HEADER) for position in positions if position not in headers)
     if len(headers) < len(positions):
         return flaws, None
-    if not fits(list(headers.values()), ()):  # a graft took away a signature among them
+    if not fits(list(headers.values()), ()):  # Too long for one batch, so a seal is missing.
         return [*flaws, Flaw(positions[-1], Part.SEAL)], None
     return flaws, extend(previous, headers.values())

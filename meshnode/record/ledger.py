@@ -39,12 +39,13 @@ from meshnode.trust.records import MEMBERSHIP_KINDS
 from meshnode.trust.terms import Head
 
 Job = Callable[["Ledger"], object]
-"""It may refuse with a MeshnodeError, but only before it has changed anything.
+"""Work for a commit. It may raise a MeshnodeError, but only before it has changed anything.
 
 It is run again if the commit of its group fails, so it must have no effect outside the ledger.
 """
 
 ROUTINE_BYTES = 8 * limits.KIB
+"""The largest batch that may be committed on the event loop."""
 
 
 @dataclass(slots=True)
@@ -60,7 +61,7 @@ class Append:
 
 
 @dataclass(frozen=True, slots=True)
-class Remedy:
+class ReserveJob:
     """A job that may use the reserve when the disk is full."""
 
     job: Job
@@ -72,7 +73,7 @@ class Remedy:
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    """The store as it was opened. Changes follow from here."""
+    """The state of the store when it was opened. Each commit's `Changes` says what has changed."""
 
     epoch: bytes
     heads: dict[LogName, Head]
@@ -80,7 +81,9 @@ class Snapshot:
     policy: Policy
     local: LocalTrust
     sightings: dict[NodeKey, tuple[int, list[str]]]
+    """When each peer was last seen, in milliseconds since 1970, and the addresses that it gave."""
     replicated: dict[LogName, int]
+    """How far each of this node's logs is known to have met the default quorum."""
     caches: dict[type[Cache], Cache]
     registry: Registry
     paused: set[str]  # SHIM
@@ -105,14 +108,16 @@ class Ledger(Transaction):
         self._save_local = save_local
         self._wall_ms = wall_ms
         self._load(local)
-        self._told_policy, self._told_local = self.trust.policy, local
+        self._last_policy, self._last_local = self.trust.policy, local
+        """As of the last successful commit."""
         self.fault: Exception | None = None
         """What the last commit failed with, if it did."""
         self._is_current = True
+        """False after a failed commit, when the state in memory must be loaded again."""
         self._opened = False
-        self._damage_told = False
-        self._erased_in_wal = True  # the last process may have died before it scrubbed
-        self._scrub_wal = False
+        self._damage_reported = False
+        self._erased_in_wal = True  # The last process may have died before it truncated the WAL.
+        self._truncate_wal = False
 
     def open(self) -> Snapshot:
         """Judge again whatever changed while the node was down, and describe the result."""
@@ -143,52 +148,52 @@ class Ledger(Transaction):
         self.fault, is_saved = None, False
         try:
             if not self._is_current:
-                self._load(self._told_local)
+                self._load(self._last_local)
                 self._is_current = True
             changes = self.changes = Changes()
             self.now_ms = self._wall_ms()
             written = self.db.total_changes
             self.db.execute("BEGIN IMMEDIATE")
-            self._settle()
+            self._update_verdicts()
             results = [self._run(job) for job in jobs]
             self._views.flush()
             if self._opened:
                 changes.reissues = self.reissues.take() or self._views.entries_due()
-                if changes.damage_changed or not self._damage_told:
+                if changes.damage_changed or not self._damage_reported:
                     changes.damaged_logs = self._damage.wanted()
-            if self.trust.local is not self._told_local:
-                # The file comes first, since the next start takes over a file that is newer.
+            if self.trust.local is not self._last_local:
+                # trust.json is saved first, since a start accepts a file newer than the store.
                 self._save_local(self.trust.local)
                 is_saved = True
             self.db.execute("COMMIT")
-            self._damage_told = self._opened
+            self._damage_reported = self._opened
             changes.wrote = self.db.total_changes != written
         except Exception as fault:
             self._abandon(fault, is_saved)
             cause = _cause_of(fault)
             return [StorageError(cause)] * len(jobs), Changes(failure=cause)
         self._erased_in_wal |= changes.erased
-        if self._scrub_wal:
-            self._scrub_wal, self._erased_in_wal = False, not truncate_wal(self.db)
+        if self._truncate_wal:
+            self._truncate_wal, self._erased_in_wal = False, not truncate_wal(self.db)
         changes.text_to_erase = self._erased_in_wal
-        if self.trust.policy is not self._told_policy:
-            if self.trust.policy != self._told_policy:
+        if self.trust.policy is not self._last_policy:
+            if self.trust.policy != self._last_policy:
                 changes.policy = self.trust.policy
-            self._told_policy = self.trust.policy
-        if self.trust.local is not self._told_local:
-            changes.local = self._told_local = self.trust.local
+            self._last_policy = self.trust.policy
+        if self.trust.local is not self._last_local:
+            changes.local = self._last_local = self.trust.local
         return results, changes
 
     def check_sound(self) -> None:
-        """After a failed commit. Raises if every commit would fail, whatever its jobs."""
+        """Call it after a failed commit. It raises if even an empty commit would fail."""
         try:
-            self._load(self._told_local)
+            self._load(self._last_local)
             self.changes = Changes()
             self.db.execute("BEGIN IMMEDIATE")
-            self._settle()
+            self._update_verdicts()
             self._views.flush()
         except sqlite3.Error:
-            pass  # the disk may recover
+            pass  # The disk may recover.
         finally:
             with suppress(sqlite3.Error):
                 self.db.rollback()
@@ -212,15 +217,15 @@ class Ledger(Transaction):
             return False  # It has several kinds or an unknown one, or its commit will fail too.
 
     def need_of(self, job: Job) -> Need:
-        """Of the batches of peers, only those with an admin's grant or revocation are remedies."""
+        """A peer's batch may use the disk's reserve only for an admin's grant or revocation."""
         if not isinstance(job, Append):
-            return job.need if isinstance(job, Remedy) else Need.ORDINARY
-        admin = self._told_policy.peers.get(origin_of(job.batch.log))
+            return job.need if isinstance(job, ReserveJob) else Need.ORDINARY
+        admin = self._last_policy.peers.get(origin_of(job.batch.log))
         governs = admin and admin.role and any(h.kind in MEMBERSHIP_KINDS for h in job.batch.fields)
         return self._registry.need_of(job.batch.fields) if job.is_own or governs else Need.ORDINARY
 
     def set_local(self, local: LocalTrust) -> None:
-        """Called from a job, so that no entry comes between a cut and its change."""
+        """Change local trust. Do it in the job that reads any cut, so no entry comes between."""
         keep_copy(self.db, local, self.trust.local)
         self.trust.local, self.trust.stale = local, True
 
@@ -229,18 +234,20 @@ class Ledger(Transaction):
         write_note(self.db, name, content)
 
     def stamp(self, now_ms: int) -> int:
+        """The time to count a wait from. It is later than `now_ms` if the clock has jumped back."""
         return trusted_clock.stamp(self.db, now_ms)
 
     def surely_past(self, time_ms: int) -> int:
+        """This time, or an earlier one if the clock may have jumped ahead by mistake."""
         return trusted_clock.surely_past(self.db, time_ms)
 
     def inspect(self, name: LogName, first: int, last: int) -> None:
-        """A reader has found fault with these positions."""
+        """Check these positions for damage, and set aside what is damaged."""
         if stored := self.logs.by_name.get(name):
             self._damage.inspect(stored, first, last)
 
     def mend(self, batch: Batch) -> Applied | None:
-        """A peer's signature may lie past this copy's head. Then the log grows to reach it."""
+        """Repair a log from a peer's batch. If its seal is past the head, append the batch too."""
         self._damage.mend(batch)
         stored = self.logs.by_name.get(batch.log)
         if not stored or batch.last <= stored.head.position:
@@ -266,7 +273,7 @@ class Ledger(Transaction):
         if retention_ms is not None:
             count = sum(each.erase_due(self.now_ms - retention_ms) for each in self.loaded.values())
             self.changes.erased |= bool(count)
-        self._scrub_wal = (self._erased_in_wal or self.changes.erased) and not count
+        self._truncate_wal = (self._erased_in_wal or self.changes.erased) and not count
         return count
 
     def touch(self) -> None:
@@ -274,7 +281,7 @@ class Ledger(Transaction):
         self.db.execute("REPLACE INTO meta VALUES ('touched_at_ms', ?)", (self.now_ms,))
 
     def rebuild(self, advance: Callable[[int], None] = lambda _: None) -> None:
-        """A job for a store that nobody is reading. `advance` counts each entry twice."""
+        """Make the views anew, while nobody reads. `advance` counts each entry in two passes."""
         db = self.db
         for tables in self.loaded.values():
             tables.before_rebuild()
@@ -297,7 +304,7 @@ class Ledger(Transaction):
             tables.after_replay()
         self._load(self.trust.local)
         for stored in self.logs.by_name.values():
-            self.trust.doubt(stored, 1)
+            self.trust.rejudge(stored, 1)
         if not is_restored(db):  # The new epoch must not be taken for that of a restore.
             db.execute("DELETE FROM meta WHERE name = 'trusted_epoch'")
         renew_epoch(db)
@@ -314,22 +321,22 @@ class Ledger(Transaction):
             result = job(self)
         except MeshnodeError as refusal:
             return refusal
-        self._settle()
+        self._update_verdicts()
         return result
 
-    def _settle(self) -> None:
+    def _update_verdicts(self) -> None:
         if self.trust.stale:
-            for doubted, position in self.trust.refresh():
-                self.entries.judge_again(doubted, position)
+            for log, position in self.trust.refresh():
+                self.entries.judge_again(log, position)
 
     def _abandon(self, fault: Exception, is_saved: bool) -> None:
         self.fault = fault
-        self._is_current = False  # what is kept in memory has run ahead of the disk
+        self._is_current = False
         with suppress(sqlite3.Error):
             self.db.rollback()
         if is_saved:
             with suppress(OSError):
-                self._save_local(self._told_local)
+                self._save_local(self._last_local)
 
     def _load(self, local: LocalTrust) -> None:
         self.logs = Logs(self.db)

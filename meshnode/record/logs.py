@@ -60,7 +60,7 @@ class Logs:
             head = Head(position, hash_) if position else genesis(name)
             fork = Fork(name, fork_position, proof) if proof else None
             log = Log(name, id_ << LOW_BITS, head, fork)
-            if last and last > head.position:  # the last seal is lost, but not its entries
+            if last and last > head.position:  # The last seal is lost, but its entries are not.
                 log.head = Head(last, extend(head.hash, self.headers(log, head.position + 1, last)))
             self._remember(log)
 
@@ -71,6 +71,7 @@ class Logs:
         return self.by_name[name].head if name in self.by_name else genesis(name)
 
     def cut(self, origin: NodeKey) -> Cut:
+        """The current heads of all of an origin's logs."""
         return {log.name: log.head for log in self.by_origin[origin] if log.head.position}
 
     def ensure(self, name: LogName) -> Log:
@@ -86,7 +87,7 @@ class Logs:
         log.head = batch.head
 
     def note_membership(self, key: int, header: Header) -> bool:
-        """Takes the spare copy, if this sound, stored entry is a grant or a revocation."""
+        """If this stored entry is a grant or a revocation, keep a spare copy and return True."""
         if header.kind not in MEMBERSHIP_KINDS or header.namespace != MESH_NAMESPACE:
             return False
         self._db.execute(
@@ -99,7 +100,7 @@ class Logs:
         return True
 
     def add_fork(self, fork: Fork) -> bool:
-        """Only the earliest fork of a log is kept."""
+        """Returns whether it was stored. Only the earliest fork of a log is."""
         log = self.ensure(fork.log)
         if log.fork and log.fork.position <= fork.position:
             return False
@@ -120,7 +121,7 @@ class Logs:
         fields, bodies = list(map(decode_header, headers)), [b""] * len(headers)
         return Batch(log.name, position, previous, headers, fields, bodies, head, signature)
 
-    # What admission and membership ask
+    # Admission and the derivation of the policy call the methods below.
 
     def hash_at(self, log: LogName, position: int) -> bytes | None:
         head = self.head(log)
@@ -140,16 +141,16 @@ class Logs:
                   FROM membership LEFT JOIN entries ON key = entry WHERE entry BETWEEN ? AND ?"""
         for log in self.by_origin[origin]:
             for key, held, *copies in self._db.execute(sql, log.keys).fetchall():
-                whole = _if_whole(key, *copies[:3]) or _if_whole(key, *copies[3:])
-                if whole is None:
-                    continue  # its body is yet to be fetched
-                header, body = whole
+                intact = _if_intact(key, *copies[:3]) or _if_intact(key, *copies[3:])
+                if intact is None:
+                    continue  # Its body has yet to be fetched.
+                header, body = intact
                 if header_fault(_MEMBERSHIP_RULES, header):
-                    continue  # held, with this as its reason
+                    continue  # It is held as malformed.
                 try:
                     record = decode_membership(header.kind, body)
                 except InvalidError:
-                    continue  # held, with this as its reason
+                    continue  # It is held as malformed.
                 yield MembershipEntry(
                     log.name, key - log.base, header.clock, record, held in (None, DAMAGED)
                 )
@@ -159,7 +160,7 @@ class Logs:
         self.by_origin[origin_of(log.name)].append(log)
 
 
-def _if_whole(
+def _if_intact(
     key: int, raw: bytes | None, checksum: object, body: bytes | None
 ) -> tuple[Header, bytes] | None:
     header = sound_header(key, raw, checksum)

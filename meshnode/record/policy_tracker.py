@@ -20,6 +20,7 @@ RULES_VERSION = 1
 """Raise it when the rules for all kinds admit more than before. See also `Kind.rules_version`."""
 
 NOWHERE = limits.POSITION + 1
+"""A position past the end of every log."""
 
 
 class PolicyTracker:
@@ -34,10 +35,10 @@ class PolicyTracker:
         self.local = local
         self.policy = derive_policy(card, local, logs)
         self.stale = True
-        """Something that the policy depends on has changed."""
+        """Whether `refresh` is due, because the policy or some verdicts may have changed."""
         self._judges: dict[LogName, Judge] = {}
         self._judged: dict[NodeKey, bytes] = dict(db.execute("SELECT origin, rules FROM judged"))
-        self._doubts: dict[LogName, int] = {}
+        self._to_judge: dict[LogName, int] = {}
 
     def judge(self, log: Log) -> Judge:
         judge = self._judges.get(log.name)
@@ -53,15 +54,15 @@ class PolicyTracker:
                 self._record(origin)
         return judge
 
-    def doubt(self, log: Log, position: int = NOWHERE) -> None:
-        """Have this log's held entries judged again, and all from a position on."""
-        self._doubts[log.name] = min(position, self._doubts.get(log.name, NOWHERE))
+    def rejudge(self, log: Log, position: int = NOWHERE) -> None:
+        """Ask for new verdicts on this log's held entries, and on all from a position on."""
+        self._to_judge[log.name] = min(position, self._to_judge.get(log.name, NOWHERE))
         self.stale = True
 
     def on_grown(self, log: Log, before: int) -> None:
-        """A log that reaches a cut proves, or disproves, everything before it."""
+        """When a log reaches a cut, its hash there shows whether the earlier entries count."""
         if self.meets_cut(log.name, before + 1, log.head.position):
-            self.doubt(log)
+            self.rejudge(log)
 
     def meets_cut(self, log: LogName, first: int, last: int) -> bool:
         member = self.policy.members.get(origin_of(log))
@@ -74,21 +75,22 @@ class PolicyTracker:
         return any(r.proven and r.through >= position for r in reaches(cuts, log.name, self._logs))
 
     def on_membership(self, log: Log) -> None:
+        """The log has a new grant or revocation, which matters only if its origin was an admin."""
         if any(term.role for term in _terms(self.policy, origin_of(log.name))):
             self.stale = True
 
     def refresh(self) -> list[tuple[Log, int]]:
-        """Derive the policy again. Returns logs to judge again, as for `doubt`."""
+        """Derive the policy again. Returns the logs and positions, as given to `rejudge`."""
         before, self.policy = self.policy, derive_policy(self._card, self.local, self._logs)
         self._judges.clear()
         for origin, judged_by in self._judged.items():
             if judged_by != self._digest(self.policy, origin):
                 known = judged_by == self._digest(before, origin)
                 for log in self._logs.by_origin[origin]:
-                    self.doubt(log, self._first_at_risk(log, before) if known else 1)
+                    self.rejudge(log, self._first_at_risk(log, before) if known else 1)
                 self._record(origin)
-        doubts, self._doubts, self.stale = self._doubts, {}, False
-        return [(self._logs.by_name[name], position) for name, position in doubts.items()]
+        pending, self._to_judge, self.stale = self._to_judge, {}, False
+        return [(self._logs.by_name[name], position) for name, position in pending.items()]
 
     def _first_at_risk(self, log: Log, before: Policy) -> int:
         """The first position that the old policy may have admitted and the new one may not."""
@@ -116,7 +118,7 @@ class PolicyTracker:
 
 
 def _terms(policy: Policy, origin: NodeKey) -> tuple[Term, ...]:
-    """A node shows all that it wrote itself, whatever its peers allow it."""
+    """The origin's rights over time. A node admits its own entries whatever its scope is."""
     member = policy.members.get(origin)
     terms = member.terms if member else ()
     if origin == policy.me:

@@ -1,4 +1,4 @@
-"""Finds this node's own entries that a fork holds, so that it can append them to a new log."""
+"""Finds this node's own entries that are held because of a fork, to append them to a new log."""
 
 import hashlib
 import sqlite3
@@ -15,7 +15,7 @@ from meshnode.wire.v1.log_pb2 import Header
 
 
 class Reissues:
-    """Keeps nothing on disk: an entry is due until an admitted one has the same header."""
+    """It stores nothing. An entry is due for reissue until an admitted one has the same header."""
 
     def __init__(self, db: sqlite3.Connection, logs: Logs, me: NodeKey) -> None:
         self._db = db
@@ -28,7 +28,7 @@ class Reissues:
         """Digests of the headers that `adopt` has searched for."""
 
     def take(self) -> list[tuple[Header, bytes]]:
-        """As many as fit a batch. Each is handed out once, unless a commit fails."""
+        """As many due entries as fit a batch. Each is returned once, unless a commit fails."""
         if not self._due:
             self._find()
         taken: list[tuple[Header, bytes]] = []
@@ -46,19 +46,20 @@ class Reissues:
         return taken
 
     def adopt(self, batch: Batch) -> list[tuple[Header, bytes]]:
-        """What is due among entries that a peer holds of another branch."""
+        """The entries that are due in a batch which a peer has of the fork's other branch."""
         entries = [
             (raw, header, body)
             for raw, header, body in zip(batch.headers, batch.fields, batch.bodies, strict=True)
             if (body or not header.body_hash) and hashlib.sha256(raw).digest() not in self._offered
         ]
-        if not entries:  # so that a peer cannot have the own logs searched over and over
+        if not entries:  # A peer must not be able to have this node search its logs repeatedly.
             return []
         self._offered.update(hashlib.sha256(raw).digest() for raw, _, _ in entries)
         due = self._not_admitted(raw for raw, _, _ in entries)
         return [(h, body) for raw, h, body in entries if raw in due and self._claim(raw, h, body)]
 
     def _claim(self, raw: bytes, header: Header, body: bytes | None) -> bool:
+        """Mark an entry as handed out. False if it already was, or if it lacks its body."""
         digest = hashlib.sha256(raw).digest()
         if digest in self._handed_out or (header.body_hash and not body):
             return False

@@ -14,10 +14,10 @@ from meshnode.model.concurrency import Spawn, call_each, report
 from meshnode.model.errors import MeshnodeError, StorageError
 from meshnode.model.home import Home
 from meshnode.model.names import LogName, NodeKey
-from meshnode.record import log_reads
 from meshnode.record.changes import Cache, Changes
 from meshnode.record.kinds import Registry
-from meshnode.record.ledger import Append, Job, Ledger, Remedy, Snapshot
+from meshnode.record.ledger import Append, Job, Ledger, ReserveJob, Snapshot
+from meshnode.record.log_reads import LogReads
 from meshnode.record.sqlite.database import (
     DISK_FULL,
     Fetch,
@@ -30,7 +30,7 @@ from meshnode.record.sqlite.database import (
     read_only_uri,
 )
 from meshnode.record.sqlite.reserve import Need, Reserve
-from meshnode.record.trust_copy import find_trust, put_right
+from meshnode.record.trust_copy import find_trust, reconcile
 from meshnode.record.trusted_clock import stamp
 from meshnode.record.writer import Done, Writer, reader
 from meshnode.replication.chain import Batch, Fork
@@ -69,13 +69,13 @@ class Store:
         self.failure: str | None = None
         """Why ordinary writes fail, if they do."""
         self.is_full = False
-        """Whether only the remedies are written, from the reserve."""
+        """Whether the disk is full. Only jobs that may use its reserve are then written."""
         self.room_watchers: list[Callable[[], None]] = []
         """Called when the disk was full, and has room again."""
         self.is_own: Callable[[Batch], bool] = lambda batch: False
         """Whether this process has just written a batch."""
         self.has_lost_trust = False
-        """See `trust_copy.Found.is_lost`."""
+        """The node was in a mesh, but neither trust.json nor the store's copy of it is left."""
         self.on_broken: Callable[[BaseException], None] = partial(report, "the store's writer")
         """Called if nothing can ever be committed again."""
         self.read_note = partial(read_note, lookups)
@@ -83,6 +83,7 @@ class Store:
         self._spawn = spawn
         self._lookups = lookups
         self._readers = readers
+        self._logs = self.queries(LogReads)
         self._subscribers: list[tuple[type, Callable[[Any], object]]] = []
         # SHIM
         self.inboxes = self.cache(InboxCache)
@@ -109,7 +110,7 @@ class Store:
         self._subscribers.insert(0 if first else len(self._subscribers), (topic, watcher))
 
     def stamp(self, now_ms: int) -> int:
-        """See `trusted_clock.stamp`."""
+        """The time to count a ttl from. It is later than `now_ms` if the clock has jumped back."""
         try:
             return stamp(self._lookups, now_ms)
         except sqlite3.Error as fault:
@@ -122,6 +123,7 @@ class Store:
         results: Sequence[object],
         is_full: bool = False,
     ) -> None:
+        """Tell the node of a commit: first the caches, then the subscribers, then the jobs."""
         was_full, self.is_full = self.is_full, is_full
         failure = DISK_FULL if is_full else changes.failure
         if failure != self.failure and (failure or changes.wrote):
@@ -147,14 +149,14 @@ class Store:
     async def run(self, job: Callable[[Ledger], T], need: Need = Need.ORDINARY) -> T:
         """`need` says how much of the reserve the job may use if the disk is full."""
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self.submit(Remedy(job, need), resolving(future))
+        self.submit(ReserveJob(job, need), resolving(future))
         return await future
 
     def suspect(self, name: LogName, first: int, last: int) -> None:
         """Have the writer inspect these positions, and fetch what is damaged from a peer."""
         self.submit(lambda ledger: ledger.inspect(name, first, last), lambda _: None)
 
-    # For the federation
+    # The federation's driver calls the methods below. Each job's result goes to `done`.
 
     def adopt(
         self, batch: Batch, done: Callable[[list[tuple[Header, bytes]] | MeshnodeError], None]
@@ -168,10 +170,7 @@ class Store:
         self.submit(lambda ledger: ledger.mend(batch), done)
 
     def append(self, batch: Batch, done: Callable[[Applied | MeshnodeError], None]) -> None:
-        if self.is_own(batch):
-            self.submit(Append(batch, is_own=True), done)
-            return
-        self.submit(Append(batch), done)
+        self.submit(Append(batch, self.is_own(batch)), done)
 
     def add_bodies(
         self, peer: NodeKey, bodies: Sequence[Body], done: Callable[[bool], None]
@@ -186,17 +185,12 @@ class Store:
     def read_batch(
         self, peer: NodeKey, name: LogName, after: int, done: Callable[[Batch | None], None]
     ) -> None:
-        self._read(
-            lambda fetch: log_reads.read_batch(fetch, self.suspect, peer, name, after), done, None
-        )
+        self._read(lambda: self._logs.read_batch(peer, name, after), done, None)
 
     def read_bodies(
         self, peer: NodeKey, wanted: Sequence[Body], done: Callable[[list[tuple[Body, str]]], None]
     ) -> None:
-        nothing: list[tuple[Body, str]] = []
-        self._read(
-            lambda fetch: log_reads.read_bodies(fetch, self.suspect, peer, wanted), done, nothing
-        )
+        self._read(lambda: self._logs.read_bodies(peer, wanted), done, list[tuple[Body, str]]())
 
     def find_missing(
         self,
@@ -205,24 +199,24 @@ class Store:
         after: tuple[str, int],
         done: Callable[[list[Missing]], None],
     ) -> None:
-        nothing: list[Missing] = []
-        self._read(lambda fetch: log_reads.find_missing(fetch, peer, access, after), done, nothing)
+        self._read(lambda: self._logs.find_missing(peer, access, after), done, list[Missing]())
 
     def look(self, query: TraceQuery, done: Callable[[Sighting | None], None]) -> None:
-        self._read(lambda _: self.trace(query), done, None)
+        self._read(lambda: self.trace(query), done, None)
 
     def _read(
-        self, read: Callable[[Fetch], Awaitable[T]], done: Callable[[T], None], nothing: T
+        self, read: Callable[[], Awaitable[T]], done: Callable[[T], None], nothing: T
     ) -> None:
+        """If the read fails, `done` gets `nothing`."""
+
         async def run() -> None:
+            result = nothing
             try:
-                result = await read(self._readers["peers"])
+                result = await read()
             except StorageError as fault:
                 log.error("a peer could not be served: %s", fault)
-                result = nothing
             except Exception as fault:
                 report("a read for a peer", fault)
-                result = nothing
             done(result)
 
         self._spawn(run())
@@ -258,7 +252,7 @@ async def open_store(
         with explained(home.store):
             reserve.limit_wal(db)
             trust = find_trust(db, home.trust, card)
-            put_right(db, home.trust, trust)
+            reconcile(db, home.trust, trust)
             ledger = Ledger(db, registry, card, trust.local, lambda new: new.save(home.trust))
             snapshot = ledger.open()
             lookups = sqlite3.connect(read_only_uri(home.store), uri=True)

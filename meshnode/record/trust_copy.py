@@ -1,4 +1,4 @@
-"""The store's copy of `trust.json`, from which a lost or older file is put right.
+"""The store's copy of `trust.json`, from which a lost or older file is restored.
 
 The file can also be the newer of the two, after a restore or an edit. It has no counter that would
 say so, and for that reason the store remembers a digest of each decision that was superseded.
@@ -23,32 +23,33 @@ log = logging.getLogger(__name__)
 
 _COPY, _SUPERSEDED = "trust", "trust_superseded"
 _GUEST = b"guest"
-"""Stands among the digests once this node has been made a root after joining a mesh."""
+"""Listed as superseded once this node has been made a root after joining a mesh."""
 
 
 @dataclass(frozen=True, slots=True)
 class Found:
     local: LocalTrust
-    """What is in force."""
+    """The trust in force, merged from the file and the store's copy."""
     in_file: LocalTrust
     is_lost: bool = False
-    """The node was in a mesh, and neither the file nor the store says on what terms."""
+    """The node was in a mesh, but neither the file nor the store's copy is left."""
 
 
 def find_trust(db: sqlite3.Connection, path: Path, card: Card) -> Found:
-    """Changes nothing."""
+    """Compare the file with the store's copy, and change neither."""
     in_file = LocalTrust.load(path)
     if kept := _read_copy(db):
         return Found(_merged(kept, in_file, _read_superseded(db)), in_file)
     if not db.execute("SELECT 1 FROM meta WHERE name = 'epoch'").fetchone():
-        # The store is new, and the lost one may have seen an invite being spent.
+        # The store is new. An earlier one may have known that an invite was used up.
         return Found(replace(in_file, invites={}), in_file)
-    if not path.exists() and _has_met_strangers(db, card):
+    if not path.exists() and _knows_other_nodes(db, card):
         return Found(LocalTrust(guest=True), LocalTrust(guest=True), is_lost=True)
     return Found(in_file, in_file)
 
 
 def keep_copy(db: sqlite3.Connection, local: LocalTrust, before: LocalTrust) -> None:
+    """Save the copy, and note which decisions of `before` it supersedes."""
     changed = (each for key, each in before.enrolments.items() if each != local.enrolments.get(key))
     superseded = set(map(_digest, changed))
     if before.guest and not local.guest:
@@ -58,8 +59,8 @@ def keep_copy(db: sqlite3.Connection, local: LocalTrust, before: LocalTrust) -> 
     write_note(db, _COPY, local.to_wire().SerializeToString())
 
 
-def put_right(db: sqlite3.Connection, path: Path, found: Found) -> None:
-    """Makes the file and the copy say what is in force. What fails is tried at the next start."""
+def reconcile(db: sqlite3.Connection, path: Path, found: Found) -> None:
+    """Write the trust in force to the file and the copy. A failure waits for the next start."""
     if found.is_lost:
         return
     if found.local != found.in_file:
@@ -68,12 +69,14 @@ def put_right(db: sqlite3.Connection, path: Path, found: Found) -> None:
         with suppress(OSError):
             found.local.save(path)
     if _read_copy(db) != found.local:
-        with suppress(sqlite3.Error):  # an edit supersedes nothing, so that it can be undone
+        with suppress(
+            sqlite3.Error
+        ):  # An edit of the file supersedes nothing, so it can be undone.
             keep_copy(db, found.local, before=found.local)
 
 
 def _merged(kept: LocalTrust, in_file: LocalTrust, superseded: set[bytes]) -> LocalTrust:
-    """No command deletes an enrolment, and each that narrows or ends one adds a term with a cut."""
+    """Take the newer of each enrolment. One with fewer cuts is older, since none is removed."""
     enrolments = dict(kept.enrolments)
     for key, enrolment in in_file.enrolments.items():
         is_older = key in enrolments and (
@@ -87,7 +90,7 @@ def _merged(kept: LocalTrust, in_file: LocalTrust, superseded: set[bytes]) -> Lo
 
 
 def _shared_invites(kept: LocalTrust, in_file: LocalTrust) -> dict[NodeKey, OpenInvite]:
-    """An invite that only one side knows may have been spent or withdrawn, so it ends."""
+    """An invite that only one side knows may have been used or withdrawn, so it is dropped."""
     return {
         key: replace(invite, used_by=tuple(dict.fromkeys(invite.used_by + other.used_by)))
         for key, invite in kept.invites.items()
@@ -95,7 +98,7 @@ def _shared_invites(kept: LocalTrust, in_file: LocalTrust) -> dict[NodeKey, Open
     }
 
 
-def _has_met_strangers(db: sqlite3.Connection, card: Card) -> bool:
+def _knows_other_nodes(db: sqlite3.Connection, card: Card) -> bool:
     """Whether the store knows a node that this node's own grants do not account for."""
     logs = Logs(db)
     met = {*logs.by_origin, *(node for (node,) in db.execute("SELECT node FROM sightings"))}

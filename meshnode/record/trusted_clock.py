@@ -1,11 +1,12 @@
-"""How far the wall clock is believed when it decides what cannot be undone.
+"""Keeps a wall clock that has jumped ahead by mistake from erasing anything early.
 
-Reads follow the wall clock as it is. Erasing does not, because a clock that leaps ahead looks like
+Reads follow the wall clock as it is. Erasing does not, because a clock that jumps ahead looks like
 a host that was off for that long. So the store notes the clock's readings, believes small steps
-between them, and believes a leap only once it has stood for some time without being corrected.
+between them, and believes a jump only once it has gone uncorrected for some time.
 
-Two records are kept. The one for retention believes a laptop's nights and weekends, which at worst
-erase acked mail a little early. The one for expiry guards what may still be live, and is stricter.
+Two records are kept. The one for retention believes gaps as long as a laptop's nights and weekends,
+which at worst erase acked mail a little early. The one for expiry protects data that may still be
+in use, and is stricter.
 """
 
 import sqlite3
@@ -31,7 +32,7 @@ class _Rules(NamedTuple):
     """The clock may move this far between two readings, and is believed."""
     least_wait_ms: int
     most_wait_ms: int
-    """A leap must stand for as long as it is wide, but within these bounds."""
+    """A jump is believed after a wait as long as the jump itself, but within these bounds."""
 
 
 _EXPIRY_RULES = _Rules(10 * _MINUTE_MS, 0, _WEEK_MS)
@@ -41,12 +42,12 @@ class _Record(NamedTuple):
     read_ms: int
     """The last reading."""
     doubted_ms: int = 0
-    """The sum of the leaps that are not believed yet. It is negative if they went back."""
+    """The sum of the jumps that are not believed yet. It is negative if they went back."""
     waiting_ms: int = 0
-    """The part of that sum which has stood since the present wait began."""
+    """The part of that sum which will be believed when the current wait is over."""
     waited_ms: int = 0
     is_new: bool = False
-    """The first reading has nothing to be compared with, so it must wait like a leap."""
+    """The first reading has nothing to be compared with, so it must wait like a jump."""
 
     @property
     def believed_ms(self) -> int:
@@ -58,7 +59,7 @@ class _Record(NamedTuple):
         doubted_ms, waited_ms = self.doubted_ms, self.waited_ms + gap_ms
         if abs(gap_ms) > rules.step_ms:
             doubted_ms += gap_ms
-            # A later leap counts in part, or a host that is rarely on would wait for ever.
+            # A later jump counts in part, so that a host that is rarely on ends its wait too.
             waited_ms = self.waited_ms + min(max(gap_ms, 0), max(rules.step_ms, wait_ms // 4))
         if abs(doubted_ms) <= rules.step_ms or (self.is_new and doubted_ms < 0):
             doubted_ms = 0
@@ -74,11 +75,11 @@ def note_time(
     retention_ms: int | None,
     timestamps: Iterable[tuple[str, str, str]] = (),
 ) -> int | None:
-    """Call it at least each minute, and twice in each retention time.
+    """Note a reading. Call it at least once a minute, and twice in each retention time.
 
-    Returns how long ago by `now_ms` a thing must have been settled to be erased. None erases none.
+    Returns the age, by `now_ms`, at which things may be erased. None means that nothing may be.
     """
-    if now_ms < UNSET_BEFORE_MS:  # or a host that boots unset would start each wait anew
+    if now_ms < UNSET_BEFORE_MS:  # Otherwise each boot with an unset clock would restart the wait.
         return None
     _advance(db, _EXPIRY, now_ms, _EXPIRY_RULES)
     if retention_ms is None:
@@ -115,7 +116,7 @@ def stamp(db: sqlite3.Connection, now_ms: int) -> int:
 
 
 def _advance(db: sqlite3.Connection, name: str, now_ms: int, rules: _Rules) -> _Record:
-    """A reading just after the saved one is not saved, which spares an idle disk."""
+    """A reading soon after the saved one is not saved, so that an idle node rarely writes."""
     saved = _load(db, name)
     record = saved.after(now_ms, rules) if saved else _Record(now_ms, is_new=True)
     if not saved or not 0 <= now_ms - saved.read_ms < min(rules.step_ms // 2, _SAVE_MS):

@@ -21,15 +21,15 @@ from meshnode.record.sqlite.database import (
     DISK_FULL,
     Fetch,
     Row,
-    explain,
     may_lack_room,
+    read_failed,
     read_only_uri,
 )
 from meshnode.record.sqlite.reserve import Reserve
 
 GROUP_JOBS = 64
 QUICK_S = 0.005
-"""While routine commits take longer than this on average, the event loop makes none."""
+"""While small commits take longer than this on average, none is made on the event loop."""
 
 Done = Callable[[Any], None]
 Group = Sequence[tuple[Job, Done]]
@@ -68,12 +68,12 @@ class Writer:
         self._gathered: list[tuple[Job, Done]] = []
         self._jobs: queue.SimpleQueue[tuple[Job, Done] | None] = queue.SimpleQueue()
         self._with_thread = 0
-        """Jobs whose results are not back. At 0, the ledger is the loop's to use."""
+        """How many jobs the thread has. Only at 0 may the event loop use the ledger."""
         self._routine_s = 0.0
         self._thread = threading.Thread(target=self._work, name="store", daemon=True)
 
     def submit(self, job: Job, done: Done) -> None:
-        """The job starts after the callbacks that are ready, so a batch is sent out first."""
+        """The job starts after the event loop's ready callbacks, so a batch is sent out first."""
         if not self._gathered:
             self._loop.call_soon(self._dispatch)
         self._gathered.append((job, done))
@@ -83,7 +83,7 @@ class Writer:
 
     async def __aexit__(self, *_: object) -> None:
         self._hand_over()
-        self._with_thread += 1  # for good: the ledger is about to close
+        self._with_thread += 1  # This is never undone, because the ledger is about to close.
         self._jobs.put(None)
         await asyncio.to_thread(self._thread.join)
 
@@ -150,6 +150,7 @@ class Writer:
         return [commit]
 
     def _commit_alone(self, each: tuple[Job, Done]) -> _Commit:
+        """Commit one job. If the disk is full, retry with as much of the reserve as it may use."""
         ledger, reserve = self._ledger, self._reserve
         commit = _Commit(Changes(), [each[1]], [StorageError(DISK_FULL)], is_full=True)
         if not reserve.is_full:
@@ -169,7 +170,7 @@ class Writer:
         if reserve.is_tight or may_lack_room(fault):
             reserve.take_back(ledger.db)
         if fault and not isinstance(fault, sqlite3.Error):
-            changes = Changes()  # the store itself can still be written
+            changes = Changes()  # The store itself can still be written.
             if not isinstance(fault, OSError):
                 ledger.check_sound()
                 bug = fault
@@ -184,6 +185,6 @@ async def reader(path: Path) -> AsyncIterator[Fetch]:
             try:
                 return cast(list[Row], await db.execute_fetchall(sql, parameters))
             except sqlite3.Error as fault:
-                raise StorageError(f"A read failed: {explain(fault)}") from None
+                raise read_failed(fault) from None
 
         yield fetch

@@ -31,7 +31,7 @@ class Rights:
     """What the origin of an entry may do. A refusal is the reason for which the entry is held."""
 
     name: str
-    """The origin's."""
+    """The origin's name, as this node shows it."""
     scope: Scope
     role: Role
 
@@ -117,13 +117,13 @@ class Chains(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Reach:
-    """How far into one log a term's rights go."""
+    """The rights of one term, and the last position in one log to which they apply."""
 
     scope: Scope
     role: Role
     through: int
     proven: bool
-    """False until the stored chain matches the cut: it could be a forged past."""
+    """False until the stored chain matches the term's cut, since it could have been forged."""
 
 
 def reaches(
@@ -171,9 +171,9 @@ class Judge:
         """Why the entry is held, or None if its header is admitted."""
         if fault := header_fault(self._kinds.get(header.kind), header):
             return fault
-        act = (header.kind, header.namespace, header.sender)
+        write = (header.kind, header.namespace, header.sender)
         unproven = False
-        for reach in self._allowed.get(act) or self._allowing(act):
+        for reach in self._allowed.get(write) or self._allowing(write):
             if position <= reach.through:
                 if reach.proven:
                     return None
@@ -184,22 +184,22 @@ class Judge:
             return FORKED
         name = self._origin_name
         if self._current:
-            return self._rule_against(self._current.scope, self._current.role, *act)
+            return self._rule_against(self._current.scope, self._current.role, *write)
         if covering := [reach for reach in self._reach if position <= reach.through]:
-            rule = self._rule_against(covering[-1].scope, covering[-1].role, *act) or ""
+            rule = self._rule_against(covering[-1].scope, covering[-1].role, *write) or ""
             return f"{rule.partition(_REMEDY)[0]} ({name} has since been removed or revoked)"
         return f"it lies past the cut that was logged when {name} was removed or revoked"
 
-    def _allowing(self, act: tuple[int, str, str]) -> list[Reach]:
+    def _allowing(self, write: tuple[int, str, str]) -> list[Reach]:
         """The reaches whose rights cover this kind, namespace and sender."""
-        allowing = self._allowed.get(act)
+        allowing = self._allowed.get(write)
         if allowing is None:
             if len(self._allowed) >= _REMEMBERED_VERDICTS:
                 self._allowed.clear()
-            allowing = self._allowed[act] = [
+            allowing = self._allowed[write] = [
                 reach
                 for reach in self._reach
-                if self._rule_against(reach.scope, reach.role, *act) is None
+                if self._rule_against(reach.scope, reach.role, *write) is None
             ]
         return allowing
 

@@ -17,8 +17,8 @@ from meshnode.lab.mesh import PATIENCE_S, LabMesh
 from meshnode.model import concurrency
 from meshnode.model.errors import MeshnodeError, StorageError
 from meshnode.node import node as wiring
-from meshnode.record import log_reads
 from meshnode.record.ledger import Ledger
+from meshnode.record.log_reads import LogReads
 from meshnode.record.sqlite.database import explain, write_note
 from meshnode.record.views import Views
 from tests.node.inside import eventually, inside
@@ -81,7 +81,7 @@ def timer(a, _):
 
 
 def read_for_a_peer(a, monkeypatch):
-    monkeypatch.setattr(log_reads, "read_batch", failing)
+    monkeypatch.setattr(LogReads, "read_batch", failing)
     a.store.read_batch(a.context.me, b"", 0, lambda batch: a.answers.append(batch))
 
 

@@ -50,17 +50,19 @@ PATCHES = (
     Patch(
         "wake before commit",
         "meshnode/record/store.py",
-        "        self.submit(Append(batch), done)\n",
-        """        from meshnode.model.mail import Arrival
+        "        self.submit(Append(batch, self.is_own(batch)), done)\n",
+        """        from meshnode.features.agents.kinds import Registrations
+        from meshnode.features.mail.kinds import MailChanges
+        from meshnode.model.mail import Arrival
 
-        early = [
+        early = Changes()
+        early.of(MailChanges).arrivals = [
             Arrival(h.namespace[7:], 0, h.object_id, h.sender, b"", 0, batch.log, batch.last)
             for h in batch.fields
-            if h.object_id and self.policy.me in self.agents.get(h.namespace[7:], ())
+            if h.object_id and self.policy.me in self.cache(Registrations).get(h.namespace[7:], ())
         ]
-        for watcher in self.watchers:
-            watcher(Changes(arrivals=early))
-        self.submit(Append(batch), done)
+        self.on_committed(early, (), ())
+        self.submit(Append(batch, self.is_own(batch)), done)
 """,
     ),
     Patch(
@@ -102,7 +104,7 @@ PATCHES = (
         "erase unread mail",
         "meshnode/features/mail/tables/retention.py",
         """INDEXED BY messages_by_settling JOIN entries e ON e.key = entry
-            WHERE settled_at_ms <= ? AND (stage = {ACKED} OR expires_at_ms <= ?)""",
+                WHERE settled_at_ms <= ? AND (stage = {ACKED} OR expires_at_ms <= ?)""",
         "JOIN entries e ON e.key = entry WHERE coalesce(settled_at_ms, 0) <= max(?, ?)",
     ),
     Patch(
@@ -120,8 +122,8 @@ PATCHES = (
     Patch(
         "rebuild without the acks",
         "meshnode/record/repair/rebuild.py",
-        "        if shown:\n",
-        "        if shown and not header.acked_ids:\n",
+        "    views.add(log, admitted)\n",
+        "    views.add(log, [each for each in admitted if not each.header.acked_ids])\n",
     ),
     Patch(
         "ignore parents",
@@ -144,31 +146,31 @@ PATCHES = (
     Patch(
         "let no version stand in",
         "meshnode/features/memory/tables/versions.py",
-        "readable = self._stand_in(id_)",
+        "readable = self._fallback(id_)",
         "pass",
     ),
     Patch(
         "believe a claimed creator",
-        "meshnode/model/entries.py",
-        "if not parents and header.sender != creator:",
+        "meshnode/features/memory/kinds.py",
+        "if not parents and header.sender != header.creator:",
         "if False:",
     ),
     Patch(
         "believe a memory's id",
-        "meshnode/model/entries.py",
+        "meshnode/features/memory/kinds.py",
         "if not named or header.object_id != memory_id(header.namespace, creator, nonce):",
         "if not named:",
     ),
     Patch(
         "skip the namespace check",
         "meshnode/trust/admission.py",
-        "if kind in MEMORY_KINDS and not matches_namespace(scope.namespaces, namespace):",
-        "if False:",
+        "if matches_namespace(self.scope.namespaces, namespace):",
+        "if True:",
     ),
     Patch(
         "let a mute node delete",
-        "meshnode/trust/admission.py",
-        "if not (sender or scope.senders):",
+        "meshnode/features/memory/kinds.py",
+        "if not rights.scope.senders:",
         "if False:",
     ),
     Patch(
@@ -179,15 +181,15 @@ PATCHES = (
     ),
     Patch(
         "rebuild without tombstones",
-        "meshnode/record/repair/rebuild.py",
+        "meshnode/features/memory/tables/tombstones.py",
         "UPDATE tombstones SET backed = id IN (SELECT id FROM deletes)",
         "DELETE FROM tombstones",
     ),
     Patch(
         "let a version undo a delete",
-        "meshnode/record/views.py",
-        "versions = self.tombstones.spare(versions, changes)",
-        "pass",
+        "meshnode/features/memory/kinds.py",
+        "tx.tables(Tombstones).erase_deleted(entries)",
+        "entries",
     ),
     Patch(
         "never reissue a held delete",
@@ -198,7 +200,7 @@ PATCHES = (
     Patch(
         "let a delete miss held text",
         "meshnode/features/memory/tables/tombstones.py",
-        "if header.kind != KIND_MEMORY or len(id_) != ID_BYTES:",
+        "if len(id_) != ID_BYTES:",
         "if True:",
     ),
     Patch(
@@ -215,9 +217,9 @@ PATCHES = (
     ),
     Patch(
         "never erase what expired",
-        "meshnode/record/ledger.py",
-        "count += tombstones.erase_expired(before_ms, self.entries.changes)",
-        "pass",
+        "meshnode/features/memory/tables/tombstones.py",
+        "for id_, size in due:",
+        "for id_, size in ():",
     ),
     Patch(
         "show what has expired",

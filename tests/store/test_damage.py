@@ -4,7 +4,7 @@ import pytest
 
 from meshnode.features.mail.queries.inbox import InboxQueries, Selection
 from meshnode.model.names import AGENTS_NAMESPACE
-from meshnode.record.log_reads import read_bodies
+from meshnode.record.log_reads import LogReads
 from meshnode.replication.chain import Batch, Fork
 from meshnode.trust.local import Enrolment
 from meshnode.trust.records import Revocation
@@ -88,7 +88,8 @@ def test_a_damaged_body_is_not_given_to_a_peer_that_asks_for_it(mesh):
     _, b, c, _ = mesh
     entry, suspected = hurt(b, write(mesh)[0], "body"), []
     asked = [Body(log=entry.log, position=entry.position)]
-    answer = finish(read_bodies(b.disk.fetch, lambda *span: suspected.append(span), c.key, asked))
+    reads = LogReads(b.disk.fetch, b.disk.db, lambda *span: suspected.append(span))
+    answer = finish(reads.read_bodies(c.key, asked))
     assert [body for body, _ in answer] == [
         Body(log=entry.log, position=entry.position, awaited=True)
     ]

@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from meshnode.features.mail.tables.ids import maybe_known
+from meshnode.features.mail.tables.inboxes import maybe_known
 from meshnode.record.sqlite.database import connect
 
 INSERTS = (

@@ -10,7 +10,7 @@ from meshnode.features.registry import REGISTRY
 from meshnode.model import limits
 from meshnode.model.errors import InvalidError
 from meshnode.model.memories import parse_metadata, version_of
-from meshnode.record.log_reads import read_bodies
+from meshnode.record.log_reads import LogReads
 from meshnode.record.repair.verify import view_faults
 from meshnode.record.sqlite.database import open_for_writing
 from meshnode.trust.scope import NOTHING
@@ -87,7 +87,7 @@ def test_a_lost_slot_is_noticed_when_a_peer_asks_for_its_body(mesh, table):
     entry = entry_of(b, a.remember("alice", "pub", TEXT, w=4).wait())
     b.disk.db.execute(f"DELETE FROM {table}")
     asked = [Body(log=entry.log, position=entry.position)]
-    ((answer, _),) = finish(read_bodies(b.disk.fetch, b.process.store.suspect, a.key, asked))
+    ((answer, _),) = finish(b.process.store.queries(LogReads).read_bodies(a.key, asked))
     mesh.run(3)
     assert not answer.content and texts(b) == [TEXT]
 

@@ -5,6 +5,7 @@ import random
 import threading
 from contextlib import asynccontextmanager
 
+from meshnode.features.mail.kinds import InboxCache
 from meshnode.features.registry import REGISTRY
 from meshnode.model.concurrency import Tasks
 from meshnode.model.home import Home
@@ -61,7 +62,7 @@ def test_only_a_small_new_batch_on_a_quick_disk_is_committed_on_the_loop(tmp_pat
             monkeypatch.setattr(threads, "QUICK_S", 1e-9)
             await log.append()
             assert names == ["MainThread", "store", "store", "MainThread", "store"]
-            assert log.store.inboxes["bob"].unread == 4
+            assert log.store.cache(InboxCache)["bob"].unread == 4
 
     asyncio.run(scenario())
 
@@ -73,7 +74,7 @@ def test_what_costs_more_with_a_longer_history_goes_to_the_thread(tmp_path, monk
             await log.append(key="retried")
             await log.write(*entries.ack("bob", [log.batch.fields[0].object_id]))
             assert names == ["MainThread", "store", "store"]
-            assert log.store.inboxes["bob"] == (1, 0, 0)
+            assert log.store.cache(InboxCache)["bob"] == (1, 0, 0)
 
     asyncio.run(scenario())
 

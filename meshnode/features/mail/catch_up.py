@@ -22,7 +22,7 @@ from meshnode.model.names import LogName, NodeKey, origin_of
 from meshnode.model.text import counted
 from meshnode.model.times import rough_duration
 from meshnode.record.changes import Changes
-from meshnode.record.ledger import Ledger, Remedy
+from meshnode.record.ledger import Ledger, ReserveJob
 from meshnode.record.sqlite.reserve import Need
 from meshnode.record.store import Store
 from meshnode.replication.effects import BacklogHeard, LinkId, Notice
@@ -293,7 +293,7 @@ class CatchUp:
                 self._saved = None
                 self._maybe_acked.difference_update(maybe_acked)
 
-        self._store.submit(Remedy(job, Need.CLEANUP), done)
+        self._store.submit(ReserveJob(job, Need.CLEANUP), done)
 
     def _give_up(self, links: Collection[Link]) -> None:
         """Ignores these links' claims from here on. A peer that links again is believed again."""
@@ -324,7 +324,7 @@ class CatchUp:
             if is_over is True and not self._saved:
                 self._backlog, self._is_restored = None, False
 
-        self._store.submit(Remedy(job, Need.CLEANUP), done)
+        self._store.submit(ReserveJob(job, Need.CLEANUP), done)
 
     @property
     def _waited_s(self) -> float:

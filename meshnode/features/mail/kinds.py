@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from meshnode.features.mail.tables.catch_up import Inboxes
-from meshnode.features.mail.tables.ids import maybe_known
-from meshnode.features.mail.tables.inboxes import InboxCache, MailChanges
+from meshnode.features.mail.tables.inboxes import InboxCache, MailChanges, maybe_known
 from meshnode.features.mail.tables.notes import MailNotes
 from meshnode.features.mail.tables.retention import MailRetention
 from meshnode.model import limits

@@ -1,6 +1,6 @@
-"""Sets damaged entries aside, and mends them from a peer's copy.
+"""Sets damaged entries aside, and repairs them from a peer's copy.
 
-Nothing is thrown away: the damaged bytes stay in their own table until sound ones have come.
+Nothing is thrown away: the damaged bytes stay in their own table until intact ones have come.
 """
 
 import logging
@@ -51,12 +51,12 @@ class DamageRepair:
         return {n: seal_before(self._db, n, bases[n].base, p).position for n, p in wanted.items()}
 
     def breaks_chain(self, log: Log) -> bool:
-        """Whether a sound copy of this log may fail to agree with the stored one."""
+        """Whether a header or seal is damaged, so that a peer's intact copy may not match."""
         sql = "SELECT 1 FROM damaged WHERE entry BETWEEN ? AND ? AND part != 'body'"
         return self._db.execute(sql, log.keys).fetchone() is not None
 
     def inspect_at_start(self) -> None:
-        """What a start relies on without reading it again: the heads, and the membership."""
+        """Check what a node relies on from its start: the heads, grants and revocations."""
         for log in self._logs.by_name.values():
             seal = seal_from(self._db, log.base, log.head.position)
             signed = seal is not None and signs_head(log.name, log.head, seal.signature)
@@ -72,7 +72,7 @@ class DamageRepair:
     def inspect(self, log: Log, first: int, last: int) -> None:
         """Check these positions, and the seal that their chain starts from."""
         if log.head.position:
-            # A lost head seal is then a damaged signature like any other.
+            # If the last seal is lost, an empty one has it treated as a damaged signature.
             row = (log.base + log.head.position, log.head.hash)
             self._db.execute("INSERT OR IGNORE INTO seals VALUES (?, ?, x'')", row)
         first = max(1, seal_before(self._db, log.name, log.base, first).position)
@@ -89,6 +89,7 @@ class DamageRepair:
                 break
 
     def set_aside(self, log: Log, flaw: Flaw) -> None:
+        """Note a flaw in `damaged`, and stop showing the entry until a peer has repaired it."""
         db, key = self._db, log.base + flaw.position
         if flaw.true_hash:
             self._correct_seal(log, Head(flaw.position, flaw.true_hash))
@@ -108,7 +109,8 @@ class DamageRepair:
             tables.on_damaged(key)
         db.execute("DELETE FROM missing WHERE entry = ?", (key,))
         if flaw.part is Part.HEADER:
-            if held not in (None, DAMAGED, FORKED):  # it did not count, and must not come to
+            # A grant that was held must not take effect through its spare copy.
+            if held not in (None, DAMAGED, FORKED):
                 db.execute("DELETE FROM membership WHERE entry = ?", (key,))
             db.execute(
                 """INSERT INTO entries (key, header, checksum, held, body)
@@ -124,11 +126,12 @@ class DamageRepair:
                 self._tx.changes.bodies_wanted = True
 
     def on_body(self, key: int) -> None:
+        """The entry has got an intact body."""
         sql = "DELETE FROM damaged WHERE entry = ? AND part = 'body'"
         self._tx.changes.damage_changed |= bool(self._db.execute(sql, (key,)).rowcount)
 
     def mend(self, batch: Batch) -> None:
-        """Take a peer's headers and signature, where what is left of this copy vouches for them."""
+        """Take a peer's headers and signature, where they match the intact rest of this copy."""
         log = self._logs.by_name.get(batch.log)
         if log is None:
             return
@@ -148,21 +151,21 @@ class DamageRepair:
         self.inspect(log, batch.first, min(batch.last, log.head.position))
 
     def _without_bad_checksums(self, log: Log, positions: range, flaws: list[Flaw]) -> list[Flaw]:
-        """If the signature vouches for the headers, their checksums are wrong and need no peer."""
-        doubted = [flaw.position for flaw in flaws if flaw.part is Part.HEADER]
-        if not doubted or not (stored := self._logs.batch_from(log, positions[0])).is_authentic:
+        """If the headers match their signature, correct their checksums. Returns the flaws left."""
+        failed = [flaw.position for flaw in flaws if flaw.part is Part.HEADER]
+        if not failed or not (stored := self._logs.batch_from(log, positions[0])).is_authentic:
             return flaws
-        for position in doubted:
+        for position in failed:
             kind = self._views.kinds.get(stored.fields[position - stored.first].kind)
             if kind and kind.is_numbered:
-                # A read may have passed over it, so it needs a number past every cursor.
+                # A reader may have skipped it as damaged, so it must be listed anew.
                 self.set_aside(log, Flaw(position, Part.HEADER))
             self._restore_header(log, position, stored)
         self._tx.changes.damage_changed = True
         return next(checked_runs(self._db, log.name, log.base, positions[0]))[1]
 
     def _drop_spare_seal(self, log: Log, flaw: Flaw) -> bool:
-        """A damaged signature is not needed if the next one covers its entries in one batch."""
+        """Delete a damaged seal and return True, if the next seal covers it within one batch."""
         if flaw.part is not Part.SEAL or flaw.true_hash:
             return False
         following = seal_from(self._db, log.base, flaw.position + 1)
@@ -177,13 +180,13 @@ class DamageRepair:
         return True
 
     def _chain_at(self, log: Log, batch: Batch) -> bytes | None:
-        """The stored headers' hash at the batch's end, without the seals among them."""
+        """The chain's hash at the batch's end, computed from the stored headers."""
         start = seal_before(self._db, log.name, log.base, batch.first)
         headers = self._logs.headers(log, start.position + 1, batch.last)
         return extend(start.hash, headers) if batch.last <= log.head.position else None
 
     def _is_our_branch(self, log: Log, position: int, batch: Batch) -> bool:
-        """With the peer's headers in place of ours, the chain must reach our next seal."""
+        """Whether the chain matches our next seal when the peer's headers replace ours."""
         seal, theirs = seal_from(self._db, log.base, position), batch.after(position - 1)
         if seal is None:
             return False
@@ -207,7 +210,7 @@ class DamageRepair:
         body = self._db.execute(f"SELECT {BODY} FROM entries WHERE key = ?", (key,)).fetchone()
         if body and is_sound_body(header, body[0]):
             self._logs.note_membership(key, header)
-        self._trust.doubt(log)
+        self._trust.rejudge(log)
 
     def _correct_seal(self, log: Log, head: Head) -> None:
         self._db.execute(
@@ -215,4 +218,4 @@ class DamageRepair:
         )
         if head.position == log.head.position:
             log.head = head
-        self._trust.doubt(log)  # a cut may have been compared with the wrong hash
+        self._trust.rejudge(log)  # A cut may have been compared with the wrong hash.

@@ -12,7 +12,7 @@ from meshnode.record.sqlite.database import LOW_BITS, LOW_MASK, check_version
 from meshnode.record.sqlite.read_only import read_store
 
 Progress = Callable[[int, int], None]
-"""So much is done, of so much."""
+"""Called with the number of entries that are done, and their total."""
 
 _LOGS = f"""
 SELECT CAST(name AS BLOB), id << {LOW_BITS}, coalesce((SELECT max(key) & {LOW_MASK} FROM entries
@@ -26,9 +26,9 @@ class Findings:
     entries: int = 0
     signatures: int = 0
     flaws: list[tuple[LogName, Flaw]] = field(default_factory=list)
-    """Those that a peer's copy can mend, whether found now or earlier."""
+    """Damage in the logs, which a peer's copy can repair."""
     faults: list[str] = field(default_factory=list)
-    """In the file's own structure, or in the views."""
+    """Descriptions of damage in the file's own structure, or in the views."""
 
 
 def verify_store(path: Path, registry: Registry, progress: Progress) -> Findings:

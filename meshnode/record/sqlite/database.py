@@ -1,4 +1,4 @@
-"""Opening the SQLite file, and the few ways of talking to it that the store needs."""
+"""Opens and migrates the SQLite file, runs reads and bulk inserts, and explains its errors."""
 
 import errno
 import os
@@ -26,7 +26,7 @@ Reader = Literal["default", "peers", "listings"]
 
 LOW_BITS = 40
 LOW_MASK = (1 << LOW_BITS) - 1
-"""A key is a log's or an inbox's id, then a position in it. Its rows are then one range."""
+"""A key has an id, such as a log's, in its high bits and a position in its low bits."""
 
 _CHUNK_ROWS = 128
 
@@ -85,7 +85,7 @@ def connect(target: str) -> sqlite3.Connection:
     try:
         _prepare(db)
     except sqlite3.Error:
-        db.close()  # which rolls back a failed migration, and frees its lock
+        db.close()  # This rolls back a failed migration, and frees its lock.
         raise
     return db
 
@@ -134,7 +134,7 @@ def _applied(db: sqlite3.Connection) -> tuple[int, dict[str, int]]:
 
 
 def truncate_wal(db: sqlite3.Connection) -> bool:
-    """Old pages, with erased text in them, stay in the WAL until this. A reader can prevent it."""
+    """Drop the old pages, with any erased text, from the WAL. False if a reader prevents it."""
     try:
         return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
     except sqlite3.Error:
@@ -142,7 +142,7 @@ def truncate_wal(db: sqlite3.Connection) -> bool:
 
 
 def compact(db: sqlite3.Connection) -> None:
-    """Writes the file anew. Erasing a row misses the copies that SQLite left when it moved it."""
+    """Write the file anew, without the stray copies that SQLite leaves when it moves a row."""
     db.execute("PRAGMA temp_store = FILE")
     db.execute("VACUUM")
     truncate_wal(db)
@@ -167,12 +167,12 @@ def is_restored(db: sqlite3.Connection) -> bool:
 
 
 def write_note(db: sqlite3.Connection, name: str, content: bytes) -> None:
-    """A row of `meta` with a checksum, for a note that damage must not be able to change."""
+    """Store a value in `meta` with a checksum, so that damage to it is noticed."""
     db.execute("REPLACE INTO meta VALUES (?, ?)", (name, sha256(content).digest() + content))
 
 
 def read_note(db: sqlite3.Connection, name: str) -> bytes | None:
-    """None if it is missing or damaged."""
+    """What `write_note` has stored, or None if it is missing or damaged."""
     for (value,) in look_up(db, "SELECT CAST(value AS BLOB) FROM meta WHERE name = ?", (name,)):
         if value and sha256(value[32:]).digest() == value[:32]:
             return bytes(value[32:])
@@ -185,16 +185,17 @@ def read_only_uri(path: Path) -> str:
 
 @contextmanager
 def explained(path: Path) -> Iterator[None]:
+    """Turns SQLite's errors into a StorageError that names the file and a remedy."""
     try:
         yield
     except sqlite3.Error as fault:
         raise StorageError(f"{path} cannot be used: {explain(fault)}") from None
-    except UnicodeDecodeError:  # SQLite's own message quotes the damaged bytes
+    except UnicodeDecodeError:  # SQLite's own message quotes the damaged bytes.
         raise StorageError(f"{path} cannot be used: {_damaged(_BAD_SCHEMA)}") from None
 
 
 def look_up(db: sqlite3.Connection, sql: str, parameters: Sequence[object]) -> list[Row]:
-    """A read on the caller's own thread."""
+    """Fetch all rows on the caller's own thread. A failure raises StorageError."""
     try:
         return db.execute(sql, parameters).fetchall()
     except sqlite3.Error as fault:
@@ -227,7 +228,7 @@ def may_lack_room(fault: BaseException | None) -> bool:
 
 
 def _code_of(fault: BaseException | None) -> int:
-    """Python's own errors have no code. A ProgrammingError is a misuse all the same."""
+    """SQLite's primary error code. A ProgrammingError from Python counts as SQLITE_MISUSE."""
     default = sqlite3.SQLITE_MISUSE if isinstance(fault, sqlite3.ProgrammingError) else 0
     return getattr(fault, "sqlite_errorcode", default) & 0xFF
 
@@ -263,7 +264,7 @@ def check_version(db: sqlite3.Connection, path: Path, steps: Steps) -> dict[str,
 
 
 def insert(db: sqlite3.Connection, into: str, rows: Sequence[Row]) -> None:
-    """Many rows in few statements. `executemany` would give up and retake the GIL for each."""
+    """Insert many rows in few statements. `executemany` would release the GIL for each row."""
     start = 0
     while start < len(rows):
         count = min(_CHUNK_ROWS, 1 << (len(rows) - start).bit_length() - 1)

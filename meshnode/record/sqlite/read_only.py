@@ -18,7 +18,7 @@ T = TypeVar("T")
 _ATTEMPTS = 4
 _WITHOUT_WAL = "immutable=1"
 _WITHOUT_INDEX = "mode=ro&vfs=unix-none"
-"""These two take no lock, so they cannot keep a node that starts from changing the file."""
+"""These two options take no lock, so a node that starts may change the file during a read."""
 
 
 def read_store(path: Path, read: Callable[[sqlite3.Connection], T]) -> T:
@@ -43,7 +43,7 @@ def read_store(path: Path, read: Callable[[sqlite3.Connection], T]) -> T:
 
 
 def _options(path: Path) -> str:
-    """With `mode=ro` alone, SQLite creates the WAL and its index if they are missing."""
+    """The URI options to read with. `mode=ro` alone would create a missing WAL and its index."""
     path = path.resolve()
     if not Path(f"{path}-wal").exists():
         return _WITHOUT_WAL if path.exists() else "mode=ro"
@@ -56,7 +56,7 @@ def _options(path: Path) -> str:
 def _connect(path: Path, options: str) -> sqlite3.Connection:
     db = sqlite3.connect(f"{path.as_uri()}?{options}", uri=True)
     if options == _WITHOUT_INDEX:
-        db.execute("PRAGMA locking_mode = EXCLUSIVE")  # which keeps the WAL's index in memory
+        db.execute("PRAGMA locking_mode = EXCLUSIVE")  # This keeps the WAL's index in memory.
     db.execute("PRAGMA temp_store = MEMORY")
     return db
 

@@ -1,4 +1,4 @@
-"""A file that holds back room on the disk, so that remedies still work when the disk is full."""
+"""A file that holds back disk space, so that acks and revocations still work on a full disk."""
 
 import os
 import shutil
@@ -39,10 +39,10 @@ class Reserve:
         self._held = self._held_at_start = os.fstat(self._file).st_size
         self.is_full = False
         """The disk has too little room beside the reserve, so ordinary writes are refused."""
-        self._shrink_to(self._held - 2 * _STEP_BYTES)  # for opening the store
+        self._shrink_to(self._held - 2 * _STEP_BYTES)  # Opening the store needs some space.
 
     def close(self) -> None:
-        self._grow_to(self._held_at_start)  # or starts that fail would use it up
+        self._grow_to(self._held_at_start)  # Otherwise failed starts would use it up.
         os.close(self._file)
 
     @property
@@ -51,12 +51,15 @@ class Reserve:
         return self.is_full or self._held < self._size
 
     def limit_wal(self, db: sqlite3.Connection) -> None:
-        """A small disk has a small reserve, which covers only a small checkpoint."""
+        """Checkpoint sooner on a small disk, so that its smaller reserve covers a checkpoint."""
         if self._size < RESERVE_BYTES:
             db.execute(f"PRAGMA wal_autocheckpoint = {self._size // 2 // _pragma(db, 'page_size')}")
 
     def lend(self, need: Need) -> Iterator[None]:
-        """Frees more room before each attempt. Other programs can take it, so it starts small."""
+        """Yields once for each attempt at a write, after freeing more of the reserve.
+
+        It frees little at first, because other programs can take the space.
+        """
         floor = 0 if need is Need.CONTROL else self._eighth
         if need is Need.ORDINARY or self._held < floor:
             return
@@ -84,7 +87,7 @@ class Reserve:
         self._shrink_to(self._size if self.is_full else keep)
 
     def _has_room_beside(self, keep: int) -> bool:
-        """Takes that much, and tries an eighth more, since a quota does not show in free space."""
+        """Grow to `keep` and try to allocate more, since a quota does not show in free space."""
         self._grow_to(keep)
         size = keep + self._eighth
         return self._free_bytes() >= size - self._held and self._grow_to(size)
@@ -97,7 +100,7 @@ class Reserve:
         return 2 * RESERVE_BYTES
 
     def _empty_wal(self, db: sqlite3.Connection) -> None:
-        """A checkpoint that fails halfway keeps the room that it took, so it has to fit."""
+        """Checkpoint only if it will fit, since one that fails keeps the space that it took."""
         needed = _pragma(db, "page_count") * _pragma(db, "page_size")
         growth = max(needed - self._store.stat().st_size, 0)
         if growth <= self._held * 7 // 8:
@@ -122,7 +125,7 @@ class Reserve:
 
     def _shrink_to(self, size: int) -> None:
         self._held = max(min(size, self._held), 0)
-        with suppress(OSError):  # the commit that wanted the room then reports the disk's trouble
+        with suppress(OSError):  # The commit that needs the space will report the error.
             if os.fstat(self._file).st_size > self._held:
                 os.ftruncate(self._file, self._held)
 

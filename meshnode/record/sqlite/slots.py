@@ -1,4 +1,4 @@
-"""Keeps the bodies of memories where SQLite never moves them.
+"""Keeps bodies that must be erasable without a trace where SQLite never moves them.
 
 When SQLite rebalances a table it can leave stray copies of rows, which `secure_delete` misses. It
 does not rebalance a table that only grows at its end, and it overwrites a row in place if the size
@@ -12,13 +12,13 @@ from meshnode.record.sqlite.database import Row, insert
 from meshnode.record.sqlite.version import delete_returning
 
 IN_SLOT = b""
-"""In `entries.body`."""
+"""The value of `entries.body` for a body that is in a slot."""
 
 _OWNER_BYTES = 8
 
 
 def place(db: sqlite3.Connection, bodies: Sequence[tuple[int, bytes]]) -> None:
-    """Bodies by entry. None of these entries has a slot."""
+    """Put each body into a slot for its entry. None of these entries may have one already."""
     if not bodies:
         return
     last, any_free = db.execute(
@@ -38,7 +38,7 @@ def place(db: sqlite3.Connection, bodies: Sequence[tuple[int, bytes]]) -> None:
 
 
 def release(db: sqlite3.Connection, entries: Iterable[int]) -> None:
-    """A slot names its owner, so that a damaged pointer cannot erase another's body."""
+    """Zero and free the slots. Each names its entry, so a damaged row cannot erase another's."""
     for entry in entries:
         for slot in delete_returning(db, "slot", "placed WHERE entry = ?", (entry,)):
             sql = f"""UPDATE slots SET bytes = zeroblob(length(CAST(bytes AS BLOB)))
@@ -50,7 +50,7 @@ def release(db: sqlite3.Connection, entries: Iterable[int]) -> None:
 
 
 def drop_unused(db: sqlite3.Connection) -> None:
-    """This moves rows, so the file must be written anew afterwards."""
+    """Delete the free slots. This moves rows, so the file must be compacted afterwards."""
     db.execute("DELETE FROM slots WHERE id NOT IN (SELECT slot FROM placed)")
     db.execute("DELETE FROM free_slots")
 

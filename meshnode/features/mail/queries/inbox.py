@@ -14,8 +14,15 @@ from typing import NamedTuple
 
 from meshnode.features.mail.backlog import Backlog
 from meshnode.features.mail.tables.catch_up import read_backlog
-from meshnode.features.mail.tables.ids import maybe_known
-from meshnode.features.mail.tables.inboxes import EXPIRED, INBOX_ID, KEPT, NEW, SHOWN, keys_in
+from meshnode.features.mail.tables.inboxes import (
+    EXPIRED,
+    INBOX_ID,
+    KEPT,
+    NEW,
+    SHOWN,
+    keys_in,
+    maybe_known,
+)
 from meshnode.features.mail.tables.notes import MARKED
 from meshnode.model import limits
 from meshnode.model.entries import SALT_BYTES

@@ -1,4 +1,4 @@
-"""Keeps unread mail out of the inboxes during a catch-up, whose rest may hold its acks.
+"""Keeps unread mail back during a catch-up, because its ack may be among the entries to come.
 
 Such a message has `KEPT` added to its stage, so it is in no count, index or page of unread mail.
 `features/mail/catch_up.py` decides what is backlog, and when the catch-up is over.
@@ -18,7 +18,7 @@ from meshnode.record.sqlite.database import LOW_BITS, LOW_MASK, in_lists, key_ra
 RELEASE_ROWS = 2000
 """The most messages that one commit releases."""
 _REMEMBERED_ARRIVALS = 50_000
-"""For further messages, a release reads the entry again."""
+"""How many kept messages' arrivals are cached. For the rest, a release reads the entry again."""
 
 
 @dataclass(slots=True)
@@ -33,10 +33,12 @@ class _Kept:
 
 
 class Inboxes(InboxTables):
+    """The inboxes, which can keep mail back until a catch-up is over."""
+
     def __init__(self, tx: Transaction) -> None:
         super().__init__(tx)
         self._backlog = read_backlog(tx.db)
-        """There is kept mail only while there is a backlog."""
+        """The entries that the catch-up has to fetch. Mail is kept back only while this is set."""
         self._kept: dict[_Inbox, _Kept] = {}
         self._kept_arrivals: dict[int, Arrival] = {}
         self._released: dict[int, Arrival | None] = {}
@@ -48,12 +50,12 @@ class Inboxes(InboxTables):
                 self._kept[self._by_id[key >> LOW_BITS]] = _Kept(count, key, is_overtaken=True)
 
     def note_backlog(self, backlog: Backlog) -> None:
-        """From here on, unread mail that these entries bring is kept."""
+        """From here on, keep back the unread mail that the entries of this backlog bring."""
         self._db.execute("REPLACE INTO meta VALUES ('backlog', ?)", (backlog.to_bytes(),))
         self._backlog = backlog
 
     def keep(self, agent: str, through: int = LOW_MASK) -> None:
-        """Keep the agent's unread mail up to that number."""
+        """Keep back the agent's unread mail, up to the message with the number `through`."""
         if self._backlog and (inbox := self._by_agent.get(agent)) and inbox.unread:
             low, _ = key_range(inbox.id)
             sql = """SELECT key, id FROM messages INDEXED BY messages_unread
@@ -62,7 +64,7 @@ class Inboxes(InboxTables):
                 self._keep(inbox, rows).is_overtaken |= inbox.unread > 0
 
     def release(self) -> bool:
-        """Make some kept mail arrive. Returns True once none is left and the backlog is over."""
+        """Make some kept mail readable. Returns True once none is left, which ends the backlog."""
         room = RELEASE_ROWS
         for inbox, kept in list(self._kept.items()):
             room -= self._release(inbox, kept, room)
@@ -111,7 +113,7 @@ class Inboxes(InboxTables):
         return kept
 
     def _release(self, inbox: _Inbox, kept: _Kept, most: int) -> int:
-        """Mail that was overtaken gets new numbers, so that it lies ahead of every cursor."""
+        """Returns how many it released. Overtaken mail is renumbered, so no cursor skips it."""
         sql = f"""SELECT key, id, expires_at_ms FROM messages
                   WHERE key BETWEEN ? AND ? AND stage IN ({KEPT + NEW}, {KEPT + SHOWN})
                   ORDER BY key LIMIT ?"""
@@ -155,6 +157,6 @@ class Inboxes(InboxTables):
 
 
 def read_backlog(db: sqlite3.Connection) -> Backlog | None:
-    """That of a catch-up which has not ended."""
+    """The backlog of a catch-up that has not ended, if there is one."""
     row = db.execute("SELECT value FROM meta WHERE name = 'backlog'").fetchone()
     return Backlog.from_bytes(row[0]) if row else None

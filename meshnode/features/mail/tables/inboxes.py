@@ -1,13 +1,13 @@
 """The view of mail: one numbered row for each message, with the highest ack that it has."""
 
 import hashlib
+import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
 from meshnode.features.agents.kinds import AgentStates, AgentTables
-from meshnode.features.mail.tables.ids import maybe_known
 from meshnode.model.decoding import decode
 from meshnode.model.entries import SALT_BYTES, content_digest
 from meshnode.model.mail import POLICY_NAMES, PRIORITY_NAMES, Arrival, InboxCounts
@@ -22,12 +22,20 @@ from meshnode.record.trusted_clock import UNSET_BEFORE_MS, stamp
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, ACK_STATUS_SHOWN, Header, Mail
 
 NEW, SHOWN, ACKED, EXPIRED = range(4)
+"""The stages of a message. It is unread in the first two."""
 KEPT = 4
-"""Added to NEW or SHOWN while a catch-up keeps the message back. See `kept_mail.py`."""
+"""Added to NEW or SHOWN while a catch-up keeps the message back. See `catch_up.py`."""
 INBOX_ID = "SELECT id FROM inboxes WHERE agent = ?"
 
+_MOST_NEIGHBOURS = 128
+_NEIGHBOURS = """SELECT id FROM messages WHERE id BETWEEN ?1 AND ?2
+                  UNION ALL SELECT id FROM erasures WHERE id BETWEEN ?1 AND ?2
+                  UNION ALL SELECT id FROM acks WHERE id BETWEEN ?1 AND ?2"""
+_MAY_BE_KNOWN = f"""SELECT 1 WHERE EXISTS ({_NEIGHBOURS} LIMIT 1 OFFSET {_MOST_NEIGHBOURS})
+                    OR EXISTS (SELECT 1 FROM ({_NEIGHBOURS}) WHERE instr(?3, id))"""
+
 _UNREADABLE = Header(clock=LATEST_US + 1)
-"""Stands in for a damaged header: it speaks for a message last of all, and never expires it."""
+"""Replaces a damaged header in `_choose_entry`. It sorts last, and has no expiry."""
 
 
 @dataclass(slots=True)
@@ -36,7 +44,7 @@ class MailChanges:
 
     arrivals: list[Arrival] = field(default_factory=list)
     kept: list[Arrival] = field(default_factory=list)
-    """Mail that has come but is kept back by a catch-up. If it stays unread, it arrives later."""
+    """Mail that a catch-up keeps back. If it stays unread, a later commit has it in `arrivals`."""
     withdrawn: list[tuple[str, bytes]] = field(default_factory=list)
     """Recipient and id of messages for this node's agents that ceased to be unread.
 
@@ -66,8 +74,19 @@ class _Inbox:
 
 
 def keys_in(found: list[Row]) -> tuple[int, int]:
-    """The range of an inbox's keys, from what `INBOX_ID` has found."""
+    """The lowest and highest key of an inbox's messages, given the result of `INBOX_ID`."""
     return key_range(found[0][0] if found else 0)
+
+
+def maybe_known(db: sqlite3.Connection, ids: Sequence[bytes]) -> Sequence[bytes]:
+    """No ids, if one read shows that none is listed, erased or acked. Otherwise all of them.
+
+    New ids begin with their time, so the range that they span holds few others. If it holds many,
+    reading it would cost more than looking up each id.
+    """
+    if ids and db.execute(_MAY_BE_KNOWN, (min(ids), max(ids), b"".join(ids))).fetchall():
+        return ids
+    return ()
 
 
 def _stage(status: int, expires_at_ms: int | None, now_ms: int, shown: bool = False) -> int:
@@ -78,8 +97,8 @@ def _stage(status: int, expires_at_ms: int | None, now_ms: int, shown: bool = Fa
     return SHOWN if shown else NEW
 
 
-def _marks(header: Header, mail: Mail) -> tuple[int, int, int]:
-    """A policy or priority from a later version counts as the default."""
+def _wake_fields(header: Header, mail: Mail) -> tuple[int, int, int]:
+    """The interrupt policy, priority and reply depth. An unknown value counts as the default."""
     policy, priority = mail.interrupt_policy, mail.priority
     return (
         policy if policy in POLICY_NAMES else 0,
@@ -139,7 +158,8 @@ class InboxTables(Tables):
         now_ms, changes = self._tx.now_ms, self._tx.changes.of(MailChanges)
         ids = [each.header.object_id for each in messages]
         listed, acked = self._history(ids)
-        plain: list[Row] = []  # binding a column costs more than storing it, so most rows are short
+        # Binding a column costs more than storing it, so most rows leave out the default columns.
+        plain: list[Row] = []
         rows: list[Row] = []
         repeats: list[Row] = []
         inboxes: dict[str, _Inbox] = {}
@@ -164,7 +184,7 @@ class InboxTables(Tables):
                 if stage != NEW:
                     settled_ms = settled_ms or stamp(self._db, now_ms)
                 rest = (expires_at_ms, conversation, None if stage == NEW else settled_ms)
-                notes = (*_marks(header, mail), state, None)
+                notes = (*_wake_fields(header, mail), state, None)
                 in_thread = (header.clock, header.sender) if conversation else (None, None)
                 rows.append((key, id_, content, entry, stage, status, *rest, *in_thread, *notes))
                 if stage != NEW:
@@ -180,10 +200,10 @@ class InboxTables(Tables):
         insert(self._db, "messages", rows)
         insert(self._db, "repeats", repeats)
         for id_, content in dict.fromkeys((id_, content) for id_, _, content in repeats):
-            self._elect(id_, content, None)
+            self._choose_entry(id_, content, None)
 
     def _on_agent_local(self, agent: str, record: int) -> None:
-        """The entry `record` has made the agent local, so its waiting mail arrives now."""
+        """The entry `record` registers the agent on this node, so its waiting mail arrives."""
         if inbox := self._by_agent.get(agent):
             sql = """SELECT key FROM messages INDEXED BY messages_unread
                      WHERE stage = 0 AND stage < 2 AND key BETWEEN ? AND ? ORDER BY key"""
@@ -191,20 +211,20 @@ class InboxTables(Tables):
                 self._arrive_late(agent, key, record)
 
     def retract_message(self, entry: int, header: Header, body: bytes) -> None:
-        self._elect(header.object_id, content_digest(body), entry)
+        self._choose_entry(header.object_id, content_digest(body), entry)
 
     def on_damaged(self, entry: int) -> None:
-        """`retract_message` for an entry that cannot be read, so it searches the whole view."""
+        """Retract a message whose entry cannot be read. Without its id, this scans the tables."""
         sql = """SELECT id, content FROM messages WHERE entry = ?1
                  UNION SELECT id, content FROM repeats WHERE entry = ?1"""
         for id_, content in self._db.execute(sql, (entry,)).fetchall():
-            self._elect(id_, content, entry)
+            self._choose_entry(id_, content, entry)
 
     def add_ack(self, entry: int, header: Header, own: bool) -> None:
         inbox, ids = self._inbox(header.sender), sorted(set(header.acked_ids))
         insert(self._db, "acks", [(id_, entry, inbox.id, header.ack_status) for id_ in ids])
         shown_here = own and header.ack_status == ACK_STATUS_SHOWN
-        # If the clock has gone back, this can be what finds that a message is no longer expired.
+        # If the clock has gone back, this may find that an expired message is unread again.
         self._announce_again(inbox, self._restage(inbox, ids, shown_here), entry)
 
     def retract_ack(self, entry: int, header: Header) -> None:
@@ -216,7 +236,7 @@ class InboxTables(Tables):
         self._announce_again(inbox, self._restage(inbox, ids), entry)
 
     def expire(self) -> int | None:
-        """Follow the clock, backwards too unless it is unset. Returns the next expiry."""
+        """Expire what is due, and undo that if the clock went back. Returns the next expiry."""
         due = """SELECT key, id FROM messages INDEXED BY messages_by_expiry
                  WHERE stage IN (0, 1) AND expires_at_ms <= ?1
                  UNION ALL SELECT key, id FROM messages INDEXED BY messages_by_expiry
@@ -281,8 +301,11 @@ class InboxTables(Tables):
                 acked[id_, inbox] = max(status, acked.get((id_, inbox), 0))
         return listed, acked
 
-    def _elect(self, id_: bytes, content: bytes, without: int | None) -> None:
-        """Of the entries that carry a message, the earliest speaks for it on every node."""
+    def _choose_entry(self, id_: bytes, content: bytes, without: int | None) -> None:
+        """List a message under the earliest entry that carries it, so that all nodes agree.
+
+        The entry `without` no longer counts. If no other is left, the message is removed.
+        """
         db, message = self._db, (id_, content)
         sql = "SELECT key, entry, stage FROM messages WHERE id = ? AND content = ?"
         key, listed, stage = db.execute(sql, message).fetchone()
@@ -308,7 +331,7 @@ class InboxTables(Tables):
                 self._arrive_late(inbox.agent, key, first)
 
     def _restage(self, inbox: _Inbox, ids: Sequence[bytes], show: bool = False) -> list[int]:
-        """Returns the keys of the messages that are unread again."""
+        """Update the stages of these messages. Returns the keys of those that are unread again."""
         now_ms, changes, revived = self._tx.now_ms, self._tx.changes.of(MailChanges), []
         updates: dict[tuple[int, int], list[int]] = defaultdict(list)
         for key, id_, stage, status, expires_at_ms, highest in self._rows(inbox, ids):
@@ -334,12 +357,15 @@ class InboxTables(Tables):
     def _announce_again(self, inbox: _Inbox, keys: list[int], cause: int | None) -> None:
         if inbox.agent in self._local_agents:
             for key in keys:
-                # Withdrawn and revived in one commit, it never ceased to be unread.
+                # A message that was withdrawn in this same commit was never seen to leave.
                 if not self._withdrawn.pop(key, None):
                     self._arrive_late(inbox.agent, key, cause)
 
     def _arrive_late(self, agent: str, key: int, cause: int | None) -> None:
-        """For a message that was listed earlier. It is backlog if the entry `cause` is."""
+        """Report the arrival of a message that was listed earlier.
+
+        The arrival gets the position of the entry `cause`, by which a catch-up may keep it back.
+        """
         sql = f"""SELECT stage, {PLAIN_BODY}, entry, {HEADER} FROM messages m
                   LEFT JOIN entries e ON e.key = entry WHERE m.key = ?"""
         stage, body, *stored = self._db.execute(sql, (key,)).fetchone()
@@ -365,6 +391,7 @@ class InboxTables(Tables):
         return [(*row, highest.get(row[1], 0)) for row in rows]
 
     def _count(self, inbox: _Inbox, key: int, id_: bytes, before: int, after: int) -> None:
+        """Account for a message's change of stage."""
         change = (after < ACKED) - (before < ACKED)
         inbox.unread += change
         self._touched.add(inbox)

@@ -4,8 +4,7 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Sequence
 
-from meshnode.features.mail.tables.ids import maybe_known
-from meshnode.features.mail.tables.inboxes import ACKED
+from meshnode.features.mail.tables.inboxes import ACKED, maybe_known
 from meshnode.model import limits
 from meshnode.model.entries import content_digest, decode_header
 from meshnode.model.names import owner_of
@@ -18,7 +17,7 @@ from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, Header
 
 STEP_MESSAGES = 512
 STEP_BYTES = 8 * limits.MIB
-"""One step is one job, so these bound how long live writes wait behind it."""
+"""A step of retention is one job, so these limit how long other writes wait behind it."""
 
 
 class MailRetention(Tables):
@@ -40,7 +39,7 @@ class MailRetention(Tables):
         return bool(erased and self._acks_of(header))
 
     def _erase_settled(self, before_ms: int) -> int:
-        """One step. Returns the number of messages erased: 0 when none is due."""
+        """Erase some messages that were acked or expired before that time, and count them."""
         due = self._db.execute(
             f"""SELECT m.key, id, content, entry, length(body) FROM messages m
                 INDEXED BY messages_by_settling JOIN entries e ON e.key = entry
@@ -64,7 +63,7 @@ class MailRetention(Tables):
         return len(keys)
 
     def erase_late_copies(self, entries: Sequence[Admitted]) -> Sequence[Admitted]:
-        """A retry must not bring erased text back. Returns the entries that are no such copy."""
+        """Erase at once the retries of messages that retention has erased. Returns the others."""
         erased: dict[Row, list[int]] = defaultdict(list)
         ids = maybe_known(self._db, [each.header.object_id for each in entries])
         for marks, chunk in in_lists(ids):
@@ -85,7 +84,7 @@ class MailRetention(Tables):
         return [each for each in entries if each.entry not in late]
 
     def _erase_forked_copies(self) -> int:
-        """A message that was appended again after a fork has its text on the other branch too."""
+        """Erase the copies that a fork has left of erased messages, on its unused branch."""
 
         def is_erased(raw: bytes | None, body: bytes) -> bool:
             sql = "SELECT 1 FROM erasures WHERE id = ? AND content = ?"
@@ -101,18 +100,17 @@ class MailRetention(Tables):
             for key, raw, body in self._db.execute(sql, (log.base + log.fork.position, log.keys[1]))
             if is_erased(raw, body)
         ]
-        sql = (
-            f"SELECT rowid, CAST(header AS BLOB), {PLAIN_BODY} FROM orphans WHERE body IS NOT NULL"
-        )
+        sql = f"""SELECT rowid, CAST(header AS BLOB), {PLAIN_BODY} FROM orphans
+                  WHERE body IS NOT NULL"""
         orphans = [(row,) for row, raw, body in self._db.execute(sql) if is_erased(raw, body)]
         self._db.executemany("UPDATE entries SET body = NULL WHERE key = ?", held)
         self._db.executemany("UPDATE orphans SET body = NULL WHERE rowid = ?", orphans)
         return len(held) + len(orphans)
 
     def _erase_damaged_copies(self, before_ms: int) -> int:
-        """Peers erase acked mail too, so its damaged body might wait for a sound one for good.
+        """Erase damaged bodies of acked mail, which peers erase too and so may never replace.
 
-        It is no longer listed, so the ack's own clock has to say when it was settled.
+        Such a message is not in `messages`, so retention counts from the clock of its ack.
         """
         sql = f"""SELECT key, {HEADER} FROM damaged JOIN entries ON key = entry
                   WHERE part = 'body' AND held IS NULL"""
@@ -128,7 +126,7 @@ class MailRetention(Tables):
         return len(due)
 
     def _acks_of(self, message: Header) -> list[Header | None]:
-        """Those that settle it. None stands for one that is damaged."""
+        """The headers of its acks as read or replied. None stands for a damaged one."""
         sql = f"""SELECT entry, {HEADER} FROM acks JOIN inboxes ON inboxes.id = inbox
                   LEFT JOIN entries ON key = entry
                   WHERE acks.id = ? AND agent = ? AND status >= {ACK_STATUS_READ}"""
@@ -136,13 +134,12 @@ class MailRetention(Tables):
         return [sound_header(*row) for row in rows]
 
     def _is_expired(self, message: Admitted, copies: list[int]) -> bool:
-        """By the earliest entry that carries the message, as in an inbox."""
+        """The earliest entry that carries the message decides, as it does in an inbox."""
         headers = {message.entry: message.header}
         for marks, chunk in in_lists(copies):
             sql = f"SELECT key, {HEADER} FROM entries WHERE key IN ({marks}) AND held IS NULL"
-            headers |= {
-                row[0]: h for row in self._db.execute(sql, chunk) if (h := sound_header(*row))
-            }
+            rows = self._db.execute(sql, chunk)
+            headers |= {row[0]: header for row in rows if (header := sound_header(*row))}
         first = min(headers, key=lambda e: (headers[e].clock, self._tx.logs.of_entry(e).name, e))
         return 0 < headers[first].expires_at_ms <= self._tx.now_ms
 
@@ -152,7 +149,7 @@ class MailRetention(Tables):
 
 
 def _drop_bodies(db: sqlite3.Connection, keys: list[int]) -> None:
-    """An UPDATE would leave each page nearly empty for good. A DELETE gives pages back."""
+    """Deletes and inserts each row. An UPDATE would leave nearly empty pages and free none."""
     for marks, chunk in in_lists(keys):
         sql = f"SELECT key, header, checksum, held, 1 FROM entries WHERE key IN ({marks})"
         rows = db.execute(sql, chunk).fetchall()

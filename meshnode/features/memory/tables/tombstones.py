@@ -17,9 +17,10 @@ from meshnode.record.trusted_clock import surely_past
 from meshnode.wire.v1.log_pb2 import KIND_MEMORY, KIND_MEMORY_DELETE, Header
 
 REISSUES = 128
-"""So many deletes always fit one batch."""
+"""How many deletes are issued again at a time. This many always fit one batch."""
 STEP_MEMORIES = 256
 STEP_BYTES = 8 * limits.MIB
+"""A step of retention is one job, so these limit how long other writes wait behind it."""
 
 
 class Tombstones(Tables):
@@ -47,7 +48,7 @@ class Tombstones(Tables):
         self._tx.changes.erased = True
 
     def retract(self, entry: int) -> None:
-        """The tombstone stays, and is due to be issued again unless another delete backs it."""
+        """The tombstone stays. If no other delete is admitted, this node will issue a new one."""
         for id_ in delete_returning(self._db, "id", "deletes WHERE entry = ?", (entry,)):
             sql = """UPDATE tombstones SET backed = EXISTS (SELECT 1 FROM deletes WHERE id = ?1)
                      WHERE id = ?1"""
@@ -64,7 +65,7 @@ class Tombstones(Tables):
         return [each for each in versions if each.header.object_id not in deleted]
 
     def note_held(self, entry: int, header: Header) -> None:
-        """A held version is not shown, but a delete of its memory must reach its body."""
+        """A held version is not shown, but a delete of its memory must erase its body too."""
         id_ = header.object_id
         if len(id_) != ID_BYTES:
             return
@@ -78,7 +79,6 @@ class Tombstones(Tables):
         self._db.execute("DELETE FROM held_versions WHERE entry = ?", (entry,))
 
     def _deleted_among(self, ids: Sequence[bytes]) -> set[bytes]:
-        """Those of these memories that are deleted."""
         found: set[bytes] = set()
         for marks, chunk in in_lists(ids):
             sql = f"SELECT id FROM tombstones WHERE id IN ({marks})"
@@ -86,7 +86,7 @@ class Tombstones(Tables):
         return found
 
     def entries_due(self) -> list[tuple[Header, bytes]]:
-        """Deletes for this node to append as its own, so that its peers come to agree with it."""
+        """A new delete for each tombstone that has lost its own, so that the peers get it too."""
         if not self._may_be_due:
             return []
         due: list[tuple[Header, bytes]] = []
@@ -104,7 +104,7 @@ class Tombstones(Tables):
         return due
 
     def erase_due(self, before_ms: int) -> int:
-        """One step. Returns the number of memories erased: 0 when none is due."""
+        """Erase the text of some memories that expired before that time, and count them."""
         self._versions.flush()
         before_ms = surely_past(self._db, before_ms)
         # Two tables must agree on the time, so that damage to one erases nothing.
@@ -119,7 +119,7 @@ class Tombstones(Tables):
         for id_, size in due:
             if total > STEP_BYTES:
                 break
-            self._erase(id_, self._versions.strip(id_))
+            self._erase(id_, self._versions.expire(id_))
             self._erase_copies(id_)
             self._tx.changes.of(MemoryChanges).expired.append(id_)
             count, total = count + 1, total + size
@@ -141,7 +141,7 @@ class Tombstones(Tables):
         self._db.execute("UPDATE tombstones SET backed = id IN (SELECT id FROM deletes)")
 
     def _expired_unlisted(self, before_ms: int) -> list[tuple[bytes, int]]:
-        """Peers erase these too, so a damaged body might wait for a sound one for good."""
+        """Expired memories with a damaged version. Peers erase it too, so none may replace it."""
         db, due = self._db, []
         sql = """SELECT DISTINCT id FROM damaged CROSS JOIN versions USING (entry)
                  CROSS JOIN entries ON key = entry WHERE part != 'signature' AND erased IS NULL"""
@@ -152,7 +152,7 @@ class Tombstones(Tables):
         return due[:STEP_MEMORIES]
 
     def _erase_copies(self, id_: bytes) -> None:
-        """A version that was appended again after a fork has its text on the dead branch too."""
+        """Erase the copies that a fork has left of these versions, on its unused branch."""
         admitted = "version IN (SELECT version FROM versions WHERE id = ?1)"
         sql = f"SELECT entry FROM held_versions WHERE id = ?1 AND {admitted}"
         self._erase(id_, [entry for (entry,) in self._db.execute(sql, (id_,)).fetchall()])
@@ -164,7 +164,7 @@ class Tombstones(Tables):
         return sound_header(*row) if row else None
 
     def _erase(self, id_: bytes, entries: Sequence[int]) -> None:
-        """The entry's own header has the last word, so that a damaged view erases nothing else."""
+        """Each entry's header must name this memory, so that a damaged view erases no other."""
         db = self._db
         for entry in entries:
             header = self._header_of(entry)

@@ -91,13 +91,14 @@ class Versions(Tables):
     def __init__(self, tx: Transaction) -> None:
         super().__init__(tx)
         self._new: dict[bytes, _Version] = {}
-        """Memories whose one version came in this commit. They need no election."""
+        """Memories whose only version came in this commit, so there is no winner to choose."""
         self._touched: dict[bytes, str | None] = {}
         """The others that may have changed, each with the agent that deleted it, if one did."""
         self._digests: dict[int, bytes] = {}
+        """By entry: a hash of the text of each version that came in this commit."""
 
     def add(self, entries: Sequence[Admitted]) -> None:
-        """Versions of memories that are not deleted."""
+        """Add versions. The caller has left out those of deleted memories."""
         versions = [self._row_of(each) for each in entries]
         known: set[bytes] = set()
         for marks, chunk in in_lists([each.id for each in versions]):
@@ -123,25 +124,25 @@ class Versions(Tables):
             self._touch(id_)
 
     def on_damaged(self, entry: int) -> None:
-        """A damaged version keeps its standing: an older one's ttl must not come into force."""
+        """A damaged version is not shown but can still win, so no older expiry takes effect."""
         self._db.execute(f"{_WITHOUT_BODY} WHERE entry = ?", (entry,))
         for (id_,) in self._db.execute("SELECT id FROM versions WHERE entry = ?", (entry,)):
             self._touch(id_)
 
     def winner(self, id_: bytes) -> int | None:
-        """Its entry, whether or not the body is here."""
+        """The entry of a memory's winning version, whether or not this node has its body."""
         winner, _ = self._heads(id_)
         return winner.entry if winner else None
 
     def forget(self, id_: bytes, deleted_by: str) -> list[int]:
-        """Returns the entries of its versions."""
+        """Remove a deleted memory. Returns the entries of its versions."""
         self._touch(id_)
         self._touched[id_] = deleted_by
         self._db.execute("DELETE FROM parents WHERE id = ?", (id_,))
         return delete_returning(self._db, "entry", "versions WHERE id = ?", (id_,))
 
-    def strip(self, id_: bytes) -> list[int]:
-        """Its versions keep their standing without their bodies. Returns their entries."""
+    def expire(self, id_: bytes) -> list[int]:
+        """Stop showing an expired memory, but keep its versions' rows. Returns their entries."""
         self._db.execute("DELETE FROM memories WHERE id = ?", (id_,))
         self._db.execute(f"{_WITHOUT_BODY} WHERE id = ?", (id_,))
         sql = "SELECT entry FROM versions WHERE id = ?"
@@ -158,7 +159,7 @@ class Versions(Tables):
             changes.append(self._change(version, STORED, version.expires_at_ms))
         insert(self._db, "memories", rows)
         for id_, deleted_by in touched.items():
-            if change := self._elect(id_, deleted_by):
+            if change := self._update_shown(id_, deleted_by):
                 changes.append(change)
         self._digests = {}
         if changes:
@@ -199,13 +200,13 @@ class Versions(Tables):
                  WHERE id = ?1 AND version = ?2"""
         self._db.executemany(sql, [(id_, version) for version in versions])
 
-    def _elect(self, id_: bytes, deleted_by: str | None) -> MemoryChange | None:
+    def _update_shown(self, id_: bytes, deleted_by: str | None) -> MemoryChange | None:
         db = self._db
         rows = db.execute("SELECT * FROM memories WHERE id = ?", (id_,)).fetchall()
         before = _Shown(*rows[0]) if rows else None
         winner, readable = self._heads(id_)
         if not readable:
-            readable = self._stand_in(id_)
+            readable = self._fallback(id_)
         if not (winner and readable):
             db.execute("DELETE FROM memories WHERE id = ?", (id_,))
             if before is None:
@@ -218,15 +219,15 @@ class Versions(Tables):
             return None
         insert(db, "memories", [after])
         if before and before._replace(entry=after.entry) == after:
-            return None  # another entry carries the same version
+            return None  # Only the entry has changed, and it carries the same version.
         cause = next((each for each in readable if each.entry in self._digests), best)
         return self._change(cause, UPDATED if before else STORED, after.expires_at_ms)
 
     def _heads(self, id_: bytes) -> tuple[_Version | None, list[_Version]]:
-        """Of the versions that none replaces: the winner, and those with bodies, best first."""
+        """The winner, and the versions that have bodies and are not replaced, best first."""
         sql = "SELECT * FROM versions INDEXED BY versions_by_standing WHERE id = ? AND replaced = 0"
         rows = sorted(map(_Version._make, self._db.execute(sql, (id_,))), key=self._rank)
-        # A version that several entries carry stands where the earliest of them does.
+        # A version that several entries carry is ranked by the earliest of them.
         heads: dict[bytes, _Version] = {}
         for row in rows:
             if row.version not in heads or (row.labels and not heads[row.version].labels):
@@ -237,8 +238,8 @@ class Versions(Tables):
     def _rank(self, version: _Version) -> tuple[int, bytes, int]:
         return version.clock, self._tx.logs.of_entry(version.entry).name, version.entry
 
-    def _stand_in(self, id_: bytes) -> list[_Version]:
-        """The best replaced version with a body. A retry of an old one does not move it up."""
+    def _fallback(self, id_: bytes) -> list[_Version]:
+        """The best replaced version that has a body. A retry does not raise a version's rank."""
         sql = """SELECT * FROM versions INDEXED BY versions_in_reserve
                  WHERE id = ? AND replaced = 1 AND labels IS NOT NULL ORDER BY clock DESC"""
         best: list[_Version] = []
@@ -252,13 +253,13 @@ class Versions(Tables):
         return [each for each in best if each.labels][:1]
 
     def _copies(self, version: _Version) -> list[_Version]:
-        """Earliest first."""
+        """The rows of all the entries that carry this version, earliest first."""
         sql = "SELECT * FROM versions INDEXED BY versions_by_name WHERE id = ? AND version = ?"
         rows = self._db.execute(sql, (version.id, version.version))
         return sorted(map(_Version._make, rows), key=self._rank)
 
     def _creator(self, shown: _Version) -> str:
-        """An edit only claims a creator. Until the first version proves it, the editor is named."""
+        """Only the first version proves who the creator is. Until it is here, name the editor."""
         row = self._db.execute(f"SELECT sender {FIRSTS} LIMIT 1", (shown.id,)).fetchone()
         return str(row[0]) if row else shown.sender
 
