@@ -16,7 +16,6 @@ from meshnode.doors.api_socket import ApiDoor
 from meshnode.doors.calls import Calls
 from meshnode.features.agents.kinds import AgentChanges
 from meshnode.features.mail.kinds import InboxCache, MailChanges
-from meshnode.features.mail.queries.inbox import InboxQueries
 from meshnode.features.membership.links import STOPPING
 from meshnode.features.memory.kinds import MemoryChanges
 from meshnode.features.registry import REGISTRY
@@ -117,8 +116,7 @@ class Node(Service):
 
         state = State(key, os.urandom(16), store.policy, store.opened.heads, store.opened.forks)
         driver = Driver(Replica(state, partial(os.urandom, LOG_ID_BYTES)), store, LoopClock())
-        contents = store.queries(InboxQueries).contents
-        outbox = Outbox(driver, contents, lambda: store.is_full, store.need_of)
+        outbox = Outbox(driver, lambda: store.is_full, store.need_of)
         store.room_watchers.append(driver.on_room)
         store.is_own = lambda batch: batch.log == driver.replica.writer.log
         self.endpoints: Endpoints = {

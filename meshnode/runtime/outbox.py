@@ -10,14 +10,7 @@ from dataclasses import dataclass
 from meshnode.federation.driver import Driver, Entries
 from meshnode.model import limits
 from meshnode.model.concurrency import call_each, report
-from meshnode.model.entries import content_digest
-from meshnode.model.errors import (
-    ConflictError,
-    MeshnodeError,
-    StorageError,
-    UnavailableError,
-)
-from meshnode.model.names import owner_of
+from meshnode.model.errors import MeshnodeError, StorageError, UnavailableError
 from meshnode.model.times import HybridClock
 from meshnode.record.sqlite.database import DISK_FULL
 from meshnode.record.sqlite.reserve import Need
@@ -25,44 +18,39 @@ from meshnode.replication.effects import Outcome, Write
 from meshnode.replication.writer import CLOCK_BYTES
 from meshnode.wire.v1.log_pb2 import Header
 
-Contents = Callable[[Sequence[bytes]], dict[bytes, set[bytes | str]]]
-"""For each message id, its known content digests and the agents that acked it; a defaultdict."""
+Check = Callable[[Sequence["WriteGroup"]], Iterable[tuple["WriteGroup", MeshnodeError]]]
+"""Gets a batch's groups that name it as their check, in order, and returns those to refuse."""
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, slots=True)
 class WriteGroup:
     """Writes that enter one batch together, or not at all."""
 
     writes: Sequence[Write]
-    is_message: bool = False
-    """Whether the first is a message, which may repeat an earlier one."""
+    check: Check | None = None
+    """Runs just before the batch is signed, when all batches submitted earlier are committed."""
     duplicate: bool = False
-    """Set before the writes are settled."""
+    """The check sets this if the writes repeat earlier ones. They are appended anyway."""
 
 
 class Outbox:
-    """One batch is on its way to the disk at a time, and the next gathers meanwhile.
-
-    So every earlier message is committed, and can be looked up, when a batch is screened.
-    """
+    """Commits one batch of submitted writes at a time, while the next batch gathers."""
 
     def __init__(
         self,
         driver: Driver,
-        contents: Contents,
         is_full: Callable[[], bool] = lambda: False,
         need_of: Callable[[Iterable[Header]], Need] = lambda _: Need.ORDINARY,
     ) -> None:
         self._driver = driver
         self._is_full = is_full
-        self._contents = contents
         self._need_of = need_of
         self._clock = HybridClock()
         self._groups: deque[WriteGroup] = deque()
         self._closed = False
         self._taken = 0
         self._waiting: deque[tuple[int, Callable[[], None]]] = deque()
-        """Each with the number of groups that must be done first."""
+        """The callbacks of `after_commit`, each with the value that `_taken` must reach first."""
         self.busy = False
         driver.reissue = self.reissue
 
@@ -76,7 +64,7 @@ class Outbox:
         self._groups.append(group)
         if not self.busy:
             self.busy = True
-            self._driver.clock.call_later(0, self._seal)
+            self._driver.clock.call_later(0, self._append_next)
 
     def reissue(self, entries: Entries, done: Callable[[Outcome | MeshnodeError], None]) -> None:
         """Appends, as one batch, copies of entries that a fork or a later verdict has hidden.
@@ -87,13 +75,14 @@ class Outbox:
         self._driver.append([Write(header, body, done) for header, body in entries], lambda: None)
 
     def after_commit(self, callback: Callable[[], None]) -> None:
-        """Call it once all that is submitted by now has been committed here, or has failed."""
+        """Calls back once all writes submitted so far have been committed here, or have failed."""
         if self.busy:
             self._waiting.append((self._taken + len(self._groups), callback))
         else:
             callback()
 
     def observe(self, clocks: Iterable[int]) -> None:
+        """Makes later writes carry a clock above those of these stored entries."""
         for clock in clocks:
             self._clock.observe(clock, self._wall_us())
 
@@ -101,25 +90,25 @@ class Outbox:
         """Refuse new writes. Those already taken are done when `busy` is false."""
         self._closed = True
 
-    def _seal(self) -> None:
+    def _append_next(self) -> None:
         writes: list[Write] = []
-        self._call_back()
+        self._run_due_callbacks()
         while self._groups and not writes:
             writes = self._prepare(self._take())
         if writes:
-            self._driver.append(writes, self._seal)
+            self._driver.append(writes, self._append_next)
         else:
             self.busy = False
-            self._call_back()
+            self._run_due_callbacks()
 
     def _prepare(self, groups: list[WriteGroup]) -> list[Write]:
-        """The writes to append, with their clocks. All others are told why they failed."""
+        """Fails the groups that are refused, and returns the other writes with clocks set."""
         if self._is_full() and self._need(groups[0]) is Need.ORDINARY:
-            self._refuse_for_room(groups)
+            self._refuse_on_full_disk(groups)
             return []
         try:
-            refusals = self._screen(groups)
-            writes = [w for group in groups if id(group) not in refusals for w in group.writes]
+            refusals = _run_checks(groups)
+            writes = [w for group in groups if group not in refusals for w in group.writes]
             wall_us = self._wall_us()
             for write in writes:
                 write.header.clock = self._clock.next(wall_us)
@@ -128,15 +117,14 @@ class Outbox:
             return []
         except Exception as fault:
             report("the outbox", fault)
-            _fail(
-                groups, MeshnodeError("Nothing was stored: an internal error. See the node's log.")
-            )
+            message = "Nothing was stored: an internal error. See the node's log."
+            _fail(groups, MeshnodeError(message))
             return []
-        for group, error in refusals.values():
+        for group, error in refusals.items():
             _fail([group], error)
         return writes
 
-    def _refuse_for_room(self, groups: list[WriteGroup]) -> None:
+    def _refuse_on_full_disk(self, groups: list[WriteGroup]) -> None:
         """Refusing here signs and sends nothing, so the node does not have to start a new log."""
         error = StorageError(f"Nothing was stored or sent: {DISK_FULL}")
         if meter := self._driver.meter:
@@ -144,12 +132,12 @@ class Outbox:
             meter.on_settled(writes, error, self._driver.clock.monotonic())
         _fail(groups, error)
 
-    def _call_back(self) -> None:
+    def _run_due_callbacks(self) -> None:
         while self._waiting and self._waiting[0][0] <= self._taken:
             call_each([self._waiting.popleft()[1]])
 
     def _take(self) -> list[WriteGroup]:
-        """As many groups as fit one batch. On a full disk, they all have the same need."""
+        """As many groups as fit one batch. On a full disk, only those with equal claim to room."""
         is_full = self._is_full()
         taken: list[WriteGroup] = []
         entries = header_bytes = body_bytes = 0
@@ -171,23 +159,6 @@ class Outbox:
         self._taken += len(taken)
         return taken
 
-    def _screen(self, groups: list[WriteGroup]) -> dict[int, tuple[WriteGroup, ConflictError]]:
-        """Marks the duplicates. Returns the groups to refuse, by their identity."""
-        messages = [group for group in groups if group.is_message]
-        ids = [group.writes[0].header.object_id for group in messages]
-        known = self._contents(ids)
-        if not known and len(set(ids)) == len(ids):
-            return {}
-        refusals = {}
-        for id_, group in zip(ids, messages, strict=True):
-            facts, content = known[id_], content_digest(group.writes[0].body)
-            group.duplicate = content in facts
-            if facts and not group.duplicate and (error := _clash(group, facts)):
-                refusals[id(group)] = group, error
-            else:
-                facts.add(content)
-        return refusals
-
     def _need(self, group: WriteGroup) -> Need:
         """The first write is what was asked for, and any others come with it."""
         return self._need_of([group.writes[0].header])
@@ -196,21 +167,11 @@ class Outbox:
         return int(self._driver.clock.wall() * 1e6)
 
 
-def _clash(group: WriteGroup, facts: set[bytes | str]) -> ConflictError | None:
-    """Acks name ids, so new content under an id that is acked would never be unread."""
-    header = group.writes[0].header
-    known = f"This dedupe key already names message {header.object_id.hex()}"
-    if any(isinstance(fact, bytes) for fact in facts):
-        return ConflictError(
-            f"{known}, which has other content. Nothing was sent. To retry, send the same content;"
-            " for a new message, use a new key."
-        )
-    if owner_of(header.namespace) in facts:
-        return ConflictError(
-            f"{known}, which its recipient has acked. This node has no copy to compare, so nothing"
-            " was sent. A retry is not needed; for a new message, use a new key."
-        )
-    return None
+def _run_checks(groups: list[WriteGroup]) -> dict[WriteGroup, MeshnodeError]:
+    refusals: dict[WriteGroup, MeshnodeError] = {}
+    for check in dict.fromkeys(group.check for group in groups if group.check):
+        refusals.update(check([group for group in groups if group.check == check]))
+    return refusals
 
 
 def _fail(groups: Iterable[WriteGroup], error: MeshnodeError) -> None:

@@ -7,9 +7,9 @@ from tempfile import TemporaryDirectory
 from meshnode.client.bundle import Bundle
 from meshnode.client.identity import Identity
 from meshnode.model.home import Home
-from meshnode.node.backups import back_up, restore
 from meshnode.node.config import Config
 from meshnode.node.homes import make_home
+from meshnode.node.recovery import back_up, restore
 from meshnode.trust.certificates import make_root
 from meshnode.trust.local import Enrolment, LocalTrust, OpenInvite
 from meshnode.trust.scope import EVERYTHING

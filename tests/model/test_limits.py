@@ -16,7 +16,7 @@ from meshnode.features.turns import announcements
 from meshnode.federation import channels, discovery, pacing, server, streams
 from meshnode.ipc import server as local
 from meshnode.model import decoding, globs, limits, toml_files
-from meshnode.node import backups, process
+from meshnode.node import process, recovery
 from meshnode.record import writer as threads
 from meshnode.replication import bodies, gossip, positions, responder, sender, state, tracing
 from meshnode.replication import streams as links
@@ -118,7 +118,7 @@ IN_THE_CODE = {
     "Log lines about refused calls": [server.LINES, server.REPEAT_S],
     "Nodes seen by mDNS": [discovery.MAX_NEIGHBOURS],
     "`config.toml`": [toml_files.FILE_BYTES],
-    "A backup's files, other than the store": [backups._SMALL_BYTES],
+    "A backup's files, other than the store": [recovery._SMALL_BYTES],
 }
 
 

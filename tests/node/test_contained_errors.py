@@ -12,6 +12,7 @@ from dataclasses import replace
 import httpx
 import pytest
 
+from meshnode.features.mail.queries.inbox import InboxQueries
 from meshnode.features.mail.service import MailService
 from meshnode.lab.mesh import PATIENCE_S, LabMesh
 from meshnode.model import concurrency
@@ -109,7 +110,7 @@ def test_a_failure_while_a_batch_is_made_fails_that_batch_only(node, monkeypatch
         async with inside(node) as a:
             await a.register("bob")
             with monkeypatch.context() as patch:
-                patch.setattr(a.context.outbox, "_contents", failing)
+                patch.setattr(InboxQueries, "contents", failing)
                 with pytest.raises(MeshnodeError, match="Nothing was stored"):
                     await a.send("bob")
             assert (await a.send("bob")).quorum_met

@@ -8,9 +8,8 @@ import pytest
 
 from meshnode.lab.mesh import LabMesh
 from meshnode.model.errors import DeniedError, InvalidError, StorageError
-from meshnode.node.backups import back_up, restore
 from meshnode.node.homes import card_of
-from meshnode.node.rebuilding import rebuild_views
+from meshnode.node.recovery import back_up, rebuild_views, restore
 from meshnode.trust.invites import Invite
 from meshnode.trust.keys import SigningKey
 from meshnode.trust.local import LocalTrust

@@ -146,7 +146,8 @@ class Node:
             self.mesh.checker.on_settled(receipt)
 
         self._world.note(self.name, f"writes {receipt.id.hex()[:6]} in {header.namespace}")
-        receipt.draft = WriteGroup([Write(header, body, done, needed=w, hosts=hosts)], is_message)
+        check = self.process.check_duplicates if is_message else None
+        receipt.draft = WriteGroup([Write(header, body, done, needed=w, hosts=hosts)], check)
         self.mesh.checker.on_write(receipt)
         self.process.outbox.submit(receipt.draft)
         return receipt

@@ -5,6 +5,7 @@ from typing import get_args
 
 from meshnode.features.mail.arrivals import ArrivalFeed
 from meshnode.features.mail.catch_up import CatchUp
+from meshnode.features.mail.duplicates import check_duplicates
 from meshnode.features.mail.kinds import MailChanges
 from meshnode.features.mail.queries.inbox import InboxQueries
 from meshnode.features.mail.queries.trace import TraceQueries
@@ -58,7 +59,8 @@ class Process:
         self.replica.state.send = partial(self._send, self.replica.state.send)
         self.driver = Driver(self.replica, self.store, clock)
         self.gate = ArrivalFeed(self.driver)
-        self.outbox = Outbox(self.driver, self.store.queries(InboxQueries).contents)
+        self.outbox = Outbox(self.driver)
+        self.check_duplicates = partial(check_duplicates, self.store.queries(InboxQueries))
         self.store.subscribe(MailChanges, self.gate.on_commit)
         self.store.subscribe(Changes, self.driver.on_commit)
         self.store.subscribe(Changes, lambda changes: self.outbox.observe(changes.clocks))

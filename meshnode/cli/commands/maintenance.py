@@ -66,7 +66,7 @@ def verify(context: CommandContext) -> None:
 @command()
 def rebuild(context: CommandContext) -> None:
     """Rebuild the inboxes and other views from the logs. The node must be stopped."""
-    from meshnode.node.rebuilding import rebuild_views
+    from meshnode.node.recovery import rebuild_views
 
     count = rebuild_views(context.home, _progress("Read"))
     text = f"Rebuilt the views from {counted(count, 'entry', 'entries')}. Old cursors start over."
@@ -78,7 +78,7 @@ def rebuild(context: CommandContext) -> None:
 @click.option("--force", is_flag=True, help="Replace FILE if it exists.")
 def backup(context: CommandContext, file: str, force: bool) -> None:
     """Write the node's keys, settings and store to one file, while it runs or not."""
-    from meshnode.node.backups import back_up
+    from meshnode.node.recovery import back_up
 
     target = Path(file).expanduser().absolute()
     back_up(context.home, target, overwrite=force)
@@ -91,11 +91,11 @@ def backup(context: CommandContext, file: str, force: bool) -> None:
 @click.argument("file")
 def restore(context: CommandContext, file: str) -> None:
     """Make a node from a backup, in an empty home. Peers then supply what is newer."""
-    from meshnode.node import backups
+    from meshnode.node import recovery
     from meshnode.node.homes import card_of
 
     home = context.home
-    backups.restore(Path(file).expanduser(), home)
+    recovery.restore(Path(file).expanduser(), home)
     card = card_of(home)
     context.show(
         {"name": card.name, "fingerprint": fingerprint(card.key), "home": str(home.path)},

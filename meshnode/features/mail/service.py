@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from math import inf
 
 from meshnode.api import table
@@ -21,6 +22,7 @@ from meshnode.features.mail.cursors import (
     inbox_tag,
     parse_numbers,
 )
+from meshnode.features.mail.duplicates import check_duplicates
 from meshnode.features.mail.kinds import InboxCache, Inboxes, MailChanges, MailNotes
 from meshnode.features.mail.queries.inbox import (
     ConversationSummary,
@@ -106,6 +108,7 @@ class MailService(Service):
         self._context = context
         self._store = context.store
         self._queries = context.store.queries(InboxQueries)
+        self._check_duplicates = partial(check_duplicates, self._queries)
         self._counts = context.store.cache(InboxCache)
         self._directory = directory
         self.tracer = MessageTracer(context, directory)
@@ -213,7 +216,7 @@ class MailService(Service):
         if call.reply_to:
             ack = _ack_header(sender, [call.reply_to], ACK_STATUS_REPLIED)
             writes.append(Write(ack, b"", lambda _: None))
-        draft = WriteGroup(writes, is_message=True)
+        draft = WriteGroup(writes, self._check_duplicates)
         context.outbox.submit(draft)
 
     async def _submit_once_known(

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from meshnode.lab.mesh import PATIENCE_S
-from meshnode.node.backups import back_up, restore
+from meshnode.node.recovery import back_up, restore
 from meshnode.wire.v1 import api_pb2
 from meshnode.wire.v1.api_pb2 import ChangeAgent, ReadInbox, Request
 from tests.e2e.http.steps import (

@@ -10,8 +10,8 @@ import pytest
 from meshnode.lab.mesh import PATIENCE_S, wait_for
 from meshnode.model.errors import InvalidError, MeshnodeError
 from meshnode.model.home import Home
-from meshnode.node.backups import restore
 from meshnode.node.homes import card_of
+from meshnode.node.recovery import restore
 from meshnode.runners.bindings import agent_at
 from meshnode.wire.v1.api_pb2 import MakeInvite, Request
 from tests.e2e.rig import arrived, ask, cli, payloads, refused, run, stop

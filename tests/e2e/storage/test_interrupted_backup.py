@@ -13,9 +13,9 @@ import pytest
 from meshnode.features.registry import REGISTRY
 from meshnode.lab.mesh import PATIENCE_S, LabNode, wait_for
 from meshnode.model.home import Home
-from meshnode.node.backups import back_up, restore
 from meshnode.node.config import Config
 from meshnode.node.home_lock import lock_home
+from meshnode.node.recovery import back_up, restore
 from meshnode.record.repair.verify import verify_store
 from meshnode.record.sqlite.database import open_for_writing
 from meshnode.record.sqlite.read_only import read_store

@@ -9,7 +9,7 @@ import pytest
 
 import meshnode
 from meshnode.model.home import Home
-from meshnode.node.backups import back_up
+from meshnode.node.recovery import back_up
 from tests import old_sqlite
 from tests.e2e.rig import refused, stop
 from tests.needs import need

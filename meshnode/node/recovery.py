@@ -1,4 +1,7 @@
-"""A backup is a zip file of a home: its keys, configuration, trust and a copy of its store."""
+"""Backs up a home, restores one, and rebuilds a stopped node's views.
+
+A backup is a zip file with the home's keys, configuration and trust, and a copy of its store.
+"""
 
 import errno
 import json
@@ -17,7 +20,8 @@ from meshnode.model.home import Home, sync_to_disk
 from meshnode.node import temp_folders
 from meshnode.node.home_lock import lock_home
 from meshnode.node.homes import card_of, make_folder
-from meshnode.record.offline import copy_store, revive_copy
+from meshnode.record.offline import copy_store, rebuild_store, revive_copy
+from meshnode.record.repair.verify import Progress
 from meshnode.trust.local import LocalTrust
 
 FORMAT = 1
@@ -157,3 +161,10 @@ def _prepare_restored(draft: Home) -> None:
         replace(LocalTrust.load(draft.trust), invites={}).save(draft.trust)
     if draft.store.exists():
         revive_copy(draft.store, REGISTRY)
+
+
+def rebuild_views(home: Home, progress: Progress) -> int:
+    """In one transaction, so it can be interrupted. Returns the number of entries."""
+    card = card_of(home)
+    with lock_home(home, 0.0, serving=False):
+        return rebuild_store(home, card, REGISTRY, progress)
