@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import sysconfig
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -55,7 +54,7 @@ def booted(folder, shown=()):
     version = "Python {}.{}.".format(*sys.version_info)
     need(check(_PYTHON, "--version").startswith(version), f"{_PYTHON} to be {version}x")
     shown = [
-        (sysconfig.get_path("purelib"), "/opt/libraries"),
+        (Path(psutil.__file__).parents[1], "/opt/libraries"),
         (ROOT / "meshnode", "/opt/source/meshnode"),
         *shown,
     ]
