@@ -28,6 +28,8 @@ from meshnode.wire.v1.link_pb2 import Body, Envelope, Frame, Sighting, TraceQuer
 from meshnode.wire.v1.log_pb2 import Header
 
 Entries = list[tuple[Header, bytes]]
+BranchResult = Applied | MeshnodeError | None
+"""None if the log's head did not move."""
 
 _TIMER_GRAIN_S = 0.001  # uvloop rounds delays to this, and would otherwise fire early
 
@@ -55,15 +57,13 @@ class Storage(Protocol):
 
     def add_fork(self, fork: Fork) -> None: ...
 
-    def mend(
-        self, batch: Batch, done: Callable[[Applied | MeshnodeError | None], None]
+    def repair_entries(self, batch: Batch, done: Callable[[BranchResult], None]) -> None: ...
+
+    def find_reissues(
+        self, batch: Batch, done: Callable[[Entries | MeshnodeError], None]
     ) -> None: ...
 
-    def adopt(self, batch: Batch, done: Callable[[Entries | MeshnodeError], None]) -> None: ...
-
-    def graft(
-        self, batch: Batch, done: Callable[[Applied | MeshnodeError | None], None]
-    ) -> None: ...
+    def replace_branch(self, batch: Batch, done: Callable[[BranchResult], None]) -> None: ...
 
     def read_batch(
         self, peer: NodeKey, name: LogName, after: int, done: Callable[[Batch | None], None]
@@ -81,7 +81,9 @@ class Storage(Protocol):
         done: Callable[[list[Missing]], None],
     ) -> None: ...
 
-    def look(self, query: TraceQuery, done: Callable[[Sighting | None], None]) -> None: ...
+    def look_up_message(
+        self, query: TraceQuery, done: Callable[[Sighting | None], None]
+    ) -> None: ...
 
 
 class Commit(Protocol):
@@ -104,9 +106,9 @@ class Driver:
         self.state = replica.state
         self.clock = clock
         self.watchers: list[Callable[[Notice], None]] = []
-        self.reception_watchers: list[Callable[[], None]] = []
-        """Called when a peer says what rights it gives this node, or `strangers` changes."""
-        self.strangers = False
+        self.access_watchers: list[Callable[[], None]] = []
+        """Called when a peer sends this node's rights, or untrusted callers come or go."""
+        self.has_untrusted_callers = False
         """Whether something that is not trusted here keeps dialling the port."""
         self.traffic: Counter[str] = Counter()
         """Bytes of envelopes `sent` and `received`."""
@@ -173,12 +175,12 @@ class Driver:
         else:
             self.act(partial(self._on_frames, link, frames))
             if any(frame.HasField("access") for frame in frames):
-                self._call_reception_watchers()
+                self._call_access_watchers()
 
-    def on_strangers(self, dialling: bool) -> None:
-        if dialling != self.strangers:
-            self.strangers = dialling
-            self._call_reception_watchers()
+    def on_untrusted_callers(self, dialling: bool) -> None:
+        if dialling != self.has_untrusted_callers:
+            self.has_untrusted_callers = dialling
+            self._call_access_watchers()
 
     def disconnect(self, link: LinkId, reason: str) -> None:
         self.act(partial(self.replica.on_disconnect, link, reason))
@@ -223,8 +225,8 @@ class Driver:
         except Exception as fault:
             self.on_fault("a watcher of the replication", fault)
 
-    def _call_reception_watchers(self) -> None:
-        for watcher in () if self._closed else self.reception_watchers:
+    def _call_access_watchers(self) -> None:
+        for watcher in () if self._closed else self.access_watchers:
             self._guarded(watcher)
 
     def _perform_all(self, todo: list[effects.Effect]) -> None:
@@ -280,13 +282,13 @@ class Driver:
             case effects.StoreFork(fork):
                 storage.add_fork(fork)
             case effects.RepairEntries(batch):
-                storage.mend(batch, partial(self._on_branch_stored, batch))
+                storage.repair_entries(batch, partial(self._on_branch_stored, batch))
             case effects.ReissueEntries(batch):
-                storage.adopt(batch, partial(self._on_adopted, batch))
+                storage.find_reissues(batch, partial(self._on_reissues_found, batch))
             case effects.ReplaceBranch(batch):
-                storage.graft(batch, partial(self._on_branch_stored, batch))
+                storage.replace_branch(batch, partial(self._on_branch_stored, batch))
             case effects.LookUpMessage(query):
-                storage.look(query, self._on_looked_up)
+                storage.look_up_message(query, self._on_looked_up)
             case Notice():
                 for watcher in self.watchers:
                     self._guarded(watcher, effect)
@@ -302,7 +304,7 @@ class Driver:
         if store.source is None:
             self._own_commits.popleft()()
 
-    def _on_adopted(self, batch: Batch, due: Entries | MeshnodeError) -> None:
+    def _on_reissues_found(self, batch: Batch, due: Entries | MeshnodeError) -> None:
         def done(outcome: object) -> None:
             if isinstance(outcome, MeshnodeError):
                 self._on_branch_stored(batch, outcome)
@@ -311,7 +313,7 @@ class Driver:
         if isinstance(due, list) and due and not self._closed:
             self.reissue(due, done)
 
-    def _on_branch_stored(self, batch: Batch, result: Applied | MeshnodeError | None) -> None:
+    def _on_branch_stored(self, batch: Batch, result: BranchResult) -> None:
         if result is not None:
             applied = result if isinstance(result, Applied) else None
             self.act(partial(self.replica.on_branch_stored, batch, applied))

@@ -46,9 +46,9 @@ class RefusalLog:
     handshake, and every node that passes makes one call, so the difference counts the failures.
     """
 
-    def __init__(self, on_strangers: Callable[[bool], None] = lambda _: None) -> None:
-        """Each review tells `on_strangers` whether untrusted callers keep failing handshakes."""
-        self._on_strangers = on_strangers
+    def __init__(self, on_untrusted_callers: Callable[[bool], None] = lambda _: None) -> None:
+        """Each review tells the callback whether untrusted callers keep failing handshakes."""
+        self._on_untrusted_callers = on_untrusted_callers
         self.handshakes = 0
         """Incremented from gRPC's threads."""
         self.calls = 0
@@ -67,7 +67,7 @@ class RefusalLog:
             self._lines, self._reset_lines_at = 0, now + REPEAT_S
         self._count_failures(now)
         is_persistent = self._last_at >= self._first_at + PERSISTENT_S
-        self._on_strangers(is_persistent and now <= self._last_at + PERSISTENT_S)
+        self._on_untrusted_callers(is_persistent and now <= self._last_at + PERSISTENT_S)
 
     def _count_failures(self, now: float) -> None:
         failed, self._handshakes_at_last_review = (
@@ -112,7 +112,7 @@ class FederationServer:
         self._roots: tuple[bytes, ...] = ()
         self._invites: tuple[NodeKey, ...] = ()
         self._joins = 0
-        self.refusals = RefusalLog(lambda dialling: driver.on_strangers(dialling))
+        self.refusals = RefusalLog(driver.on_untrusted_callers)
 
     def trust(self, policy: Policy, local: LocalTrust) -> None:
         """Sets who may connect. A connection can outlive its trust, so each call is checked too."""

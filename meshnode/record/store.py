@@ -158,15 +158,19 @@ class Store:
 
     # The federation's driver calls the methods below. Each job's result goes to `done`.
 
-    def adopt(
+    def find_reissues(
         self, batch: Batch, done: Callable[[list[tuple[Header, bytes]] | MeshnodeError], None]
     ) -> None:
         self.submit(lambda ledger: ledger.reissues.adopt(batch), done)
 
-    def graft(self, batch: Batch, done: Callable[[Applied | MeshnodeError | None], None]) -> None:
+    def replace_branch(
+        self, batch: Batch, done: Callable[[Applied | MeshnodeError | None], None]
+    ) -> None:
         self.submit(lambda ledger: ledger.entries.graft(batch), done)
 
-    def mend(self, batch: Batch, done: Callable[[Applied | MeshnodeError | None], None]) -> None:
+    def repair_entries(
+        self, batch: Batch, done: Callable[[Applied | MeshnodeError | None], None]
+    ) -> None:
         self.submit(lambda ledger: ledger.mend(batch), done)
 
     def append(self, batch: Batch, done: Callable[[Applied | MeshnodeError], None]) -> None:
@@ -201,7 +205,7 @@ class Store:
     ) -> None:
         self._read(lambda: self._logs.find_missing(peer, access, after), done, list[Missing]())
 
-    def look(self, query: TraceQuery, done: Callable[[Sighting | None], None]) -> None:
+    def look_up_message(self, query: TraceQuery, done: Callable[[Sighting | None], None]) -> None:
         self._read(lambda: self.trace(query), done, None)
 
     def _read(

@@ -1,1 +1,1 @@
-"""What every feature's service is built on: the node's context, the outbox and receipts."""
+"""What every feature's service is built on: the node's context, the outbox and the quorum."""

@@ -17,7 +17,7 @@ class Noting:
     def __init__(self, db):
         self.db, self.jobs, self.peers, self.links = db, 0, set(), {}
         self.state = self.driver = self.policy = self.store = self
-        self.reception_watchers, self.strangers, self.left_in = [], False, set()
+        self.access_watchers, self.has_untrusted_callers, self.left_in = [], False, set()
         self.notes = PeerAccessRecorder(self)
 
     def submit(self, job, done):
@@ -30,7 +30,7 @@ class Noting:
     def hear(self, peer, sender):
         self.peers.add(peer)
         self.links[peer] = SimpleNamespace(access=Term(Scope((sender,))))
-        for watcher in self.reception_watchers:
+        for watcher in self.access_watchers:
             watcher()
 
 

@@ -27,7 +27,7 @@ from meshnode.features.tasks.values import (
 from meshnode.model import limits
 from meshnode.model.errors import InvalidError, excerpt
 from meshnode.runtime.context import Document
-from meshnode.runtime.receipts import DEFAULT_TIMEOUT_S
+from meshnode.runtime.quorum import DEFAULT_TIMEOUT_S
 from meshnode.wire.v1.api_pb2 import Notify
 from meshnode.wire.v1.memory_pb2 import StoreMemories
 

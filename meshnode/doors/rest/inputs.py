@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from meshnode.client.requests import ACK_IDS
 from meshnode.model import limits, mail
 from meshnode.model.memories import DEFAULT_NAMESPACE
-from meshnode.runtime.receipts import DEFAULT_TIMEOUT_S
+from meshnode.runtime.quorum import DEFAULT_TIMEOUT_S
 
 
 def _about(description: str | None = None, **schema: Any) -> Any:

@@ -61,7 +61,7 @@ from meshnode.record.store import resolving
 from meshnode.replication.effects import Outcome, Write
 from meshnode.runtime.context import NodeContext
 from meshnode.runtime.outbox import WriteGroup
-from meshnode.runtime.receipts import check_quorum, receipt_of, timeout_of
+from meshnode.runtime.quorum import check_quorum, receipt_of, timeout_of
 from meshnode.runtime.service import Chore, Service
 from meshnode.wire.v1.api_pb2 import (
     Ack,

@@ -19,7 +19,7 @@ from meshnode.record.ledger import Ledger
 from meshnode.record.sqlite.reserve import Need
 from meshnode.replication.state import Link
 from meshnode.runtime.context import NodeContext
-from meshnode.runtime.default_quorum import set_default_quorum
+from meshnode.runtime.quorum import set_default_quorum
 from meshnode.runtime.service import Chore, Service
 from meshnode.wire.v1.api_pb2 import Inspect, SetQuorum
 

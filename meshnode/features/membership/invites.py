@@ -15,7 +15,7 @@ from meshnode.model.names import NodeKey, fingerprint
 from meshnode.model.times import iso_ms
 from meshnode.record.ledger import Ledger
 from meshnode.runtime.context import NodeContext
-from meshnode.runtime.default_quorum import ONE_DISK, TWO_HOSTS, depends_on_one_peer
+from meshnode.runtime.quorum import ONE_DISK, TWO_HOSTS, depends_on_one_peer
 from meshnode.trust.cards import Card
 from meshnode.trust.certificates import make_root
 from meshnode.trust.invites import Invite, joiner_of

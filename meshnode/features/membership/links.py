@@ -144,7 +144,7 @@ class PeerAccessRecorder:
         self._saved: PeerAccess | None = None
         self._is_saving = False
         self._saves_left = IMMEDIATE_SAVES
-        context.driver.reception_watchers.append(self._save_if_changed)
+        context.driver.access_watchers.append(self._save_if_changed)
 
     def save(self) -> None:
         """Call every few seconds."""
@@ -160,7 +160,7 @@ class PeerAccessRecorder:
             for peer, link in driver.state.links.items()
             if link.access and peer not in driver.state.left_in
         }
-        if (now := PeerAccess(scopes, driver.strangers)) != self._saved:
+        if (now := PeerAccess(scopes, driver.has_untrusted_callers)) != self._saved:
             self._is_saving = True
             self._saves_left -= 1
             peers = set(map(fingerprint, self._context.policy.peers))

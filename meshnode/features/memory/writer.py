@@ -37,7 +37,7 @@ from meshnode.model.memories import (
 from meshnode.replication.effects import Outcome, Write
 from meshnode.runtime.context import NodeContext
 from meshnode.runtime.outbox import WriteGroup
-from meshnode.runtime.receipts import check_quorum, receipt_of, timeout_of
+from meshnode.runtime.quorum import check_quorum, receipt_of, timeout_of
 from meshnode.wire.v1.api_pb2 import MemoryReceipt, MemoryReceipts, Receipt
 from meshnode.wire.v1.log_pb2 import KIND_MEMORY, KIND_MEMORY_DELETE, Header, Kind, MemoryVersion
 from meshnode.wire.v1.memory_pb2 import (

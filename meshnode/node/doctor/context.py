@@ -79,7 +79,7 @@ class CheckContext:
             if any(fingerprint(node) == me and not each.revoked for node, each in by_node.items())
         ]
 
-    def reception(self) -> PeerAccess:
+    def peer_access(self) -> PeerAccess:
         """What the peers last allowed this node, and whether something untrusted is dialling it."""
         self.reports()
         return read_peer_access(self.home.store)

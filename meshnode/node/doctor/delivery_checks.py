@@ -23,7 +23,7 @@ from meshnode.node.doctor.findings import (
     skipped,
     warn,
 )
-from meshnode.runtime.default_quorum import TWO_HOSTS
+from meshnode.runtime.quorum import TWO_HOSTS
 from meshnode.trust.scope import Scope
 
 
@@ -31,7 +31,7 @@ def check_send(context: CheckContext) -> Findings:
     reports = context.live_reports()
     if reports.is_excluded:
         raise CheckSkippedError("The mesh would hold whatever this node sends.", "alerts")
-    me, noted = reports.status, context.reception().scopes
+    me, noted = reports.status, context.peer_access().scopes
     scopes = {
         p["name"]: noted[p["fingerprint"]] for p in reports.peers if p["fingerprint"] in noted
     }

@@ -81,7 +81,7 @@ def _out_of_scope(context: CheckContext, peer: Document, entries: Sequence[Docum
 
 
 def _held_by_peers(context: CheckContext, reports: Reports) -> Findings:
-    me, scopes = reports.status, context.reception().scopes
+    me, scopes = reports.status, context.peer_access().scopes
     agents = [agent for agent in context.own_agents() if not is_probe(agent, me["fingerprint"])]
     alike: dict[tuple[str, ...], list[Document]] = defaultdict(list)
     for peer in reports.linked:

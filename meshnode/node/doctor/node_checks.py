@@ -35,7 +35,7 @@ from meshnode.node.homes import card_of
 from meshnode.record.offline import read_overview
 from meshnode.record.queries import Stored
 from meshnode.runtime.context import Document
-from meshnode.runtime.default_quorum import has_unread_settings
+from meshnode.runtime.quorum import config_has_changed
 from meshnode.trust.policy import Policy
 from meshnode.wire.v1.api_pb2 import Report
 from meshnode.wire.v1.log_pb2 import Kind
@@ -126,7 +126,7 @@ def _version_and_config(context: CheckContext, status: Document) -> Finding:
             "Restart it:",
             *context.restart_commands(),
         )
-    if _has_newer_config(context.home):
+    if _needs_restart_for_config(context.home):
         detail = f"{running}, but config.toml was saved after it started, and is not in force."
         return warn(
             detail, "Once the config check passes, restart it:", *context.restart_commands()
@@ -134,9 +134,9 @@ def _version_and_config(context: CheckContext, status: Document) -> Finding:
     return ok(f"{running}.")
 
 
-def _has_newer_config(home: Home) -> bool:
+def _needs_restart_for_config(home: Home) -> bool:
     """Ignores a modification time in the future, since a restart would not clear the warning."""
-    return has_unread_settings(home) and home.config.stat().st_mtime <= time.time()
+    return config_has_changed(home) and home.config.stat().st_mtime <= time.time()
 
 
 def _read_stopped(home: Home) -> Reports:

@@ -19,7 +19,7 @@ from meshnode.node.doctor.findings import (
     warn,
 )
 from meshnode.runtime.context import Document
-from meshnode.runtime.default_quorum import ONE_DISK, TWO_HOSTS
+from meshnode.runtime.quorum import ONE_DISK, TWO_HOSTS
 from meshnode.trust.cards import Card
 from meshnode.trust.keys import SigningKey
 from meshnode.trust.scope import EVERYTHING
@@ -34,7 +34,7 @@ def check_peers(context: CheckContext) -> Findings:
         yield _peer(context, peer)
     if not reports.peers:
         yield ok("This node has no peers, so its disk holds the only copy of its mail.")
-    if context.reception().strangers:
+    if context.peer_access().strangers:
         enroll = "peer enroll peer.card --senders '*' --namespaces '**'"
         yield warn(
             "Something keeps dialling this node, and fails its TLS handshake: a node that trusts"

@@ -6,14 +6,7 @@ from collections.abc import Callable, Iterator
 
 from meshnode.model.errors import MeshnodeError
 from meshnode.model.home import Home
-from meshnode.node.doctor import (
-    delivery_checks,
-    held_checks,
-    home_checks,
-    node_checks,
-    peer_checks,
-    store_checks,
-)
+from meshnode.node.doctor import delivery_checks, held_checks, home_checks, node_checks, peer_checks
 from meshnode.node.doctor.context import CheckContext
 from meshnode.node.doctor.findings import CheckSkippedError, Finding, Findings, fail, skipped
 
@@ -28,7 +21,7 @@ CHECKS: dict[str, Check] = {
     "disk": home_checks.check_disk,
     "config": home_checks.check_config,
     "keys": home_checks.check_keys,
-    "store": store_checks.check_store,
+    "store": home_checks.check_store,
     "node": node_checks.check_node,
     "agents": home_checks.check_agents,
     "peers": peer_checks.check_peers,

@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from meshnode.node.config import Config
-from meshnode.runtime.default_quorum import _with_quorum
+from meshnode.runtime.quorum import _with_quorum
 from tests.e2e.fleet.steps import admit, invite, mail_through, wait_for_links
 from tests.e2e.node.test_doctor import doctor, paste
 from tests.e2e.rig import ask, cli, refused, stop

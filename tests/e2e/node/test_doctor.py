@@ -17,7 +17,7 @@ from meshnode.lab.mesh import LabNode, wait_for
 from meshnode.model.errors import NotFoundError
 from meshnode.model.home import Home
 from meshnode.node.background import stop as stop_home
-from meshnode.node.doctor import home_checks, peer_checks, store_checks
+from meshnode.node.doctor import home_checks, peer_checks
 from meshnode.node.doctor import run as examination
 from tests.e2e.fleet.steps import (
     admit,
@@ -371,7 +371,7 @@ def test_damaged_entries_and_views_and_a_store_too_large_to_read(rig, monkeypatc
     wait_for_links(a, "b")
     assert not doctor(a).troubles
 
-    monkeypatch.setattr(store_checks, "READ_S", 0.0)
+    monkeypatch.setattr(home_checks, "READ_S", 0.0)
     assert "all sound" in paste(doctor(a).find("store", "skipped", "not be read in full")).out
     stop(b)
     alter(b.home.store, "PRAGMA user_version = 99")

@@ -1,4 +1,4 @@
-"""Changing the default quorum, and the advice on it for a mesh of two hosts."""
+"""The quorum as callers see it: its options, a write's receipt, and changing the default."""
 
 import os
 import re
@@ -13,9 +13,12 @@ from meshnode.model.home import Home, write_private
 from meshnode.model.names import NodeKey, inbox_of
 from meshnode.model.text import counted
 from meshnode.model.toml_files import faults_explained, read_text
+from meshnode.replication.effects import Outcome
 from meshnode.runtime.context import Document, NodeContext
 from meshnode.trust.policy import Policy
+from meshnode.wire.v1.api_pb2 import Receipt, Refusal
 
+DEFAULT_TIMEOUT_S = 2.0
 TWO_HOSTS = "With two hosts, every write misses its quorum while one is asleep or away."
 ONE_DISK = (
     "A receipt then means one disk: if that disk is lost before the other host is back, so is the"
@@ -25,6 +28,42 @@ ONE_DISK = (
 
 _SETTING = re.compile(r"""^([ \t]*["']?quorum["']?[ \t]*=[ \t]*)[\w+]+""", re.I | re.M)
 _COMMENTED_OUT = re.compile(r"^# (quorum = )\d+", re.M)
+
+
+def check_quorum(quorum: int, timeout_ms: int) -> None:
+    if quorum > limits.QUORUM:
+        raise InvalidError(f"A quorum is a number of nodes, from 1 to {limits.QUORUM}.")
+    if timeout_ms > limits.QUORUM_TIMEOUT_S * 1000:
+        raise InvalidError(f"A write can wait {limits.QUORUM_TIMEOUT_S} s for its quorum, at most.")
+
+
+def timeout_of(timeout_ms: int) -> float:
+    return timeout_ms / 1000 or DEFAULT_TIMEOUT_S
+
+
+def receipt_of(context: NodeContext, id_: bytes, duplicate: bool, outcome: Outcome) -> Receipt:
+    receipt = Receipt()
+    receipt.id, receipt.duplicate = id_, duplicate
+    receipt.acks, receipt.needed = outcome.acks, outcome.needed
+    if outcome.met:
+        receipt.quorum_met = True
+    else:
+        receipt.reason = outcome.reason + _advice_for_two_hosts(context, outcome)
+    for peer, reason in outcome.refusals.items():
+        receipt.refused_by.append(Refusal(node=context.policy.name_of(peer), reason=reason))
+    return receipt
+
+
+def _advice_for_two_hosts(context: NodeContext, outcome: Outcome) -> str:
+    """Advice for a write that missed the default quorum as the only other replica is away."""
+    if (outcome.acks, outcome.needed) != (1, 2) or outcome.refusals:
+        return ""
+    if not (depends_on_one_peer(context) and context.policy.members[context.me].current):
+        return ""
+    return (
+        f". {TWO_HOSTS} If that is usual, this node's operator can run"
+        f" `{context.home.command('quorum 1')}`. {ONE_DISK}"
+    )
 
 
 def permanent_replicas(policy: Policy) -> list[NodeKey]:
@@ -45,10 +84,9 @@ def depends_on_one_peer(context: NodeContext) -> bool:
 def set_default_quorum(context: NodeContext, quorum: int) -> QuorumSet:
     """0 removes the setting. The file changes first, so that a restart cannot undo the change."""
     home = context.home
-    if quorum > limits.QUORUM:
-        raise InvalidError(f"A quorum is a number of nodes, from 1 to {limits.QUORUM}.")
+    check_quorum(quorum, 0)
     try:
-        _save(home, quorum)
+        _save_quorum(home, quorum)
     except OSError as fault:
         raise StorageError(
             f"The quorum was not changed, because {home.config} could not be: {fault}. Check that"
@@ -61,15 +99,15 @@ def set_default_quorum(context: NodeContext, quorum: int) -> QuorumSet:
     return {"quorum": context.default_quorum, "warnings": warnings}
 
 
-def has_unread_settings(home: Home) -> bool:
+def config_has_changed(home: Home) -> bool:
     """Whether config.toml changed after the node read it. The API socket's mtime has that time."""
     with suppress(FileNotFoundError):
         return home.api_socket.stat().st_mtime < home.config.stat().st_mtime
     return False
 
 
-def _save(home: Home, quorum: int) -> None:
-    path, had_unread = home.config.resolve(), has_unread_settings(home)
+def _save_quorum(home: Home, quorum: int) -> None:
+    path, had_unread = home.config.resolve(), config_has_changed(home)
     with faults_explained(home.config):
         edited = _with_quorum(read_text(path), quorum)
     original, mode = path.read_bytes(), path.stat().st_mode & 0o777
@@ -84,7 +122,7 @@ def _save(home: Home, quorum: int) -> None:
 
 def _with_quorum(text: str, quorum: int) -> str:
     """Changes one line, or adds one at the top, and keeps every comment."""
-    others = _lowered(text)
+    others = _settings_in(text)
     others.pop("quorum", None)
     if quorum:
         value = rf"\g<1>{quorum}"
@@ -95,10 +133,10 @@ def _with_quorum(text: str, quorum: int) -> str:
         wanted, edits = others, [_SETTING.sub("# quorum = 2", text, 1)]
     for edited in edits:
         with suppress(tomllib.TOMLDecodeError):
-            if _lowered(edited) == wanted:
+            if _settings_in(edited) == wanted:
                 return edited
     raise InvalidError("its `quorum` line could not be changed. Write it as: quorum = 2")
 
 
-def _lowered(text: str) -> Document:
+def _settings_in(text: str) -> Document:
     return {key.lower(): value for key, value in tomllib.loads(text).items()}
