@@ -47,19 +47,6 @@ class Changes:
         found: T = self.parts.get(part) or self.parts.setdefault(part, part())
         return found
 
-    def __getattr__(self, name: str) -> Any:  # SHIM
-        name = {"expired_memories": "expired"}.get(name, name)
-        for part in self.parts.values():
-            if hasattr(part, name):
-                return getattr(part, name)
-        if name in ("arrivals", "kept", "withdrawn", "restaged", "memories", "expired"):
-            return []
-        if name in ("inboxes", "agents"):
-            return {}
-        if name == "expiry_ms":
-            return None
-        raise AttributeError(name)
-
 
 class Cache:
     """What a feature keeps in memory for the event loop, for as long as the store is open."""

@@ -86,7 +86,6 @@ class Snapshot:
     """How far each of this node's logs is known to have met the default quorum."""
     caches: dict[type[Cache], Cache]
     registry: Registry
-    paused: set[str]  # SHIM
 
 
 class Ledger(Transaction):
@@ -140,7 +139,6 @@ class Ledger(Transaction):
             replicated=dict(self.db.execute("SELECT log, position FROM replicated")),
             caches=self.caches,
             registry=self._registry,
-            paused={agent for (agent,) in self.db.execute("SELECT agent FROM pauses")},  # SHIM
         )
 
     def commit(self, jobs: Sequence[Job]) -> tuple[list[object], Changes]:

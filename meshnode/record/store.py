@@ -8,8 +8,6 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing
 from functools import partial
 from typing import Any, TypeVar, cast, get_args
 
-from meshnode.features.agents.kinds import AgentStates, Registrations
-from meshnode.features.mail.kinds import InboxCache
 from meshnode.model.concurrency import Spawn, call_each, report
 from meshnode.model.errors import MeshnodeError, StorageError
 from meshnode.model.home import Home
@@ -85,12 +83,6 @@ class Store:
         self._readers = readers
         self._logs = self.queries(LogReads)
         self._subscribers: list[tuple[type, Callable[[Any], object]]] = []
-        # SHIM
-        self.inboxes = self.cache(InboxCache)
-        self.agents = self.cache(Registrations)
-        self.states = self.cache(AgentStates)
-        self.fetch = readers["default"]
-        self.watchers: list[Callable[[Changes], None]] = []
 
     def queries(self, which: type[Q]) -> Q:
         return which(self._readers[which.reader], self._lookups, self.suspect)
@@ -136,7 +128,6 @@ class Store:
             cache.follow(changes)
         self.policy = changes.policy or self.policy
         self.local = changes.local or self.local
-        call_each(self.watchers, changes)  # SHIM
         news = {Changes: changes, Policy: changes.policy, LocalTrust: changes.local} | changes.parts
         for topic, watcher in self._subscribers:
             if (part := news.get(topic)) is not None:

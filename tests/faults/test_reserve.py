@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from meshnode.features.mail.kinds import InboxCache
 from meshnode.lab.mesh import LabMesh, wait_for
 from meshnode.model.errors import MeshnodeError, StorageError
 from meshnode.node.homes import card_of
@@ -195,14 +196,18 @@ def test_a_peers_revocation_is_taken_and_its_backlog_is_not(mesh, disk):
                 await root.send("bob", "x" * 100_000)
             for _ in range(60):
                 await root.send("bob", "x" * 100_000)
-            unread = a.store.inboxes["bob"].unread if "bob" in a.store.inboxes else 0
+            unread = (
+                a.store.cache(InboxCache)["bob"].unread if "bob" in a.store.cache(InboxCache) else 0
+            )
 
             await root.change_peer("REVOKE", "thief")
             await eventually(lambda: a.context.policy.members[key].revoked)
             assert reserved(node) > RESERVE - 100_000 and unread < 30
 
             disk.make_room()
-            await eventually(lambda: a.store.inboxes.get("bob") == root.store.inboxes["bob"])
+            await eventually(
+                lambda: a.store.cache(InboxCache).get("bob") == root.store.cache(InboxCache)["bob"]
+            )
             assert reserved(node) == RESERVE and not await a.alerts()
 
     asyncio.run(scenario())

@@ -12,6 +12,7 @@ from dataclasses import replace
 import httpx
 import pytest
 
+from meshnode.features.mail.kinds import InboxCache, MailChanges
 from meshnode.features.mail.queries.inbox import InboxQueries
 from meshnode.features.mail.service import MailService
 from meshnode.lab.mesh import PATIENCE_S, LabMesh
@@ -41,8 +42,8 @@ def test_a_failing_watcher_stops_no_other_and_no_write(node, caplog, monkeypatch
             await a.register("bob")
             key = (await a.change_token("MAKE"))["token"]
             seen = []
-            a.store.watchers.insert(0, failing)
-            a.store.watchers.append(lambda changes: seen.extend(changes.arrivals))
+            a.store.subscribe(MailChanges, failing, first=True)
+            a.store.subscribe(MailChanges, lambda changes: seen.extend(changes.arrivals))
             for _ in range(20):
                 assert (await a.send("bob")).quorum_met
             assert len(seen) == 20
@@ -50,7 +51,6 @@ def test_a_failing_watcher_stops_no_other_and_no_write(node, caplog, monkeypatch
             assert "failing raised KeyError" in alert and "a secret" not in alert
             assert [bool(each.exc_info) for each in caplog.records] == [True]
 
-            a.store.watchers.remove(failing)
             async with httpx.AsyncClient(trust_env=False) as client:
                 url, headers = f"http://{node.config.http_listen}/metrics", {"X-API-Key": key}
                 lines = (await client.get(url, headers=headers)).text.splitlines()
@@ -114,7 +114,7 @@ def test_a_failure_while_a_batch_is_made_fails_that_batch_only(node, monkeypatch
                 with pytest.raises(MeshnodeError, match="Nothing was stored"):
                     await a.send("bob")
             assert (await a.send("bob")).quorum_met
-            assert a.store.inboxes["bob"].unread == 1 and await a.alerts()
+            assert a.store.cache(InboxCache)["bob"].unread == 1 and await a.alerts()
 
     asyncio.run(scenario())
 
@@ -182,7 +182,7 @@ def test_a_failing_job_leaves_nothing_behind_and_fails_no_other_of_its_group(nod
             assert (a.store.read_note("before"), a.store.read_note("half")) == (b"kept", None)
             assert not await a.store.run(lambda ledger: ledger.trust.local.guest)
             assert not node.home.trust.exists()
-            assert a.store.inboxes["bob"].unread == 1 and not a.store.failure
+            assert a.store.cache(InboxCache)["bob"].unread == 1 and not a.store.failure
             assert bool(await a.alerts()) == (bad is failing)
 
     asyncio.run(scenario())

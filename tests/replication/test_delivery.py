@@ -1,5 +1,6 @@
 """Mail gets there, once, and wakes its recipient."""
 
+from meshnode.features.mail.kinds import InboxCache
 from meshnode.model import limits
 from meshnode.model.errors import ConflictError
 from meshnode.replication.sender import WINDOW_BATCHES, WINDOW_BYTES
@@ -109,7 +110,7 @@ def test_large_mail_to_a_stalled_peer_is_bounded_in_bytes(mesh):
     sent = sum(batch.ByteSize() for batch in mesh.paths[a, d].batches())
     assert sent < WINDOW_BYTES + limits.BATCH_BODY_BYTES
     mesh.heal()
-    mesh.until(lambda: d.process.store.inboxes.get("bob", (0, 0))[1] == 10)
+    mesh.until(lambda: d.process.store.cache(InboxCache).get("bob", (0, 0))[1] == 10)
 
 
 def test_a_long_backlog_arrives_in_order(mesh):

@@ -2,10 +2,11 @@
 
 from types import SimpleNamespace
 
-from meshnode.features.mail.kinds import Inboxes
+from meshnode.features.mail.kinds import Inboxes, MailChanges
 from meshnode.features.membership.absences import Absences
 from meshnode.features.membership.maintenance import MembershipMaintenance
 from meshnode.model.errors import MeshnodeError
+from meshnode.record.changes import Changes
 from meshnode.record.ledger import Ledger
 
 _RETRY_S = 1.0
@@ -21,7 +22,8 @@ class Chores:
         )
         self._absences = Absences(driver)
         self._clock.call_later(_RETRY_S, self._remove_absent)
-        store.watchers.append(self._on_commit)
+        store.subscribe(MailChanges, lambda changes: self._expect(changes.expiry_ms))
+        store.subscribe(Changes, self._on_commit)
         self.expire()
 
     def expire(self):
@@ -38,7 +40,6 @@ class Chores:
             self._clock.call_later(max(left_s, 0) + 0.01, self.expire)
 
     def _on_commit(self, changes):
-        self._expect(changes.expiry_ms)
         if changes.failure and not self._retrying:
             self._retrying = True
             self._clock.call_later(_RETRY_S, self._retry)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
+from meshnode.features.agents.kinds import Registrations
 from meshnode.features.mail.queries.inbox import InboxQueries, Selection
 from meshnode.features.membership.grants import ended_term
 from meshnode.features.memory.queries import MemoryQueries
@@ -113,7 +114,7 @@ class Node:
         header, body = entries.message(
             self._random, sender, recipient, text, key or text, expiry_ms
         )
-        hosts = list(self.process.store.agents.get(recipient, ()))
+        hosts = list(self.process.store.cache(Registrations).get(recipient, ()))
         return self.write(header, body, w=w, hosts=hosts, is_message=True)
 
     def ack(self, agent, *ids, inbox=None, w=1):

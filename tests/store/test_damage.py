@@ -2,6 +2,7 @@
 
 import pytest
 
+from meshnode.features.agents.kinds import Registrations
 from meshnode.features.mail.queries.inbox import InboxQueries, Selection
 from meshnode.model.names import AGENTS_NAMESPACE
 from meshnode.record.log_reads import LogReads
@@ -247,7 +248,7 @@ def test_a_rebuild_keeps_the_effect_of_a_damaged_key_revocation(mesh, part):
     address = {"kind": KIND_AGENT, "namespace": AGENTS_NAMESPACE, "sender": "bob"}
     receipt = b.write(*entries.with_body(mesh.world.random, record, **address)).wait()
     rebuilt_with_damage(b, receipt, part)
-    assert b.process.store.agents["bob"][b.key].revoked
+    assert b.process.store.cache(Registrations)["bob"][b.key].revoked
 
 
 def test_a_rebuild_keeps_the_effect_of_a_damaged_ack(mesh):

@@ -1,24 +1,17 @@
 """A kind of entry that is defined outside the package: a note, with a table of its own."""
 
-from contextlib import closing
-
-import pytest
 from google.protobuf.wrappers_pb2 import StringValue
 
 from meshnode.features.registry import REGISTRY
 from meshnode.model.decoding import decode
 from meshnode.model.entries import SALT_BYTES
-from meshnode.model.errors import StorageError
 from meshnode.record.kinds import Kind, Registry, Tables
-from meshnode.record.ledger import Ledger
 from meshnode.record.repair.verify import view_faults
-from meshnode.record.sqlite.database import Queries, open_for_writing
-from meshnode.trust.local import LocalTrust
+from meshnode.record.sqlite.database import Queries
 from meshnode.trust.records import Revocation
 from meshnode.trust.scope import EVERYTHING, Scope
 from meshnode.trust.terms import Role
 from tests.sim.entries import with_body
-from tests.store.test_store import CARD
 
 
 class NotesAdded(list):
@@ -131,16 +124,3 @@ def test_a_subscriber_hears_only_of_commits_that_change_its_topic(mesh):
     a.send("alice", "bob", "mail").wait()
     write_note(a, "hello")
     assert heard == [["hello"]]
-
-
-def test_a_release_without_the_kind_refuses_a_store_that_has_its_table(tmp_path):
-    for _ in range(2):
-        with closing(open_for_writing(tmp_path / "store.db", WITH_NOTES.steps)) as db:
-            Ledger(db, WITH_NOTES, CARD, LocalTrust(), None)
-    with pytest.raises(StorageError, match="Upgrade meshnode"):
-        open_for_writing(tmp_path / "store.db", REGISTRY.steps)
-
-
-def test_two_kinds_cannot_have_one_number():
-    with pytest.raises(ValueError, match="number 1000"):
-        Registry(NoteKind(), NoteKind())

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from meshnode.features.mail.kinds import MailChanges
 from meshnode.features.registry import REGISTRY
 from meshnode.model.errors import InvalidError
 from meshnode.model.names import LogName, fingerprint
@@ -248,5 +249,6 @@ def test_an_ack_that_is_admitted_and_cut_in_one_commit_wakes_nobody_again():
     late = (history.batches["ann"][0], history.batches["root"][-1])
     results, changes = ledger.commit([lambda _, b=b: ledger.entries.append(b) for b in late])
     assert results[0].admitted
-    assert changes.inboxes["bob"].unread == 1
-    assert (changes.arrivals, changes.withdrawn) == ([], [])
+    mail = changes.get(MailChanges)
+    assert mail.inboxes["bob"].unread == 1
+    assert (mail.arrivals, mail.withdrawn) == ([], [])

@@ -1,0 +1,65 @@
+"""What the record promises to kinds, beyond what `test_toy_kind.py` shows."""
+
+import re
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import meshnode
+from meshnode.features.registry import REGISTRY
+from meshnode.model.errors import StorageError
+from meshnode.record.kinds import Registry
+from meshnode.record.ledger import Ledger
+from meshnode.record.sqlite.database import open_for_writing
+from meshnode.trust.local import LocalTrust
+from tests.store.test_store import CARD
+from tests.store.test_toy_kind import WITH_NOTES, NoteKind, NoteTables, notes, upgrade, write_note
+
+
+def test_a_release_without_the_kind_refuses_a_store_that_has_its_table(tmp_path):
+    for _ in range(2):
+        with closing(open_for_writing(tmp_path / "store.db", WITH_NOTES.steps)) as db:
+            Ledger(db, WITH_NOTES, CARD, LocalTrust(), None)
+    with pytest.raises(StorageError, match="Upgrade meshnode"):
+        open_for_writing(tmp_path / "store.db", REGISTRY.steps)
+
+
+def test_two_kinds_cannot_have_one_number():
+    with pytest.raises(ValueError, match="number 1000"):
+        Registry(NoteKind(), NoteKind())
+
+
+def test_a_later_step_runs_once_on_a_store_that_has_had_the_first(tmp_path):
+    class Altered(NoteTables):
+        steps = (*NoteTables.steps, "ALTER TABLE notes ADD colour")
+
+    for registry in (WITH_NOTES, Registry(Altered), Registry(Altered)):
+        with closing(open_for_writing(tmp_path / "store.db", registry.steps)) as db:
+            Ledger(db, registry, CARD, LocalTrust(), None)
+            columns = len(db.execute("SELECT * FROM notes").description)
+    assert columns == 3
+
+
+def test_a_body_moves_into_a_slot_when_its_kind_becomes_known(mesh):
+    class Erasable(NoteKind):
+        in_slot = True
+
+    a, b, _, _ = mesh
+    upgrade(a)
+    write_note(a, "hello")
+    b.registry = Registry(*REGISTRY.parts, Erasable())
+    b.restart()
+    assert notes(b) == ["hello"]
+    assert b.disk.rows("SELECT body FROM entries JOIN placed ON entry = key") == [(b"",)]
+
+
+def test_the_record_names_no_kind_or_table_of_a_feature():
+    root = Path(meshnode.__file__).parent
+    files = {*root.glob("record/**/*.py"), *root.glob("replication/*.py")}
+    files |= {root / "trust/admission.py", root / "model/entries.py"}
+    tables = {"inboxes", "erasures", "tombstones", "interests", "tasks", "pauses"}
+    tables |= {name for each in REGISTRY.tables for name in (*each.by_entry, *each.derived)}
+    named = re.compile(rf"\bKIND_[A-Z]|\b(FROM|JOIN|INTO|UPDATE) ({'|'.join(tables)})\b")
+    files.remove(root / "record/sqlite/migrations.py")
+    assert [each.name for each in files if named.search(each.read_text())] == []
