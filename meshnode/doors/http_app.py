@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from meshnode.api.table import TABLE
-from meshnode.doors.console.mount import ConsoleMount
+from meshnode.doors.console.door import ConsoleDoor
 from meshnode.doors.http.app import App
 from meshnode.doors.http.hosts import HostRules
 from meshnode.doors.http.metrics import Metrics
@@ -31,4 +31,4 @@ def make_app(state: DoorState, hosts: HostRules, connections: Callable[[], int])
         by_path.setdefault(PREFIX + each.path, []).append(each)
     by_path["/metrics"] = metrics.routes
     by_path["/mcp"] = McpRoute().routes
-    return App(by_path, ConsoleMount(state), state, hosts, metrics)
+    return App(by_path, ConsoleDoor(state), state, hosts, metrics)

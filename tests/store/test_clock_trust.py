@@ -11,7 +11,7 @@ from meshnode.features.mail.kinds import Inboxes
 from meshnode.features.maintenance.service import ahead_of_peers_ms
 from meshnode.features.registry import REGISTRY
 from meshnode.features.tasks.tables import TaskTables
-from meshnode.features.tasks.values import COMPLETED, Task, Update
+from meshnode.features.tasks.values import State, Task, Update
 from meshnode.record.ledger import Append, Ledger
 from meshnode.record.sqlite.database import connect
 from meshnode.record.trusted_clock import stamp
@@ -55,7 +55,7 @@ class Host:
         key = str(next(self._numbers))
         mail = entries.message(self._random, "alice", "bob", "acked", key)
         self._append(mail, entries.ack("bob", [mail[0].object_id]))
-        task, done = Task(key, "alice", "bob", key), Update(state=COMPLETED)
+        task, done = Task(key, "alice", "bob", key), Update(state=State.COMPLETED)
         self._commit(lambda ledger: ledger.tables(TaskTables).update(task, done))
 
     def write(self, ttl_ms):

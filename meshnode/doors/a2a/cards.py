@@ -2,18 +2,7 @@
 
 import json
 
-from a2a.types import (
-    AgentCapabilities,
-    AgentCard,
-    AgentInterface,
-    AgentSkill,
-    APIKeySecurityScheme,
-    HTTPAuthSecurityScheme,
-    MutualTlsSecurityScheme,
-    SecurityRequirement,
-    SecurityScheme,
-    StringList,
-)
+from a2a import types
 from a2a.utils.constants import PROTOCOL_VERSION_1_0, TransportProtocol
 
 from meshnode import __version__
@@ -23,18 +12,18 @@ from meshnode.doors.http.app import A2A_PREFIX
 TEXT, JSON = "text/plain", "application/json"
 
 _SCHEMES = {
-    "apiKey": SecurityScheme(
-        api_key_security_scheme=APIKeySecurityScheme(
+    "apiKey": types.SecurityScheme(
+        api_key_security_scheme=types.APIKeySecurityScheme(
             location="header", name="X-API-Key", description="From `meshnode agents token`."
         )
     ),
-    "bearer": SecurityScheme(
-        http_auth_security_scheme=HTTPAuthSecurityScheme(
+    "bearer": types.SecurityScheme(
+        http_auth_security_scheme=types.HTTPAuthSecurityScheme(
             scheme="Bearer", description="The same API key."
         )
     ),
 }
-_CERTIFICATE = SecurityScheme(mtls_security_scheme=MutualTlsSecurityScheme())
+_CERTIFICATE = types.SecurityScheme(mtls_security_scheme=types.MutualTlsSecurityScheme())
 
 _NEW = "content, and any of title, namespace, tags, metadata, ttl_secs and quorum"
 _FILTERS = "namespace, tags, tier, created_by and limit"
@@ -69,10 +58,10 @@ def agent_of(segment: str) -> str:
     return "." if segment == "~." else segment.replace("~", "/")
 
 
-def of_node(settings: Settings) -> AgentCard:
+def of_node(settings: Settings) -> types.AgentCard:
     """Anyone can read it, so it names neither the node nor its agents."""
     skills = [
-        AgentSkill(
+        types.AgentSkill(
             id=name,
             name=name.capitalize(),
             description=description,
@@ -89,8 +78,8 @@ def of_node(settings: Settings) -> AgentCard:
     return _card(settings, "", "meshnode", description, skills, [JSON, TEXT])
 
 
-def of_agent(settings: Settings, agent: str, agent_type: str) -> AgentCard:
-    skill = AgentSkill(
+def of_agent(settings: Settings, agent: str, agent_type: str) -> types.AgentCard:
+    skill = types.AgentSkill(
         id="message",
         name="Message",
         description=f"The message becomes mail to {agent}, and its reply completes the task.",
@@ -105,26 +94,26 @@ def _card(
     path: str,
     name: str,
     description: str,
-    skills: list[AgentSkill],
+    skills: list[types.AgentSkill],
     output_modes: list[str],
-) -> AgentCard:
+) -> types.AgentCard:
     also = {"mutualTls": _CERTIFICATE} if settings.http and settings.http.client_ca else {}
-    interface = AgentInterface(
+    interface = types.AgentInterface(
         url=settings.public_url + A2A_PREFIX + path,
         protocol_binding=TransportProtocol.HTTP_JSON.value,
         protocol_version=PROTOCOL_VERSION_1_0,
     )
-    return AgentCard(
+    return types.AgentCard(
         name=name,
         description=description,
         supported_interfaces=[interface],
         version=__version__,
-        capabilities=AgentCapabilities(
+        capabilities=types.AgentCapabilities(
             streaming=True, push_notifications=bool(settings.push_hosts), extended_agent_card=False
         ),
         security_schemes={**_SCHEMES, **also},
         security_requirements=[
-            SecurityRequirement(schemes={each: StringList() for each in (key, *also)})
+            types.SecurityRequirement(schemes={each: types.StringList() for each in (key, *also)})
             for key in _SCHEMES
         ],
         default_input_modes=[TEXT, JSON],

@@ -20,10 +20,7 @@ from meshnode.doors.http.request import HttpRequest
 from meshnode.doors.rest import inputs, memories
 from meshnode.doors.schemas import priority_name
 from meshnode.features.tasks.service import TaskMessage
-from meshnode.features.tasks.values import (
-    REQUEST,
-    Item,
-)
+from meshnode.features.tasks.values import Item, Kind
 from meshnode.model import limits
 from meshnode.model.errors import InvalidError, excerpt
 from meshnode.runtime.context import Document
@@ -94,7 +91,9 @@ async def _task_message(
     if options.HasField("task_push_notification_config"):
         push = await tasks.checked_push_config(call, options.task_push_notification_config)
     kept = {name: value for name, value in stored.items() if name not in ("taskId", "contextId")}
-    item = Item(REQUEST, message.message_id, json.dumps(kept, ensure_ascii=False, sort_keys=True))
+    item = Item(
+        Kind.REQUEST, message.message_id, json.dumps(kept, ensure_ascii=False, sort_keys=True)
+    )
     return TaskMessage(call.owner, call.agent, message.task_id, message.context_id, item, push)
 
 

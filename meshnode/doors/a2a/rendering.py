@@ -1,11 +1,13 @@
-"""Turns tasks, events and errors into the protocol's JSON."""
+"""Turns tasks, events and errors into the protocol's JSON.
+
+Most of it is written directly, since the SDK's types are slow to build and would write 2 as 2.0.
+"""
 
 import json
 import uuid
 from collections.abc import Sequence
 
-from a2a import types
-from a2a.types import Part, Role, TaskState
+from a2a.types import TaskPushNotificationConfig
 from a2a.utils.constants import A2A_JSON_MEDIA_TYPE
 from a2a.utils.error_handlers import ERROR_INFO_TYPE, build_rest_error_payload
 from a2a.utils.errors import (
@@ -15,34 +17,22 @@ from a2a.utils.errors import (
     UnsupportedOperationError,
 )
 from google.protobuf.json_format import MessageToDict
+from google.protobuf.timestamp_pb2 import Timestamp
 
 from meshnode.doors.a2a.cards import JSON, TEXT
 from meshnode.doors.http import replies
 from meshnode.doors.http.errors import STATUSES
 from meshnode.doors.http.replies import Headers, Reply
 from meshnode.features.tasks import values
-from meshnode.features.tasks.values import (
-    Event,
-    Item,
-    PushConfig,
-    Task,
-    TaskClosedError,
-    UnknownTaskError,
-)
+from meshnode.features.tasks.values import ARTIFACTS, Event, Item, Kind, PushConfig, Task
 from meshnode.model.errors import MeshnodeError
 from meshnode.runtime.context import Document
 
-STATES = {
-    values.SUBMITTED: TaskState.TASK_STATE_SUBMITTED,
-    values.WORKING: TaskState.TASK_STATE_WORKING,
-    values.INPUT_REQUIRED: TaskState.TASK_STATE_INPUT_REQUIRED,
-    values.COMPLETED: TaskState.TASK_STATE_COMPLETED,
-    values.FAILED: TaskState.TASK_STATE_FAILED,
-    values.CANCELED: TaskState.TASK_STATE_CANCELED,
-}
+STATE_PREFIX = "TASK_STATE_"
+_AGENT = "ROLE_AGENT"
 _A2A_ERRORS: dict[type[MeshnodeError], type[A2AError]] = {
-    UnknownTaskError: TaskNotFoundError,
-    TaskClosedError: UnsupportedOperationError,
+    values.UnknownTaskError: TaskNotFoundError,
+    values.TaskClosedError: UnsupportedOperationError,
 }
 _STATUS_NAMES = {
     401: "UNAUTHENTICATED",
@@ -59,34 +49,28 @@ _STATUS_NAMES = {
 
 
 def of_task(task: Task, history_length: int | None = None, artifacts: bool = True) -> Document:
-    made = types.Task(id=task.id, context_id=task.context, status=_status(task.status))
+    document: Document = {"id": task.id, "contextId": task.context, "status": _status(task.status)}
     if task.agent:
-        mail_ids = [item.mail.hex() for item in task.of_kind(values.REQUEST)]
-        made.metadata.update({"to": task.agent, "mail_ids": mail_ids})
+        mail_ids = [item.mail.hex() for item in task.of_kind(Kind.REQUEST)]
+        document["metadata"] = {"to": task.agent, "mail_ids": mail_ids}
     else:
-        made.metadata.update({"memory_id": task.memory.hex()})
-    document = MessageToDict(made)
-    if artifacts and (outputs := task.of_kind(*values.ARTIFACTS)):
+        document["metadata"] = {"memory_id": task.memory.hex()}
+    if artifacts and (outputs := task.of_kind(*ARTIFACTS)):
         document["artifacts"] = list(map(_artifact, outputs))
-    messages = task.of_kind(*values.MESSAGES)
+    messages = task.of_kind(Kind.REQUEST, Kind.QUESTION)
     if history_length is not None:
         messages = messages[max(len(messages) - history_length, 0) :]
     if messages:
-        document["history"] = [_in_history(task, item) for item in messages]
+        document["history"] = [_message(task.status, item) for item in messages]
     return document
 
 
 def of_event(event: Event) -> Document:
     """A `StreamResponse`, for a stream or a push."""
-    if event.item and event.item.kind in values.ARTIFACTS:
-        update = types.TaskArtifactUpdateEvent(
-            task_id=event.task, context_id=event.context, last_chunk=True
-        )
-        return {"artifactUpdate": {**MessageToDict(update), "artifact": _artifact(event.item)}}
-    changed = types.TaskStatusUpdateEvent(
-        task_id=event.task, context_id=event.context, status=_status(event)
-    )
-    return MessageToDict(types.StreamResponse(status_update=changed))
+    ids = {"taskId": event.task, "contextId": event.context}
+    if event.item and event.item.kind in ARTIFACTS:
+        return {"artifactUpdate": {**ids, "lastChunk": True, "artifact": _artifact(event.item)}}
+    return {"statusUpdate": {**ids, "status": _status(event)}}
 
 
 def of_push(event: Event) -> bytes:
@@ -95,15 +79,13 @@ def of_push(event: Event) -> bytes:
 
 def of_answer(context: str, data: Document, accepted: Sequence[str]) -> Document:
     """A message that belongs to no task."""
-    message = types.Message(message_id=str(uuid.uuid4()), context_id=context, role=Role.ROLE_AGENT)
-    part = _data_part(data)
-    if TEXT in accepted and JSON not in accepted:
-        part = {"text": replies.encoded(data).decode(), "mediaType": TEXT}
-    return {**MessageToDict(message), "parts": [part]}
+    wants_text = TEXT in accepted and JSON not in accepted
+    part = _text_part(replies.encoded(data).decode()) if wants_text else _data_part(data)
+    return {"messageId": str(uuid.uuid4()), "contextId": context, "role": _AGENT, "parts": [part]}
 
 
 def of_push_config(task: Task, push: PushConfig) -> Document:
-    config = types.TaskPushNotificationConfig(
+    config = TaskPushNotificationConfig(
         id=push.name, task_id=task.id, url=push.url, token=push.token
     )
     if push.scheme:
@@ -112,42 +94,37 @@ def of_push_config(task: Task, push: PushConfig) -> Document:
     return MessageToDict(config)
 
 
-def _status(event: Event) -> types.TaskStatus:
-    status = types.TaskStatus(state=STATES[event.state])
-    status.timestamp.FromMilliseconds(event.at_ms)
-    if event.item:
-        status.message.CopyFrom(
-            _agent_message(event.task, event.context, event.item.name, event.item.text)
-        )
-    elif event.note:
-        name = f"{event.task}-{event.at_ms}"
-        status.message.CopyFrom(_agent_message(event.task, event.context, name, event.note))
+def _status(event: Event) -> Document:
+    at = Timestamp()
+    at.FromMilliseconds(event.at_ms)
+    status: Document = {"state": STATE_PREFIX + event.state.upper(), "timestamp": at.ToJsonString()}
+    if event.item or event.note:
+        note = Item(Kind.ANSWER, f"{event.task}-{event.at_ms}", event.note)
+        status["message"] = _message(event, event.item or note)
     return status
 
 
-def _agent_message(task: str, context: str, name: str, text: str) -> types.Message:
-    parts = [Part(text=text, media_type=TEXT)]
-    return types.Message(
-        message_id=name, task_id=task, context_id=context, role=Role.ROLE_AGENT, parts=parts
-    )
-
-
-def _in_history(task: Task, item: Item) -> Document:
-    if item.kind == values.REQUEST:
-        return {**json.loads(item.text), "taskId": task.id, "contextId": task.context}
-    return MessageToDict(_agent_message(task.id, task.context, item.name, item.text))
+def _message(event: Event, item: Item) -> Document:
+    """The item as a message of the event's task."""
+    ids = {"taskId": event.task, "contextId": event.context}
+    if item.kind == Kind.REQUEST:
+        return {**json.loads(item.text), **ids}
+    return {"messageId": item.name, **ids, "role": _AGENT, "parts": [_text_part(item.text)]}
 
 
 def _artifact(item: Item) -> Document:
-    if item.kind == values.RECEIPT:
+    if item.kind == Kind.RECEIPT:
         name, part = "receipt", _data_part(json.loads(item.text))
     else:
-        name, part = "reply", MessageToDict(Part(text=item.text, media_type=TEXT))
-    return {**MessageToDict(types.Artifact(artifact_id=item.name, name=name)), "parts": [part]}
+        name, part = "reply", _text_part(item.text)
+    return {"artifactId": item.name, "name": name, "parts": [part]}
+
+
+def _text_part(text: str) -> Document:
+    return {"text": text, "mediaType": TEXT}
 
 
 def _data_part(data: Document) -> Document:
-    """This avoids a protobuf Struct, which is slow to build and would write 2 as 2.0."""
     return {"data": data, "mediaType": JSON}
 
 

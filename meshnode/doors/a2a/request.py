@@ -8,9 +8,7 @@ from meshnode.doors.http import http_limits, replies
 from meshnode.doors.http.replies import Reply
 from meshnode.doors.http.request import HttpRequest
 from meshnode.features.tasks.service import TaskService
-from meshnode.features.tasks.values import (
-    Task,
-)
+from meshnode.features.tasks.values import Task
 from meshnode.runtime.context import Document
 
 

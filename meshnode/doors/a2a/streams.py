@@ -14,12 +14,7 @@ from meshnode.doors.a2a.request import A2aRequest
 from meshnode.doors.http import replies
 from meshnode.doors.http.request import HttpRequest
 from meshnode.doors.rest.stream import EVENT_HEADERS
-from meshnode.features.tasks.values import (
-    SUBMITTED,
-    WORKING,
-    Event,
-    Task,
-)
+from meshnode.features.tasks.values import Event, State, Task
 from meshnode.model.errors import MeshnodeError, UnavailableError
 from meshnode.runtime.context import Document
 
@@ -28,7 +23,7 @@ HEARTBEAT_S = 3.0
 
 Events = asyncio.Queue[Event]
 
-_UNDER_WAY = (SUBMITTED, WORKING)
+_UNDER_WAY = (State.SUBMITTED, State.WORKING)
 
 
 async def wait_until_settled(call: A2aRequest, id_: str) -> Task:

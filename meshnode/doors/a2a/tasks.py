@@ -23,15 +23,12 @@ from meshnode.doors.a2a import parsing, rendering
 from meshnode.doors.a2a.request import A2aRequest, answer
 from meshnode.doors.http.replies import Reply
 from meshnode.features.tasks.queries import TaskFilter
-from meshnode.features.tasks.values import (
-    PushConfig,
-)
+from meshnode.features.tasks.values import PushConfig
 from meshnode.features.tasks.webhooks import Webhooks
 from meshnode.model.errors import InvalidError, excerpt
 from meshnode.model.mail import check_length
 
 _TOKEN = re.compile(r"([0-9]{1,15})_([0-9a-f-]{36})")
-_STATE_NAMES = {state: name for name, state in rendering.STATES.items()}
 
 
 def history_length(
@@ -84,7 +81,7 @@ def _state(call: A2aRequest, asked: ListTasksRequest) -> str:
     """The SDK ignores a status that it does not know, which would list every task."""
     given = call.http.query().get("status", [""])[-1]
     if asked.status in TaskState.values() and asked.status:
-        return _STATE_NAMES.get(asked.status, TaskState.Name(asked.status))
+        return str(TaskState.Name(asked.status)).removeprefix(rendering.STATE_PREFIX).lower()
     if given not in ("", "0", "TASK_STATE_UNSPECIFIED"):
         raise InvalidError(f"{excerpt(given)} is no status. Give one such as TASK_STATE_WORKING.")
     return ""

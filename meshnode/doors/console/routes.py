@@ -209,3 +209,6 @@ def _preview(document: Document, text_field: str, fields: tuple[str, ...]) -> Do
     text = document[text_field]
     start = text[:PREVIEW_CHARS] + ("…" if len(text) > PREVIEW_CHARS else "")
     return {**{name: document[name] for name in fields}, "preview": start}
+
+
+BY_PATH = {(each.method, f"/console/data{each.path}"): each for each in routes}

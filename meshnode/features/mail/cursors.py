@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from meshnode.model.errors import InvalidError, excerpt
 
 _INBOX_CURSOR = re.compile(r"([cn])([0-9a-f]{12})-([0-9]{1,12})(?:-([0-9a-f]{8}))?")
-THREAD_LIST_CURSOR = re.compile(r"t([0-9]{1,12})")
-THREAD_CURSOR = re.compile(r"m([0-9]{1,18})-([0-9]{1,18})")
+THREAD_LIST = re.compile(r"t([0-9]{1,12})")
+THREAD = re.compile(r"m([0-9]{1,18})-([0-9]{1,18})")
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,10 +44,8 @@ def inbox_tag(epoch: bytes, agent: str) -> str:
     return hashlib.sha256(epoch + agent.encode()).hexdigest()[:12]
 
 
-def parse_numbers(pattern: re.Pattern[str], cursor: str) -> tuple[int, ...]:
-    """Returns the numbers in a cursor of conversations, or none if the cursor is empty."""
-    if not cursor:
-        return ()
+def numbers(pattern: re.Pattern[str], cursor: str) -> tuple[int, ...]:
+    """Returns the numbers in a cursor of conversations, which must match the pattern."""
     if match := pattern.fullmatch(cursor.strip().lower()):
         return tuple(map(int, match.groups()))
     raise InvalidError(

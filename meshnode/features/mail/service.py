@@ -12,24 +12,13 @@ from meshnode.api import table
 from meshnode.api.mail import Acked, MessageTrace, ThreadList, ThreadSummary
 from meshnode.api.operation import Done, Slot, serves
 from meshnode.features.agents.queries import Directory
+from meshnode.features.mail import cursors
 from meshnode.features.mail.arrivals import ArrivalFeed
 from meshnode.features.mail.catch_up import CatchUp
-from meshnode.features.mail.cursors import (
-    THREAD_CURSOR,
-    THREAD_LIST_CURSOR,
-    Cursor,
-    id_suffix,
-    inbox_tag,
-    parse_numbers,
-)
+from meshnode.features.mail.cursors import Cursor, id_suffix, inbox_tag
 from meshnode.features.mail.duplicates import check_duplicates
 from meshnode.features.mail.kinds import InboxCache, Inboxes, MailChanges, MailNotes
-from meshnode.features.mail.queries.inbox import (
-    ConversationSummary,
-    InboxQueries,
-    Listed,
-    Selection,
-)
+from meshnode.features.mail.queries.inbox import Conversation, InboxQueries, Listed, Selection
 from meshnode.features.mail.tables.inboxes import NEW, SHOWN
 from meshnode.features.mail.trace import MessageTracer
 from meshnode.model import limits
@@ -63,16 +52,7 @@ from meshnode.runtime.context import NodeContext
 from meshnode.runtime.outbox import WriteGroup
 from meshnode.runtime.quorum import check_quorum, receipt_of, timeout_of
 from meshnode.runtime.service import Chore, Service
-from meshnode.wire.v1.api_pb2 import (
-    Ack,
-    InboxMessage,
-    InboxPage,
-    Notify,
-    ReadInbox,
-    ReadThreads,
-    Receipt,
-    Trace,
-)
+from meshnode.wire.v1 import api_pb2 as pb
 from meshnode.wire.v1.log_pb2 import (
     ACK_STATUS_DEFERRED,
     ACK_STATUS_REPLIED,
@@ -143,13 +123,13 @@ class MailService(Service):
         return self._counts.get(agent) or InboxCounts()
 
     @serves(table.TRACE)
-    async def trace(self, caller: str, call: Trace) -> MessageTrace:
+    async def trace(self, caller: str, call: pb.Trace) -> MessageTrace:
         return await self.tracer.trace(parse_message_id(call.id.hex()), caller)
 
     # Sending
 
     @serves(table.NOTIFY).with_callback
-    def notify(self, sender: str, call: Notify, done: Done[Receipt]) -> None:
+    def notify(self, sender: str, call: pb.Notify, done: Done[pb.Receipt]) -> None:
         """Raises if the request is bad. Otherwise `done` later gets the receipt or an error.
 
         This is the hot path, so it takes a callback and starts no task.
@@ -166,13 +146,13 @@ class MailService(Service):
         else:
             self._context.tasks.spawn(self._submit_once_known(sender, call, depth, done))
 
-    def send(self, sender: str, call: Notify) -> asyncio.Future[Receipt]:
+    def send(self, sender: str, call: pb.Notify) -> asyncio.Future[pb.Receipt]:
         """`notify` for a caller that awaits the receipt."""
-        receipt: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
+        receipt: asyncio.Future[pb.Receipt] = asyncio.get_running_loop().create_future()
         self.notify(sender, call, resolving(receipt))
         return receipt
 
-    def _join_conversation(self, sender: str, call: Notify) -> int:
+    def _join_conversation(self, sender: str, call: pb.Notify) -> int:
         """Fills in what a reply leaves out. Returns its depth: one more than its parent's."""
         if not call.reply_to:
             named = call.mail.conversation_id
@@ -190,7 +170,7 @@ class MailService(Service):
         return min(parent.depth + 1, limits.DEPTH)
 
     def _submit(
-        self, sender: str, call: Notify, depth: int, hosts: list[NodeKey], done: Done[Receipt]
+        self, sender: str, call: pb.Notify, depth: int, hosts: list[NodeKey], done: Done[pb.Receipt]
     ) -> None:
         context, to, body = self._context, call.to, make_body(call.mail)
         id_ = message_id(sender, to, call.mail.dedupe_key)
@@ -220,7 +200,7 @@ class MailService(Service):
         context.outbox.submit(draft)
 
     async def _submit_once_known(
-        self, sender: str, call: Notify, depth: int, done: Done[Receipt]
+        self, sender: str, call: pb.Notify, depth: int, done: Done[pb.Receipt]
     ) -> None:
         driver = self._context.driver
 
@@ -258,7 +238,7 @@ class MailService(Service):
     # Reading an inbox
 
     @serves(table.READ_INBOX).with_slot
-    async def read_inbox(self, agent: str, call: ReadInbox, slot: Slot) -> InboxPage:
+    async def read_inbox(self, agent: str, call: pb.ReadInbox, slot: Slot) -> pb.InboxPage:
         """Returns a page, after waiting for new mail if asked to, and marks it as shown."""
         await self.catch_up.wait_if_brief(agent)
         select, cursor = await self._selection(agent, call)
@@ -284,7 +264,7 @@ class MailService(Service):
             next_cursor = cursor or Cursor(tag, start, call.newest)
         warnings = (call.after and not cursor and _FOREIGN_CURSOR, self.catch_up.warning(agent))
         found = listed if _counts_shown_as_new(select) else unshown
-        return InboxPage(
+        return pb.InboxPage(
             messages=map(self._message, listed),
             unread_count=counts.unread,
             next_cursor="" if call.batch else str(next_cursor),
@@ -315,13 +295,13 @@ class MailService(Service):
                 lambda ledger: ledger.tables(MailNotes).unshow(agent), Need.CLEANUP
             )
 
-    async def _selection(self, agent: str, call: ReadInbox) -> tuple[Selection, Cursor | None]:
+    async def _selection(self, agent: str, call: pb.ReadInbox) -> tuple[Selection, Cursor | None]:
         """Returns the mail to read, and the call's cursor if it is valid in this store."""
         if call.limit > limits.PAGE_ROWS:
             raise InvalidError(
                 f"A page can hold {limits.PAGE_ROWS} messages. Read the rest with its cursor."
             )
-        if call.batch and call != ReadInbox(batch=True, limit=call.limit, peek=call.peek):
+        if call.batch and call != pb.ReadInbox(batch=True, limit=call.limit, peek=call.peek):
             raise InvalidError("A batch takes a limit, and no other option.")
         select = Selection(
             agent,
@@ -387,9 +367,9 @@ class MailService(Service):
         if arrived := self._new_mail.pop(agent, None):
             arrived.set()
 
-    def _message(self, listed: Listed) -> InboxMessage:
+    def _message(self, listed: Listed) -> pb.InboxMessage:
         header = listed.header
-        return InboxMessage(
+        return pb.InboxMessage(
             id=header.object_id,
             sender=header.sender,
             origin=self._context.policy.name_of(listed.origin),
@@ -407,10 +387,10 @@ class MailService(Service):
     # Reading conversations, which marks nothing as shown
 
     @serves(table.LIST_THREADS)
-    async def list_threads(self, agent: str, call: ReadThreads) -> ThreadList:
+    async def list_threads(self, agent: str, call: pb.ReadThreads) -> ThreadList:
         await self.catch_up.wait_if_brief(agent)
         limit = _thread_limit(call)
-        (before,) = parse_numbers(THREAD_LIST_CURSOR, call.after) or (None,)
+        before = cursors.numbers(cursors.THREAD_LIST, call.after)[0] if call.after else None
         async with self._thread_queries[agent]:
             found = await self._queries.conversations(agent, before, limit + 1)
         described = [await self._describe(each) for each in found[:limit]]
@@ -422,10 +402,10 @@ class MailService(Service):
         }
 
     @serves(table.READ_THREAD)
-    async def read_thread(self, agent: str, call: ReadThreads) -> InboxPage:
+    async def read_thread(self, agent: str, call: pb.ReadThreads) -> pb.InboxPage:
         await self.catch_up.wait_if_brief(agent)
         limit = _thread_limit(call)
-        clock, key = parse_numbers(THREAD_CURSOR, call.after) or (0, 0)
+        clock, key = cursors.numbers(cursors.THREAD, call.after) if call.after else (0, 0)
         async with self._thread_queries[agent]:
             places = await self._queries.conversation(
                 agent, call.conversation_id, (clock, key), limit + 1
@@ -437,7 +417,7 @@ class MailService(Service):
             )
         keys = [key for _, key in places[:limit]]
         listed, taken = await self._queries.by_keys(keys)
-        page = InboxPage(
+        page = pb.InboxPage(
             unread_count=self.counts_of(agent).unread,
             next_cursor="m{}-{}".format(*places[taken - 1]) if taken else call.after,
             has_more=taken < len(places),
@@ -450,7 +430,7 @@ class MailService(Service):
             page.messages.append(message)
         return page
 
-    async def _describe(self, summary: ConversationSummary) -> ThreadSummary | None:
+    async def _describe(self, summary: Conversation) -> ThreadSummary | None:
         listed, _ = await self._queries.by_keys([summary.last_key])
         if not listed:
             return None
@@ -468,7 +448,7 @@ class MailService(Service):
     # Acking
 
     @serves(table.ACK).with_slot
-    async def ack(self, agent: str, call: Ack, slot: Slot) -> Acked:
+    async def ack(self, agent: str, call: pb.Ack, slot: Slot) -> Acked:
         await self.catch_up.wait_if_brief(agent)
         if call.status not in ACK_NAMES:
             raise InvalidError("An ack's status is read, deferred or replied.")
@@ -508,14 +488,14 @@ class MailService(Service):
         await asyncio.gather(*self._write_acks(agent, rising + again, status))
         return len(rising)
 
-    async def _last_to_ack(self, agent: str, call: Ack) -> int:
+    async def _last_to_ack(self, agent: str, call: pb.Ack) -> int:
         if call.all:
             return self.counts_of(agent).high_watermark
         cursor = Cursor.parse(call.through)
         if cursor.newest_first:
             raise InvalidError(
                 "This cursor comes from a --newest page, and would ack older mail that the page"
-                " did not show. Ack by id instead."
+                " did not show. pb.Ack by id instead."
             )
         if not await self._is_valid(agent, cursor):
             raise InvalidError(
@@ -587,7 +567,7 @@ def _counts_shown_as_new(select: Selection) -> bool:
     return select.after is not None or bool(select.id)
 
 
-def _thread_limit(call: ReadThreads) -> int:
+def _thread_limit(call: pb.ReadThreads) -> int:
     if call.limit > limits.PAGE_ROWS:
         raise InvalidError(f"A page can hold {limits.PAGE_ROWS} rows. Read the rest by its cursor.")
     return call.limit or DEFAULT_LIMIT

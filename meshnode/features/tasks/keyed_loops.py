@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
-from typing import Generic, Self, TypeVar
+from typing import Self, TypeVar
 
 from meshnode.model.concurrency import Tasks, report
 from meshnode.model.errors import MeshnodeError, StaleError
@@ -39,11 +39,13 @@ class Signal:
                 del self._all_topics[topic]
 
 
-class KeyedLoops(Generic[K]):
-    def __init__(self, loop: Callable[[K, Signal], Awaitable[None]]) -> None:
-        """`loop` must take its state from the store, since it is called again after any error."""
-        self._loop = loop
-        self._signals: dict[K, Signal] = {}
+Loop = Callable[[K, Signal], Awaitable[None]]
+"""It must take its state from the store, since it is called again after any error."""
+
+
+class KeyedLoops:
+    def __init__(self) -> None:
+        self._signals: dict[Hashable, Signal] = {}
         self._topics: dict[Hashable, set[Signal]] = {}
         self._tasks: Tasks | None = None
 
@@ -59,13 +61,13 @@ class KeyedLoops(Generic[K]):
     def __bool__(self) -> bool:
         return bool(self._signals)
 
-    def start_or_signal(self, key: K) -> None:
+    def start_or_signal(self, loop: Loop[K], key: K) -> None:
         """Does nothing outside the `async with` block. The node's next start takes the work up."""
-        if signal := self._signals.get(key):
+        if signal := self._signals.get((loop, key)):
             signal.event.set()
         elif self._tasks:
-            signal = self._signals[key] = Signal(self._topics)
-            self._tasks.spawn(self._run(key, signal))
+            signal = self._signals[loop, key] = Signal(self._topics)
+            self._tasks.spawn(self._run(loop, key, signal))
 
     def has_subscriber(self, topic: Hashable) -> bool:
         return topic in self._topics
@@ -74,12 +76,12 @@ class KeyedLoops(Generic[K]):
         for signal in self._topics.get(topic, ()):
             signal.event.set()
 
-    async def _run(self, key: K, signal: Signal) -> None:
+    async def _run(self, loop: Loop[K], key: K, signal: Signal) -> None:
         try:
             while True:
                 signal.event.clear()
                 try:
-                    await self._loop(key, signal)
+                    await loop(key, signal)
                     if not signal.event.is_set():
                         return
                 except StaleError:
@@ -90,5 +92,5 @@ class KeyedLoops(Generic[K]):
                     report("the loop of an A2A task or push", fault)
                     await asyncio.sleep(RETRY_S)
         finally:
-            del self._signals[key]
+            del self._signals[loop, key]
             signal.close()

@@ -5,8 +5,7 @@ repeat, and a reply is acked before the task records it, and is searched for amo
 """
 
 import hashlib
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 
 from meshnode.features.mail.kinds import MailChanges
@@ -15,35 +14,14 @@ from meshnode.features.mail.service import MailService
 from meshnode.features.tasks.keyed_loops import KeyedLoops, Signal
 from meshnode.features.tasks.queries import TaskQueries
 from meshnode.features.tasks.tables import TaskTables
-from meshnode.features.tasks.values import (
-    ANSWER,
-    CANCEL,
-    CANCELED,
-    COMPLETED,
-    FAILED,
-    INPUT_REQUIRED,
-    QUESTION,
-    REQUEST,
-    SUBMITTED,
-    WORKING,
-    Item,
-    PushConfig,
-    Task,
-    Update,
-)
+from meshnode.features.tasks.values import Apply, Item, Kind, PushConfig, State, Task, Update
 from meshnode.model import limits
 from meshnode.model.decoding import decode
 from meshnode.model.errors import ConflictError, StorageError, TooLargeError
 from meshnode.model.mail import Arrival, check_mail, message_id
 from meshnode.runtime.context import NodeContext
 from meshnode.wire.v1.api_pb2 import Notify, Receipt
-from meshnode.wire.v1.log_pb2 import (
-    ACK_STATUS_DEFERRED,
-    ACK_STATUS_READ,
-    ACK_STATUS_SHOWN,
-    PRIORITY_HIGH,
-    Mail,
-)
+from meshnode.wire.v1.log_pb2 import ACK_STATUS_DEFERRED, ACK_STATUS_READ, PRIORITY_HIGH, Mail
 
 HISTORY_ITEMS = 32
 HISTORY_BYTES = 4 * limits.MIB
@@ -51,7 +29,6 @@ HISTORY_BYTES = 4 * limits.MIB
 _PAGE_ROWS = 50
 
 _NOTES: dict[int, str] = {
-    ACK_STATUS_SHOWN: "",
     ACK_STATUS_DEFERRED: "The agent has deferred the message.",
     ACK_STATUS_READ: "The agent has acked the message without a reply. It can still send one.",
 }
@@ -59,26 +36,17 @@ _NOTES: dict[int, str] = {
 
 class MailTasks:
     def __init__(
-        self,
-        context: NodeContext,
-        mail: MailService,
-        update: Callable[[Task, Update], Awaitable[None]],
+        self, context: NodeContext, mail: MailService, loops: KeyedLoops, apply: Apply
     ) -> None:
         self._context = context
-        self._update = update
+        self._apply = apply
         self._queries = context.store.queries(TaskQueries)
         self._mail = mail
         self._inboxes = context.store.queries(InboxQueries)
-        self.loops = KeyedLoops(self._run)
+        self._loops = loops
         self._watermarks: dict[str, int] = {}
         """For each new task, the number in its owner's inbox after which a reply can come."""
-
-    @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        async with self.loops:
-            self._context.store.subscribe(MailChanges, self._on_commit)
-            self._mail.arrivals.should_delay = self._may_be_reply
-            yield
+        context.store.subscribe(MailChanges, self._on_commit)
 
     async def send(self, task: Task, item: Item, call: Notify, push: PushConfig | None) -> None:
         """Stores the first message of a new task, or a follow-up. The task's loop then sends it."""
@@ -87,19 +55,19 @@ class MailTasks:
                 f"This task has reached the limit of {HISTORY_ITEMS} messages and replies, or of"
                 f" {HISTORY_BYTES // limits.MIB} MiB. Start a new one with its contextId."
             )
-        state = None if task.revision else SUBMITTED
+        state = None if task.revision else State.SUBMITTED
         if question := task.question:
-            call.mail.correlation_id, state = question.mail.hex(), WORKING
+            call.mail.correlation_id, state = question.mail.hex(), State.WORKING
         update = Update([_with_mail(task, item, call)], state, push_config=push)
         if not task.revision:
             self._watermarks[task.id] = self._mail.counts_of(task.owner).high_watermark
         try:
-            await self._update(task, update)
+            await self._apply(task, update)
         finally:
             self._watermarks.pop(task.id, None)
 
     async def cancel(self, task: Task) -> None:
-        asked = [item.mail.hex() for item in task.of_kind(REQUEST)]
+        asked = [item.mail.hex() for item in task.of_kind(Kind.REQUEST)]
         mail = Mail(
             title="Task canceled",
             payload=f"{task.owner} has canceled the task that began with message {asked[0]}."
@@ -107,21 +75,21 @@ class MailTasks:
             priority=PRIORITY_HIGH,
             correlation_id=asked[-1],
         )
-        notice = _with_mail(task, Item(CANCEL, ""), Notify(mail=mail))
-        await self._update(task, Update([notice], CANCELED))
+        notice = _with_mail(task, Item(Kind.CANCEL, ""), Notify(mail=mail))
+        await self._apply(task, Update([notice], State.CANCELED))
 
-    def _may_be_reply(self, arrival: Arrival) -> bool:
+    def may_be_reply(self, arrival: Arrival) -> bool:
         """Whether an open task may take this mail as its reply."""
-        wanted = self.loops.has_subscriber
+        wanted = self._loops.has_subscriber
         return wanted((arrival.recipient, arrival.sender)) and wanted(self._topic_of(arrival))
 
     def _on_commit(self, changes: MailChanges) -> None:
-        if self.loops:
+        if self._loops:
             for id_ in changes.restaged:
-                self.loops.publish(id_)
+                self._loops.publish(id_)
             for arrival in (*changes.arrivals, *changes.kept):
-                if self._may_be_reply(arrival):
-                    self.loops.publish(self._topic_of(arrival))
+                if self.may_be_reply(arrival):
+                    self._loops.publish(self._topic_of(arrival))
 
     def _topic_of(self, arrival: Arrival) -> tuple[str, ...]:
         """Includes the conversation, so that a reply does not wake every task for that agent."""
@@ -131,12 +99,12 @@ class MailTasks:
                 return (*pair, found.conversation)
         return pair
 
-    async def _run(self, id_: str, signal: Signal) -> None:
+    async def run(self, id_: str, signal: Signal) -> None:
         """Sends the task's mail and records its acks and replies, until the task has ended."""
         start = self._watermarks.pop(id_, 0)
         scanned, last = start, b""
         while task := await self._queries.task(id_):
-            if last != (newest := task.of_kind(REQUEST)[-1].mail):
+            if last != (newest := task.of_kind(Kind.REQUEST)[-1].mail):
                 # After a restore, a follow-up that is sent again may have its reply already.
                 scanned, last = start, newest
             for topic in (last, (task.owner, task.agent), (task.owner, task.agent, task.context)):
@@ -148,14 +116,14 @@ class MailTasks:
                 return
             # The acks are read before the replies, so no reply that preceded an ack is missed.
             progress = await self._inboxes.progress(task.agent, last)
-            if progress.status and task.state == SUBMITTED:
-                await self._update(task, Update(state=WORKING))
+            if progress.status and task.state == State.SUBMITTED:
+                await self._apply(task, Update(state=State.WORKING))
                 continue
             update, scanned = await self._next_reply(task, scanned)
             if update:
                 await self._mail.ack_ids(task.owner, [update.items[0].mail], ACK_STATUS_READ)
             if update := update or _update_for_progress(task, progress):
-                await self._update(task, update)
+                await self._apply(task, update)
             else:
                 await signal.wait()
 
@@ -167,14 +135,14 @@ class MailTasks:
         await self._context.store.run(
             lambda ledger: ledger.tables(TaskTables).note_sent(task.id, item.number)
         )
-        if note and task.state == SUBMITTED:
-            await self._update(task, Update(state=task.state, note=note))
+        if note and task.state == State.SUBMITTED:
+            await self._apply(task, Update(state=task.state, note=note))
 
     async def _next_reply(self, task: Task, scanned: int) -> tuple[Update | None, int]:
         """Also returns how far the owner's inbox has been searched."""
         has_more = True
         known = {item.mail for item in task.items}
-        asked = [item.mail.hex() for item in task.of_kind(REQUEST)]
+        asked = [item.mail.hex() for item in task.of_kind(Kind.REQUEST)]
         while has_more:
             select = Selection(
                 task.owner, _PAGE_ROWS, scanned, unread_only=False, conversation=task.context
@@ -213,25 +181,25 @@ def _update_for_reply(task: Task, id_: bytes, mail: Mail, is_last: bool) -> Upda
     """A reply that itself requires a reply is a question, unless that would fill the task."""
     if _is_full(task) and not is_last:
         return None
-    item = Item(QUESTION, id_.hex(), mail.payload, id_)
+    item = Item(Kind.QUESTION, id_.hex(), mail.payload, id_)
     grown = replace(task, items=(*task.items, item), size=task.size + len(mail.payload.encode()))
     if mail.requires_reply and not _is_full(grown):
-        return Update([item], INPUT_REQUIRED)
-    return Update([replace(item, kind=ANSWER)], COMPLETED if is_last else None)
+        return Update([item], State.INPUT_REQUIRED)
+    return Update([replace(item, kind=Kind.ANSWER)], State.COMPLETED if is_last else None)
 
 
 def _update_for_progress(task: Task, progress: Progress) -> Update | None:
     """The change that the acks or the expiry of its last message cause in a task with no reply."""
-    if task.state == INPUT_REQUIRED:
+    if task.state == State.INPUT_REQUIRED:
         return None
-    if progress.status == ACK_STATUS_READ and task.of_kind(ANSWER):
-        return Update(state=COMPLETED)  # one reply has answered several messages
+    if progress.status == ACK_STATUS_READ and task.of_kind(Kind.ANSWER):
+        return Update(state=State.COMPLETED)  # one reply has answered several messages
     if progress.expired or (progress.erased and progress.status < ACK_STATUS_READ):
-        return Update(state=FAILED, note="The message expired before the agent acked it.")
+        return Update(state=State.FAILED, note="The message expired before the agent acked it.")
     # After `replied` the reply's body may still be on its way, which needs no note.
     note = _NOTES.get(progress.status, "")
-    if progress.status and (task.state, task.note) != (WORKING, note):
-        return Update(state=WORKING, note=note)
+    if progress.status and (task.state, task.note) != (State.WORKING, note):
+        return Update(state=State.WORKING, note=note)
     return None
 
 

@@ -6,8 +6,7 @@ same memory. The task never holds the memory's text, so a delete need not look t
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 
 from meshnode.client import memory_results
@@ -16,17 +15,7 @@ from meshnode.features.memory.service import MemoryService
 from meshnode.features.tasks.keyed_loops import KeyedLoops, Signal
 from meshnode.features.tasks.queries import TaskQueries
 from meshnode.features.tasks.tables import check_open_tasks
-from meshnode.features.tasks.values import (
-    CANCELED,
-    COMPLETED,
-    FAILED,
-    RECEIPT,
-    WORKING,
-    Item,
-    PushConfig,
-    Task,
-    Update,
-)
+from meshnode.features.tasks.values import Apply, Item, Kind, PushConfig, State, Task, Update
 from meshnode.model.errors import ConflictError, NotFoundError, StaleError
 from meshnode.model.memories import memory_id, nonce_of
 from meshnode.replication.effects import Notice
@@ -50,24 +39,16 @@ _PEERS = "peers"
 
 class MemoryTasks:
     def __init__(
-        self,
-        context: NodeContext,
-        memory: MemoryService,
-        update: Callable[[Task, Update], Awaitable[None]],
+        self, context: NodeContext, memory: MemoryService, loops: KeyedLoops, apply: Apply
     ) -> None:
         self._context = context
-        self._update = update
+        self._apply = apply
         self._queries = context.store.queries(TaskQueries)
         self._memory = memory
-        self.loops = KeyedLoops(self._run)
-
-    @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        async with self.loops:
-            self._context.store.subscribe(MemoryChanges, self._on_memories)
-            self._context.store.subscribe(Policy, lambda _: self.loops.publish(_PEERS))
-            self._context.driver.watchers.append(self._on_notice)
-            yield
+        self._loops = loops
+        context.store.subscribe(MemoryChanges, self._on_memories)
+        context.store.subscribe(Policy, lambda _: loops.publish(_PEERS))
+        context.driver.watchers.append(self._on_notice)
 
     async def write(
         self, task: Task, item: Item, call: StoreMemories, share: bool, push: PushConfig | None
@@ -89,25 +70,25 @@ class MemoryTasks:
         if task.revision:
             return
         if share and not receipt["quorum_met"]:
-            update = Update([item], WORKING, _waiting_note(receipt), push)
+            update = Update([item], State.WORKING, _waiting_note(receipt), push)
         else:
-            update = Update([item, _artifact(receipt)], COMPLETED, push_config=push)
+            update = Update([item, _artifact(receipt)], State.COMPLETED, push_config=push)
         with suppress(StaleError):
-            await self._update(replace(task, memory=id_, quorum=call.quorum), update)
+            await self._apply(replace(task, memory=id_, quorum=call.quorum), update)
 
     async def cancel(self, task: Task) -> None:
         note = f"Memory {task.memory.hex()} stays, and goes on replicating until it is deleted."
-        await self._update(task, Update(state=CANCELED, note=note))
+        await self._apply(task, Update(state=State.CANCELED, note=note))
 
     def _on_memories(self, changes: MemoryChanges) -> None:
-        for change in changes.memories if self.loops else ():
-            self.loops.publish(change.id)
+        for change in changes.memories if self._loops else ():
+            self._loops.publish(change.id)
 
     def _on_notice(self, notice: Notice) -> None:
         if isinstance(notice, LinkChanged) and notice.down_because is None:
-            self.loops.publish(_PEERS)
+            self._loops.publish(_PEERS)
 
-    async def _run(self, id_: str, signal: Signal) -> None:
+    async def run(self, id_: str, signal: Signal) -> None:
         """Appends the memory again until it meets its quorum: only a pending write counts acks."""
         context, again_s = self._context, AGAIN_S
         signal.subscribe(_PEERS)
@@ -122,10 +103,10 @@ class MemoryTasks:
                     continue
                 receipts = await self._memory.repeat(task.owner, task.memory, call)
             except NotFoundError as gone:
-                await self._update(task, Update(state=FAILED, note=str(gone)))
+                await self._apply(task, Update(state=State.FAILED, note=str(gone)))
                 return
             if (receipt := _receipt(call, receipts))["quorum_met"]:
-                await self._update(task, Update([_artifact(receipt)], COMPLETED))
+                await self._apply(task, Update([_artifact(receipt)], State.COMPLETED))
                 return
             await asyncio.sleep(REST_S)
             await signal.wait(again_s)
@@ -147,7 +128,7 @@ def _receipt(call: StoreMemories, receipts: MemoryReceipts) -> Document:
 
 
 def _artifact(receipt: Document) -> Item:
-    return Item(RECEIPT, receipt["id"], json.dumps(receipt))
+    return Item(Kind.RECEIPT, receipt["id"], json.dumps(receipt))
 
 
 def _waiting_note(receipt: Document) -> str:

@@ -4,12 +4,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import NamedTuple
 
-from meshnode.features.tasks.tables import (
-    CONFIG_COLUMNS,
-    COUNT_OPEN,
-    REQUEST_BY_NAME,
-    TASK_COLUMNS,
-)
+from meshnode.features.tasks.tables import CONFIG_COLUMNS, COUNT_OPEN, REQUEST_BY_NAME, TASK_COLUMNS
 from meshnode.features.tasks.values import Event, Item, PushConfig, Task
 from meshnode.model import limits
 from meshnode.record.sqlite.database import Queries

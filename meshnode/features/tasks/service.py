@@ -6,25 +6,19 @@ Tasks are local to the node that took them: they are in no log, and do not repli
 import asyncio
 import uuid
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from meshnode.features.agents.service import AgentService
 from meshnode.features.mail.service import MailService
 from meshnode.features.memory.service import MemoryService
+from meshnode.features.tasks import values
+from meshnode.features.tasks.keyed_loops import KeyedLoops
 from meshnode.features.tasks.mail_tasks import MailTasks
 from meshnode.features.tasks.memory_tasks import MemoryTasks
 from meshnode.features.tasks.queries import TaskQueries
 from meshnode.features.tasks.tables import TaskTables, Updated
-from meshnode.features.tasks.values import (
-    Event,
-    Item,
-    PushConfig,
-    Task,
-    TaskClosedError,
-    UnknownTaskError,
-    Update,
-)
+from meshnode.features.tasks.values import Event, Item, PushConfig, Task, Update
 from meshnode.model.errors import (
     ConflictError,
     InvalidError,
@@ -64,9 +58,11 @@ class TaskService(Service):
     ) -> None:
         self._context = context
         self._agents = agents
+        self._arrivals = mail.arrivals
         self.queries = context.store.queries(TaskQueries)
-        self._mail_tasks = MailTasks(context, mail, self._update)
-        self._memory_tasks = MemoryTasks(context, memory, self._update)
+        self._loops = KeyedLoops()
+        self._mail_tasks = MailTasks(context, mail, self._loops, self._update)
+        self._memory_tasks = MemoryTasks(context, memory, self._loops, self._update)
         self._subscribers: dict[str, set[asyncio.Queue[Event]]] = {}
         self.webhooks: Webhooks | None = None
 
@@ -77,22 +73,22 @@ class TaskService(Service):
         """Resumes the stored tasks and pushes. A node enters this only if A2A is enabled."""
         from meshnode.features.tasks.webhooks import Webhooks  # httpx is slow to import
 
-        self.webhooks = Webhooks(self._context, self._agents, push_hosts, render)
-        async with AsyncExitStack() as stack:
-            for part in (self.webhooks, self._mail_tasks, self._memory_tasks):
-                await stack.enter_async_context(part.running())
+        self.webhooks = Webhooks(self._context, self._agents, self._loops, push_hosts, render)
+        self._arrivals.should_delay = self._mail_tasks.may_be_reply
+        async with self._loops:
+            self.webhooks.start_delivery(await self.queries.configs_with_pushes())
             for task in await self.queries.unfinished():
-                self._runner_of(task).loops.start_or_signal(task.id)
+                self._loops.start_or_signal(self._runner_of(task).run, task.id)
             yield
 
     async def alerts(self, caller: str) -> list[str]:
-        return self.webhooks.alerts if self.webhooks else []
+        return await self.webhooks.alerts() if self.webhooks else []
 
     async def get(self, owner: str, agent: str, id_: str) -> Task:
         """Returns a task without its texts. If `agent` is given, it must be a task for that one."""
         task = await self.queries.task(id_)
         if task is None or task.owner != owner or agent not in ("", task.agent):
-            raise UnknownTaskError(
+            raise values.UnknownTaskError(
                 f"{owner} has no task {excerpt(id_)} at this URL. A task is kept by the node that"
                 " took it, until retention erases it. GET /tasks lists them."
             )
@@ -125,7 +121,7 @@ class TaskService(Service):
                 self.agent_type(task.agent)
             elif not (task.is_open and task.agent):
                 why = "only waits for its quorum" if task.is_open else f"is {task.state}"
-                raise TaskClosedError(
+                raise values.TaskClosedError(
                     f"Task {task.id} {why}, and takes no further message. To go on in its"
                     " conversation, send its contextId without a taskId."
                 )
@@ -162,8 +158,6 @@ class TaskService(Service):
         await self._context.store.run(
             lambda ledger: ledger.tables(TaskTables).delete_config(task.id, name), Need.CLEANUP
         )
-        if self.webhooks:
-            self.webhooks.on_change(())
 
     @contextmanager
     def subscribe(self, id_: str) -> Iterator["asyncio.Queue[Event]"]:
@@ -204,9 +198,9 @@ class TaskService(Service):
                 for queue in self._subscribers.get(task.id, ()):
                     for event in result.events:
                         queue.put_nowait(event)
-                self._runner_of(task).loops.start_or_signal(task.id)
-                if self.webhooks and result.config_keys:
-                    self.webhooks.on_change(result.config_keys)
+                self._loops.start_or_signal(self._runner_of(task).run, task.id)
+                if self.webhooks:
+                    self.webhooks.start_delivery(result.config_keys)
             resolving(future)(result)
 
         self._context.store.submit(lambda it: it.tables(TaskTables).update(task, update), done)

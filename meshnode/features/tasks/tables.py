@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from meshnode.features.tasks.values import (
     ARTIFACTS,
-    REQUEST,
     Event,
     ExhaustedError,
     Item,
+    Kind,
     PushConfig,
     Task,
     Update,
@@ -28,7 +28,7 @@ TASK_COLUMNS = "id, owner, agent, context, memory, quorum, state, note, updated_
 CONFIG_COLUMNS = "name, url, token, scheme, credentials, api_key"
 COUNT_OPEN = "SELECT count(*) FROM tasks WHERE owner = ? AND is_open"
 REQUEST_BY_NAME = f"""task_items INDEXED BY task_items_by_name CROSS JOIN tasks ON id = task
-                      WHERE kind = '{REQUEST}' AND name = ? AND owner = ? AND agent = ?"""
+                      WHERE kind = '{Kind.REQUEST}' AND name = ? AND owner = ? AND agent = ?"""
 
 
 class Updated(NamedTuple):
@@ -103,7 +103,7 @@ class TaskTables(Tables):
         found = db.execute("SELECT revision FROM tasks WHERE id = ?", (task.id,)).fetchone()
         if (found[0] if found else 0) != task.revision:
             raise StaleError("The task has changed meanwhile. Try again.")
-        for name in (item.name for item in update.items if item.kind == REQUEST):
+        for name in (item.name for item in update.items if item.kind == Kind.REQUEST):
             sql = f"SELECT 1 FROM {REQUEST_BY_NAME}"
             if db.execute(sql, (name, task.owner, task.agent)).fetchone():
                 raise StaleError("The same message has been taken meanwhile. Try again.")

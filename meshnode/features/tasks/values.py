@@ -1,17 +1,32 @@
 """A task, its items, its events and its push configs, as plain values."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum, auto
 
 from meshnode.model.errors import ConflictError, MeshnodeError, NotFoundError
 
-SUBMITTED, WORKING, INPUT_REQUIRED = "submitted", "working", "input_required"
-COMPLETED, FAILED, CANCELED = "completed", "failed", "canceled"
-OPEN = (SUBMITTED, WORKING, INPUT_REQUIRED)
 
-REQUEST, QUESTION, ANSWER, RECEIPT, CANCEL = "request", "question", "answer", "receipt", "cancel"
-"""Kinds of item: the owner's message, two kinds of reply, a memory's receipt, a cancellation."""
-MESSAGES, ARTIFACTS = (REQUEST, QUESTION), (ANSWER, RECEIPT)
+class State(StrEnum):
+    SUBMITTED = auto()
+    WORKING = auto()
+    INPUT_REQUIRED = auto()
+    COMPLETED = auto()
+    FAILED = auto()
+    CANCELED = auto()
+
+
+class Kind(StrEnum):
+    """The kinds of item. A question is a reply that itself requires a reply."""
+
+    REQUEST = auto()
+    QUESTION = auto()
+    ANSWER = auto()
+    RECEIPT = auto()
+    CANCEL = auto()
+
+
+ARTIFACTS = (Kind.ANSWER, Kind.RECEIPT)
 
 
 class UnknownTaskError(NotFoundError):
@@ -63,14 +78,14 @@ class Task:
 
     @property
     def is_open(self) -> bool:
-        return self.state in OPEN
+        return self.state in (State.SUBMITTED, State.WORKING, State.INPUT_REQUIRED)
 
     def of_kind(self, *kinds: str) -> list[Item]:
         return [item for item in self.items if item.kind in kinds]
 
     @property
     def question(self) -> Item | None:
-        return self.of_kind(QUESTION)[-1] if self.state == INPUT_REQUIRED else None
+        return self.of_kind(Kind.QUESTION)[-1] if self.state == State.INPUT_REQUIRED else None
 
     @property
     def status(self) -> "Event":
@@ -112,3 +127,7 @@ class Update:
     state: str | None = None
     note: str = ""
     push_config: PushConfig | None = None
+
+
+Apply = Callable[[Task, Update], Awaitable[None]]
+"""Commits an update. It raises StaleError if the task has changed since it was read."""

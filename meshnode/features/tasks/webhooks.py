@@ -30,7 +30,6 @@ URL_POSTS, ORIGIN_POSTS, OWNER_POSTS = 4, 32, 256
 """An owner's concurrent posts to a URL, to a host and in all. A hung webhook blocks no other."""
 ALERT_S = 7 * 86_400
 ALERTS = 10
-_ALERT_REFRESH_S = 60.0
 ATTEMPT_S = 15.0
 CONNECT_S = 5.0
 URL_CHARS = 2048
@@ -46,6 +45,7 @@ class Webhooks:
         self,
         context: NodeContext,
         agents: AgentService,
+        loops: KeyedLoops,
         push_hosts: Sequence[str],
         render: Callable[[Event], bytes],
     ) -> None:
@@ -57,18 +57,9 @@ class Webhooks:
         self._tls = ssl.create_default_context()
         self._in_force: set[str] = set()
         """A cache of the ids of valid API keys, which each revocation clears."""
-        self._senders = KeyedLoops(self._deliver)
-        self._alert_loop: KeyedLoops[None] = KeyedLoops(self._refresh_alerts)
+        self._loops = loops
         self._semaphores: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
-        self.alerts: list[str] = []
-
-    @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        async with self._alert_loop, self._senders:
-            self._agents.api_keys.watchers.append(self._in_force.clear)
-            self.on_change(await self._queries.configs_with_pushes())
-            self._alert_loop.start_or_signal(None)
-            yield
+        agents.api_keys.watchers.append(self._in_force.clear)
 
     async def check(self, config: PushConfig) -> None:
         """Raises if pushes could not be sent with this config. No error quotes a secret."""
@@ -82,12 +73,21 @@ class Webhooks:
             raise InvalidError("The push config's scheme should be one word, such as Bearer.")
         await self._addresses(_parse(config.url))
 
-    def on_change(self, config_keys: Sequence[int]) -> None:
-        """Call it after push configs have changed, with those that may have new pushes."""
+    def start_delivery(self, config_keys: Sequence[int]) -> None:
+        """Call it with the push configs that may have new pushes waiting."""
         for key in config_keys:
-            self._senders.start_or_signal(key)
-        if self.alerts:
-            self._alert_loop.start_or_signal(None)
+            self._loops.start_or_signal(self._deliver, key)
+
+    async def alerts(self) -> list[str]:
+        since_ms = self._context.now_ms() - ALERT_S * 1000
+        causes: dict[tuple[str, str], str] = {}
+        for owner, url, cause in await self._queries.given_up(since_ms):
+            causes.setdefault((owner, _origin_of(url)), cause)
+        return [
+            f"A2A pushes of {owner} to {origin} were given up {cause} Its tasks can still be"
+            " read. To end this alert, it can create those push configs again, or delete them."
+            for (owner, origin), cause in list(causes.items())[:ALERTS]
+        ]
 
     async def _deliver(self, key: int, _: Signal) -> None:
         while destination := await self._queries.destination(key):
@@ -182,23 +182,7 @@ class Webhooks:
         await store.run(
             lambda ledger: ledger.tables(TaskTables).note_given_up(key, push.place, why, now_ms)
         )
-        self._alert_loop.start_or_signal(None)
         return 0.0
-
-    async def _refresh_alerts(self, _: None, signal: Signal) -> None:
-        while True:
-            since_ms = self._context.now_ms() - ALERT_S * 1000
-            causes: dict[tuple[str, str], str] = {}
-            for owner, url, cause in await self._queries.given_up(since_ms):
-                causes.setdefault((owner, _origin_of(url)), cause)
-            self.alerts = [
-                f"A2A pushes of {owner} to {origin} were given up {cause} Its tasks can still be"
-                " read. To end this alert, it can create those push configs again, or delete them."
-                for (owner, origin), cause in list(causes.items())[:ALERTS]
-            ]
-            if not self.alerts:
-                return
-            await signal.wait(_ALERT_REFRESH_S)
 
 
 def _parse(text: str) -> httpx.URL:

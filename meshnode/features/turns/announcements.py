@@ -79,6 +79,12 @@ class Announcements:
     def lower_marks(self, to: dict[str, int]) -> None:
         self.marks = {name: min(mark, to.get(name, mark)) for name, mark in self.marks.items()}
 
+    def note_wake(self, occasion: int, alert_after_s: float | None = None) -> None:
+        now = asyncio.get_running_loop().time()
+        first = UnansweredWakes(now, now, alert_at=now + (alert_after_s or ALERT_S))
+        wakes = self.wakes.setdefault(occasion, first)
+        wakes.count, wakes.last_at, wakes.was_delivered = wakes.count + 1, now, True
+
     def note_answer(self) -> None:
         self.is_turn_unanswered = False
         if self.wakes:

@@ -17,13 +17,11 @@ from meshnode.features.agents.service import LEASE_S, AgentService, check_report
 from meshnode.features.mail.kinds import MailChanges
 from meshnode.features.mail.queries.pending import MailGroup, PendingQueries
 from meshnode.features.mail.service import MailService
-from meshnode.features.turns import announcements
 from meshnode.features.turns.announcements import (
     GIVEN_SESSION,
     GIVEN_TURN,
     MENTIONED,
     Announcements,
-    UnansweredWakes,
 )
 from meshnode.features.turns.loop_guard import LoopGuard
 from meshnode.features.turns.routing import WakeRouter
@@ -268,12 +266,11 @@ class TurnService(Service):
             announced.had_turn, announced.has_read, announced.is_turn_unanswered = True, False, True
         if rule.spends:
             self._guard.spend(agent)
-        if occasion in (*_REPEATED, Attend.OCCASION_TURN_END):
-            now = asyncio.get_running_loop().time()
+        if occasion in _REPEATED:
+            announced.note_wake(occasion)
+        elif occasion == Attend.OCCASION_TURN_END:
             # A turn that goes on may think for minutes before it has anything to report.
-            alert_at = now + (announcements.ALERT_S if occasion in _REPEATED else LEASE_S)
-            wakes = announced.wakes.setdefault(occasion, UnansweredWakes(now, now, alert_at))
-            wakes.count, wakes.last_at, wakes.was_delivered = wakes.count + 1, now, True
+            announced.note_wake(occasion, alert_after_s=LEASE_S)
 
     def _give_back(self, agent: str, occasion: int) -> None:
         announced = self._announced[agent]

@@ -28,12 +28,7 @@ from meshnode.model import limits
 from meshnode.model.entries import SALT_BYTES
 from meshnode.model.mail import POLICIES, PRIORITIES
 from meshnode.model.names import NodeKey, inbox_of, origin_of
-from meshnode.record.integrity import (
-    HEADER,
-    PLAIN_BODY,
-    is_sound_body,
-    sound_header,
-)
+from meshnode.record.integrity import HEADER, PLAIN_BODY, is_sound_body, sound_header
 from meshnode.record.sqlite.database import (
     LOW_BITS,
     LOW_MASK,
@@ -94,7 +89,7 @@ class Parent(NamedTuple):
     depth: int
 
 
-class ConversationSummary(NamedTuple):
+class Conversation(NamedTuple):
     name: str
     last_key: int
     received: int
@@ -111,7 +106,7 @@ class Progress(NamedTuple):
 class InboxQueries(Queries):
     async def page(self, select: Selection) -> tuple[list[Listed], bool]:
         """Returns the messages, and whether more follow. A page is also limited in bytes."""
-        low, high = await self._key_range(select.agent)
+        low, high = self._key_range(select.agent)
         if select.after is not None and select.newest_first:
             high = low + select.after - 1
         elif select.after is not None:
@@ -127,23 +122,19 @@ class InboxQueries(Queries):
 
     async def batch(self, select: Selection) -> tuple[list[Listed], bool]:
         """A page for a worker: unread mail by priority, without shown mail that was deferred."""
-        bounds, wanted = await self._key_range(select.agent), select.limit + 1
+        bounds, wanted = self._key_range(select.agent), select.limit + 1
         stages = (f"stage = {NEW}", f"stage = {SHOWN} AND status < {ACK_STATUS_DEFERRED}")
         keys: list[int] = []
         for priority in sorted(PRIORITIES.values(), reverse=True):
             marked = [f"{NOT_PLAIN} AND policy = {policy}" for policy in POLICIES.values()]
             ranges = " UNION ALL ".join(
-                f"SELECT key FROM {rows} AND priority = {priority} AND {stage}"
-                for rows in (marked if priority else [UNREAD])
+                f"SELECT key FROM {source} AND priority = {priority} AND {stage}"
+                for source in (marked if priority else [UNREAD])
                 for stage in stages
             )
             if room := wanted - len(keys):
-                keys += (
-                    key
-                    for (key,) in await self._fetch(
-                        f"{ranges} ORDER BY 1 LIMIT ?3", (*bounds, room)
-                    )
-                )
+                rows = await self._fetch(f"{ranges} ORDER BY 1 LIMIT ?3", (*bounds, room))
+                keys += (key for (key,) in rows)
         page, taken = await self.by_keys(keys[: select.limit])
         return page, taken < len(keys)
 
@@ -183,7 +174,7 @@ class InboxQueries(Queries):
         return [found[key] for key in keys if key in found], len(keys)
 
     async def first_unshown(self, agent: str, conversation: str) -> int | None:
-        low, high = await self._key_range(agent)
+        low, high = self._key_range(agent)
         rows = await self._fetch(
             """SELECT key FROM messages INDEXED BY messages_unread
                WHERE stage = 0 AND stage < 2 AND key BETWEEN ?1 AND ?2
@@ -195,25 +186,23 @@ class InboxQueries(Queries):
 
     async def unread_ids(self, agent: str, after: int, through: int) -> list[tuple[int, bytes]]:
         """Returns the next page of unread mail, as numbers and ids."""
-        low, _ = await self._key_range(agent)
+        low, _ = self._key_range(agent)
         source = """SELECT key, id FROM messages INDEXED BY messages_unread
                     WHERE stage = {} AND stage < 2 AND key BETWEEN ?1 AND ?2"""
         sql = f"{source.format(NEW)} UNION ALL {source.format(SHOWN)} ORDER BY key LIMIT 8192"
-        return [
-            (key - low, id_)
-            for key, id_ in await self._fetch(sql, (low + after + 1, low + through))
-        ]
+        rows = await self._fetch(sql, (low + after + 1, low + through))
+        return [(key - low, id_) for key, id_ in rows]
 
     async def kept_but_shown(self, agent: str, through: int) -> list[bytes]:
         """Mail that the agent read before a catch-up kept it back. This reads all of the inbox."""
-        low, _ = await self._key_range(agent)
+        low, _ = self._key_range(agent)
         sql = f"SELECT id FROM messages WHERE key BETWEEN ? AND ? AND stage = {KEPT + SHOWN}"
         return [id_ for (id_,) in await self._fetch(sql, (low, low + through))]
 
     async def statuses(self, agent: str, ids: Sequence[bytes]) -> dict[bytes, int]:
         """The ack status of each of these messages that is in the agent's inbox."""
         found: dict[bytes, int] = {}
-        keys = await self._key_range(agent)
+        keys = self._key_range(agent)
         for marks, chunk in in_lists(ids):
             sql = f"""SELECT id, status FROM messages INDEXED BY messages_by_id
                       WHERE key BETWEEN ? AND ? AND id IN ({marks})"""
@@ -228,11 +217,9 @@ class InboxQueries(Queries):
                       EXISTS (SELECT 1 FROM erasures WHERE id = ?1)"""
         return Progress(*(await self._fetch(sql, (id_, agent)))[0])
 
-    async def conversations(
-        self, agent: str, before: int | None, limit: int
-    ) -> list[ConversationSummary]:
+    async def conversations(self, agent: str, before: int | None, limit: int) -> list[Conversation]:
         """The conversations whose last message number is below `before`, the latest first."""
-        low, high = await self._key_range(agent)
+        low, high = self._key_range(agent)
         last = high if before is None else low + min(before, LOW_MASK) - 1
         newest = "SELECT coalesce(max(key), 0) FROM messages WHERE key BETWEEN ? AND ?"
         ends = f"""SELECT name, last FROM (
@@ -242,18 +229,18 @@ class InboxQueries(Queries):
                        SELECT 1 FROM messages INDEXED BY messages_by_conversation
                        WHERE conversation = name AND key > last AND key <= ?3
                    ) ORDER BY last DESC LIMIT ?4"""
-        found: list[ConversationSummary] = []
+        found: list[Conversation] = []
         while len(found) < limit and (last := (await self._fetch(newest, (low, last)))[0][0]):
             first = max(last - _SCAN_ROWS, low)
             for name, key in await self._fetch(ends, (first, last, high, limit - len(found))):
                 [(received, unread)] = await self._fetch(_COUNTS, (low, high, name, _as_id(name)))
-                found.append(ConversationSummary(name, key, received, int(unread)))
+                found.append(Conversation(name, key, received, int(unread)))
             last = first - 1
         return found
 
     async def conversation(self, agent: str, name: str, after: Place, limit: int) -> list[Place]:
         """What the agent has received or sent in a conversation, in the order of the clocks."""
-        low, high = await self._key_range(agent)
+        low, high = self._key_range(agent)
         named = """SELECT clock, key FROM messages INDEXED BY messages_in_thread
                    WHERE conversation = ? AND (clock, key) > (?, ?)
                    AND (sender = ? OR +key BETWEEN ? AND ?) ORDER BY clock, key LIMIT ?"""
@@ -300,7 +287,7 @@ class InboxQueries(Queries):
         select = Selection(agent, 1, unread_only=False, conversation=conversation)
         sources = " UNION ALL ".join(_sources(select))
         sql = f"SELECT depth FROM ({sources} ORDER BY key DESC LIMIT 1) JOIN messages USING (key)"
-        rows = self._look_up(sql, (*self._key_range_now(agent), _as_id(conversation), conversation))
+        rows = self._look_up(sql, (*self._key_range(agent), _as_id(conversation), conversation))
         return rows[0][0] if rows else None
 
     def catch_up(self) -> tuple[Backlog | None, bool]:
@@ -310,10 +297,7 @@ class InboxQueries(Queries):
         except sqlite3.Error as fault:
             raise read_failed(fault) from None
 
-    async def _key_range(self, agent: str) -> tuple[int, int]:
-        return keys_in(await self._fetch(INBOX_ID, (agent,)))
-
-    def _key_range_now(self, agent: str) -> tuple[int, int]:
+    def _key_range(self, agent: str) -> tuple[int, int]:
         return keys_in(self._look_up(INBOX_ID, (agent,)))
 
 

@@ -59,7 +59,7 @@ class PendingQueries(InboxQueries):
         self, agent: str, through: int, max_depth: int
     ) -> tuple[int, list[MailGroup]]:
         """Counts and groups the unshown mail up to a number. `max_depth` is the loop guard's."""
-        low, _ = await self._key_range(agent)
+        low, _ = self._key_range(agent)
         (count, *_), *rows = await self._fetch(
             f"""SELECT *, 0, 0, 0 FROM ({_COUNT_UNSHOWN}) UNION ALL {_NEWEST_OF_GROUPS}
                 UNION ALL SELECT * FROM (
@@ -86,9 +86,7 @@ class PendingQueries(InboxQueries):
                       SELECT key AS place, entry FROM {UNREAD} AND stage = {NEW}
                       ORDER BY key DESC LIMIT {_SENDERS_FROM_ROWS}
                   ) JOIN entries ON key = entry ORDER BY place DESC"""
-        headers = (
-            sound_header(*row) for row in await self._fetch(sql, await self._key_range(agent))
-        )
+        headers = (sound_header(*row) for row in await self._fetch(sql, self._key_range(agent)))
         return list(dict.fromkeys(header.sender for header in headers if header))
 
     def unread_policies(self, agent: str, max_depth: int, rows: int) -> set[int]:
@@ -97,9 +95,7 @@ class PendingQueries(InboxQueries):
                      SELECT policy, depth FROM messages INDEXED BY messages_unread
                      WHERE stage IN (0, 1) AND stage < 2 AND key BETWEEN ? AND ? LIMIT ?
                  ) WHERE depth <= ?"""
-        return {
-            row[0] for row in self._look_up(sql, (*self._key_range_now(agent), rows, max_depth))
-        }
+        return {row[0] for row in self._look_up(sql, (*self._key_range(agent), rows, max_depth))}
 
     def paused(self) -> set[str]:
         return {name for (name,) in self._look_up("SELECT agent FROM pauses")}
@@ -133,9 +129,7 @@ class PendingQueries(InboxQueries):
         rows = f"inboxes i CROSS JOIN {_DEEP} AND key >> {LOW_BITS} = +i.id AND depth > ?"
         return await self._stuck("coalesce(conversation, lower(hex(messages.id)))", rows, max_depth)
 
-    async def failed(
-        self,
-    ) -> list[Stuck]:
+    async def failed(self) -> list[Stuck]:
         """Mail that a worker could not handle. The detail is the newest message's failure."""
         rows = "messages INDEXED BY messages_failed WHERE stage < 2 AND failure IS NOT NULL"
         return await self._stuck("failure", rows)
