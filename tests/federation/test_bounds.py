@@ -45,7 +45,7 @@ def test_joins_are_bounded_in_size_and_number():
             await admitted.wait()
             return JoinResponse()
 
-        port = server.FederationServer(None, None, None, admit)
+        port = server.FederationServer(None, None, Mock(), admit)
         requests = [bytes(server.JOIN_BYTES + 1), *[b""] * (server.JOINS + 1)]
         calls = [asyncio.create_task(port._join(each, Mock())) for each in requests]
         await calls[-1]
