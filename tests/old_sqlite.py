@@ -9,7 +9,7 @@ from pathlib import Path
 BUILD = Path(__file__).parents[1] / "build"
 
 TESTS = (
-    "tests/store",
+    "tests/record",
     "tests/search",
     "tests/replication/test_memories.py",
     "tests/e2e/mail/test_inbox.py",

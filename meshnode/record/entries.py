@@ -110,7 +110,7 @@ class EntryWriter:
             self._trust.rejudge(self._logs.by_name[fork.log], fork.position)
             self._tx.changes.forks.append(fork)
 
-    def graft(self, batch: Batch) -> Applied | None:
+    def replace_branch(self, batch: Batch) -> Applied | None:
         """Replace the stored branch of a fork with the branch that a cut names.
 
         Returns None, and changes nothing, if the stored branch is in use or named by a cut too.

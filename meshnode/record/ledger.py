@@ -19,14 +19,7 @@ from meshnode.record.policy_tracker import PolicyTracker
 from meshnode.record.reissues import Reissues
 from meshnode.record.repair.damage import DamageRepair
 from meshnode.record.repair.rebuild import replay
-from meshnode.record.sqlite.database import (
-    explain,
-    is_restored,
-    migrate_features,
-    renew_epoch,
-    truncate_wal,
-    write_note,
-)
+from meshnode.record.sqlite import database
 from meshnode.record.sqlite.reserve import Need
 from meshnode.record.trust_copy import keep_copy
 from meshnode.record.views import Views
@@ -101,7 +94,7 @@ class Ledger(Transaction):
         wall_ms: Callable[[], int] = lambda: time.time_ns() // 1_000_000,
     ) -> None:
         super().__init__(db, card.key)
-        migrate_features(db, registry.steps)
+        database.migrate_features(db, registry.steps)
         self._registry = registry
         self._card = card
         self._save_local = save_local
@@ -172,7 +165,7 @@ class Ledger(Transaction):
             return [StorageError(cause)] * len(jobs), Changes(failure=cause)
         self._erased_in_wal |= changes.erased
         if self._truncate_wal:
-            self._truncate_wal, self._erased_in_wal = False, not truncate_wal(self.db)
+            self._truncate_wal, self._erased_in_wal = False, not database.truncate_wal(self.db)
         changes.text_to_erase = self._erased_in_wal
         if self.trust.policy is not self._last_policy:
             if self.trust.policy != self._last_policy:
@@ -229,7 +222,7 @@ class Ledger(Transaction):
 
     def write_note(self, name: str, content: bytes) -> None:
         """Keep a small value, which `Store.read_note` returns."""
-        write_note(self.db, name, content)
+        database.write_note(self.db, name, content)
 
     def stamp(self, now_ms: int) -> int:
         """The time to count a wait from. It is later than `now_ms` if the clock has jumped back."""
@@ -244,16 +237,16 @@ class Ledger(Transaction):
         if stored := self.logs.by_name.get(name):
             self._damage.inspect(stored, first, last)
 
-    def mend(self, batch: Batch) -> Applied | None:
+    def repair(self, batch: Batch) -> Applied | None:
         """Repair a log from a peer's batch. If its seal is past the head, append the batch too."""
-        self._damage.mend(batch)
+        self._damage.repair(batch)
         stored = self.logs.by_name.get(batch.log)
         if not stored or batch.last <= stored.head.position:
             return None
         if not self._damage.breaks_chain(stored):
             return None
         applied = self.entries.append(batch)
-        self._damage.mend(batch)
+        self._damage.repair(batch)
         return applied if applied.chained else None
 
     def erase_due(self, retention_ms: int | None, ahead_ms: int = 0) -> int:
@@ -303,9 +296,9 @@ class Ledger(Transaction):
         self._load(self.trust.local)
         for stored in self.logs.by_name.values():
             self.trust.rejudge(stored, 1)
-        if not is_restored(db):  # The new epoch must not be taken for that of a restore.
+        if not database.is_restored(db):  # The new epoch must not be taken for that of a restore.
             db.execute("DELETE FROM meta WHERE name = 'trusted_epoch'")
-        renew_epoch(db)
+        database.renew_epoch(db)
 
     def note_sightings(self, sightings: Iterable[tuple[NodeKey, int, Iterable[str]]]) -> None:
         rows = [(node, seen_ms, " ".join(addresses)) for node, seen_ms, addresses in sightings]
@@ -347,7 +340,7 @@ class Ledger(Transaction):
 
 def _cause_of(fault: Exception) -> str:
     if isinstance(fault, sqlite3.Error):
-        return explain(fault)
+        return database.explain(fault)
     if isinstance(fault, OSError):
         return f"The change could not be saved: {fault}. Check the disk's space and permissions."
     return f"an internal error, {fault!r}. See the node's log."

@@ -7,13 +7,7 @@ from meshnode.model import limits
 from meshnode.model.entries import decode_header, hash_body
 from meshnode.model.names import LogName, NodeKey, origin_of
 from meshnode.record.entries import is_servable
-from meshnode.record.integrity import (
-    BODY,
-    BODY_BYTES,
-    HEADER,
-    is_sound_body,
-    sound_header,
-)
+from meshnode.record.integrity import BODY, BODY_BYTES, HEADER, is_sound_body, sound_header
 from meshnode.record.sqlite.database import LOW_BITS, LOW_MASK, Queries
 from meshnode.replication.chain import Batch, fits, genesis
 from meshnode.replication.effects import Missing

@@ -25,7 +25,7 @@ class Reissues:
         self._due: deque[int] = deque()
         self._handed_out: set[bytes] = set()
         self._offered: set[bytes] = set()
-        """Digests of the headers that `adopt` has searched for."""
+        """Digests of the headers that `find_reissues` has searched for."""
 
     def take(self) -> list[tuple[Header, bytes]]:
         """As many due entries as fit a batch. Each is returned once, unless a commit fails."""
@@ -45,7 +45,7 @@ class Reissues:
                 taken.append((header, body or b""))
         return taken
 
-    def adopt(self, batch: Batch) -> list[tuple[Header, bytes]]:
+    def find_reissues(self, batch: Batch) -> list[tuple[Header, bytes]]:
         """The entries that are due in a batch which a peer has of the fork's other branch."""
         entries = [
             (raw, header, body)

@@ -16,17 +16,8 @@ from meshnode.record.changes import Cache, Changes
 from meshnode.record.kinds import Registry
 from meshnode.record.ledger import Append, Job, Ledger, ReserveJob, Snapshot
 from meshnode.record.log_reads import LogReads
-from meshnode.record.sqlite.database import (
-    DISK_FULL,
-    Fetch,
-    Queries,
-    Reader,
-    explained,
-    open_for_writing,
-    read_failed,
-    read_note,
-    read_only_uri,
-)
+from meshnode.record.sqlite import database
+from meshnode.record.sqlite.database import DISK_FULL, Fetch, Queries, Reader
 from meshnode.record.sqlite.reserve import Need, Reserve
 from meshnode.record.trust_copy import find_trust, reconcile
 from meshnode.record.trusted_clock import stamp
@@ -76,7 +67,7 @@ class Store:
         """The node was in a mesh, but neither trust.json nor the store's copy of it is left."""
         self.on_broken: Callable[[BaseException], None] = partial(report, "the store's writer")
         """Called if nothing can ever be committed again."""
-        self.read_note = partial(read_note, lookups)
+        self.read_note = partial(database.read_note, lookups)
         self.submit = submit
         self._spawn = spawn
         self._lookups = lookups
@@ -106,7 +97,7 @@ class Store:
         try:
             return stamp(self._lookups, now_ms)
         except sqlite3.Error as fault:
-            raise read_failed(fault) from None
+            raise database.read_failed(fault) from None
 
     def on_committed(
         self,
@@ -152,17 +143,17 @@ class Store:
     def find_reissues(
         self, batch: Batch, done: Callable[[list[tuple[Header, bytes]] | MeshnodeError], None]
     ) -> None:
-        self.submit(lambda ledger: ledger.reissues.adopt(batch), done)
+        self.submit(lambda ledger: ledger.reissues.find_reissues(batch), done)
 
     def replace_branch(
         self, batch: Batch, done: Callable[[Applied | MeshnodeError | None], None]
     ) -> None:
-        self.submit(lambda ledger: ledger.entries.graft(batch), done)
+        self.submit(lambda ledger: ledger.entries.replace_branch(batch), done)
 
     def repair_entries(
         self, batch: Batch, done: Callable[[Applied | MeshnodeError | None], None]
     ) -> None:
-        self.submit(lambda ledger: ledger.mend(batch), done)
+        self.submit(lambda ledger: ledger.repair(batch), done)
 
     def append(self, batch: Batch, done: Callable[[Applied | MeshnodeError], None]) -> None:
         self.submit(Append(batch, self.is_own(batch)), done)
@@ -243,14 +234,14 @@ async def open_store(
     async with AsyncExitStack() as stack:
         reserve = stack.enter_context(closing(Reserve(home.store)))
         # The writer closes last, so it is the one connection that ever checkpoints.
-        db = stack.enter_context(closing(open_for_writing(home.store, registry.steps)))
-        with explained(home.store):
+        db = stack.enter_context(closing(database.open_for_writing(home.store, registry.steps)))
+        with database.explained(home.store):
             reserve.limit_wal(db)
             trust = find_trust(db, home.trust, card)
             reconcile(db, home.trust, trust)
             ledger = Ledger(db, registry, card, trust.local, lambda new: new.save(home.trust))
             snapshot = ledger.open()
-            lookups = sqlite3.connect(read_only_uri(home.store), uri=True)
+            lookups = sqlite3.connect(database.read_only_uri(home.store), uri=True)
         stack.callback(lookups.close)
         readers = {n: await stack.enter_async_context(reader(home.store)) for n in get_args(Reader)}
         writer = Writer(

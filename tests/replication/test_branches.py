@@ -100,7 +100,7 @@ def test_a_graft_never_replaces_what_is_shown(mesh):
     other = Liar(a, a.process.replica.writer.log)
     a.send("alice", "bob", "true", w=4).wait()
     branch = other.seal(entries.message(mesh.world.random, "alice", "bob", "false", "f"))
-    assert b.run(lambda ledger: ledger.entries.graft(branch)) is None
+    assert b.run(lambda ledger: ledger.entries.replace_branch(branch)) is None
     assert b.unread("bob") == ["true"]
 
 

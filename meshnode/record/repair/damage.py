@@ -130,7 +130,7 @@ class DamageRepair:
         sql = "DELETE FROM damaged WHERE entry = ? AND part = 'body'"
         self._tx.changes.damage_changed |= bool(self._db.execute(sql, (key,)).rowcount)
 
-    def mend(self, batch: Batch) -> None:
+    def repair(self, batch: Batch) -> None:
         """Take a peer's headers and signature, where they match the intact rest of this copy."""
         log = self._logs.by_name.get(batch.log)
         if log is None:

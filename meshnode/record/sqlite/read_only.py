@@ -8,9 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from meshnode.model.errors import StorageError
-from meshnode.record.sqlite.database import (
-    explained,
-)
+from meshnode.record.sqlite.database import explained
 from meshnode.record.sqlite.version import check_sqlite
 
 T = TypeVar("T")

@@ -1,4 +1,4 @@
-"""A file that holds back disk space, so that acks and revocations still work on a full disk."""
+"""A file that holds back disk space, so that a few vital writes still work on a full disk."""
 
 import os
 import shutil

@@ -13,8 +13,8 @@ from meshnode.record.kinds import Registry
 from meshnode.record.ledger import Ledger
 from meshnode.record.sqlite.database import open_for_writing
 from meshnode.trust.local import LocalTrust
-from tests.store.test_store import CARD
-from tests.store.test_toy_kind import WITH_NOTES, NoteKind, NoteTables, notes, upgrade, write_note
+from tests.record.test_store import CARD
+from tests.record.test_toy_kind import WITH_NOTES, NoteKind, NoteTables, notes, upgrade, write_note
 
 
 def test_a_release_without_the_kind_refuses_a_store_that_has_its_table(tmp_path):

@@ -15,13 +15,13 @@ from meshnode.record.repair.verify import view_faults
 from meshnode.record.sqlite.database import open_for_writing
 from meshnode.trust.scope import NOTHING
 from meshnode.wire.v1.link_pb2 import Body
+from tests.record.memory_shelf import MemoryShelf
+from tests.record.test_damage import entry_of, hurt, is_sound
 from tests.replication.test_memories import TEXT, has_text, store, texts
 from tests.sim import entries
 from tests.sim.disk import finish
 from tests.sim.liar import Liar
 from tests.sim.rest import check_rebuilt
-from tests.store.memory_shelf import MemoryShelf
-from tests.store.test_damage import entry_of, hurt, is_sound
 
 
 def test_a_memory_is_hidden_at_its_expiry_and_erased_after_the_retention(mesh):

@@ -13,8 +13,8 @@ from meshnode.record import writer as threads
 from meshnode.record.ledger import ROUTINE_BYTES, Ledger
 from meshnode.record.store import open_store, resolving
 from meshnode.replication.chain import Batch, genesis
+from tests.record.test_store import CARD, KEY, LOG
 from tests.sim import entries
-from tests.store.test_store import CARD, KEY, LOG
 
 
 class Appender:

@@ -18,12 +18,12 @@ from meshnode.record.sqlite.database import compact, open_for_writing
 from meshnode.replication.chain import Batch, genesis
 from meshnode.trust.local import LocalTrust
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_DEFERRED, ACK_STATUS_READ, ACK_STATUS_SHOWN
+from tests.record.test_damage import hurt
+from tests.record.test_store import CARD, KEY, LOG
 from tests.sim import entries
 from tests.sim.disk import finish
 from tests.sim.injuries import injure
 from tests.sim.liar import Liar
-from tests.store.test_damage import hurt
-from tests.store.test_store import CARD, KEY, LOG
 
 TEXT = "<a secret>"
 

@@ -17,8 +17,8 @@ from meshnode.record.sqlite.database import connect
 from meshnode.record.trusted_clock import stamp
 from meshnode.replication.chain import Batch
 from meshnode.trust.local import LocalTrust
+from tests.record.test_store import CARD, KEY, LOG
 from tests.sim import entries
-from tests.store.test_store import CARD, KEY, LOG
 
 MINUTE = 60_000
 HOUR = 60 * MINUTE

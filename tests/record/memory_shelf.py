@@ -10,10 +10,10 @@ from meshnode.record.ledger import Append, Ledger
 from meshnode.replication.chain import Batch
 from meshnode.search.source import Filter
 from meshnode.trust.local import LocalTrust
+from tests.record.test_store import CARD, KEY
 from tests.sim import entries
 from tests.sim.disk import finish
 from tests.sim.memory_model import text_of
-from tests.store.test_store import CARD, KEY
 
 
 class MemoryShelf:
