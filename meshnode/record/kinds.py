@@ -64,7 +64,7 @@ class Transaction:
 
 
 class Tables:
-    """The write side of some of a feature's tables. Every attribute and hook is optional.
+    """The write side of some of a feature's tables. Override only what the tables need.
 
     An instance may keep state in memory. After a failed commit it is replaced by a new one.
     """
@@ -81,7 +81,7 @@ class Tables:
     derived: ClassVar[Sequence[str]] = ()
     """Tables that a rebuild empties completely."""
     listing: ClassVar[Sequence[str]] = ()
-    """For `verify`: every admitted entry with a body must have a row in one of these tables."""
+    """`verify` reports each admitted entry with a body that is in no feature's listing tables."""
     checks: ClassVar[Mapping[str, str]] = {}
     """For `verify`: descriptions of faults, each with a query that counts the faulty rows."""
     timestamps: ClassVar[Sequence[tuple[str, str, str]]] = ()
@@ -114,6 +114,7 @@ class Tables:
     def on_orphaned(self, first: int, last: int) -> Mapping[int, tuple[bytes, bytes]]:
         """These held or damaged entries leave their log, since a cut names the fork's other branch.
 
+        A damaged one may still have rows, and its key will be used again.
         Returns, by entry, the object id and version to file in `orphans` for a later erasure.
         """
         return {}
