@@ -27,9 +27,11 @@ def patience_s(request: Request) -> float:
 def may_resend(request: Request) -> bool:
     if request.HasField("notify") or request.HasField("attend"):
         return True  # Their rows say the same. `notify` and the hooks skip the import below.
-    from meshnode.api.table import TABLE, UNSAFE
+    from meshnode.api.table import TABLE, UNSAFE, WITH_KEY
 
     row = TABLE.find(request)
+    if row and row.repeat is WITH_KEY and not row.proto:  # a proto request always has its key
+        return bool(_json_fields(request).get("dedupe_key"))
     return row is not None and row.repeat is not UNSAFE
 
 

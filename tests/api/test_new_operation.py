@@ -246,6 +246,7 @@ def test_a_client_treats_a_lost_answer_as_its_row_says(node):
     assert isinstance(error, OutcomeUnknownError)
     assert "safe" not in str(error)
     assert [outcomes.may_resend(each) for each in (safe, keyed, unsafe)] == [True, True, False]
+    assert not outcomes.may_resend(TAKE.encode(Take("x")))
     assert outcomes.patience_s(keyed) == outcomes.patience_s(safe) + 5
     with pytest.raises(InvalidError, match="as JSON"):
         TAKE.encode(Take("x", timeout_secs=float("nan")))
