@@ -19,7 +19,7 @@ RENAMES = {
     "aio": "sync",
     "asyncio": "time",  # for `from asyncio import sleep`, the only use that is allowed
     "pipeline": "connection",
-    # Methods of httpx
+    # Methods of httpx2
     "aclose": "close",
     "aread": "read",
     "handle_async_request": "handle_request",

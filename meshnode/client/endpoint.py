@@ -47,7 +47,7 @@ class Endpoint:
         return cls(base, key, agent_id, _tls(parsed), _proxy(parsed))
 
     def pool_options(self) -> dict[str, Any]:
-        """The arguments of an httpx transport. A full client would add cookies and other state."""
+        """The arguments of an httpx2 transport. A full client would add cookies and other state."""
         limits = httpx2.Limits(
             max_connections=None, max_keepalive_connections=None, keepalive_expiry=KEEP_IDLE_S
         )

@@ -17,6 +17,8 @@ class AsyncHttpSession:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._pool = httpx2.AsyncHTTPTransport(**endpoint.pool_options())
+        self._cannot_connect = False
+        """While set, the pool is not used: it never drops a proxy's tunnel whose TLS has failed."""
         self._info: NodeInfo | None = None
 
     def as_operator(self) -> Self:
@@ -28,11 +30,8 @@ class AsyncHttpSession:
         call = Exchange(self._endpoint, request)
         while True:
             try:
-                if call.may_repeat:
-                    answer = await _send(self._pool, call.outgoing)
-                else:  # A pooled connection may be dead, so the last attempt takes a new one.
-                    async with httpx2.AsyncHTTPTransport(**self._endpoint.pool_options()) as new:
-                        answer = await _send(new, call.outgoing)
+                # A pooled connection may be dead, so the last attempt takes a new one.
+                answer = await self._send(call.outgoing, pooled=call.may_repeat)
             except exchange.FAULTS as fault:
                 call.on_fault(fault)
             else:
@@ -41,17 +40,27 @@ class AsyncHttpSession:
     async def _fetch_info(self) -> NodeInfo:
         if self._info is None:
             try:
-                answer = await _send(self._pool, exchange.info_request(self._endpoint))
+                answer = await self._send(exchange.info_request(self._endpoint), pooled=True)
             except exchange.FAULTS as fault:
                 raise exchange.unreachable(self._endpoint, fault) from None
             self._info = exchange.parse_info(self._endpoint, answer)
         return self._info
 
-
-async def _send(pool: httpx2.AsyncHTTPTransport, outgoing: httpx2.Request) -> httpx2.Response:
-    answer = await pool.handle_async_request(outgoing)
-    try:
-        await answer.aread()
-    finally:
-        await answer.aclose()
-    return answer
+    async def _send(self, outgoing: httpx2.Request, *, pooled: bool) -> httpx2.Response:
+        pool = self._pool
+        if not pooled or self._cannot_connect:
+            pool = httpx2.AsyncHTTPTransport(**self._endpoint.pool_options())
+        try:
+            answer = await pool.handle_async_request(outgoing)
+            self._cannot_connect = False
+            try:
+                await answer.aread()
+            finally:
+                await answer.aclose()
+            return answer
+        except exchange.NOT_SENT:
+            self._cannot_connect = True
+            raise
+        finally:
+            if pool is not self._pool:
+                await pool.aclose()

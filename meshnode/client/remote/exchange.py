@@ -27,10 +27,10 @@ from meshnode.wire.v1.api_pb2 import Request, Response
 RETRY_S = 0.25
 """The pause between attempts to reach a node that is restarting."""
 FAULTS = (httpx2.TransportError, OSError)
-"""What a transport raises. Some TLS errors pass through httpx as they are."""
+"""What a transport raises. Some TLS errors pass through httpx2 as they are."""
+NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 
 _PROTOBUF = "application/x-protobuf"
-_NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 _NO_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_LONG")
 """OpenSSL's reasons when the server answers in plain HTTP."""
 _NOT_ATTEMPTED = (UnavailableError.code, StorageError.code)
@@ -77,7 +77,7 @@ class Exchange:
     def on_fault(self, fault: Exception) -> None:
         """Raises, unless the call should be sent once more, on a new connection."""
         cause = unreachable(self._endpoint, fault)
-        if isinstance(fault, _NOT_SENT):
+        if isinstance(fault, NOT_SENT):
             raise self._loss or cause from None
         self._loss = outcomes.after_loss(self._request, cause)
         timed_out = isinstance(fault, httpx2.TimeoutException)
@@ -146,7 +146,7 @@ def unreachable(endpoint: Endpoint, fault: Exception) -> MeshnodeError:
         )
     if isinstance(root, ssl.SSLError) and getattr(root, "reason", "") in _NO_TLS:
         return InvalidError(f"{url} does not speak TLS. Use http://, or give it a certificate.")
-    if isinstance(fault, _NOT_SENT):
+    if isinstance(fault, NOT_SENT):
         through = " through the proxy" if endpoint.proxy else ""
         return UnavailableError(
             f"The node at {url} cannot be reached{through}: {_reason(fault, root)}. Check"

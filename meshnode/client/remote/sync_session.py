@@ -18,6 +18,8 @@ class HttpSession:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._pool = httpx2.HTTPTransport(**endpoint.pool_options())
+        self._cannot_connect = False
+        """While set, the pool is not used: it never drops a proxy's tunnel whose TLS has failed."""
         self._info: NodeInfo | None = None
 
     def as_operator(self) -> Self:
@@ -29,11 +31,8 @@ class HttpSession:
         call = Exchange(self._endpoint, request)
         while True:
             try:
-                if call.may_repeat:
-                    answer = _send(self._pool, call.outgoing)
-                else:  # A pooled connection may be dead, so the last attempt takes a new one.
-                    with httpx2.HTTPTransport(**self._endpoint.pool_options()) as new:
-                        answer = _send(new, call.outgoing)
+                # A pooled connection may be dead, so the last attempt takes a new one.
+                answer = self._send(call.outgoing, pooled=call.may_repeat)
             except exchange.FAULTS as fault:
                 call.on_fault(fault)
             else:
@@ -42,17 +41,27 @@ class HttpSession:
     def _fetch_info(self) -> NodeInfo:
         if self._info is None:
             try:
-                answer = _send(self._pool, exchange.info_request(self._endpoint))
+                answer = self._send(exchange.info_request(self._endpoint), pooled=True)
             except exchange.FAULTS as fault:
                 raise exchange.unreachable(self._endpoint, fault) from None
             self._info = exchange.parse_info(self._endpoint, answer)
         return self._info
 
-
-def _send(pool: httpx2.HTTPTransport, outgoing: httpx2.Request) -> httpx2.Response:
-    answer = pool.handle_request(outgoing)
-    try:
-        answer.read()
-    finally:
-        answer.close()
-    return answer
+    def _send(self, outgoing: httpx2.Request, *, pooled: bool) -> httpx2.Response:
+        pool = self._pool
+        if not pooled or self._cannot_connect:
+            pool = httpx2.HTTPTransport(**self._endpoint.pool_options())
+        try:
+            answer = pool.handle_request(outgoing)
+            self._cannot_connect = False
+            try:
+                answer.read()
+            finally:
+                answer.close()
+            return answer
+        except exchange.NOT_SENT:
+            self._cannot_connect = True
+            raise
+        finally:
+            if pool is not self._pool:
+                pool.close()
