@@ -71,7 +71,7 @@ class TaskService(Service):
         self, push_hosts: Sequence[str], render: Callable[[Event], bytes]
     ) -> AsyncIterator[None]:
         """Resumes the stored tasks and pushes. A node enters this only if A2A is enabled."""
-        from meshnode.features.tasks.webhooks import Webhooks  # httpx is slow to import
+        from meshnode.features.tasks.webhooks import Webhooks  # httpx2 is slow to import
 
         self.webhooks = Webhooks(self._context, self._agents, self._loops, push_hosts, render)
         self._arrivals.should_delay = self._mail_tasks.may_be_reply

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable, Hashable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from weakref import WeakValueDictionary
 
-import httpx
+import httpx2
 
 from meshnode import __version__
 from meshnode.features.agents.service import AgentService
@@ -130,34 +130,34 @@ class Webhooks:
         try:
             async with asyncio.timeout(ATTEMPT_S):
                 status = await self._send(url, _headers(url, config), body)
-        except (TimeoutError, httpx.TimeoutException):
+        except (TimeoutError, httpx2.TimeoutException):
             raise UnavailableError("It did not answer in time.") from None
-        except httpx.ConnectError as fault:
+        except httpx2.ConnectError as fault:
             raise UnavailableError(f"It cannot be reached: {str(fault)[:200]}.") from None
-        except (httpx.TransportError, OSError):  # its text could quote what was sent
+        except (httpx2.TransportError, OSError):  # its text could quote what was sent
             raise UnavailableError("It gave no well-formed HTTP answer.") from None
         if not 200 <= status < 300:
             redirect = ", and redirects are not followed" if 300 <= status < 400 else ""
             raise UnavailableError(f"It answered with status {status}{redirect}.")
 
-    async def _addresses(self, url: httpx.URL) -> list[str]:
+    async def _addresses(self, url: httpx2.URL) -> list[str]:
         port = url.port or _PORTS[url.scheme]
         return await self.hosts.addresses(url.raw_host.decode(), port, url.scheme == "https")
 
-    async def _send(self, url: httpx.URL, headers: dict[str, str], body: bytes) -> int:
+    async def _send(self, url: httpx2.URL, headers: dict[str, str], body: bytes) -> int:
         """Dials only checked addresses, with no redirect, proxy or cookie, and reads no body."""
         name = url.raw_host.decode().removesuffix(".")
         extensions = {"sni_hostname": name, "timeout": {"connect": CONNECT_S}}
         addresses = await self._addresses(url)
-        async with httpx.AsyncHTTPTransport(verify=self._tls, trust_env=False) as transport:
+        async with httpx2.AsyncHTTPTransport(verify=self._tls, trust_env=False) as transport:
             while True:
                 pinned = url.copy_with(host=addresses.pop(0))
-                request = httpx.Request(
+                request = httpx2.Request(
                     "POST", pinned, headers=headers, content=body, extensions=extensions
                 )
                 try:
                     return (await transport.handle_async_request(request)).status_code
-                except (httpx.ConnectError, httpx.ConnectTimeout):
+                except (httpx2.ConnectError, httpx2.ConnectTimeout):
                     if not addresses:
                         raise
 
@@ -185,13 +185,13 @@ class Webhooks:
         return 0.0
 
 
-def _parse(text: str) -> httpx.URL:
+def _parse(text: str) -> httpx2.URL:
     try:
-        url = httpx.URL(text)
-        is_sound = url.scheme in _PORTS and url.host and not url.userinfo
+        url = httpx2.URL(text)
+        is_sound = url.scheme in _PORTS and url.raw_host and not url.userinfo
         if is_sound and len(text) <= URL_CHARS and (url.port is None or 0 < url.port < 2**16):
             return url
-    except (httpx.InvalidURL, ValueError):
+    except (httpx2.InvalidURL, ValueError):
         pass
     raise InvalidError(
         f"The push config's url should be an https or http URL of up to {URL_CHARS:,} characters."
@@ -199,7 +199,7 @@ def _parse(text: str) -> httpx.URL:
     )
 
 
-def _headers(url: httpx.URL, config: PushConfig) -> dict[str, str]:
+def _headers(url: httpx2.URL, config: PushConfig) -> dict[str, str]:
     headers = {
         "Host": url.netloc.decode(),
         "Content-Type": "application/a2a+json",
@@ -216,7 +216,7 @@ def _headers(url: httpx.URL, config: PushConfig) -> dict[str, str]:
 
 def _origin_of(url: str) -> str:
     """The part of a webhook's URL that may be logged. Its path and query can be secrets."""
-    parsed = httpx.URL(url)
+    parsed = httpx2.URL(url)
     return f"{parsed.scheme}://{parsed.netloc.decode()}"
 
 

@@ -12,7 +12,7 @@ from operator import attrgetter
 from typing import Any
 
 import grpc
-import httpx
+import httpx2
 
 from meshnode.client.connection import call_once
 from meshnode.client.identity import Identity
@@ -155,7 +155,7 @@ class HostedNode(LabNode):
 
     def http(self, method: str, path: str, headers: dict[str, str], body: object) -> Document:
         url = f"http://{self.config.http_listen}{path}"
-        answer = httpx.request(
+        answer = httpx2.request(
             method, url, headers=headers, json=body, timeout=PATIENCE_S, trust_env=False
         )
         return {"status": answer.status_code, "body": json.loads(answer.content)}

@@ -70,6 +70,7 @@ def test_bad_configs_are_refused_without_quoting_a_secret(caller, webhook):
         ({"url": "http://xn--/\n"}, "https or http"),
         ({"url": url.replace("127.0.0.1", "127.0.0.2")}, "push_hosts"),
         ({"url": url.replace("127.0.0.1", "localhost")}, "push_hosts"),
+        ({"url": "http://my_host.xn--a.invalid/"}, "push_hosts"),
         ({"url": url, "id": "a/b"}, "segment"),
         ({"url": url, "token": "hush\r\nX-More: 1"}, "header"),
         ({"url": url, "token": ["hush"]}, "at token"),
