@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import click
 
+from meshnode.cli.lazy import identity, pb
 from meshnode.cli.output import echo, echo_err, print_table, warn
 from meshnode.model.errors import MeshnodeError
 from meshnode.model.home import Home
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from meshnode.client.sync.client import Client
     from meshnode.client.sync.memory import MemoryClient
     from meshnode.client.sync.transport import Transport
-    from meshnode.wire.v1.api_pb2 import Request, Response
 
 Q = TypeVar("Q")
 A = TypeVar("A")
@@ -72,9 +72,7 @@ class CommandContext:
         return f"meshnode {words} (on its host)" if self.is_remote else self.home.command(words)
 
     def named_agent(self) -> str:
-        from meshnode.client.identity import named_agent
-
-        if not (agent_id := named_agent(self.agent_id)):
+        if not (agent_id := identity.named_agent(self.agent_id)):
             raise click.UsageError("Say which agent acts, with --agent-id ID or MESHNODE_AGENT.")
         return agent_id
 
@@ -89,19 +87,16 @@ class CommandContext:
 
         return Client(**self.client_arguments())
 
-    def send_as_agent(self, request: "Request") -> "Response":
+    def send_as_agent(self, request: "pb.Request") -> "pb.Response":
         """Sends a request as the acting agent, over a connection that stays open for the next."""
-        from meshnode.client.identity import named_agent
-
-        agent_id = named_agent(self.agent_id) if self.is_remote else self.named_agent()
+        agent_id = identity.named_agent(self.agent_id) if self.is_remote else self.named_agent()
         return self._transport(agent_id).call(request)
 
     def memory_reader(self) -> "MemoryClient":
         """Reads as the agent if one is named, else as the operator or the API key's owner."""
-        from meshnode.client.identity import named_agent
         from meshnode.client.sync.memory import MemoryClient
 
-        return MemoryClient(self._transport(named_agent(self.agent_id)).call, None)
+        return MemoryClient(self._transport(identity.named_agent(self.agent_id)).call, None)
 
     def call(
         self, row: "Operation[Q, A]", request: Q | None = None, *, even_stopped: bool = False
@@ -120,13 +115,12 @@ class CommandContext:
             return row.decode(self._transport(OPERATOR).call(row.encode(request)))
         return row.decode(self.call_local(row.encode(request), even_stopped=even_stopped))
 
-    def call_local(self, request: "Request", *, even_stopped: bool = False) -> "Response":
+    def call_local(self, request: "pb.Request", *, even_stopped: bool = False) -> "pb.Response":
         """Calls the local node as its operator.
 
         With `even_stopped`, this process opens the home itself if the node is not running.
         """
         from meshnode.client.connection import answers, call_once
-        from meshnode.client.identity import Identity
 
         deadline = time.monotonic() + HOME_BUSY_S
         while even_stopped and not answers(self.home):
@@ -139,7 +133,7 @@ class CommandContext:
                 if time.monotonic() > deadline:
                     break
                 time.sleep(0.05)
-        return call_once(Identity(self.home), request)
+        return call_once(identity.Identity(self.home), request)
 
     def show(self, result: Mapping[str, Any], text: str | Callable[[], None]) -> None:
         """Prints `result` with --json, and else `text`. Its warnings go to stderr either way."""
@@ -166,7 +160,6 @@ class CommandContext:
         sys.exit(1)
 
     def _transport(self, agent_id: str) -> "Transport":
-        from meshnode.client.identity import Identity
         from meshnode.client.sync.transport import transport_to
 
         if agent_id in self._transports:
@@ -176,7 +169,7 @@ class CommandContext:
 
             transport = transport_to(Endpoint.of(os.environ["MESHNODE_URL"], None, agent_id))
         else:
-            transport = transport_to(Identity(self.home, agent_id))
+            transport = transport_to(identity.Identity(self.home, agent_id))
         return self._transports.setdefault(agent_id, transport)
 
     def _warn_once(self, text: str) -> None:

@@ -8,6 +8,7 @@ from typing import IO, Any, TypeVar
 
 import click
 
+from meshnode.cli.lazy import requests
 from meshnode.model import limits
 from meshnode.model.errors import InvalidError
 from meshnode.model.times import parse_duration
@@ -36,8 +37,6 @@ def stdin() -> IO[bytes]:
 
 def text_or_stdin(value: str, what: str, check_size: Callable[[int], None]) -> str:
     """Returns the value or, if it is `-`, standard input exactly as it is piped in."""
-    from meshnode.client.requests import not_text
-
     if value != "-":
         return value
     data = stdin().read(limits.PAYLOAD_BYTES + 1)
@@ -45,7 +44,7 @@ def text_or_stdin(value: str, what: str, check_size: Callable[[int], None]) -> s
     try:
         return data.decode()
     except UnicodeDecodeError:
-        raise not_text(what) from None
+        raise requests.not_text(what) from None
 
 
 def choice(names: Iterable[str]) -> click.Choice[str]:

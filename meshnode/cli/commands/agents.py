@@ -8,13 +8,10 @@ from typing import TYPE_CHECKING, cast
 import click
 
 from meshnode.cli.context import CommandContext
-from meshnode.cli.options import (
-    choice,
-    command,
-    duration_option,
-    group,
-)
+from meshnode.cli.lazy import pb, requests, responses, table
+from meshnode.cli.options import choice, command, duration_option, group
 from meshnode.cli.output import echo_err
+from meshnode.model.names import check_agent_id
 from meshnode.model.routing import STATES
 from meshnode.model.times import to_iso
 
@@ -43,9 +40,6 @@ def identity() -> None:
 )
 def register(context: CommandContext, agent_type: str | None, namespaces: Sequence[str]) -> None:
     """Give an agent a key on this node, and tell the mesh. Safe to repeat."""
-    from meshnode.api import table
-    from meshnode.client import requests
-
     request = requests.register(context.named_agent(), agent_type, namespaces or None)
     result = context.call(table.REGISTER_AGENT, request.change_agent, even_stopped=True)
     state = "is registered" if result["changed"] else "was already registered"
@@ -57,8 +51,6 @@ def register(context: CommandContext, agent_type: str | None, namespaces: Sequen
 @command(agents, "list")
 def list_agents(context: CommandContext) -> None:
     """List the agents of the whole mesh."""
-    from meshnode.api import table
-
     result = context.call(table.LIST_AGENTS, even_stopped=True)
     rows = []
     for a in result["agents"]:
@@ -81,16 +73,12 @@ def state(
     new_session: bool,
 ) -> None:
     """Show or set what an agent is doing."""
-    from meshnode.client.requests import set_state
-    from meshnode.client.responses import document
-    from meshnode.wire.v1.api_pb2 import AgentState, Request
-
-    request = Request(agent_state=AgentState())
+    request = pb.Request(agent_state=pb.AgentState())
     if chosen:
-        request = set_state(chosen, lease, session, new_session)
+        request = requests.set_state(chosen, lease, session, new_session)
     elif session or new_session:
         raise click.UsageError("A session goes with a state. Give that with --set.")
-    result = cast("AgentStatus", document(context.send_as_agent(request)))
+    result = cast("AgentStatus", responses.document(context.send_as_agent(request)))
     context.show(result, result["state"])
 
 
@@ -132,10 +120,7 @@ def delegate(context: CommandContext, ttl: float, out: str | None) -> None:
 
 
 def _change_key(context: CommandContext, action: str) -> "ChangedAgent":
-    from meshnode.api import table
-    from meshnode.wire.v1.api_pb2 import ChangeAgent
-
-    request = ChangeAgent(action=action, agent_id=context.named_agent())
+    request = pb.ChangeAgent(action=action, agent_id=context.named_agent())
     return context.call(table.CHANGE_AGENT_KEY, request, even_stopped=True)
 
 
@@ -145,28 +130,23 @@ def _change_key(context: CommandContext, action: str) -> "ChangedAgent":
 @click.option("--revoke", metavar="ID", help="End a key at once, with its open streams.")
 def token(context: CommandContext, operator: bool, listing: bool, revoke: str | None) -> None:
     """Make, list or revoke API keys for HTTP."""
-    from meshnode.api import table
-    from meshnode.client.requests import label
-    from meshnode.model.names import check_agent_id
-    from meshnode.wire.v1.api_pb2 import ChangeToken
-
     if listing and revoke is not None:
         raise click.UsageError("Give --list or --revoke, not both.")
     if operator and context.agent_id is not None:
         raise click.UsageError("An operator key has no agent. Give --operator or --agent-id.")
     if revoke is not None:
-        request = ChangeToken(id=label("id", revoke))
+        request = pb.ChangeToken(id=requests.label("id", revoke))
         old = context.call(table.REVOKE_API_KEY, request, even_stopped=True)
         context.show(old, f"API key {old['id']}, of {_owner(old)}, is revoked.")
     elif listing:
         only = "" if context.agent_id is None else check_agent_id(context.agent_id)
-        found = context.call(table.LIST_API_KEYS, ChangeToken(agent_id=only), even_stopped=True)
+        found = context.call(table.LIST_API_KEYS, pb.ChangeToken(agent_id=only), even_stopped=True)
         keys = [each for each in found["tokens"] if each["operator"] or not operator]
         rows = [(each["id"], _owner(each), each["created_at"]) for each in keys]
         empty = f"No API keys. Make one: {context.home.command('agents token --agent-id ID')}"
         context.show_table({"tokens": keys}, ("id", "acts as", "made"), rows, empty)
     else:
-        request = ChangeToken(agent_id="" if operator else context.named_agent())
+        request = pb.ChangeToken(agent_id="" if operator else context.named_agent())
         new = context.call(table.MAKE_API_KEY, request, even_stopped=True)
         context.show(new, new["token"])
         revocation = context.home.command(f"agents token --revoke {new['id']}")

@@ -19,10 +19,8 @@ from click.shell_completion import (
 
 from meshnode.cli import COMPLETION_VARIABLE
 from meshnode.cli.context import CommandContext, Document, has_url
-from meshnode.cli.options import (
-    choice,
-    command,
-)
+from meshnode.cli.lazy import pb, responses
+from meshnode.cli.options import choice, command
 from meshnode.model.home import Home
 
 # Bash splits COMP_WORDS at each colon, so click's own script cannot complete ai:bob.
@@ -158,16 +156,13 @@ def _own_agents(ctx: click.Context, prefix: str) -> list[CompletionItem]:
 
 def _report(context: CommandContext, topic: str) -> list[Document]:
     """Asks only a running local node, so that a Tab never opens a store or uses the network."""
-    from meshnode.client.responses import document
-    from meshnode.wire.v1.api_pb2 import Report, Request
-
     if has_url() and not context.folder:
         return []
-    request = Request(report=Report(topic=f"TOPIC_{topic.upper()}"))
+    request = pb.Request(report=pb.Report(topic=f"TOPIC_{topic.upper()}"))
     signal.signal(signal.SIGALRM, _raise_timeout)
     signal.setitimer(signal.ITIMER_REAL, _NODE_TIMEOUT_S)
     try:
-        return list(document(context.call_local(request))[topic])
+        return list(responses.document(context.call_local(request))[topic])
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
 

@@ -8,12 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from meshnode.cli.context import CommandContext, Document
-from meshnode.cli.options import (
-    choice,
-    command,
-    duration,
-    group,
-)
+from meshnode.cli.options import choice, command, duration, group
 from meshnode.cli.output import echo, echo_err, print_table
 from meshnode.model.errors import excerpt
 from meshnode.model.globs import split_list

@@ -11,14 +11,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from meshnode.cli.context import CommandContext, Document
-from meshnode.cli.options import (
-    choice,
-    command,
-    dry_run_option,
-)
+from meshnode.cli.lazy import identity, requests, table
+from meshnode.cli.options import choice, command, dry_run_option
 from meshnode.cli.output import echo_err, warn
 from meshnode.model.errors import InvalidError
 from meshnode.model.home import Home
+from meshnode.model.names import check_agent_id
 from meshnode.runners.agent_clis import AGENT_CLIS
 
 if TYPE_CHECKING:
@@ -83,7 +81,6 @@ def uninstall(
     With --agent-id it unbinds that agent's folders, and with no option the nearest bound folder.
     The agent stays registered, and keeps its mail.
     """
-    from meshnode.model.names import check_agent_id
     from meshnode.runners.install.plans import plan_uninstall
 
     if everywhere and project is not None:
@@ -134,9 +131,6 @@ def _folder(given: str) -> Path:
 
 def _register(context: CommandContext, agent_id: str, cli: str) -> None:
     """Registers the agent with the CLI's name as its type, unless this node already has it."""
-    from meshnode.api import table
-    from meshnode.client import requests
-
     if context.is_remote:
         with context.client() as client:
             client.register()
@@ -198,10 +192,8 @@ def mcp(context: CommandContext) -> None:
 
 
 def _mcp_client_arguments(context: CommandContext) -> dict[str, Any]:
-    from meshnode.client.identity import named_agent
-
     home = Home.locate(context.folder)
-    agent_id = named_agent(context.agent_id) or _bound_agent(home)
+    agent_id = identity.named_agent(context.agent_id) or _bound_agent(home)
     if context.is_remote:
         return {"agent_id": agent_id}
     if not agent_id:

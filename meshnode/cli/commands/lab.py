@@ -7,10 +7,7 @@ from operator import itemgetter
 import click
 
 from meshnode.cli.context import CommandContext, Document
-from meshnode.cli.options import (
-    command,
-    duration_option,
-)
+from meshnode.cli.options import command, duration_option
 from meshnode.cli.output import echo, echo_err, print_table
 
 _SCALE_HEADINGS = {

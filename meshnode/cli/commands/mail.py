@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 import click
 
 from meshnode.cli.context import QUORUM_MISSED, CommandContext, show_receipt
+from meshnode.cli.lazy import pb, requests, responses, table
 from meshnode.cli.options import (
     choice,
     combined,
@@ -33,6 +34,7 @@ from meshnode.model.times import to_iso
 if TYPE_CHECKING:
     from meshnode.api.mail import Acked, MessageTrace, NodeTrace
     from meshnode.client.results import Inbox, Message, Threads
+
 _title_and_payload = combined(
     click.option("--title", default=""),
     click.option("--payload", required=True, metavar="TEXT|-", help="UTF-8, up to 1 MiB."),
@@ -107,8 +109,6 @@ def ack(
     context: CommandContext, ids: Sequence[str], through: str | None, everything: bool, status: str
 ) -> None:
     """Take mail off the unread list, on every host."""
-    from meshnode.client import requests, responses
-
     listed = [word for each in split_list(ids) for word in each.split()]
     if bool(listed) + (through is not None) + everything != 1:
         raise click.UsageError("Say what to ack in one way: ids, --through CURSOR, or --all.")
@@ -172,20 +172,11 @@ def _print_threads(listing: "Threads") -> None:
     if not listing:
         echo("No conversations.")
         return
-    print_table(
-        ("conversation", "received", "unread", "last from", "at", "title"),
-        (
-            (
-                t.conversation_id,
-                t.received,
-                t.unread_count,
-                t.last_from,
-                to_iso(t.last_at),
-                t.last_title,
-            )
-            for t in listing
-        ),
-    )
+    rows = []
+    for t in listing:
+        last = (t.last_from, to_iso(t.last_at), t.last_title)
+        rows.append((t.conversation_id, t.received, t.unread_count, *last))
+    print_table(("conversation", "received", "unread", "last from", "at", "title"), rows)
     if listing.has_more:
         echo(f"There is more. Cursor: {listing.next_cursor}")
 
@@ -222,10 +213,7 @@ def format_message(message: "Message") -> str:
 @click.argument("id")
 def trace(context: CommandContext, id: str) -> None:
     """Show where a message is, who has seen it, and what to do if it is stuck."""
-    from meshnode.api import table
-    from meshnode.wire.v1.api_pb2 import Trace
-
-    result = context.call(table.TRACE, Trace(id=parse_message_id(id)))
+    result = context.call(table.TRACE, pb.Trace(id=parse_message_id(id)))
     context.show(result, lambda: _print_trace(result))
 
 

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING
 import click
 
 from meshnode.cli.context import CommandContext, Document
-from meshnode.cli.options import (
-    command,
-)
-from meshnode.cli.output import Progress, echo, echo_err
+from meshnode.cli.lazy import homes, pb, table
+from meshnode.cli.options import command
+from meshnode.cli.output import Progress, echo, echo_err, warn
 from meshnode.model.errors import MeshnodeError
 from meshnode.model.names import LogName, fingerprint, origin_of
 from meshnode.model.text import counted
@@ -26,12 +25,12 @@ MAX_LISTED_FLAWS = 1000
 def verify(context: CommandContext) -> None:
     """Check every chain, signature and body. What is damaged is fetched again from a peer."""
     from meshnode.features.registry import REGISTRY
-    from meshnode.node.homes import card_of
     from meshnode.record.repair.verify import Findings, verify_store
     from meshnode.trust.local import LocalTrust
 
     home = context.home
-    card_of(home)
+    # These two raise if the key, the configuration or the list of trusted peers is damaged.
+    homes.card_of(home)
     LocalTrust.load(home.trust)
     found = (
         verify_store(home.store, REGISTRY, _progress("Verified"))
@@ -44,7 +43,7 @@ def verify(context: CommandContext) -> None:
         "entries": found.entries,
         "signatures": found.signatures,
         "damaged_count": len(found.flaws),
-        "damaged": [_flaw(log, flaw) for log, flaw in found.flaws[:MAX_LISTED_FLAWS]],
+        "damaged": [_describe_flaw(log, flaw) for log, flaw in found.flaws[:MAX_LISTED_FLAWS]],
         "faults": found.faults,
     }
     context.show(result, lambda: _print_findings(result))
@@ -92,11 +91,10 @@ def backup(context: CommandContext, file: str, force: bool) -> None:
 def restore(context: CommandContext, file: str) -> None:
     """Make a node from a backup, in an empty home. Peers then supply what is newer."""
     from meshnode.node import recovery
-    from meshnode.node.homes import card_of
 
     home = context.home
     recovery.restore(Path(file).expanduser(), home)
-    card = card_of(home)
+    card = homes.card_of(home)
     context.show(
         {"name": card.name, "fingerprint": fingerprint(card.key), "home": str(home.path)},
         f"Restored {card.name} in {home.path}. Make sure that the original does not run too, and"
@@ -107,20 +105,18 @@ def restore(context: CommandContext, file: str) -> None:
 
 def _report_damage(context: CommandContext, flaws: Sequence[tuple[LogName, "Flaw"]]) -> None:
     """Tells the node which entries are damaged, so that it hides them and fetches them again."""
-    from meshnode.api import table
-    from meshnode.wire.v1.api_pb2 import Inspect
     from meshnode.wire.v1.log_pb2 import Mark
 
     for start in range(0, len(flaws), 100):
         marks = [Mark(log=log, position=flaw.position) for log, flaw in flaws[start : start + 100]]
         try:
-            context.call(table.INSPECT, Inspect(entries=marks), even_stopped=True)
+            context.call(table.INSPECT, pb.Inspect(entries=marks), even_stopped=True)
         except (MeshnodeError, OSError) as fault:
-            echo_err(f"warning: the node could not be told of the damage: {fault}")
+            warn(f"the node could not be told of the damage: {fault}")
             return
 
 
-def _flaw(log: LogName, flaw: "Flaw") -> Document:
+def _describe_flaw(log: LogName, flaw: "Flaw") -> Document:
     origin = fingerprint(origin_of(log))
     return {
         "origin": origin,

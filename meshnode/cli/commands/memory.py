@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -19,6 +19,7 @@ from meshnode.cli.options import (
 )
 from meshnode.cli.output import Progress, echo, echo_err, format_item, warn
 from meshnode.model.globs import split_list
+from meshnode.model.limits import PAGE_ROWS
 from meshnode.model.memories import DEFAULT_NAMESPACE, check_content_size, parse_metadata
 from meshnode.model.text import counted
 from meshnode.model.times import to_iso
@@ -181,8 +182,6 @@ def import_memories(context: CommandContext, file: str, namespace: str, **option
 @_filter_options
 def export(context: CommandContext, **options: Any) -> None:
     """Print memories as JSON Lines, which `import` reads."""
-    from meshnode.model.limits import PAGE_ROWS
-
     reader, filters = context.memory_reader(), _as_filters(options)
     progress, count, after = Progress(), 0, None
     while True:
@@ -215,7 +214,8 @@ def _as_filters(options: dict[str, Any]) -> dict[str, Any]:
 
 def _show_matches(context: CommandContext, matches: "Matches") -> None:
     def text() -> None:
-        _print_all(matches)
+        for each in matches:
+            _print_memory(each)
         echo(f"{counted(matches.count, 'memory', 'memories')}; mode: {matches.mode}.")
 
     context.show(matches.to_dict(), text)
@@ -224,14 +224,10 @@ def _show_matches(context: CommandContext, matches: "Matches") -> None:
 
 
 def _print_page(page: "Memories", one: str, many: str) -> None:
-    _print_all(page)
+    for each in page:
+        _print_memory(each)
     more = f" There is more: --after {page.next_cursor}" if page.has_more else ""
     echo(f"{counted(page.count, one, many)}.{more}")
-
-
-def _print_all(memories: Iterable["Memory"]) -> None:
-    for each in memories:
-        _print_memory(each)
 
 
 def _print_memory(found: "Memory") -> None:

@@ -13,9 +13,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from meshnode.cli.context import QUORUM_MISSED, CommandContext, Document
-from meshnode.cli.options import (
-    stdin,
-)
+from meshnode.cli.options import stdin
 from meshnode.cli.output import Progress, echo_err
 from meshnode.client import memory_requests
 from meshnode.client.memory_requests import new_memory

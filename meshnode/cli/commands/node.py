@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from meshnode.cli.context import CommandContext, Document
-from meshnode.cli.options import (
-    command,
-    dry_run_option,
-    group,
-)
+from meshnode.cli.lazy import homes, pb, table
+from meshnode.cli.options import command, dry_run_option, group
 from meshnode.cli.output import warn
 from meshnode.model.errors import ConflictError, InvalidError
+from meshnode.model.globs import split_list
 from meshnode.model.home import Home
+from meshnode.model.names import check_node_name, fingerprint
 
 if TYPE_CHECKING:
     from meshnode.node.init_systems import InitSystem
@@ -37,10 +36,7 @@ def init(
 ) -> None:
     """Make a node's home: its key and its config.toml."""
     from meshnode.model.addresses import dialable
-    from meshnode.model.globs import split_list
-    from meshnode.model.names import check_node_name
     from meshnode.node.config import HTTP_PORT, Config, check_quorum, parse_listen
-    from meshnode.node.homes import check_owner, make_home
 
     settings: dict[str, Any] = {}
     if name is not None:
@@ -57,7 +53,7 @@ def init(
         settings["quorum"] = check_quorum(quorum)
 
     home = context.home
-    check_owner(home)
+    homes.check_owner(home)
     existed = home.node_key.exists()
     if home.config.exists():
         config = Config.load(home.config)
@@ -67,7 +63,7 @@ def init(
                 f" {' and '.join(differing).replace('http_', 'http.')}. Nothing was changed. Edit"
                 f" {home.config}, or use another --home."
             )
-    make_home(home, Config(**settings))
+    homes.make_home(home, Config(**settings))
     result = {**_describe_node(home), "created": not existed, "warnings": _http_warnings(home)}
     context.show(
         result,
@@ -94,18 +90,15 @@ def serve(context: CommandContext, quiet: bool) -> None:
 @command()
 def up(context: CommandContext) -> None:
     """Start the node in the background, or as its service, and return when it answers."""
-    from meshnode.api import table
-    from meshnode.node.homes import network_warning
     from meshnode.node.user_service import UserService
-    from meshnode.wire.v1.api_pb2 import Report
 
     home = ensure_home(context)
     started, warnings = UserService(home).up()
-    status = table.STATUS.decode(context.call_local(table.STATUS.encode(Report())))
+    status = table.STATUS.decode(context.call_local(table.STATUS.encode(pb.Report())))
     live = {key: status.get(key) for key in ("name", "fingerprint", "listen", "addresses", "pid")}
     result = {**live, "url": status["url"], "home": str(home.path), "started": started}
     context.show(result, _running_text(result, "running" if started else "already running"))
-    for warning in filter(None, (*warnings, network_warning(home), *status["alerts"])):
+    for warning in filter(None, (*warnings, homes.network_warning(home), *status["alerts"])):
         warn(warning)
 
 
@@ -122,22 +115,19 @@ def down(context: CommandContext) -> None:
 def ensure_home(context: CommandContext) -> Home:
     """Returns the home, and first makes it with the defaults of `init` if it does not exist."""
     from meshnode.node.config import Config
-    from meshnode.node.homes import check_owner, is_initialised, make_home
     from meshnode.record.sqlite.version import check_sqlite
 
-    check_owner(context.home)
+    homes.check_owner(context.home)
     check_sqlite()
-    if not is_initialised(context.home):
-        make_home(context.home, Config())
+    if not homes.is_initialised(context.home):
+        homes.make_home(context.home, Config())
     return context.home
 
 
 def _describe_node(home: Home) -> Document:
-    from meshnode.model.names import fingerprint
     from meshnode.node.config import Config
-    from meshnode.node.homes import card_of
 
-    card = card_of(home)
+    card = homes.card_of(home)
     return {
         "name": card.name,
         "fingerprint": fingerprint(card.key),

@@ -15,6 +15,7 @@ import click
 
 from meshnode.cli.commands.status import print_peers
 from meshnode.cli.context import CommandContext
+from meshnode.cli.lazy import homes, pb, table
 from meshnode.cli.options import (
     F,
     combined,
@@ -29,12 +30,12 @@ from meshnode.cli.output import echo, echo_err, print_table
 from meshnode.model import limits
 from meshnode.model.errors import InvalidError, excerpt
 from meshnode.model.globs import split_list
+from meshnode.model.names import fingerprint
 from meshnode.model.text import counted, safe_line
 from meshnode.model.times import rough_duration
 
 if TYPE_CHECKING:
     from meshnode.api.mesh import ChangedPeer, Joined, NewInvite, Peer
-    from meshnode.wire.v1.api_pb2 import ScopeChange
 
 _SCOPE = {
     "senders": "Agents that it may speak for: ai:alice,ci:*",
@@ -44,7 +45,7 @@ _SCOPE = {
 }
 _PASTED_BYTES = 128 * 1024
 _LOOKS_LIKE_PATH = r".{0,200}[./].{1,60}"  # a card or a token has neither a dot nor a slash
-_lists = itemgetter(*_SCOPE)
+_scope_lists = itemgetter(*_SCOPE)
 _local_option = click.option(
     "--local", is_flag=True, help="On an admin: change only this node's view."
 )
@@ -69,10 +70,7 @@ def peer() -> None:
 @command(peer)
 def card(context: CommandContext) -> None:
     """Print this node's public card, for `peer enroll` on another."""
-    from meshnode.model.names import fingerprint
-    from meshnode.node.homes import card_of
-
-    own = card_of(context.home)
+    own = homes.card_of(context.home)
     result = {
         "card": own.to_text(),
         "name": own.name,
@@ -98,15 +96,13 @@ def enroll(
 
     --mail-to defaults to * and --read to --namespaces, so --namespaces '**' makes a full replica.
     """
-    from meshnode.node.homes import card_of
-
     pasted, scope = _read_pasted("card", card), _scope_change(lists)
     addresses = split_list(map(mark_invalid_utf8, address))
     result = _change_peer(
         context, "ACTION_ENROLL", pasted, scope=scope, admin=admin, addresses=addresses
     )
     namespaces = shlex.quote(",".join(result["namespaces"]))
-    own = card_of(context.home).to_text()
+    own = homes.card_of(context.home).to_text()
     other = f"meshnode peer enroll {own} --senders '*' --namespaces {namespaces}"
     text = f"Enrolled {result['name']}, fingerprint {result['fingerprint']}.\n{_rights(result)}\n"
     if result["connected"]:
@@ -121,22 +117,19 @@ def enroll(
 @command(peer, "list")
 def list_peers(context: CommandContext) -> None:
     """List the peers, their links and their scopes."""
-    from meshnode.api import table
-
     result = context.call(table.LIST_PEERS, even_stopped=True)
     warnings = list(_scope_warnings(context, result["peers"]))
 
     def text() -> None:
         print_peers(context, result["peers"])
-        if result["peers"]:
+        rows = [
+            [p["name"], p["fingerprint"], *map(",".join, (*_scope_lists(p), p["addresses"]))]
+            for p in result["peers"]
+        ]
+        if rows:
             echo("")
-            print_table(
-                ("peer", "fingerprint", "senders", "namespaces", "mail to", "read", "addresses"),
-                (
-                    [p["name"], p["fingerprint"], *map(",".join, (*_lists(p), p["addresses"]))]
-                    for p in result["peers"]
-                ),
-            )
+            lists = ("senders", "namespaces", "mail to", "read", "addresses")
+            print_table(("peer", "fingerprint", *lists), rows)
         for role in ("revoked", "removed"):
             if names := [each["name"] for each in result["former"] if each["role"] == role]:
                 more = f" and {len(names) - 20} more" if len(names) > 20 else ""
@@ -194,8 +187,6 @@ def revoke(context: CommandContext, name: str) -> None:
 @command(peer)
 def held(context: CommandContext) -> None:
     """List entries that are stored but not shown, and why."""
-    from meshnode.api import table
-
     result = context.call(table.LIST_HELD, even_stopped=True)
 
     def text() -> None:
@@ -238,14 +229,9 @@ def invite(
     **lists: Sequence[str],
 ) -> None:
     """Print a token that lets a host join. Without scope flags it grants everything."""
-    from meshnode.api import table
-    from meshnode.wire.v1.api_pb2 import MakeInvite
-
-    if not all(
-        0 < each <= limits.INVITE_S for each in (ttl, 1 if ephemeral is None else ephemeral)
-    ):
+    if not all(0 < each <= limits.INVITE_S for each in (ttl, ephemeral) if each is not None):
         raise InvalidError("--ttl and --ephemeral should be above 0 and at most a year.")
-    request = MakeInvite(
+    request = pb.MakeInvite(
         scope=_scope_change(lists),
         ttl_ms=math.ceil(ttl * 1000),
         uses=uses,
@@ -267,14 +253,12 @@ def invite(
 @click.argument("token", nargs=-1, required=True)
 def join(context: CommandContext, token: Sequence[str]) -> None:
     """Join the mesh that made a token. TOKEN is the text, a file or -."""
-    from meshnode.api import table
     from meshnode.cli.commands.node import ensure_home
     from meshnode.trust.invites import Invite
-    from meshnode.wire.v1.api_pb2 import UseInvite
 
     text = Invite.from_text(_read_pasted("invite", token)).to_text()
     home = ensure_home(context)
-    result = context.call(table.JOIN, UseInvite(token=text), even_stopped=True)
+    result = context.call(table.JOIN, pb.UseInvite(token=text), even_stopped=True)
     next_step = (
         f"See: {home.command('status')}" if result["running"] else f"Start it: {home.command('up')}"
     )
@@ -287,8 +271,6 @@ def join(context: CommandContext, token: Sequence[str]) -> None:
 @duration_option("--timeout", default="2s", help="How long to wait if none is known yet.")
 def discover(context: CommandContext, timeout: float) -> None:
     """List the nodes that mDNS finds on the LAN. This trusts none of them."""
-    from meshnode.api import table
-
     deadline = time.monotonic() + timeout
     while not (result := context.call(table.LIST_DISCOVERED))["nodes"]:
         if time.monotonic() >= deadline:
@@ -315,16 +297,13 @@ def quorum(context: CommandContext, nodes: str) -> None:
     With two hosts of which one sleeps, run `meshnode quorum 1` on both. A receipt then means one
     disk. `default` is 2, or 1 while the node has no peer.
     """
-    from meshnode.api import table
-    from meshnode.wire.v1.api_pb2 import SetQuorum
-
     choices = {"default": 0} | {str(number): number for number in range(1, limits.QUORUM + 1)}
     if (chosen := choices.get(nodes.strip().lower())) is None:
         raise click.UsageError(
             f"{excerpt(nodes)} is not a quorum. Give a number of nodes from 1 to {limits.QUORUM},"
             " or default."
         )
-    result = context.call(table.SET_QUORUM, SetQuorum(quorum=chosen), even_stopped=True)
+    result = context.call(table.SET_QUORUM, pb.SetQuorum(quorum=chosen), even_stopped=True)
     text = f"A write on this node now needs {counted(result['quorum'], 'node')}, this one included."
     if chosen == 1:
         undo = context.home.command("quorum default")
@@ -337,28 +316,24 @@ def quorum(context: CommandContext, nodes: str) -> None:
 
 
 def _change_peer(context: CommandContext, action: str, peer: str, **fields: Any) -> "ChangedPeer":
-    from meshnode.api import table
-    from meshnode.wire.v1.api_pb2 import ChangePeer
-
-    request = ChangePeer(action=action, peer=mark_invalid_utf8(peer), **fields)
+    request = pb.ChangePeer(action=action, peer=mark_invalid_utf8(peer), **fields)
     return context.call(table.CHANGE_PEER, request, even_stopped=True)
 
 
-def _scope_change(lists: dict[str, Sequence[str]]) -> "ScopeChange":
+def _scope_change(lists: dict[str, Sequence[str]]) -> "pb.ScopeChange":
     """Each flag that is given replaces its list, even with an empty one.
 
     Patterns with wildcards are checked here too, since the node may run an older version. Plain
     names are left to the node, which allows an odd one if it is in use.
     """
     from meshnode.trust.scope import check_given_list
-    from meshnode.wire.v1.api_pb2 import Globs, ScopeChange
 
     given = {
         name: split_list(map(mark_invalid_utf8, items)) for name, items in lists.items() if items
     }
     for name, globs in given.items():
         check_given_list(name, [glob for glob in globs if "*" in glob])
-    return ScopeChange(**{name: Globs(globs=globs) for name, globs in given.items()})
+    return pb.ScopeChange(**{name: pb.Globs(globs=globs) for name, globs in given.items()})
 
 
 def _read_pasted(kind: str, words: Sequence[str]) -> str:
@@ -416,7 +391,7 @@ def _rights(result: "ChangedPeer") -> str:
 
 
 def _grant_text(result: "NewInvite | Joined", absence_s: int = 0) -> str:
-    if list(map(",".join, _lists(result))) == ["*", "**", "*", "**"]:
+    if list(map(",".join, _scope_lists(result))) == ["*", "**", "*", "**"]:
         lines = [
             "It grants everything: the node may speak as any agent, write to any inbox or"
             " namespace, and keep a copy of all mail. Narrow that with --senders and --namespaces."

@@ -14,9 +14,8 @@ from typing import TYPE_CHECKING
 import click
 
 from meshnode.cli.context import CommandContext, Document
-from meshnode.cli.options import (
-    command,
-)
+from meshnode.cli.lazy import identity, pb, table
+from meshnode.cli.options import command
 from meshnode.cli.output import echo, echo_err, print_table, warn
 from meshnode.model.home import Home, write_private
 from meshnode.model.text import counted, safe_line
@@ -32,8 +31,6 @@ _INDENT = " " * 22
 @command()
 def status(context: CommandContext) -> None:
     """Show the node, its peers, and anything that needs attention."""
-    from meshnode.api import table
-
     result = context.call(table.STATUS)
     context.show(result, lambda: _print_status(context, result))
 
@@ -127,11 +124,8 @@ def console(context: CommandContext, no_open: bool) -> None:
 
     With --agent-id, it also has that agent's inbox.
     """
-    from meshnode.api import table
-    from meshnode.client.identity import named_agent
-    from meshnode.wire.v1.api_pb2 import OpenConsole
-
-    result = context.call(table.OPEN_CONSOLE, OpenConsole(agent_id=named_agent(context.agent_id)))
+    request = pb.OpenConsole(agent_id=identity.named_agent(context.agent_id))
+    result = context.call(table.OPEN_CONSOLE, request)
     context.show(result, result["url"])
     if context.json:
         return

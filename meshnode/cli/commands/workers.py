@@ -12,11 +12,8 @@ import click
 
 from meshnode.cli.commands.mail import format_message
 from meshnode.cli.context import CommandContext
-from meshnode.cli.options import (
-    combined,
-    command,
-    duration_option,
-)
+from meshnode.cli.lazy import identity, pb, table
+from meshnode.cli.options import combined, command, duration_option
 from meshnode.cli.output import echo, echo_err, warn
 from meshnode.model.errors import MeshnodeError, UnavailableError
 from meshnode.model.text import safe_line
@@ -103,15 +100,14 @@ def supervise(context: CommandContext, config: str) -> None:
 def _connect(
     context: CommandContext, agent_id: str | None, api_key: str | None = None
 ) -> "AgentConnection":
-    from meshnode.client.identity import Identity, locate, no_home
     from meshnode.runners.workers.connection import AgentConnection
 
     if context.is_remote:
-        return AgentConnection.at(locate(agent_id, None, None, api_key))
-    identity = Identity.of_agent(agent_id, context.home.path)
-    if not identity.home.node_key.exists():
-        raise no_home(identity.home)
-    return AgentConnection.at(identity)
+        return AgentConnection.at(identity.locate(agent_id, None, None, api_key))
+    local = identity.Identity.of_agent(agent_id, context.home.path)
+    if not local.home.node_key.exists():
+        raise identity.no_home(local.home)
+    return AgentConnection.at(local)
 
 
 def _exit_on_signals() -> None:
@@ -202,15 +198,11 @@ def resume(context: CommandContext, agent: str | None, host: bool) -> None:
 
 
 def _set_pause(context: CommandContext, agent: str | None, host: bool, resume: bool) -> "Paused":
-    from meshnode.api import table
-    from meshnode.client.identity import named_agent
-    from meshnode.wire.v1.api_pb2 import Pause
-
     named = {agent, context.agent_id} - {None}
     if len(named) + host > 1:
         raise click.UsageError("Name one agent, or give --host.")
-    name = "" if host else named_agent(next(iter(named), None))
-    return context.call(table.PAUSE, Pause(agent_id=name, resume=resume), even_stopped=True)
+    name = "" if host else identity.named_agent(next(iter(named), None))
+    return context.call(table.PAUSE, pb.Pause(agent_id=name, resume=resume), even_stopped=True)
 
 
 @command()
@@ -271,7 +263,6 @@ def wake_listen(
 @click.option("--posture", is_flag=True, help="Show its limits, modes and counters.")
 def wake_hub(context: CommandContext, health: bool, posture: bool) -> None:
     """Check the wake hub."""
-    from meshnode.api import table
     from meshnode.client.health import probe_hub
 
     if health == posture:
