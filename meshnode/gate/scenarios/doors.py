@@ -1,134 +1,77 @@
 """Scenarios that write through a door on one node, and read through the same door on another."""
 
+from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Protocol
+from typing import Any
 
 from meshnode.gate.checks import Document, check, check_equal, together, wait_until
 from meshnode.gate.mesh import GateNode, Mesh
 from meshnode.gate.scenarios.scenario import Scenario, check_quorum, wait_memories
 
+Door = Callable[..., Awaitable[Document]]
+"""Makes a call through one door, given the node and the name and arguments of the MCP tool.
 
-class Door(Protocol):
-    async def store(self, node: GateNode, namespace: str, content: str) -> Document: ...
-
-    async def get(self, node: GateNode, memory_id: str) -> Document: ...
-
-    async def notify(self, node: GateNode, to: str, payload: str) -> Document: ...
-
-    async def inbox(self, node: GateNode) -> Document: ...
-
-    async def ack(self, node: GateNode, message_id: str) -> Document: ...
+The tools are `store`, `get`, `notify`, `inbox` and `ack`. The answer has the tool's form too.
+"""
 
 
-class Cli:
-    async def store(self, node: GateNode, namespace: str, content: str) -> Document:
-        words = ("memory", "store", "--namespace", namespace, "--content", "-")
-        return await node.cli("--agent-id", node.agent, *words, stdin=content)
-
-    async def get(self, node: GateNode, memory_id: str) -> Document:
-        return dict(
-            (await node.cli("--agent-id", node.agent, "memory", "get", memory_id))["memory"]
-        )
-
-    async def notify(self, node: GateNode, to: str, payload: str) -> Document:
-        words = ("notify", "--to", to, "--payload", "-")
-        return await node.cli("--agent-id", node.agent, *words, stdin=payload)
-
-    async def inbox(self, node: GateNode) -> Document:
-        return await node.cli("--agent-id", node.agent, "inbox")
-
-    async def ack(self, node: GateNode, message_id: str) -> Document:
-        return await node.cli("--agent-id", node.agent, "ack", message_id)
+async def _through_cli(node: GateNode, tool: str, **given: Any) -> Document:
+    run = partial(node.cli, "--agent-id", node.agent)
+    if tool == "store":
+        words = ("memory", "store", "--namespace", given["namespace"], "--content", "-")
+        return await run(*words, stdin=given["content"])
+    if tool == "get":
+        return await run("memory", "get", given["id"])
+    if tool == "notify":
+        return await run("notify", "--to", given["to"], "--payload", "-", stdin=given["payload"])
+    return await run(tool, *given.get("ids", ()))
 
 
-class Sdk:
-    async def store(self, node: GateNode, namespace: str, content: str) -> Document:
-        return await node.sdk("memory.store", namespace=namespace, content=content)
-
-    async def get(self, node: GateNode, memory_id: str) -> Document:
-        return await node.sdk("memory.get", id=memory_id)
-
-    async def notify(self, node: GateNode, to: str, payload: str) -> Document:
-        return await node.sdk("notify", to=to, payload=payload)
-
-    async def inbox(self, node: GateNode) -> Document:
-        return await node.sdk("inbox")
-
-    async def ack(self, node: GateNode, message_id: str) -> Document:
-        return await node.sdk("ack", ids=[message_id])
+async def _through_sdk(node: GateNode, tool: str, **given: Any) -> Document:
+    if tool == "get":
+        return {"memory": await node.sdk("memory.get", **given)}
+    return await node.sdk("memory.store" if tool == "store" else tool, **given)
 
 
-class Rest:
-    async def store(self, node: GateNode, namespace: str, content: str) -> Document:
-        body = {"namespace": namespace, "content": content}
-        return await self._expect(201, node, "POST", "/memories", body)
-
-    async def get(self, node: GateNode, memory_id: str) -> Document:
-        return dict((await self._expect(200, node, "GET", f"/memories/{memory_id}"))["memory"])
-
-    async def notify(self, node: GateNode, to: str, payload: str) -> Document:
-        body = {"target_agent_id": to, "content": payload}
-        return await self._expect(201, node, "POST", "/notify", body)
-
-    async def inbox(self, node: GateNode) -> Document:
-        return await self._expect(200, node, "GET", "/inbox")
-
-    async def ack(self, node: GateNode, message_id: str) -> Document:
-        return await self._expect(200, node, "POST", "/inbox/ack", {"ids": [message_id]})
-
-    async def _expect(
-        self, expected: int, node: GateNode, method: str, path: str, body: object = None
-    ) -> Document:
-        status, answer = await node.rest(method, path, body)
-        check(f"{method} {path} answers {expected}", status == expected, [status, answer])
-        return answer
-
-
-class Mcp:
-    def __init__(self, over_http: bool) -> None:
-        self._call = GateNode.mcp_http if over_http else GateNode.mcp
-
-    async def store(self, node: GateNode, namespace: str, content: str) -> Document:
-        return await self._call(node, "store", namespace=namespace, content=content)
-
-    async def get(self, node: GateNode, memory_id: str) -> Document:
-        return dict((await self._call(node, "get", id=memory_id))["memory"])
-
-    async def notify(self, node: GateNode, to: str, payload: str) -> Document:
-        return await self._call(node, "notify", to=to, payload=payload)
-
-    async def inbox(self, node: GateNode) -> Document:
-        return await self._call(node, "inbox")
-
-    async def ack(self, node: GateNode, message_id: str) -> Document:
-        return await self._call(node, "ack", ids=[message_id])
+async def _through_rest(node: GateNode, tool: str, **given: Any) -> Document:
+    message = {"target_agent_id": given.get("to"), "content": given.get("payload")}
+    method, path, body, expected = {
+        "store": ("POST", "/memories", given, 201),
+        "get": ("GET", f"/memories/{given.get('id')}", None, 200),
+        "notify": ("POST", "/notify", message, 201),
+        "inbox": ("GET", "/inbox", None, 200),
+        "ack": ("POST", "/inbox/ack", given, 200),
+    }[tool]
+    status, answer = await node.rest(method, path, body)
+    check(f"{method} {path} answers {expected}", status == expected, [status, answer])
+    return answer
 
 
 DOORS: dict[str, tuple[str, Door]] = {
-    "cli": ("the command line", Cli()),
-    "sdk": ("the Python SDK", Sdk()),
-    "rest": ("REST", Rest()),
-    "mcp-stdio": ("MCP on stdio", Mcp(over_http=False)),
-    "mcp-http": ("MCP over HTTP", Mcp(over_http=True)),
+    "cli": ("the command line", _through_cli),
+    "sdk": ("the Python SDK", _through_sdk),
+    "rest": ("REST", _through_rest),
+    "mcp-stdio": ("MCP on stdio", GateNode.mcp),
+    "mcp-http": ("MCP over HTTP", GateNode.mcp_http),
 }
 
 
 async def round_trip(mesh: Mesh, door: Door, namespace: str, text: str) -> None:
     writer, reader, _ = mesh.agents
-    stored = await door.store(writer, namespace, text)
+    stored = await door(writer, "store", namespace=namespace, content=text)
     check_quorum("the memory", stored)
     await wait_memories(mesh.nodes, namespace, {stored["id"]: text})
-    memory = await door.get(reader, stored["id"])
+    memory = (await door(reader, "get", id=stored["id"]))["memory"]
     check_equal(
         "it is read as written", [memory["content"], memory["agent_id"]], [text, writer.agent]
     )
 
-    sent = await door.notify(writer, reader.agent, text)
+    sent = await door(writer, "notify", to=reader.agent, payload=text)
     check_quorum("the message", sent)
     await reader.wait_for_mail(sent)
-    read = [[m["id"], m["from"], m["payload"]] for m in (await door.inbox(reader))["messages"]]
+    read = [[m["id"], m["from"], m["payload"]] for m in (await door(reader, "inbox"))["messages"]]
     check_equal("it is read as sent", read, [[sent["id"], writer.agent, text]])
-    await door.ack(reader, sent["id"])
+    await door(reader, "ack", ids=[sent["id"]])
     await reader.wait_for_mail()
 
 

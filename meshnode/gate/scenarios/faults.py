@@ -62,13 +62,10 @@ async def quorum_miss(mesh: Mesh) -> None:
 
 @scenario("Both halves take writes, and all arrive at the healing.", has_fault=True)
 async def partition(mesh: Mesh) -> None:
-    one, two, three, store = mesh.nodes
+    one, two, three, four = mesh.nodes
     await three.call("listen", agent=three.agent, poll_s=60)
-    await mesh.partition([one, two], [three, store])
-    out, back = await together(
-        one.notify(three, "Across."),
-        three.notify(one, "Back."),
-    )
+    await mesh.partition([one, two], [three, four])
+    out, back = await together(one.notify(three, "Across."), three.notify(one, "Back."))
     check_quorum("a write on each side", out, back)
     beside = await one.notify(two, "This side.")
     await two.wait_for_mail(beside)

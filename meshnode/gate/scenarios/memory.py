@@ -41,17 +41,17 @@ async def edit(mesh: Mesh) -> None:
 
 @scenario("Edits across a partition are both kept.", has_fault=True)
 async def concurrent_edit(mesh: Mesh) -> None:
-    one, two, three, store = mesh.nodes
+    one, two, three, four = mesh.nodes
     namespace = "gate/concurrent-edit"
     memory_id = (await one.mcp("store", namespace=namespace, content="Base."))["id"]
     await wait_memories(mesh.nodes, namespace, {memory_id: "Base."})
-    await mesh.partition([one, store], [two, three])
+    await mesh.partition([one, four], [two, three])
     left, right = await together(
         one.mcp("update", id=memory_id, content="Left."),
         two.mcp("update", id=memory_id, content="Right."),
     )
     check_quorum("each edit", left, right)
-    apart = [(await node.contents(namespace))[memory_id] for node in (store, three)]
+    apart = [(await node.contents(namespace))[memory_id] for node in (four, three)]
     check_equal("the sides differ", apart, ["Left.", "Right."], fault=True)
     await mesh.heal()
 

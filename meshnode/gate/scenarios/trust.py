@@ -4,6 +4,7 @@ Several end with an allowed write. Once that arrives, the refused one has had ti
 """
 
 from functools import partial
+from itertools import pairwise
 
 from meshnode.gate.checks import Document, check, check_equal, together, wait_until
 from meshnode.gate.mesh import GateNode, Mesh
@@ -26,12 +27,11 @@ HOSTILE = (
 
 @scenario("No agent reads or acks another's mail.", has_fault=True)
 async def inbox_privacy(mesh: Mesh) -> None:
-    sender, owner, _ = mesh.agents
+    sender, owner, third = mesh.agents
     snoop = f"{owner.name}:snoop"
     await owner.cli("agents", "register", "--agent-id", snoop)
     sent = await sender.notify(owner, "The zebrafish safe opens with marmalade.")
     await owner.wait_for_mail(sent)
-    third = mesh.agents[2]
     trace = await wait_until(
         "the text is on the nodes of those who pry",
         partial(third.cli, "trace", sent["id"]),
@@ -63,7 +63,7 @@ async def inbox_privacy(mesh: Mesh) -> None:
 
 @scenario("A caller with no certificate gets nowhere.", has_fault=True)
 async def anonymous_peer(mesh: Mesh) -> None:
-    for node, caller in zip(mesh.nodes, [*mesh.nodes[1:], mesh.nodes[0]], strict=True):
+    for node, caller in pairwise([*mesh.nodes, mesh.nodes[0]]):
         got_in = await caller.probe_tls(node)
         check(
             f"a member's call from there reaches {node.name}", got_in["member"], got_in, fault=True
