@@ -39,12 +39,13 @@ class StepRecord:
     lines: list[str] = field(default_factory=list)
     began: float = 0.0
     awaiting: str | None = None
+    """The claim that is being waited for, which the error names if the step times out."""
 
     @property
     def passed(self) -> bool:
         return self.outcome == "passed"
 
-    def to_dict(self) -> Document:
+    def summary(self) -> Document:
         return {
             "name": self.name,
             "about": self.about,
@@ -53,11 +54,10 @@ class StepRecord:
             "error": self.error,
             "seconds": round(self.seconds, 2),
             "measured": self.measured,
-            "checks": self.checks,
         }
 
 
-current_step: ContextVar[StepRecord] = ContextVar("journal")
+current_step: ContextVar[StepRecord] = ContextVar("current_step")
 _is_polling: ContextVar[bool] = ContextVar("is_polling", default=False)
 
 

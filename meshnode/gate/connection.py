@@ -82,12 +82,11 @@ class HostConnection:
         return f"it ended with status {status}: {self._reason()}" if status else None
 
     def _send(self, operation: str, arguments: dict[str, object]) -> int:
-        request = {"id": (number := next(self._ids)), "operation": operation}
+        number = next(self._ids)
+        request = {"id": number, "operation": operation, "arguments": arguments}
         assert self._process.stdin
         if not self._process.stdin.is_closing():
-            self._process.stdin.write(
-                f"{json.dumps(request | {'arguments': arguments})}\n".encode()
-            )
+            self._process.stdin.write(f"{json.dumps(request)}\n".encode())
         return number
 
     async def _ping(self) -> None:

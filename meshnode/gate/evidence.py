@@ -63,7 +63,7 @@ class Evidence:
         self.text(name, json.dumps(document, indent=1) + "\n")
 
     def step(self, kind: str, step: StepRecord) -> None:
-        self.document(f"{kind}/{step.name}.json", step.to_dict())
+        self.document(f"{kind}/{step.name}.json", {**step.summary(), "checks": step.checks})
         self.text(f"{kind}/{step.name}.log", "".join(f"{line}\n" for line in step.lines))
 
 

@@ -33,11 +33,13 @@ class GateNode:
         self.connection = connection
         self.agent = f"{name}:agent"
         self.host: Document = {}
+        """The host's answer to `hello`. It is empty until the host has been reached."""
         self.card = ""
         self.api_key = ""
         self.pid: int | None = None
         self.has_changed_settings = False
         self.bad_exit: int | None = None
+        """The exit status of a graceful stop that failed, until `Mesh.restore` reports it."""
 
     async def call(self, operation: str, /, **arguments: object) -> Any:
         return await self.connection.call(operation, node=self.name, **arguments)

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection
 from pathlib import Path
 
 from meshnode.trust.text_encoding import prefix
@@ -19,27 +19,22 @@ def redact(text: str) -> str:
     return _TOKENS.sub(REDACTED, text)
 
 
-def purge(folder: Path, key_digests: Iterable[str]) -> list[str]:
+def purge(folder: Path, key_digests: Collection[str]) -> list[str]:
     """Redacts every file in the folder, and returns the names of those that held a secret."""
-    digests, changed = frozenset(key_digests), []
+    changed = []
     for path in sorted(each for each in folder.rglob("*") if each.is_file()):
         text = path.read_text("utf-8", "surrogateescape")
-        if (clean := without_secrets(text, digests)) != text:
+        if (clean := without_secrets(text, key_digests)) != text:
             path.write_text(clean, "utf-8", "surrogateescape")
             changed.append(str(path.relative_to(folder)))
     return changed
 
 
-def without_secrets(text: str, key_digests: frozenset[str]) -> str:
-    for key in set(_keys_in(text, key_digests)):
-        text = text.replace(key, REDACTED)
-    return _PEM.sub(REDACTED, redact(text))
-
-
-def _keys_in(text: str, digests: frozenset[str]) -> Iterator[str]:
+def without_secrets(text: str, key_digests: Collection[str]) -> str:
     """Finds private keys by their SHA-256 digests, so that the gate never needs the keys."""
     for run in set(_HEX.findall(text)):
         for start in range(len(run) - _KEY_DIGITS + 1):
             word = run[start : start + _KEY_DIGITS]
-            if hashlib.sha256(word.lower().encode()).hexdigest() in digests:
-                yield word
+            if hashlib.sha256(word.lower().encode()).hexdigest() in key_digests:
+                text = text.replace(word, REDACTED)
+    return _PEM.sub(REDACTED, redact(text))

@@ -6,14 +6,12 @@ import time
 import traceback
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 
 from meshnode import __version__
 from meshnode.gate import baseline, redaction
 from meshnode.gate.checks import Document, StepRecord, check_equal, current_step, note, together
 from meshnode.gate.connection import CLEANUP_S, HostError
-from meshnode.gate.drivers.driver import Driver
 from meshnode.gate.evidence import Evidence, render_page
 from meshnode.gate.mesh import GateNode, Mesh
 from meshnode.gate.scenarios import SCENARIOS
@@ -33,24 +31,23 @@ _STEPS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Plan:
-    driver: Driver
-    only: Sequence[str]
-    agent_command: str | None
-    timeout_s: float
-
-
 class GateRun:
     def __init__(
-        self, plan: Plan, evidence: Evidence, on_end: Callable[[StepRecord], None]
+        self,
+        mesh: Mesh,
+        only: Sequence[str],
+        timeout_s: float,
+        evidence: Evidence,
+        on_step_end: Callable[[StepRecord], None],
     ) -> None:
-        self._plan = plan
+        """`only` names the scenarios to run. If it is empty, all are run."""
+        self._mesh = mesh
+        self._only = only
+        self._timeout_s = timeout_s
         self._evidence = evidence
-        self._on_end = on_end
-        self._mesh = Mesh(plan.driver, plan.agent_command)
+        self._on_step_end = on_step_end
         self._steps = {name: StepRecord(name, about) for name, about in _STEPS.items()}
-        chosen = [each for each in SCENARIOS if not plan.only or each.name in plan.only]
+        chosen = [each for each in SCENARIOS if not only or each.name in only]
         self._scenarios = {each: StepRecord(each.name, each.about) for each in chosen}
         self._not_covered = {s.name: "not chosen" for s in SCENARIOS if s not in chosen}
         self._baselines: dict[str, Document] = {}
@@ -79,37 +76,34 @@ class GateRun:
         if not await self._step("provision", self._mesh.provision):
             return
         self._skip_a2a_if_missing()
-        if await self._step("baseline", self._check_baselines) and await self._step(
-            "canary", self._canary
-        ):
-            for scenario, record in self._scenarios.items():
-                if not await self._run_scenario(scenario, record):
-                    break
+        if not await self._step("baseline", self._check_baselines):
+            return
+        if not await self._step("canary", partial(canary, self._mesh)):
+            return
+        for scenario, record in self._scenarios.items():
+            if not await self._run_scenario(scenario, record):
+                return
 
     def _skip_a2a_if_missing(self) -> None:
         for scenario in [each for each in self._scenarios if each.needs_a2a]:
-            if not self._mesh.has_a2a and not self._plan.only:
+            if not self._mesh.has_a2a and not self._only:
                 del self._scenarios[scenario]
                 self._not_covered[scenario.name] = "the hosts lack the a2a extra"
 
     async def _check_baselines(self) -> None:
         mesh = self._mesh
-        await self._fetch_key_digests()
+        for node in mesh.nodes:
+            await self._fetch_key_digests(node)
         for seen in await together(*(baseline.observe_node(mesh, node) for node in mesh.nodes)):
             self._baselines[seen["node"]] = seen
         for node in mesh.nodes:
             baseline.check_node(mesh, node, self._baselines)
 
-    async def _canary(self) -> None:
-        await canary(self._mesh)
-        await self._mesh.restore()
-
     async def _run_scenario(self, scenario: Scenario, record: StepRecord) -> bool:
         """Returns whether the mesh could be restored for the next scenario."""
-        timeout_s = self._plan.timeout_s
         try:
-            await _attempt(record, partial(scenario.run, self._mesh), timeout_s)
-            restore = partial(_attempt, record, self._mesh.restore, timeout_s)
+            await _attempt(record, partial(scenario.run, self._mesh), self._timeout_s)
+            restore = partial(_attempt, record, self._mesh.restore, self._timeout_s)
             # Restoring fails if it had to restart a dead node, so a second attempt can succeed.
             return await restore() or await restore()
         finally:
@@ -119,20 +113,19 @@ class GateRun:
         self, name: str, work: Callable[[], Awaitable[None]], timeout_s: float | None = None
     ) -> bool:
         try:
-            return await _attempt(self._steps[name], work, timeout_s or self._plan.timeout_s)
+            return await _attempt(self._steps[name], work, timeout_s or self._timeout_s)
         finally:
             self._finish("steps", self._steps[name])
 
     def _finish(self, kind: str, record: StepRecord) -> None:
         if record.error:
-            record.error = redaction.without_secrets(record.error, frozenset(self._key_digests))
+            record.error = redaction.without_secrets(record.error, self._key_digests)
         self._evidence.step(kind, record)
         with suppress(OSError):  # the run goes on even if stdout is closed
-            self._on_end(record)
+            self._on_step_end(record)
 
-    async def _fetch_key_digests(self) -> None:
-        for node in self._mesh.nodes:
-            self._key_digests.update(await node.connection.call("key_digests"))
+    async def _fetch_key_digests(self, node: GateNode) -> None:
+        self._key_digests.update(await node.connection.call("key_digests"))
 
     async def _tear_down(self) -> None:
         try:
@@ -147,7 +140,7 @@ class GateRun:
         """Fetches the key digests first, since a log is kept only if it can be redacted."""
         try:
             async with asyncio.timeout(_COLLECT_S):
-                self._key_digests.update(await node.connection.call("key_digests"))
+                await self._fetch_key_digests(node)
                 self._evidence.text(f"nodes/{node.name}.log", await node.call("log"))
         except (HostError, TimeoutError) as fault:
             note(f"The log of {node.name} was not collected: {fault!r}")
@@ -163,33 +156,33 @@ class GateRun:
         summary = {
             "format": FORMAT,
             "overall_pass": all(each.passed for each in (*steps, *scenarios)),
-            "driver": self._plan.driver.name,
-            "steps": list(map(_without_checks, steps)),
-            "scenarios": list(map(_without_checks, scenarios)),
+            "driver": self._mesh.driver.name,
+            "steps": [each.summary() for each in steps],
+            "scenarios": [each.summary() for each in scenarios],
             "not_covered": [{"name": name, "why": why} for name, why in self._not_covered.items()],
         }
-        described, evidence = self._describe(), self._evidence
+        campaign, evidence = self._describe(), self._evidence
         for kind, records in (("steps", steps), ("scenarios", scenarios)):
             for record in records:
                 evidence.step(kind, record)
         for name, seen in self._baselines.items():
             evidence.document(f"baselines/{name}.json", seen)
-        evidence.document("campaign.json", described)
+        evidence.document("campaign.json", campaign)
         evidence.text(
-            "index.html", render_page(summary, described, steps, scenarios, self._baselines)
+            "index.html", render_page(summary, campaign, steps, scenarios, self._baselines)
         )
         evidence.document("summary.json", summary)
         return summary
 
     def _describe(self) -> Document:
-        plan, mesh = self._plan, self._mesh
+        mesh = self._mesh
         return {
             "version": __version__,
-            "driver": plan.driver.name,
-            "partitions_by": plan.driver.partitions_by,
+            "driver": mesh.driver.name,
+            "partitions_by": mesh.driver.partitions_by,
             # The command itself is left out, since it may hold credentials.
-            "agents": "a command" if plan.agent_command else "scripted MCP clients",
-            "timeout_s": plan.timeout_s,
+            "agents": "a command" if mesh.agent_command else "scripted MCP clients",
+            "timeout_s": self._timeout_s,
             "started_at": self._started_at,
             "finished_at": _now(),
             "nodes": [
@@ -231,10 +224,6 @@ async def _attempt(
         record.outcome = "failed" if record.error else "passed"
         record.seconds = time.monotonic() - record.began
     return error is None
-
-
-def _without_checks(record: StepRecord) -> Document:
-    return {key: value for key, value in record.to_dict().items() if key != "checks"}
 
 
 def _now() -> str:

@@ -61,16 +61,17 @@ def run(
     import asyncio
 
     from meshnode.gate.evidence import Evidence
-    from meshnode.gate.runner import GateRun, Plan
+    from meshnode.gate.mesh import Mesh
+    from meshnode.gate.runner import GateRun
 
     if agent_command is not None and not agent_command.strip():
         raise click.UsageError("--agent-command is empty. Give a command, or leave it out.")
     if timeout == 0:
         raise click.UsageError("--timeout must be more than 0.")
     timeout_s = timeout or (_TIMEOUT_WITH_AGENTS_S if agent_command else _TIMEOUT_S)
-    plan = Plan(_driver(driver, inventory), _scenario_names(only), agent_command, timeout_s)
+    mesh, names = Mesh(_driver(driver, inventory), agent_command), _scenario_names(only)
     write = echo_err if context.json else echo
-    gate_run = GateRun(plan, Evidence(out), lambda record: write(_progress(record)))
+    gate_run = GateRun(mesh, names, timeout_s, Evidence(out), lambda step: write(_progress(step)))
     summary = asyncio.run(gate_run.run())
     context.show(summary, _summary_text(summary, out, is_partial=bool(only)))
     if not summary["overall_pass"]:

@@ -1,6 +1,7 @@
 """The interface between the gate and its drivers."""
 
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -33,28 +34,20 @@ class RunningNode(Protocol):
     pid: int | None
 
 
-class Driver(Protocol):
+class Driver(ABC):
+    """By default it partitions with firewall rules, so each host needs its own IP address."""
+
     name: str
-    partitions_by: str
     advice: str
     """What the user should check if a host cannot be reached."""
+    partitions_by = "nftables rules that drop packets"
 
+    @abstractmethod
     async def open(self) -> list[Site]: ...
 
-    async def partition(
-        self, left: Sequence[RunningNode], right: Sequence[RunningNode]
-    ) -> None: ...
-
-    async def heal(self, everyone: Sequence[RunningNode]) -> None: ...
-
+    @abstractmethod
     async def close(self) -> None:
         """Frees what `open` set up, even if `open` failed half way."""
-
-
-class FirewallPartitions:
-    """Partitions by firewall rules, for drivers whose hosts each have their own IP address."""
-
-    partitions_by = "nftables rules that drop packets"
 
     async def partition(self, left: Sequence[RunningNode], right: Sequence[RunningNode]) -> None:
         ports = [each.site.address.port for each in (*left, *right)]

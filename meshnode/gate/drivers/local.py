@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import psutil
 
-from meshnode.gate.drivers.driver import LOCAL_HOST_COMMAND, NODES, RunningNode, Site
+from meshnode.gate.drivers.driver import LOCAL_HOST_COMMAND, NODES, Driver, RunningNode, Site
 from meshnode.lab.mesh import free_address
 from meshnode.model.addresses import Address
 from meshnode.model.concurrency import Tasks
@@ -14,24 +14,20 @@ from meshnode.model.concurrency import Tasks
 _CHUNK_BYTES = 256 * 1024
 
 
-class LocalDriver:
+class LocalDriver(Driver):
     name = "local"
     partitions_by = "relays on loopback that cut and ignore connections"
     advice = "Check that `python -m meshnode --version` works."
 
     def __init__(self) -> None:
         self._relays: dict[Site, _Relay] = {}
-        self._taken: list[Address] = []
 
     async def open(self) -> list[Site]:
+        taken: list[Address] = []
         for number in range(1, NODES + 1):
-            site = Site(
-                f"process-{number}",
-                LOCAL_HOST_COMMAND,
-                self._free_address(),
-                self._free_address(),
-                self._free_address(),
-            )
+            for _ in ("listen", "address", "http"):
+                taken.append(free_address(taken))
+            site = Site(f"process-{number}", LOCAL_HOST_COMMAND, *taken[-3:])
             self._relays[site] = _Relay(site.listen)
             await self._relays[site].open(site.address)
         return list(self._relays)
@@ -48,10 +44,6 @@ class LocalDriver:
     async def close(self) -> None:
         for relay in self._relays.values():
             await relay.close()
-
-    def _free_address(self) -> Address:
-        self._taken.append(free_address(self._taken))
-        return self._taken[-1]
 
 
 class _Relay:
@@ -87,9 +79,9 @@ class _Relay:
         self, callers: list[asyncio.StreamWriter]
     ) -> list[asyncio.StreamWriter]:
         """Lists the sockets in a thread, since that is slow and this loop forwards every link."""
-        ports = (
-            await asyncio.to_thread(_ports_of, self._blocked_pids) if self._blocked_pids else set()
-        )
+        if not self._blocked_pids:
+            return []
+        ports = await asyncio.to_thread(_ports_of, self._blocked_pids)
         return [each for each in callers if each.get_extra_info("peername")[1] in ports]
 
     def _accept(self, reader: asyncio.StreamReader, caller: asyncio.StreamWriter) -> None:

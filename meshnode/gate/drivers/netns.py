@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 
-from meshnode.gate.drivers.driver import LOCAL_HOST_COMMAND, NODES, FirewallPartitions, Site
+from meshnode.gate.drivers.driver import LOCAL_HOST_COMMAND, NODES, Driver, Site
 from meshnode.model.addresses import FEDERATION_PORT, Address
 from meshnode.model.errors import MeshnodeError
 
@@ -78,7 +78,7 @@ def _program(name: str) -> str:
     return path
 
 
-class NetnsDriver(FirewallPartitions):
+class NetnsDriver(Driver):
     name = "netns"
     advice = "Check that `python -m meshnode --version` works for root."
 
@@ -91,9 +91,8 @@ class NetnsDriver(FirewallPartitions):
         for number in range(1, NODES + 1):
             ip, inside = self._lan.add_host()
             address = Address(ip, FEDERATION_PORT)
-            sites.append(
-                Site(f"namespace-{number}", (*inside, *LOCAL_HOST_COMMAND), address, address)
-            )
+            command = (*inside, *LOCAL_HOST_COMMAND)
+            sites.append(Site(f"namespace-{number}", command, address, address))
         return sites
 
     async def close(self) -> None:

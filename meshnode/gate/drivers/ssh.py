@@ -6,12 +6,11 @@ import os
 import re
 import shutil
 import tomllib
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from meshnode.gate.connection import HOST_SUBCOMMAND
-from meshnode.gate.drivers.driver import NODES, FirewallPartitions, Site
+from meshnode.gate.drivers.driver import NODES, Driver, Site
 from meshnode.model import limits
 from meshnode.model.addresses import FEDERATION_PORT, Address
 from meshnode.model.errors import InvalidError, MeshnodeError, excerpt
@@ -25,26 +24,33 @@ _SAFE_NAME = re.compile(r"[\w.:@][\w.:@-]*")
 _SSH_OPTIONS = ("BatchMode=yes", "ConnectTimeout=20", "ServerAliveInterval=15", "ForwardAgent=no")
 
 
-@dataclass(frozen=True, slots=True)
-class Host:
-    name: str
-    address: Address
-    ssh_host: str
-    ssh_port: int | None
-    user: str | None
-    command: str
-    identity_file: str | None
-    known_hosts_file: str | None
+class SshDriver(Driver):
+    name = "ssh"
+    advice = (
+        "Check that `ssh HOST meshnode --version` works without a question: the host's key must be"
+        " known, and meshnode on the PATH there, or named by `command` in the inventory."
+    )
+
+    def __init__(self, sites: list[Site]) -> None:
+        if not shutil.which("ssh"):
+            raise MeshnodeError("ssh is not installed. Install OpenSSH's client.")
+        self._sites = sites
+
+    async def open(self) -> list[Site]:
+        return self._sites
+
+    async def close(self) -> None:
+        """There is nothing to free: each host cleans itself when its connection closes."""
 
 
-def read_inventory(path: Path) -> list[Host]:
+def read_inventory(path: Path) -> list[Site]:
     """Returns the first four hosts. Relative paths in the file start at the file's folder."""
     try:
         with path.open("rb") as file:
             data = file.read(_FILE_BYTES + 1)
         if len(data) > _FILE_BYTES:
             raise InvalidError("it is larger than 1 MiB, so it cannot be an inventory.")
-        return _hosts(_host_tables(data.decode("utf-8-sig")), path.absolute().parent)
+        return _sites(_host_tables(data.decode("utf-8-sig")), path.absolute().parent)
     except UnicodeDecodeError:
         raise InvalidError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as fault:
@@ -71,17 +77,17 @@ def _host_tables(text: str) -> list[object]:
     return found[:NODES]
 
 
-def _hosts(listed: list[object], folder: Path) -> list[Host]:
-    hosts: list[Host] = []
+def _sites(listed: list[object], folder: Path) -> list[Site]:
+    sites: list[Site] = []
     for number, entry in enumerate(listed, 1):
         try:
-            host = _host(_settings(entry), folder)
-            if any(host.address.host == other.address.host for other in hosts):
+            site = _site(_settings(entry), folder)
+            if any(site.address.host == other.address.host for other in sites):
                 raise InvalidError("an earlier host has that address. Give each its own.")
         except InvalidError as fault:
             raise InvalidError(f"host {number}: {fault}") from None
-        hosts.append(host)
-    return hosts
+        sites.append(site)
+    return sites
 
 
 def _lower_keys(table: dict[str, Any]) -> dict[str, Any]:
@@ -109,7 +115,7 @@ def _settings(entry: object) -> dict[str, Any]:
     return settings
 
 
-def _host(settings: dict[str, Any], folder: Path) -> Host:
+def _site(settings: dict[str, Any], folder: Path) -> Site:
     try:
         ip = str(ipaddress.ip_address(settings.get("address", "")))
     except ValueError:
@@ -119,57 +125,29 @@ def _host(settings: dict[str, Any], folder: Path) -> Host:
     for key in ("ssh_host", "user"):
         if settings.get(key) and not _SAFE_NAME.fullmatch(settings[key]):
             raise InvalidError(f"{key} {excerpt(settings[key])} is not a name. Correct it.")
-    identity, known = (
-        str(folder / os.path.expanduser(settings[key])) if settings.get(key) else None  # noqa: PTH111
-        for key in ("identity_file", "known_hosts_file")
-    )
     ssh_host = settings.get("ssh_host") or ip
-    return Host(
-        settings.get("name") or ssh_host,
-        Address(ip, settings.get("port", FEDERATION_PORT)),
-        ssh_host,
-        settings.get("ssh_port"),
-        settings.get("user"),
-        settings.get("command") or "meshnode",
-        identity,
-        known,
-    )
+    flags = (word for option in _ssh_options(settings, folder) for word in ("-o", option))
+    program = settings.get("command") or "meshnode"
+    command = ("ssh", "-T", *flags, "--", ssh_host, program, *HOST_SUBCOMMAND)
+    address = Address(ip, settings.get("port", FEDERATION_PORT))
+    return Site(settings.get("name") or ssh_host, command, address, address)
 
 
-class SshDriver(FirewallPartitions):
-    name = "ssh"
-    advice = (
-        "Check that `ssh HOST meshnode --version` works without a question: the host's key must be"
-        " known, and meshnode on the PATH there, or named by `command` in the inventory."
-    )
-
-    def __init__(self, hosts: list[Host]) -> None:
-        if not shutil.which("ssh"):
-            raise MeshnodeError("ssh is not installed. Install OpenSSH's client.")
-        self._hosts = hosts
-
-    async def open(self) -> list[Site]:
-        return [Site(h.name, _command(h), h.address, h.address) for h in self._hosts]
-
-    async def close(self) -> None:
-        """There is nothing to free: each host cleans itself when its connection closes."""
-
-
-def _command(host: Host) -> tuple[str, ...]:
+def _ssh_options(settings: dict[str, Any], folder: Path) -> list[str]:
     options = list(_SSH_OPTIONS)
-    if host.user:
-        options.append(f"User={host.user}")
-    if host.ssh_port:
-        options.append(f"Port={host.ssh_port}")
-    if host.identity_file:
-        options += [f"IdentityFile={_quoted_path(host.identity_file)}", "IdentitiesOnly=yes"]
-    if host.known_hosts_file:
-        options.append(f"UserKnownHostsFile={_quoted_path(host.known_hosts_file)}")
-    flags = (word for option in options for word in ("-o", option))
-    return ("ssh", "-T", *flags, "--", host.ssh_host, host.command, *HOST_SUBCOMMAND)
+    if user := settings.get("user"):
+        options.append(f"User={user}")
+    if port := settings.get("ssh_port"):
+        options.append(f"Port={port}")
+    if identity := settings.get("identity_file"):
+        options += [f"IdentityFile={_quoted_path(folder, identity)}", "IdentitiesOnly=yes"]
+    if known_hosts := settings.get("known_hosts_file"):
+        options.append(f"UserKnownHostsFile={_quoted_path(folder, known_hosts)}")
+    return options
 
 
-def _quoted_path(path: str) -> str:
+def _quoted_path(folder: Path, given: str) -> str:
     """Quotes a path for an ssh option, where spaces would split it and % would be expanded."""
+    path = str(folder / os.path.expanduser(given))  # noqa: PTH111
     escaped = path.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")
     return f'"{escaped}"'

@@ -2,6 +2,7 @@
 
 import statistics
 from functools import partial
+from itertools import pairwise
 
 from meshnode.gate.checks import check, check_equal, measure, together, wait_equal
 from meshnode.gate.mesh import GateNode, Mesh
@@ -13,13 +14,13 @@ ROUND_TRIPS = 50
 
 async def canary(mesh: Mesh) -> None:
     """Sends one message from each agent to the next, as a quick check before the scenarios."""
-    agents = mesh.agents
-    for sender, recipient in zip(agents, [*agents[1:], agents[0]], strict=True):
+    for sender, recipient in pairwise([*mesh.agents, mesh.agents[0]]):
         sent = await sender.notify(recipient, "canary")
         check_quorum(f"the message from {sender.name}", sent)
         await recipient.wait_for_mail(sent)
         read = [[m["id"], m["from"]] for m in (await recipient.mcp("inbox"))["messages"]]
         check_equal(f"the agent on {recipient.name} reads it", read, [[sent["id"], sender.agent]])
+    await mesh.restore()
 
 
 @scenario("Three agents pass a review along, by the mesh alone.")
