@@ -1,5 +1,6 @@
 import json
 import random
+import tomllib
 
 import pytest
 
@@ -70,11 +71,11 @@ def test_a_key_that_json_has_twice_is_changed_where_it_counts():
     ],
 )
 def test_a_table_is_added_to_toml_however_that_is_written(text):
-    old = settings_toml.parse(text)
+    old = tomllib.loads(text)
     ours = {"command": 'a "b"\\', "args": ["c"], "env": {"D": "e"}}
     new = old | {"servers": old.get("servers", {}) | {"ours": ours}}
     added = settings_toml.rewrite(text, new)
-    assert settings_toml.parse(added) == new
+    assert tomllib.loads(added) == new
     assert "".join(settings_toml.rewrite(added, old).split()) == "".join(text.split())
 
 

@@ -39,16 +39,8 @@ LINE_CHARS = 64 * limits.MIB
 """The longest line. It fits the largest memory with its conflicts, even if fully escaped."""
 
 _COPIED_FIELDS = ("title", "tags", "metadata", "tier", "priority", "confidence", "source")
-_KNOWN_FIELDS = (
-    "id",
-    "namespace",
-    "content",
-    "agent_id",
-    "created_at",
-    "expires_at",
-    "ttl_secs",
-    *_COPIED_FIELDS,
-)
+_CONVERTED_FIELDS = ("id", "agent_id", "created_at", "expires_at", "ttl_secs")
+_KNOWN_FIELDS = ("namespace", "content", *_CONVERTED_FIELDS, *_COPIED_FIELDS)
 
 
 @dataclass(slots=True)
@@ -106,13 +98,12 @@ def import_file(
     with nullcontext(stdin()) if path == "-" else Path(path).expanduser().open("rb") as file:
         # An empty call finds out that the node is down before a long file is read.
         context.send_as_agent(memory_requests.store([], quorum, timeout_s, importing=True))
-        parse = partial(parse_line, namespace=namespace, importer=context.client().agent_id)
+        parse = partial(_parse_line, namespace=namespace, importer=context.client().agent_id)
         try:
             for memories in memory_requests.in_calls(_memories(file, parse, totals, numbers)):
                 request = memory_requests.store(memories, quorum, timeout_s, importing=True)
-                for number, result in zip(
-                    numbers, receipts(request, context.send_as_agent(request)), strict=False
-                ):
+                results = receipts(request, context.send_as_agent(request))
+                for number, result in zip(numbers, results, strict=False):
                     totals.count(number, result)
                 progress.report(f"{totals}, as of line {numbers[len(memories) - 1]:,}...")
                 del numbers[: len(memories)]
@@ -127,20 +118,24 @@ def _memories(
     file: IO[bytes], parse: Callable[[bytes], NewMemory | None], totals: _Totals, numbers: list[int]
 ) -> Iterator[NewMemory]:
     """Yields each line's memory, and appends its line number to `numbers`."""
-    for number, line in numbered_lines(file):
+    # Lines stay bytes, so that invalid UTF-8 fails only its own line.
+    for number, line in enumerate(lines_of(file, LINE_CHARS), 1):
+        if len(line) <= LINE_CHARS and not _strip_bom(line.decode(errors="replace")):
+            continue
         try:
             memory = parse(line)
         except InvalidError as error:
             totals.refuse(number, error)
-            continue
+        except RecursionError:
+            totals.refuse(number, InvalidError("It is nested far too deep. Flatten its metadata."))
         except MemoryError:
             totals.refuse(number, TooLargeError("It needs more memory than there is. Shorten it."))
-            continue
-        if memory is None:
-            totals.expired += 1
         else:
-            numbers.append(number)
-            yield memory
+            if memory is None:
+                totals.expired += 1
+            else:
+                numbers.append(number)
+                yield memory
 
 
 def _finish(context: CommandContext, totals: _Totals) -> None:
@@ -151,15 +146,14 @@ def _finish(context: CommandContext, totals: _Totals) -> None:
             "They are stored here and go on replicating."
         )
     if totals.failed:
-        listed = (
-            f" The first {LISTED_ERRORS:,} are listed." if totals.failed > LISTED_ERRORS else ""
-        )
+        is_cut = totals.failed > LISTED_ERRORS
+        listed = f" The first {LISTED_ERRORS:,} are listed." if is_cut else ""
         echo_err(
             f"error: {counted(totals.failed, 'line')} could not be imported.{listed} Correct the"
             " file and import it again: what is stored is not stored twice."
-            + f"\n{_JSON_LINES_HINT}"
-            * totals.is_not_json_lines
         )
+        if totals.is_not_json_lines:
+            echo_err(_JSON_LINES_HINT)
     sys.exit(1 if totals.failed else QUORUM_MISSED if totals.quorum_missed else 0)
 
 
@@ -167,14 +161,7 @@ class NotJsonLinesError(InvalidError):
     """The line is not one JSON object, perhaps because the file is one multi-line document."""
 
 
-def numbered_lines(file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
-    """Skips blank lines. Lines stay bytes, so that invalid UTF-8 fails only its own line."""
-    for number, line in enumerate(lines_of(file, LINE_CHARS), 1):
-        if len(line) > LINE_CHARS or _strip_bom(line.decode(errors="replace")):
-            yield number, line
-
-
-def parse_line(line: bytes, namespace: str, importer: str) -> NewMemory | None:
+def _parse_line(line: bytes, namespace: str, importer: str) -> NewMemory | None:
     """Returns None for a memory that has expired. Unknown fields are ignored."""
     record = _parse_record(line)
     if "content" not in record:
@@ -214,8 +201,6 @@ def _parse_record(line: bytes) -> dict[str, Any]:
         parsed = json.loads(_strip_bom(line.decode()))
     except UnicodeError:
         raise InvalidError("It is not UTF-8 text. Save the file as UTF-8.") from None
-    except RecursionError:
-        raise InvalidError("It is nested far too deep. Flatten its metadata.") from None
     except json.JSONDecodeError as fault:
         raise NotJsonLinesError(f"It is not JSON: {fault.msg}: column {fault.colno}.") from None
     except ValueError:  # Python limits the digits of an integer
@@ -236,10 +221,7 @@ def _dedupe_key(record: dict[str, Any]) -> str:
     if isinstance(id_ := record.get("id"), str) and is_hex_name(id_.strip()):
         return id_.strip().lower()
     fields = {name: value for name, value in record.items() if name != "namespace"}
-    try:
-        return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
-    except RecursionError:
-        raise InvalidError("It is nested far too deep. Flatten its metadata.") from None
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
 
 
 def _time_us(record: dict[str, Any], name: str) -> int:

@@ -1,5 +1,6 @@
 """A CLI session: the agent that it acts as, and how it calls the node."""
 
+from contextlib import closing
 from typing import NamedTuple
 
 from meshnode.client.connection import Connection
@@ -19,19 +20,10 @@ class Session(NamedTuple):
 
     def call(self, request: Request) -> Response:
         if self.url:
-            return self._call_remote(request)
-        connection = Connection(Identity(self.home, self.agent_id))
-        try:
+            from meshnode.client.endpoint import Endpoint
+            from meshnode.client.remote.sync import HttpTransport
+
+            with closing(HttpTransport(Endpoint.of(self.url, None, self.agent_id))) as transport:
+                return transport.call(request)
+        with closing(Connection(Identity(self.home, self.agent_id))) as connection:
             return connection.call(request, timeout_s=30 + request.attend.wait_ms / 1000)
-        finally:
-            connection.close()
-
-    def _call_remote(self, request: Request) -> Response:
-        from meshnode.client.endpoint import Endpoint
-        from meshnode.client.remote.sync import HttpTransport
-
-        calls = HttpTransport(Endpoint.of(self.url, None, self.agent_id))
-        try:
-            return calls.call(request)
-        finally:
-            calls.close()

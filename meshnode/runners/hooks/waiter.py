@@ -52,9 +52,11 @@ def wait(session: Session, cli_pid: int | None) -> int:
         _wake_codex_repeatedly(process, session)
     elif notice := _wait_for_mail(session):
         os.close(lock)  # the next Stop hook starts a new waiter, which needs the lock
-        if _write_stderr(announcement(session, notice)):
+        text = announcement(session, notice)
+        with suppress(OSError):
+            os.write(2, os.fsencode(text) + b"\n")
             return REWAKE_STATUS
-        attend(session.call, Attend(occasion=Attend.OCCASION_IDLE, give_back=True))
+        _give_back(session)
     return 0
 
 
@@ -62,22 +64,24 @@ def _wake_codex_repeatedly(process: psutil.Process, session: Session) -> None:
     """Keeps waiting after each wake, because a wake that starts no turn spawns no new waiter."""
     failures = 0
     while notice := _wait_for_mail(session):
-        failures = (
-            0
-            if _queue_codex_turn(process, session, announcement(session, notice))
-            else failures + 1
-        )
-        if failures:
-            with suppress(UnavailableError):  # a restart clears the claim anyway
-                attend(session.call, Attend(occasion=Attend.OCCASION_IDLE, give_back=True))
-            time.sleep(backoff_s(FIRST_BACKOFF_S, failures))
+        if _queue_codex_turn(process, session, announcement(session, notice)):
+            failures = 0
+            continue
+        failures += 1
+        with suppress(UnavailableError):  # after a restart, the mail is due again anyway
+            _give_back(session)
+        time.sleep(backoff_s(FIRST_BACKOFF_S, failures))
+
+
+def _give_back(session: Session) -> None:
+    """Tells the node that the announcement did not reach the session, so the mail is due again."""
+    attend(session.call, Attend(occasion=Attend.OCCASION_IDLE, give_back=True))
 
 
 def spawn_waiter(session: Session, event: bytes) -> None:
     """Starts a detached waiter, unless the session already has one or cannot be woken."""
-    if not (process := _find_cli(session.cli, None)):
-        return
-    if (lock := _lock_session(session)) is None:
+    process = _find_cli(session.cli, None)
+    if not process or (lock := _lock_session(session)) is None:
         return
     os.close(lock)
     home = () if session.url and session.home.node_key.exists() else ("--home", session.home.path)
@@ -129,24 +133,11 @@ def _wait_for_mail(session: Session) -> Notice | None:
             time.sleep(RETRY_S)
 
 
-def _write_stderr(text: str) -> bool:
-    try:
-        os.write(2, os.fsencode(text) + b"\n")
-    except OSError:
-        return False
-    return True
-
-
 def _queue_codex_turn(process: psutil.Process, session: Session, text: str) -> bool:
     """Uses the program that runs the session, since `codex` may not be on the PATH."""
     try:
-        command = [_codex_program(process), "queue", f"--thread={session.id}"]
-        subprocess.run(
-            [*command, f"--message={text}"],
-            stdin=subprocess.DEVNULL,
-            timeout=QUEUE_TIMEOUT_S,
-            check=True,
-        )
+        command = [_codex_program(process), "queue", f"--thread={session.id}", f"--message={text}"]
+        subprocess.run(command, stdin=subprocess.DEVNULL, timeout=QUEUE_TIMEOUT_S, check=True)
     except (OSError, subprocess.SubprocessError, psutil.Error):
         return False
     return True
@@ -166,11 +157,9 @@ def _find_cli(cli: AgentCli, pid: int | None) -> psutil.Process | None:
     """Returns None if the CLI is gone or its session is never idle, as in a non-interactive run."""
     try:
         process = psutil.Process(pid) if pid else _parent_above_shells()
-        if process is None or not _can_be_idle(cli, process):
-            return None
+        return process if process and _can_be_idle(cli, process) else None
     except psutil.Error:
         return None
-    return process
 
 
 def is_alive(process: psutil.Process) -> bool:

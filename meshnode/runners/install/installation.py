@@ -3,7 +3,8 @@
 import hashlib
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,8 +25,8 @@ WAIT_TIMEOUT_S = 21 * 86_400
 _SKIPPED_EVENTS = ("PostToolBatch",)  # it would only repeat the PostToolUse before it
 _WAITER_EVENTS = ("SessionStart", "Stop", "StopFailure")
 _MATCHERS = {"PreCompress": "manual"}  # `auto` fires before every model call
-_REWAKE_LABELS = {"rewakeSummary": "New mail", "rewakeMessage": "Mail has arrived."}
-"""Without these labels, Claude Code shows a wake as an error of the hook."""
+_REWAKE = {"asyncRewake": True, "rewakeSummary": "New mail", "rewakeMessage": "Mail has arrived."}
+"""Lets a hook wake an idle Claude Code. Without the two labels, a wake is shown as an error."""
 _SESSION_VARIABLES = (
     "MESHNODE_AGENT",
     "MESHNODE_PASS",
@@ -96,12 +97,8 @@ class Installation:
         if self.cli is CODEX and kind in (EventKind.TURN_ABORTED, EventKind.END):
             return [handler | {"timeout": CODEX_END_TIMEOUT_S}]
         if self.cli is CLAUDE and event in _WAITER_EVENTS:
-            waiter = {
-                "command": f"{command} --wait",
-                "timeout": WAIT_TIMEOUT_S,
-                "asyncRewake": True,
-            }
-            return [handler, handler | waiter | _REWAKE_LABELS]
+            waiter = {"command": f"{command} --wait", "timeout": WAIT_TIMEOUT_S}
+            return [handler, handler | waiter | _REWAKE]
         return [handler]
 
     def _command_line(self, *command: str) -> tuple[str, ...]:
@@ -122,43 +119,35 @@ class Installation:
 
 def set_hooks(file: SettingsFile, installation: Installation, *, present: bool) -> None:
     """Adds or removes our hooks. No hook is reordered, because Codex trusts hooks by position."""
-    events = _section(file, "hooks")
     wanted = installation.hooks() if present else {}
-    had_any = bool(events)
-    for event in [*wanted, *(name for name in events if name not in wanted)]:
-        groups = [] if events.get(event) is None else events[event]
-        if not isinstance(groups, list):
-            if event in wanted:
-                raise file.refusal(f"hooks.{event} in it is not a list")
-            continue
-        if merged := _merged_groups(groups, wanted.get(event), installation):
-            events[event] = merged
-        elif groups:
-            del events[event]
-    _put_section(file, "hooks", events, had_any)
+    with _section(file, "hooks") as events:
+        for event in [*wanted, *(name for name in events if name not in wanted)]:
+            groups = [] if events.get(event) is None else events[event]
+            if not isinstance(groups, list):
+                if event in wanted:
+                    raise file.refusal(f"hooks.{event} in it is not a list")
+            elif merged := _merged_groups(groups, wanted.get(event), installation):
+                events[event] = merged
+            elif groups:
+                del events[event]
 
 
 def set_server(
     file: SettingsFile, key: str, installation: Installation, *, present: bool
 ) -> str | None:
     """Adds or removes our MCP server, and returns its name. Keys that the user added are kept."""
-    servers = _section(file, key)
-    had_any = bool(servers)
-    ours = [
-        name for name in installation.server_names() if installation.owns_server(servers.get(name))
-    ]
-    free = [name for name in installation.server_names() if name not in servers]
-    if present and not ours + free:
-        raise file.refusal(
-            f"it has other MCP servers named {' and '.join(installation.server_names())}"
-        )
-    chosen = (ours + free)[0] if present else None
-    for name in ours:
-        if name != chosen:
-            del servers[name]
-    if chosen:
-        servers[chosen] = _merged_server(servers.get(chosen, {}), installation.server())
-    _put_section(file, key, servers, had_any)
+    names = installation.server_names()
+    with _section(file, key) as servers:
+        ours = [name for name in names if installation.owns_server(servers.get(name))]
+        usable = ours + [name for name in names if name not in servers]
+        if present and not usable:
+            raise file.refusal(f"it has other MCP servers named {' and '.join(names)}")
+        chosen = usable[0] if present else None
+        for name in ours:
+            if name != chosen:
+                del servers[name]
+        if chosen:
+            servers[chosen] = _merged_server(servers.get(chosen, {}), installation.server())
     return chosen
 
 
@@ -188,14 +177,14 @@ def _merged_server(old: Setting, new: Setting) -> Setting:
     return setting
 
 
-def _section(file: SettingsFile, key: str) -> dict[str, Any]:
-    section = file.value.get(key)
-    if not isinstance(section, dict | None):
+@contextmanager
+def _section(file: SettingsFile, key: str) -> Iterator[dict[str, Any]]:
+    """Yields a top-level table to edit. It is added if it gains entries, and removed if emptied."""
+    if not isinstance(file.value.get(key), dict | None):
         raise file.refusal(f"{key} in it does not map names to entries")
-    return section or {}
-
-
-def _put_section(file: SettingsFile, key: str, section: dict[str, Any], had_any: bool) -> None:
+    section = file.value.get(key) or {}
+    had_any = bool(section)
+    yield section
     if section:
         file.value[key] = section
     elif had_any:

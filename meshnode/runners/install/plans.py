@@ -1,7 +1,7 @@
 """Plans and applies `install` and `uninstall`. All files are checked before any is written."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -43,13 +43,10 @@ def plan_install(
     installation: Installation, agent_id: str, folder: Path, start: str | None
 ) -> Plan:
     """If `start` is None, the folder's binding keeps the start command that it has."""
-    new = Binding(
-        str(folder), installation.cli.name, agent_id, start or "", _hooks_file(installation)
-    )
+    hooks_file = _hooks_file(installation)
+    new = Binding(str(folder), installation.cli.name, agent_id, start or "", hooks_file)
     before = bindings.read(installation.home)
-    same = [
-        each for each in before if each.folder == new.folder and _uses_settings(installation, each)
-    ]
+    same = [b for b in before if b.folder == new.folder and _uses_settings(installation, b)]
     warnings = []
     for old in same:
         if old.agent_id != agent_id:
@@ -135,22 +132,19 @@ def _plan(
         files[locations.servers], locations.servers_key, installation, present=bool(still_bound)
     )
     if still_bound:
-        warnings += [
-            text for file in files.values() for text in _hooks_off_warnings(installation, file)
-        ]
+        for file in files.values():
+            warnings += _hooks_off_warnings(installation.cli, file)
     edits = [edit for file in files.values() if (edit := file.edit())]
     return Plan(edits, before, after, still_bound, server, warnings)
 
 
-def _hooks_off_warnings(installation: Installation, file: SettingsFile) -> list[str]:
-    found = []
-    for cli, keys, off in _HOOKS_OFF_SETTINGS:
+def _hooks_off_warnings(cli: AgentCli, file: SettingsFile) -> Iterator[str]:
+    for owner, keys, off in _HOOKS_OFF_SETTINGS:
         value = file.value
         for key in keys:
             value = value.get(key) if isinstance(value, dict) else None
-        if cli is installation.cli and value is off:
-            found.append(f"{'.'.join(keys)} in {file.path} turns all hooks off. Remove it.")
-    return found
+        if owner is cli and value is off:
+            yield f"{'.'.join(keys)} in {file.path} turns all hooks off. Remove it."
 
 
 def _hooks_file(installation: Installation) -> str:

@@ -5,6 +5,7 @@ import os
 import stat
 import tempfile
 import time
+import tomllib
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
@@ -88,11 +89,10 @@ class SettingsFile:
         """Returns None if `value` is unchanged. The new text must parse back to `value`."""
         if repr(self.value) == repr(self._old):
             return None
+        rewrite = settings_toml.rewrite if self._is_toml else settings_json.rewrite
         try:
-            after = (settings_toml if self._is_toml else settings_json).rewrite(
-                self._text, self.value
-            )
-            after.encode()
+            after = rewrite(self._text, self.value)
+            after.encode()  # raises for a lone surrogate, which could not be written
             is_faithful = self._parse(after) == self.value
         except ValueError:
             is_faithful = False
@@ -104,7 +104,7 @@ class SettingsFile:
 
     def _parse(self, text: str) -> Any:
         if self._is_toml:
-            return settings_toml.parse(text)
+            return tomllib.loads(text)
         return settings_json.parse(text, comments=self._comments)
 
 

@@ -1,4 +1,4 @@
-"""Parses and edits hand-written TOML, keeping its comments and layout."""
+"""Edits hand-written TOML, keeping its comments and layout."""
 
 import tomllib
 from collections.abc import MutableMapping
@@ -9,14 +9,9 @@ from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import InlineTable
 
 
-def parse(text: str) -> dict[str, Any]:
-    """Raises ValueError for invalid TOML."""
-    return tomllib.loads(text)
-
-
 def rewrite(text: str, new: dict[str, Any]) -> str:
     """Returns `text` changed to hold `new`, or raises ValueError if that cannot be done."""
-    old = parse(text)
+    old = tomllib.loads(text)
     # Appending is tried first, because it leaves all existing text as it is.
     if appended := _appended(text, old, new):
         return appended
@@ -70,6 +65,6 @@ def _with_comments(result: str, text: str, new: dict[str, Any]) -> str:
 
 def _parses_to(text: str, value: dict[str, Any]) -> bool:
     try:
-        return parse(text) == value
+        return tomllib.loads(text) == value
     except ValueError:
         return False
