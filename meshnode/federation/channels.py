@@ -59,7 +59,7 @@ def open_channel(ips: Sequence[Address], root: bytes, leaf: Leaf) -> grpc.aio.Ch
     """A channel to the first of these addresses that answers. It trusts only `root`."""
     credentials = grpc.ssl_channel_credentials(to_pem([root]), leaf.key_pem, leaf.certificate_pem)
     if any(":" in each.host for each in ips):
-        # A list has one family. gRPC dials an IPv4 address that is written as IPv6 over IPv4.
+        # gRPC needs all addresses in one family, and dials an IPv4-mapped IPv6 address over IPv4.
         ips = [ip if ":" in ip.host else Address(f"::ffff:{ip.host}", ip.port) for ip in ips]
     target = f"ipv{6 if ':' in ips[0].host else 4}:{','.join(map(str, ips))}"
     return grpc.aio.secure_channel(target, credentials, _CLIENT_OPTIONS)

@@ -44,7 +44,7 @@ class Discovery:
         self._bound: object = None
         self._resolving: set[str] = set()
         self.neighbours: dict[str, Neighbour] = {}
-        """By service name."""
+        """The nodes found on the LAN, by their mDNS service names."""
 
     async def follow(self, addresses: Sequence[Address]) -> None:
         """Call this regularly. It restarts mDNS when the host's addresses have changed."""

@@ -191,7 +191,7 @@ class Driver:
         for fork in commit.forks:
             self.act(partial(self.replica.on_fork, fork))
         if commit.reissues and not self._closed:
-            # Nobody waits for these. If their commit fails, the store hands them out again.
+            # No caller awaits a reissue. If its commit fails, the store offers it again.
             self.reissue(commit.reissues, lambda _: None)
         if commit.damaged_logs is not None:
             self.act(partial(self.replica.on_damage, commit.damaged_logs))

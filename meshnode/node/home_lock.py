@@ -17,7 +17,7 @@ from meshnode.node.temp_folders import remove_leftovers
 from meshnode.record.sqlite.version import check_sqlite
 
 RESERVE_BYTES = 128 * limits.KIB
-"""Opening the store takes room: 32 KiB for the WAL's index, which SQLite deletes at each close."""
+"""Disk space kept for opening the store, which needs 32 KiB each time for the WAL's index."""
 _RETRY_S = 0.02
 
 
@@ -64,7 +64,7 @@ def _releasing_reserved_space(lock: int) -> Iterator[None]:
         yield
     finally:
         with suppress(OSError):
-            # Not zeros, which take no room where the file system compresses.
+            # Random bytes, because zeros take no space on a compressing file system.
             os.write(lock, b"\n" + os.urandom(RESERVE_BYTES))
 
 
@@ -101,7 +101,7 @@ def _has_lock_open(home: Home, pid: int) -> bool:
     with suppress(OSError):
         if _has_lock(home, Path(f"/proc/{pid}/fd").iterdir()):
             return True
-    # Not every process shows its files. The kernel also knows which one listens in the home.
+    # Some processes hide their open files, so ask the kernel who listens on the API socket.
     with suppress(OSError), unix.connect(home.api_socket, 1.0) as connection:
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         return int.from_bytes(credentials[:4], sys.byteorder) == pid

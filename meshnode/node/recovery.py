@@ -164,7 +164,7 @@ def _prepare_restored(draft: Home) -> None:
 
 
 def rebuild_views(home: Home, progress: Progress) -> int:
-    """In one transaction, so it can be interrupted. Returns the number of entries."""
+    """Rebuilds in one transaction, so it can be interrupted. Returns the number of entries."""
     card = card_of(home)
     with lock_home(home, 0.0, serving=False):
         return rebuild_store(home, card, REGISTRY, progress)

@@ -106,7 +106,7 @@ class PieceConfirmed(Effect):
 
 @dataclass(frozen=True, slots=True)
 class StoreBatch(Effect):
-    """Answer with `on_stored` or `on_store_failed`, in the order asked."""
+    """Commit a batch. Answer with `on_stored` or `on_store_failed`, in the order asked."""
 
     batch: Batch
     source: LinkId | None
@@ -116,7 +116,7 @@ class StoreBatch(Effect):
 
 @dataclass(frozen=True, slots=True)
 class StoreBodies(Effect):
-    """Answer with `on_bodies_stored`."""
+    """Store bodies that a peer has sent. Answer with `on_bodies_stored`."""
 
     link: LinkId
     peer: NodeKey
@@ -151,7 +151,7 @@ class ReplaceBranch(Effect):
 
 @dataclass(frozen=True, slots=True)
 class ReadBatch(Effect):
-    """Answer with `on_batch_read`."""
+    """Read a log's next batch for a peer. Answer with `on_batch_read`."""
 
     link: LinkId
     peer: NodeKey
@@ -162,7 +162,7 @@ class ReadBatch(Effect):
 
 @dataclass(frozen=True, slots=True)
 class ReadBodies(Effect):
-    """Answer with `on_bodies_read`."""
+    """Read the bodies that a peer has asked for. Answer with `on_bodies_read`."""
 
     link: LinkId
     peer: NodeKey

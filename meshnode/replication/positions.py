@@ -43,7 +43,7 @@ class Positions:
 
     def on_follow(self, link: Link, follow: Follow) -> None:
         asked = {NodeKey(each.origin): each.digest for each in follow.origins}
-        if link.is_handover:  # it may learn only how much of its own has arrived
+        if link.is_handover:  # a removed node may learn only the heads of its own logs
             asked = {origin: digest for origin, digest in asked.items() if origin == link.peer}
         link.follows.difference_update(follow.dropped)
         link.follows.update(asked)

@@ -204,7 +204,7 @@ class Receiver:
         if due > now or log in self._storing or log in self._retry_at:
             return due if due > now else now + STALL_S
         others = [link for link in ahead if link not in sources]
-        # What is on its way over a slow link would be sent twice, perhaps over the same line.
+        # Switching now would fetch the arriving frame twice, perhaps over the same slow line.
         reply_delay_s = (
             MAX_STALL_S if any(link.is_uncongested for link in others) else REPLY_DELAY_S
         )

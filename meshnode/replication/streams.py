@@ -20,7 +20,7 @@ QUIET_S = 2.0
 SILENCE_S = 8.0
 """A link ends after this much silence. Any frame, or piece of one, ends a silence."""
 OLD_SILENCE_S = 30.0
-"""For version 1, which sends no pieces, and so is silent while a large frame is on its way."""
+"""The limit for protocol 1, whose peers seem silent while they send a large frame whole."""
 GREETING_S = 15.0
 STREAMS_PER_PEER = 4
 

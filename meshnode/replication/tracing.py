@@ -35,7 +35,7 @@ class Tracing:
         self._queries: dict[bytes, _Query] = {}
 
     def on_query(self, asker: NodeKey, query: TraceQuery, now: float) -> None:
-        """The asker is a linked peer, or this node."""
+        """Answers a query from a linked peer or this node, and forwards it to unasked peers."""
         state = self._state
         self._queries = {id_: each for id_, each in self._queries.items() if each.until > now}
         recent = sum(each.asker == asker for each in self._queries.values())

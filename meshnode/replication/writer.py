@@ -144,7 +144,7 @@ class Writer:
                 needs[namespace] = max(needs.get(namespace, 0), write.needed - 1)
         hosts &= state.policy.peers.keys()
         if not hosts <= state.links.keys():
-            return list(state.links.values())  # any of them may be the relay
+            return list(state.links.values())  # any peer may relay to an unlinked host
 
         slowness = {link: self._slowness(link, now) for link in state.links.values()}
         fair_s = 2 * min(slowness.values(), default=0.0) + HEDGE_S

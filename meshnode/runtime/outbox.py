@@ -160,7 +160,7 @@ class Outbox:
         return taken
 
     def _need(self, group: WriteGroup) -> Need:
-        """The first write is what was asked for, and any others come with it."""
+        """How much of the disk's reserve the group may use. Its first write decides."""
         return self._need_of([group.writes[0].header])
 
     def _wall_us(self) -> int:

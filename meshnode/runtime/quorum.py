@@ -82,7 +82,7 @@ def depends_on_one_peer(context: NodeContext) -> bool:
 
 
 def set_default_quorum(context: NodeContext, quorum: int) -> QuorumSet:
-    """0 removes the setting. The file changes first, so that a restart cannot undo the change."""
+    """Sets the quorum, or unsets it for 0. The file changes first, so a restart keeps it."""
     home = context.home
     check_quorum(quorum, 0)
     try:

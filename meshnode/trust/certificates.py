@@ -1,4 +1,4 @@
-"""A node's key as a one-node certificate authority.
+"""TLS certificates, for which each node's key is its own certificate authority.
 
 The Ed25519 root issues a P-256 leaf at each start, because gRPC's TLS cannot use an Ed25519 leaf.
 Both are valid from 2000 to 9999, so no clock matters and nothing needs renewing.

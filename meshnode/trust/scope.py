@@ -57,7 +57,7 @@ class Scope:
         return "**" in self.read
 
     def may_read(self, namespace: str) -> bool:
-        """Beside its read list, a peer may read the mesh's own records and its senders' inboxes."""
+        """Besides its read list, a peer may read agents' keys, grants and its senders' inboxes."""
         if self.reads_everything or namespace in PUBLIC_NAMESPACES:
             return True
         owner = owner_of(namespace)

@@ -67,7 +67,7 @@ class Hub:
         self._histories: dict[str, History] = {}
         self.changes = ChangeHistory()
         self._memory_listeners: set[Listener] = set()
-        """The listeners that named namespaces."""
+        """The listeners that also want to hear of memories in some namespaces."""
 
     @property
     def listeners(self) -> int:

@@ -16,7 +16,7 @@ class Finding:
     level: Level
     detail: str
     remedy: str | None = None
-    """One line of advice, which names any other host, and then one command a line."""
+    """One line of advice, then one command on each line. The advice says on which host."""
 
 
 Findings = Iterator[Finding]
