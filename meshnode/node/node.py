@@ -291,7 +291,7 @@ class Node(Service):
 
     def _update_gossip(self) -> None:
         driver, presence = self._context.driver, self._services.agents.presence
-        described = (list(map(str, self.addresses)), dict(presence.states), presence.sessions())
+        described = (list(map(str, self.addresses)), dict(presence.states), dict(presence.sessions))
         driver.act(partial(driver.replica.gossip.describe, *described))
 
     async def _follow_addresses(self) -> None:

@@ -10,7 +10,6 @@ import sys
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import asdict
 from itertools import count
 from typing import Any
 
@@ -38,9 +37,9 @@ _UNSENT_BYTES = 4 * limits.MIB
 
 
 class IndexClient:
-    def __init__(self, home: Home, module: str) -> None:
+    def __init__(self, home: Home, module: str, model: str | None) -> None:
         """`module` is what the child process runs with `python -m`. It calls `server.serve`."""
-        self._module = module
+        self._arguments = [module, str(os.getpid()), str(home.path), *filter(None, [model])]
         self.model_failed = False
         self._home = home
         self._wanted = asyncio.Event()
@@ -72,7 +71,7 @@ class IndexClient:
 
     async def query(self, query: Query) -> Answer:
         """The answer reflects every change passed to `on_changed` so far, or has a warning."""
-        return Answer.from_json(await self._request(protocol.QUERY, asdict(query)))
+        return Answer.from_json(await self._request(protocol.QUERY, query))
 
     async def match(
         self, subscribers: Sequence[Subscriber], memories: Sequence[tuple[str, bool]]
@@ -96,23 +95,23 @@ class IndexClient:
         remedy = self._last_error or f"Try again, and see {self._home.log}."
         raise UnavailableError(f"{problem} {remedy}")
 
-    async def run(self, model: str | None) -> None:
+    async def run(self) -> None:
         """Waits for `start`, then keeps the process running. Call it again after an error."""
         self._is_stopped = False
         self._started.clear()
         try:
             await self._wanted.wait()
-            await self._keep_running(model)
+            await self._keep_running()
         finally:
             self._is_stopped = True
             self._started.set()
 
-    async def _keep_running(self, model: str | None) -> None:
+    async def _keep_running(self) -> None:
         pause_s = RESTART_S[0]
         while True:
             began = time.monotonic()
             try:
-                ending = f"ended with status {await self._run_once(model)}"
+                ending = f"ended with status {await self._run_once()}"
             except OSError as fault:
                 ending = f"could not be started: {fault}"
             if time.monotonic() - began > STABLE_S:
@@ -144,11 +143,11 @@ class IndexClient:
         finally:
             del self._pending[number]
 
-    async def _run_once(self, model: str | None) -> int:
+    async def _run_once(self) -> int:
         ours, theirs = socket.socketpair()
         with ours:
             with theirs:
-                process = self._spawn(theirs, model)
+                process = self._spawn(theirs)
             try:
                 reader, self._writer = await asyncio.open_unix_connection(
                     sock=ours.dup(), limit=limits.RESPONSE_BYTES
@@ -167,11 +166,10 @@ class IndexClient:
                 await until(lambda: process.poll() is not None, FINISH_S)
         return process.returncode
 
-    def _spawn(self, channel: socket.socket, model: str | None) -> "subprocess.Popen[bytes]":
+    def _spawn(self, channel: socket.socket) -> "subprocess.Popen[bytes]":
         """The child inherits only stderr. It has its own process group, so Ctrl-C misses it."""
-        arguments = [str(os.getpid()), str(self._home.path), *filter(None, [model])]
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", self._module, *arguments],
+            [sys.executable, "-P", "-m", *self._arguments],
             stdin=channel.fileno(),
             stdout=subprocess.DEVNULL,
             process_group=0,

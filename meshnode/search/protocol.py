@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from meshnode.model.interests import StoredInterest
@@ -31,17 +30,12 @@ MODEL = "model"
 """Whether the last attempt to load the embedding model succeeded."""
 
 
-@dataclass(frozen=True, slots=True)
-class Query:
+class Query(NamedTuple):
     text: str
     select: Filter
-    count: int
+    limit: int
     recall: bool
     """True to rank by any word and by meaning, False to require every word."""
-
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> Self:
-        return cls(**{**fields, "select": Filter(**fields["select"])})
 
 
 class Hit(NamedTuple):
@@ -50,17 +44,15 @@ class Hit(NamedTuple):
     tokens: int
 
 
-@dataclass(frozen=True, slots=True)
-class Answer:
-    hits: list[Hit] = field(default_factory=list)
+class Answer(NamedTuple):
+    hits: Sequence[Hit] = ()
     """The best first."""
     is_hybrid: bool = False
-    warnings: list[str] = field(default_factory=list)
+    warnings: Sequence[str] = ()
     failure: str = ""
 
     def to_json(self) -> list[Any]:
-        hits = [(id_.hex(), score, tokens) for id_, score, tokens in self.hits]
-        return [hits, self.is_hybrid, self.warnings, self.failure]
+        return [[(id_.hex(), score, tokens) for id_, score, tokens in self.hits], *self[1:]]
 
     @classmethod
     def from_json(cls, fields: list[Any]) -> Self:
@@ -74,11 +66,6 @@ class Subscriber(NamedTuple):
     agent: str
     readable: Sequence[str]
     interests: Sequence[StoredInterest]
-
-    @classmethod
-    def from_json(cls, fields: list[Any]) -> Self:
-        agent, readable, interests = fields
-        return cls(agent, readable, list(map(StoredInterest._make, interests)))
 
 
 class Match(NamedTuple):

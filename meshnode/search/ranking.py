@@ -58,7 +58,7 @@ class Ranker:
             return Answer(failure=str(fault))
 
     def _rank(self, query: Query, searcher: WordSearcher, warnings: list[str]) -> Answer:
-        text, select, count = query.text, query.select, query.count
+        text, select, count = query.text, query.select, query.limit
         if not query.recall:
             return Answer(searcher.with_all(text, select, count), False, warnings)
         if vectors := self._vectors:
@@ -71,9 +71,9 @@ class Ranker:
     def _hybrid(self, query: Query, searcher: WordSearcher, vectors: VectorIndexer) -> list[Hit]:
         """The two rankings run in parallel, since neither SQLite nor the model holds the GIL."""
         if not any(map(str.isalnum, query.text)):
-            return searcher.with_any(query.text, query.select, query.count)
+            return searcher.with_any(query.text, query.select, query.limit)
         cosines = self._comparisons.submit(vectors.compare, query.text)
-        by_words = searcher.with_any(query.text, query.select, max(query.count, WORD_CANDIDATES))
+        by_words = searcher.with_any(query.text, query.select, max(query.limit, WORD_CANDIDATES))
         return fuse(query, by_words, cosines.result(), searcher)
 
 
@@ -88,17 +88,17 @@ def fuse(
     for id_, word_score, tokens in candidates.values():
         cosine = min(max(cosines.of(id_), 0.0), 1.0)
         scored.append(Hit(id_, COSINE_WEIGHT * cosine + (1 - COSINE_WEIGHT) * word_score, tokens))
-    return nlargest(query.count, scored, key=lambda hit: (hit.score, hit.id))
+    return nlargest(query.limit, scored, key=lambda hit: (hit.score, hit.id))
 
 
 def _nearest_passing(
     query: Query, cosines: "Cosines", searcher: WordSearcher
 ) -> list[tuple[bytes, int]]:
     """Ids and token counts of memories that pass the filter, including the nearest that do."""
-    ids, is_all = cosines.nearest(max(NEAREST_CHUNKS, 4 * query.count), MIN_COSINE)
+    ids, is_all = cosines.nearest(max(NEAREST_CHUNKS, 4 * query.limit), MIN_COSINE)
     passing = searcher.passing(query.select, ids)
-    if is_all or len(passing) >= query.count:
+    if is_all or len(passing) >= query.limit:
         return list(passing.items())
     passing = searcher.passing(query.select)
-    nearest = nlargest(query.count, passing, key=cosines.of)
+    nearest = nlargest(query.limit, passing, key=cosines.of)
     return [(id_, passing[id_]) for id_ in nearest if cosines.of(id_) >= MIN_COSINE]

@@ -15,12 +15,13 @@ from typing import Any, NoReturn
 
 from meshnode.model.errors import StorageError
 from meshnode.model.home import Home
+from meshnode.model.interests import StoredInterest
 from meshnode.search import files, protocol
 from meshnode.search.files import DamagedError
 from meshnode.search.interests import InterestMatcher
 from meshnode.search.protocol import Query, Subscriber
 from meshnode.search.ranking import Ranker
-from meshnode.search.source import MemorySource
+from meshnode.search.source import Filter, MemorySource
 from meshnode.search.vector_indexer import VectorIndexer
 from meshnode.search.word_index import WordIndex
 from meshnode.search.word_indexer import WordIndexer
@@ -103,12 +104,15 @@ def _serve(
                 words.rescan()
             case [protocol.FINISH]:
                 words.finish()
-            case protocol.QUERY, number, fields:
-                query = Query.from_json(fields)
+            case protocol.QUERY, number, (text, select, limit, recall):
+                query = Query(text, Filter(*select), limit, recall)
                 work = partial(answer, number, query, words.requested, time.monotonic())
                 query_threads.submit(_exit_on_error, work)
             case protocol.SUBSCRIBERS, listed:
-                subscribers = list(map(Subscriber.from_json, listed))
+                subscribers = [
+                    Subscriber(agent, readable, [StoredInterest(*each) for each in own])
+                    for agent, readable, own in listed
+                ]
             case protocol.MATCH, number, memories:
                 match_thread.submit(_exit_on_error, partial(match, number, memories))
 

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from meshnode.model.memories import label
@@ -45,8 +44,7 @@ class MemorySource(Protocol):
         """Reads at least the first of these, in order. A deleted or damaged memory is None."""
 
 
-@dataclass(frozen=True, slots=True)
-class Filter:
+class Filter(NamedTuple):
     """Selects the memories that have not expired, that the reader may see, and that it wants."""
 
     now_ms: int
@@ -86,9 +84,7 @@ def _in_namespaces(globs: Sequence[str]) -> tuple[str, list[object]]:
             terms.append("namespace = ? OR (namespace > ? AND namespace < ?)")
             parameters += [parent, *below]
         elif last == "*":
-            terms.append(
-                "(namespace > ? AND namespace < ? AND NOT instr(substr(namespace, ?), '/'))"
-            )
+            terms.append("namespace > ? AND namespace < ? AND NOT instr(substr(namespace, ?), '/')")
             parameters += [*below, len(parent) + 2]
         else:
             terms.append("namespace = ?")

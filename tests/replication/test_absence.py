@@ -5,7 +5,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from meshnode.features.membership import absences
+from meshnode.features.membership import maintenance
 from meshnode.features.membership.maintenance import MembershipMaintenance
 from meshnode.model.errors import DeniedError
 from meshnode.record.trusted_clock import note_time
@@ -36,7 +36,7 @@ def founded(lasting, ephemeral):
 @pytest.fixture
 def mesh(monkeypatch):
     """The root, a, has removed e, which is still with b on the far side of a split."""
-    monkeypatch.setattr(absences, "STEADY_S", 5)
+    monkeypatch.setattr(maintenance, "STEADY_S", 5)
     a, b, c, e = mesh = founded("bc", "e")
     mesh.part(a, b, e)
     mesh.part(c, b, e)

@@ -3,8 +3,7 @@
 from types import SimpleNamespace
 
 from meshnode.features.mail.kinds import Inboxes, MailChanges
-from meshnode.features.membership.absences import Absences
-from meshnode.features.membership.maintenance import MembershipMaintenance
+from meshnode.features.membership.maintenance import Absences, MembershipMaintenance
 from meshnode.model.errors import MeshnodeError
 from meshnode.record.changes import Changes
 from meshnode.record.ledger import Ledger

@@ -90,7 +90,7 @@ PATCHES = (
     ),
     Patch(
         "cut the logs of an absent node at once",
-        "meshnode/features/membership/absences.py",
+        "meshnode/features/membership/maintenance.py",
         "changes.append((member, term, max(now_ms, 1)))",
         "changes.append((member, None, max(now_ms, 1)))",
     ),

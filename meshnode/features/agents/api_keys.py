@@ -18,12 +18,7 @@ from meshnode.features.agents.kinds import AgentChanges
 from meshnode.features.agents.queries import Directory
 from meshnode.model.concurrency import call_each
 from meshnode.model.decoding import read_json_file
-from meshnode.model.errors import (
-    NotFoundError,
-    StorageError,
-    TooLargeError,
-    excerpt,
-)
+from meshnode.model.errors import NotFoundError, StorageError, TooLargeError, excerpt
 from meshnode.model.home import write_private
 from meshnode.model.names import fingerprint
 from meshnode.model.text import counted

@@ -30,10 +30,10 @@ class Presence:
         self._context = context
         self.states = context.store.cache(AgentStates)
         """Agents that are offline have no entry."""
+        self.sessions: dict[str, str] = {}
         self.watchers: list[Callable[[str], None]] = []
         """Called with an agent whose state or session may have changed."""
         self._leases: dict[str, tuple[str, Timer]] = {}
-        self._sessions: dict[str, str] = {}
         self._listening: set[str] = set()
         self._waits: Counter[str] = Counter()
 
@@ -46,22 +46,13 @@ class Presence:
             return lease[0]
         return IDLE if last_reported_idle(self._context.home, agent) else OFFLINE
 
-    def session_of(self, agent: str) -> str | None:
-        return self._sessions.get(agent) if agent in self.states else None
-
-    def sessions(self) -> dict[str, str]:
-        return {agent: id_ for agent, id_ in self._sessions.items() if agent in self.states}
-
     def is_displaced(self, agent: str, session: str) -> bool:
         """Whether another session has reported for the agent since this one did."""
-        return bool(session) and self._sessions.get(agent, session) != session
+        return bool(session) and self.sessions.get(agent, session) != session
 
     def set_listening(self, agent: str, listening: bool) -> None:
         (self._listening.add if listening else self._listening.discard)(agent)
         self._update(agent)
-
-    def is_listening(self, agent: str) -> bool:
-        return agent in self._listening
 
     @contextmanager
     def waiting(self, agent: str) -> Iterator[None]:
@@ -80,13 +71,13 @@ class Presence:
             lease[1].cancel()
         store_state(self._context.home, agent, state)
         if state == OFFLINE:
-            self._sessions.pop(agent, None)
+            self.sessions.pop(agent, None)
         else:
             clock = self._context.driver.clock
             timer = clock.call_later(lease_ms / 1000 or LEASE_S, lambda: self._end_lease(agent))
             self._leases[agent] = (state, timer)
             if session:
-                self._sessions[agent] = session
+                self.sessions[agent] = session
         self._update(agent)
 
     def _end_lease(self, agent: str) -> None:
@@ -108,7 +99,7 @@ class Presence:
             self.states[agent] = IDLE
         else:
             self.states.pop(agent, None)
-            self._sessions.pop(agent, None)
+            self.sessions.pop(agent, None)
         call_each(self.watchers, agent)
 
 

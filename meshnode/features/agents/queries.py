@@ -110,9 +110,7 @@ class Directory:
     def _states_by_node(self) -> dict[NodeKey, _States]:
         driver, presence = self._context.driver, self._presence
         now, gossip = driver.clock.monotonic(), driver.replica.gossip
-        reported: dict[NodeKey, _States] = {
-            self._context.me: (presence.states, presence.sessions())
-        }
+        reported: dict[NodeKey, _States] = {self._context.me: (presence.states, presence.sessions)}
         for node in gossip.routes(now):
             if heard := gossip.fresh(node, now):
                 reported[node] = (heard.status.agent_states, heard.status.agent_sessions)

@@ -106,28 +106,32 @@ class AgentService(Service):
         The key file is written before the entry. The entry closes the agent's sessions, and those
         must find the new key when they reconnect.
         """
-        path = self._context.home.agent_key(agent)
+        context, record = self._context, AgentRecord()
         if action == ChangeAgent.ACTION_REGISTER:
             key = await self._usable_key(agent) or await self._new_key(agent)
-            if self.directory.key_of(agent) == key.public and settings == _settings(
-                ChangeAgent(), old
-            ):
+            has_same_settings = settings == _settings(ChangeAgent(), old)
+            if has_same_settings and self.directory.key_of(agent) == key.public:
                 return None
-            return await self._append(agent, self._record(agent, key, settings))
-        if old is None:
+            record.public_key, record.proof = key.public, prove_possession(key, context.me, agent)
+        elif old is None:
             raise self.directory.not_registered(agent)
-        if action == ChangeAgent.ACTION_SUCCEED:
-            return await self._append(
-                agent, self._record(agent, await self._new_key(agent), settings)
-            )
-        if action != ChangeAgent.ACTION_REVOKE_KEY:
+        elif action == ChangeAgent.ACTION_SUCCEED:
+            key = await self._new_key(agent)
+            record.public_key, record.proof = key.public, prove_possession(key, context.me, agent)
+        elif action == ChangeAgent.ACTION_REVOKE_KEY:
+            context.home.agent_key(agent).unlink(missing_ok=True)
+            if old.revoked:
+                return None
+            record.public_key, record.revoked = old.public_key, True
+        else:
             raise InvalidError("This node does not know that change. Upgrade it.")
-        path.unlink(missing_ok=True)
-        if old.revoked:
-            return None
-        record = AgentRecord(public_key=old.public_key, revoked=True)
         record.MergeFrom(settings)
-        return await self._append(agent, record)
+        await self.api_keys.carry_over(agent, record.public_key)
+        # Using the time lets a node that lost its store outrank the records that its peers hold.
+        latest = self.directory.local(agent)
+        record.generation = max(latest.generation + 1 if latest else 1, context.now_ms())
+        header = Header(kind=KIND_AGENT, namespace=AGENTS_NAMESPACE, sender=agent)
+        return await context.announce(header, record)
 
     async def _usable_key(self, agent: str) -> SigningKey | None:
         """The key on disk, unless it is damaged or was ever revoked or replaced."""
@@ -146,21 +150,6 @@ class AgentService(Service):
         home.agent_keys.mkdir(0o700, exist_ok=True)
         await asyncio.to_thread(key.save, home.agent_key(agent), replace=True)
         return key
-
-    def _record(self, agent: str, key: SigningKey, settings: AgentRecord) -> AgentRecord:
-        record = AgentRecord(
-            public_key=key.public, proof=prove_possession(key, self._context.me, agent)
-        )
-        record.MergeFrom(settings)
-        return record
-
-    async def _append(self, agent: str, record: AgentRecord) -> Outcome:
-        await self.api_keys.carry_over(agent, record.public_key)
-        # Using the time lets a node that lost its store outrank the records that its peers hold.
-        old = self.directory.local(agent)
-        record.generation = max(old.generation + 1 if old else 1, self._context.now_ms())
-        header = Header(kind=KIND_AGENT, namespace=AGENTS_NAMESPACE, sender=agent)
-        return await self._context.announce(header, record)
 
     def _warnings(self, agent: str, outcome: Outcome | None) -> list[str]:
         name_of = self._context.policy.name_of

@@ -44,11 +44,7 @@ _SUMMARY_POLL_S = 0.5
 
 class InterestService(Service):
     def __init__(
-        self,
-        context: NodeContext,
-        directory: Directory,
-        index: IndexClient,
-        mail: MailService,
+        self, context: NodeContext, directory: Directory, index: IndexClient, mail: MailService
     ) -> None:
         self._context = context
         self._directory = directory

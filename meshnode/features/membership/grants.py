@@ -21,7 +21,7 @@ from meshnode.trust.records import Grant, Revocation
 from meshnode.trust.scope import Scope, check_given_list
 from meshnode.trust.terms import Cut, Role, Term, current_term
 from meshnode.wire.v1.api_pb2 import ScopeChange
-from meshnode.wire.v1.log_pb2 import KIND_GRANT, KIND_REVOCATION, Header, Kind
+from meshnode.wire.v1.log_pb2 import KIND_GRANT, KIND_REVOCATION, Header
 
 
 class Grants:
@@ -38,10 +38,10 @@ class Grants:
         policy = self._context.policy
         if self.role < role:
             able = sorted(policy.name_of(key) for key, t in policy.peers.items() if t.role >= role)
-            standing = policy.members[policy.me].role_label
+            own_role = policy.members[policy.me].role_label
             raise DeniedError(
                 f"Only {'a root' if role is Role.ROOT else 'an admin'} can {action}, and"
-                f" {policy.name_of(policy.me)} is not one (it is: {standing})."
+                f" {policy.name_of(policy.me)} is not one (it is: {own_role})."
                 + (f" Run this on {' or '.join(able[:5])}." if able else "")
             )
 
@@ -59,9 +59,7 @@ class Grants:
         known = self._context.policy.members.get(card.key)
         ended = ended_term(known.granted if known else None, term, self._cut(card.key))
         generation = (known.generation if known else 0) + 1
-        await self._append(
-            KIND_GRANT, Grant(card, generation, term, ended, ephemeral_s, left_at_ms)
-        )
+        await self._append(Grant(card, generation, term, ended, ephemeral_s, left_at_ms))
 
     async def revoke(self, member: Member) -> None:
         key, name = member.card.key, member.card.name
@@ -75,9 +73,9 @@ class Grants:
         self.require(Role.ADMIN, "revoke a member")
         if not member.revoked:
             await self._context.sync_with_peers()
-            await self._append(KIND_REVOCATION, Revocation(key, self._cut(key)))
+            await self._append(Revocation(key, self._cut(key)))
 
-    def warnings(self, member: Member | None = None, *, removal: bool = False) -> list[str]:
+    def warnings(self, removed: Member | None = None) -> list[str]:
         """Names the peers that will not apply this node's latest grant, or not yet."""
         context = self._context
         if not context.online:
@@ -93,13 +91,14 @@ class Grants:
             return []
         me = context.policy.name_of(context.me)
         remedy = f"meshnode peer allow {me} --admin"
-        if removal and member:
-            remedy = f"meshnode peer remove {fingerprint(member.card.key)}"
+        if removed:
+            remedy = f"meshnode peer remove {fingerprint(removed.card.key)}"
         return [
             f"{', '.join(names)} will not follow, as {me} is no admin there. On each, run: {remedy}"
         ]
 
-    async def _append(self, kind: Kind, record: Grant | Revocation) -> None:
+    async def _append(self, record: Grant | Revocation) -> None:
+        kind = KIND_GRANT if isinstance(record, Grant) else KIND_REVOCATION
         header = Header(kind=kind, namespace=MESH_NAMESPACE)
         outcome = await self._context.announce(header, record.to_wire())
         if not outcome.acks:
@@ -109,9 +108,8 @@ class Grants:
 
     def _cut(self, origin: NodeKey) -> Cut:
         """Takes only the oldest logs, so a node cannot evade revocation by starting many."""
-        return dict(
-            islice(self._context.driver.state.logs.get(origin, {}).items(), limits.CUT_LOGS)
-        )
+        logs = self._context.driver.state.logs.get(origin, {})
+        return dict(islice(logs.items(), limits.CUT_LOGS))
 
 
 def changed_scope(scope: Scope, change: ScopeChange, held: Collection[str] = ()) -> Scope:

@@ -36,10 +36,7 @@ FIRST_LINK_S = 3.0
 
 class Invites:
     def __init__(
-        self,
-        context: NodeContext,
-        grants: Grants,
-        own_card: Callable[[Sequence[Address]], Card],
+        self, context: NodeContext, grants: Grants, own_card: Callable[[Sequence[Address]], Card]
     ) -> None:
         """`own_card` makes this node's card, with the given addresses if there are any."""
         self._context = context
@@ -63,6 +60,7 @@ class Invites:
         invite = OpenInvite(make_root(key), expires_at_ms, call.uses or 1, term, call.ephemeral_s)
         await self._save(NodeKey(key.public), invite)
         roots = tuple(root.card.key for root in self._roots())
+        stopped = f"This node must be running when the invite is used: {context.home.command('up')}"
         return {
             "token": Invite(card, roots, key, expires_at_ms).to_text(),
             "addresses": list(map(str, card.addresses)),
@@ -71,11 +69,7 @@ class Invites:
             "role": str(term.role),
             "ephemeral_s": invite.ephemeral_s,
             **scope_lists(term.scope),
-            "warnings": self._grants.warnings()
-            if context.online
-            else [
-                f"This node must be running when the invite is used: {context.home.command('up')}"
-            ],
+            "warnings": self._grants.warnings() if context.online else [stopped],
         }
 
     async def admit(self, invite_key: NodeKey, request: JoinRequest) -> JoinResponse:
@@ -128,8 +122,8 @@ class Invites:
         policy = self._context.policy
         for key, term in policy.peers.items():
             member = policy.members[key]
-            unlogged = member.enrolled and not member.generation and key != card.key
-            if unlogged and self._grants.may_change(member, term):
+            lacks_grant = member.enrolled and not member.generation and key != card.key
+            if lacks_grant and self._grants.may_change(member, term):
                 await self._grants.grant(member.card, term)
         await self._grants.grant(card, invite.term, invite.ephemeral_s)
         log.info("%s (%s) has joined by invite", card.name, fingerprint(card.key))
@@ -156,10 +150,8 @@ class Invites:
         if call.admin and call.ephemeral_s:
             raise InvalidError("An admin cannot be ephemeral. Leave out one of the two.")
         now_ms = self._context.now_ms()
-        invites = (
-            e for e in self._context.store.local.invites.values() if e.expires_at_ms > now_ms
-        )
-        if sum(len(each.used_by) < each.uses for each in invites) >= limits.OPEN_INVITES:
+        unused = (e for e in self._context.store.local.invites.values() if len(e.used_by) < e.uses)
+        if sum(each.expires_at_ms > now_ms for each in unused) >= limits.OPEN_INVITES:
             raise InvalidError(
                 f"This node has {limits.OPEN_INVITES} invites open. Wait for some to be used or to"
                 " expire. One invite can admit many nodes: see --uses."
@@ -171,9 +163,7 @@ class Invites:
         def job(ledger: Ledger) -> None:
             local = ledger.trust.local
             invites = {**local.invites, key: invite}
-            spent = [
-                k for k, each in invites.items() if len(each.used_by) >= each.uses and k != key
-            ]
+            spent = [k for k, e in invites.items() if len(e.used_by) >= e.uses and k != key]
             for forgotten in spent[: -limits.OPEN_INVITES]:
                 del invites[forgotten]
             ledger.set_local(replace(local, invites=invites))
@@ -206,33 +196,29 @@ class Invites:
                 f"Another node is also called {name}, so this one is shown as"
                 f" {policy.name_of(context.me)}."
             )
+        advice = []
+        # It says "if", since a node that joins while stopped knows only the roots.
+        if granted.scope.reads_everything and depends_on_one_peer(context):
+            advice.append(
+                f"{TWO_HOSTS} The write is kept, but its command exits 3. If this mesh has just"
+                f" these two and one of them sleeps, run `{context.home.command('quorum 1')}` here,"
+                f" and the same on {invite.inviter.name}. {ONE_DISK}"
+            )
         return {
             "name": name,
             "inviter": invite.inviter.name,
             "role": str(granted.role),
             **scope_lists(granted.scope),
             "running": context.online,
-            "advice": self._advice(invite, granted),
+            "advice": advice,
             "warnings": warnings,
         }
-
-    def _advice(self, invite: Invite, granted: Term) -> list[str]:
-        """The advice says "if", since a node that joins while stopped knows only the roots."""
-        context = self._context
-        if not (granted.scope.reads_everything and depends_on_one_peer(context)):
-            return []
-        return [
-            f"{TWO_HOSTS} The write is kept, but its command exits 3. If this mesh has just these"
-            f" two and one of them sleeps, run `{context.home.command('quorum 1')}` here, and the"
-            f" same on {invite.inviter.name}. {ONE_DISK}"
-        ]
 
     async def _call_inviter(self, invite: Invite) -> JoinResponse:
         """The inviter decides whether the invite has expired. Our clock only explains a failure."""
         try:
-            response = await call_inviter(
-                invite, invite.request(self._context.key, self._own_card(()))
-            )
+            request = invite.request(self._context.key, self._own_card(()))
+            response = await call_inviter(invite, request)
         except MeshnodeError:
             if invite.expires_at_ms > self._context.now_ms():
                 raise
@@ -254,17 +240,15 @@ def _trust_after_joining(ledger: Ledger, invite: Invite, roots: Sequence[Enrolme
     for root in roots:
         key = root.card.key
         if key == inviter.key:
-            root = replace(
-                root, addresses=tuple(a for a in inviter.addresses if a not in root.card.addresses)
-            )
+            extra = tuple(a for a in inviter.addresses if a not in root.card.addresses)
+            root = replace(root, addresses=extra)
         if known := local.enrolments.get(key):
             # An enrolled node keeps the scope that the operator gave it, and gains only the role.
             current = policy.members[key].current
             if current is None or all(term.cut is not None for term in root.terms):
                 continue
-            root = replace(
-                known, terms=with_next_term(known.terms, replace(current, role=Role.ROOT), {})
-            )
+            terms = with_next_term(known.terms, replace(current, role=Role.ROOT), {})
+            root = replace(known, terms=terms)
         local = local.with_enrolment(root)
     # A node that has admitted others stays their root.
     has_members = not local.guest and any(True for _ in ledger.logs.membership_of(policy.me))

@@ -1,15 +1,19 @@
-"""Logs links that come up or go down, and tracks what each peer has stored and allows."""
+"""Tracks what the links tell of each peer: its state, positions, addresses and rights."""
 
 import logging
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 from meshnode import __version__
 from meshnode.features.membership.tables import PeerAccess, PeerAccessTables
-from meshnode.model.errors import MeshnodeError
+from meshnode.model import limits
+from meshnode.model.addresses import Address, dialable
+from meshnode.model.errors import InvalidError, MeshnodeError
 from meshnode.model.names import LogName, NodeKey, fingerprint, origin_of
 from meshnode.model.text import safe_line
-from meshnode.replication.effects import KeyUsedTwice, Notice
+from meshnode.replication.effects import KeyUsedTwice, Notice, StatusHeard
 from meshnode.replication.state import Link, LinkChanged
 from meshnode.replication.streams import DUPLICATE
 from meshnode.runtime.context import NodeContext
@@ -39,6 +43,8 @@ class _ClosedLink:
 
 
 class Links:
+    """Logs links that come up or go down, and remembers how far each peer had the logs."""
+
     def __init__(self, context: NodeContext) -> None:
         self._context = context
         self._state = context.driver.state
@@ -83,12 +89,8 @@ class Links:
 
     def duplicate_keys(self) -> list[NodeKey]:
         """The nodes whose key was recently used by two processes at once."""
-        now = self._context.driver.clock.monotonic()
-        return [
-            node
-            for node, seen_at in self._duplicate_keys.items()
-            if now < seen_at + DUPLICATE_KEY_ALERT_S
-        ]
+        since = self._context.driver.clock.monotonic() - DUPLICATE_KEY_ALERT_S
+        return [node for node, seen_at in self._duplicate_keys.items() if seen_at > since]
 
     def save(self) -> None:
         self._access.save()
@@ -107,11 +109,8 @@ class Links:
 
     def _position(self, link: Link, name: LogName) -> int:
         """A peer lists only logs that differ, so the rest count as equal once it has answered."""
-        if name in link.differs or (
-            not link.unanswered_follows and origin_of(name) in link.follows
-        ):
-            return self._state.peer_position(link, name)
-        return 0
+        has_answered = not link.unanswered_follows and origin_of(name) in link.follows
+        return self._state.peer_position(link, name) if has_answered or name in link.differs else 0
 
     def _on_notice(self, notice: Notice) -> None:
         name_of = self._context.policy.name_of
@@ -134,6 +133,67 @@ class Links:
             names = (name for logs in self._state.logs.values() for name in logs)
             positions = {name: self._position(link, name) for name in names}
             self._closed[notice.peer] = _ClosedLink(reason, frozenset(link.follows), positions)
+
+
+class PeerAddresses:
+    """Where each peer can be dialled, and when it was last seen."""
+
+    def __init__(self, context: NodeContext) -> None:
+        self._context = context
+        sightings = context.store.opened.sightings
+        self._seen_ms = {node: seen_ms for node, (seen_ms, _) in sightings.items()}
+        self._announced = {node: _parsed(addresses) for node, (_, addresses) in sightings.items()}
+        self._unsaved = False
+        self.on_lan: dict[str, tuple[Address, ...]] = {}
+        """The addresses that mDNS last reported, by the node's fingerprint."""
+        context.driver.watchers.append(self._on_notice)
+
+    def addresses_of(self, peer: NodeKey) -> list[Address]:
+        """In order: those from the operator, the peer's status or card, its invite, and mDNS."""
+        member = self._context.policy.members.get(peer)
+        if member is None:
+            return []
+        own = self._announced.get(peer, member.card.addresses)
+        contact = self._context.store.local.contacts.get(peer, member.card)
+        invited_at = (each for each in contact.addresses if each not in member.card.addresses)
+        every = (*member.addresses, *own, *invited_at, *self.on_lan.get(fingerprint(peer), ()))
+        return list(dict.fromkeys(every))[: 2 * limits.ADDRESSES]
+
+    def on_new_card(self, peer: NodeKey) -> None:
+        """A card that was just enrolled is newer than the last status of an unlinked peer."""
+        if peer in self._announced and peer not in self._context.driver.state.links:
+            self._announced[peer] = self._context.policy.members[peer].card.addresses
+            self._unsaved = True
+
+    def last_seen_ms(self, peer: NodeKey) -> int | None:
+        context = self._context
+        if link := context.driver.state.links.get(peer):
+            return context.now_ms() - int((context.driver.clock.monotonic() - link.heard_at) * 1000)
+        return self._seen_ms.get(peer)
+
+    def save(self, *, even_if_same: bool = False) -> None:
+        if self._unsaved or even_if_same:
+            self._unsaved = False
+            rows = [
+                (node, self.last_seen_ms(node) or 0, list(map(str, addresses)))
+                for node, addresses in self._announced.items()
+            ]
+            self._context.store.submit(lambda ledger: ledger.note_sightings(rows), lambda _: None)
+
+    def _on_notice(self, notice: Notice) -> None:
+        context = self._context
+        if isinstance(notice, LinkChanged):
+            self._seen_ms[notice.peer], self._unsaved = context.now_ms(), True
+        elif isinstance(notice, StatusHeard):
+            heard = context.driver.replica.gossip.heard[notice.node]
+            made_ms = context.now_ms() - int(
+                (context.driver.clock.monotonic() - heard.made_at) * 1000
+            )
+            before_ms = min(self._seen_ms.get(notice.node, 0), context.now_ms())
+            self._seen_ms[notice.node] = max(made_ms, before_ms)
+            addresses = _parsed(heard.status.addresses)
+            if addresses != self._announced.get(notice.node):
+                self._announced[notice.node], self._unsaved = addresses, True
 
 
 class PeerAccessRecorder:
@@ -174,3 +234,9 @@ class PeerAccessRecorder:
         if not isinstance(result, MeshnodeError):
             self._saved = access
             self._save_if_changed()
+
+
+def _parsed(texts: Iterable[str]) -> tuple[Address, ...]:
+    with suppress(InvalidError):
+        return dialable(texts)
+    return ()

@@ -1,20 +1,110 @@
-"""Background work: updates the contacts, drops expired invites and removes absent members."""
+"""Background work: removes absent members, drops expired invites and updates the contacts.
+
+After its time of absence, a member is removed but its logs are not cut. It may be running on the
+other side of a partition, with writes that met their quorum there. Its logs are cut only after the
+handover, once this node has caught up with every member.
+"""
 
 import logging
 from dataclasses import replace
 
-from meshnode.features.membership.absences import Absences
 from meshnode.features.membership.grants import Grants
-from meshnode.model.names import NodeKey
+from meshnode.federation.driver import Driver
+from meshnode.model.names import NodeKey, origin_of
 from meshnode.model.times import rough_duration
 from meshnode.record.ledger import Ledger
 from meshnode.runtime.context import NodeContext
-from meshnode.trust.cards import Card
 from meshnode.trust.local import LocalTrust
 from meshnode.trust.policy import Member, Policy
-from meshnode.trust.terms import Term
+from meshnode.trust.terms import Role, Term
 
 log = logging.getLogger(__name__)
+
+STEADY_S = 600.0
+"""After a member has been reachable for this long, this node is taken to have all its entries."""
+SKEW_S = 3600.0
+"""While a peer's clock differs by more than this, ours may be wrong, so no log is cut."""
+
+Change = tuple[Member, Term | None, int]
+"""A grant to write: the member, its term, and the time at which it left, or else 0."""
+
+
+class Absences:
+    """Decides when an ephemeral member has left, and when its logs can be cut."""
+
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._absent_since: dict[NodeKey, float] = {}
+        self._reached_since: dict[NodeKey, float] = {}
+        self._synced_at_ms: dict[NodeKey, int] = {}
+        """For each member, the last time at which this node had all the entries that it had."""
+
+    def due(self) -> list[Change]:
+        """The grants that this node should write now. Call it about once a second."""
+        policy, clock = self._driver.state.policy, self._driver.clock
+        role = policy.members[policy.me].role
+        members = [
+            each
+            for each in policy.members.values()
+            if ((each.ephemeral_s or each.left_at_ms) and each.granted) or each.has_overruled_timer
+            if not each.role
+            if role >= (Role.ROOT if each.ever_admin else Role.ADMIN)
+        ]
+        if not members:
+            self._absent_since, self._reached_since = {}, {}
+            return []
+        now, now_ms = clock.monotonic(), int(clock.wall() * 1000)
+        reached = {policy.me, *self._driver.replica.gossip.routes(now)}
+        self._note_absent(reached, now)
+        synced_ms = self._synced_with_all_at_ms(reached, now, now_ms)
+        changes: list[Change] = []
+        for member in members:
+            since = self._absent_since.get(member.card.key)
+            if member.has_overruled_timer:
+                # A grant made by hand has won over a removal for absence. It is written again, for
+                # the nodes that would pick the later of the two.
+                changes.append((member, member.granted, 0))
+            elif member.left_at_ms:
+                if synced_ms >= member.handover_ends_at_ms:
+                    changes.append((member, None, member.left_at_ms))
+            elif member.granted and since is not None and now >= since + member.ephemeral_s:
+                # Release 0.1.0 sees this grant as a normal membership, so it allows no reads.
+                term = replace(member.granted, scope=replace(member.granted.scope, read=()))
+                changes.append((member, term, max(now_ms, 1)))
+        return changes
+
+    def _note_absent(self, reached: set[NodeKey], now: float) -> None:
+        """Absence counts only while this node reaches half of the peers that are not ephemeral."""
+        policy = self._driver.state.policy
+        ephemeral = {key for key in policy.peers if policy.members[key].ephemeral_s}
+        lasting = policy.peers.keys() - ephemeral
+        absent = ephemeral - reached if 2 * len(lasting & reached) >= len(lasting) else set()
+        self._absent_since = {key: self._absent_since.get(key, now) for key in absent}
+
+    def _synced_with_all_at_ms(self, reached: set[NodeKey], now: float, now_ms: int) -> int:
+        """The earliest time in `_synced_at_ms`. The members need not be reachable all at once."""
+        state = self._driver.state
+        self._reached_since = {key: self._reached_since.get(key, now) for key in reached}
+        is_skewed = any(abs(link.clock_offset_s or 0.0) > SKEW_S for link in state.links.values())
+        if is_skewed or not self._driver.replica.caught_up or self._is_handover_coming():
+            return 0
+        steady = {key for key, since in self._reached_since.items() if now >= since + STEADY_S}
+        self._synced_at_ms = {
+            key: now_ms if key in steady else self._synced_at_ms.get(key, 0)
+            for key in (state.me, *state.policy.peers)
+        }
+        return min(self._synced_at_ms.values())
+
+    def _is_handover_coming(self) -> bool:
+        """Whether a peer has more of a log that is to be cut, or is itself fetching more."""
+        state = self._driver.state
+        for link in state.sources.values():
+            announced = ((log, head.position) for log, head in link.differs.items())
+            for log, position in (*announced, *link.awaited.items()):
+                is_ahead = state.head(log).position < min(position, state.limit(log))
+                if is_ahead and state.policy.members[origin_of(log)].left_at_ms:
+                    return True
+        return False
 
 
 class MembershipMaintenance:
@@ -75,9 +165,7 @@ def _pruned(
 
     A node that has lost its store asks its contacts for the logs.
     """
-    contacts: dict[NodeKey, Card] = {
-        key: card for key, card in local.contacts.items() if key not in ever_granted
-    }
+    contacts = {key: card for key, card in local.contacts.items() if key not in ever_granted}
     for key in policy.peers:
         if policy.members[key].generation:
             contacts[key] = local.contacts.get(key, policy.members[key].card)

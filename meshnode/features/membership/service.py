@@ -8,7 +8,6 @@ from typing import cast
 from meshnode.api import table
 from meshnode.api.mesh import ChangedPeer, FormerPeer, Joined, NamedNode, NewInvite, Peer, Peers
 from meshnode.api.operation import serves
-from meshnode.features.membership.addresses import PeerAddresses
 from meshnode.features.membership.grants import (
     Grants,
     changed_scope,
@@ -17,7 +16,7 @@ from meshnode.features.membership.grants import (
     with_next_term,
 )
 from meshnode.features.membership.invites import Invites
-from meshnode.features.membership.links import Links
+from meshnode.features.membership.links import Links, PeerAddresses
 from meshnode.features.membership.maintenance import MembershipMaintenance
 from meshnode.federation.channels import REFUSAL_ADVICE, REFUSES_US
 from meshnode.federation.dialler import Dialler
@@ -42,6 +41,7 @@ from meshnode.wire.v1.api_pb2 import ChangePeer, MakeInvite, Report, UseInvite
 log = logging.getLogger(__name__)
 
 FIRST_DIAL_S = 1.0
+"""How long an enrolment waits to learn whether the new peer can be reached."""
 MAINTENANCE_S = 1.0
 SAVE_S = 5.0
 
@@ -126,7 +126,7 @@ class MembershipService(Service):
                 return _Result()
             case ChangePeer.ACTION_REVOKE:
                 await self._grants.revoke(member)
-                return _Result(True, self._grants.warnings(member, removal=True))
+                return _Result(True, self._grants.warnings(removed=member))
         raise InvalidError("This node does not know that change. Upgrade it.")
 
     async def _enroll(self, card: Card, call: ChangePeer) -> _Result:
@@ -147,22 +147,15 @@ class MembershipService(Service):
                 f"Another node is also called {card.name}, so this one is shown as"
                 f" {context.policy.name_of(key)}. If it replaces the other, remove that one."
             )
-        problem = await self._first_dial(key)
+        links, addresses = context.driver.state.links, self.addresses.addresses_of(key)
+        self.dialler.dial_now(key)
+        if context.online:
+            failed = self.dialler.failures
+            await until(lambda: key in links or len(failed(key)) >= len(addresses), FIRST_DIAL_S)
+        problem = "" if key in links else self._dial_failures(key)
         if problem and REFUSES_US not in problem:
             warnings.append(f"{card.name} cannot be reached yet ({problem}). It is tried again.")
         return _Result(False, warnings)
-
-    async def _first_dial(self, peer: NodeKey) -> str:
-        """Dials the peer, and returns why that failed if it does so within `FIRST_DIAL_S`."""
-        dialler, links = self.dialler, self._context.driver.state.links
-        addresses = self.addresses.addresses_of(peer)
-        dialler.dial_now(peer)
-        if self._context.online:
-            await until(
-                lambda: peer in links or len(dialler.failures(peer)) >= len(addresses), FIRST_DIAL_S
-            )
-        failures = {} if peer in links else dialler.failures(peer)
-        return "; ".join(f"{address}: {cause}" for address, cause in failures.items())
 
     async def _allow(self, member: Member, call: ChangePeer) -> _Result:
         self._check_not_revoked(member)
@@ -221,7 +214,7 @@ class MembershipService(Service):
             await self._grants.grant(member.card, shared, member.ephemeral_s)
         if member.enrolled or not mesh_wide:
             await self._set_locally(member.card, term, member.addresses)
-        warnings = self._grants.warnings(member, removal=term is None) if mesh_wide else []
+        warnings = self._grants.warnings(None if term else member) if mesh_wide else []
         return _Result(mesh_wide, warnings)
 
     async def _set_locally(
@@ -231,12 +224,9 @@ class MembershipService(Service):
         local_term = replace(term, role=Role.MEMBER) if term and term.role is Role.ADMIN else term
 
         def job(ledger: Ledger) -> None:
-            known = ledger.trust.policy.members.get(card.key)
-            terms = with_next_term(
-                known.terms if known else (), local_term, ledger.logs.cut(card.key)
-            )
-            enrolment = Enrolment(card, terms, addresses)
-            ledger.set_local(ledger.trust.local.with_enrolment(enrolment))
+            known, cut = ledger.trust.policy.members.get(card.key), ledger.logs.cut(card.key)
+            terms = with_next_term(known.terms if known else (), local_term, cut)
+            ledger.set_local(ledger.trust.local.with_enrolment(Enrolment(card, terms, addresses)))
 
         await self._context.store.run(job, Need.CONTROL)
 
@@ -293,14 +283,14 @@ class MembershipService(Service):
     def _problem(self, peer: NodeKey) -> str:
         if not self._context.online:
             return "this node is stopped"
-        failures = self.dialler.failures(peer)
-        if REFUSES_US in failures.values():
+        if REFUSES_US in self.dialler.failures(peer).values():
             return REFUSAL_ADVICE
-        if failures:
-            return "; ".join(f"{address}: {cause}" for address, cause in failures.items())
-        if not self.addresses.addresses_of(peer):
-            return self.links.down_because(peer) or "it does not listen, and has not dialled in"
-        return self.links.down_because(peer) or "dialling"
+        can_dial = self.addresses.addresses_of(peer)
+        otherwise = "dialling" if can_dial else "it does not listen, and has not dialled in"
+        return self._dial_failures(peer) or self.links.down_because(peer) or otherwise
+
+    def _dial_failures(self, peer: NodeKey) -> str:
+        return "; ".join(f"{at}: {cause}" for at, cause in self.dialler.failures(peer).items())
 
 
 def _milliseconds(seconds: float | None) -> float | None:

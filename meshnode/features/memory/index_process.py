@@ -7,6 +7,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from meshnode.model.home import Home
+
 NICENESS = 10
 """With a still lower priority, a compiler on the same host would starve the queries."""
 _PR_SET_PDEATHSIG = 1
@@ -20,8 +22,6 @@ def main(node_pid: str, folder: str, model: str | None = None) -> None:
         return
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.umask(0o077)
-
-    from meshnode.model.home import Home
 
     home = Home(Path(folder))
     # The libraries read these when they are first imported.

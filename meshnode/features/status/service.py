@@ -22,6 +22,7 @@ from meshnode.record.queries import RecordQueries, Stored
 from meshnode.replication.writer import HAS_LEFT
 from meshnode.runtime.context import Document, NodeContext
 from meshnode.runtime.service import Service
+from meshnode.trust.policy import Policy
 from meshnode.wire.v1.api_pb2 import Report
 from meshnode.wire.v1.log_pb2 import Header, Kind
 
@@ -73,10 +74,8 @@ class StatusService(Service):
 
     @serves(table.LIST_HELD)
     async def list_held(self, caller: str, call: Report) -> Held:
-        return {
-            "held": list(map(self._held, await self._record.list_held())),
-            "count": await self._record.count_held(),
-        }
+        held = [describe_held(e, self._context.policy) for e in await self._record.list_held()]
+        return {"held": held, "count": await self._record.count_held()}
 
     async def unread(self) -> tuple[int, float]:
         """How many messages wait for this node's agents, and the age of the oldest in seconds."""
@@ -116,18 +115,6 @@ class StatusService(Service):
 
     def _age_s(self, header: Header) -> float:
         return max(self._context.driver.clock.wall() - header.clock / 1e6, 0.0)
-
-    def _held(self, entry: Stored) -> HeldEntry:
-        header = entry.header
-        known = header.kind in Kind.values()
-        return {
-            "id": header.object_id.hex() or f"{entry.log[-8:].hex()}-{entry.position}",
-            "kind": Kind.Name(header.kind).removeprefix("KIND_").lower() if known else "unknown",
-            "origin": self._context.policy.name_of(origin_of(entry.log)),
-            "sender": header.sender[:200],
-            "namespace": header.namespace[:600],
-            "reason": entry.held,
-        }
 
     def _node_alerts(self, damaged: int) -> Iterator[str]:
         context = self._context
@@ -182,3 +169,16 @@ class StatusService(Service):
                     f" {'ahead of' if offset_s > 0 else 'behind'} this node's. Delivery is not"
                     " affected, but times shown and ttls are."
                 )
+
+
+def describe_held(entry: Stored, policy: Policy) -> HeldEntry:
+    header = entry.header
+    known = header.kind in Kind.values()
+    return {
+        "id": header.object_id.hex() or f"{entry.log[-8:].hex()}-{entry.position}",
+        "kind": Kind.Name(header.kind).removeprefix("KIND_").lower() if known else "unknown",
+        "origin": policy.name_of(origin_of(entry.log)),
+        "sender": header.sender[:200],
+        "namespace": header.namespace[:600],
+        "reason": entry.held,
+    }

@@ -311,7 +311,7 @@ class TurnService(Service):
         return presence.is_displaced(agent, session) or presence.reported_state(agent) == OFFLINE
 
     def _state_of(self, agent: str) -> AgentStatus:
-        state, session = self._presence.state_of(agent), self._presence.session_of(agent)
+        state, session = self._presence.state_of(agent), self._presence.sessions.get(agent)
         return {"agent_id": agent, "state": state, "session_id": session}
 
     def _on_arrivals(self, agent: str, arrivals: Sequence[Arrival]) -> None:

@@ -6,7 +6,6 @@ otherwise from its store, which is not changed.
 
 import re
 import time
-from collections.abc import Sequence
 from contextlib import closing, suppress
 
 import psutil
@@ -16,9 +15,10 @@ from meshnode.client.connection import Connection
 from meshnode.client.identity import Identity
 from meshnode.client.requests import report
 from meshnode.client.responses import document
+from meshnode.features.status.service import describe_held
 from meshnode.model.errors import MeshnodeError
 from meshnode.model.home import Home
-from meshnode.model.names import NodeKey, fingerprint, origin_of
+from meshnode.model.names import NodeKey, fingerprint
 from meshnode.node.doctor.context import CheckContext, Reports
 from meshnode.node.doctor.findings import (
     CheckSkippedError,
@@ -33,12 +33,10 @@ from meshnode.node.doctor.findings import (
 from meshnode.node.home_lock import node_pid, pid_in_lock, why_busy
 from meshnode.node.homes import card_of
 from meshnode.record.offline import read_overview
-from meshnode.record.queries import Stored
 from meshnode.runtime.context import Document
 from meshnode.runtime.quorum import config_has_changed
 from meshnode.trust.policy import Policy
 from meshnode.wire.v1.api_pb2 import Report
-from meshnode.wire.v1.log_pb2 import Kind
 
 ANSWER_S = 5.0
 SETTLE_S = 2.0
@@ -151,7 +149,8 @@ def _read_stopped(home: Home) -> Reports:
         "peers": [_peer(policy, key, claimed.get(key)) for key in others if key in policy.peers],
     }
     former = [_identity(policy, key) for key in others if key not in policy.peers]
-    return Reports(status, former, {"held": _held(held, policy), "count": held_count})
+    described = [describe_held(each, policy) for each in held]
+    return Reports(status, former, {"held": described, "count": held_count})
 
 
 def _identity(policy: Policy, key: NodeKey) -> Document:
@@ -171,20 +170,6 @@ def _peer(policy: Policy, key: NodeKey, claimed_addresses: str | None) -> Docume
         "ephemeral_s": member.ephemeral_s,
         **policy.peers[key].scope.lists(),
     }
-
-
-def _held(entries: Sequence[Stored], policy: Policy) -> list[Document]:
-    kinds = {number: name.removeprefix("KIND_").lower() for name, number in Kind.items()}
-    return [
-        {
-            "kind": kinds.get(entry.header.kind, "unknown"),
-            "origin": policy.name_of(origin_of(entry.log)),
-            "sender": entry.header.sender[:200],
-            "namespace": entry.header.namespace[:600],
-            "reason": entry.held,
-        }
-        for entry in entries
-    ]
 
 
 def check_alerts(context: CheckContext) -> Findings:
