@@ -198,6 +198,9 @@ class InterestService(Service):
         queued = await self._queries.queued(self._matched_through, STEP_MEMORIES)
         if not queued:
             return False
+        if not self._live.issuperset(id_ for _, id_ in queued):
+            # A commit can be read before its watchers have run. An empty job waits for them.
+            await self._write(lambda _: None)
         await self._wait_for_catch_up()
         deferred: set[str] = set()
         if subscribers := self._current_subscribers():
