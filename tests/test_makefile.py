@@ -18,7 +18,9 @@ def test_the_two_test_targets_together_run_every_file_once():
     for line in subprocess.check_output(make, cwd=ROOT, text=True).splitlines():
         if line.startswith("pytest "):
             words = shlex.split(line)[1:]
-            ignored = [word.removeprefix("--ignore=") for word in words if word.startswith("-")]
+            ignored = [
+                word.removeprefix("--ignore=") for word in words if word.startswith("--ignore=")
+            ]
             named = [word for word in words if not word.startswith("-")]
             runs += Counter(files_under(named or ["tests"])) - Counter(files_under(ignored))
     assert runs == Counter(files_under(["tests"]))

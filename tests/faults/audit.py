@@ -127,7 +127,9 @@ def _check_nodes(nodes, findings):
 
 def _verify(node):
     """With no time limit, since it takes as long as the run has made the store."""
-    done = subprocess.run(node.command("verify", "--json"), capture_output=True, text=True)
-    assert done.stdout and "Traceback" not in done.stderr, done.stderr
-    verdict = json.loads(done.stdout)
-    return verdict | {"ok": verdict["ok"] and done.returncode == 0}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with node.popen(node.command("verify", "--json"), **pipes) as process:
+        out, err = process.communicate()
+    assert out and "Traceback" not in err, err
+    verdict = json.loads(out)
+    return verdict | {"ok": verdict["ok"] and process.returncode == 0}

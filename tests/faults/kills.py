@@ -4,6 +4,7 @@ import random
 import time
 from collections import Counter
 
+from meshnode.lab.mesh import LabNode
 from tests.faults.audit import audit
 from tests.faults.findings import Findings
 from tests.faults.load import Load
@@ -16,7 +17,7 @@ LONG_PAUSE_EVERY = 25  # rounds
 def kills(count, seed):
     """`count` kills of nodes under load. Those of nodes that are starting come on top."""
     findings, tally, dice = Findings(), Counter(), random.Random(seed)
-    with four_nodes() as mesh:
+    with four_nodes(node_type=LabNode) as mesh:
         with Load(mesh, seed) as load:
             while (left := count - tally["kills"]) > 0:
                 tally["rounds"] += 1

@@ -5,14 +5,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from meshnode.lab.mesh import PATIENCE_S, LabMesh, wait_for
+from tests.e2e.rig import ForkedNode
 
 NAMES = ("a", "b", "c", "d")
 
 
 @contextmanager
-def four_nodes(folders=None, **settings):
+def four_nodes(folders=None, node_type=ForkedNode, **settings):
     """Full replicas with a quorum of 2. `folders` gives, by name, where a home goes."""
-    with LabMesh() as mesh:
+    with LabMesh(node_type) as mesh:
         scratch = mesh.path
         for name in NAMES:
             mesh.path = (folders or {}).get(name, scratch)

@@ -14,6 +14,7 @@ from pathlib import Path
 from statistics import median
 
 from meshnode import UnavailableError, WakeListener
+from meshnode.lab.mesh import LabNode
 from meshnode.record.sqlite.database import read_only_uri
 from tests.faults.audit import audit
 from tests.faults.findings import Findings
@@ -29,7 +30,7 @@ VISIT_S = 1.0
 
 def soak(seconds, seed):
     findings, visits = Findings(), Counter()
-    with four_nodes(retention=max(1, min(5, seconds // 8))) as mesh:
+    with four_nodes(node_type=LabNode, retention=max(1, min(5, seconds // 8))) as mesh:
         *steady, restless = mesh.nodes
         with Load(mesh, seed, pause_s=0.8, acked_share=0.95) as load:
             for node in mesh.nodes:
