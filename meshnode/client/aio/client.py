@@ -161,7 +161,7 @@ class AsyncClient:
         peek: bool = False,
         wait_s: float = 0.0,
     ) -> Inbox:
-        """A page of unacked mail, oldest first. Reading acks nothing.
+        """A page of unacked mail, in order of arrival. Reading acks nothing.
 
         With `wait_s`, wait that long for mail not yet shown, or past `after`, even across a
         restart of the node.

@@ -45,7 +45,7 @@ async def memory_notify(client: AsyncClient, given: arguments.Notify) -> Documen
 
 @tools.of(table.READ_INBOX, outputs.INBOX)
 async def memory_inbox(client: AsyncClient, given: arguments.ReadInbox) -> Document:
-    """Read your unacked mail, oldest first, or one message by id. Reading does not ack."""
+    """Read your unacked mail, in order of arrival, or one message by id. Reading does not ack."""
     if given.offset and not given.id:
         raise InvalidError("An offset is a place in one message. Give that message's id too.")
     read = partial(

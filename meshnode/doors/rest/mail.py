@@ -50,7 +50,7 @@ async def notify(http: HttpRequest, query: inputs.Waiting, body: inputs.Notify) 
 
 @routes.of(table.READ_INBOX, answer=Inbox)
 async def read_inbox(http: HttpRequest, query: inputs.ReadInbox) -> Reply:
-    """Read the acting agent's mail, oldest first. It acks nothing, and marks the page as shown."""
+    """Read the acting agent's mail, in order of arrival. It acks nothing, and marks it as shown."""
     agent = http.agent()
     request = requests.inbox(
         include_acked=query.all or query.include_acked or not query.unread_only,

@@ -50,7 +50,7 @@ export class Client {
     });
   }
 
-  /** A page of unacked mail, oldest first. It acks nothing. A wait survives a node restart. */
+  /** A page of unacked mail, in order of arrival. It acks nothing. A wait survives a restart. */
   async inbox({ signal, waitSecs = 0, ...query }: InboxOptions = {}): Promise<Inbox> {
     if (!(waitSecs >= 0 && waitSecs <= WAIT_S)) {
       throw invalid(`waitSecs should be from 0 to ${WAIT_S}. To wait for longer, use \`listen\`.`);

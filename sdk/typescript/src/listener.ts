@@ -11,8 +11,8 @@ import { parseObject, type Transport } from "./transport.js";
 
 export type ListenOptions = Optional<{
   /**
-   * Gets each unread message, one at a time and oldest first. When it returns, the message is
-   * acked. If it throws, the message stays unread and comes again with the next poll.
+   * Gets each unread message, one at a time and in order of arrival. When it returns, the message
+   * is acked. If it throws, the message stays unread and comes again with the next poll.
    */
   onMessage: (message: Message) => unknown;
   /** Gets each change to a memory in `namespaces`. The poll does not find missed ones. */
