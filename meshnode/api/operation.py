@@ -22,6 +22,7 @@ OPERATOR = ""
 """The caller's name when no agent acts."""
 
 _ENVELOPE_BYTES = 64
+_CALL_FIELDS = {each.message_type: each.name for each in Request.DESCRIPTOR.fields}
 _RESULT_FIELDS = {each.message_type: each.name for each in Response.DESCRIPTOR.fields}
 
 
@@ -59,6 +60,7 @@ class Door(Flag):
     """POST /call, through which the SDK and the command line reach a remote node."""
     CONSOLE = auto()
     A2A = auto()
+    METRICS = auto()
     REST = auto()
     MCP = auto()
 
@@ -77,7 +79,7 @@ class Operation(Generic[Q, A]):
 
     name: str
     request: type[Q]
-    """A frozen dataclass, which travels as JSON, or the message of the field `proto`."""
+    """A frozen dataclass, which travels as JSON, or a message that `Request` has a field for."""
     answer: type[A]
     """A TypedDict, which travels as JSON, or a message that `Response` has a field for."""
     who: Who
@@ -100,26 +102,26 @@ class Operation(Generic[Q, A]):
     A client allows for the `timeout_secs` of a JSON request, if that has such a field.
     """
     private: Private[Q, A] | None = None
-    proto: str = ""
-    """The field of `Request` that carries it, if it has one.
-
-    Such a row needs a handwritten tool, and a handwritten route unless `when` is its whole request.
-    """
     when: Mapping[str, object] = field(default_factory=dict)
-    """If rows share that field: the values in the message that select this one."""
+    """If rows share a request message: the values in it that select this one."""
+    proto: str = field(init=False)
+    """The field of `Request` that carries its message. It is empty if the request is JSON.
+
+    A row with a message needs a handwritten tool, and a handwritten route unless `when` is its
+    whole request.
+    """
 
     def __post_init__(self) -> None:
-        doors = self.doors
-        if self.rest:
-            doors |= Door.REST
-        if self.mcp:
-            doors |= Door.MCP
-        object.__setattr__(self, "doors", doors)
+        doors = self.doors | (Door.REST if self.rest else Door(0))
+        doors |= Door.MCP if self.mcp else Door(0)
+        descriptor: Any = getattr(self.request, "DESCRIPTOR", None)
+        vars(self).update(doors=doors, proto=_CALL_FIELDS[descriptor] if descriptor else "")
 
     def encode(self, request: Q) -> Request:
         if self.proto:
             message = Request(**{self.proto: cast(Any, request)})
-            getattr(message, self.proto).MergeFrom(self.request(**self.when))
+            for name, value in self.when.items():
+                setattr(getattr(message, self.proto), name, value)
             return message
         try:
             fields = json.dumps(asdict(cast(Any, request)), ensure_ascii=False, allow_nan=False)
@@ -159,11 +161,12 @@ class Table:
                     raise ValueError(f"{row.name} and {other.name} both have the {part} {value}")
         self.rows[row.name] = row
         if row.proto:
-            self._by_proto.setdefault(row.proto, []).append(row)
+            sharing = self._by_proto.setdefault(row.proto, [])
+            sharing.insert(0 if row.when else len(sharing), row)
         return row
 
     def find(self, request: Request) -> Operation[Any, Any] | None:
-        """Of the rows that share a field of `Request`, the first that matches."""
+        """Of the rows that share a field of `Request`, one without `when` is tried last."""
         kind = request.WhichOneof("call")
         if kind == "json_call":
             named = self.rows.get(request.json_call.name)

@@ -1,7 +1,7 @@
 """Every operation that a node serves. `operation.py` explains the columns.
 
 The first line of a row has its name, its request and answer types, who may call it, its effect,
-whether it is safe to repeat, and its doors. A new row needs neither `proto` nor `when`.
+whether it is safe to repeat, and its doors. A new row takes JSON, and needs no `when`.
 """
 
 from meshnode.api import agents, mail, memory, mesh
@@ -31,89 +31,80 @@ def _not_own_message(call: pb.Trace, agent: str) -> str:
 
 NOTIFY = Operation(
     "notify", pb.Notify, pb.Receipt, AGENT, ADDS, WITH_KEY, SDK | CONSOLE | A2A,
-    rest="POST /notify", mcp="memory_notify", proto="notify",
+    rest="POST /notify", mcp="memory_notify",
 )
 READ_INBOX = Operation(
     "read_inbox", pb.ReadInbox, pb.InboxPage, AGENT, READS, SAFE, SDK | CONSOLE,
-    rest="GET /inbox", mcp="memory_inbox", waits=True, proto="inbox",
+    rest="GET /inbox", mcp="memory_inbox", waits=True,
 )
 ACK = Operation(
     "ack", pb.Ack, mail.Acked, AGENT, ADDS, SAFE, SDK | CONSOLE,
-    rest="POST /inbox/ack", mcp="memory_ack", proto="ack",
+    rest="POST /inbox/ack", mcp="memory_ack",
 )
 LIST_THREADS = Operation(
     "list_threads", pb.ReadThreads, mail.ThreadList, AGENT, READS, SAFE, SDK,
-    mcp="memory_threads", large=True, waits=True,
-    proto="threads", when={"conversation_id": ""},
+    mcp="memory_threads", large=True, waits=True, when={"conversation_id": ""},
 )
 READ_THREAD = Operation(
     "read_thread", pb.ReadThreads, pb.InboxPage, AGENT, READS, SAFE, SDK | CONSOLE | MCP,
-    large=True, waits=True, proto="threads",
+    large=True, waits=True,
 )
 TRACE = Operation(
     "trace", pb.Trace, mail.MessageTrace, BOTH, READS, SAFE, SDK | CONSOLE,
-    large=True, proto="trace",
+    large=True,
     private=Private(lambda trace: (trace["from"], trace["to"]), _not_own_message),
 )
 
 # Turns
 
-SET_STATE = Operation(
-    "set_state", pb.AgentState, mail.AgentStatus, AGENT, REPLACES, SAFE, SDK,
-    proto="agent_state",
-)
+SET_STATE = Operation("set_state", pb.AgentState, mail.AgentStatus, AGENT, REPLACES, SAFE, SDK)
 ATTEND = Operation(
     "attend", pb.Attend, mail.Attention, AGENT, READS, SAFE, SDK,
-    mcp="memory_wait", waits=True, proto="attend",
+    mcp="memory_wait", waits=True,
 )
-PAUSE = Operation(
-    "pause", pb.Pause, mail.Paused, OPERATOR, REPLACES, SAFE, SOCKET,
-    proto="pause",
-)
+PAUSE = Operation("pause", pb.Pause, mail.Paused, OPERATOR, REPLACES, SAFE, SOCKET)
 
 # Memories
 
 STORE_MEMORIES = Operation(
     "store_memories", memory_pb2.StoreMemories, pb.MemoryReceipts,
     AGENT, ADDS, WITH_KEY, SDK | A2A,
-    rest="POST /memories", mcp="memory_store", proto="store_memories",
+    rest="POST /memories", mcp="memory_store",
 )
 EDIT_MEMORY = Operation(
     "edit_memory", memory_pb2.EditMemory, pb.MemoryReceipts, AGENT, REPLACES, UNSAFE, SDK,
-    rest="PUT /memories/{id}", mcp="memory_update", proto="edit_memory",
+    rest="PUT /memories/{id}", mcp="memory_update",
 )
 DELETE_MEMORY = Operation(
     "delete_memory", memory_pb2.DeleteMemory, pb.MemoryReceipts, AGENT, REPLACES, UNSAFE, SDK,
-    rest="DELETE /memories/{id}", mcp="memory_delete", proto="delete_memory",
+    rest="DELETE /memories/{id}", mcp="memory_delete",
 )
 GET_MEMORY = Operation(
     "get_memory", memory_pb2.GetMemory, memory_pb2.MemoryPage, BOTH, READS, SAFE, SDK | CONSOLE,
-    rest="GET /memories/{id}", mcp="memory_get", large=True, proto="get_memory",
+    rest="GET /memories/{id}", mcp="memory_get", large=True,
 )
 LIST_MEMORIES = Operation(
     "list_memories", memory_pb2.ListMemories, memory_pb2.MemoryPage,
     BOTH, READS, SAFE, SDK | CONSOLE | A2A,
-    rest="GET /memories", mcp="memory_list", large=True, proto="list_memories",
+    rest="GET /memories", mcp="memory_list", large=True,
 )
 MEMORY_HISTORY = Operation(
     "memory_history", memory_pb2.ReadHistory, memory_pb2.MemoryPage, BOTH, READS, SAFE, SDK,
-    rest="GET /memories/{id}/history", large=True, proto="history",
+    rest="GET /memories/{id}/history", large=True,
 )
 SEARCH = Operation(
     "search", memory_pb2.FindMemories, memory_pb2.MemoryPage, BOTH, READS, SAFE, SDK | A2A,
-    rest="GET /search", mcp="memory_search", large=True,
-    proto="find_memories", when={"recall": False},
+    rest="GET /search", mcp="memory_search", large=True, when={"recall": False},
 )
 RECALL = Operation(
     "recall", memory_pb2.FindMemories, memory_pb2.MemoryPage,
     BOTH, READS, SAFE, SDK | CONSOLE | A2A,
-    rest="GET /recall", mcp="memory_recall", large=True,
-    proto="find_memories", when={"recall": True},
+    rest="GET /recall", mcp="memory_recall", large=True, when={"recall": True},
 )
 LIST_NAMESPACES = Operation(
     "list_namespaces", pb.Report, memory.Namespaces, BOTH, READS, SAFE, SDK,
     about="Count the memories in each namespace that the caller may read.",
-    rest="GET /namespaces", large=True, proto="report", when={"topic": pb.Report.TOPIC_NAMESPACES},
+    rest="GET /namespaces", large=True, when={"topic": pb.Report.TOPIC_NAMESPACES},
 )
 
 # Interests
@@ -121,18 +112,18 @@ LIST_NAMESPACES = Operation(
 ADD_INTEREST = Operation(
     "add_interest", pb.ChangeInterest, memory.Interest, AGENT, ADDS, SAFE, SDK,
     rest="POST /interests", mcp="memory_interest_add",
-    proto="change_interest", when={"action": pb.ChangeInterest.ACTION_ADD},
+    when={"action": pb.ChangeInterest.ACTION_ADD},
 )
 LIST_INTERESTS = Operation(
     "list_interests", pb.ChangeInterest, memory.Interests, AGENT, READS, SAFE, SDK,
     about="List the acting agent's interests on this node.",
     rest="GET /interests", mcp="memory_interest_list",
-    proto="change_interest", when={"action": pb.ChangeInterest.ACTION_LIST},
+    when={"action": pb.ChangeInterest.ACTION_LIST},
 )
 REMOVE_INTEREST = Operation(
     "remove_interest", pb.ChangeInterest, memory.RemovedInterest, AGENT, REPLACES, SAFE, SDK,
     rest="DELETE /interests/{id}", mcp="memory_interest_remove",
-    proto="change_interest", when={"action": pb.ChangeInterest.ACTION_REMOVE},
+    when={"action": pb.ChangeInterest.ACTION_REMOVE},
 )
 
 # Agents and their keys
@@ -140,79 +131,64 @@ REMOVE_INTEREST = Operation(
 LIST_AGENTS = Operation(
     "list_agents", pb.Report, agents.Agents, BOTH, READS, SAFE, SDK,
     about="List the agents of the whole mesh.", rest="GET /agents", mcp="memory_agents",
-    large=True, proto="report", when={"topic": pb.Report.TOPIC_AGENTS},
+    large=True, when={"topic": pb.Report.TOPIC_AGENTS},
 )
 REGISTER_AGENT = Operation(
     "register_agent", pb.ChangeAgent, agents.ChangedAgent, OPERATOR, REPLACES, SAFE, SDK,
-    rest="POST /agents", proto="change_agent", when={"action": pb.ChangeAgent.ACTION_REGISTER},
+    rest="POST /agents", when={"action": pb.ChangeAgent.ACTION_REGISTER},
 )
 CHANGE_AGENT_KEY = Operation(
     "change_agent_key", pb.ChangeAgent, agents.ChangedAgent, OPERATOR, REPLACES, SAFE, SOCKET,
-    proto="change_agent",
 )
 MAKE_API_KEY = Operation(
     "make_api_key", pb.ChangeToken, agents.NewApiKey, OPERATOR, ADDS, SAFE, SOCKET,
-    proto="change_token", when={"action": pb.ChangeToken.ACTION_MAKE},
+    when={"action": pb.ChangeToken.ACTION_MAKE},
 )
 LIST_API_KEYS = Operation(
     "list_api_keys", pb.ChangeToken, agents.ApiKeyList, OPERATOR, READS, SAFE, SOCKET,
-    proto="change_token", when={"action": pb.ChangeToken.ACTION_LIST},
+    when={"action": pb.ChangeToken.ACTION_LIST},
 )
 REVOKE_API_KEY = Operation(
     "revoke_api_key", pb.ChangeToken, agents.RevokedApiKey, OPERATOR, REPLACES, SAFE, SOCKET,
-    proto="change_token", when={"action": pb.ChangeToken.ACTION_REVOKE},
+    when={"action": pb.ChangeToken.ACTION_REVOKE},
 )
 OPEN_CONSOLE = Operation(
     "open_console", pb.OpenConsole, agents.ConsoleLink, OPERATOR, ADDS, SAFE, SOCKET,
-    proto="open_console",
 )
 
 # Membership
 
 LIST_PEERS = Operation(
     "list_peers", pb.Report, mesh.Peers, OPERATOR, READS, SAFE, SOCKET,
-    large=True, proto="report", when={"topic": pb.Report.TOPIC_PEERS},
+    large=True, when={"topic": pb.Report.TOPIC_PEERS},
 )
 CHANGE_PEER = Operation(
     "change_peer", pb.ChangePeer, mesh.ChangedPeer, OPERATOR, REPLACES, SAFE, SOCKET,
-    proto="change_peer",
 )
-INVITE = Operation(
-    "invite", pb.MakeInvite, mesh.NewInvite, OPERATOR, ADDS, SAFE, SOCKET,
-    proto="invite",
-)
-JOIN = Operation(
-    "join", pb.UseInvite, mesh.Joined, OPERATOR, REPLACES, SAFE, SOCKET,
-    proto="join",
-)
+INVITE = Operation("invite", pb.MakeInvite, mesh.NewInvite, OPERATOR, ADDS, SAFE, SOCKET)
+JOIN = Operation("join", pb.UseInvite, mesh.Joined, OPERATOR, REPLACES, SAFE, SOCKET)
 LIST_DISCOVERED = Operation(
     "list_discovered", pb.Report, mesh.Discovered, OPERATOR, READS, SAFE, SOCKET,
-    large=True, proto="report", when={"topic": pb.Report.TOPIC_DISCOVERED},
+    large=True, when={"topic": pb.Report.TOPIC_DISCOVERED},
 )
 
 # This node
 
 STATUS = Operation(
-    "status", pb.Report, mesh.Status, BOTH, READS, SAFE, SDK | CONSOLE,
-    large=True, proto="report", when={"topic": pb.Report.TOPIC_STATUS},
+    "status", pb.Report, mesh.Status, BOTH, READS, SAFE, SDK | CONSOLE | Door.METRICS,
+    large=True, when={"topic": pb.Report.TOPIC_STATUS},
 )
 # Held entries name senders and namespaces that an agent may not read.
 LIST_HELD = Operation(
     "list_held", pb.Report, mesh.Held, OPERATOR, READS, SAFE, SOCKET | CONSOLE,
-    large=True, proto="report", when={"topic": pb.Report.TOPIC_HELD},
+    large=True, when={"topic": pb.Report.TOPIC_HELD},
 )
 HUB_STATUS = Operation(
     "hub_status", pb.Report, mesh.HubStatus, OPERATOR, READS, SAFE, SOCKET,
-    large=True, proto="report", when={"topic": pb.Report.TOPIC_HUB},
+    large=True, when={"topic": pb.Report.TOPIC_HUB},
 )
-SET_QUORUM = Operation(
-    "set_quorum", pb.SetQuorum, mesh.QuorumSet, OPERATOR, REPLACES, SAFE, SOCKET,
-    proto="set_quorum",
-)
-INSPECT = Operation(
-    "inspect", pb.Inspect, mesh.Inspected, OPERATOR, REPLACES, SAFE, SOCKET,
-    proto="inspect",
-)
+SET_QUORUM = Operation("set_quorum", pb.SetQuorum, mesh.QuorumSet, OPERATOR, REPLACES, SAFE, SOCKET)
+INSPECT = Operation("inspect", pb.Inspect, mesh.Inspected, OPERATOR, REPLACES, SAFE, SOCKET)
 
 # fmt: on
 

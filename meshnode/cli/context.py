@@ -99,17 +99,24 @@ class CommandContext:
         return MemoryClient(self._transport(identity.named_agent(self.agent_id)).call, None)
 
     def call(
-        self, row: "Operation[Q, A]", request: Q | None = None, *, even_stopped: bool = False
+        self,
+        row: "Operation[Q, A]",
+        request: Q | None = None,
+        *,
+        as_operator: bool = False,
+        even_stopped: bool = False,
     ) -> A:
-        """Calls an operation: as the agent if only agents may, and else as the operator.
+        """Calls an operation. If both may, the named agent acts, unless `as_operator` is set.
 
         It goes to MESHNODE_URL if that is set and the row allows it. Without a request, an empty
         one is sent. `even_stopped` is as for `call_local`.
         """
         from meshnode.api.operation import OPERATOR, Door, Who
+        from meshnode.client.identity import named_agent
 
         request = row.request() if request is None else request
-        if row.who is Who.AGENT:
+        prefers_agent = row.who is Who.BOTH and not as_operator and named_agent(self.agent_id)
+        if row.who is Who.AGENT or prefers_agent:
             return row.decode(self.send_as_agent(row.encode(request)))
         if Door.HTTP_CALL in row.doors and self.is_remote:
             return row.decode(self._transport(OPERATOR).call(row.encode(request)))

@@ -12,12 +12,13 @@ from click.testing import CliRunner
 from typing_extensions import TypedDict
 
 from meshnode import Client
-from meshnode.api.operation import Door, Effect, Operation, Repeat, Who, serves
+from meshnode.api.operation import Door, Effect, Operation, Repeat, Table, Who, serves
 from meshnode.api.table import TABLE
 from meshnode.cli.context import CommandContext
 from meshnode.client import outcomes
 from meshnode.client.connection import Connection, call_once
 from meshnode.client.identity import Identity
+from meshnode.doors.mcp.budget import DEFAULT_BYTES, encode
 from meshnode.lab.mesh import PATIENCE_S, LabMesh
 from meshnode.model.errors import (
     DeniedError,
@@ -57,13 +58,14 @@ ON_REST = replace(SHOUT, name="on_rest", doors=Door.REST, rest="POST /on_rest", 
 FOR_OPERATOR = replace(
     SHOUT, name="for_operator", who=Who.OPERATOR, rest="POST /for_operator", mcp="memory_operate"
 )
+FOR_BOTH = replace(SHOUT, name="for_both", who=Who.BOTH, rest="", mcp="")
 TAKE = Operation("take", Take, Taken, Who.AGENT, Effect.ADDS, Repeat.WITH_KEY, Door.SOCKET)
-TAKE_BY_BODY = replace(TAKE, name="take_by_body", rest="PUT /names/{name}")
+TAKE_BY_BODY = replace(TAKE, name="take_by_body", rest="PUT /names/{name}", mcp="memory_take")
 TAKE_BY_QUERY = replace(TAKE, name="take_by_query", rest="GET /names/{name}", repeat=Repeat.UNSAFE)
 
 
 class Variants:
-    @serves(ON_SOCKET, ON_REST, FOR_OPERATOR)
+    @serves(ON_SOCKET, ON_REST, FOR_OPERATOR, FOR_BOTH)
     async def shout(self, caller, call):
         return Shouted(agent=caller, text=call.text)
 
@@ -75,7 +77,7 @@ class Variants:
 @pytest.fixture(scope="module")
 def node():
     with patch.dict(TABLE.rows), LabMesh() as mesh, start_blocking_portal() as portal:
-        for row in (SHOUT, ON_SOCKET, ON_REST, FOR_OPERATOR, TAKE, TAKE_BY_BODY, TAKE_BY_QUERY):
+        for row in Table(globals().values()).rows.values():
             TABLE.add(row)
         node = mesh.add("a", listen=None, http_listen=mesh.free_address())
         with portal.wrap_async_context_manager(inside(node, online=True)) as running:
@@ -124,6 +126,28 @@ def test_its_command_prints_the_answer(node):
     words = ["hi", "--home", str(node.home.path), "--agent-id", "alice", "--json"]
     ran = CliRunner().invoke(toy.shout, words, obj=CommandContext(), catch_exceptions=False)
     assert json.loads(ran.stdout) == {"agent": "alice", "text": "HI"}
+
+
+def test_a_command_acts_as_the_named_agent_where_both_may(node, monkeypatch):
+    monkeypatch.delenv("MESHNODE_AGENT", raising=False)
+
+    def acting(agent_id, **options):
+        context = CommandContext(str(node.home.path), agent_id)
+        return context.call(FOR_BOTH, Shout("hi"), **options)["agent"]
+
+    assert [acting("alice"), acting(None), acting("alice", as_operator=True)] == ["alice", "", ""]
+
+
+@pytest.mark.parametrize(
+    "fields", [{"name": "я" * 40_000, "tags": ["a"]}, {"name": "a", "tags": ["tag"] * 10_000}]
+)
+def test_its_tool_cuts_a_long_answer_to_the_budget(node, fields):
+    with over_http(node, node.key) as mcp:
+        cut = mcp.call("take", **fields)
+        assert DEFAULT_BYTES / 3 < len(encode(cut).encode()) <= DEFAULT_BYTES
+        assert "max_bytes" in cut["note"]
+        assert "a" in (cut["name"], *cut["tags"])
+        assert mcp.call("take", **fields, max_bytes=200_000) == {**fields, "quorum_met": True}
 
 
 def test_its_types_are_published(node):

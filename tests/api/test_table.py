@@ -4,8 +4,10 @@ import asyncio
 import subprocess
 import sys
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
+from anyio.from_thread import start_blocking_portal
 
 from meshnode.api import table
 from meshnode.api.operation import Door, Table
@@ -16,7 +18,11 @@ from meshnode.doors.http_app import rest_routes
 from meshnode.doors.mcp.server import all_tools
 from meshnode.lab.mesh import LabMesh
 from meshnode.model.errors import DeniedError, NotFoundError
-from meshnode.wire.v1.api_pb2 import Report, Request, Trace
+from meshnode.wire.v1.api_pb2 import ChangeAgent, Report, Request, Trace
+from meshnode.wire.v1.memory_pb2 import FindMemories
+from tests.e2e.a2a.steps import Caller as A2aCaller
+from tests.e2e.a2a.steps import a2a_node, message
+from tests.e2e.http.steps import url_of
 from tests.node.inside import inside
 
 FOR_AGENTS = {
@@ -81,6 +87,33 @@ def test_every_row_is_reached_by_its_own_request_and_has_a_service_method(node):
                     assert a.calls.row_of(Request(json_call={"name": row.name})) is row
 
     asyncio.run(scenario())
+
+
+def test_a_request_selects_the_row_that_encoded_it():
+    assert TABLE.find(table.SEARCH.encode(FindMemories(recall=True))) is table.SEARCH
+
+
+def test_a_row_that_shares_a_message_is_found_even_if_it_is_added_last():
+    rows = Table([table.CHANGE_AGENT_KEY, table.REGISTER_AGENT])
+    assert rows.find(table.REGISTER_AGENT.encode(ChangeAgent())) is table.REGISTER_AGENT
+
+
+def test_metrics_and_a2a_can_do_only_what_the_rows_open_to_them():
+    with LabMesh() as mesh, start_blocking_portal() as portal:
+        node = a2a_node(mesh, "a", listen=None)
+        with (
+            portal.wrap_async_context_manager(inside(node, online=True)),
+            A2aCaller(node, "alice") as alice,
+        ):
+            body = {"message": message("hi"), "configuration": {"returnImmediately": True}}
+            task = alice.http.post("/agents/alice/message:send", json=body).json()["task"]
+            for row, method, path in (
+                (table.NOTIFY, "POST", f"/tasks/{task['id']}:cancel"),
+                (table.STATUS, "GET", f"{url_of(node)}/metrics"),
+            ):
+                with patch.dict(vars(row), doors=table.SDK):
+                    assert alice.http.request(method, path, json={}).status_code == 403
+                assert alice.http.request(method, path, json={}).status_code == 200
 
 
 def test_a_client_resends_only_what_a_row_calls_safe():

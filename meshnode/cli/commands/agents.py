@@ -51,7 +51,7 @@ def register(context: CommandContext, agent_type: str | None, namespaces: Sequen
 @command(agents, "list")
 def list_agents(context: CommandContext) -> None:
     """List the agents of the whole mesh."""
-    result = context.call(table.LIST_AGENTS, even_stopped=True)
+    result = context.call(table.LIST_AGENTS, as_operator=True, even_stopped=True)
     rows = []
     for a in result["agents"]:
         state = "key revoked" if a["key_revoked"] else a["state"]

@@ -213,7 +213,7 @@ def format_message(message: "Message") -> str:
 @click.argument("id")
 def trace(context: CommandContext, id: str) -> None:
     """Show where a message is, who has seen it, and what to do if it is stuck."""
-    result = context.call(table.TRACE, pb.Trace(id=parse_message_id(id)))
+    result = context.call(table.TRACE, pb.Trace(id=parse_message_id(id)), as_operator=True)
     context.show(result, lambda: _print_trace(result))
 
 

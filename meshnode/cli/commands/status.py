@@ -31,7 +31,7 @@ _INDENT = " " * 22
 @command()
 def status(context: CommandContext) -> None:
     """Show the node, its peers, and anything that needs attention."""
-    result = context.call(table.STATUS)
+    result = context.call(table.STATUS, as_operator=True)
     context.show(result, lambda: _print_status(context, result))
 
 

@@ -19,8 +19,10 @@ from a2a.utils.errors import (
     TaskNotFoundError,
 )
 
+from meshnode.api import table
 from meshnode.doors.a2a import parsing, rendering
 from meshnode.doors.a2a.request import A2aRequest, answer
+from meshnode.doors.calls import check_allowed
 from meshnode.doors.http.replies import Reply
 from meshnode.features.tasks.queries import TaskFilter
 from meshnode.features.tasks.values import PushConfig
@@ -63,7 +65,10 @@ async def list_tasks(call: A2aRequest) -> Reply:
 
 async def cancel_task(call: A2aRequest) -> Reply:
     await parsing.from_body(call.http, CancelTaskRequest)
-    is_canceled = await call.tasks.cancel(await call.task())
+    task = await call.task()
+    if task.agent:  # The agent is told by mail.
+        check_allowed(call.http.identity, table.NOTIFY)
+    is_canceled = await call.tasks.cancel(task)
     task = await call.task()
     if is_canceled:
         return answer(rendering.of_task(await call.with_texts(task)))

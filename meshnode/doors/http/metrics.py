@@ -12,7 +12,9 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from meshnode.api.operation import OPERATOR
+from meshnode.api.operation import OPERATOR, Door
+from meshnode.api.table import STATUS
+from meshnode.doors.calls import Caller
 from meshnode.doors.http.replies import Reply
 from meshnode.doors.http.request import DoorState, HttpRequest
 from meshnode.doors.http.routes import Routes
@@ -22,6 +24,8 @@ from meshnode.wire.v1.api_pb2 import Report
 
 TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
+_OPERATOR = Caller(OPERATOR, is_operator=True, door=Door.METRICS)
+"""The figures are the same for every key, so they count the operator's alerts."""
 _HINTS = ("welcome", "wake", "gap", "lagged", "backstop", "dropped")
 
 
@@ -45,10 +49,9 @@ class Metrics(Collector):
 
     async def metrics(self, http: HttpRequest) -> Reply:
         """Figures in Prometheus's text format. They are also at the bare path /metrics."""
-        service = self._state.services.status
-        async with http.slot():
-            status = await service.status(OPERATOR, Report())
-            self._status = {**status, "unread": await service.unread()}
+        response = await self._state.calls.answer(_OPERATOR, STATUS.encode(Report()), http.slot)
+        unread = await self._state.services.status.unread()
+        self._status = {**STATUS.decode(response), "unread": unread}
         return Reply(200, [generate_latest(self._registry)], media_type=TEXT)
 
     def collect(self) -> Iterator[Metric]:

@@ -19,6 +19,7 @@ _SHARE_BYTES = 2_000
 """A page ends early, so that no text on it is cut shorter than this."""
 _PAGE_BYTES = 500  # Reserved for a page's counts, cursor and note.
 _MARK_BYTES = 50  # Reserved for a row's next_offset and total_chars.
+_CHARS_PER_ITEM = 128  # Even at a limit of one item, an id stays whole.
 _BULKY = ("metadata", "context_refs", "conflicts", "tags")
 
 encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
@@ -71,6 +72,23 @@ class Budget:
 
     def _size_without_text(self, row: Row) -> int:
         return _size({**row, self._field: ""}) + _MARK_BYTES
+
+
+def cut_to_fit(answer: Row, max_bytes: int) -> Row:
+    """For an answer of any shape: lowers a limit on all its texts and lists until it fits."""
+    cut, items = answer, max_bytes
+    while _size(cut) > max_bytes - _PAGE_BYTES and (items := items // 2):
+        cut = _shortened(cut, items)
+    note = "This is cut, and a cursor in it skips the rest. Ask for less, or raise max_bytes."
+    return answer if cut == answer else {**cut, "note": note}
+
+
+def _shortened(value: Any, items: int) -> Any:
+    if isinstance(value, dict):
+        return {name: _shortened(each, items) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_shortened(each, items) for each in value[:items]]
+    return value[: items * _CHARS_PER_ITEM] if isinstance(value, str) else value
 
 
 def note_on_cuts(rows: Sequence[Row], reader: str) -> str:

@@ -11,7 +11,8 @@ from pydantic import TypeAdapter
 from meshnode.api.operation import Effect, Operation
 from meshnode.client.aio.client import AsyncClient
 from meshnode.doors import schemas
-from meshnode.doors.mcp.arguments import SEE_SCHEMA, Arguments
+from meshnode.doors.mcp.arguments import SEE_SCHEMA, Arguments, Read
+from meshnode.doors.mcp.budget import cut_to_fit
 from meshnode.doors.mcp.outputs import TEXT, Schema, Shape
 from meshnode.model.errors import DeniedError, excerpt
 
@@ -81,19 +82,20 @@ class Tools(list[Tool]):
 
 
 def tool_of(row: Operation[Any, Any]) -> Tool:
-    """Takes the fields of the row's request as its arguments, and returns the answer as it is."""
+    """Its arguments are the fields of the row's request. Its result is the answer, cut to fit."""
 
     async def handle(client: AsyncClient, given: Mapping[str, Any]) -> Document:
+        max_bytes = Read.of(given).max_bytes
         call = schemas.from_json(
             row.request, json.dumps(given), "argument", SEE_SCHEMA, strict=False
         )
         send = client._transport.wait if row.waits else client._call
-        return dict(row.decode(await send(row.encode(call))))
+        return cut_to_fit(row.decode(await send(row.encode(call))), max_bytes)
 
     takes = _simplified(TypeAdapter(row.request).json_schema())
     returns = TypeAdapter(row.answer).json_schema()
     returns["properties"].setdefault("note", TEXT)
-    fields = row.request.__dataclass_fields__
+    fields = (*row.request.__dataclass_fields__, *Read.model_fields)
     return Tool(row.mcp, row.about, row.effect, takes, returns, fields, handle, row.waits)
 
 
