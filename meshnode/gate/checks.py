@@ -68,6 +68,7 @@ def quoted(value: object) -> str:
 
 
 def note(text: str) -> None:
+    """Adds a line to the current step's log, unless `wait_until` is polling and would flood it."""
     if not _is_polling.get():
         step = current_step.get()
         step.lines.append(f"{time.monotonic() - step.began:8.3f}  {safe_line(redact(text))}")

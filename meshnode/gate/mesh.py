@@ -21,7 +21,7 @@ from meshnode.gate.drivers.driver import Driver, Site
 
 NAMESPACES = "gate/**"
 """The only namespaces that the invited nodes may write."""
-AGENTS = 3
+_NODES_WITH_AGENT = 3
 
 
 class GateNode:
@@ -142,6 +142,7 @@ class Mesh:
         self.nodes: list[GateNode] = []
         self.revoked: list[GateNode] = []
         self.outsiders: list[GateNode] = []
+        """The nodes that a scenario has started without adding them to the mesh."""
 
     @property
     def members(self) -> list[GateNode]:
@@ -150,7 +151,7 @@ class Mesh:
     @property
     def agents(self) -> list[GateNode]:
         """The nodes that have an agent. The last node has none, and only stores."""
-        return self.nodes[:AGENTS]
+        return self.nodes[:_NODES_WITH_AGENT]
 
     @property
     def has_a2a(self) -> bool:

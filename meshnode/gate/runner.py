@@ -20,7 +20,7 @@ from meshnode.gate.scenarios.scenario import Scenario
 from meshnode.model.errors import MeshnodeError
 from meshnode.model.times import iso_ms
 
-FORMAT = 1
+EVIDENCE_FORMAT = 1
 _COLLECT_S = 30.0
 _STEPS = {
     "provision": "Four nodes start and join, and three get an agent.",
@@ -56,7 +56,7 @@ class GateRun:
 
     async def run(self) -> Document:
         """Returns the summary. A signal interrupts the scenarios, but the teardown still runs."""
-        work = asyncio.create_task(self._work())
+        work = asyncio.create_task(self._provision_and_test())
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             under_nohup = number == signal.SIGHUP and signal.getsignal(number) is signal.SIG_IGN
             if not under_nohup:
@@ -72,10 +72,13 @@ class GateRun:
         finally:
             redaction.purge(self._evidence.folder, self._key_digests)
 
-    async def _work(self) -> None:
+    async def _provision_and_test(self) -> None:
         if not await self._step("provision", self._mesh.provision):
             return
-        self._skip_a2a_if_missing()
+        if not self._mesh.has_a2a and not self._only:
+            for scenario in [each for each in self._scenarios if each.needs_a2a]:
+                del self._scenarios[scenario]
+                self._not_covered[scenario.name] = "the hosts lack the a2a extra"
         if not await self._step("baseline", self._check_baselines):
             return
         if not await self._step("canary", partial(canary, self._mesh)):
@@ -83,12 +86,6 @@ class GateRun:
         for scenario, record in self._scenarios.items():
             if not await self._run_scenario(scenario, record):
                 return
-
-    def _skip_a2a_if_missing(self) -> None:
-        for scenario in [each for each in self._scenarios if each.needs_a2a]:
-            if not self._mesh.has_a2a and not self._only:
-                del self._scenarios[scenario]
-                self._not_covered[scenario.name] = "the hosts lack the a2a extra"
 
     async def _check_baselines(self) -> None:
         mesh = self._mesh
@@ -107,7 +104,7 @@ class GateRun:
             # Restoring fails if it had to restart a dead node, so a second attempt can succeed.
             return await restore() or await restore()
         finally:
-            self._finish("scenarios", record)
+            self._report("scenarios", record)
 
     async def _step(
         self, name: str, work: Callable[[], Awaitable[None]], timeout_s: float | None = None
@@ -115,9 +112,9 @@ class GateRun:
         try:
             return await _attempt(self._steps[name], work, timeout_s or self._timeout_s)
         finally:
-            self._finish("steps", self._steps[name])
+            self._report("steps", self._steps[name])
 
-    def _finish(self, kind: str, record: StepRecord) -> None:
+    def _report(self, kind: str, record: StepRecord) -> None:
         if record.error:
             record.error = redaction.without_secrets(record.error, self._key_digests)
         self._evidence.step(kind, record)
@@ -154,14 +151,14 @@ class GateRun:
     def _write_evidence(self) -> Document:
         steps, scenarios = list(self._steps.values()), list(self._scenarios.values())
         summary = {
-            "format": FORMAT,
+            "format": EVIDENCE_FORMAT,
             "overall_pass": all(each.passed for each in (*steps, *scenarios)),
             "driver": self._mesh.driver.name,
             "steps": [each.summary() for each in steps],
             "scenarios": [each.summary() for each in scenarios],
             "not_covered": [{"name": name, "why": why} for name, why in self._not_covered.items()],
         }
-        campaign, evidence = self._describe(), self._evidence
+        campaign, evidence = self._describe_run(), self._evidence
         for kind, records in (("steps", steps), ("scenarios", scenarios)):
             for record in records:
                 evidence.step(kind, record)
@@ -174,7 +171,7 @@ class GateRun:
         evidence.document("summary.json", summary)
         return summary
 
-    def _describe(self) -> Document:
+    def _describe_run(self) -> Document:
         mesh = self._mesh
         return {
             "version": __version__,

@@ -78,5 +78,6 @@ def _print_bench(result: Document) -> None:
 
 
 def _clean_up_on_sigterm() -> None:
+    """Turns the signal into SystemExit, so that the `with` block of the mesh stops its nodes."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))

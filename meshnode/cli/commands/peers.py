@@ -104,7 +104,9 @@ def enroll(
     namespaces = shlex.quote(",".join(result["namespaces"]))
     own = homes.card_of(context.home).to_text()
     other = f"meshnode peer enroll {own} --senders '*' --namespaces {namespaces}"
-    text = f"Enrolled {result['name']}, fingerprint {result['fingerprint']}.\n{_rights(result)}\n"
+    text = (
+        f"Enrolled {result['name']}, fingerprint {result['fingerprint']}.\n{_role_text(result)}\n"
+    )
     if result["connected"]:
         text += "It trusts this node too, and the link is up. To change that, run there:\n"
     else:
@@ -158,7 +160,9 @@ def allow(
         raise click.UsageError("Give a list to replace, such as --senders, or --admin.")
     scope = _scope_change(lists)
     result = _change_peer(context, "ACTION_ALLOW", name, scope=scope, admin=admin, local=local)
-    context.show(result, f"Changed {result['name']} {_where_applied(result)}.\n{_rights(result)}")
+    context.show(
+        result, f"Changed {result['name']} {_where_applied(result)}.\n{_role_text(result)}"
+    )
 
 
 @command(peer)
@@ -386,7 +390,7 @@ def _where_applied(result: "ChangedPeer") -> str:
     return "for the whole mesh" if result["mesh_wide"] else "on this node only"
 
 
-def _rights(result: "ChangedPeer") -> str:
+def _role_text(result: "ChangedPeer") -> str:
     return f"  role: {result['role']}; {_scope_text(result)}"
 
 

@@ -251,7 +251,7 @@ def wake_listen(
             context.show(wake.to_dict(), _wake_line(wake))
             # Only the first welcome runs the handler. After a reconnect, wakes are replayed.
             is_work = wake.reason != "welcome" or (wake.inbox_count and not number)
-            is_due = handler and is_work and not is_postponed(wake)
+            is_due = is_work and not is_postponed(wake)
             if handler and is_due and (bundle or not is_stale(wake, context.send_as_agent)):
                 run_handler(handler, wake, warn)
             if once and wake.reason != "welcome":

@@ -20,7 +20,7 @@ _FILE_BYTES = limits.MIB
 _TEXT_KEYS = ("name", "address", "ssh_host", "user", "command", "identity_file", "known_hosts_file")
 _PORT_KEYS = ("port", "ssh_port")
 _SAFE_NAME = re.compile(r"[\w.:@][\w.:@-]*")
-
+"""A user or host name that ssh cannot take for an option."""
 _SSH_OPTIONS = ("BatchMode=yes", "ConnectTimeout=20", "ServerAliveInterval=15", "ForwardAgent=no")
 
 

@@ -32,7 +32,6 @@ from meshnode.node.config import Config
 
 SILENCE_S = 120
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGALRM)
-
 _KILL_WAIT_S = 3.0
 
 
@@ -106,15 +105,15 @@ class Host:
     def create_node(
         self, name: str, listen: str = "", advertise: str = "", http: str = "", a2a: bool = False
     ) -> None:
-        door = _address(http) if http else free_address()
+        http_address = _address(http) if http else free_address()
         config = Config(
             name=name,
             listen=_free_or_fail(_address(listen)) if listen else None,
             advertise=(_address(advertise),) if advertise else (),
             quorum=2,
-            http_listen=door,
+            http_listen=http_address,
             a2a_enabled=a2a,
-            a2a_public_url=f"http://{door}" if a2a else "",
+            a2a_public_url=f"http://{http_address}" if a2a else "",
             recall_model=None,
         )
         with self._lock:

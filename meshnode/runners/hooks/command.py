@@ -61,8 +61,8 @@ def run(words: list[str]) -> int:
 
 
 def _run(options: Options) -> int:
-    unended = InvalidError("The input did not end. Close stdin.")
-    data = _with_timeout(INPUT_TIMEOUT_S, _read_input, unended)
+    timeout_error = InvalidError("The input did not end. Close stdin.")
+    data = _with_timeout(INPUT_TIMEOUT_S, _read_input, timeout_error)
     if os.environ.get("MESHNODE_PASS"):  # a worker runs this CLI, and reports its state itself
         return 0
     event = parse_event(options.cli, data)

@@ -22,8 +22,8 @@ class _Item(NamedTuple):
 
 def parse(text: str, *, comments: bool) -> Any:
     """Raises ValueError for invalid JSON. An empty file counts as an empty object."""
-    bare = _blank_comments(text) if comments else text
-    return json.loads(bare, parse_constant=_refuse_constant) if bare.strip() else {}
+    uncommented = _blank_comments(text) if comments else text
+    return json.loads(uncommented, parse_constant=_refuse_constant) if uncommented.strip() else {}
 
 
 def rewrite(text: str, new: Any) -> str:
@@ -52,14 +52,14 @@ class _Editor:
 
     def __init__(self, text: str, indent_step: str) -> None:
         self.text = text
-        self._bare = _blank_comments(text)
+        self._uncommented = _blank_comments(text)
         self._indent_step = indent_step
 
     def skip_space(self, at: int) -> int:
-        return _SPACE.match(self._bare, at).end()  # type: ignore[union-attr]
+        return _SPACE.match(self._uncommented, at).end()  # type: ignore[union-attr]
 
     def change(self, at: int, new: Any) -> None:
-        old, end = _DECODER.raw_decode(self._bare, at)
+        old, end = _DECODER.raw_decode(self._uncommented, at)
         if old == new:
             return
         if isinstance(old, dict) and isinstance(new, dict):
@@ -81,29 +81,30 @@ class _Editor:
                 self._append(at, f"{json.dumps(key)}: ", new[key])
 
     def _change_array(self, at: int, old: list[Any], new: list[Any]) -> None:
-        left = len(old)
+        """If the array shrinks, the items that differ are removed, so the rest keep their text."""
+        length = len(old)
         for index, value in enumerate(new):
-            while left > len(new) and old[index + len(old) - left] != value:
+            while length > len(new) and old[index + len(old) - length] != value:
                 self._remove(at, index)
-                left -= 1
-            if index < left:
+                length -= 1
+            if index < length:
                 self.change(self._items(at)[index].value, value)
             else:
                 self._append(at, "", value)
-        for index in reversed(range(len(new), left)):
+        for index in reversed(range(len(new), length)):
             self._remove(at, index)
 
     def _items(self, at: int) -> list[_Item]:
         items, start = [], self.skip_space(at + 1)
-        while self._bare[start] not in "]}":
+        while self._uncommented[start] not in "]}":
             key, value = None, start
-            if self._bare[at] == "{":
-                key, colon = _DECODER.raw_decode(self._bare, start)
+            if self._uncommented[at] == "{":
+                key, colon = _DECODER.raw_decode(self._uncommented, start)
                 value = self.skip_space(self.skip_space(colon) + 1)
-            end = _DECODER.raw_decode(self._bare, value)[1]
+            end = _DECODER.raw_decode(self._uncommented, value)[1]
             items.append(_Item(key, start, value, end))
             start = self.skip_space(end)
-            if self._bare[start] == ",":
+            if self._uncommented[start] == ",":
                 start = self.skip_space(start + 1)
         return items
 
@@ -124,12 +125,12 @@ class _Editor:
         items = self._items(at)
         item = items[index]
         after = self.skip_space(item.end)
-        has_comma = self._bare[after] == ","
+        has_comma = self._uncommented[after] == ","
         if has_comma:
             self._splice(after, after + 1, "")
         start = len(self.text[: item.start].rstrip())
         # If a comment precedes the item, keep the line break, or the next item would join it.
-        if self._bare[start - 1] == " " and self.text[item.end :].partition("\n")[0].strip():
+        if self._uncommented[start - 1] == " " and self.text[item.end :].partition("\n")[0].strip():
             start = item.start
         self._splice(start, item.end, "")
         if index and not has_comma:
@@ -151,4 +152,4 @@ class _Editor:
 
     def _splice(self, start: int, end: int, text: str) -> None:
         self.text = self.text[:start] + text + self.text[end:]
-        self._bare = _blank_comments(self.text)
+        self._uncommented = _blank_comments(self.text)

@@ -24,6 +24,7 @@ def rewrite(text: str, new: dict[str, Any]) -> str:
 
 
 def _appended(text: str, old: dict[str, Any], new: dict[str, Any]) -> str | None:
+    """`text` with the new keys in tables at its end, or None if that does not give `new`."""
     added = {
         name: {key: value for key, value in table.items() if key not in old.get(name, ())}
         for name, table in new.items()
