@@ -51,7 +51,7 @@ class PolicyTracker:
                 self._kinds, name, current_term(terms), reach, fork
             )
             if origin not in self._judged:
-                self._record(origin)
+                self._note_judged(origin)
         return judge
 
     def rejudge(self, log: Log, position: int = NOWHERE) -> None:
@@ -88,7 +88,7 @@ class PolicyTracker:
                 known = judged_by == self._digest(before, origin)
                 for log in self._logs.by_origin[origin]:
                     self.rejudge(log, self._first_at_risk(log, before) if known else 1)
-                self._record(origin)
+                self._note_judged(origin)
         pending, self._to_judge, self.stale = self._to_judge, {}, False
         return [(self._logs.by_name[name], position) for name, position in pending.items()]
 
@@ -105,16 +105,15 @@ class PolicyTracker:
                 first = min(first, kept + 1)
         return first
 
-    def _record(self, origin: NodeKey) -> None:
+    def _note_judged(self, origin: NodeKey) -> None:
         self._judged[origin] = self._digest(self.policy, origin)
         self._db.execute("REPLACE INTO judged VALUES (?, ?)", (origin, self._judged[origin]))
 
     def _digest(self, policy: Policy, origin: NodeKey) -> bytes:
         """A digest of all that decides the verdicts on an origin's entries."""
         terms = [t.to_wire().SerializeToString(deterministic=True) for t in _terms(policy, origin)]
-        return hashlib.sha256(
-            repr((self._version, policy.name_of(origin), terms)).encode()
-        ).digest()
+        rules = (self._version, policy.name_of(origin), terms)
+        return hashlib.sha256(repr(rules).encode()).digest()
 
 
 def _terms(policy: Policy, origin: NodeKey) -> tuple[Term, ...]:

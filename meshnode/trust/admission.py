@@ -100,6 +100,7 @@ def header_fault(rules: Rules | None, header: Header) -> str | None:
 
 @lru_cache(maxsize=1024)
 def _address_fault(rules: Rules, namespace: str, sender: str) -> str | None:
+    # The sender of a grant or a revocation is ignored.
     has_sender = not isinstance(rules, MembershipRules) and (sender or rules.needs_sender)
     if has_sender and not is_agent_id(sender):
         return "malformed: the sender is not an agent id"
@@ -117,7 +118,7 @@ class Chains(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Reach:
-    """The rights of one term, and the last position in one log to which they apply."""
+    """A role and scope that an origin has or had, and the last position of a log they cover."""
 
     scope: Scope
     role: Role

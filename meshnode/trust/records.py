@@ -21,8 +21,9 @@ class Grant:
     card: Card
     generation: int
     term: Term | None
-    """None for a removal."""
+    """The role and scope that the node has from here on. None for a removal."""
     ended: Term | None = None
+    """Its earlier role and scope, with the cut up to which they still apply."""
     ephemeral_s: int = 0
     left_at_ms: int = 0
     """Set if a timer made this grant: when it removed the node for absence."""
@@ -76,7 +77,7 @@ def decode_membership(kind: int, body: bytes) -> Grant | Revocation:
         raise InvalidError("a root is made locally, never by a grant")
     if not 0 < grant.generation < 2**63:
         raise InvalidError("its generation is out of range")
-    # Only a plain member leaves by a timer. The bound keeps the time fit to be shown.
+    # An admin is never removed for absence. The bound keeps the time within a printable date.
     left_at_ms = 0 if term and term.role else min(grant.left_at_ms, 2**47)
     card = Card.from_wire(grant.card)
     return Grant(card, grant.generation, term, ended, grant.ephemeral_s, left_at_ms)

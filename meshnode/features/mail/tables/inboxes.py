@@ -138,16 +138,15 @@ class InboxTables(Tables):
         super().__init__(tx)
         db, agents = tx.db, tx.tables(AgentTables)
         agents.before_local.append(self._on_agent_local)
-        self._logs = tx.logs
         self._local_agents = agents.local
         self._states = tx.cache(AgentStates)
         self._by_id = {row[0]: _Inbox(*row) for row in db.execute("SELECT * FROM inboxes")}
         self._by_agent = {inbox.agent: inbox for inbox in self._by_id.values()}
         self._touched: set[_Inbox] = set()
         self._arrived: dict[int, Arrival] = {}
-        """By message key: those of this commit that are still unread."""
+        """By key: the messages that arrived in this commit and are still unread."""
         self._withdrawn: dict[int, tuple[str, bytes]] = {}
-        """By message key: those that were unread before this commit, and are not now."""
+        """By key: the messages that were unread before this commit, and are not any more."""
         self._unannounced: set[int] = set()
         """Keys of messages that woke nobody, because their entry turned out to be damaged."""
 
@@ -319,7 +318,7 @@ class InboxTables(Tables):
             db.execute("DELETE FROM messages WHERE key = ?", (key,))
             self._count(inbox, key, id_, stage, ACKED)
             return
-        first = min(headers, key=lambda e: (headers[e].clock, self._logs.of_entry(e).name, e))
+        first = min(headers, key=lambda e: (headers[e].clock, self._tx.logs.of_entry(e).name, e))
         db.execute("DELETE FROM repeats WHERE id = ? AND entry = ?", (id_, first))
         if first != listed:
             sql = """UPDATE messages SET entry = ?, expires_at_ms = ?,
@@ -374,7 +373,7 @@ class InboxTables(Tables):
             self._unannounced.add(key)
         elif stage < ACKED:
             self._unannounced.discard(key)
-            mail, log = decode(Mail, body[SALT_BYTES:]), self._logs.of_entry(cause)
+            mail, log = decode(Mail, body[SALT_BYTES:]), self._tx.logs.of_entry(cause)
             self._arrived[key] = _arrival(agent, key, header, mail, log, cause)
 
     def _rows(self, inbox: _Inbox, ids: Sequence[bytes]) -> Iterable[Row]:
