@@ -221,12 +221,12 @@ class _Passages:
         body = _terms(content)
         stems = stems_of(term for each in (*labels, body) for term in each)
         places: dict[str, set[int]] = defaultdict(set)
-        for at, form in _found(body, stems, wanted):
+        for at, form in _find_forms(body, stems, wanted):
             places[form].add(at // STRIDE)
         self._all = (1 << (len(body) // STRIDE + 1)) - 1
         self._having = {form: _passages_with(strides) for form, strides in places.items()}
         for each in labels:
-            self._having.update((form, self._all) for _, form in _found(each, stems, wanted))
+            self._having.update((form, self._all) for _, form in _find_forms(each, stems, wanted))
 
     def coverage(self, subject: _Subject) -> float:
         """The share of the subject's weight that the best passage has, from 0 to 1."""
@@ -254,7 +254,9 @@ def _forms(phrase: Phrase, stems: dict[str, str]) -> list[str]:
     return [stem, f"{stem}*", *_prefixes(stem)] if len(phrase) == 1 else [stem]
 
 
-def _found(text: list[str], stems: dict[str, str], wanted: set[str]) -> Iterator[tuple[int, str]]:
+def _find_forms(
+    text: list[str], stems: dict[str, str], wanted: set[str]
+) -> Iterator[tuple[int, str]]:
     """Yields the position of each wanted form. A form that ends in * matches a longer stem."""
     alone = {
         term: wanted.intersection([stems[term], *(f"{each}*" for each in _prefixes(stems[term]))])

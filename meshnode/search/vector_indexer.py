@@ -203,7 +203,7 @@ class VectorIndexer:
         with self._state:
             if vectors.model != embedder.identity:
                 self._waiting = {**vectors.digests, **self._waiting}
-            vectors.use(embedder.identity, embedder.width)
+            vectors.use_model(embedder.identity, embedder.width)
             self._ready = embedder, vectors
             self._state.notify_all()
 

@@ -73,7 +73,7 @@ class VectorStore(IndexFile):
             self.set_meta("format", _FORMAT)  # A write removes a journal left by a crash.
         self._load()
 
-    def use(self, model: str, width: int) -> None:
+    def use_model(self, model: str, width: int) -> None:
         """Sets the model. If it differs from the previous one, all vectors are deleted."""
         if (model, width) == (self.model, self._width):
             return
@@ -91,7 +91,7 @@ class VectorStore(IndexFile):
         self.drop([id_])
         with self._lock:
             for vector in (each.astype(_STORED) for each in vectors):
-                slot = self._free.pop() if self._free else self._grow()
+                slot = self._free.pop() if self._free else self._new_slot()
                 self._fill(slot, id_, digest, vector)
                 rest = id_ + digest + vector.tobytes()
                 self._unsaved[slot] = zlib.crc32(rest).to_bytes(4, "little") + rest
@@ -128,7 +128,7 @@ class VectorStore(IndexFile):
         with self.errors():
             sql = "SELECT slot, CAST(bytes AS BLOB) FROM slots ORDER BY slot"
             for slot, stored in self.db.execute(sql):
-                if len(stored or b"") != len(empty) or slot != self._grow():
+                if len(stored or b"") != len(empty) or slot != self._new_slot():
                     raise DamagedError(self.path, "its slots are out of shape")
                 checksum, id_, digest = _SLOT_PREFIX.unpack_from(stored)
                 if checksum == zlib.crc32(stored[4:]):
@@ -142,7 +142,7 @@ class VectorStore(IndexFile):
                     damaged.add(id_)
         self.drop(damaged)
 
-    def _grow(self) -> int:
+    def _new_slot(self) -> int:
         if len(self._owners) % _BLOCK_ROWS == 0:
             self._blocks.append(np.zeros((_BLOCK_ROWS, self._width), np.float32))
         self._owners.append(None)

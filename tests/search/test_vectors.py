@@ -30,7 +30,7 @@ def path(tmp_path):
 @pytest.fixture
 def vectors(path):
     vectors = VectorStore(path)
-    vectors.use("model", WIDTH)
+    vectors.use_model("model", WIDTH)
     return vectors
 
 
@@ -38,9 +38,9 @@ def test_vectors_outlast_a_restart_but_not_a_change_of_model(vectors, path):
     vectors.put(id_of("a"), DIGEST, [at(0.2), at(0.7)])
     vectors.save()
     again = VectorStore(path)
-    again.use("model", WIDTH)
+    again.use_model("model", WIDTH)
     assert again.compare(QUERY).of(id_of("a")) == pytest.approx(0.7, abs=0.001)
-    again.use("another", WIDTH)
+    again.use_model("another", WIDTH)
     assert again.digests == VectorStore(path).digests == {}
 
 

@@ -103,7 +103,10 @@ class ApiKeys:
     async def make(self, agent: str) -> NewApiKey:
         """Without an agent, it makes an operator's key."""
         async with self._locked():
-            signing_key, live = self._directory.require_key(agent) if agent else None, self._live()
+            signing_key, live = (
+                self._directory.require_key(agent) if agent else None,
+                self._valid_keys(),
+            )
             if len(live) >= MAX_KEYS:
                 raise TooLargeError(
                     f"This node has {MAX_KEYS:,} API keys. Revoke some: see"
@@ -115,19 +118,19 @@ class ApiKeys:
             agent_keys = [fingerprint(signing_key)] if signing_key else []
             api_key = ApiKey(id_, digest, agent, agent_keys, self._context.now_ms())
             await self._save([*live, api_key])
-        return {**_described(api_key), "token": secret}
+        return {**_describe(api_key), "token": secret}
 
     async def listed(self, agent: str) -> list[ListedApiKey]:
         """Without an agent, it lists all keys."""
         async with self._locked():
-            return [_described(each) for each in self._live() if agent in ("", each.agent_id)]
+            return [_describe(each) for each in self._valid_keys() if agent in ("", each.agent_id)]
 
     async def revoke(self, text: str) -> RevokedApiKey:
         """Takes the key's id, or the whole key, which may be all that one has after a leak."""
         text = text.strip().lower()
         id_ = match[1] if (match := _SECRET.fullmatch(text)) else text
         async with self._locked():
-            live = self._live()
+            live = self._valid_keys()
             api_key = next((each for each in live if each.id == id_), None)
             if api_key is None:
                 raise NotFoundError(
@@ -147,12 +150,12 @@ class ApiKeys:
             if not self._file_is_current:
                 with suppress(StorageError):
                     await self._write_file(rest)
-        return {**_described(api_key), "revoked": True}
+        return {**_describe(api_key), "revoked": True}
 
     async def carry_over(self, agent: str, successor: bytes) -> None:
         """Keeps the agent's API keys valid when its signing key is replaced by `successor`."""
         async with self._lock:
-            live, key = self._live(), self._directory.key_of(agent)
+            live, key = self._valid_keys(), self._directory.key_of(agent)
             if key and key != successor and any(api_key.agent_id == agent for api_key in live):
                 both = [fingerprint(key), fingerprint(successor)]
                 await self._save(
@@ -170,7 +173,7 @@ class ApiKeys:
                 raise StorageError(self.damage)
             yield
 
-    def _live(self) -> list[ApiKey]:
+    def _valid_keys(self) -> list[ApiKey]:
         return list(filter(self.is_live, self._by_digest.values()))
 
     async def _save(self, keys: Iterable[ApiKey]) -> None:
@@ -242,7 +245,7 @@ def _checksum(records: object) -> str:
     return hashlib.sha256(json.dumps(records, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def _described(api_key: ApiKey) -> ListedApiKey:
+def _describe(api_key: ApiKey) -> ListedApiKey:
     return {
         "id": api_key.id,
         "agent_id": api_key.agent_id or None,

@@ -85,7 +85,7 @@ class Directory:
 
     def nearest(self, agent: str) -> list[str]:
         """Up to three known ids that resemble this one, to suggest after a typing mistake."""
-        known, wanted = self._listed(), agent.lower()
+        known, wanted = self._known_agents(), agent.lower()
         alike = [each for each in known if wanted in (each.lower(), each.lower().split(":")[-1])]
         return list(dict.fromkeys(alike + difflib.get_close_matches(agent, known)))[:3]
 
@@ -100,7 +100,7 @@ class Directory:
 
     def describe_all(self) -> list[KnownAgent]:
         reported = self._states_by_node()
-        return [self._describe(agent, reported) for agent in self._listed()]
+        return [self._describe(agent, reported) for agent in self._known_agents()]
 
     def is_offline(self, agent: str, node: NodeKey) -> bool:
         """Whether that node reports the agent as offline. False if it has sent no recent status."""
@@ -116,7 +116,7 @@ class Directory:
                 reported[node] = (heard.status.agent_states, heard.status.agent_sessions)
         return reported
 
-    def _listed(self) -> list[str]:
+    def _known_agents(self) -> list[str]:
         """The agents of this node and its current peers, except those that `doctor` makes."""
         return [
             agent

@@ -50,7 +50,7 @@ class InterestService(Service):
         self._directory = directory
         self._index = index
         self._catch_up = mail.catch_up
-        self._pointers = PointerSender(context, mail, self._find)
+        self._pointers = PointerSender(context, mail, self._readable_interest)
         self._queries = context.store.queries(InterestQueries)
         self._by_id = {each.id: each for each in self._queries.interests()}
         self._subscribers: list[Subscriber] | None = None
@@ -103,12 +103,12 @@ class InterestService(Service):
                 interest = StoredInterest(id_, agent, text, namespace, tags, threshold, now_us)
             await self._write(lambda tables: tables.put(interest))
             self._by_id[id_], self._subscribers = interest, None
-        return _described(interest)
+        return _describe(interest)
 
     @serves(table.LIST_INTERESTS)
     async def list_interests(self, agent: str, call: ChangeInterest) -> Interests:
         async with self._change_lock:
-            listed = list(map(_described, self._of(agent)))
+            listed = list(map(_describe, self._interests_of(agent)))
         return {"interests": listed, "count": len(listed)}
 
     @serves(table.REMOVE_INTEREST)
@@ -122,10 +122,10 @@ class InterestService(Service):
                     " `meshnode interest list`."
                 )
             await self._drop([id_])
-        return {**_described(interest), "removed": True}
+        return {**_describe(interest), "removed": True}
 
     async def _check_limits(self, agent: str) -> None:
-        if len(self._of(agent)) >= limits.AGENT_INTERESTS:
+        if len(self._interests_of(agent)) >= limits.AGENT_INTERESTS:
             raise TooLargeError(
                 f"An agent can have {limits.AGENT_INTERESTS} interests. Remove some: see"
                 " `meshnode interest list`."
@@ -146,10 +146,10 @@ class InterestService(Service):
             del self._by_id[id_]
         self._subscribers = None
 
-    def _of(self, agent: str) -> list[StoredInterest]:
+    def _interests_of(self, agent: str) -> list[StoredInterest]:
         return [each for each in self._by_id.values() if each.agent == agent]
 
-    def _find(self, id_: str, namespace: str) -> StoredInterest | None:
+    def _readable_interest(self, id_: str, namespace: str) -> StoredInterest | None:
         """The interest, if it still exists and its agent may still read the namespace."""
         interest, directory = self._by_id.get(id_), self._directory
         if interest is None or not directory.key_of(interest.agent):
@@ -245,7 +245,7 @@ class InterestService(Service):
             await self._pointers.send_summaries()
 
 
-def _described(interest: StoredInterest) -> Interest:
+def _describe(interest: StoredInterest) -> Interest:
     return {
         "id": interest.id,
         "agent_id": interest.agent,

@@ -142,7 +142,9 @@ class PeerAddresses:
         self._context = context
         sightings = context.store.opened.sightings
         self._seen_ms = {node: seen_ms for node, (seen_ms, _) in sightings.items()}
-        self._announced = {node: _parsed(addresses) for node, (_, addresses) in sightings.items()}
+        self._announced = {
+            node: _parse_addresses(addresses) for node, (_, addresses) in sightings.items()
+        }
         self._unsaved = False
         self.on_lan: dict[str, tuple[Address, ...]] = {}
         """The addresses that mDNS last reported, by the node's fingerprint."""
@@ -191,7 +193,7 @@ class PeerAddresses:
             )
             before_ms = min(self._seen_ms.get(notice.node, 0), context.now_ms())
             self._seen_ms[notice.node] = max(made_ms, before_ms)
-            addresses = _parsed(heard.status.addresses)
+            addresses = _parse_addresses(heard.status.addresses)
             if addresses != self._announced.get(notice.node):
                 self._announced[notice.node], self._unsaved = addresses, True
 
@@ -236,7 +238,7 @@ class PeerAccessRecorder:
             self._save_if_changed()
 
 
-def _parsed(texts: Iterable[str]) -> tuple[Address, ...]:
+def _parse_addresses(texts: Iterable[str]) -> tuple[Address, ...]:
     with suppress(InvalidError):
         return dialable(texts)
     return ()

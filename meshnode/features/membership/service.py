@@ -121,7 +121,7 @@ class MembershipService(Service):
             case ChangePeer.ACTION_ALLOW:
                 return await self._allow(member, call)
             case ChangePeer.ACTION_REMOVE if member.current or member.granted:
-                return await self._set(member, None, call)
+                return await self._set_term(member, None, call)
             case ChangePeer.ACTION_REMOVE:
                 return _Result()
             case ChangePeer.ACTION_REVOKE:
@@ -181,7 +181,7 @@ class MembershipService(Service):
             # A promotion would override a revocation, so first fetch any that peers have.
             await self._context.sync_with_peers()
             self._check_not_revoked(self._context.policy.members.get(member.card.key))
-        result = await self._set(member, term, call)
+        result = await self._set_term(member, term, call)
         result.warnings += self._role_warnings(member, role)
         return result
 
@@ -199,7 +199,7 @@ class MembershipService(Service):
             return [f"{name} is still an admin, by its grant. To end that, run on a root: {undo}"]
         return []
 
-    async def _set(self, member: Member, term: Term | None, call: ChangePeer) -> _Result:
+    async def _set_term(self, member: Member, term: Term | None, call: ChangePeer) -> _Result:
         """Changes the member's grant if it has one and this node may, or else its enrolment."""
         granted = None if term and member.left_at_ms else member.granted
         if not all(term and term.includes(old) for old in (member.current, granted) if old):
@@ -269,7 +269,7 @@ class MembershipService(Service):
             "version": heard.version if heard else None,
             "connected": link is not None,
             "via": policy.name_of(next_hop) if next_hop and not link else None,
-            "problem": None if link else self._problem(key),
+            "problem": None if link else self._why_not_linked(key),
             "lag": self.links.lag(key),
             "round_trip_ms": _milliseconds(link.round_trip_s if link else None),
             "clock_offset_ms": _milliseconds(link.clock_offset_s if link else None),
@@ -280,7 +280,7 @@ class MembershipService(Service):
             **scope_lists(policy.peers[key].scope),
         }
 
-    def _problem(self, peer: NodeKey) -> str:
+    def _why_not_linked(self, peer: NodeKey) -> str:
         if not self._context.online:
             return "this node is stopped"
         if REFUSES_US in self.dialler.failures(peer).values():

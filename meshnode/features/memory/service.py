@@ -183,7 +183,7 @@ class MemoryService(Service):
             header = _next_header(old, KIND_MEMORY, agent)
             header.parents[:] = [version_of(old.shown.header), *old.conflict_ids][: limits.PARENTS]
             header.expires_at_ms = old.expires_at_ms
-            body = self._apply(call.fields, header, version)
+            body = self._apply_fields(call.fields, header, version)
             draft = self._submit(_Draft(header, body, version.title, old.creator), call)
         receipts = await self._receipt_or_raise(draft)
         receipts.receipts[0].memory.content = body[SALT_BYTES:]
@@ -244,7 +244,7 @@ class MemoryService(Service):
     async def _store_step(
         self, agent: str, step: Sequence[NewMemory], call: StoreMemories
     ) -> list[_Draft | MeshnodeError]:
-        results = [self._compose(agent, asked, call.importing) for asked in step]
+        results = [self._new_draft(agent, asked, call.importing) for asked in step]
         drafts = {at: each for at, each in enumerate(results) if isinstance(each, _Draft)}
         keyed = [each.header.object_id for each in drafts.values() if each.dedupe_key]
         async with self._locked(keyed):
@@ -306,7 +306,7 @@ class MemoryService(Service):
             header.object_id = same[0]
         return bool(same)
 
-    def _compose(self, agent: str, asked: NewMemory, importing: bool) -> _Draft | MeshnodeError:
+    def _new_draft(self, agent: str, asked: NewMemory, importing: bool) -> _Draft | MeshnodeError:
         try:
             namespace = check_namespace(asked.namespace or DEFAULT_NAMESPACE)
             self._directory.check_namespace(agent, namespace)
@@ -328,7 +328,7 @@ class MemoryService(Service):
                 confidence=1.0,
                 created_at_us=(importing and asked.created_at_us) or self._next_created_us(),
             )
-            body = self._apply(asked.fields, header, version)
+            body = self._apply_fields(asked.fields, header, version)
             return _Draft(header, body, version.title, agent, key)
         except MeshnodeError as refusal:
             return refusal
@@ -340,7 +340,7 @@ class MemoryService(Service):
         self._created_us = self._created_us + 1 if close else now_us
         return self._created_us
 
-    def _apply(self, fields: MemoryFields, header: Header, version: MemoryVersion) -> bytes:
+    def _apply_fields(self, fields: MemoryFields, header: Header, version: MemoryVersion) -> bytes:
         """Writes the given fields into the header and the version, and returns the new body."""
         for descriptor, value in fields.ListFields():
             match descriptor.name:
