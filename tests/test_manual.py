@@ -1,6 +1,7 @@
 """The manual's links lead somewhere, and the README lists every page."""
 
 import re
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -37,3 +38,13 @@ def test_the_readme_lists_every_page():
 def test_source_files_that_a_page_names_exist(page):
     for name in re.findall(r"`((?:\w+/)+\w+\.(?:py|proto))`", page.read_text()):
         assert (ROOT / name).exists() or (ROOT / "meshnode" / name).exists(), name
+
+
+def test_the_architecture_page_quotes_the_tested_examples():
+    tested = "".join(
+        (ROOT / "tests" / name).read_text() for name in ("api/toy.py", "record/test_toy_kind.py")
+    )
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.S)
+    assert blocks
+    for block in blocks:
+        assert textwrap.dedent(block).strip() in tested
