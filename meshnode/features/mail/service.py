@@ -495,7 +495,7 @@ class MailService(Service):
         if cursor.newest_first:
             raise InvalidError(
                 "This cursor comes from a --newest page, and would ack older mail that the page"
-                " did not show. pb.Ack by id instead."
+                " did not show. Ack by id instead."
             )
         if not await self._is_valid(agent, cursor):
             raise InvalidError(

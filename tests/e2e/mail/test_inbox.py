@@ -51,7 +51,7 @@ def test_a_newest_first_cursor_goes_backwards_and_cannot_ack(node, alice, bob):
     send_many(node, alice, bob, 3)
     cursor = bob.inbox(newest=True, limit=1).next_cursor
     assert payloads(bob.inbox(newest=True, after=cursor)) == ["1", "0"]
-    assert "Ack by id" in refused(node, "ack", *acting(bob), "--through", cursor)
+    assert "did not show. Ack by id" in refused(node, "ack", *acting(bob), "--through", cursor)
 
 
 def test_a_foreign_cursor_restarts_a_read_and_is_refused_for_an_ack(node, alice, bob):
