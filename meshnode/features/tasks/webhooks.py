@@ -5,7 +5,8 @@ import logging
 import re
 import ssl
 from collections.abc import AsyncIterator, Callable, Hashable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import cache
 from weakref import WeakValueDictionary
 
 import httpx2
@@ -17,7 +18,13 @@ from meshnode.features.tasks.queries import Push, TaskQueries
 from meshnode.features.tasks.tables import TaskTables
 from meshnode.features.tasks.values import Event, PushConfig
 from meshnode.features.tasks.webhook_hosts import PushHosts
-from meshnode.model.errors import DeniedError, InvalidError, MeshnodeError, UnavailableError
+from meshnode.model.errors import (
+    DeniedError,
+    InvalidError,
+    MeshnodeError,
+    StorageError,
+    UnavailableError,
+)
 from meshnode.model.text import safe_line
 from meshnode.runtime.context import NodeContext
 
@@ -37,6 +44,7 @@ SECRET_CHARS = 8192
 
 _SCHEME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{0,64}")
 _SECRET = re.compile(r"([!-~]([ -~]*[!-~])?)?")
+_HOST_AND_REST = re.compile(r"(//[^/?#]*).*")
 _PORTS = {"http": 80, "https": 443}
 
 
@@ -81,8 +89,11 @@ class Webhooks:
     async def alerts(self) -> list[str]:
         since_ms = self._context.now_ms() - ALERT_S * 1000
         causes: dict[tuple[str, str], str] = {}
-        for owner, url, cause in await self._queries.given_up(since_ms):
-            causes.setdefault((owner, _origin_of(url)), cause)
+        origin_of = cache(_origin_of)  # parsing is slow, and most rows have the same few origins
+        with suppress(StorageError):  # `status` must answer even if these tables are damaged
+            for owner, url, cause in await self._queries.given_up(since_ms):
+                up_to_host = _HOST_AND_REST.sub(r"\1", url)
+                causes.setdefault((owner, origin_of(up_to_host)), cause)
         return [
             f"A2A pushes of {owner} to {origin} were given up {cause} Its tasks can still be"
             " read. To end this alert, it can create those push configs again, or delete them."
