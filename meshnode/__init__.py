@@ -61,37 +61,21 @@ __all__ = [
 ]
 
 _MODULES = {
-    "client.aio.client": ("AsyncClient",),
-    "client.bundle": ("Bundle",),
-    "client.listener": ("AsyncWakeListener", "WakeListener"),
-    "client.memory_results": (
-        "Interest",
-        "Match",
-        "Matches",
-        "Memories",
-        "Memory",
-        "MemoryReceipt",
-    ),
-    "client.results": (
-        "Agent",
-        "Answer",
-        "Inbox",
-        "Message",
-        "Receipt",
-        "Refusal",
-        "Thread",
-        "Threads",
-        "Wake",
-    ),
-    "client.sync.client": ("Client",),
-    "model.errors": ("MeshnodeError", "OutcomeUnknownError", "UnavailableError"),
+    "AsyncClient": "client.aio.client",
+    "AsyncWakeListener": "client.listener",
+    "Bundle": "client.bundle",
+    "Client": "client.sync.client",
+    "WakeListener": "client.listener",
 }
+_LIGHT_MODULES = ("model.errors", "client.results", "client.memory_results")
+"""Every other name is in one of these, which load quickly enough to be searched in order."""
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         """Import each name on first use, so that `import meshnode` stays fast."""
-        for module, names in _MODULES.items():
-            if name in names:
-                return getattr(import_module(f"meshnode.{module}"), name)
+        if name in __all__:
+            for path in [_MODULES[name]] if name in _MODULES else _LIGHT_MODULES:
+                if hasattr(module := import_module(f"meshnode.{path}"), name):
+                    return getattr(module, name)
         raise AttributeError(f"module 'meshnode' has no attribute {name!r}")

@@ -4,6 +4,7 @@ Hooks must start quickly, so this imports no asyncio and none of the SDK's resul
 """
 
 import select
+from contextlib import closing
 
 from meshnode.client import outcomes
 from meshnode.client.identity import Identity, unreachable
@@ -74,17 +75,12 @@ class SocketTransport:
     """Threads can share it: each call takes a connection, which is then kept for reuse."""
 
     interruptions = 0
+    retry_s = outcomes.RETRY_S
 
     def __init__(self, identity: Identity) -> None:
         self._identity = identity
         self._idle: list[Connection] = []
         self.agent_id = identity.agent_id
-
-    @property
-    def retry_s(self) -> float:
-        from meshnode.client.requests import RETRY_S
-
-        return RETRY_S
 
     def identify(self) -> None:
         """On the socket, the agent is always named by the caller."""
@@ -115,11 +111,8 @@ class SocketTransport:
 
 
 def call_once(identity: Identity, request: Request) -> Response:
-    connection = Connection(identity)
-    try:
+    with closing(Connection(identity)) as connection:
         return connection.call(request)
-    finally:
-        connection.close()
 
 
 def answers(home: Home) -> bool:

@@ -11,6 +11,8 @@ from meshnode.wire.v1.api_pb2 import Request, Response
 
 ANSWER_S = 30.0
 """How long the node may take, beyond any wait that the request asks for."""
+RETRY_S = 0.05
+"""The pause between attempts to reach a local node that is restarting."""
 _DAY_S = 86_400
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from meshnode.client import outcomes, requests
+from meshnode.client import outcomes
 from meshnode.client.identity import Identity, client_closed, unreachable
 from meshnode.ipc import unix
 from meshnode.ipc.frames import FrameReader, frame
@@ -152,7 +152,7 @@ class Pipeline:
 class AsyncSocketTransport:
     """Calls share one pipeline. Each wait has its own, so that it can be closed alone."""
 
-    retry_s = requests.RETRY_S
+    retry_s = outcomes.RETRY_S
 
     def __init__(self, identity: Identity) -> None:
         self._identity = identity

@@ -26,7 +26,6 @@ from meshnode.wire.v1.api_pb2 import (
 T = TypeVar("T")
 
 ACK_IDS = 50_000  # The most ids in one call.
-RETRY_S = 0.05  # The pause between attempts to reach a node that is restarting.
 
 Acked = str | Message | Iterable[str | Message] | None
 

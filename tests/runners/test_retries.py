@@ -20,7 +20,7 @@ def test_nothing_is_given_up_before_it_has_failed_alone():
     retries = RetrySchedule(1, 1.0)
     assert not retries.on_failure(["a", "b"], False, 0)
     assert retries.on_failure(["a"], True, 1)
-    assert list(retries) == ["b"]
+    assert list(retries.waiting) == ["b"]
 
 
 def test_mail_that_has_failed_least_goes_first():

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Self
 
-from meshnode.client import requests, responses
+from meshnode.client import outcomes, requests, responses
 from meshnode.client.aio.transport import AsyncTransport, transport_to
 from meshnode.client.attending import Notice, next_wait_ms, notice_of
 from meshnode.client.bundle import Bundle
@@ -324,7 +324,7 @@ class AsyncClient:
                     raise
                 await sleep(transport.retry_s)
             else:
-                if ends(response) or time.monotonic() >= deadline - requests.RETRY_S:
+                if ends(response) or time.monotonic() >= deadline - outcomes.RETRY_S:
                     return response
         raise client_closed()
 

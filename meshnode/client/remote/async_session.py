@@ -12,7 +12,7 @@ from meshnode.wire.v1.api_pb2 import Request, Response
 
 
 class AsyncHttpSession:
-    retry_s = exchange.RETRY_S
+    retry_s = 0.25
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint

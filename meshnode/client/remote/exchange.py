@@ -24,8 +24,6 @@ from meshnode.model.errors import (
 from meshnode.model.text import safe_line
 from meshnode.wire.v1.api_pb2 import Request, Response
 
-RETRY_S = 0.25
-"""The pause between attempts to reach a node that is restarting."""
 FAULTS = (httpx2.TransportError, OSError)
 """What a transport raises. Some TLS errors pass through httpx2 as they are."""
 NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from time import sleep
 from typing import TYPE_CHECKING, Self
 
-from meshnode.client import requests, responses
+from meshnode.client import outcomes, requests, responses
 from meshnode.client.attending import Notice, next_wait_ms, notice_of
 from meshnode.client.bundle import Bundle
 from meshnode.client.identity import HomePath, Identity, client_closed, locate, no_remote_bundles
@@ -322,7 +322,7 @@ class Client:
                     raise
                 sleep(transport.retry_s)
             else:
-                if ends(response) or time.monotonic() >= deadline - requests.RETRY_S:
+                if ends(response) or time.monotonic() >= deadline - outcomes.RETRY_S:
                     return response
         raise client_closed()
 

@@ -17,7 +17,7 @@ from meshnode.doors.http.request import DoorState, Mount
 from meshnode.doors.http.settings import Settings
 from meshnode.model.addresses import Address
 from meshnode.model.concurrency import Tasks, keep_running, until
-from meshnode.model.errors import ConflictError, InvalidError, MeshnodeError
+from meshnode.model.errors import ConflictError, InvalidError
 from meshnode.wake.hub import Hub
 
 log = logging.getLogger(__name__)
@@ -144,16 +144,11 @@ def _bind(address: Address) -> socket.socket:
             sockaddr, family=family, backlog=http_limits.CONNECTIONS, dualstack_ipv6=dual
         )
     except (OSError, UnicodeError) as fault:
-        raise _bind_error(address, fault) from None
+        remedy = 'Set `listen` under [http] in config.toml to another address, or to "off".'
+        is_taken = getattr(fault, "errno", None) == errno.EADDRINUSE
+        cause = str(getattr(fault, "strerror", None) or fault).partition(" (")[0]
+        cause = "another program, or another node, has it" if is_taken else cause
+        error = AddressTakenError if is_taken else InvalidError
+        raise error(f"HTTP cannot listen on {address}: {cause}. {remedy}") from None
     bound.setblocking(False)
     return bound
-
-
-def _bind_error(address: Address, fault: Exception) -> MeshnodeError:
-    remedy = 'Set `listen` under [http] in config.toml to another address, or to "off".'
-    if getattr(fault, "errno", None) == errno.EADDRINUSE:
-        return AddressTakenError(
-            f"HTTP cannot listen on {address}: another program, or another node, has it. {remedy}"
-        )
-    cause = str(getattr(fault, "strerror", None) or fault).partition(" (")[0]
-    return InvalidError(f"HTTP cannot listen on {address}: {cause}. {remedy}")

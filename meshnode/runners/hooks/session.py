@@ -3,7 +3,7 @@
 from contextlib import closing
 from typing import NamedTuple
 
-from meshnode.client.connection import Connection
+from meshnode.client.connection import call_once
 from meshnode.client.identity import Identity
 from meshnode.model.home import Home
 from meshnode.runners.agent_clis import AgentCli
@@ -25,5 +25,4 @@ class Session(NamedTuple):
 
             with closing(HttpTransport(Endpoint.of(self.url, None, self.agent_id))) as transport:
                 return transport.call(request)
-        with closing(Connection(Identity(self.home, self.agent_id))) as connection:
-            return connection.call(request, timeout_s=30 + request.attend.wait_ms / 1000)
+        return call_once(Identity(self.home, self.agent_id), request)

@@ -1,6 +1,6 @@
 """Decides when a failed message is retried and when it is given up. It has no clock and no I/O."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 MAX_BACKOFF_S = 60.0
@@ -18,35 +18,25 @@ class Retry:
 
 
 class RetrySchedule:
-    """The failed messages that wait for a retry. It is a collection of their ids."""
-
     def __init__(self, max_attempts: int, first_backoff_s: float) -> None:
         self._max_attempts = max_attempts
         self._first_backoff_s = first_backoff_s
-        self._waiting: dict[str, Retry] = {}
+        self.waiting: dict[str, Retry] = {}
+        """The failed messages that wait for a retry, by id."""
         self._failures_in_a_row = 0
         self._not_before = 0.0
 
-    def __len__(self) -> int:
-        return len(self._waiting)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._waiting)
-
-    def __contains__(self, id_: object) -> bool:
-        return id_ in self._waiting
-
     def next_at(self) -> float | None:
-        soonest = min((each.at for each in self._waiting.values()), default=None)
+        soonest = min((each.at for each in self.waiting.values()), default=None)
         return None if soonest is None else max(soonest, self._not_before)
 
     def ready(self, now: float) -> Retry | None:
         """Of the retries that are due, returns the one with the fewest failures."""
-        ready = (each for each in self._waiting.values() if max(each.at, self._not_before) <= now)
+        ready = (each for each in self.waiting.values() if max(each.at, self._not_before) <= now)
         return min(ready, key=lambda each: each.failures, default=None)
 
     def forget(self, id_: str) -> None:
-        self._waiting.pop(id_, None)
+        self.waiting.pop(id_, None)
 
     def on_success(self, ids: Sequence[str]) -> None:
         self._failures_in_a_row, self._not_before = 0, 0.0
@@ -60,10 +50,10 @@ class RetrySchedule:
         self._failures_in_a_row += 1
         given_up = []
         for id_ in ids:
-            failures = self._waiting[id_].failures + 1 if id_ in self._waiting else 1
-            self._waiting[id_] = Retry(
+            failures = self.waiting[id_].failures + 1 if id_ in self.waiting else 1
+            self.waiting[id_] = Retry(
                 id_, failures, now + backoff_s(self._first_backoff_s, failures)
             )
             if alone and failures >= self._max_attempts:
-                given_up.append(self._waiting.pop(id_))
+                given_up.append(self.waiting.pop(id_))
         return given_up

@@ -100,7 +100,8 @@ class RestartLoop:
     shutdown: Shutdown
     print_stderr: Callable[[str], None]
     is_backing_off: bool = False
-    _backoff_skipped: threading.Event = field(default_factory=threading.Event)
+    skip_backoff: threading.Event = field(default_factory=threading.Event)
+    """Setting it makes the next restart immediate, when the cause of the failures may be gone."""
 
     def serve(self) -> None:
         failures = 0
@@ -115,18 +116,10 @@ class RestartLoop:
             delay_s = backoff_s(FIRST_BACKOFF_S, failures)
             text = f"{text} Restarting in {delay_s:g} s."
             self.events("exited", text, status=status, retry_in_s=delay_s)
-            self._back_off(delay_s)
-
-    def skip_backoff(self) -> None:
-        """Makes the next restart immediate, because the cause of the failures may be gone."""
-        self._backoff_skipped.set()
-
-    def _back_off(self, seconds: float) -> None:
-        """This wait ignores a shutdown, since the supervisor exits without waiting for it."""
-        self.is_backing_off = True
-        self._backoff_skipped.wait(seconds)
-        self._backoff_skipped.clear()
-        self.is_backing_off = False
+            self.is_backing_off = True
+            self.skip_backoff.wait(delay_s)  # at a shutdown, the supervisor exits without waiting
+            self.skip_backoff.clear()
+            self.is_backing_off = False
 
     def _run_once(self) -> tuple[int | None, str]:
         child = MonitoredProcess(
@@ -260,7 +253,7 @@ class SessionStarter:
             return f"The start command {result} before the agent was up."
         self.events("exited", f"The start command {result}.", status=result.status)
         if self.watcher:  # `watch` may have been failing because the tmux pane was missing
-            self.watcher.skip_backoff()
+            self.watcher.skip_backoff.set()
         while not is_up and time.monotonic() < deadline:  # a detached session may be starting
             self.shutdown.sleep(_POLL_S)
             is_up = self._is_up()
@@ -321,20 +314,14 @@ class Supervisor:
                     for job in self._jobs(entry, agent, job_lock):
                         threading.Thread(target=self._run_job, args=[job], daemon=True).start()
                 while True:
-                    self._raise_job_error()
+                    # The wait is short, since a signal that another thread gets does not end it.
+                    with suppress(queue.Empty):
+                        raise self._errors.get(timeout=0.5)
             finally:
                 self._shutdown.request_and_wait()
                 events("stopped", "Stopped.")
                 with self._output_lock:  # a print during Python's exit would abort the process
                     self._is_silent = True
-
-    def _raise_job_error(self) -> None:
-        """Waits only briefly, since a signal that another thread gets does not end the wait."""
-        try:
-            fault = self._errors.get(timeout=0.5)
-        except queue.Empty:
-            return
-        raise fault
 
     def _jobs(
         self, entry: Entry, agent: AgentConnection, lock: JobLock

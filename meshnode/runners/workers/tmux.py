@@ -6,9 +6,10 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import PurePath
 
-from meshnode.client.attending import Notice, attend
+from meshnode.client.attending import attend
 from meshnode.model.errors import MeshnodeError, NotFoundError, UnavailableError, excerpt
 from meshnode.model.routing import IDLE
 from meshnode.model.text import counted
@@ -163,7 +164,7 @@ def _run(*words: str) -> "subprocess.CompletedProcess[str]":
 
 class Nudger:
     def __init__(self, call: Callable[[Request], Response], pane: Pane, events: EventLog) -> None:
-        self._call = call
+        self._attend = partial(attend, call)
         self._pane = pane
         self._events = events
         self._last_cause: str | None = None
@@ -231,6 +232,3 @@ class Nudger:
         if cause and cause != self._last_cause:
             self._events("waiting", f"{cause} Mail stays pending.")
         self._last_cause = cause
-
-    def _attend(self, request: Attend, wait_s: float = 0.0) -> Notice:
-        return attend(self._call, request, wait_s)

@@ -89,11 +89,19 @@ class BatchInbox:
         self._deferred.update(deferred)
         return untouched, deferred
 
-    def ack(self, ids: Sequence[str]) -> None:
-        self._mark(ids, ACK_STATUS_READ)
+    def ack(self, ids: Sequence[str], status: AckStatus, failure: str = "") -> None:
+        if not ids:
+            return
+        try:
+            self._call(
+                Request(ack=Ack(status=status, ids=map(bytes.fromhex, ids), failure=failure))
+            )
+        except NotFoundError:  # one unknown id fails the whole ack, so ack them singly
+            for id_ in ids if len(ids) > 1 else ():
+                self.ack([id_], status, failure)
 
     def defer(self, id_: str, failure: str) -> None:
-        self._mark([id_], ACK_STATUS_DEFERRED, failure)
+        self.ack([id_], ACK_STATUS_DEFERRED, failure)
         self._deferred.add(id_)
 
     def _unhandled(self, rows: int, failing: Collection[str], peek: bool) -> list[BatchItem]:
@@ -107,17 +115,6 @@ class BatchInbox:
             self._deferred.clear()
         rows = zip(responses.inbox(self._agent_id, response), response.page.messages, strict=True)
         return [BatchItem(message, wire.shown, wire.deferrals) for message, wire in rows]
-
-    def _mark(self, ids: Sequence[str], status: AckStatus, failure: str = "") -> None:
-        if not ids:
-            return
-        try:
-            self._call(
-                Request(ack=Ack(status=status, ids=map(bytes.fromhex, ids), failure=failure))
-            )
-        except NotFoundError:  # one unknown id fails the whole ack, so ack them singly
-            for id_ in ids if len(ids) > 1 else ():
-                self._mark([id_], status, failure)
 
 
 class Worker:
@@ -167,9 +164,9 @@ class Worker:
                 wait_s = min(max(at - time.monotonic(), 0), RENEW_S)
 
     def _handle_new_mail(self, notice: Notice) -> None:
-        if not self._inbox.take(self._retries, peek=True):
+        if not self._inbox.take(self._retries.waiting, peek=True):
             # The due mail is failing or deferred. Mark it as shown, so that it stops being due.
-            self._inbox.take(self._retries)
+            self._inbox.take(self._retries.waiting)
             time.sleep(_POLL_S)
             return
         if not self._has_backlog:
@@ -177,7 +174,7 @@ class Worker:
         claim = self._session.claim()
         if not claim.due:
             return
-        batch = self._inbox.take(self._retries)
+        batch = self._inbox.take(self._retries.waiting)
         self._has_backlog = claim.unshown_count > len(batch) >= self._settings.batch
         if not batch:
             self._session.release_claim()
@@ -204,7 +201,7 @@ class Worker:
         """Makes shown, unhandled mail due again, so that the loop guard counts its pass."""
         self._has_backlog = False
         has_shown = notice.unread_count - notice.unshown_count > 0
-        if is_found := has_shown and self._inbox.has_shown_unhandled(self._retries):
+        if is_found := has_shown and self._inbox.has_shown_unhandled(self._retries.waiting):
             self._session.forget_shown()
         return is_found
 
@@ -231,7 +228,7 @@ class Worker:
             if not result.is_success:
                 self._on_failure(result, left, len(ids) == 1, took_s)
                 return
-            self._inbox.ack(left)
+            self._inbox.ack(left, ACK_STATUS_READ)
         self._retries.on_success(left)
         handled = [id_ for id_ in ids if id_ not in deferred]
         kept = f", and {len(deferred):,} deferred" if deferred else ""
@@ -286,7 +283,7 @@ class Worker:
         self, result: ProcessResult, ids: list[str], alone: bool, took_s: float
     ) -> None:
         given_up = self._retries.on_failure(ids, alone, time.monotonic())
-        again = [id_ for id_ in ids if id_ in self._retries]
+        again = [id_ for id_ in ids if id_ in self._retries.waiting]
         then = f" {counted(len(again), 'message')} will be retried." if again else ""
         self._events(
             "failed",
