@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict
 
-from meshnode.client.requests import label, milliseconds, not_text, within
+from meshnode.client import requests
+from meshnode.client.requests import as_list, label, not_text, page_rows, set_quorum, within
 from meshnode.model import limits
 from meshnode.model.errors import InvalidError
 from meshnode.model.interests import check_interest
@@ -18,20 +19,9 @@ from meshnode.model.memories import (
     encode_metadata,
     parse_memory_id,
 )
+from meshnode.wire.v1 import memory_pb2 as pb
 from meshnode.wire.v1.api_pb2 import ChangeInterest, Request
 from meshnode.wire.v1.log_pb2 import MemoryVersion
-from meshnode.wire.v1.memory_pb2 import (
-    DeleteMemory,
-    EditMemory,
-    FindMemories,
-    GetMemory,
-    ListMemories,
-    MemoryFields,
-    MemoryFilter,
-    NewMemory,
-    ReadHistory,
-    StoreMemories,
-)
 
 
 class Fields(TypedDict, total=False):
@@ -58,9 +48,9 @@ class Filters(TypedDict, total=False):
     tier: str | None
 
 
-def fields(content: str | None, given: Mapping[str, Any]) -> MemoryFields:
+def fields(content: str | None, given: Mapping[str, Any]) -> pb.MemoryFields:
     _check_names(given, Fields)
-    made = MemoryFields()
+    made = pb.MemoryFields()
     for name, value in {**given, "content": content}.items():
         if value is None:
             continue
@@ -86,13 +76,13 @@ def fields(content: str | None, given: Mapping[str, Any]) -> MemoryFields:
 
 def new_memory(
     content: str, namespace: str | None, dedupe_key: str | None, given: Mapping[str, Any]
-) -> NewMemory:
+) -> pb.NewMemory:
     check_has_content(content is not None)
     if dedupe_key == "":
         raise InvalidError("The dedupe key is empty. Give some text, or leave the key out.")
     if not isinstance(namespace, str | None):
         raise InvalidError("The namespace should be text.")
-    return NewMemory(
+    return pb.NewMemory(
         namespace=check_namespace(DEFAULT_NAMESPACE if namespace is None else namespace),
         fields=fields(content, given),
         dedupe_key=label("dedupe key", dedupe_key) or mint_dedupe_key(),
@@ -100,17 +90,16 @@ def new_memory(
 
 
 def store(
-    memories: Iterable[NewMemory], quorum: int | None, timeout_s: float, importing: bool = False
+    memories: Iterable[pb.NewMemory], quorum: int | None, timeout_s: float, importing: bool = False
 ) -> Request:
-    call = StoreMemories(
-        memories=memories, importing=importing, **_quorum_fields(quorum, timeout_s)
-    )
+    call = pb.StoreMemories(memories=memories, importing=importing)
+    set_quorum(call, quorum, timeout_s)
     return Request(store_memories=call)
 
 
-def in_calls(memories: Iterable[NewMemory]) -> Iterable[list[NewMemory]]:
+def in_calls(memories: Iterable[pb.NewMemory]) -> Iterable[list[pb.NewMemory]]:
     """Splits the memories into lists that each fit into one request."""
-    call: list[NewMemory] = []
+    call: list[pb.NewMemory] = []
     size = 0
     for memory in memories:
         needs = memory.ByteSize() + 8
@@ -131,12 +120,9 @@ def edit(
     quorum: int | None,
     timeout_s: float,
 ) -> Request:
-    call = EditMemory(
-        id=parse_memory_id(id),
-        fields=fields(content, given),
-        if_version=_version(if_version),
-        **_quorum_fields(quorum, timeout_s),
-    )
+    call = pb.EditMemory(id=parse_memory_id(id), fields=fields(content, given))
+    call.if_version = _version(if_version)
+    set_quorum(call, quorum, timeout_s)
     return Request(edit_memory=call)
 
 
@@ -149,31 +135,32 @@ def check_same_namespace(wanted: str, current: str) -> None:
 
 
 def delete(id: str, if_version: str | None, quorum: int | None, timeout_s: float) -> Request:
-    call = DeleteMemory(
-        id=parse_memory_id(id), if_version=_version(if_version), **_quorum_fields(quorum, timeout_s)
-    )
+    call = pb.DeleteMemory(id=parse_memory_id(id), if_version=_version(if_version))
+    set_quorum(call, quorum, timeout_s)
     return Request(delete_memory=call)
 
 
 def get(id: str) -> Request:
-    return Request(get_memory=GetMemory(id=parse_memory_id(id)))
+    return Request(get_memory=pb.GetMemory(id=parse_memory_id(id)))
 
 
-def page(filters: Mapping[str, Any], limit: int, after: str | None) -> Request:
-    call = ListMemories(filter=_filter(filters), limit=_limit(limit), after=label("cursor", after))
+def page(limit: int, after: str | None = None, **filters: Any) -> Request:
+    call = pb.ListMemories(filter=_filter(filters), limit=page_rows(limit))
+    call.after = label("cursor", after)
     return Request(list_memories=call)
 
 
 def history(id: str, limit: int, after: str | None) -> Request:
-    call = ReadHistory(id=parse_memory_id(id), limit=_limit(limit), after=label("cursor", after))
+    call = pb.ReadHistory(id=parse_memory_id(id), limit=page_rows(limit))
+    call.after = label("cursor", after)
     return Request(history=call)
 
 
 def find(
-    text: str, filters: Mapping[str, Any], limit: int, recall: bool, budget_tokens: int | None
+    text: str, recall: bool, limit: int, budget_tokens: int | None = None, **filters: Any
 ) -> Request:
     check_query(text)
-    call = FindMemories(filter=_filter(filters), limit=_limit(limit), recall=recall)
+    call = pb.FindMemories(filter=_filter(filters), limit=page_rows(limit), recall=recall)
     if budget_tokens is not None:
         call.budget_tokens = within("token budget", budget_tokens, 1, 2**31 - 1)
     try:
@@ -184,18 +171,16 @@ def find(
 
 
 def add_interest(
-    text: str, namespace: str | None, tags: Iterable[str], threshold: float | None
+    text: str,
+    namespace: str | None = None,
+    tags: Iterable[str] = (),
+    threshold: float | None = None,
 ) -> Request:
-    listed, pattern = [tags] if isinstance(tags, str) else list(tags), (namespace or "").strip()
+    listed, pattern = as_list(tags), (namespace or "").strip()
     check_interest(text, pattern, listed, threshold)
+    call = ChangeInterest(action=ChangeInterest.ACTION_ADD, threshold=threshold)
     try:
-        call = ChangeInterest(
-            action=ChangeInterest.ACTION_ADD,
-            text=text,
-            namespace=pattern,
-            tags=listed,
-            threshold=threshold,
-        )
+        call.text, call.namespace, call.tags[:] = text, pattern, listed
     except ValueError:
         raise not_text("interest") from None
     return Request(change_interest=call)
@@ -219,7 +204,7 @@ _TYPES = {
 }
 
 
-def _set(made: MemoryFields, name: str, value: Any) -> None:
+def _set(made: pb.MemoryFields, name: str, value: Any) -> None:
     if isinstance(value, bool | bytes):
         raise TypeError
     match name:
@@ -233,24 +218,24 @@ def _set(made: MemoryFields, name: str, value: Any) -> None:
         case "confidence" if isinstance(value, int) and value not in (0, 1):
             raise TypeError
         case "ttl_s":
-            made.ttl_ms = 0 if value == 0 else milliseconds("ttl", value, limits.TTL_S)
+            made.ttl_ms = 0 if value == 0 else requests.milliseconds("ttl", value, limits.TTL_S)
         case _:
             setattr(made, name, value)
 
 
 def _tags(tags: Iterable[str]) -> list[str]:
-    listed = [tags] if isinstance(tags, str) else list(tags)
+    listed = as_list(tags)
     if isinstance(tags, Mapping) or not all(isinstance(tag, str) for tag in listed):
         raise TypeError
     return listed
 
 
-def _filter(given: Mapping[str, Any]) -> MemoryFilter:
+def _filter(given: Mapping[str, Any]) -> pb.MemoryFilter:
     _check_names(given, Filters)
     namespace = given.get("namespace") or ""
     check_length("namespace", namespace, 1024)
     try:
-        return MemoryFilter(
+        return pb.MemoryFilter(
             namespace=namespace,
             tags=[label("tag", tag) for tag in _tags(given.get("tags") or ())[: limits.TAGS + 1]],
             creator=label("agent id", given.get("agent_id")),
@@ -265,16 +250,5 @@ def _check_names(given: Mapping[str, Any], known: type) -> None:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
 
 
-def _quorum_fields(quorum: int | None, timeout_s: float) -> dict[str, Any]:
-    return {
-        "quorum": 0 if quorum is None else within("quorum", quorum, 1, limits.QUORUM),
-        "timeout_ms": milliseconds("timeout", timeout_s, limits.QUORUM_TIMEOUT_S),
-    }
-
-
 def _version(text: str | None) -> bytes:
     return b"" if text is None else parse_memory_id(text, "version")
-
-
-def _limit(limit: int) -> int:
-    return within("limit", limit, 1, limits.PAGE_ROWS)

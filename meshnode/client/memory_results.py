@@ -1,13 +1,12 @@
 """What the calls for memories and interests return, and how it is made from their responses."""
 
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from meshnode.client.outcomes import outcome_unknown
-from meshnode.client.results import Refusal, Result
+from meshnode.client.results import Page, Refusal, Result
 from meshnode.model.errors import MeshnodeError, OutcomeUnknownError, error_for
 from meshnode.model.times import to_datetime
 from meshnode.wire.v1 import api_pb2
@@ -50,33 +49,22 @@ class Match(Memory):
     """Higher is better. Scores of different queries cannot be compared."""
 
 
-M = TypeVar("M", bound=Memory)
-
-
 @dataclass(frozen=True, slots=True)
-class _Page(Result, Generic[M]):
-    memories: tuple[M, ...]
-    count: int
-
-    def __iter__(self) -> Iterator[M]:
-        return iter(self.memories)
-
-    def __len__(self) -> int:
-        return self.count
-
-
-@dataclass(frozen=True, slots=True)
-class Memories(_Page[Memory]):
+class Memories(Page[Memory]):
     """One page. Iterating over it gives its memories."""
 
+    memories: tuple[Memory, ...]
+    count: int
     next_cursor: str | None
     has_more: bool
 
 
 @dataclass(frozen=True, slots=True)
-class Matches(_Page[Match]):
+class Matches(Page[Match]):
     """Search results, the best first. Iterating over it gives its memories."""
 
+    memories: tuple[Match, ...]
+    count: int
     mode: str
     """Either keyword or hybrid."""
     tokens: int
@@ -115,18 +103,6 @@ class Interest(Result):
     threshold: float | None
     """None for the node's default."""
     created_at: datetime
-
-
-def interest(fields: dict[str, Any]) -> Interest:
-    return Interest(
-        id=fields["id"],
-        agent_id=fields["agent_id"],
-        text=fields["text"],
-        namespace=fields["namespace"],
-        tags=tuple(fields["tags"]),
-        threshold=fields["threshold"],
-        created_at=datetime.fromisoformat(fields["created_at"]),
-    )
 
 
 def memory(wire: StoredMemory) -> Memory:

@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Iterable, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from meshnode.client.results import Message
 from meshnode.model import limits, mail
@@ -12,16 +12,8 @@ from meshnode.model.errors import InvalidError, TooLargeError, excerpt
 from meshnode.model.globs import check_namespace_globs, split_list
 from meshnode.model.names import check_agent_id
 from meshnode.model.routing import STATES
-from meshnode.wire.v1.api_pb2 import (
-    Ack,
-    AgentState,
-    Attend,
-    ChangeAgent,
-    ReadInbox,
-    ReadThreads,
-    Report,
-    Request,
-)
+from meshnode.wire.v1 import api_pb2 as pb
+from meshnode.wire.v1.api_pb2 import Request
 
 T = TypeVar("T")
 
@@ -33,19 +25,19 @@ Acked = str | Message | Iterable[str | Message] | None
 def notify(
     to: str | None,
     payload: str,
-    title: str,
-    dedupe_key: str | None,
-    quorum: int | None,
-    timeout_s: float,
-    priority: str,
-    interrupt_policy: str,
-    reply_to: str | None,
-    conversation_id: str | None,
-    correlation_id: str | None,
-    context_refs: Iterable[str],
-    requires_reply: bool,
-    ttl_s: float | None,
-    allow_unknown: bool,
+    title: str = "",
+    dedupe_key: str | None = None,
+    quorum: int | None = None,
+    timeout_s: float = 2.0,
+    priority: str = "normal",
+    interrupt_policy: str = "inject_next_turn",
+    reply_to: str | None = None,
+    conversation_id: str | None = None,
+    correlation_id: str | None = None,
+    context_refs: Iterable[str] = (),
+    requires_reply: bool = False,
+    ttl_s: float | None = None,
+    allow_unknown: bool = False,
 ) -> Request:
     request = Request()
     call = request.notify
@@ -55,9 +47,7 @@ def notify(
         call.to = check_agent_id(to)
     elif reply_to is None:
         raise InvalidError("Name a recipient, or a message to reply to.")
-    if quorum is not None:
-        call.quorum = within("quorum", quorum, 1, limits.QUORUM)
-    call.timeout_ms = milliseconds("timeout", timeout_s, limits.QUORUM_TIMEOUT_S)
+    set_quorum(call, quorum, timeout_s)
     if ttl_s is not None:
         call.ttl_ms = milliseconds("ttl", ttl_s, limits.TTL_S)
     if allow_unknown:
@@ -80,27 +70,31 @@ def notify(
         if correlation_id:
             message.correlation_id = correlation_id
         if context_refs:
-            message.context_refs[:] = (
-                [context_refs] if isinstance(context_refs, str) else context_refs
-            )
+            message.context_refs[:] = as_list(context_refs)
     except ValueError:
         raise not_text("message") from None
     mail.check_mail(message)
     return request
 
 
+def set_quorum(write: Any, quorum: int | None, timeout_s: float) -> None:
+    if quorum is not None:
+        write.quorum = within("quorum", quorum, 1, limits.QUORUM)
+    write.timeout_ms = milliseconds("timeout", timeout_s, limits.QUORUM_TIMEOUT_S)
+
+
 def inbox(
     include_acked: bool,
     limit: int,
-    after: str | None,
-    id: str | None,
-    conversation_id: str | None,
-    newest: bool,
-    peek: bool,
+    after: str | None = None,
+    id: str | None = None,
+    conversation_id: str | None = None,
+    newest: bool = False,
+    peek: bool = False,
 ) -> Request:
     request = Request()
     call = request.inbox
-    call.limit = within("limit", limit, 1, limits.PAGE_ROWS)
+    call.limit = page_rows(limit)
     call.all, call.newest, call.peek = include_acked, newest, peek
     call.after = label("cursor", after)
     call.conversation_id = label("conversation id", conversation_id)
@@ -113,12 +107,14 @@ def ack(ids: Acked, through: str | None, all: bool, status: str) -> Request | No
     """Returns None for an empty list of ids. That is no error, since a page can be empty."""
     if (ids is not None) + (through is not None) + all != 1:
         raise InvalidError("Say what to ack in one way: by ids, through a cursor, or all.")
-    call = Ack(status=_choice("ack status", status, mail.ACK_STATUSES), all=all)
+    call = pb.Ack(status=_choice("ack status", status, mail.ACK_STATUSES), all=all)
     call.through = label("cursor", through)
     if ids is not None:
         listed = [ids] if isinstance(ids, str | Message) else list(ids)
         if len(listed) > ACK_IDS:
-            raise TooLargeError(f"One ack can name {ACK_IDS:,} ids. Ack through a cursor instead.")
+            raise TooLargeError(
+                f"One ack can name {ACK_IDS:,} ids. pb.Ack through a cursor instead."
+            )
         call.ids[:] = [mail.parse_message_id(m.id if isinstance(m, Message) else m) for m in listed]
         if not listed:
             return None
@@ -130,7 +126,7 @@ def register(
 ) -> Request:
     if not agent_id:
         raise InvalidError("Say which agent to register: give its id, or set MESHNODE_AGENT.")
-    call = ChangeAgent(action=ChangeAgent.ACTION_REGISTER, agent_id=agent_id)
+    call = pb.ChangeAgent(action=pb.ChangeAgent.ACTION_REGISTER, agent_id=agent_id)
     if agent_type is not None:
         call.agent_type = label("agent type", agent_type)
     if namespaces is not None:
@@ -140,9 +136,7 @@ def register(
 
 
 def patterns(namespaces: Iterable[str]) -> tuple[str, ...]:
-    return check_namespace_globs(
-        split_list([namespaces] if isinstance(namespaces, str) else namespaces)
-    )
+    return check_namespace_globs(split_list(as_list(namespaces)))
 
 
 def set_state(
@@ -151,28 +145,25 @@ def set_state(
     chosen = _choice("state", state, dict(zip(STATES, STATES, strict=True)))
     lease_ms = milliseconds("lease", lease_s, limits.LEASE_S)
     session = label("session id", session_id)
-    report = AgentState(state=chosen, lease_ms=lease_ms, session_id=session, begins=begins)
+    report = pb.AgentState(state=chosen, lease_ms=lease_ms, session_id=session, begins=begins)
     return Request(agent_state=report)
 
 
 def threads(conversation_id: str | None, limit: int, after: str | None) -> Request:
     if conversation_id is not None and not conversation_id:
         raise InvalidError("The conversation id is empty. Take one from `meshnode threads`.")
-    call = ReadThreads(
-        limit=within("limit", limit, 1, limits.PAGE_ROWS),
-        after=label("cursor", after),
-        conversation_id=label("conversation id", conversation_id),
-    )
+    call = pb.ReadThreads(limit=page_rows(limit), after=label("cursor", after))
+    call.conversation_id = label("conversation id", conversation_id)
     return Request(threads=call)
 
 
 def poll() -> tuple[Request, Request]:
     """The two requests of a listener that polls: for the inbox's counts and the agent's state."""
-    return Request(inbox=ReadInbox(limit=1, peek=True, id=b"\0")), Request(attend=Attend())
+    return Request(inbox=pb.ReadInbox(limit=1, peek=True, id=b"\0")), Request(attend=pb.Attend())
 
 
-def report(topic: Report.Topic) -> Request:
-    return Request(report=Report(topic=topic))
+def report(topic: pb.Report.Topic) -> Request:
+    return Request(report=pb.Report(topic=topic))
 
 
 def check_wait(wait_s: float) -> float:
@@ -184,6 +175,15 @@ def check_wait(wait_s: float) -> float:
 def wait_ms(left_s: float) -> int:
     """The wait for the next long poll, when this much of the whole wait is left."""
     return math.ceil(min(max(left_s, 0.001), limits.WAIT_S) * 1000)
+
+
+def as_list(texts: Iterable[str]) -> list[str]:
+    """One text counts as a list of one, and not as a list of its characters."""
+    return [texts] if isinstance(texts, str) else list(texts)
+
+
+def page_rows(limit: int) -> int:
+    return within("limit", limit, 1, limits.PAGE_ROWS)
 
 
 def not_text(what: str) -> InvalidError:

@@ -2,7 +2,7 @@
 
 import json
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from meshnode.client.results import Agent, Inbox, Message, Receipt, Refusal, Thread, Threads, Wake
 from meshnode.model.mail import ACK_NAMES, POLICY_NAMES, PRIORITY_NAMES
@@ -13,9 +13,18 @@ from meshnode.wire.v1.api_pb2 import InboxMessage, Request, Response
 from meshnode.wire.v1.hub_pb2 import Hint
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, Mail
 
+R = TypeVar("R")
+
 
 def document(response: Response) -> dict[str, Any]:
     return dict(json.loads(response.document))
+
+
+def from_json(kind: type[R], values: dict[str, Any]) -> R:
+    """The inverse of `to_dict`, for a result that holds no other. It ignores unknown fields."""
+    converters: dict[object, Any] = {datetime: datetime.fromisoformat, tuple[str, ...]: tuple}
+    types = kind.__annotations__.items()
+    return kind(*(converters.get(type_, lambda same: same)(values[name]) for name, type_ in types))
 
 
 def receipt(sender: str, request: Request, response: Response) -> Receipt:
@@ -49,18 +58,12 @@ def inbox(agent_id: str, response: Response) -> Inbox:
 
 
 def agents(response: Response) -> list[Agent]:
-    return [
-        Agent(a["agent_id"], a["agent_type"], tuple(a["nodes"]), a["state"], a["session_id"])
-        for a in document(response)["agents"]
-    ]
+    return [from_json(Agent, each) for each in document(response)["agents"]]
 
 
 def threads(response: Response) -> Threads:
     page = document(response)
-    listed = tuple(
-        Thread(**{**each, "last_at": datetime.fromisoformat(each["last_at"])})
-        for each in page["threads"]
-    )
+    listed = tuple(from_json(Thread, each) for each in page["threads"])
     return Threads(listed, len(listed), page["next_cursor"], page["has_more"])
 
 

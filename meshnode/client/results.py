@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from datetime import datetime
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from meshnode.model.times import to_iso
+
+T = TypeVar("T")
 
 _JSON_NAMES = {"sender": "from"}
 
@@ -26,6 +28,19 @@ class Result:
             renames.get(each.name, each.name): _plain(getattr(self, each.name))
             for each in fields(self)
         }
+
+
+class Page(Result, Generic[T]):
+    """A result that can be used as the sequence in its first field."""
+
+    __slots__ = ()
+
+    def __iter__(self) -> Iterator[T]:
+        rows: tuple[T, ...] = getattr(self, fields(self)[0].name)
+        return iter(rows)
+
+    def __len__(self) -> int:
+        return len(getattr(self, fields(self)[0].name))
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +99,7 @@ class Message(Result):
 
 
 @dataclass(frozen=True, slots=True)
-class Inbox(Result):
+class Inbox(Page[Message]):
     """One page. Iterating over it gives its messages."""
 
     messages: tuple[Message, ...]
@@ -93,12 +108,6 @@ class Inbox(Result):
     next_cursor: str
     has_more: bool
     warning: str | None
-
-    def __iter__(self) -> Iterator[Message]:
-        return iter(self.messages)
-
-    def __len__(self) -> int:
-        return self.count
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,19 +141,13 @@ class Thread(Result):
 
 
 @dataclass(frozen=True, slots=True)
-class Threads(Result):
+class Threads(Page[Thread]):
     """One page, the latest first. Iterating over it gives its threads."""
 
     threads: tuple[Thread, ...]
     count: int
     next_cursor: str | None
     has_more: bool
-
-    def __iter__(self) -> Iterator[Thread]:
-        return iter(self.threads)
-
-    def __len__(self) -> int:
-        return self.count
 
 
 @dataclass(frozen=True, slots=True)

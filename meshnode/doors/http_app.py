@@ -8,12 +8,9 @@ from meshnode.doors.http.app import App
 from meshnode.doors.http.hosts import HostRules
 from meshnode.doors.http.metrics import Metrics
 from meshnode.doors.http.request import DoorState
-from meshnode.doors.http.routes import PREFIX, Route, route_of
+from meshnode.doors.http.routes import PREFIX, Route, Router, route_of
 from meshnode.doors.mcp.route import McpRoute
 from meshnode.doors.rest import mail, memories, node, openapi, stream
-
-_BUSIEST = ("/memories", "/notify", "/call")
-"""Paths are tried in order, so these come first."""
 
 
 def rest_routes() -> list[Route]:
@@ -26,9 +23,6 @@ def rest_routes() -> list[Route]:
 
 def make_app(state: DoorState, hosts: HostRules, connections: Callable[[], int]) -> App:
     metrics = Metrics(state, connections)
-    by_path: dict[str, list[Route]] = {PREFIX + path: [] for path in _BUSIEST}
-    for each in openapi.with_own_route([*rest_routes(), *metrics.routes]):
-        by_path.setdefault(PREFIX + each.path, []).append(each)
-    by_path["/metrics"] = metrics.routes
-    by_path["/mcp"] = McpRoute().routes
-    return App(by_path, ConsoleDoor(state), state, hosts, metrics)
+    rest = openapi.with_own_route([*rest_routes(), *metrics.routes])
+    router = Router({PREFIX: rest, "": [*metrics.routes, *McpRoute().routes]})
+    return App(router, ConsoleDoor(state), state, hosts, metrics)

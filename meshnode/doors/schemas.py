@@ -1,57 +1,77 @@
 """Checks and converts the input of every door, with errors that name the field at fault."""
 
+import json
 from functools import cache
-from typing import Any, NoReturn, TypeVar, cast, get_origin, get_type_hints
+from typing import Annotated, Any, NoReturn, TypeVar, cast, get_origin, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
-from meshnode.client.memory_requests import Fields, Filters
 from meshnode.model.decoding import why_too_large
 from meshnode.model.errors import InvalidError, TooLargeError
 from meshnode.model.globs import split_list
 
-M = TypeVar("M", bound=BaseModel)
 Q = TypeVar("Q")
 
 REQUEST_VALUES = 50_000
 """JSON values in the request of a row. Each wrong one takes time to describe in an error."""
 
-SEE_OPENAPI = "See /api/v1/openapi.json."
+_SEE_OPENAPI = "See /api/v1/openapi.json."
 _MAY_BE_EMPTY = ("q", "context")
 """In these parameters, an empty value is a query for the empty text."""
-_PRIORITY_NAMES: dict[int | None, str] = {7: "high", 8: "high", 9: "urgent", 10: "urgent"}
+_SDK_NAMES = {"ttl_secs": "ttl_s", "timeout_secs": "timeout_s", "created_by": "agent_id"}
+_PRIORITY_NAMES = {7: "high", 8: "high", 9: "urgent", 10: "urgent"}
+
+Rank = Annotated[int, Field(ge=1, le=10)]
+PRIORITY_BY_NAME = AfterValidator(
+    lambda given: given if isinstance(given, str) else _PRIORITY_NAMES.get(given, "normal")
+)
+"""Clients of ai-memory give a message's priority as a number from 1 to 10."""
+
+
+class Input(BaseModel):
+    """The body or query of a handwritten route, or the arguments of a handwritten tool."""
+
+    model_config = ConfigDict(allow_inf_nan=False, defer_build=True, frozen=True)
+
+    def for_sdk(self, *without: str) -> dict[str, Any]:
+        """The fields that are not null, as the keyword arguments that the SDK takes."""
+        return {
+            _SDK_NAMES.get(name, name): value
+            for name, value in vars(self).items()
+            if value is not None and name not in without
+        }
+
+
+def from_values(
+    kind: type[Q], values: object, noun: str, remedy: str = _SEE_OPENAPI, strict: bool = False
+) -> Q:
+    """An `Input`, or the request of a row. Unless it is `strict`, text can stand for a number."""
+    if not issubclass(kind, Input):
+        return from_json(kind, json.dumps(values), noun, remedy, strict)
+    try:
+        return kind.model_validate(values, strict=strict)
+    except ValidationError as fault:
+        _refuse(fault, noun, remedy)
 
 
 def from_json(
     kind: type[Q], text: str, noun: str = "field", remedy: str = "Correct it.", strict: bool = True
 ) -> Q:
-    """The request of a row. Unless it is `strict`, numbers and flags may be given as text."""
+    """The request of a row."""
     data = text.encode()
     if cause := why_too_large(data, most_values=REQUEST_VALUES):
         raise TooLargeError(f"The request {cause}. Send less at a time.")
     try:
         request = _validator(cast(type, kind)).validate_json(data, strict=strict)
     except ValidationError as fault:
-        refuse(fault, noun, remedy)
+        _refuse(fault, noun, remedy)
     if request is None:
         raise InvalidError(f"The request should be a JSON object. {remedy}")
     return cast(Q, request)
 
 
-def from_body(model: type[M], document: object) -> M:
-    try:
-        return model.model_validate(json_object(document), strict=True)
-    except ValidationError as fault:
-        refuse(fault, "field")
-
-
-def from_query(model: type[M], query: dict[str, list[str]]) -> M:
-    try:
-        if not query:
-            return cast(M, _defaults_of(model))
-        return model.model_validate(query_values(model, query))
-    except ValidationError as fault:
-        refuse(fault, "parameter")
+def from_body(kind: type[Q], document: object) -> Q:
+    return from_values(kind, json_object(document), "field", strict=True)
 
 
 def json_object(document: object) -> dict[str, Any]:
@@ -60,9 +80,11 @@ def json_object(document: object) -> dict[str, Any]:
     return document
 
 
-def query_values(kind: type, query: dict[str, list[str]]) -> dict[str, Any]:
+def from_query(kind: type[Q], query: dict[str, list[str]]) -> Q:
     """An empty value counts as left out. A list can be a repeated parameter, or have commas."""
-    fields = fields_of(kind)
+    if not query:
+        return cast(Q, _defaults_of(cast(type, kind)))
+    fields = fields_of(cast(type, kind))
     values: dict[str, Any] = {}
     for name in query.keys() & fields.keys():
         given = query[name]
@@ -72,7 +94,7 @@ def query_values(kind: type, query: dict[str, list[str]]) -> dict[str, Any]:
             raise InvalidError(f"The parameter {name} has several values. Give one.")
         elif given[0] or name in _MAY_BE_EMPTY:
             values[name] = given[0]
-    return values
+    return from_values(kind, values, "parameter")
 
 
 @cache
@@ -83,28 +105,12 @@ def fields_of(kind: type) -> dict[str, Any]:
     return get_type_hints(kind)
 
 
-def refuse(fault: ValidationError, noun: str, remedy: str = SEE_OPENAPI) -> NoReturn:
+def _refuse(fault: ValidationError, noun: str, remedy: str) -> NoReturn:
     """Describes the first fault only, and never quotes the input."""
     first = fault.errors(include_url=False, include_context=False, include_input=False)[0]
     subject = f"The {noun} {first['loc'][0]}" if first["loc"] else "The request"
     problem = "is missing" if first["type"] == "missing" else f"is wrong. {first['msg']}"
     raise InvalidError(f"{subject} {problem}. {remedy}") from None
-
-
-def memory_fields(given: BaseModel) -> Fields:
-    """Turns a REST body, or a tool's arguments, into the SDK's keyword arguments."""
-    values = {**vars(given), "ttl_s": vars(given)["ttl_secs"]}
-    return cast(Fields, {name: values[name] for name in Fields.__annotations__})
-
-
-def memory_filters(given: BaseModel, creator_field: str = "created_by") -> Filters:
-    values = {**vars(given), "agent_id": vars(given)[creator_field]}
-    return cast(Filters, {name: values[name] for name in Filters.__annotations__})
-
-
-def priority_name(given: str | int | None) -> str:
-    """Clients of ai-memory give a message's priority as a number from 1 to 10."""
-    return given if isinstance(given, str) else _PRIORITY_NAMES.get(given, "normal")
 
 
 @cache
@@ -114,5 +120,5 @@ def _validator(kind: Any) -> TypeAdapter[Any]:
 
 
 @cache
-def _defaults_of(model: type[BaseModel]) -> BaseModel:
-    return model.model_validate({})
+def _defaults_of(kind: type) -> object:
+    return from_values(kind, {}, "parameter")

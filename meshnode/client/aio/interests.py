@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from meshnode.client import memory_requests
 from meshnode.client.aio.transport import AsyncCall
-from meshnode.client.memory_results import Interest, interest
-from meshnode.client.responses import document
+from meshnode.client.memory_results import Interest
+from meshnode.client.responses import document, from_json
 
 
 class AsyncInterestClient:
@@ -25,11 +25,11 @@ class AsyncInterestClient:
     ) -> Interest:
         """Safe to repeat. `namespace` is a pattern, and a memory must have all the `tags`."""
         response = await self._call(memory_requests.add_interest(text, namespace, tags, threshold))
-        return interest(document(response))
+        return from_json(Interest, document(response))
 
     async def list(self) -> builtins.list[Interest]:
         response = await self._call(memory_requests.list_interests())
-        return [interest(each) for each in document(response)["interests"]]
+        return [from_json(Interest, each) for each in document(response)["interests"]]
 
     async def remove(self, id: str) -> Interest:
-        return interest(document(await self._call(memory_requests.remove_interest(id))))
+        return from_json(Interest, document(await self._call(memory_requests.remove_interest(id))))

@@ -102,7 +102,7 @@ class AsyncMemoryClient:
         self, *, limit: int = 50, after: str | None = None, **filters: Unpack[Filters]
     ) -> Memories:
         """A page of memories, the newest first."""
-        return results.memories(await self._call(requests.page(filters, limit, after)))
+        return results.memories(await self._call(requests.page(limit, after, **filters)))
 
     async def history(self, id: str, *, limit: int = 50, after: str | None = None) -> Memories:
         """A page of one memory's versions, the newest first."""
@@ -110,7 +110,7 @@ class AsyncMemoryClient:
 
     async def search(self, text: str, *, limit: int = 20, **filters: Unpack[Filters]) -> Matches:
         """Memories that have all the words. No character of the text has a special meaning."""
-        return results.matches(await self._call(requests.find(text, filters, limit, False, None)))
+        return results.matches(await self._call(requests.find(text, False, limit, None, **filters)))
 
     async def recall(
         self,
@@ -121,7 +121,7 @@ class AsyncMemoryClient:
         **filters: Unpack[Filters],
     ) -> Matches:
         """Memories that are relevant to the text, by its words and, if enabled, its meaning."""
-        request = requests.find(text, filters, limit, True, budget_tokens)
+        request = requests.find(text, True, limit, budget_tokens, **filters)
         return results.matches(await self._call(request))
 
     async def namespaces(self) -> dict[str, int]:

@@ -103,7 +103,7 @@ class MemoryClient:
         self, *, limit: int = 50, after: str | None = None, **filters: Unpack[Filters]
     ) -> Memories:
         """A page of memories, the newest first."""
-        return results.memories(self._call(requests.page(filters, limit, after)))
+        return results.memories(self._call(requests.page(limit, after, **filters)))
 
     def history(self, id: str, *, limit: int = 50, after: str | None = None) -> Memories:
         """A page of one memory's versions, the newest first."""
@@ -111,7 +111,7 @@ class MemoryClient:
 
     def search(self, text: str, *, limit: int = 20, **filters: Unpack[Filters]) -> Matches:
         """Memories that have all the words. No character of the text has a special meaning."""
-        return results.matches(self._call(requests.find(text, filters, limit, False, None)))
+        return results.matches(self._call(requests.find(text, False, limit, None, **filters)))
 
     def recall(
         self,
@@ -122,7 +122,7 @@ class MemoryClient:
         **filters: Unpack[Filters],
     ) -> Matches:
         """Memories that are relevant to the text, by its words and, if enabled, its meaning."""
-        request = requests.find(text, filters, limit, True, budget_tokens)
+        request = requests.find(text, True, limit, budget_tokens, **filters)
         return results.matches(self._call(request))
 
     def namespaces(self) -> dict[str, int]:

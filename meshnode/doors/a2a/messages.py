@@ -18,13 +18,11 @@ from meshnode.doors.calls import check_allowed
 from meshnode.doors.http.replies import Reply
 from meshnode.doors.http.request import HttpRequest
 from meshnode.doors.rest import inputs, memories
-from meshnode.doors.schemas import priority_name
 from meshnode.features.tasks.service import TaskMessage
 from meshnode.features.tasks.values import Item, Kind
 from meshnode.model import limits
 from meshnode.model.errors import InvalidError, excerpt
 from meshnode.runtime.context import Document
-from meshnode.runtime.quorum import DEFAULT_TIMEOUT_S
 from meshnode.wire.v1.api_pb2 import Notify
 from meshnode.wire.v1.memory_pb2 import StoreMemories
 
@@ -97,11 +95,11 @@ async def _task_message(
     return TaskMessage(call.owner, call.agent, message.task_id, message.context_id, item, push)
 
 
-class _MailOptions(inputs.Input):
+class _MailOptions(schemas.Input):
     """A message gives these in its metadata."""
 
     title: str | None = None
-    priority: inputs.Rank | str | None = None
+    priority: inputs.Priority | None = None
     interrupt_policy: str | None = None
     ttl_secs: Annotated[float, Field(gt=0, le=limits.TTL_S)] | None = None
 
@@ -109,21 +107,12 @@ class _MailOptions(inputs.Input):
 def _to_mail(message: Message, agent: str) -> Notify:
     options = schemas.from_body(_MailOptions, parsing.to_json(message.metadata))
     request = requests.notify(
-        to=agent,
-        payload="\n\n".join(map(_text_of, message.parts)),
-        title=options.title or "",
-        dedupe_key=None,
-        quorum=None,
-        timeout_s=DEFAULT_TIMEOUT_S,
-        priority=priority_name(options.priority),
+        agent,
+        "\n\n".join(map(_text_of, message.parts)),
         interrupt_policy=options.interrupt_policy or "wake",
-        reply_to=None,
-        conversation_id=None,
-        correlation_id=None,
         context_refs=[part.url for part in message.parts if part.url],
         requires_reply=True,
-        ttl_s=options.ttl_secs,
-        allow_unknown=False,
+        **options.for_sdk("interrupt_policy"),
     )
     return request.notify
 
@@ -176,14 +165,12 @@ async def _read_memories(http: HttpRequest, skill: str, fields: dict[str, Any]) 
         asked = schemas.from_body(inputs.Recall, fields)
         if asked.context is None and asked.q is None:
             raise InvalidError("Say what to recall, in the field context or q, or in a text part.")
-        filters = schemas.memory_filters(asked)
         text = asked.context or asked.q or ""
-        request = memory_requests.find(text, filters, asked.limit, True, asked.budget_tokens)
+        request = memory_requests.find(text, True, **asked.for_sdk("context", "q"))
         return memory_results.matches(await http.call(request)).to_dict()
     query = schemas.from_body(_Query, {"q": fields.get("context"), **fields})
-    filters = schemas.memory_filters(query)
     if query.q:
-        request = memory_requests.find(query.q, filters, query.limit, False, None)
+        request = memory_requests.find(query.q, False, **query.for_sdk("q", "after"))
         return memory_results.matches(await http.call(request)).to_dict()
-    request = memory_requests.page(filters, query.limit, query.after)
+    request = memory_requests.page(**query.for_sdk("q"))
     return memory_results.memories(await http.call(request)).to_dict()

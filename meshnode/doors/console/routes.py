@@ -17,6 +17,7 @@ from meshnode.doors.http.request import DoorState, HttpRequest
 from meshnode.doors.http.routes import Routes
 from meshnode.doors.rest import inputs
 from meshnode.doors.rest import mail as rest
+from meshnode.doors.schemas import Input
 from meshnode.features.agents.api_keys import ApiKey
 from meshnode.features.agents.console_logins import Login
 from meshnode.model.errors import DeniedError, NotFoundError
@@ -72,11 +73,11 @@ def session_ended() -> UnauthenticatedError:
     )
 
 
-class ById(inputs.Input):
+class ById(Input):
     id: str
 
 
-class Search(inputs.Input):
+class Search(Input):
     q: str = ""
     namespace: str | None = None
     after: str | None = None
@@ -120,12 +121,11 @@ async def trace(http: ConsoleRequest, query: ById) -> Reply:
 @routes.add("GET", "/memories")
 async def memories(http: ConsoleRequest, query: Search) -> Reply:
     """The memories that `recall` finds for the query, or the newest if the query is empty."""
-    filters = {"namespace": query.namespace}
     if query.q.strip():
-        request = memory_requests.find(query.q, filters, MEMORY_ROWS, True, None)
+        request = memory_requests.find(query.q, True, MEMORY_ROWS, namespace=query.namespace)
         page = memory_results.matches(await http.call_as_operator(request)).to_dict()
     else:
-        request = memory_requests.page(filters, MEMORY_ROWS, query.after)
+        request = memory_requests.page(MEMORY_ROWS, query.after, namespace=query.namespace)
         page = memory_results.memories(await http.call_as_operator(request)).to_dict()
     listed = [_preview(each, "content", _MEMORY_FIELDS) for each in page["memories"]]
     return replies.of({**page, "memories": listed})
@@ -144,7 +144,7 @@ def _inbox_counts(http: ConsoleRequest) -> Document | None:
     return {"agent_id": http.caller, "unread": counts.unread, "newest": counts.high_watermark}
 
 
-class InboxQuery(inputs.Input):
+class InboxQuery(Input):
     all: bool = False
     after: str | None = None
 
@@ -155,7 +155,7 @@ class NewMessage(inputs.Notify):
 
 @routes.add("GET", "/inbox")
 async def inbox(http: ConsoleRequest, query: InboxQuery) -> Reply:
-    request = requests.inbox(query.all, MAIL_ROWS, query.after, None, None, newest=True, peek=True)
+    request = requests.inbox(query.all, MAIL_ROWS, query.after, newest=True, peek=True)
     return await _previews(http, request)
 
 
@@ -188,7 +188,7 @@ async def send(http: ConsoleRequest, query: inputs.Waiting, body: NewMessage) ->
 
 async def _read_message(http: ConsoleRequest, id_: str, *, peek: bool) -> Inbox:
     agent = http.agent()
-    request = requests.inbox(True, MAIL_ROWS, None, id_, None, newest=False, peek=peek)
+    request = requests.inbox(True, MAIL_ROWS, id=id_, peek=peek)
     page = responses.inbox(agent, await http.call(request))
     if not page.messages:
         raise NotFoundError(

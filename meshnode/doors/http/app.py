@@ -2,20 +2,17 @@
 
 import logging
 import time
-from collections.abc import Mapping, Sequence
 
-from starlette import routing
 from starlette.types import Message, Receive, Scope, Send
 
-from meshnode.doors.http import replies
 from meshnode.doors.http.errors import UnauthenticatedError
 from meshnode.doors.http.hosts import PREFLIGHT, HostRules
 from meshnode.doors.http.metrics import Metrics
 from meshnode.doors.http.replies import Headers
 from meshnode.doors.http.request import DoorState, HttpRequest, Mount
-from meshnode.doors.http.routes import PREFIX, Resource, Route
+from meshnode.doors.http.routes import Router
 from meshnode.features.agents.api_keys import ApiKey
-from meshnode.model.errors import InvalidError, MeshnodeError, NotFoundError, StorageError, excerpt
+from meshnode.model.errors import InvalidError, MeshnodeError, NotFoundError, StorageError
 
 log = logging.getLogger(__name__)
 
@@ -40,16 +37,9 @@ _SINGLE = (
 
 class App:
     def __init__(
-        self,
-        by_path: Mapping[str, Sequence[Route]],
-        console: Mount,
-        state: DoorState,
-        hosts: HostRules,
-        metrics: Metrics,
+        self, router: Router, console: Mount, state: DoorState, hosts: HostRules, metrics: Metrics
     ) -> None:
-        resources = [routing.Route(path, Resource(routes)) for path, routes in by_path.items()]
-        self._router = routing.Router(resources, redirect_slashes=False, default=_not_found)
-        self._public = {path for path, routes in by_path.items() if all(r.public for r in routes)}
+        self._router = router
         self._console = console
         self._state = state
         self._hosts = hosts
@@ -65,7 +55,7 @@ class App:
             nonlocal status
             if not status:
                 status = message["status"]
-                if added := (*cors, *mount.headers) if mount else cors:
+                if added := (*cors, *mount.headers):
                     message["headers"] = [*message["headers"], *added]
             await send(message)
 
@@ -77,31 +67,31 @@ class App:
             if cors and scope["method"] == "OPTIONS":
                 await answer({"type": "http.response.start", "status": 204, "headers": PREFLIGHT})
                 await answer({"type": "http.response.body"})
-            elif mount is None and _is_a2a(path):
+            elif mount is self._router and _is_a2a(path):
                 raise NotFoundError(
                     "This node does not serve A2A. Its operator can set `enabled = true` and a"
                     " `public_url` under [a2a] in config.toml, and restart it."
                 )
             else:
-                if not (mount.is_public(path) if mount else path in self._public):
+                if not mount.is_public(path):
                     key = self._authenticate(headers)
                     scope["connection"].is_known = True
                     scope["http"] = HttpRequest(self._state, scope, receive, answer, headers, key)
-                await (mount or self._router)(scope, receive, answer)
+                await mount(scope, receive, answer)
         except Exception as fault:
             if status:
                 raise
-            await (mount.refusal if mount else replies.of_error)(_as_error(fault)).send(answer)
+            await mount.refusal(_as_error(fault)).send(answer)
         finally:
             if http := scope.pop("http", None):
                 http.close()
             if status:
                 self._metrics.on_request(scope.get("operation"), status, time.monotonic() - began)
 
-    def _mount_of(self, path: str) -> Mount | None:
+    def _mount_of(self, path: str) -> Mount:
         if _is_a2a(path):
-            return self._state.a2a
-        return self._console if path == "/console" or path.startswith("/console/") else None
+            return self._state.a2a or self._router
+        return self._console if path == "/console" or path.startswith("/console/") else self._router
 
     def _authenticate(self, headers: dict[bytes, bytes]) -> ApiKey:
         keys = self._state.services.agents.api_keys
@@ -127,12 +117,6 @@ class App:
 
 def _is_a2a(path: str) -> bool:
     return path.startswith("/a2a/") or path in (A2A_CARD, "/a2a")
-
-
-async def _not_found(scope: Scope, receive: Receive, send: Send) -> None:
-    raise NotFoundError(
-        f"There is no route {excerpt(scope['path'])}. {PREFIX}/openapi.json lists them."
-    )
 
 
 def _by_name(pairs: Headers) -> dict[bytes, bytes]:

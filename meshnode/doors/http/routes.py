@@ -1,6 +1,6 @@
 """A route as data, from which its requests are checked and the OpenAPI document is made."""
 
-import json
+import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,10 +12,12 @@ from meshnode.doors import schemas
 from meshnode.doors.calls import check_allowed
 from meshnode.doors.http import replies
 from meshnode.doors.http.errors import MethodError
-from meshnode.doors.http.replies import JSON, Reply
+from meshnode.doors.http.replies import JSON, Headers, Reply
 from meshnode.doors.http.request import HttpRequest
+from meshnode.model.errors import NotFoundError, excerpt
 
 PREFIX = "/api/v1"
+PATH_FIELD = re.compile(r"\{(\w+)\}")
 
 Handler = Callable[..., Awaitable[Reply | None]]
 """Takes the request, then its `query` and `body` if any. It returns None if it has sent a reply."""
@@ -33,9 +35,9 @@ class Route:
     statuses: Sequence[int] = (200,)
     query: Any = None
     body: Any = None
-    raw_query: Any = None
+    """These two are each an `Input`, or a row's request, which also takes the path's fields."""
     raw_body: Any = None
-    """These two only describe what the handler reads itself."""
+    """It only describes a body that the handler reads itself."""
     media_type: str = JSON
     headers: Mapping[str, str] = field(default_factory=dict)
     """The request headers that it reads, with their descriptions."""
@@ -43,28 +45,36 @@ class Route:
     """It needs no key, and its handler takes no arguments."""
     checks_caller: bool = True
     """If false, X-Agent-Id may name an agent that is not registered yet."""
+    is_handwritten: bool = True
 
     async def run(self, http: HttpRequest) -> Reply | None:
         if self.checks_caller:
             http.check_caller()
         arguments: list[object] = []
         query = http.query()
-        kind = self.query or self.raw_query
-        if "agent_id" in query and not (kind and "agent_id" in schemas.fields_of(kind)):
+        in_path = {} if self.is_handwritten else http.scope["path_params"]
+        if "agent_id" in query and not _has_agent_id(self.query):
             for named in query["agent_id"]:
                 http.check_named(named)
         if self.query:
+            query |= {name: [value] for name, value in in_path.items()}
             arguments.append(schemas.from_query(self.query, query))
         if self.body:
-            document = await http.document()
+            document = await (http.document() if self.is_handwritten else http.optional_fields())
             if self.checks_caller:
                 http.check_caller()  # Its key may have been revoked while the body arrived.
-                if isinstance(document, dict):
+                if isinstance(document, dict) and not _has_agent_id(self.body):
                     http.check_named(document.get("agent_id"))
-            arguments.append(schemas.from_body(self.body, document))
+            arguments.append(
+                schemas.from_body(self.body, document | in_path if in_path else document)
+            )
         if self.row:
             check_allowed(http.identity, self.row)
         return await self.handler(http, *arguments)
+
+
+def _has_agent_id(kind: type | None) -> bool:
+    return kind is not None and "agent_id" in schemas.fields_of(kind)
 
 
 class Routes(list[Route]):
@@ -92,49 +102,56 @@ class Routes(list[Route]):
 def route_of(row: Operation[Any, Any]) -> Route:
     """Takes the row's request from the path and the query or body, and sends its answer as is."""
     method, path = row.rest.split()
-    has_body = method not in ("GET", "DELETE")
     has_quorum = "quorum_met" in row.answer.__annotations__
 
-    async def handle(http: HttpRequest) -> Reply:
-        call = row.request() if row.proto else await _parse(http, row.request, has_body)
-        answer = await http.ask(row, call)
+    async def handle(http: HttpRequest, call: object = None) -> Reply:
+        answer = await http.ask(row, row.request() if row.proto else call)
         return replies.of_write(answer, 200) if has_quorum else replies.of(answer)
 
-    takes: dict[str, Any] = (
-        {} if row.proto else {"raw_body" if has_body else "raw_query": row.request}
+    more: dict[str, Any] = {"statuses": (200, 202) if has_quorum else (200,)}
+    if not row.proto:
+        more["query" if method in ("GET", "DELETE") else "body"] = row.request
+    return Route(
+        method, path, handle, row.name, row.about, row, row.answer, is_handwritten=False, **more
     )
-    statuses = (200, 202) if has_quorum else (200,)
-    return Route(method, path, handle, row.name, row.about, row, row.answer, statuses, **takes)
 
 
-async def _parse(http: HttpRequest, kind: type, has_body: bool) -> object:
-    if has_body:
-        values = await http.optional_fields()
-        if "agent_id" not in schemas.fields_of(kind):
-            http.check_named(values.get("agent_id"))
-    else:
-        values = schemas.query_values(kind, http.query())
-    text = json.dumps(values | http.scope["path_params"])
-    noun = "field" if has_body else "parameter"
-    return schemas.from_json(kind, text, noun, schemas.SEE_OPENAPI, strict=has_body)
+class Router:
+    """The ASGI app that picks a route by the path and the method. It is a `Mount`."""
 
+    headers: Headers = ()
+    refusal = staticmethod(replies.of_error)
 
-class Resource:
-    """The ASGI app of one path, which picks the route by the method."""
+    def __init__(self, by_prefix: Mapping[str, Sequence[Route]]) -> None:
+        self._exact: dict[str, dict[str, Route]] = {}
+        self._patterns: dict[str, dict[str, Route]] = {}
+        for prefix, routes in by_prefix.items():
+            for route in routes:
+                pattern = PATH_FIELD.sub(r"(?P<\1>[^/]+)", route.path)
+                paths = self._exact if pattern == route.path else self._patterns
+                by_method = paths.setdefault(prefix + pattern, {})
+                by_method[route.method] = route
+                if route.public:  # Other routes take no HEAD, since reading can mark mail as shown.
+                    by_method["HEAD"] = route
 
-    def __init__(self, routes: Sequence[Route]) -> None:
-        self._by_method = {each.method: each for each in routes}
-        # Other routes take no HEAD, since reading can mark mail as shown.
-        if (get := self._by_method.get("GET")) and get.public:
-            self._by_method["HEAD"] = get
+    def is_public(self, path: str) -> bool:
+        return path in self._exact and all(each.public for each in self._exact[path].values())
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        route = self._by_method.get(scope["method"])
-        if route is None:
-            allowed = ", ".join(self._by_method)
+        by_method, scope["path_params"] = self._find(scope["path"])
+        if (route := by_method.get(scope["method"])) is None:
+            allowed = ", ".join(by_method)
             error = MethodError(f"This path does not take {scope['method']}. Use {allowed}.")
             await replies.of_error(error, [(b"allow", allowed.encode())]).send(send)
             return
         scope["operation"] = route.name
         if reply := await (route.handler() if route.public else route.run(scope["http"])):
             await reply.send(send)
+
+    def _find(self, path: str) -> tuple[dict[str, Route], dict[str, str]]:
+        if path in self._exact:
+            return self._exact[path], {}
+        for pattern, by_method in self._patterns.items():
+            if match := re.fullmatch(pattern, path):
+                return by_method, match.groupdict()
+        raise NotFoundError(f"There is no route {excerpt(path)}. {PREFIX}/openapi.json lists them.")

@@ -2,11 +2,12 @@
 
 Each word of a schema takes up an agent's context, so rare arguments and aliases are `Unlisted`.
 """
+# ruff: noqa: RUF012 (`aliases` is declared as a ClassVar in the base class)
 
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 from pydantic.json_schema import SkipJsonSchema as Unlisted
 
 from meshnode.doors import schemas
@@ -21,6 +22,8 @@ WAIT_S = 45
 LONGEST_WAIT_S = 3600
 
 SEE_SCHEMA = "Call again as the tool's schema says."
+_EMPTY_IS_NULL = ("to", "reply_to", "dedupe_key", "id", "through", "if_version")
+"""Models often fill in an argument that they do not need with an empty text."""
 
 
 def _about(description: str) -> Any:
@@ -39,9 +42,13 @@ def _as_list(given: object) -> object:
     return [given] if isinstance(given, str) else given
 
 
+def _within_a_page(rows: int) -> int:
+    return min(rows, budget.ROWS)
+
+
 Words = Annotated[list[str], Field(fail_fast=True), BeforeValidator(_split)]
 Texts = Annotated[list[str], Field(fail_fast=True), BeforeValidator(_as_list)]
-Rows = Annotated[int, Field(ge=1, le=limits.PAGE_ROWS)]
+Rows = Annotated[int, Field(ge=1, le=limits.PAGE_ROWS), AfterValidator(_within_a_page)]
 Wait = Annotated[float, Field(ge=0, le=LONGEST_WAIT_S)]
 Offset = Annotated[int, Field(ge=0), _about("next_offset, for the rest of a cut text")]
 Cursor = Annotated[str, _about("next_cursor of the last page")]
@@ -49,9 +56,7 @@ Pattern = Annotated[str, _about("A name, or a pattern: team/**")]
 MaxBytes = Annotated[int, Field(ge=budget.LEAST_BYTES, le=budget.MOST_BYTES)]
 
 
-class Arguments(BaseModel):
-    model_config = ConfigDict(allow_inf_nan=False, frozen=True)
-
+class Arguments(schemas.Input):
     aliases: ClassVar[Mapping[str, str]] = {}
     """The names that REST, ai-memory or the SDK use, each with the field that it stands for."""
 
@@ -63,10 +68,10 @@ class Arguments(BaseModel):
             if values.setdefault(known, value) != value:
                 both = [each for each in given if cls.aliases.get(each, each) == known]
                 raise InvalidError(f"{' and '.join(both)} mean the same, and differ. Give one.")
-        try:
-            return cls.model_validate(values)
-        except ValidationError as fault:
-            schemas.refuse(fault, "argument", SEE_SCHEMA)
+        for name in cls.model_fields.keys() & _EMPTY_IS_NULL:
+            if values.get(name) == "" and not cls.model_fields[name].is_required():
+                del values[name]
+        return schemas.from_values(cls, values, "argument", SEE_SCHEMA)
 
 
 class Write(Arguments):
@@ -87,7 +92,7 @@ class Page(Read):
 _MAIL_ALIASES = {"target_agent_id": "to", "content": "payload", "ttl_s": "ttl_secs"}
 _WAIT_ALIASES = dict.fromkeys(("timeout_s", "timeout", "wait", "wait_s"), "timeout_secs")
 
-Priority = Annotated[Annotated[int, Field(ge=1, le=10)] | str, _one_of(mail.PRIORITIES)]
+Priority = Annotated[schemas.Rank | str, schemas.PRIORITY_BY_NAME, _one_of(mail.PRIORITIES)]
 
 
 class Notify(Write):

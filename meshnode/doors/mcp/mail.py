@@ -4,16 +4,14 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 from meshnode.api import table
 from meshnode.client import requests, responses
 from meshnode.client.aio.client import AsyncClient
-from meshnode.client.results import Inbox, Message, Receipt
+from meshnode.client.results import Inbox, Message, Receipt, Threads
 from meshnode.doors.mcp import arguments, outputs
-from meshnode.doors.mcp.budget import ROWS, Budget, Row, first_page, note_on_cuts
+from meshnode.doors.mcp.budget import Budget, Row, first_page, note_on_cuts
 from meshnode.doors.mcp.tools import Document, Tools, joined, note_on_quorum
-from meshnode.doors.schemas import priority_name
 from meshnode.model.errors import InvalidError, NotFoundError, UnavailableError
 from meshnode.wire.v1.api_pb2 import Attend
 
@@ -27,20 +25,9 @@ _DUE_S = 1.0
 
 
 @tools.of(table.NOTIFY, outputs.RECEIPT)
-async def memory_notify(client: AsyncClient, given: arguments.Notify) -> Document:
+async def memory_notify(client: AsyncClient, given: arguments.Notify) -> Receipt:
     """Send a message to an agent on any host. It is kept until acked. Send no mere thanks."""
-    receipt = await _send(
-        client,
-        given.to or None,
-        given,
-        timeout_s=given.timeout_secs,
-        reply_to=given.reply_to or None,
-        correlation_id=given.correlation_id,
-        requires_reply=given.requires_reply,
-        allow_unknown=given.allow_unknown,
-    )
-    document = receipt.to_dict()
-    return {**document, "note": note_on_quorum(document)}
+    return await client.notify(given.to, **given.for_sdk("to"))
 
 
 @tools.of(table.READ_INBOX, outputs.INBOX)
@@ -48,15 +35,9 @@ async def memory_inbox(client: AsyncClient, given: arguments.ReadInbox) -> Docum
     """Read your unacked mail, in order of arrival, or one message by id. Reading does not ack."""
     if given.offset and not given.id:
         raise InvalidError("An offset is a place in one message. Give that message's id too.")
-    read = partial(
-        client.inbox,
-        include_acked=given.include_acked or not given.unread_only,
-        after=given.after,
-        id=given.id or None,
-        conversation_id=given.conversation_id,
-        newest=given.newest,
-    )
-    page = await _page(read, given, given.peek, given.offset)
+    options = given.for_sdk("max_bytes", "offset", "unread_only")
+    options["include_acked"] |= not given.unread_only
+    page = await _page(partial(client.inbox, **options), given, given.peek, given.offset)
     if given.id and not page["messages"]:
         raise NotFoundError(
             f"Your inbox has no message {given.id}. Check the id, or read the inbox without one."
@@ -67,9 +48,8 @@ async def memory_inbox(client: AsyncClient, given: arguments.ReadInbox) -> Docum
 @tools.of(table.ACK, outputs.ACKED)
 async def memory_ack(client: AsyncClient, given: arguments.Ack) -> Document:
     """Mark messages as handled. Deferred ones stay unread."""
-    through = given.through or None
-    ids = None if not given.ids and (through or given.all) else given.ids
-    if request := requests.ack(ids, through, given.all, given.status):
+    ids = None if not given.ids and (given.through or given.all) else given.ids
+    if request := requests.ack(ids, given.through, given.all, given.status):
         return responses.document(await client._call(request))
     unread = (await client.inbox(limit=1, peek=True)).unread_count
     return {"count": 0, "status": given.status.strip().lower(), "unread_count": unread}
@@ -88,11 +68,8 @@ async def memory_wait(client: AsyncClient, given: arguments.WaitForMail) -> Docu
     elif notice.unread_count:
         note = "Nothing is new, but earlier mail is not acked. memory_inbox has it."
     return {
-        "messages": [],
-        "count": 0,
+        **first_page("messages", [], 0, "id"),
         "unread_count": notice.unread_count,
-        "next_cursor": None,
-        "has_more": False,
         "timed_out": True,
         "held": notice.held,
         "note": joined(note, notice.catching_up) or None,
@@ -103,7 +80,7 @@ async def memory_wait(client: AsyncClient, given: arguments.WaitForMail) -> Docu
 async def memory_ask(client: AsyncClient, given: arguments.Ask) -> Document:
     """Send a question and wait for its reply. At the timeout reply is null."""
     deadline = time.monotonic() + requests.check_wait(given.timeout_secs)
-    sent = await _send(client, given.to, given, requires_reply=True)
+    sent = await client.notify(requires_reply=True, **given.for_sdk("max_bytes", "timeout_secs"))
     reply, is_acked = None, False
     with suppress(UnavailableError):  # the question is stored, so its receipt must come back
         reply = await client._wait_for_reply(sent, given.conversation_id, deadline)
@@ -124,7 +101,7 @@ async def memory_ask(client: AsyncClient, given: arguments.Ask) -> Document:
 
 
 @tools.of(table.LIST_THREADS, outputs.THREADS)
-async def memory_threads(client: AsyncClient, given: arguments.ReadThreads) -> Document:
+async def memory_threads(client: AsyncClient, given: arguments.ReadThreads) -> Document | Threads:
     """List your conversations, latest first. With an id: what you got and sent in that one."""
     if given.conversation_id:
         read = partial(client.thread, given.conversation_id, after=given.after)
@@ -133,11 +110,11 @@ async def memory_threads(client: AsyncClient, given: arguments.ReadThreads) -> D
         if any("next_offset" in row and row["to"] != client.agent_id for row in thread["messages"]):
             thread["note"] += " For a message that you sent, call this with a higher max_bytes."
         return thread
-    page = await client.threads(limit=min(given.limit, ROWS), after=given.after)
+    page = await client.threads(limit=given.limit, after=given.after)
     fitting = Budget("last_title", given.max_bytes).count([each.to_dict() for each in page])
     if fitting < len(page):
         page = await client.threads(limit=fitting, after=given.after)  # for its cursor
-    return page.to_dict()
+    return page
 
 
 @tools.of(table.LIST_AGENTS, outputs.AGENTS)
@@ -152,24 +129,6 @@ async def memory_agents(client: AsyncClient, given: arguments.ListAgents) -> Doc
     return {"you": client.agent_id or None, **first_page("agents", rows, count, "agent_id")}
 
 
-async def _send(
-    client: AsyncClient, to: str | None, given: arguments.Notify | arguments.Ask, **more: Any
-) -> Receipt:
-    return await client.notify(
-        to,
-        given.payload,
-        title=given.title,
-        dedupe_key=given.dedupe_key or None,
-        quorum=given.quorum,
-        priority=priority_name(given.priority),
-        interrupt_policy=given.interrupt_policy,
-        conversation_id=given.conversation_id,
-        context_refs=given.context_refs,
-        ttl_s=given.ttl_secs,
-        **more,
-    )
-
-
 async def _page(
     read: Callable[..., Awaitable[Inbox]],
     given: arguments.Page,
@@ -178,7 +137,7 @@ async def _page(
 ) -> Document:
     """Peeks to find how many messages fit, so that it marks as shown only those it returns."""
     budget = Budget("payload", given.max_bytes)
-    page = await read(limit=min(given.limit, ROWS), peek=True)
+    page = await read(limit=given.limit, peek=True)
     rows = _rows(page)
     fitting = budget.count(rows)
     if fitting < len(rows) or (rows and not peek):

@@ -6,47 +6,32 @@ from functools import partial
 from meshnode.api import table
 from meshnode.client.aio.client import AsyncClient
 from meshnode.client.memory_requests import check_same_namespace
-from meshnode.client.memory_results import Matches, Memory, MemoryReceipt
+from meshnode.client.memory_results import Interest, Matches, Memory, MemoryReceipt
 from meshnode.doors.mcp import arguments, outputs
 from meshnode.doors.mcp.budget import ROWS, Budget, Row, first_page, note_on_cuts
-from meshnode.doors.mcp.tools import Document, Tools, joined, note_on_quorum
-from meshnode.doors.schemas import memory_fields, memory_filters
+from meshnode.doors.mcp.tools import Document, Tools, joined
 from meshnode.model.errors import NotFoundError, excerpt
 
 tools = Tools()
 
 
 @tools.of(table.STORE_MEMORIES, outputs.WRITTEN)
-async def memory_store(client: AsyncClient, given: arguments.Store) -> Document:
+async def memory_store(client: AsyncClient, given: arguments.Store) -> MemoryReceipt:
     """Store a memory that agents on every host can recall."""
-    receipt = await client.memory.store(
-        given.content,
-        namespace=given.namespace,
-        dedupe_key=given.dedupe_key or None,
-        quorum=given.quorum,
-        timeout_s=given.timeout_secs,
-        **memory_fields(given),
-    )
-    return _written(receipt)
+    return await client.memory.store(**given.for_sdk())
 
 
 @tools.of(table.RECALL, outputs.MATCHES)
 async def memory_recall(client: AsyncClient, given: arguments.Recall) -> Document:
     """Find the memories that bear on a question or topic, best first."""
-    matches = await client.memory.recall(
-        given.query,
-        limit=min(given.limit, ROWS),
-        budget_tokens=given.budget_tokens,
-        **memory_filters(given),
-    )
+    matches = await client.memory.recall(given.query, **given.for_sdk("query", "max_bytes"))
     return _ranked(matches, given.max_bytes)
 
 
 @tools.of(table.SEARCH, outputs.MATCHES)
 async def memory_search(client: AsyncClient, given: arguments.Search) -> Document:
     """Find the memories that have all these words."""
-    limit = min(given.limit, ROWS)
-    matches = await client.memory.search(given.query, limit=limit, **memory_filters(given))
+    matches = await client.memory.search(given.query, **given.for_sdk("query", "max_bytes"))
     return _ranked(matches, given.max_bytes)
 
 
@@ -54,8 +39,8 @@ async def memory_search(client: AsyncClient, given: arguments.Search) -> Documen
 async def memory_list(client: AsyncClient, given: arguments.ListMemories) -> Document:
     """List memories, newest first."""
     budget = Budget("content", given.max_bytes)
-    read = partial(client.memory.list, after=given.after, **memory_filters(given))
-    page = await read(limit=min(given.limit, ROWS))
+    read = partial(client.memory.list, **given.for_sdk("max_bytes"))
+    page = await read()
     if (fitting := budget.count(_rows(page))) < len(page):
         page = await read(limit=fitting)  # for its cursor
     rows = budget.fit(_rows(page))
@@ -79,47 +64,30 @@ async def memory_get(client: AsyncClient, given: arguments.Get) -> Document:
             f"{excerpt(wanted)} is neither this memory's version nor one of its conflicts. It may"
             " have been edited since. Read it without a version."
         )
-    rows = Budget("content", given.max_bytes).fit(
-        [_row(memory, outputs.WHOLE_MEMORY)], given.offset
-    )
+    row = _row(memory, outputs.WHOLE_MEMORY)
+    rows = Budget("content", given.max_bytes).fit([row], given.offset)
     return {"memory": rows[0], "note": note_on_cuts(rows, "memory_get")}
 
 
 @tools.of(table.EDIT_MEMORY, outputs.WRITTEN)
-async def memory_update(client: AsyncClient, given: arguments.Update) -> Document:
+async def memory_update(client: AsyncClient, given: arguments.Update) -> MemoryReceipt:
     """Replace the given fields of a memory, each as a whole. The others are kept."""
     if given.namespace:
         check_same_namespace(given.namespace, (await client.memory.get(given.id)).namespace)
-    receipt = await client.memory.update(
-        given.id,
-        given.content,
-        if_version=given.if_version or None,
-        quorum=given.quorum,
-        timeout_s=given.timeout_secs,
-        **memory_fields(given),
-    )
-    return _written(receipt)
+    return await client.memory.update(**given.for_sdk("namespace"))
 
 
 @tools.of(table.DELETE_MEMORY, outputs.DELETED)
 async def memory_delete(client: AsyncClient, given: arguments.Delete) -> Document:
     """Delete a memory for good, on every host."""
-    receipt = await client.memory.delete(
-        given.id,
-        if_version=given.if_version or None,
-        quorum=given.quorum,
-        timeout_s=given.timeout_secs,
-    )
-    return {**_written(receipt), "deleted": True}
+    receipt = await client.memory.delete(**given.for_sdk())
+    return {**receipt.to_dict(), "deleted": True}
 
 
 @tools.of(table.ADD_INTEREST, outputs.INTEREST)
-async def memory_interest_add(client: AsyncClient, given: arguments.AddInterest) -> Document:
+async def memory_interest_add(client: AsyncClient, given: arguments.AddInterest) -> Interest:
     """Get a pointer in your inbox whenever another agent stores a memory on this subject."""
-    added = await client.interests.add(
-        given.text, namespace=given.namespace, tags=given.tags or (), threshold=given.threshold
-    )
-    return added.to_dict()
+    return await client.interests.add(**given.for_sdk())
 
 
 @tools.of(table.LIST_INTERESTS, outputs.INTERESTS)
@@ -133,14 +101,9 @@ async def memory_interest_list(client: AsyncClient, given: arguments.ListInteres
 
 
 @tools.of(table.REMOVE_INTEREST, outputs.INTEREST)
-async def memory_interest_remove(client: AsyncClient, given: arguments.RemoveInterest) -> Document:
+async def memory_interest_remove(client: AsyncClient, given: arguments.RemoveInterest) -> Interest:
     """Remove an interest."""
-    return (await client.interests.remove(given.id)).to_dict()
-
-
-def _written(receipt: MemoryReceipt) -> Document:
-    document = receipt.to_dict()
-    return {**document, "note": note_on_quorum(document)}
+    return await client.interests.remove(given.id)
 
 
 def _ranked(matches: Matches, max_bytes: int) -> Document:

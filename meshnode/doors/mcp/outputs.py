@@ -1,108 +1,99 @@
-"""The results of the handwritten tools. A shape is both a JSON Schema and a filter of fields."""
+"""The results of the handwritten tools: the fields of the SDK's results that a model gets."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from datetime import datetime
+from types import UnionType
+from typing import Any, get_args, get_origin
+
+from meshnode.api.mail import Acked
+from meshnode.api.memory import Interests
+from meshnode.client.memory_results import Interest, Match, Matches, MemoryReceipt
+from meshnode.client.results import Agent, Inbox, Message, Receipt, Threads
+from meshnode.doors.schemas import fields_of
 
 Schema = dict[str, Any]
 
-TEXT: Schema = {"type": "string"}
-COUNT: Schema = {"type": "integer"}
-FLAG: Schema = {"type": "boolean"}
-_NUMBER: Schema = {"type": "number"}
-_OBJECT: Schema = {"type": "object"}
+_JSON_TYPES = {str: "string", datetime: "string", int: "integer", float: "number", bool: "boolean"}
+_ADDED_BY_TOOLS = {
+    **dict.fromkeys(("from", "note", "held", "you", "next_cursor"), str),
+    **dict.fromkeys(("count", "next_offset", "total_chars"), int),
+    **dict.fromkeys(("has_more", "timed_out", "deleted"), bool),
+    "omitted": tuple[str, ...],
+}
+_NULLABLE = ("next_cursor", "correlation_id", "reply", "you")
 
 
-def many(item: Schema) -> Schema:
-    return {"type": "array", "items": item}
-
-
-def or_null(schema: Schema) -> Schema:
-    return {**schema, "type": [schema["type"], "null"]}
-
-
-@dataclass(frozen=True, slots=True)
 class Shape:
-    always: Mapping[str, Schema]
-    if_set: Mapping[str, Schema] = field(default_factory=dict)
-    """These fields are left out of a result when they are empty, false or null."""
+    """Both a JSON Schema and a filter of fields. `always` and `if_set` are names, space-separated.
 
-    @property
-    def schema(self) -> Schema:
-        return {"type": "object", "properties": {**self.always, **self.if_set}}
+    Those in `if_set` are left out of a result when they are empty, false or null. A field has the
+    type that it has in `source`, unless `inner` gives its schema.
+    """
+
+    def __init__(self, source: type, always: str, if_set: str = "note", **inner: Schema) -> None:
+        self._always, self._if_set = always.split(), if_set.split()
+        types, properties = _ADDED_BY_TOOLS | fields_of(source), {}
+        for name in (*self._always, *self._if_set):
+            each = inner.get(name) or _schema_of(types[name])
+            properties[name] = (
+                {**each, "type": [each["type"], "null"]} if name in _NULLABLE else each
+            )
+        self.schema: Schema = {"type": "object", "properties": properties}
+        self.as_list: Schema = {"type": "array", "items": self.schema}
 
     def pick(self, document: Mapping[str, Any]) -> dict[str, Any]:
-        picked = {name: document[name] for name in self.always}
-        return picked | {name: document[name] for name in self.if_set if document.get(name)}
+        picked = {name: document[name] for name in self._always}
+        return picked | {name: document[name] for name in self._if_set if document.get(name)}
 
 
-def _texts(*names: str) -> dict[str, Schema]:
-    return dict.fromkeys(names, TEXT)
+def _schema_of(kind: Any) -> Schema:
+    if get_origin(kind) is UnionType:
+        return _schema_of(get_args(kind)[0])
+    if get_origin(kind) in (tuple, list):
+        return {"type": "array", "items": _schema_of(get_args(kind)[0])}
+    return {"type": _JSON_TYPES.get(kind, "object")}
 
 
-_NOTE = _texts("note")
-_CUT = {"next_offset": COUNT, "total_chars": COUNT, "omitted": many(TEXT)}
-_QUORUM = {"quorum_met": FLAG, "acks": COUNT, "needed": COUNT, "duplicate": FLAG}
-_MISS = {"reason": TEXT, "refused_by": many(_OBJECT)}
-PAGE = {"count": COUNT, "next_cursor": or_null(TEXT), "has_more": FLAG}
+_CUT = "next_offset total_chars omitted"
+_QUORUM = "quorum_met acks needed duplicate"
+_MISS = "reason refused_by note"
+_PAGE = "count next_cursor has_more"
 
-RECEIPT = Shape({**_texts("id", "from", "to"), **_QUORUM, "dedupe_key": TEXT}, _MISS | _NOTE)
 MESSAGE = Shape(
-    {
-        **_texts("id", "from", "to", "origin", "title", "payload", "created_at"),
-        "read": FLAG,
-        **_texts("priority", "interrupt_policy", "conversation_id"),
-        "correlation_id": or_null(TEXT),
-        "context_refs": many(TEXT),
-        "requires_reply": FLAG,
-        "dedupe_key": TEXT,
-    },
-    {**_texts("wake_id", "recipient_state", "ack_status", "expires_at"), "conflict": FLAG, **_CUT},
+    Message,
+    "id from to origin title payload created_at read priority interrupt_policy conversation_id"
+    " correlation_id context_refs requires_reply dedupe_key",
+    f"wake_id recipient_state ack_status expires_at conflict {_CUT}",
 )
-_A_MESSAGE = Shape(_texts("id", "from", "title", "payload")).schema
+_BRIEF_MESSAGE = Shape(Message, "id from title payload", "")
 """To keep the schemas short, only the inbox's lists all the fields of a message."""
 
-INBOX = Shape({"messages": many(MESSAGE.schema), "unread_count": COUNT, **PAGE}, _NOTE)
+RECEIPT = Shape(Receipt, f"id from to {_QUORUM} dedupe_key", _MISS)
+ANSWER = Shape(
+    Receipt, f"id from to {_QUORUM} dedupe_key reply", _MISS, reply=_BRIEF_MESSAGE.schema
+)
+INBOX = Shape(Inbox, f"messages unread_count {_PAGE}", messages=MESSAGE.as_list)
 WAITED = Shape(
-    {"messages": many(_A_MESSAGE), "unread_count": COUNT, **PAGE, "timed_out": FLAG},
-    _texts("held", "note"),
+    Inbox, f"messages unread_count {_PAGE} timed_out", "held note", messages=_BRIEF_MESSAGE.as_list
 )
-ANSWER = Shape({**RECEIPT.always, "reply": or_null(_A_MESSAGE)}, RECEIPT.if_set)
-ACKED = Shape({"count": COUNT, "status": TEXT, "unread_count": COUNT}, _NOTE)
-THREADS = Shape(PAGE, {"threads": many(_OBJECT), "messages": many(_A_MESSAGE), **_NOTE})
-AGENT = Shape({**_texts("agent_id", "agent_type", "state"), "nodes": many(TEXT)})
-AGENTS = Shape({"you": or_null(TEXT), "agents": many(AGENT.schema), **PAGE}, _NOTE)
+ACKED = Shape(Acked, "count status unread_count")
+THREADS = Shape(Threads, _PAGE, "threads messages note", messages=_BRIEF_MESSAGE.as_list)
+AGENT = Shape(Agent, "agent_id agent_type state nodes", "")
+AGENTS = Shape(Agent, f"you agents {_PAGE}", agents=AGENT.as_list)
 
-WRITTEN = Shape(
-    {**_texts("id", "namespace", "title", "agent_id"), **_QUORUM},
-    {"version": TEXT, **_MISS, **_NOTE},
-)
-DELETED = Shape({"id": TEXT, "deleted": FLAG, **_QUORUM}, _MISS | _NOTE)
-MEMORY = Shape(
-    {
-        **_texts("id", "namespace", "title", "content"),
-        "tags": many(TEXT),
-        "metadata": _OBJECT,
-        **_texts("agent_id", "version", "created_at", "updated_at"),
-    },
-    {"expires_at": TEXT, "score": _NUMBER, "conflicts": many(_OBJECT), **_CUT},
-)
+_MEMORY = "id namespace title content tags metadata agent_id version created_at updated_at"
+_MEMORY_IF_SET = f"expires_at score conflicts {_CUT}"
+_BRIEF_MEMORY = Shape(Match, "id namespace title content", "")
+
+MEMORY = Shape(Match, _MEMORY, _MEMORY_IF_SET)
 WHOLE_MEMORY = Shape(
-    {
-        **MEMORY.always,
-        **_texts("updated_by", "origin", "tier", "source"),
-        "priority": COUNT,
-        "confidence": _NUMBER,
-    },
-    MEMORY.if_set,
+    Match, f"{_MEMORY} updated_by origin tier source priority confidence", _MEMORY_IF_SET
 )
-_A_MEMORY = Shape(_texts("id", "namespace", "title", "content")).schema
+WRITTEN = Shape(MemoryReceipt, f"id namespace title agent_id {_QUORUM}", f"version {_MISS}")
+DELETED = Shape(MemoryReceipt, f"id deleted {_QUORUM}", _MISS)
+FOUND = Shape(Match, "memory", memory=WHOLE_MEMORY.schema)
+LISTING = Shape(Matches, f"memories {_PAGE}", memories=_BRIEF_MEMORY.as_list)
+MATCHES = Shape(Matches, "memories count mode", memories=_BRIEF_MEMORY.as_list)
 
-FOUND = Shape({"memory": WHOLE_MEMORY.schema}, _NOTE)
-LISTING = Shape({"memories": many(_A_MEMORY), **PAGE}, _NOTE)
-MATCHES = Shape({"memories": many(_A_MEMORY), "count": COUNT, "mode": TEXT}, _NOTE)
-
-INTEREST = Shape(
-    _texts("id", "text", "namespace"), {"tags": many(TEXT), "threshold": _NUMBER, **_NOTE}
-)
-INTERESTS = Shape({"interests": many(_OBJECT), **PAGE}, _NOTE)
+INTEREST = Shape(Interest, "id text namespace", "tags threshold note")
+INTERESTS = Shape(Interests, f"interests {_PAGE}")

@@ -1,7 +1,6 @@
 """A tool as data, from which its calls are checked and its schemas are listed."""
 
 import inspect
-import json
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,14 +9,15 @@ from pydantic import TypeAdapter
 
 from meshnode.api.operation import Effect, Operation
 from meshnode.client.aio.client import AsyncClient
+from meshnode.client.results import Result
 from meshnode.doors import schemas
 from meshnode.doors.mcp.arguments import SEE_SCHEMA, Arguments, Read
 from meshnode.doors.mcp.budget import cut_to_fit
-from meshnode.doors.mcp.outputs import TEXT, Schema, Shape
+from meshnode.doors.mcp.outputs import Schema, Shape
 from meshnode.model.errors import DeniedError, excerpt
 
 Document = dict[str, Any]
-Handler = Callable[[AsyncClient, Any], Awaitable[Document]]
+Handler = Callable[[AsyncClient, Any], Awaitable[Document | Result]]
 
 _SENDER_NAMES = ("agent_id", "from", "sender")
 """A model may pass these to say who it is. They must agree with the credential."""
@@ -34,7 +34,7 @@ class Tool:
     output_schema: Schema
     fields: Collection[str]
     """The names of all its arguments, including those that the schema leaves out."""
-    handler: Handler
+    handler: Callable[[AsyncClient, Mapping[str, Any]], Awaitable[Document]]
     """Takes the arguments unchecked."""
     waits: bool
     """It can wait for long, so it is cancelled when its client is gone."""
@@ -70,7 +70,9 @@ class Tools(list[Tool]):
             takes: type[Arguments] = handler.__annotations__["given"]
 
             async def handle(client: AsyncClient, given: Mapping[str, Any]) -> Document:
-                return returns.pick(await handler(client, takes.of(given)))
+                result = await handler(client, takes.of(given))
+                document = result.to_dict() if isinstance(result, Result) else result
+                return returns.pick({"note": note_on_quorum(document), **document})
 
             about = " ".join((inspect.getdoc(handler) or "").split())
             both = _simplified(takes.model_json_schema()), returns.schema
@@ -86,15 +88,13 @@ def tool_of(row: Operation[Any, Any]) -> Tool:
 
     async def handle(client: AsyncClient, given: Mapping[str, Any]) -> Document:
         max_bytes = Read.of(given).max_bytes
-        call = schemas.from_json(
-            row.request, json.dumps(given), "argument", SEE_SCHEMA, strict=False
-        )
+        call = schemas.from_values(row.request, given, "argument", SEE_SCHEMA)
         send = client._transport.wait if row.waits else client._call
         return cut_to_fit(row.decode(await send(row.encode(call))), max_bytes)
 
     takes = _simplified(TypeAdapter(row.request).json_schema())
     returns = TypeAdapter(row.answer).json_schema()
-    returns["properties"].setdefault("note", TEXT)
+    returns["properties"].setdefault("note", {"type": "string"})
     fields = (*row.request.__dataclass_fields__, *Read.model_fields)
     return Tool(row.mcp, row.about, row.effect, takes, returns, fields, handle, row.waits)
 
@@ -104,8 +104,8 @@ def joined(*notes: str | None) -> str:
     return " ".join(filter(None, notes))
 
 
-def note_on_quorum(receipt: Mapping[str, Any]) -> str | None:
-    if receipt["quorum_met"]:
+def note_on_quorum(result: Mapping[str, Any]) -> str | None:
+    if result.get("quorum_met", True):
         return None
     return "Quorum was missed, but it is stored, do not resend. It goes on replicating."
 

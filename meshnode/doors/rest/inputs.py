@@ -6,9 +6,10 @@ The docstring of a model is published with it.
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from meshnode.client.requests import ACK_IDS
+from meshnode.doors.schemas import PRIORITY_BY_NAME, Input, Rank
 from meshnode.model import limits, mail
 from meshnode.model.memories import DEFAULT_NAMESPACE
 from meshnode.runtime.quorum import DEFAULT_TIMEOUT_S
@@ -33,12 +34,8 @@ DedupeKey = Annotated[
     str, _about("A retry with the same key stores nothing new.", maxLength=limits.LABEL_CHARS)
 ]
 Rows = Annotated[int, Field(ge=1, le=limits.PAGE_ROWS)]
-Rank = Annotated[int, Field(ge=1, le=10)]
+Priority = Annotated[Rank | Annotated[str, _about(enum=list(mail.PRIORITIES))], PRIORITY_BY_NAME]
 Patterns = Annotated[list[str], _list("Namespaces, or patterns such as team/**.")]
-
-
-class Input(BaseModel):
-    model_config = ConfigDict(allow_inf_nan=False, defer_build=True, frozen=True)
 
 
 class Waiting(Input):
@@ -69,7 +66,7 @@ class Notify(Waiting):
     title: Title | None = None
     content: Text | None = None
     payload: Text | None = None
-    priority: Rank | Annotated[str, _about(enum=list(mail.PRIORITIES))] | None = Field(
+    priority: Priority | None = Field(
         None, description="A name, or a number: 7 and 8 are high, 9 and 10 urgent."
     )
     interrupt_policy: Annotated[str, _about(enum=list(mail.POLICIES))] | None = None

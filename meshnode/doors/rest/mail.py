@@ -10,7 +10,6 @@ from meshnode.doors.http.replies import Reply
 from meshnode.doors.http.request import HttpRequest
 from meshnode.doors.http.routes import Routes
 from meshnode.doors.rest import inputs
-from meshnode.doors.schemas import priority_name
 from meshnode.model.errors import InvalidError, OutcomeUnknownError
 
 routes = Routes()
@@ -24,23 +23,9 @@ async def notify(http: HttpRequest, query: inputs.Waiting, body: inputs.Notify) 
     if payload is None:
         raise InvalidError("A message needs its text. Give it as content or as payload.")
     quorum, timeout_s = inputs.waiting(query, body)
-    request = requests.notify(
-        to=_either("target_agent_id", body.target_agent_id, "to", body.to),
-        payload=payload,
-        title=body.title or "",
-        dedupe_key=body.dedupe_key,
-        quorum=quorum,
-        timeout_s=timeout_s,
-        priority=priority_name(body.priority),
-        interrupt_policy=_or(body.interrupt_policy, "inject_next_turn"),
-        reply_to=body.reply_to,
-        conversation_id=body.conversation_id,
-        correlation_id=body.correlation_id,
-        context_refs=body.context_refs or (),
-        requires_reply=bool(body.requires_reply),
-        ttl_s=body.ttl_secs,
-        allow_unknown=bool(body.allow_unknown),
-    )
+    to = _either("target_agent_id", body.target_agent_id, "to", body.to)
+    options = body.for_sdk("target_agent_id", "to", "content", "payload", "quorum", "timeout_secs")
+    request = requests.notify(to, payload, quorum=quorum, timeout_s=timeout_s, **options)
     try:
         response = await http.call(request)
     except OutcomeUnknownError as cause:
@@ -52,15 +37,9 @@ async def notify(http: HttpRequest, query: inputs.Waiting, body: inputs.Notify) 
 async def read_inbox(http: HttpRequest, query: inputs.ReadInbox) -> Reply:
     """Read the acting agent's mail, in order of arrival. It acks nothing, and marks it as shown."""
     agent = http.agent()
-    request = requests.inbox(
-        include_acked=query.all or query.include_acked or not query.unread_only,
-        limit=query.limit,
-        after=query.after,
-        id=query.id,
-        conversation_id=query.conversation_id,
-        newest=query.newest,
-        peek=query.peek,
-    )
+    include_acked = query.all or query.include_acked or not query.unread_only
+    options = query.for_sdk("all", "include_acked", "unread_only", "wait")
+    request = requests.inbox(include_acked, **options)
     if query.wait:
         request.inbox.wait_ms = requests.wait_ms(query.wait)
     return await replies.of_page(await http.call(request), partial(responses.inbox, agent))
@@ -69,7 +48,7 @@ async def read_inbox(http: HttpRequest, query: inputs.ReadInbox) -> Reply:
 @routes.of(table.ACK)
 async def ack(http: HttpRequest, body: inputs.Ack) -> Reply:
     """Mark mail as read, deferred or replied."""
-    agent, status = http.agent(), _or(body.status, "read")
+    agent, status = http.agent(), "read" if body.status is None else body.status
     if request := requests.ack(body.ids, body.through, bool(body.all), status):
         return replies.of(responses.document(await http.call(request)))
     unread = http.state.services.mail.counts_of(agent).unread
@@ -80,7 +59,3 @@ def _either(name: str, value: str | None, other_name: str, other: str | None) ->
     if value is not None and other is not None and value != other:
         raise InvalidError(f"{name} and {other_name} mean the same, and differ here. Give one.")
     return other if value is None else value
-
-
-def _or(given: str | None, default: str) -> str:
-    return default if given is None else given

@@ -35,8 +35,7 @@ routes = Routes()
 STEP_S = 0.002
 """A bulk is checked in steps of this length, between which the event loop serves others."""
 
-_QUORUM_FIELDS = ("quorum_met", "acks", "needed", "reason", "refused_by")
-_NOTHING_WRITTEN = dict(zip(_QUORUM_FIELDS, (False, 0, 0, None, ()), strict=True))
+_NOTHING_WRITTEN = dict(zip(outputs.QUORUM, (False, 0, 0, None, ()), strict=True))
 _IF_MATCH = {"If-Match": "Refuse with 412 unless the memory has this version, its ETag."}
 _Bulk = Annotated[list[inputs.NewMemory], Field(max_length=limits.BULK_MEMORIES)]
 
@@ -86,8 +85,7 @@ async def store_memories(http: HttpRequest, query: inputs.Waiting) -> Reply:
 @routes.of(table.LIST_MEMORIES, answer=outputs.Listing)
 async def list_memories(http: HttpRequest, query: inputs.ListMemories) -> Reply:
     """List memories, newest first."""
-    filters = schemas.memory_filters(query, "agent_id")
-    request = memory_requests.page(filters, query.limit, query.after)
+    request = memory_requests.page(**query.for_sdk())
     return await replies.of_page(await http.call(request), memory_results.memories)
 
 
@@ -102,12 +100,9 @@ async def get_memory(http: HttpRequest) -> Reply:
 @routes.of(table.EDIT_MEMORY, headers=_IF_MATCH, answer=outputs.Edited, statuses=(200, 202))
 async def edit_memory(http: HttpRequest, query: inputs.Waiting, body: inputs.MemoryEdit) -> Reply:
     """Change a memory. That also ends its conflicts."""
+    waiting = inputs.waiting(query, body)
     request = memory_requests.edit(
-        _id(http),
-        body.content,
-        _fields(body),
-        _if_match(http),
-        *inputs.waiting(query, body),
+        _id(http), body.content, _fields(body), _if_match(http), *waiting
     )
     if body.namespace is not None:
         memory_requests.check_same_namespace(body.namespace, (await _current(http)).namespace)
@@ -138,8 +133,7 @@ async def memory_history(http: HttpRequest, query: inputs.Page) -> Reply:
 @routes.of(table.SEARCH, answer=outputs.Searched)
 async def search(http: HttpRequest, query: inputs.Search) -> Reply:
     """Find memories by their words."""
-    filters = schemas.memory_filters(query)
-    request = memory_requests.find(query.q, filters, query.limit, False, None)
+    request = memory_requests.find(query.q, False, **query.for_sdk("q"))
     return await replies.of_page(await http.call(request), memory_results.matches, "results")
 
 
@@ -150,17 +144,15 @@ async def recall(http: HttpRequest, query: inputs.Recall) -> Reply:
         raise InvalidError("Say what to recall, in the parameter context or q.")
     if query.context and query.q and query.context != query.q:
         raise InvalidError("context and q mean the same, and differ here. Give one.")
-    text, filters = query.context or query.q or "", schemas.memory_filters(query)
-    request = memory_requests.find(text, filters, query.limit, True, query.budget_tokens)
+    text = query.context or query.q or ""
+    request = memory_requests.find(text, True, **query.for_sdk("context", "q"))
     return await replies.of_page(await http.call(request), memory_results.matches)
 
 
 @routes.of(table.ADD_INTEREST, statuses=(201,))
 async def add_interest(http: HttpRequest, body: inputs.NewInterest) -> Reply:
     """Have each memory that matches put a pointer into the acting agent's inbox."""
-    request = memory_requests.add_interest(
-        body.text, body.namespace, body.tags or (), body.threshold
-    )
+    request = memory_requests.add_interest(**body.for_sdk())
     return replies.of(responses.document(await http.call(request)), 201)
 
 
@@ -203,10 +195,10 @@ def new_of(body: inputs.NewMemory) -> NewMemory:
     return memory_requests.new_memory(body.content, body.namespace, body.dedupe_key, _fields(body))
 
 
-def _fields(body: inputs.MemoryEdit) -> memory_requests.Fields:
+def _fields(body: inputs.MemoryEdit) -> dict[str, Any]:
     if body.metadata:
         _check_value_count(body.metadata)
-    return schemas.memory_fields(body)
+    return body.for_sdk("content", "namespace", "dedupe_key", "quorum", "timeout_secs")
 
 
 def _check_value_count(metadata: dict[str, Any]) -> None:
@@ -225,7 +217,7 @@ def _check_value_count(metadata: dict[str, Any]) -> None:
 
 def _quorum(receipt: MemoryReceipt) -> Document:
     document = receipt.to_dict()
-    return {name: document[name] for name in _QUORUM_FIELDS}
+    return {name: document[name] for name in outputs.QUORUM}
 
 
 def _check_bulk(items: Any) -> None:

@@ -1,6 +1,7 @@
 """Routes about the node itself: its health and features, registering agents, and POST /call."""
 
 from google.protobuf.message import DecodeError
+from typing_extensions import TypedDict
 
 from meshnode import __version__
 from meshnode.api import table
@@ -34,7 +35,18 @@ async def health() -> Reply:
     return replies.of({"status": "ok"})
 
 
-@routes.add("GET", "/capabilities", answer=outputs.Capabilities)
+class Capabilities(TypedDict):
+    """`agent_id` is the acting agent: null for an operator key that names none."""
+
+    version: str
+    features: list[str]
+    name: str
+    hub_id: str
+    agent_id: str | None
+    operator: bool
+
+
+@routes.add("GET", "/capabilities", answer=Capabilities)
 async def capabilities(http: HttpRequest) -> Reply:
     """What this node is and can do, and who the caller is."""
     services = http.state.services
@@ -45,7 +57,7 @@ async def capabilities(http: HttpRequest) -> Reply:
         "a2a": http.state.a2a is not None,
     }
     return replies.of(
-        outputs.Capabilities(
+        Capabilities(
             version=__version__,
             features=[*_FEATURES, *(name for name, present in optional.items() if present)],
             name=context.policy.members[context.me].card.name,

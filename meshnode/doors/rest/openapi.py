@@ -1,6 +1,5 @@
 """The OpenAPI document, made from the routes and their types."""
 
-import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
@@ -11,14 +10,13 @@ from meshnode import __version__
 from meshnode.doors.http import replies
 from meshnode.doors.http.replies import JSON, Reply
 from meshnode.doors.http.request import HttpRequest
-from meshnode.doors.http.routes import PREFIX, Route, Routes
+from meshnode.doors.http.routes import PATH_FIELD, PREFIX, Route, Routes
 from meshnode.doors.rest import outputs
 from meshnode.doors.rest.stream import EVENTS
 from meshnode.runtime.context import Document
 
 _SUCCESS = {200: "Done.", 201: "Stored.", 202: "Stored and replicating, but quorum was not met."}
 _REFERENCE = "#/components/schemas/{model}"
-_PATH_FIELD = re.compile(r"\{(\w+)\}")
 _RENAMED = ("Message", "Receipt")
 """In the JSON of these results, the field `sender` is named `from`."""
 _ABOUT = (
@@ -42,7 +40,8 @@ def with_own_route(described: Sequence[Route]) -> Routes:
 
 
 def document(routes: Sequence[Route]) -> Document:
-    shapes = {s: None for each in routes for s in _shapes(each) if s}
+    shapes = {s: None for each in routes for s in (each.answer, each.body, each.raw_body) if s}
+    shapes |= {each.query: None for each in routes if each.query and not each.is_handwritten}
     found, definitions = TypeAdapter.json_schemas(
         [(shape, "validation", TypeAdapter(shape)) for shape in (outputs.Error, *shapes)],
         ref_template=_REFERENCE,
@@ -56,11 +55,7 @@ def document(routes: Sequence[Route]) -> Document:
         paths.setdefault(PREFIX + each.path, {})[each.method.lower()] = _operation(each, schemas)
     return {
         "openapi": "3.1.0",
-        "info": {
-            "title": "meshnode",
-            "version": __version__,
-            "description": _ABOUT,
-        },
+        "info": {"title": "meshnode", "version": __version__, "description": _ABOUT},
         "security": [{"apiKey": []}, {"bearer": []}],
         "paths": paths,
         "components": {
@@ -71,10 +66,6 @@ def document(routes: Sequence[Route]) -> Document:
             },
         },
     }
-
-
-def _shapes(route: Route) -> tuple[Any, ...]:
-    return route.answer, route.body, route.raw_body, route.raw_query
 
 
 def _rename(schema: Document, old: str, new: str) -> None:
@@ -106,7 +97,7 @@ def _operation(route: Route, schemas: dict[Any, Document]) -> Document:
         # The node takes any content type, and tools that do not know protobuf know plain bytes.
         types = [route.media_type, "application/octet-stream"] if shape is bytes else [JSON]
         schema = schemas[shape]
-        if "{" in route.path and route.raw_body:
+        if "{" in route.path and not route.is_handwritten:
             schema = _without_path_fields(shape, route.path)
         described["requestBody"] = {
             "required": True,
@@ -118,13 +109,12 @@ def _operation(route: Route, schemas: dict[Any, Document]) -> Document:
 
 
 def _parameters(route: Route) -> Iterator[Document]:
-    in_path = _PATH_FIELD.findall(route.path)
-    for name in in_path:
+    for name in PATH_FIELD.findall(route.path):
         is_hex = route.row and route.row.proto
         schema = {"type": "string", **({"pattern": "^[0-9a-fA-F]{40}$"} if is_hex else {})}
         yield {"name": name, "in": "path", "required": True, "schema": schema}
-    if kind := route.query or route.raw_query:
-        query = _without_path_fields(kind, route.path)
+    if route.query:
+        query = _without_path_fields(route.query, route.path)
         for name, schema in query["properties"].items():
             required = name in query["required"]
             yield {"name": name, "in": "query", "required": required, "schema": _not_null(schema)}
@@ -134,17 +124,10 @@ def _parameters(route: Route) -> Iterator[Document]:
 
 
 def _without_path_fields(kind: Any, path: str) -> Document:
-    whole, in_path = (
-        TypeAdapter(kind).json_schema(ref_template=_REFERENCE),
-        _PATH_FIELD.findall(path),
-    )
-    return {
-        "type": "object",
-        "properties": {
-            name: each for name, each in whole["properties"].items() if name not in in_path
-        },
-        "required": [name for name in whole.get("required", ()) if name not in in_path],
-    }
+    whole = TypeAdapter(kind).json_schema(ref_template=_REFERENCE)
+    kept = {name: each for name, each in whole["properties"].items() if f"{{{name}}}" not in path}
+    required = [name for name in whole.get("required", ()) if name in kept]
+    return {"type": "object", "properties": kept, "required": required}
 
 
 def _not_null(schema: Document) -> Document:

@@ -1,13 +1,19 @@
-"""The answers of handwritten routes that are neither a row's answer nor a result of the SDK."""
+"""The answers of handwritten routes that differ from a row's answer and a result of the SDK.
 
-from dataclasses import dataclass, field
-from typing import Literal
+Only the OpenAPI document uses them. It publishes their names and descriptions.
+"""
 
-from typing_extensions import TypedDict
+from dataclasses import dataclass, field, make_dataclass
+from typing import Any, Literal
 
 from meshnode.api.agents import ChangedAgent
-from meshnode.client.memory_results import Match, Memory, MemoryReceipt
-from meshnode.client.results import Refusal
+from meshnode.client.memory_results import Matches, Memories, Memory, MemoryReceipt
+from meshnode.doors.schemas import fields_of
+
+
+def shape(name: str, about: str | None = None, /, **fields: Any) -> type:
+    """Describes a JSON object by the types of its fields."""
+    return make_dataclass(name, fields.items(), namespace={"__doc__": about})
 
 
 @dataclass(frozen=True)
@@ -20,87 +26,31 @@ class Error:
 
 
 @dataclass(frozen=True)
-class Quorum:
-    quorum_met: bool
-    acks: int
-    needed: int
-    reason: str | None
-    refused_by: list[Refusal]
-
-
-@dataclass(frozen=True)
-class Found:
-    memory: Memory
-    conflicts: list[Memory]
-
-
-@dataclass(frozen=True)
-class Edited(Quorum, Memory):
-    """The memory as it is now, and how the edit fared with its quorum."""
-
-
-@dataclass(frozen=True)
-class Deleted(MemoryReceipt):
-    deleted: Literal[True]
-
-
-@dataclass(frozen=True)
 class ItemError(Error):
     """`index` counts from 0."""
 
     index: int
 
 
-@dataclass(frozen=True)
-class Stored(Quorum):
-    """`ids` are in the order sent, without the refused. The quorum is that of the worst write."""
+_RECEIPT = fields_of(MemoryReceipt)
+QUORUM = {name: _RECEIPT[name] for name in ("quorum_met", "acks", "needed", "reason", "refused_by")}
 
-    created: int
-    duplicates: int
-    ids: list[str]
-    errors: list[ItemError]
-
-
-@dataclass(frozen=True)
-class Listing:
-    memories: list[Memory]
-    count: int
-    next_cursor: str | None
-    has_more: bool
-
-
-@dataclass(frozen=True)
-class Ranking:
-    count: int
-    mode: str
-    tokens: int
-    warning: str | None
-
-
-@dataclass(frozen=True)
-class Recalled(Ranking):
-    memories: list[Match]
-
-
-@dataclass(frozen=True)
-class Searched(Ranking):
-    results: list[Match]
-
-
-class Registered(ChangedAgent):
-    registered: Literal[True]
-
-
-class Capabilities(TypedDict):
-    """`agent_id` is the acting agent: null for an operator key that names none."""
-
-    version: str
-    features: list[str]
-    name: str
-    hub_id: str
-    agent_id: str | None
-    operator: bool
-
-
-class Health(TypedDict):
-    status: Literal["ok"]
+Found = shape("Found", memory=Memory, conflicts=list[Memory])
+Edited = shape(
+    "Edited",
+    "The memory as it is now, and how the edit fared with its quorum.",
+    **fields_of(Memory) | QUORUM,
+)
+Deleted = shape("Deleted", **_RECEIPT, deleted=Literal[True])
+Stored = shape(
+    "Stored",
+    "`ids` are in the order sent, without the refused. The quorum is that of the worst write.",
+    **QUORUM | {"created": int, "duplicates": int, "ids": list[str], "errors": list[ItemError]},
+)
+Listing = shape("Listing", **fields_of(Memories))
+Recalled = shape("Recalled", **fields_of(Matches))
+Searched = shape(
+    "Searched", **{n.replace("memories", "results"): t for n, t in fields_of(Matches).items()}
+)
+Registered = shape("Registered", **fields_of(ChangedAgent), registered=Literal[True])
+Health = shape("Health", status=Literal["ok"])

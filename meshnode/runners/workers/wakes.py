@@ -33,7 +33,7 @@ def is_stale(wake: Wake, call: Call) -> bool:
     if not wake.inbox_row_id:
         return False
     try:
-        page = call(requests.inbox(True, 1, None, wake.inbox_row_id, None, False, True)).page
+        page = call(requests.inbox(True, 1, id=wake.inbox_row_id, peek=True)).page
     except UnavailableError:
         return False
     return any(each.shown or each.status >= ACK_STATUS_READ for each in page.messages)
@@ -51,7 +51,7 @@ class MailReader:
         """Yields all unread mail at the start, and later only unshown mail, most urgent first."""
         starting, more = wake.reason == "welcome" and self._cursor is None, not is_postponed(wake)
         while more:
-            asked = requests.inbox(False, limits.PAGE_ROWS, self._cursor, None, None, False, True)
+            asked = requests.inbox(False, limits.PAGE_ROWS, self._cursor, peek=True)
             response = self._call(asked)
             messages = zip(
                 response.page.messages, responses.inbox(self._agent_id, response), strict=True
