@@ -25,16 +25,12 @@ from contextlib import suppress
 from functools import cache
 from importlib import import_module
 
-_MESHNODE = [sys.executable, "-m", "meshnode"]
 _READ_AT_START = ("PYTHON", "LD_", "LC_", "LANG", "TZ")
 """Prefixes of the variables that a fork would be too late to obey."""
-_NOT_PRELOADED = (
-    "meshnode.search.",
-    "meshnode.gate.",
-    "meshnode.doors.a2a.",
-    "meshnode.doors.mcp.",
-)
-"""These load large libraries that most processes never have, and each fork would copy them."""
+_NOT_PRELOADED = ("meshnode.search.", "meshnode.gate.")
+"""The first would bring in numpy, which a node must not have. Only the gate uses the second."""
+MAY_FORK = "# This may run in a fork, where meshnode is already imported.\n"
+"""A program for `python -c` is forked too if it begins with this line."""
 _ENVIRONMENT = dict(os.environ)
 _NUMBER = struct.Struct("i")
 _starting = threading.Lock()
@@ -55,7 +51,7 @@ class Popen(subprocess.Popen):
         streams = [asked[name] for name in ("p2cread", "c2pwrite", "errwrite")]
         streams = [number if each == -1 else each for number, each in enumerate(streams)]
         request = {
-            "words": list(map(os.fsdecode, asked["args"][len(_MESHNODE) :])),
+            "words": list(map(os.fsdecode, asked["args"][1:])),
             "env": env,
             "cwd": os.path.abspath(asked["cwd"] or "."),  # noqa: PTH100
             "own_group": asked["process_group"] == 0,
@@ -95,8 +91,10 @@ class Popen(subprocess.Popen):
 
 def _can_fork(asked, env):
     unusual = ("executable", "preexec_fn", "pass_fds", "shell", "start_new_session", "uid", "gid")
+    python, flag, target, *_ = [*asked["args"], "", ""]
     return (
-        list(asked["args"][: len(_MESHNODE)]) == _MESHNODE
+        python == sys.executable
+        and ((flag, target) == ("-m", "meshnode") or (flag == "-c" and target.startswith(MAY_FORK)))
         and not any(asked[name] for name in unusual)
         and asked["umask"] == -1
         and is_usual(env)
@@ -199,8 +197,7 @@ def _become_command(channel, streams):
         grpc_settings = {k: v for k, v in os.environ.items() if k.startswith("GRPC_")}
         os.environ.clear()
         os.environ.update(grpc_settings | request["env"])
-        sys.argv[1:] = request["words"]
-        status = _run_meshnode()
+        status = _run(*request["words"])
     except BaseException:
         traceback.print_exc()
     finally:
@@ -213,11 +210,14 @@ def _reopened(stream, mode, **options):
     return open(stream.fileno(), mode, closefd=False, **options)
 
 
-def _run_meshnode():
+def _run(flag, target, *arguments):
     """Ends as the interpreter does: it waits for threads, runs exit handlers and flushes."""
-    status = 0
+    status, sys.argv = 0, [flag, *arguments]
     try:
-        runpy.run_module("meshnode", run_name="__main__", alter_sys=True)
+        if flag == "-m":
+            runpy.run_module(target, run_name="__main__", alter_sys=True)
+        else:
+            exec(target, {"__name__": "__main__"})
     except SystemExit as ending:
         status = ending.code or 0
     threading._shutdown()

@@ -197,7 +197,7 @@ class Rig(LabMesh):
             super().__exit__(*details)
         for name, log in logs.items():
             print(f"--- log of {name}\n{log[-4000:]}")
-            assert "Traceback" not in log
+            assert "Traceback" not in log, f"{name} logged a traceback"
 
     def running(self, names, **settings):
         """Started, and strangers to each other."""

@@ -19,8 +19,8 @@ webhooks.FIRST_S = webhooks.LONGEST_S = 0.05
 """
 
 
-def a2a_node(rig, name, code=None, **settings):
-    """Not started. Its processes first run `code`."""
+def a2a_node(rig, name, code=None, *, forked=True, **settings):
+    """A node that is not started. With `code` it is a process, as `tuned` describes."""
     address = rig.free_address()
     settings = {
         "http_listen": address,
@@ -29,7 +29,9 @@ def a2a_node(rig, name, code=None, **settings):
         "a2a_push_hosts": ("127.0.0.1",),
         **settings,
     }
-    return tuned(rig, name, code, **settings) if code else rig.add(name, **settings)
+    if code:
+        return tuned(rig, name, code, forked=forked, **settings)
+    return rig.add(name, **settings)
 
 
 def linked(rig, *nodes):

@@ -187,5 +187,5 @@ def test_a_start_that_cannot_serve_a2a_says_why(rig):
     ):
         node.home.config.write_text(f"{written}\n[a2a]\nenabled = true\n{table}\n")
         assert cause in cli(node, "serve", status=1).err
-    lacking = a2a_node(rig, "m", _NO_SDK)
+    lacking = a2a_node(rig, "m", _NO_SDK, forked=False)
     assert "'.[a2a]'" in run(lacking.command("serve"), status=1).err

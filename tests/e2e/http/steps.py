@@ -10,6 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from meshnode.lab.mesh import PATIENCE_S
 from meshnode.wire.v1.api_pb2 import ChangeToken, Request, Response
+from tests.e2e.fork_server import MAY_FORK
 from tests.e2e.rig import ForkedNode
 
 
@@ -23,10 +24,14 @@ def serving(rig, names, **settings):
     return nodes
 
 
-def tuned(rig, name, code, **settings):
-    """A node, not started, whose processes first run this Python, with `http_limits` in it."""
+def tuned(rig, name, code, *, forked=False, **settings):
+    """A node, not started, whose processes first run this Python, with `http_limits` in it.
+
+    `forked` is quicker, but the code then runs after meshnode's imports and cannot affect them.
+    """
     node = rig.add(name, ForkedNode, **{"http_listen": rig.free_address(), **settings})
-    program = "from meshnode.doors.http import http_limits\n"
+    program = MAY_FORK if forked else ""
+    program += "from meshnode.doors.http import http_limits\n"
     program += f"{code}\nimport meshnode.cli.main as m\nm.main()"
     python, _, _, *rest_of_it = node.command()
     node.command = lambda *words: [python, "-c", program, *rest_of_it, *words]

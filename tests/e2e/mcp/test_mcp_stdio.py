@@ -8,6 +8,7 @@ import pytest
 
 from meshnode.lab.mesh import PATIENCE_S
 from meshnode.runners import bindings
+from tests.e2e import fork_server
 from tests.e2e.http.steps import api_key, serving, url_of
 from tests.e2e.mcp.sessions import INITIALIZE, over_stdio, request, result_of, tool_call
 from tests.e2e.rig import cli
@@ -62,7 +63,7 @@ def test_by_url_a_cancelled_wait_takes_nothing(node, bob, tmp_path):
 class Piped:
     def __init__(self, command, **options):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        self.process = subprocess.Popen(command, **pipes, **options)
+        self.process = fork_server.Popen(command, **pipes, **options)
 
     def __enter__(self):
         return self
