@@ -15,6 +15,7 @@ from google.protobuf.message import DecodeError
 
 from meshnode.federation.pacing import Pacer, Stream
 from meshnode.federation.write_meter import WriteMeter
+from meshnode.model.concurrency import report
 from meshnode.model.errors import MeshnodeError
 from meshnode.model.names import LogName, NodeKey
 from meshnode.replication import effects
@@ -114,10 +115,8 @@ class Driver:
         """Bytes of envelopes `sent` and `received`."""
         self.meter: WriteMeter | None = None
         """Set only while the metrics are served."""
-        self.on_broken: Callable[[BaseException], None] = _raise
+        self.on_broken: Callable[[BaseException], None] = partial(report, "the replication core")
         """Called once if the core raises. Its state is then unknown, so the driver stops."""
-        self.on_fault: Callable[[str, BaseException], None] = lambda _, fault: _raise(fault)
-        """Called with what failed, if a watcher or a link did. The driver goes on."""
         self._storage = storage
         self._pacers: dict[LinkId, Pacer] = {}
         self._ids = count(1)
@@ -216,14 +215,14 @@ class Driver:
             self.replica.on_frames(link, frames, now)
         except Exception as fault:
             self.replica.on_disconnect(link, f"an internal error: {fault!r}", now)
-            self.on_fault("handling a peer's frames", fault)
+            report("handling a peer's frames", fault)
 
     def _guarded(self, watcher: Callable[..., None], *arguments: object) -> None:
         """Calls code outside the core, whose exception must not stop the driver."""
         try:
             watcher(*arguments)
         except Exception as fault:
-            self.on_fault("a watcher of the replication", fault)
+            report("a watcher of the replication", fault)
 
     def _call_access_watchers(self) -> None:
         for watcher in () if self._closed else self.access_watchers:
@@ -334,10 +333,6 @@ class Driver:
         self._timer, self._timer_at = None, NEVER
         self.state.wall_offset_s = self.clock.wall() - self.clock.monotonic()
         self.act(self.replica.tick)
-
-
-def _raise(fault: BaseException) -> None:
-    raise fault
 
 
 class LoopClock:

@@ -11,8 +11,10 @@ from meshnode.model.addresses import Address
 
 def own_addresses(listen: Address | None, advertise: Sequence[Address]) -> tuple[Address, ...]:
     """The advertised addresses, or else the listening address with a wildcard expanded."""
-    if listen is None or advertise or not listen.is_wildcard:
-        return () if listen is None else tuple(advertise) or (listen,)
+    if listen is None:
+        return ()
+    if advertise or not listen.is_wildcard:
+        return tuple(advertise) or (listen,)
     hosts = interface_ips() or ["127.0.0.1"]
     return tuple(Address(host, listen.port) for host in hosts[: limits.ADDRESSES])
 

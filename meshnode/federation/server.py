@@ -70,10 +70,8 @@ class RefusalLog:
         self._on_untrusted_callers(is_persistent and now <= self._last_at + PERSISTENT_S)
 
     def _count_failures(self, now: float) -> None:
-        failed, self._handshakes_at_last_review = (
-            self._handshakes_at_last_review - self.calls,
-            self.handshakes,
-        )
+        failed = self._handshakes_at_last_review - self.calls
+        self._handshakes_at_last_review = self.handshakes
         if failed <= self._failed:
             return
         if now > self._last_at + PERSISTENT_S:
@@ -190,9 +188,9 @@ def _caller(context: Context, candidates: Iterable[bytes]) -> NodeKey | None:
 
 def check_free(address: Address) -> None:
     """Raises OSError if the port is taken. gRPC gives no reason, and accepts a partial bind."""
-    for family, kind, _, _, where in socket.getaddrinfo(
+    family, kind, _, _, where = socket.getaddrinfo(
         address.host, address.port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE
-    )[:1]:
-        with socket.socket(family, kind) as probe:
-            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            probe.bind(where)
+    )[0]
+    with socket.socket(family, kind) as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        probe.bind(where)

@@ -150,16 +150,13 @@ class Tasks:
         task.add_done_callback(self._finished)
         return task
 
-    def cancel(self) -> None:
-        for task in self._running:
-            task.cancel()
-
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
         while self._running:
-            self.cancel()
+            for task in self._running:
+                task.cancel()
             await asyncio.wait(self._running)
 
     def _finished(self, task: asyncio.Task[None]) -> None:

@@ -35,7 +35,7 @@ POLICY_NAMES: dict[int, str] = {value: name for name, value in POLICIES.items()}
 ACK_NAMES: dict[int, str] = {value: name for name, value in ACK_STATUSES.items()}
 
 MINTED_KEY = re.compile(r"[0-9a-f]{12}-[0-9a-f]{24}")
-_ID = re.compile(f"[0-9a-fA-F]{{{2 * ID_BYTES}}}")
+HEX_ID = re.compile(f"[0-9a-fA-F]{{{2 * ID_BYTES}}}")
 
 
 def mint_dedupe_key() -> str:
@@ -57,7 +57,7 @@ def message_id(sender: str, recipient: str, dedupe_key: str) -> bytes:
 
 
 def parse_message_id(text: str) -> bytes:
-    if not _ID.fullmatch(text.strip()):
+    if not HEX_ID.fullmatch(text.strip()):
         raise InvalidError(
             f"{excerpt(text)} is not a message id. Copy all {2 * ID_BYTES} hex digits of one"
             " from a receipt or from `meshnode inbox`."

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from meshnode.model import limits
 from meshnode.model.errors import InvalidError, TooLargeError, excerpt
 from meshnode.model.globs import NAMESPACE_CHARS, NAMESPACE_SEGMENTS
-from meshnode.model.mail import ID_BYTES, MINTED_KEY, check_length
+from meshnode.model.mail import HEX_ID, ID_BYTES, MINTED_KEY, check_length
 from meshnode.model.times import LATEST_US
 from meshnode.wire.v1.log_pb2 import Header, MemoryVersion
 
@@ -33,7 +33,6 @@ WITHDRAWN = "withdrawn"
 _SEGMENT = r"(?!\.\.?(?:/|\Z))[^\x00-\x20\x7f-\xa0*,/\\\ud800-\udfff]+"
 _NAMESPACE = re.compile(rf"(?!_){_SEGMENT}(?:/{_SEGMENT}){{0,{NAMESPACE_SEGMENTS - 1}}}")
 _BRACKET = re.compile(r'"(?:[^"\\]|\\.)*"?|([][{}])', re.DOTALL)
-_HEX_NAME = re.compile(f"[0-9a-fA-F]{{{2 * ID_BYTES}}}")
 
 
 class MemoryChange(NamedTuple):
@@ -107,7 +106,7 @@ def estimate_tokens(text: str) -> int:
 
 
 def is_hex_name(text: str) -> bool:
-    return _HEX_NAME.fullmatch(text) is not None
+    return HEX_ID.fullmatch(text) is not None
 
 
 def parse_memory_id(text: str, what: str = "id") -> bytes:

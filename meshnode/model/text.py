@@ -22,10 +22,10 @@ def counted(count: int, one: str, many: str | None = None) -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
-def listed(names: Iterable[str], most: int = 5) -> str:
-    """Such as `a, b and 3 more`."""
+def listed(names: Iterable[str]) -> str:
+    """Names at most five, such as `a, b, c, d, e and 3 more`."""
     every = list(names)
-    return ", ".join(every[:most]) + (f" and {len(every) - most} more" if len(every) > most else "")
+    return ", ".join(every[:5]) + (f" and {len(every) - 5} more" if len(every) > 5 else "")
 
 
 def _escape(match: re.Match[str]) -> str:

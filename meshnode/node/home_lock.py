@@ -17,7 +17,8 @@ from meshnode.node.temp_folders import remove_leftovers
 from meshnode.record.sqlite.version import check_sqlite
 
 RESERVE_BYTES = 128 * limits.KIB
-"""Disk space kept for opening the store, which needs 32 KiB each time for the WAL's index."""
+"""The size of the lock file while it is unlocked. Locking empties it, so that even a full disk has
+the 32 KiB that opening the store needs for the WAL's index."""
 _RETRY_S = 0.02
 
 
@@ -35,18 +36,21 @@ def lock_home(home: Home, timeout_s: float, *, serving: bool) -> Iterator[None]:
             raise HomeBusyError(why_busy(home))
         time.sleep(_RETRY_S)
     try:
-        with _releasing_reserved_space(descriptor):
-            if serving:
-                with suppress(OSError):  # a full disk must not keep the node from serving reads
-                    os.write(descriptor, f"{os.getpid()}\n".encode())
-            remove_leftovers(home)
-            yield
+        os.ftruncate(descriptor, 0)
+        if serving:
+            with suppress(OSError):  # a full disk must not keep the node from serving reads
+                os.write(descriptor, f"{os.getpid()}\n".encode())
+        remove_leftovers(home)
+        yield
     finally:
+        with suppress(OSError):
+            # Random bytes, because zeros take no space on a compressing file system.
+            os.write(descriptor, b"\n" + os.urandom(RESERVE_BYTES))
         os.close(descriptor)
 
 
 def _try_lock(home: Home) -> int | None:
-    """Closes the file if it is not locked, since `node_pid` takes an open one for the lock."""
+    """Closes the file on failure, since `node_pid` assumes that whoever has it open holds it."""
     descriptor = os.open(home.lock, os.O_RDWR | os.O_CREAT, 0o600)
     with ExitStack() as unless_locked:
         unless_locked.callback(os.close, descriptor)
@@ -54,18 +58,6 @@ def _try_lock(home: Home) -> int | None:
             return None
         unless_locked.pop_all()
     return descriptor
-
-
-@contextmanager
-def _releasing_reserved_space(lock: int) -> Iterator[None]:
-    """While unlocked, the lock file reserves space, so that a node can start on a full disk."""
-    os.ftruncate(lock, 0)
-    try:
-        yield
-    finally:
-        with suppress(OSError):
-            # Random bytes, because zeros take no space on a compressing file system.
-            os.write(lock, b"\n" + os.urandom(RESERVE_BYTES))
 
 
 def node_pid(home: Home) -> int | None:

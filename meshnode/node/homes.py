@@ -16,6 +16,10 @@ from meshnode.trust.cards import Card
 from meshnode.trust.keys import SigningKey
 
 ALLOW_NETWORK_HOME = "MESHNODE_ALLOW_NETWORK_HOME"
+NETWORK_ADVICE = (
+    "Never open it from another host. Stop the node, move the folder to a local disk, and name it"
+    " with --home or MESHNODE_HOME."
+)
 
 _NETWORK_TYPES = {
     *("nfs", "nfs4", "cifs", "smb3", "smbfs", "afpfs", "webdav", "davfs", "afs"),
@@ -45,7 +49,7 @@ def make_home(home: Home, config: Config) -> None:
 def make_folder(home: Home) -> None:
     check_sqlite()
     if not home.node_key.exists():
-        check_new_home(home)
+        _check_not_on_network(home)
     home.path.mkdir(0o700, parents=True, exist_ok=True)
     _check_not_shared(home)
     home.path.chmod(0o700)
@@ -73,13 +77,18 @@ def check_owner(home: Home) -> None:
     if os.geteuid() != 0 or not home.node_key.exists():
         return
     if uid := home.node_key.stat().st_uid:
-        owner = f"#{uid}"
-        with suppress(KeyError):
-            owner = pwd.getpwuid(uid).pw_name
+        owner = user_name(uid) or f"#{uid}"
         raise DeniedError(
             f"{home.path} belongs to another user. Nothing was changed. Run the command as that"
             f" user: sudo -u {shlex.quote(owner)} meshnode --home {shlex.quote(str(home.path))} ..."
         )
+
+
+def user_name(uid: int) -> str | None:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return None
 
 
 def network_type(home: Home) -> str | None:
@@ -93,7 +102,7 @@ def network_type(home: Home) -> str | None:
     return kind if kind.removeprefix("fuse.") in _NETWORK_TYPES else None
 
 
-def check_new_home(home: Home) -> None:
+def _check_not_on_network(home: Home) -> None:
     if (kind := network_type(home)) and os.environ.get(ALLOW_NETWORK_HOME) != "1":
         raise InvalidError(
             f"{_network_risk(home, kind)} Nothing was changed. Name a folder on a local disk with"
@@ -104,12 +113,8 @@ def check_new_home(home: Home) -> None:
 
 def network_warning(home: Home) -> str | None:
     """Only a new home on a network file system is refused. An existing one gets this warning."""
-    if kind := network_type(home):
-        return (
-            f"{_network_risk(home, kind)} Never open it from another host. Stop the node, move the"
-            " folder to a local disk, and name it with --home or MESHNODE_HOME."
-        )
-    return None
+    kind = network_type(home)
+    return f"{_network_risk(home, kind)} {NETWORK_ADVICE}" if kind else None
 
 
 def _network_risk(home: Home, kind: str) -> str:

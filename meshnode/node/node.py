@@ -24,7 +24,7 @@ from meshnode.federation.driver import Driver, LoopClock
 from meshnode.federation.interfaces import own_addresses
 from meshnode.federation.server import FederationServer
 from meshnode.model.addresses import Address
-from meshnode.model.concurrency import Faults, Tasks, kind_of, repeat, report, until
+from meshnode.model.concurrency import Faults, Tasks, kind_of, repeat, until
 from meshnode.model.errors import InvalidError, MeshnodeError, StorageError
 from meshnode.model.home import Home
 from meshnode.model.names import LOG_ID_BYTES, fingerprint
@@ -319,9 +319,9 @@ class Node(Service):
                 with suppress(RuntimeError):  # the block is already over
                     block.reschedule(0)
 
-        home, driver = self._context.home, self._context.driver
+        home = self._context.home
         self._context.store.on_broken = partial(on_broken, "the store's writer")
-        driver.on_broken, driver.on_fault = partial(on_broken, "the replication core"), report
+        self._context.driver.on_broken = partial(on_broken, "the replication core")
         try:
             async with asyncio.timeout(None) as block:
                 yield

@@ -56,18 +56,12 @@ class CheckContext:
             raise CheckSkippedError("There is no home to look at.", "home")
         return self.home
 
-    def reports(self) -> Reports:
-        """The reports of the running node, or those read from the store of a stopped one."""
+    def reports(self, *, live: bool = False) -> Reports:
+        """The reports of the running node or, unless `live`, from the store of a stopped one."""
         self.require_home()
-        if self.gathered is None:
-            raise _node_unavailable()
+        if self.gathered is None or (live and not self.running):
+            raise CheckSkippedError("The node could not be asked.", "node")
         return self.gathered
-
-    def live_reports(self) -> Reports:
-        reports = self.reports()
-        if not self.running:
-            raise _node_unavailable()
-        return reports
 
     def own_agents(self) -> list[str]:
         """The agents with a current key on this node, and the probe, which reports leave out."""
@@ -86,10 +80,6 @@ class CheckContext:
 
     def restart_commands(self) -> tuple[str, str]:
         return self.home.command("down"), self.home.command("up")
-
-
-def _node_unavailable() -> CheckSkippedError:
-    return CheckSkippedError("The node could not be asked.", "node")
 
 
 def most_privileged(peers: Iterable[Document]) -> Document:

@@ -28,7 +28,7 @@ from meshnode.trust.scope import Scope
 
 
 def check_send(context: CheckContext) -> Findings:
-    reports = context.live_reports()
+    reports = context.reports(live=True)
     if reports.is_excluded:
         raise CheckSkippedError("The mesh would hold whatever this node sends.", "alerts")
     me, noted = reports.status, context.peer_access().scopes
@@ -54,7 +54,7 @@ def check_send(context: CheckContext) -> Findings:
 
 def check_wake(context: CheckContext) -> Findings:
     home, delivery = context.home, context.delivery
-    if not context.live_reports().status["hub"]:
+    if not context.reports(live=True).status["hub"]:
         yield warn(
             "The hub is switched off, so listeners find their mail only by polling.",
             "Set `enabled = true` under [hub], and restart:",

@@ -68,9 +68,8 @@ def _out_of_scope(context: CheckContext, peer: Document, entries: Sequence[Docum
         if names:
             words += (f"--{key.replace('_', '-')}", ",".join([*peer[key], *names]))
             causes.append(f"{key.replace('_', '-')}: {listed(names)}")
-    reads = " It could then act as those senders, and read their inboxes." * bool(
-        lacking["senders"]
-    )
+    risk = " It could then act as those senders, and read their inboxes."
+    reads = risk if lacking["senders"] else ""
     return warn(
         f"Held: {count_entries(len(entries))} from {peer['name']}, whose scope lacks"
         f" {'; '.join(causes)}.",

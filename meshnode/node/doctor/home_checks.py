@@ -1,7 +1,6 @@
 """Checks of the home's folder, disk, configuration, keys and store."""
 
 import os
-import pwd
 import stat
 import time
 from collections.abc import Iterator
@@ -28,7 +27,7 @@ from meshnode.node.doctor.findings import (
     skipped,
     warn,
 )
-from meshnode.node.homes import network_type
+from meshnode.node.homes import NETWORK_ADVICE, network_type, user_name
 from meshnode.record.offline import read_format, read_trust
 from meshnode.record.repair import verify
 from meshnode.record.sqlite.database import latest_format
@@ -96,8 +95,7 @@ def check_disk(context: CheckContext) -> Findings:
     if kind := network_type(home):
         yield warn(
             f"The home is on a network file system ({kind}), where SQLite can damage the store.",
-            "Never open it from another host. Stop the node, move the folder to a local disk, and"
-            " name it with --home or MESHNODE_HOME.",
+            NETWORK_ADVICE,
         )
     if disk.f_flag & os.ST_RDONLY:
         yield fail(
@@ -117,7 +115,7 @@ def check_disk(context: CheckContext) -> Findings:
 
 def _owned_by_another(home: Home, uid: int) -> Finding:
     """Offers no `chown`: this may be a service's home, or a system folder named by mistake."""
-    owner = _user(uid)
+    owner = user_name(uid) or str(uid)
     user = f"#{uid}" if owner == str(uid) else owner
     return fail(
         f"{home.path} belongs to {owner}, and a node serves only its own user.",
@@ -156,15 +154,9 @@ def _has_wrong_mode(home: Home, path: Path, info: os.stat_result) -> bool:
 
 
 def _chown_command(home: Home) -> str:
-    sudo = ["sudo"] if os.geteuid() else []
-    return shell(*sudo, "chown", "-RH", _user(os.geteuid()), home.path)
-
-
-def _user(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
+    uid = os.geteuid()
+    sudo = ["sudo"] if uid else []
+    return shell(*sudo, "chown", "-RH", user_name(uid) or str(uid), home.path)
 
 
 def _name(home: Home, path: Path) -> str:
@@ -328,12 +320,11 @@ def _verify_briefly(home: Home) -> verify.Findings:
 def _store_finding(context: CheckContext, found: verify.Findings) -> Finding:
     home = context.home
     if found.faults:
-        down, up = context.restart_commands()
         return fail(
             f"The store's file or its views are damaged: {listed(found.faults)}.",
             "Check the disk, and make the views anew. If that does not cure it, move store.db and"
             " store.db-wal away, and peers fill the store again.",
-            *(down, home.command("rebuild"), up),
+            *map(home.command, ("down", "rebuild", "up")),
         )
     if found.flaws:
         return fail(

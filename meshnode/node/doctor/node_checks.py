@@ -118,17 +118,12 @@ def _not_answering(context: CheckContext, pid: int, fault: MeshnodeError) -> Fin
 
 def _version_and_config(context: CheckContext, status: Document) -> Finding:
     running = f"{status['name']} runs meshnode {status['version']} as pid {status['pid']}"
+    restart = context.restart_commands()
     if status["version"] != __version__:
-        return warn(
-            f"{running}, but {__version__} is installed.",
-            "Restart it:",
-            *context.restart_commands(),
-        )
+        return warn(f"{running}, but {__version__} is installed.", "Restart it:", *restart)
     if _needs_restart_for_config(context.home):
         detail = f"{running}, but config.toml was saved after it started, and is not in force."
-        return warn(
-            detail, "Once the config check passes, restart it:", *context.restart_commands()
-        )
+        return warn(detail, "Once the config check passes, restart it:", *restart)
     return ok(f"{running}.")
 
 
@@ -173,12 +168,9 @@ def _peer(policy: Policy, key: NodeKey, claimed_addresses: str | None) -> Docume
 
 
 def check_alerts(context: CheckContext) -> Findings:
-    alerts = [
-        a for a in context.live_reports().status["alerts"] if not a.startswith(_CHECKED_ELSEWHERE)
-    ]
-    yield from [_alert_finding(context, alert) for alert in alerts] or [
-        ok("The node has no other alert.")
-    ]
+    alerts = context.reports(live=True).status["alerts"]
+    findings = [_alert_finding(context, a) for a in alerts if not a.startswith(_CHECKED_ELSEWHERE)]
+    yield from findings or [ok("The node has no other alert.")]
 
 
 def _alert_finding(context: CheckContext, alert: str) -> Finding:

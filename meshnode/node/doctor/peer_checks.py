@@ -29,7 +29,7 @@ BACKLOG = 1000
 
 
 def check_peers(context: CheckContext) -> Findings:
-    reports = context.live_reports()
+    reports = context.reports(live=True)
     for peer in reports.peers:
         yield _peer(context, peer)
     if not reports.peers:
@@ -47,7 +47,7 @@ def check_peers(context: CheckContext) -> Findings:
 
 
 def check_quorum(context: CheckContext) -> Findings:
-    reports = context.live_reports()
+    reports = context.reports(live=True)
     quorum, linked = reports.status["quorum"], reports.linked
     needs = f"A write needs {counted(quorum, 'node')}, this one included,"
     full = [peer for peer in reports.peers if matches_namespace(peer["read"], inbox_of("*"))]
@@ -103,7 +103,7 @@ def check_quorum(context: CheckContext) -> Findings:
 
 
 def check_clock(context: CheckContext) -> Findings:
-    reports = context.live_reports()
+    reports = context.reports(live=True)
     heard = [peer for peer in reports.peers if peer["clock_offset_ms"] is not None]
     offsets_s = {peer["name"]: peer["clock_offset_ms"] / 1000 for peer in heard}
     skewed = {name: each for name, each in offsets_s.items() if abs(each) > SKEW_ALERT_S}
@@ -126,7 +126,7 @@ def check_clock(context: CheckContext) -> Findings:
 
 def check_replication(context: CheckContext) -> Findings:
     """If the probe met its quorum, a few unreplicated writes are only in flight."""
-    reports = context.live_reports()
+    reports = context.reports(live=True)
     status, watch = reports.status, context.home.command("status")
     unreplicated, to_catch_up = status["unreplicated"], status["to_catch_up"]
     findings = []
@@ -164,7 +164,7 @@ def _peer(context: CheckContext, peer: Document) -> Finding:
         return ok(f"{name} is linked" + (f", {round_trip:.1f} ms away." if round_trip else "."))
     if REFUSES_US in problem:
         return _refused_by(context, peer)
-    if peer["via"] and not peer["addresses"] and not context.live_reports().status["addresses"]:
+    if peer["via"] and not peer["addresses"] and not context.reports().status["addresses"]:
         return ok(
             f"{name} is relayed by {peer['via']}, as neither it nor this node listens. It does not"
             " count for the quorum."
@@ -190,7 +190,7 @@ def _peer(context: CheckContext, peer: Document) -> Finding:
 
 
 def _refused_by(context: CheckContext, peer: Document) -> Finding:
-    status, name = context.live_reports().status, peer["name"]
+    status, name = context.reports().status, peer["name"]
     detail = f"Trust is one way: {name} answers, but has not enrolled this node, or has removed it."
     if peer["trusted_by"] == "grant":
         return fail(
