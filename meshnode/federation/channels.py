@@ -25,8 +25,7 @@ _OPTIONS = (
     ("grpc.max_receive_message_length", MESSAGE_BYTES),
     ("grpc.max_send_message_length", MESSAGE_BYTES),
     # A ping waits behind the data, so on a slow link a short timeout would end a busy connection.
-    # The core detects dead links itself. These timeouts only remove connections that it has
-    # dropped.
+    # Replication detects dead links itself, and these timeouts only clean up after it.
     ("grpc.keepalive_time_ms", 60_000),
     ("grpc.http2.ping_timeout_ms", 600_000),
     ("grpc.keepalive_timeout_ms", 600_000),

@@ -48,7 +48,7 @@ class Clock(Protocol):
 
 
 class Storage(Protocol):
-    """The store. It calls each `done` later, and those of writes in the order of the calls."""
+    """The store. It calls `done` after the method returns. Writes finish in the order asked."""
 
     def append(self, batch: Batch, done: Callable[[Applied | MeshnodeError], None]) -> None: ...
 
@@ -88,7 +88,7 @@ class Storage(Protocol):
 
 
 class Commit(Protocol):
-    """What the core must know of any commit, including those that it did not request."""
+    """The changes of a commit that replication must hear of, whoever requested that commit."""
 
     policy: Policy | None
     forks: list[Fork]

@@ -32,7 +32,9 @@ JOINS = 256
 """The most concurrent Join calls. They are handled one by one, so the rest wait."""
 JOIN_BYTES = 16 * limits.KIB
 HANDOVERS = 512
-"""How many nodes removed for absence may dial in. Loading n root certificates takes O(n²)."""
+"""How many of the nodes that were removed for absence may still dial in, to deliver their logs.
+
+There is a limit because gRPC takes O(n²) to load n root certificates."""
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 Admit = Callable[[NodeKey, JoinRequest], Awaitable[JoinResponse]]
@@ -58,6 +60,7 @@ class RefusalLog:
         self._first_at = self._last_at = -math.inf
         self._quiet_until = 0.0
         self._causes: dict[str, str] = {}
+        """The refusal last logged for each peer, so that a repeated one is not logged again."""
         self._lines = 0
         self._reset_lines_at = 0.0
 

@@ -46,7 +46,7 @@ Ready = Callable[[dict[str, Any]], None]
 
 def serve(home: Home, on_ready: Ready, *, to_stderr: bool) -> None:
     """Returns after SIGTERM or SIGINT."""
-    # It leaves the environment, so that no child process can report in the node's name.
+    # The variable is removed, so that no child process can report in the node's name.
     systemd = os.environ.pop("NOTIFY_SOCKET", "")
     config = Config.load(home.config)
     os.umask(0o077)
@@ -82,8 +82,7 @@ async def _serve(home: Home, config: Config, on_ready: Ready, systemd: str) -> N
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with open_node(home, config, online=True) as node:
         log.info("%s has started: meshnode %s, pid %d", config.name, __version__, os.getpid())
-        # Reference counts free nearly all garbage here, and batches would trigger needless
-        # collections.
+        # Reference counting frees nearly all garbage here, so the collector need rarely run.
         gc.freeze()
         gc.set_threshold(50_000, 20, 20)
         on_ready(dict(node.endpoints))

@@ -55,8 +55,7 @@ def back_up(home: Home, target: Path, *, overwrite: bool) -> None:
         with zipfile.ZipFile(
             draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
         ) as archive:
-            # The store is copied first: trust files newer than the store are safe, and older ones
-            # not.
+            # The store goes first, because the trust files must not be older than it.
             if home.store.exists():
                 copy_store(home.store, store, REGISTRY)
                 store.chmod(0o600)

@@ -196,7 +196,7 @@ class StatusHeard(Notice):
 
 @dataclass(frozen=True, slots=True)
 class BacklogHeard(Notice):
-    """The peer has changed its link's `opening`, `awaited` or `unanswered_follows`."""
+    """The peer has said which entries this node still has to fetch in order to catch up."""
 
     peer: NodeKey
 

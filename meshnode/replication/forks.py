@@ -27,9 +27,9 @@ RETRY_S = 1.0
 UNSERVED_S = 30.0
 """The pause before retrying a replay that the peer could not serve, as when its copy is damaged."""
 
-# In `Link.comparisons`, these replace the position while a replayed batch is stored, or was not.
-_STORING = -1
-_FAILED = -2
+# In `Link.comparisons`, these stand in place of a position.
+_STORING = -1  # a replayed batch is being committed
+_FAILED = -2  # its commit failed, and the comparison will be retried
 
 
 class ForkDetector:

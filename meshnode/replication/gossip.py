@@ -96,8 +96,7 @@ class Gossip:
             return
         known = self.heard.get(node)
         if known and status.serial <= known.status.serial:
-            # The author may have restarted with an earlier clock, and must learn which serial to
-            # exceed.
+            # An author that restarted with an earlier clock must learn which serial to exceed.
             is_older = status.serial < known.status.serial
             if status.instance != known.status.instance and (link.peer == node or is_older):
                 self._pass_on(link, node, now)

@@ -51,8 +51,7 @@ class Positions:
             raise ProtocolError(f"it follows more than {MAX_FOLLOWED} origins")
         relisted = [origin for origin, digest in asked.items() if digest != self._digest(origin)]
         logs = [log for origin in relisted for log in self._state.logs.get(origin, ())]
-        # Pending changes go first, because a matching digest hides changes that the peer has not
-        # heard.
+        # Pending changes go first, or a matching digest would hide them from the peer.
         self._announce(link)
         for other in self._state.links.values():
             if other is not link:

@@ -157,10 +157,10 @@ class Streams:
         return member is not None and self._state.wall_us(now) > member.handover_ends_at_ms * 1000
 
     def _keeps_old(self, old: Link, new: Link, now: float) -> bool:
-        """Whether the old stream stays. If both nodes dial, both keep the one the lower key
-        dialled.
+        """Whether the old stream stays when a second one with the same peer opens.
 
-        But a peer that dials while its old stream is silent has given that one up.
+        If both nodes dial, both keep the stream that the node with the lower key dialled. But a
+        peer that dials while its old stream is silent has given that one up.
         """
         preferred = self._state.me < old.peer
         is_alive = now < old.heard_at + SILENCE_S - QUIET_S

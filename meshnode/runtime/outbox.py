@@ -19,7 +19,7 @@ from meshnode.replication.writer import CLOCK_BYTES
 from meshnode.wire.v1.log_pb2 import Header
 
 Check = Callable[[Sequence["WriteGroup"]], Iterable[tuple["WriteGroup", MeshnodeError]]]
-"""Gets a batch's groups that name it as their check, in order, and returns those to refuse."""
+"""Is given the groups of one batch that have this check, in order. Returns those to refuse."""
 
 
 @dataclass(eq=False, slots=True)
@@ -137,7 +137,7 @@ class Outbox:
             call_each([self._waiting.popleft()[1]])
 
     def _take(self) -> list[WriteGroup]:
-        """As many groups as fit one batch. On a full disk, only those with equal claim to room."""
+        """As many groups as fit one batch. On a full disk, all must have the same `_need`."""
         is_full = self._is_full()
         taken: list[WriteGroup] = []
         entries = header_bytes = body_bytes = 0

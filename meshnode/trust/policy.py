@@ -12,7 +12,7 @@ from meshnode.trust.cards import Card
 from meshnode.trust.terms import Role, Term, current_term
 
 HANDOVER_S = 7 * 86_400
-"""How long a node that was removed for absence may still bring what it has written."""
+"""How long a node that was removed for absence may still deliver its entries."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,9 +34,9 @@ class Member:
     revoked: bool = False
     ever_admin: bool = False
     left_at_ms: int = 0
-    """When it was removed for absence. This is set, and its last term open, until its cut."""
+    """When it was removed for absence. It returns to 0 once a later grant has cut its logs."""
     has_overruled_timer: bool = False
-    """Its grant beat a concurrent removal for absence, which release 0.1.0 may prefer."""
+    """A person's grant won over a concurrent removal for absence. Release 0.1.0 may disagree."""
 
     @property
     def has_left(self) -> bool:
