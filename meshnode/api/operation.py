@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Coroutine, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import KW_ONLY, asdict, dataclass, field
 from enum import Enum, Flag, auto
-from typing import Any, Generic, NamedTuple, TypeVar, cast
+from typing import Any, Generic, Literal, NamedTuple, TypeVar, cast
 
 from google.protobuf.message import Message
 
@@ -112,8 +112,11 @@ class Operation(Generic[Q, A]):
     """
 
     def __post_init__(self) -> None:
-        doors = self.doors | (Door.REST if self.rest else Door(0))
-        doors |= Door.MCP if self.mcp else Door(0)
+        doors = self.doors
+        if self.rest:
+            doors |= Door.REST
+        if self.mcp:
+            doors |= Door.MCP
         descriptor: Any = getattr(self.request, "DESCRIPTOR", None)
         vars(self).update(doors=doors, proto=_CALL_FIELDS[descriptor] if descriptor else "")
 
@@ -188,13 +191,11 @@ Slot = Callable[[], AbstractAsyncContextManager[object]]
 Done = Callable[[A | MeshnodeError], None]
 """The callback that takes a method's answer or its error."""
 
-
-class Style(Enum):
-    """Which decorator of `serves` marked a method, and so how it is called."""
-
-    PLAIN = auto()
-    WITH_SLOT = auto()
-    WITH_CALLBACK = auto()
+_Plain = Callable[[S, str, Q], Coroutine[Any, Any, A]]
+_WithSlot = Callable[[S, str, Q, Slot], Coroutine[Any, Any, A]]
+_WithCallback = Callable[[S, str, Q, Done[A]], None]
+Style = Literal["plain", "with_slot", "with_callback"]
+"""Which decorator of `serves` marked a method, and so how it is called."""
 
 
 class serves(Generic[Q, A]):  # noqa: N801 (it is used as a decorator)
@@ -203,33 +204,17 @@ class serves(Generic[Q, A]):  # noqa: N801 (it is used as a decorator)
     def __init__(self, *rows: Operation[Q, A]) -> None:
         self._rows = rows
 
-    def __call__(
-        self, method: Callable[[S, str, Q], Coroutine[Any, Any, A]]
-    ) -> Callable[[S, str, Q], Coroutine[Any, Any, A]]:
-        return self._mark(method, Style.PLAIN)
+    def __call__(self, method: _Plain[S, Q, A]) -> _Plain[S, Q, A]:
+        return self._mark(method, "plain")
 
-    def with_slot(
-        self, method: Callable[[S, str, Q, Slot], Coroutine[Any, Any, A]]
-    ) -> Callable[[S, str, Q, Slot], Coroutine[Any, Any, A]]:
+    def with_slot(self, method: _WithSlot[S, Q, A]) -> _WithSlot[S, Q, A]:
         """For a method that enters the slot itself, such as after a wait."""
-        return self._mark(method, Style.WITH_SLOT)
+        return self._mark(method, "with_slot")
 
-    def with_callback(
-        self, method: Callable[[S, str, Q, Done[A]], None]
-    ) -> Callable[[S, str, Q, Done[A]], None]:
+    def with_callback(self, method: _WithCallback[S, Q, A]) -> _WithCallback[S, Q, A]:
         """For a hot path, which then needs no task. The method raises, or calls back once."""
-        return self._mark(method, Style.WITH_CALLBACK)
+        return self._mark(method, "with_callback")
 
     def _mark(self, method: R, style: Style) -> R:
-        vars(method)["serves"] = self._rows, style
+        vars(method)["serves"] = [(row, style) for row in self._rows]
         return method
-
-
-def served_by(service: object) -> dict[Operation[Any, Any], tuple[Callable[..., Any], Style]]:
-    """The marked methods of an object, bound to it."""
-    found = {}
-    for name in dir(type(service)):
-        rows, style = getattr(getattr(type(service), name, None), "serves", ((), Style.PLAIN))
-        for row in rows:
-            found[row] = getattr(service, name), style
-    return found

@@ -7,7 +7,7 @@ function that needs it.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["homes", "identity", "pb", "requests", "responses", "table"]
+__all__ = ["homes", "identity", "pb", "requests", "results", "table"]
 
 
 class _LazyModule:
@@ -20,13 +20,13 @@ class _LazyModule:
 
 if TYPE_CHECKING:
     from meshnode.api import table
-    from meshnode.client import identity, requests, responses
+    from meshnode.client import identity, requests, results
     from meshnode.node import homes
     from meshnode.wire.v1 import api_pb2 as pb
 else:
     table = _LazyModule("meshnode.api.table")
     identity = _LazyModule("meshnode.client.identity")
     requests = _LazyModule("meshnode.client.requests")
-    responses = _LazyModule("meshnode.client.responses")
+    results = _LazyModule("meshnode.client.results")
     homes = _LazyModule("meshnode.node.homes")
     pb = _LazyModule("meshnode.wire.v1.api_pb2")

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Self
 
-from meshnode.client import requests, responses
+from meshnode.client import requests, results
 from meshnode.client.bundle import Bundle
 from meshnode.client.identity import (
     HomePath,
@@ -222,11 +222,11 @@ class _LocalWakes:
             else:
                 raise
         self._poll_at = math.inf if self._bundle else time.monotonic() + self._poll_s
-        return responses.wake(self.agent_id, self._hub_id, welcome)
+        return results.wake(self.agent_id, self._hub_id, welcome)
 
     async def step(self) -> Wake | None:
         hint = await self._step()
-        return responses.wake(self.agent_id, self._hub_id, hint) if hint else None
+        return results.wake(self.agent_id, self._hub_id, hint) if hint else None
 
     async def close(self) -> None:
         self._hub.close()
@@ -279,7 +279,7 @@ class _LocalWakes:
             counted, state = [await pipeline.call(request) for request in requests.poll()]
         finally:
             await pipeline.close()
-        return responses.polled(reason, counted, state)
+        return results.polled(reason, counted, state)
 
 
 class HubLink:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple, TypeVar, cast
 
-from meshnode.api.operation import OPERATOR, Done, Door, Operation, Slot, Style, Who, served_by
+from meshnode.api.operation import OPERATOR, Done, Door, Operation, Slot, Style, Who
 from meshnode.api.table import TABLE
 from meshnode.features.services import Services
 from meshnode.model.errors import DeniedError, InvalidError, MeshnodeError, NotFoundError
@@ -41,10 +41,11 @@ class Calls:
 
     def add(self, service: object) -> None:
         """Serves the rows that the object's methods are marked with."""
-        for row, method in served_by(service).items():
-            if row in self._methods:
-                raise ValueError(f"two methods serve {row.name}")
-            self._methods[row] = method
+        for name in dir(type(service)):
+            for row, style in getattr(getattr(type(service), name, None), "serves", ()):
+                if row in self._methods:
+                    raise ValueError(f"two methods serve {row.name}")
+                self._methods[row] = getattr(service, name), style
 
     def row_of(self, request: Request) -> Operation[Any, Any]:
         row = TABLE.find(request)
@@ -57,7 +58,7 @@ class Calls:
     def start(self, caller: Caller, row: Operation[Q, A], request: Request, done: Done[A]) -> bool:
         """Runs the call without a task, if its method takes a callback. Otherwise returns False."""
         method, style = self._methods[row]
-        if style is not Style.WITH_CALLBACK or row.private:
+        if style != "with_callback" or row.private:
             return False
         check_allowed(caller, row)
         method(caller.agent, _argument_of(row, request), done)
@@ -78,9 +79,9 @@ class Calls:
 
     async def _run(self, row: Operation[Q, A], agent: str, call: Q, slot: Slot) -> A:
         method, style = self._methods[row]
-        if style is Style.WITH_SLOT:
+        if style == "with_slot":
             return cast(A, await method(agent, call, slot))
-        if style is Style.PLAIN:
+        if style == "plain":
             async with slot() if row.large else nullcontext():
                 return cast(A, await method(agent, call))
         settled: asyncio.Future[A | MeshnodeError] = asyncio.Future()

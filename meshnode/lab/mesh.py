@@ -15,7 +15,7 @@ from typing import Any, Self, TypeVar
 from meshnode.client.connection import answers, call_once
 from meshnode.client.identity import Identity
 from meshnode.client.requests import report
-from meshnode.client.responses import document
+from meshnode.client.results import document
 from meshnode.client.sync.client import Client
 from meshnode.model.addresses import Address
 from meshnode.model.errors import MeshnodeError

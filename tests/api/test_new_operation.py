@@ -150,6 +150,11 @@ def test_its_tool_cuts_a_long_answer_to_the_budget(node, fields):
         assert mcp.call("take", **fields, max_bytes=200_000) == {**fields, "quorum_met": True}
 
 
+def test_its_tool_says_not_to_resend_a_write_that_missed_its_quorum(node):
+    with over_http(node, node.key) as mcp:
+        assert "do not resend" in mcp.call("take", name="alone")["note"]
+
+
 def test_its_types_are_published(node):
     with rest(node, node.key) as client:
         document = body_of(client.get("/openapi.json"))

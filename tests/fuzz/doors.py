@@ -5,7 +5,7 @@ import time
 from functools import wraps
 from unittest.mock import AsyncMock, Mock, patch
 
-from meshnode.client import memory_results, responses
+from meshnode.client import memory_results, results
 from meshnode.features.mail.kinds import Inboxes
 from meshnode.ipc.frames import frame
 from meshnode.model.mail import message_id
@@ -225,7 +225,7 @@ async def _look_at(node):
         await node.ask("", trace=api.Trace(id=samples.MESSAGE_ID))
     page = await node.ask("bob", inbox=api.ReadInbox(all=True, peek=True))
     assert isinstance(page, Response) and page.HasField("page")
-    responses.inbox("bob", page).to_dict()
+    results.inbox("bob", page).to_dict()
     await _look_at_memories(node)
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from meshnode.doors.http import http_limits, tls
-from meshnode.doors.http.hosts import HostRules
+from meshnode.doors.http.app import HostRules
 from meshnode.features.agents import api_keys
 from meshnode.model import limits
 from meshnode.model.errors import DeniedError, InvalidError

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, cast
 import click
 
 from meshnode.cli.context import CommandContext
-from meshnode.cli.lazy import pb, requests, responses, table
+from meshnode.cli.lazy import pb, requests, results, table
 from meshnode.cli.options import choice, command, duration_option, group
 from meshnode.cli.output import echo_err
 from meshnode.model.names import check_agent_id
@@ -78,7 +78,7 @@ def state(
         request = requests.set_state(chosen, lease, session, new_session)
     elif session or new_session:
         raise click.UsageError("A session goes with a state. Give that with --set.")
-    result = cast("AgentStatus", responses.document(context.send_as_agent(request)))
+    result = cast("AgentStatus", results.document(context.send_as_agent(request)))
     context.show(result, result["state"])
 
 

@@ -19,7 +19,7 @@ from click.shell_completion import (
 
 from meshnode.cli import COMPLETION_VARIABLE
 from meshnode.cli.context import CommandContext, Document, has_url
-from meshnode.cli.lazy import pb, responses
+from meshnode.cli.lazy import pb, results
 from meshnode.cli.options import choice, command
 from meshnode.model.home import Home
 
@@ -162,7 +162,7 @@ def _report(context: CommandContext, topic: str) -> list[Document]:
     signal.signal(signal.SIGALRM, _raise_timeout)
     signal.setitimer(signal.ITIMER_REAL, _NODE_TIMEOUT_S)
     try:
-        return list(responses.document(context.call_local(request))[topic])
+        return list(results.document(context.call_local(request))[topic])
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 import click
 
 from meshnode.cli.context import QUORUM_MISSED, CommandContext, show_receipt
-from meshnode.cli.lazy import pb, requests, responses, table
+from meshnode.cli.lazy import pb, requests, results, table
 from meshnode.cli.options import (
     choice,
     combined,
@@ -114,7 +114,7 @@ def ack(
         raise click.UsageError("Say what to ack in one way: ids, --through CURSOR, or --all.")
     request = requests.ack(listed or None, through, everything, status)
     assert request is not None
-    result = cast("Acked", responses.document(context.send_as_agent(request)))
+    result = cast("Acked", results.document(context.send_as_agent(request)))
     marked = f"Marked {counted(result['count'], 'message')} as {status}"
     context.show(result, f"{marked}; {result['unread_count']:,} unread.")
 

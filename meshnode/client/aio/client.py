@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Self
 
-from meshnode.client import outcomes, requests, responses
+from meshnode.client import outcomes, requests, results
 from meshnode.client.aio.transport import AsyncTransport, transport_to
 from meshnode.client.attending import Notice, next_wait_ms, notice_of
 from meshnode.client.bundle import Bundle
@@ -147,7 +147,7 @@ class AsyncClient:
             allow_unknown,
         )
         response = await self._call(request)
-        return responses.receipt(self.agent_id, request, response)
+        return results.receipt(self.agent_id, request, response)
 
     async def inbox(
         self,
@@ -169,7 +169,7 @@ class AsyncClient:
         request = requests.inbox(include_acked, limit, after, id, conversation_id, newest, peek)
         if not requests.check_wait(wait_s):
             response = await self._call(request)
-            return responses.inbox(self.agent_id, response)
+            return results.inbox(self.agent_id, response)
         deadline = time.monotonic() + wait_s
 
         def next_poll() -> Request:
@@ -177,7 +177,7 @@ class AsyncClient:
             return request
 
         response = await self._wait(next_poll, deadline, lambda each: not each.page.timed_out)
-        return responses.inbox(self.agent_id, response)
+        return results.inbox(self.agent_id, response)
 
     async def messages(self) -> AsyncIterator[Message]:
         """All unacked mail, then each message as it arrives, for ever. Ack what you handle."""
@@ -237,14 +237,14 @@ class AsyncClient:
 
     async def threads(self, *, limit: int = 50, after: str | None = None) -> Threads:
         """The conversations that have reached this agent, the latest first."""
-        return responses.threads(await self._call(requests.threads(None, limit, after)))
+        return results.threads(await self._call(requests.threads(None, limit, after)))
 
     async def thread(
         self, conversation_id: str, *, limit: int = 50, after: str | None = None
     ) -> Inbox:
         """A conversation's received and sent mail, oldest first. Nothing is marked as shown."""
         response = await self._call(requests.threads(conversation_id, limit, after))
-        return responses.inbox(self.agent_id, response)
+        return results.inbox(self.agent_id, response)
 
     async def ack(
         self,
@@ -256,10 +256,10 @@ class AsyncClient:
     ) -> int:
         """Ack messages or ids, a page's cursor, or everything. Returns how many changed."""
         request = requests.ack(ids, through, all, status)
-        return int(responses.document(await self._call(request))["count"]) if request else 0
+        return int(results.document(await self._call(request))["count"]) if request else 0
 
     async def agents(self) -> list[Agent]:
-        return responses.agents(await self._call(requests.report(Report.TOPIC_AGENTS)))
+        return results.agents(await self._call(requests.report(Report.TOPIC_AGENTS)))
 
     async def set_state(
         self,

@@ -10,7 +10,7 @@ from meshnode.client.aio.transport import AsyncCall
 from meshnode.client.memory_requests import Fields, Filters
 from meshnode.client.memory_results import Matches, Memories, Memory, MemoryReceipt
 from meshnode.client.requests import report
-from meshnode.client.responses import document
+from meshnode.client.results import document
 from meshnode.model.errors import InvalidError, MeshnodeError, OutcomeUnknownError
 from meshnode.model.memories import DEFAULT_NAMESPACE
 from meshnode.wire.v1.api_pb2 import Report

@@ -5,7 +5,7 @@ import logging
 import random
 from collections.abc import Sequence
 
-from meshnode.client import requests, responses
+from meshnode.client import requests, results
 from meshnode.client.endpoint import Endpoint
 from meshnode.client.remote.aio import AsyncHttpTransport
 from meshnode.client.remote.stream import NoStreamError, WakeStream
@@ -116,4 +116,4 @@ class RemoteWakes:
     async def _poll(self, reason: str) -> Wake:
         counted, state = [await self._transport.call(request) for request in requests.poll()]
         node = await self._transport.node_info()
-        return responses.wake(node.agent_id, node.hub_id, responses.polled(reason, counted, state))
+        return results.wake(node.agent_id, node.hub_id, results.polled(reason, counted, state))

@@ -8,7 +8,7 @@ from contextlib import suppress
 from time import sleep
 from typing import TYPE_CHECKING, Self
 
-from meshnode.client import outcomes, requests, responses
+from meshnode.client import outcomes, requests, results
 from meshnode.client.attending import Notice, next_wait_ms, notice_of
 from meshnode.client.bundle import Bundle
 from meshnode.client.identity import HomePath, Identity, client_closed, locate, no_remote_bundles
@@ -148,7 +148,7 @@ class Client:
             allow_unknown,
         )
         response = self._call(request)
-        return responses.receipt(self.agent_id, request, response)
+        return results.receipt(self.agent_id, request, response)
 
     def inbox(
         self,
@@ -170,7 +170,7 @@ class Client:
         request = requests.inbox(include_acked, limit, after, id, conversation_id, newest, peek)
         if not requests.check_wait(wait_s):
             response = self._call(request)
-            return responses.inbox(self.agent_id, response)
+            return results.inbox(self.agent_id, response)
         deadline = time.monotonic() + wait_s
 
         def next_poll() -> Request:
@@ -178,7 +178,7 @@ class Client:
             return request
 
         response = self._wait(next_poll, deadline, lambda each: not each.page.timed_out)
-        return responses.inbox(self.agent_id, response)
+        return results.inbox(self.agent_id, response)
 
     def messages(self) -> Iterator[Message]:
         """All unacked mail, then each message as it arrives, for ever. Ack what you handle."""
@@ -237,12 +237,12 @@ class Client:
 
     def threads(self, *, limit: int = 50, after: str | None = None) -> Threads:
         """The conversations that have reached this agent, the latest first."""
-        return responses.threads(self._call(requests.threads(None, limit, after)))
+        return results.threads(self._call(requests.threads(None, limit, after)))
 
     def thread(self, conversation_id: str, *, limit: int = 50, after: str | None = None) -> Inbox:
         """A conversation's received and sent mail, oldest first. Nothing is marked as shown."""
         response = self._call(requests.threads(conversation_id, limit, after))
-        return responses.inbox(self.agent_id, response)
+        return results.inbox(self.agent_id, response)
 
     def ack(
         self,
@@ -254,10 +254,10 @@ class Client:
     ) -> int:
         """Ack messages or ids, a page's cursor, or everything. Returns how many changed."""
         request = requests.ack(ids, through, all, status)
-        return int(responses.document(self._call(request))["count"]) if request else 0
+        return int(results.document(self._call(request))["count"]) if request else 0
 
     def agents(self) -> list[Agent]:
-        return responses.agents(self._call(requests.report(Report.TOPIC_AGENTS)))
+        return results.agents(self._call(requests.report(Report.TOPIC_AGENTS)))
 
     def set_state(
         self,

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from meshnode.client import memory_requests
 from meshnode.client.memory_results import Interest
-from meshnode.client.responses import document, from_json
+from meshnode.client.results import document, from_json
 from meshnode.client.sync.transport import Call
 
 

@@ -10,7 +10,7 @@ from meshnode.client import memory_results as results
 from meshnode.client.memory_requests import Fields, Filters
 from meshnode.client.memory_results import Matches, Memories, Memory, MemoryReceipt
 from meshnode.client.requests import report
-from meshnode.client.responses import document
+from meshnode.client.results import document
 from meshnode.client.sync.transport import Call
 from meshnode.model.errors import InvalidError, MeshnodeError, OutcomeUnknownError
 from meshnode.model.memories import DEFAULT_NAMESPACE

@@ -21,8 +21,7 @@ from meshnode.doors.a2a import cards, messages, parsing, rendering, streams, tas
 from meshnode.doors.a2a.request import A2aRequest
 from meshnode.doors.a2a.settings import Settings
 from meshnode.doors.http.app import A2A_CARD, A2A_PREFIX
-from meshnode.doors.http.errors import MethodError
-from meshnode.doors.http.replies import Headers, Reply
+from meshnode.doors.http.replies import Headers, MethodError, Reply
 from meshnode.features.tasks.service import TaskService
 from meshnode.model.errors import MeshnodeError, excerpt
 

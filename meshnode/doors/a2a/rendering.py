@@ -21,8 +21,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from meshnode.doors.a2a.cards import JSON, TEXT
 from meshnode.doors.http import replies
-from meshnode.doors.http.errors import STATUSES
-from meshnode.doors.http.replies import Headers, Reply
+from meshnode.doors.http.replies import STATUSES, Headers, Reply
 from meshnode.features.tasks import values
 from meshnode.features.tasks.values import ARTIFACTS, Event, Item, Kind, PushConfig, Task
 from meshnode.model.errors import MeshnodeError

@@ -13,7 +13,6 @@ from meshnode.doors.a2a import rendering
 from meshnode.doors.a2a.request import A2aRequest
 from meshnode.doors.http import replies
 from meshnode.doors.http.request import HttpRequest
-from meshnode.doors.rest.stream import EVENT_HEADERS
 from meshnode.features.tasks.values import Event, State, Task
 from meshnode.model.errors import MeshnodeError, UnavailableError
 from meshnode.runtime.context import Document
@@ -62,18 +61,18 @@ async def stream_sent(call: A2aRequest, id_: str, history_length: int | None) ->
         if task.state in _UNDER_WAY:
             await _stream(call, task, events)
         else:
-            await _send(call.http, b"", more=False)
+            await call.http.send_events(b"", more=False)
 
 
 async def stream_one(http: HttpRequest, document: Document) -> None:
-    await _begin(http)
-    await _send(http, _sse_frame(document))
-    await _send(http, b"", more=False)
+    await http.begin_events()
+    await http.send_events(_sse_frame(document))
+    await http.send_events(b"", more=False)
 
 
 async def _begin_with(call: A2aRequest, task: Task, history_length: int | None) -> None:
     first = _sse_frame({"task": rendering.of_task(await call.with_texts(task), history_length)})
-    await _begin(call.http)
+    await call.http.begin_events()
     await _send_and_release(call.http, first)
 
 
@@ -83,19 +82,19 @@ async def _stream(call: A2aRequest, task: Task, events: Events) -> None:
         async with http.while_wanted():
             while not is_over:
                 if (event := await _next(events)) is None:
-                    await _send(http, b": heartbeat\n\n")
+                    await http.send_events(b": heartbeat\n\n")
                 elif event.revision > task.revision:
                     await call.take_slot_if_large(len(event.item.text) if event.item else 0)
                     await _send_and_release(http, _sse_frame(rendering.of_event(event)))
                     is_over = _is_last(task, event)
     except MeshnodeError as cause:
         error = b"event: error\n" + _sse_frame(rendering.of_error(cause))
-    await _send(http, error, more=False)
+    await http.send_events(error, more=False)
 
 
 async def _send_and_release(http: HttpRequest, frame: bytes) -> None:
-    await _send(http, frame)
-    await _send(http, b"")  # this returns once the client has taken the frame
+    await http.send_events(frame)
+    await http.send_events(b"")  # this returns once the client has taken the frame
     http.release_slot()
 
 
@@ -108,14 +107,6 @@ async def _next(events: Events) -> Event | None:
         async with asyncio.timeout(HEARTBEAT_S):
             return await events.get()
     return None
-
-
-async def _begin(http: HttpRequest) -> None:
-    await http.send({"type": "http.response.start", "status": 200, "headers": EVENT_HEADERS})
-
-
-async def _send(http: HttpRequest, body: bytes, more: bool = True) -> None:
-    await http.send({"type": "http.response.body", "body": body, "more_body": more})
 
 
 def _sse_frame(document: Document) -> bytes:

@@ -6,8 +6,7 @@ from importlib.resources import files
 from starlette.types import Receive, Scope, Send
 
 from meshnode.doors.http import replies
-from meshnode.doors.http.errors import UnauthenticatedError
-from meshnode.doors.http.replies import Headers, Reply
+from meshnode.doors.http.replies import Headers, Reply, UnauthenticatedError
 from meshnode.doors.http.request import DoorState
 from meshnode.model.errors import MeshnodeError, NotFoundError, excerpt
 

@@ -7,12 +7,11 @@ session's agent.
 from starlette.types import Receive, Scope, Send
 
 from meshnode.api.operation import OPERATOR, Door
-from meshnode.client import memory_requests, memory_results, requests, responses
+from meshnode.client import memory_requests, memory_results, requests, results
 from meshnode.client.results import Inbox
 from meshnode.doors.calls import Caller
 from meshnode.doors.http import replies
-from meshnode.doors.http.errors import UnauthenticatedError
-from meshnode.doors.http.replies import Reply
+from meshnode.doors.http.replies import Reply, UnauthenticatedError
 from meshnode.doors.http.request import DoorState, HttpRequest
 from meshnode.doors.http.routes import Routes
 from meshnode.doors.rest import inputs
@@ -96,7 +95,7 @@ async def state(http: ConsoleRequest) -> Reply:
     status = await http.call_as_operator(requests.report(Report.TOPIC_STATUS))
     return replies.of(
         {
-            **responses.document(status),
+            **results.document(status),
             "links": services.status.links_among_peers(),
             "agents": await services.status.agents_with_mail(),
             "inbox": _inbox_counts(http),
@@ -108,14 +107,14 @@ async def state(http: ConsoleRequest) -> Reply:
 @routes.add("GET", "/held")
 async def held(http: ConsoleRequest) -> Reply:
     return replies.of(
-        responses.document(await http.call_as_operator(requests.report(Report.TOPIC_HELD)))
+        results.document(await http.call_as_operator(requests.report(Report.TOPIC_HELD)))
     )
 
 
 @routes.add("GET", "/trace")
 async def trace(http: ConsoleRequest, query: ById) -> Reply:
     request = Request(trace=Trace(id=parse_message_id(query.id)))
-    return replies.of(responses.document(await http.call_as_operator(request)))
+    return replies.of(results.document(await http.call_as_operator(request)))
 
 
 @routes.add("GET", "/memories")
@@ -189,7 +188,7 @@ async def send(http: ConsoleRequest, query: inputs.Waiting, body: NewMessage) ->
 async def _read_message(http: ConsoleRequest, id_: str, *, peek: bool) -> Inbox:
     agent = http.agent()
     request = requests.inbox(True, MAIL_ROWS, id=id_, peek=peek)
-    page = responses.inbox(agent, await http.call(request))
+    page = results.inbox(agent, await http.call(request))
     if not page.messages:
         raise NotFoundError(
             f"The inbox of {agent} has no such message. It may have expired, or been erased."
@@ -199,7 +198,7 @@ async def _read_message(http: ConsoleRequest, id_: str, *, peek: bool) -> Inbox:
 
 async def _previews(http: ConsoleRequest, request: Request) -> Reply:
     agent = http.agent()
-    page = responses.inbox(agent, await http.call(request)).to_dict()
+    page = results.inbox(agent, await http.call(request)).to_dict()
     listed = [_preview(each, "payload", _MAIL_FIELDS) for each in page["messages"]]
     return replies.of({**page, "messages": listed})
 

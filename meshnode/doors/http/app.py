@@ -1,18 +1,28 @@
 """The ASGI app. It checks each request's host, origin and API key before it reads the body."""
 
+import fnmatch
 import logging
+import re
+import socket
 import time
+from collections.abc import Iterable
 
 from starlette.types import Message, Receive, Scope, Send
 
-from meshnode.doors.http.errors import UnauthenticatedError
-from meshnode.doors.http.hosts import PREFLIGHT, HostRules
 from meshnode.doors.http.metrics import Metrics
-from meshnode.doors.http.replies import Headers
+from meshnode.doors.http.replies import Headers, UnauthenticatedError
 from meshnode.doors.http.request import DoorState, HttpRequest, Mount
 from meshnode.doors.http.routes import Router
+from meshnode.doors.http.settings import Settings
 from meshnode.features.agents.api_keys import ApiKey
-from meshnode.model.errors import InvalidError, MeshnodeError, NotFoundError, StorageError
+from meshnode.model.errors import (
+    DeniedError,
+    InvalidError,
+    MeshnodeError,
+    NotFoundError,
+    StorageError,
+    excerpt,
+)
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +43,70 @@ _SINGLE = (
     b"mcp-protocol-version",
 )
 """These headers may have only one value."""
+
+_HOST = re.compile(r"(\[[0-9a-f:.]+\]|[a-z0-9_.-]+?)\.?(?::[0-9]{0,5})?")
+_ADDRESS = r"\[.*\]|[0-9]{1,3}(\.[0-9]{1,3}){3}"
+_ONE_LABEL = r"[^.]+"
+_LOCAL = ("localhost", "*.localhost", "host.docker.internal", "host.containers.internal")
+
+_PREFLIGHT: Headers = (
+    (b"access-control-allow-methods", b"GET, POST, PUT, DELETE"),
+    (b"access-control-allow-headers", b"authorization, *"),
+    (b"access-control-max-age", b"600"),
+)
+
+
+class HostRules:
+    """Checks the Host and Origin headers, to keep out foreign web pages and DNS rebinding.
+
+    Rebinding needs a name in the public DNS, so IP addresses and undotted names are safe.
+    """
+
+    def __init__(self, settings: Settings, certificate_names: Iterable[str]) -> None:
+        own = socket.gethostname()
+        names = (
+            *_LOCAL,
+            own,
+            f"{own}.local",
+            settings.listen.host,
+            *settings.hosts,
+            *certificate_names,
+        )
+        patterns = [_ADDRESS, *(fnmatch.translate(name.lower()) for name in names)]
+        if not settings.is_loopback:
+            patterns.append(_ONE_LABEL)  # Containers and services have such names.
+        self._names = re.compile("|".join(patterns))
+        self._origins = frozenset(settings.origins)
+        self._last_host: bytes | None = None
+
+    def check_host(self, host: bytes | None) -> None:
+        """A request without a Host passes, since browsers always send one."""
+        if host is None or host == self._last_host:
+            return
+        text = host.decode("latin-1")
+        match = _HOST.fullmatch(text.lower())
+        if not (match and self._names.fullmatch(match[1])):
+            raise DeniedError(
+                f"This node does not answer to the host {excerpt(text)}. If that name is its own,"
+                " add it to `allowed_hosts` under [http] in its config.toml."
+            )
+        self._last_host = host
+
+    def check_origin(self, origin: bytes, host: bytes | None) -> Headers:
+        """Returns the CORS headers that let the page read the response."""
+        text = origin.decode("latin-1").lower()
+        if text in self._origins:
+            return (
+                (b"access-control-allow-origin", origin),
+                (b"access-control-expose-headers", b"etag, retry-after, a2a-version"),
+                (b"vary", b"origin"),
+            )
+        if host and origin.lower() in (b"http://" + host.lower(), b"https://" + host.lower()):
+            return ()
+        raise DeniedError(
+            f"Pages from {excerpt(text)} may not use this node. If they should, add that origin"
+            " to `allowed_origins` under [http] in its config.toml."
+        )
 
 
 class App:
@@ -65,7 +139,7 @@ class App:
             if (origin := headers.get(b"origin")) is not None:
                 cors = self._hosts.check_origin(origin, headers.get(b"host"))
             if cors and scope["method"] == "OPTIONS":
-                await answer({"type": "http.response.start", "status": 204, "headers": PREFLIGHT})
+                await answer({"type": "http.response.start", "status": 204, "headers": _PREFLIGHT})
                 await answer({"type": "http.response.body"})
             elif mount is self._router and _is_a2a(path):
                 raise NotFoundError(

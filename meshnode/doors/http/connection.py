@@ -19,8 +19,7 @@ import httptools
 from starlette.types import ASGIApp, Message, Scope
 
 from meshnode.doors.http import http_limits, replies
-from meshnode.doors.http.errors import GoneError, SlowError
-from meshnode.doors.http.replies import Headers, Reply
+from meshnode.doors.http.replies import GoneError, Headers, Reply, SlowError
 from meshnode.model.errors import InvalidError, MeshnodeError, TooLargeError
 from meshnode.model.limits import KIB
 

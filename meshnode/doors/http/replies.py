@@ -1,4 +1,4 @@
-"""HTTP responses, and how they are encoded and sent."""
+"""HTTP responses, the errors that only HTTP has, and the status of every error."""
 
 import asyncio
 import json
@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from starlette.types import Send
 
 from meshnode.client.results import Result
-from meshnode.doors.http.errors import STATUSES
 from meshnode.model import limits
 from meshnode.model.errors import MeshnodeError
 from meshnode.runtime.context import Document
@@ -17,15 +16,58 @@ from meshnode.wire.v1.api_pb2 import Response
 Headers = Sequence[tuple[bytes, bytes]]
 
 JSON = "application/json"
+EVENTS = "text/event-stream"
 STEP_ROWS = 50
 STEP_BYTES = 256 * limits.KIB
 """A page is encoded in steps of at most this much, between which the event loop serves others."""
 
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+STATUSES = {
+    "invalid": 400,
+    "gone": 400,
+    "unauthenticated": 401,
+    "denied": 403,
+    "not_found": 404,
+    "method_not_allowed": 405,
+    "timeout": 408,
+    "conflict": 409,
+    "stale": 412,
+    "too_large": 413,
+    "unsupported_encoding": 415,
+    "exhausted": 429,
+    "failed": 500,
+    "outcome_unknown": 500,
+    "storage": 503,
+    "unavailable": 503,
+}
 ERROR_HEADERS = {
     401: [(b"www-authenticate", b'Bearer realm="meshnode"')],
     503: [(b"retry-after", b"1")],
 }
+
+
+class UnauthenticatedError(MeshnodeError):
+    code = "unauthenticated"
+
+
+class MethodError(MeshnodeError):
+    code = "method_not_allowed"
+
+
+class SlowError(MeshnodeError):
+    """The client took too long to send its request."""
+
+    code = "timeout"
+
+
+class EncodingError(MeshnodeError):
+    code = "unsupported_encoding"
+
+
+class GoneError(MeshnodeError):
+    """The client has disconnected or cancelled its request, so nobody will read this error."""
+
+    code = "gone"
 
 
 class Reply(NamedTuple):

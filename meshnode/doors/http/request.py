@@ -13,8 +13,14 @@ from meshnode.api.operation import OPERATOR, Door, Operation
 from meshnode.doors import schemas
 from meshnode.doors.calls import Caller, Calls
 from meshnode.doors.http import http_limits, json_body
-from meshnode.doors.http.errors import EncodingError, GoneError, UnauthenticatedError
-from meshnode.doors.http.replies import Headers, Reply
+from meshnode.doors.http.replies import (
+    EVENTS,
+    EncodingError,
+    GoneError,
+    Headers,
+    Reply,
+    UnauthenticatedError,
+)
 from meshnode.features.agents.api_keys import ApiKey
 from meshnode.model import limits
 from meshnode.model.concurrency import Tasks
@@ -122,10 +128,9 @@ class HttpRequest:
     ) -> None:
         self.state = state
         self.scope = scope
-        self.send = send
         self.headers = headers
         self.key = key
-        self._receive = receive
+        self._receive, self._send = receive, send
         self._reserved = 0
         """The bytes that its body has taken from the budget."""
         self._slot: asyncio.Semaphore | None = None
@@ -255,6 +260,15 @@ class HttpRequest:
             self._reserved = size
         self.check_key()  # It may have been revoked while a slow body arrived.
         return b"".join(chunks)
+
+    # Server-sent events
+
+    async def begin_events(self) -> None:
+        headers = [(b"content-type", EVENTS.encode()), (b"x-accel-buffering", b"no")]
+        await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+
+    async def send_events(self, body: bytes, more: bool = True) -> None:
+        await self._send({"type": "http.response.body", "body": body, "more_body": more})
 
     # Calling the node
 

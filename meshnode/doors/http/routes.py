@@ -11,8 +11,7 @@ from meshnode.api.operation import Operation
 from meshnode.doors import schemas
 from meshnode.doors.calls import check_allowed
 from meshnode.doors.http import replies
-from meshnode.doors.http.errors import MethodError
-from meshnode.doors.http.replies import JSON, Headers, Reply
+from meshnode.doors.http.replies import JSON, Headers, MethodError, Reply
 from meshnode.doors.http.request import HttpRequest
 from meshnode.model.errors import NotFoundError, excerpt
 

@@ -10,9 +10,8 @@ from contextlib import suppress
 
 from meshnode.doors.calls import Calls
 from meshnode.doors.http import http_limits, tls
-from meshnode.doors.http.app import App
+from meshnode.doors.http.app import App, HostRules
 from meshnode.doors.http.connection import Connection, ServerState
-from meshnode.doors.http.hosts import HostRules
 from meshnode.doors.http.request import DoorState, Mount
 from meshnode.doors.http.settings import Settings
 from meshnode.model.addresses import Address

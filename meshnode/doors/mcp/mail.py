@@ -1,16 +1,16 @@
 """Tools for mail, and for finding whom to write to."""
 
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
 from meshnode.api import table
-from meshnode.client import requests, responses
+from meshnode.client import requests, results
 from meshnode.client.aio.client import AsyncClient
-from meshnode.client.results import Inbox, Message, Receipt, Threads
+from meshnode.client.results import Inbox, Receipt, Threads
 from meshnode.doors.mcp import arguments, outputs
-from meshnode.doors.mcp.budget import Budget, Row, first_page, note_on_cuts
+from meshnode.doors.mcp.budget import Budget, first_page, note_on_cuts
 from meshnode.doors.mcp.tools import Document, Tools, joined, note_on_quorum
 from meshnode.model.errors import InvalidError, NotFoundError, UnavailableError
 from meshnode.wire.v1.api_pb2 import Attend
@@ -50,7 +50,7 @@ async def memory_ack(client: AsyncClient, given: arguments.Ack) -> Document:
     """Mark messages as handled. Deferred ones stay unread."""
     ids = None if not given.ids and (given.through or given.all) else given.ids
     if request := requests.ack(ids, given.through, given.all, given.status):
-        return responses.document(await client._call(request))
+        return results.document(await client._call(request))
     unread = (await client.inbox(limit=1, peek=True)).unread_count
     return {"count": 0, "status": given.status.strip().lower(), "unread_count": unread}
 
@@ -94,7 +94,8 @@ async def memory_ask(client: AsyncClient, given: arguments.Ask) -> Document:
             " the call with this dedupe_key."
         )
         return {**receipt, "reply": None, "note": joined(note_on_quorum(receipt), later)}
-    replies = Budget("payload", given.max_bytes - _RECEIPT_BYTES).fit(_rows([reply]))
+    row = outputs.MESSAGE.pick(reply.to_dict())
+    replies = Budget("payload", given.max_bytes - _RECEIPT_BYTES).fit([row])
     owed = None if is_acked else "The reply is not acked. Once it is handled, call memory_ack."
     note = joined(owed, note_on_cuts(replies, "memory_inbox"))
     return {**receipt, "reply": replies[0], "note": note}
@@ -137,22 +138,12 @@ async def _page(
 ) -> Document:
     """Peeks to find how many messages fit, so that it marks as shown only those it returns."""
     budget = Budget("payload", given.max_bytes)
-    page = await read(limit=given.limit, peek=True)
-    rows = _rows(page)
+    page = (await read(limit=given.limit, peek=True)).to_dict()
+    rows = list(map(outputs.MESSAGE.pick, page["messages"]))
     fitting = budget.count(rows)
     if fitting < len(rows) or (rows and not peek):
         budget.fit(rows[:1], offset)  # refuses a bad offset before anything is marked
-        page = await read(limit=fitting, peek=peek)
-    rows = budget.fit(_rows(page), offset)
-    return {
-        "messages": rows,
-        "count": len(rows),
-        "unread_count": page.unread_count,
-        "next_cursor": page.next_cursor,
-        "has_more": page.has_more,
-        "note": joined(page.warning, note_on_cuts(rows, "memory_inbox")),
-    }
-
-
-def _rows(messages: Iterable[Message]) -> list[Row]:
-    return [outputs.MESSAGE.pick(each.to_dict()) for each in messages]
+        page = (await read(limit=fitting, peek=peek)).to_dict()
+    rows = budget.fit(list(map(outputs.MESSAGE.pick, page["messages"])), offset)
+    note = joined(page["warning"], note_on_cuts(rows, "memory_inbox"))
+    return {**page, "messages": rows, "note": note}

@@ -44,13 +44,8 @@ async def memory_list(client: AsyncClient, given: arguments.ListMemories) -> Doc
     if (fitting := budget.count(_rows(page))) < len(page):
         page = await read(limit=fitting)  # for its cursor
     rows = budget.fit(_rows(page))
-    return {
-        "memories": rows,
-        "count": len(rows),
-        "next_cursor": page.next_cursor,
-        "has_more": page.has_more,
-        "note": note_on_cuts(rows, "memory_get"),
-    }
+    paging = {"count": len(rows), "next_cursor": page.next_cursor, "has_more": page.has_more}
+    return {"memories": rows, **paging, "note": note_on_cuts(rows, "memory_get")}
 
 
 @tools.of(table.GET_MEMORY, outputs.FOUND)

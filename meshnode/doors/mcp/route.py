@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from meshnode.api.operation import Door
 from meshnode.doors.http import http_limits, json_body, replies
-from meshnode.doors.http.errors import GoneError
-from meshnode.doors.http.replies import Reply
+from meshnode.doors.http.replies import GoneError, Reply
 from meshnode.doors.http.request import HttpRequest
 from meshnode.doors.http.routes import Routes
 from meshnode.model.errors import InvalidError, TooLargeError

@@ -1,6 +1,5 @@
 """A tool as data, from which its calls are checked and its schemas are listed."""
 
-import inspect
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -46,7 +45,12 @@ class Tool:
         unknown = [name for name in given if name not in self.fields and name not in self.aliases]
         for name in unknown:
             if name in _SENDER_NAMES and given[name] not in ("", client.agent_id):
-                raise _other_sender(client.agent_id, name, given[name])
+                said = excerpt(given[name]) if isinstance(given[name], str) else "not text"
+                raise DeniedError(
+                    f"{name} is {said}, but this connection acts only as"
+                    f" {client.agent_id or 'the operator'}. Leave it out. A recipient goes in `to`,"
+                    " and a memory's creator in `created_by`."
+                )
         document = await self.handler(client, given)
         if ignored := [name for name in unknown if name not in _SENDER_NAMES]:
             named = ", ".join(map(excerpt, ignored[:_NAMED_IGNORED]))
@@ -74,7 +78,7 @@ class Tools(list[Tool]):
                 document = result.to_dict() if isinstance(result, Result) else result
                 return returns.pick({"note": note_on_quorum(document), **document})
 
-            about = " ".join((inspect.getdoc(handler) or "").split())
+            about = " ".join((handler.__doc__ or "").split())
             both = _simplified(takes.model_json_schema()), returns.schema
             name, fields = handler.__name__, takes.model_fields
             self.append(Tool(name, about, row.effect, *both, fields, handle, waits, takes.aliases))
@@ -90,7 +94,9 @@ def tool_of(row: Operation[Any, Any]) -> Tool:
         max_bytes = Read.of(given).max_bytes
         call = schemas.from_values(row.request, given, "argument", SEE_SCHEMA)
         send = client._transport.wait if row.waits else client._call
-        return cut_to_fit(row.decode(await send(row.encode(call))), max_bytes)
+        answer = cut_to_fit(row.decode(await send(row.encode(call))), max_bytes)
+        note = joined(note_on_quorum(answer), answer.get("note"))
+        return {**answer, "note": note} if note else answer
 
     takes = _simplified(TypeAdapter(row.request).json_schema())
     returns = TypeAdapter(row.answer).json_schema()
@@ -118,11 +124,3 @@ def _simplified(schema: Schema) -> Schema:
         properties[name] = {word: merged[word] for word in _SCHEMA_KEYWORDS if merged.get(word)}
     rest: Schema = {word: schema[word] for word in ("required", "$defs") if word in schema}
     return {"type": "object", "properties": properties, **rest}
-
-
-def _other_sender(acting: str, name: str, named: object) -> DeniedError:
-    said = excerpt(named) if isinstance(named, str) else "not text"
-    return DeniedError(
-        f"{name} is {said}, but this connection acts only as {acting or 'the operator'}."
-        " Leave it out. A recipient goes in `to`, and a memory's creator in `created_by`."
-    )

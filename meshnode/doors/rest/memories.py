@@ -7,12 +7,11 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from meshnode.api import table
-from meshnode.client import memory_requests, memory_results, responses
+from meshnode.client import memory_requests, memory_results, results
 from meshnode.client.memory_results import Memory, MemoryReceipt
 from meshnode.doors import schemas
 from meshnode.doors.http import replies
-from meshnode.doors.http.errors import STATUSES
-from meshnode.doors.http.replies import Headers, Reply
+from meshnode.doors.http.replies import STATUSES, Headers, Reply
 from meshnode.doors.http.request import HttpRequest
 from meshnode.doors.http.routes import Routes
 from meshnode.doors.rest import inputs, outputs
@@ -59,7 +58,13 @@ async def store_memory(http: HttpRequest, query: inputs.Waiting, body: inputs.Ne
 async def store_memories(http: HttpRequest, query: inputs.Waiting) -> Reply:
     """Store many memories, each by itself. If all are refused, the status is that of the first."""
     items = await http.document()
-    _check_bulk(items)
+    if not isinstance(items, list):
+        raise InvalidError("The body should be a bare JSON array of memories.")
+    if len(items) > limits.BULK_MEMORIES:
+        raise TooLargeError(
+            f"A bulk can have {limits.BULK_MEMORIES:,} memories, and this one has {len(items):,}."
+            " Nothing was stored. Send them in several requests."
+        )
     errors: dict[int, MeshnodeError] = {}
     taken: dict[int, NewMemory] = {}
     waits = [query]
@@ -77,9 +82,9 @@ async def store_memories(http: HttpRequest, query: inputs.Waiting) -> Reply:
             errors[index] = refusal
     http.check_caller()
     request = memory_requests.store(taken.values(), *inputs.waiting(*waits))
-    results = memory_results.receipts(request, await http.call(request))
-    errors |= {i: r for i, r in zip(taken, results, strict=True) if isinstance(r, MeshnodeError)}
-    return _of_bulk([each for each in results if isinstance(each, MemoryReceipt)], errors)
+    outcomes = memory_results.receipts(request, await http.call(request))
+    errors |= {i: r for i, r in zip(taken, outcomes, strict=True) if isinstance(r, MeshnodeError)}
+    return _of_bulk([each for each in outcomes if isinstance(each, MemoryReceipt)], errors)
 
 
 @routes.of(table.LIST_MEMORIES, answer=outputs.Listing)
@@ -153,14 +158,14 @@ async def recall(http: HttpRequest, query: inputs.Recall) -> Reply:
 async def add_interest(http: HttpRequest, body: inputs.NewInterest) -> Reply:
     """Have each memory that matches put a pointer into the acting agent's inbox."""
     request = memory_requests.add_interest(**body.for_sdk())
-    return replies.of(responses.document(await http.call(request)), 201)
+    return replies.of(results.document(await http.call(request)), 201)
 
 
 @routes.of(table.REMOVE_INTEREST)
 async def remove_interest(http: HttpRequest) -> Reply:
     """Remove one of the acting agent's interests."""
     request = memory_requests.remove_interest(http.scope["path_params"]["id"])
-    return replies.of(responses.document(await http.call(request)))
+    return replies.of(results.document(await http.call(request)))
 
 
 def _id(http: HttpRequest) -> str:
@@ -218,16 +223,6 @@ def _check_value_count(metadata: dict[str, Any]) -> None:
 def _quorum(receipt: MemoryReceipt) -> Document:
     document = receipt.to_dict()
     return {name: document[name] for name in outputs.QUORUM}
-
-
-def _check_bulk(items: Any) -> None:
-    if not isinstance(items, list):
-        raise InvalidError("The body should be a bare JSON array of memories.")
-    if len(items) > limits.BULK_MEMORIES:
-        raise TooLargeError(
-            f"A bulk can have {limits.BULK_MEMORIES:,} memories, and this one has {len(items):,}."
-            " Nothing was stored. Send them in several requests."
-        )
 
 
 def _of_bulk(receipts: list[MemoryReceipt], errors: dict[int, MeshnodeError]) -> Reply:

@@ -1,15 +1,13 @@
 """Routes about the node itself: its health and features, registering agents, and POST /call."""
 
 from google.protobuf.message import DecodeError
-from typing_extensions import TypedDict
 
 from meshnode import __version__
 from meshnode.api import table
 from meshnode.api.operation import Door, Who
 from meshnode.client import requests
 from meshnode.doors.http import replies
-from meshnode.doors.http.errors import GoneError, UnauthenticatedError
-from meshnode.doors.http.replies import Reply
+from meshnode.doors.http.replies import GoneError, Reply, UnauthenticatedError
 from meshnode.doors.http.request import HttpRequest
 from meshnode.doors.http.routes import Routes
 from meshnode.doors.rest import inputs, outputs
@@ -35,18 +33,7 @@ async def health() -> Reply:
     return replies.of({"status": "ok"})
 
 
-class Capabilities(TypedDict):
-    """`agent_id` is the acting agent: null for an operator key that names none."""
-
-    version: str
-    features: list[str]
-    name: str
-    hub_id: str
-    agent_id: str | None
-    operator: bool
-
-
-@routes.add("GET", "/capabilities", answer=Capabilities)
+@routes.add("GET", "/capabilities", answer=outputs.Capabilities)
 async def capabilities(http: HttpRequest) -> Reply:
     """What this node is and can do, and who the caller is."""
     services = http.state.services
@@ -56,16 +43,15 @@ async def capabilities(http: HttpRequest) -> Reply:
         "semantic": services.memory.is_semantic,
         "a2a": http.state.a2a is not None,
     }
-    return replies.of(
-        Capabilities(
-            version=__version__,
-            features=[*_FEATURES, *(name for name, present in optional.items() if present)],
-            name=context.policy.members[context.me].card.name,
-            hub_id=fingerprint(context.me),
-            agent_id=http.caller or None,
-            operator=not http.key.agent_id,
-        )
-    )
+    described = {
+        "version": __version__,
+        "features": [*_FEATURES, *(name for name, present in optional.items() if present)],
+        "name": context.policy.members[context.me].card.name,
+        "hub_id": fingerprint(context.me),
+        "agent_id": http.caller or None,
+        "operator": not http.key.agent_id,
+    }
+    return replies.of(described)
 
 
 @routes.of(table.REGISTER_AGENT, answer=outputs.Registered, statuses=(201,), checks_caller=False)

@@ -8,11 +8,10 @@ from pydantic import TypeAdapter
 
 from meshnode import __version__
 from meshnode.doors.http import replies
-from meshnode.doors.http.replies import JSON, Reply
+from meshnode.doors.http.replies import EVENTS, JSON, Reply
 from meshnode.doors.http.request import HttpRequest
 from meshnode.doors.http.routes import PATH_FIELD, PREFIX, Route, Routes
 from meshnode.doors.rest import outputs
-from meshnode.doors.rest.stream import EVENTS
 from meshnode.runtime.context import Document
 
 _SUCCESS = {200: "Done.", 201: "Stored.", 202: "Stored and replicating, but quorum was not met."}

@@ -53,4 +53,12 @@ Searched = shape(
     "Searched", **{n.replace("memories", "results"): t for n, t in fields_of(Matches).items()}
 )
 Registered = shape("Registered", **fields_of(ChangedAgent), registered=Literal[True])
+Capabilities = shape(
+    "Capabilities",
+    "`agent_id` is the acting agent: null for an operator key that names none.",
+    **dict.fromkeys(("version", "name", "hub_id"), str),
+    features=list[str],
+    agent_id=str | None,
+    operator=bool,
+)
 Health = shape("Health", status=Literal["ok"])

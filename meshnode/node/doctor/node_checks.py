@@ -14,7 +14,7 @@ from meshnode import __version__
 from meshnode.client.connection import Connection
 from meshnode.client.identity import Identity
 from meshnode.client.requests import report
-from meshnode.client.responses import document
+from meshnode.client.results import document
 from meshnode.features.status.service import describe_held
 from meshnode.model.errors import MeshnodeError
 from meshnode.model.home import Home

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from meshnode.client import requests, responses
+from meshnode.client import requests, results
 from meshnode.client.results import Message, Wake
 from meshnode.model import limits
 from meshnode.model.errors import UnavailableError
@@ -54,7 +54,7 @@ class MailReader:
             asked = requests.inbox(False, limits.PAGE_ROWS, self._cursor, peek=True)
             response = self._call(asked)
             messages = zip(
-                response.page.messages, responses.inbox(self._agent_id, response), strict=True
+                response.page.messages, results.inbox(self._agent_id, response), strict=True
             )
             fresh = [message for wire, message in messages if starting or not wire.shown]
             yield sorted(fresh, key=lambda each: -PRIORITIES[each.priority])

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import IO, NamedTuple
 
-from meshnode.client import responses
+from meshnode.client import results
 from meshnode.client.attending import Notice
 from meshnode.client.results import Message
 from meshnode.model import limits
@@ -113,7 +113,7 @@ class BatchInbox:
         response = self._call(Request(inbox=request))
         if not response.page.unread_count:
             self._deferred.clear()
-        rows = zip(responses.inbox(self._agent_id, response), response.page.messages, strict=True)
+        rows = zip(results.inbox(self._agent_id, response), response.page.messages, strict=True)
         return [BatchItem(message, wire.shown, wire.deferrals) for message, wire in rows]
 
 

@@ -6,7 +6,7 @@ import httpx
 
 from meshnode.client.connection import call_once
 from meshnode.client.identity import Identity
-from meshnode.client.responses import document
+from meshnode.client.results import document
 from meshnode.lab.mesh import PATIENCE_S
 from meshnode.wire.v1.api_pb2 import OpenConsole, Request
 from tests.e2e.http.steps import body_of, url_of

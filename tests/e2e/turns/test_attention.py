@@ -10,7 +10,7 @@ import pytest
 
 from meshnode import AsyncClient
 from meshnode.client.attending import attend
-from meshnode.client.responses import inbox
+from meshnode.client.results import inbox
 from meshnode.lab.mesh import PATIENCE_S, wait_for
 from meshnode.wire.v1.api_pb2 import AgentState, Attend, ReadInbox, Request
 from tests.e2e.rig import ask, cli, payloads

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from meshnode import AsyncClient, Client, MeshnodeError
-from meshnode.client.responses import document
+from meshnode.client.results import document
 from meshnode.lab.mesh import PATIENCE_S
 from meshnode.wire.v1.api_pb2 import Ack, Attend, Pause, Report, Request
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_DEFERRED
