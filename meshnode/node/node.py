@@ -196,21 +196,19 @@ class Node(Service):
 
     async def _start_federation(self, stack: AsyncExitStack) -> None:
         context, membership = self._context, self._services.membership
-        server, store = None, context.store
-        if listen := self.config.listen:
-            server = FederationServer(listen, self._leaf, context.driver, membership.invites.admit)
-            server.trust(store.policy, store.local)
+        store, admit = context.store, membership.invites.admit
 
         def follow_trust(_: object) -> None:
-            if server:
-                server.trust(store.policy, store.local)
+            if self._server:
+                self._server.trust(store.policy, store.local)
             membership.dialler.on_policy()
 
         store.subscribe(Policy, follow_trust)
         store.subscribe(LocalTrust, follow_trust)
-        if server:
-            self._server = server
-            await stack.enter_async_context(server)
+        if listen := self.config.listen:
+            self._server = FederationServer(listen, self._leaf, context.driver, admit)
+            self._server.trust(store.policy, store.local)
+            await stack.enter_async_context(self._server)
         await stack.enter_async_context(membership.dialler)
 
     async def _start_discovery(self, stack: AsyncExitStack) -> None:

@@ -10,7 +10,6 @@ import re
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 
-from a2a.types import AgentCard
 from a2a.utils.constants import PROTOCOL_VERSION_1_0
 from a2a.utils.errors import A2AError, MethodNotFoundError, UnsupportedOperationError
 from google.protobuf.json_format import MessageToDict
@@ -117,17 +116,14 @@ class A2aDoor:
             card = cards.of_agent(self._settings, call.agent, self._tasks.agent_type(call.agent))
         else:
             card = cards.of_node(self._settings)
-        return _cacheable(scope, card, "private" if call else "public")
-
-
-def _cacheable(scope: Scope, card: AgentCard, audience: str) -> Reply:
-    body = json.dumps(MessageToDict(card), sort_keys=True).encode()
-    tag = b'"%b"' % hashlib.sha256(body).hexdigest()[:32].encode()
-    headers = [(b"etag", tag), (b"cache-control", f"{audience}, max-age={CARD_CACHE_S}".encode())]
-    scope["connection"].allow_caching()
-    if any(name == b"if-none-match" and tag in value for name, value in scope["headers"]):
-        return Reply(304, [b""], headers)
-    return Reply(200, [body], headers)
+        body = json.dumps(MessageToDict(card), sort_keys=True).encode()
+        tag = b'"%b"' % hashlib.sha256(body).hexdigest()[:32].encode()
+        caching = f"{'private' if call else 'public'}, max-age={CARD_CACHE_S}"
+        headers = [(b"etag", tag), (b"cache-control", caching.encode())]
+        scope["connection"].allow_caching()
+        if any(name == b"if-none-match" and tag in value for name, value in scope["headers"]):
+            return Reply(304, [b""], headers)
+        return Reply(200, [body], headers)
 
 
 def _wrong_method(method: str, allowed: str) -> Reply:

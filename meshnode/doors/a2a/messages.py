@@ -89,9 +89,8 @@ async def _task_message(
     if options.HasField("task_push_notification_config"):
         push = await tasks.checked_push_config(call, options.task_push_notification_config)
     kept = {name: value for name, value in stored.items() if name not in ("taskId", "contextId")}
-    item = Item(
-        Kind.REQUEST, message.message_id, json.dumps(kept, ensure_ascii=False, sort_keys=True)
-    )
+    text = json.dumps(kept, ensure_ascii=False, sort_keys=True)
+    item = Item(Kind.REQUEST, message.message_id, text)
     return TaskMessage(call.owner, call.agent, message.task_id, message.context_id, item, push)
 
 
@@ -154,9 +153,8 @@ def _choose_skill(message: Message) -> tuple[str, dict[str, Any]]:
 
 
 def _to_memory(message: Message, fields: dict[str, Any]) -> StoreMemories:
-    body = schemas.from_body(
-        inputs.NewMemory, {"dedupe_key": f"a2a:{message.message_id}", **fields}
-    )
+    keyed = {"dedupe_key": f"a2a:{message.message_id}", **fields}
+    body = schemas.from_body(inputs.NewMemory, keyed)
     return memory_requests.store([memories.new_of(body)], *inputs.waiting(body)).store_memories
 
 

@@ -50,8 +50,7 @@ _STATUS_NAMES = {
 def of_task(task: Task, history_length: int | None = None, artifacts: bool = True) -> Document:
     document: Document = {"id": task.id, "contextId": task.context, "status": _status(task.status)}
     if task.agent:
-        mail_ids = [item.mail.hex() for item in task.of_kind(Kind.REQUEST)]
-        document["metadata"] = {"to": task.agent, "mail_ids": mail_ids}
+        document["metadata"] = {"to": task.agent, "mail_ids": task.mail_ids}
     else:
         document["metadata"] = {"memory_id": task.memory.hex()}
     if artifacts and (outputs := task.of_kind(*ARTIFACTS)):

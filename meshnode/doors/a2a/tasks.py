@@ -50,17 +50,16 @@ async def list_tasks(call: A2aRequest) -> Reply:
     asked = parsing.from_query(call.http, ListTasksRequest)
     length, size = history_length(asked), _page_size(asked)
     since_ms = -(-asked.status_timestamp_after.ToNanoseconds() // 1_000_000)
-    filters = (call.agent, asked.context_id, _state(call, asked), since_ms)
-    wanted = TaskFilter(call.owner, size, *filters, _after(asked.page_token))
+    state = _state(call, asked)
+    wanted = TaskFilter(call.owner, call.agent, asked.context_id, state, since_ms)
+    after = _after(asked.page_token)
     async with call.http.slot():
-        page = await call.tasks.queries.page(wanted)
-    tasks = [rendering.of_task(task, length, asked.include_artifacts) for task in page.tasks]
-    token = f"{page.tasks[-1].updated_ms}_{page.tasks[-1].id}" if page.has_more else ""
+        page, total, has_more = await call.tasks.queries.page(wanted, after, size)
+    tasks = [rendering.of_task(task, length, asked.include_artifacts) for task in page]
+    token = f"{page[-1].updated_ms}_{page[-1].id}" if has_more else ""
     if asked.include_artifacts:
         tasks = [{"artifacts": [], **task} for task in tasks]
-    return answer(
-        {"tasks": tasks, "nextPageToken": token, "pageSize": size, "totalSize": page.total}
-    )
+    return answer({"tasks": tasks, "nextPageToken": token, "pageSize": size, "totalSize": total})
 
 
 async def cancel_task(call: A2aRequest) -> Reply:
@@ -143,12 +142,9 @@ async def list_push_configs(call: A2aRequest) -> Reply:
     task = await call.task()
     rest = [r for r in await call.tasks.queries.push_configs(task.id) if r.name > asked.page_token]
     page = rest[: asked.page_size or None]
-    return answer(
-        {
-            "configs": [rendering.of_push_config(task, push) for push in page],
-            "nextPageToken": page[-1].name if len(page) < len(rest) else "",
-        }
-    )
+    configs = [rendering.of_push_config(task, push) for push in page]
+    token = page[-1].name if len(page) < len(rest) else ""
+    return answer({"configs": configs, "nextPageToken": token})
 
 
 async def delete_push_config(call: A2aRequest) -> Reply:

@@ -106,9 +106,8 @@ async def state(http: ConsoleRequest) -> Reply:
 
 @routes.add("GET", "/held")
 async def held(http: ConsoleRequest) -> Reply:
-    return replies.of(
-        results.document(await http.call_as_operator(requests.report(Report.TOPIC_HELD)))
-    )
+    request = requests.report(Report.TOPIC_HELD)
+    return replies.of(results.document(await http.call_as_operator(request)))
 
 
 @routes.add("GET", "/trace")
@@ -175,9 +174,7 @@ async def shown(http: ConsoleRequest, body: ById) -> Reply:
     return replies.of({})
 
 
-@routes.add("POST", "/ack")
-async def ack(http: ConsoleRequest, body: inputs.Ack) -> Reply | None:
-    return await rest.ack(http, body)
+routes.add("POST", "/ack")(rest.ack)
 
 
 @routes.add("POST", "/send")

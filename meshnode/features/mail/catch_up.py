@@ -81,14 +81,10 @@ class CatchUp:
         backlog, self._is_restored = store.queries(InboxQueries).catch_up()
         others = store.policy.peers.keys()
         hosts = {self._state.me, *others} if self._is_restored and others else others
-        maybe_acked = [
-            agent for agent in self._agents_on(hosts, in_force=True) if self._unread(agent)
-        ]
+        maybe_acked = [a for a in self._agents_on(hosts, in_force=True) if self._counts(a).unread]
         if backlog or maybe_acked or self._is_restored:
             backlog = self._begin(backlog or Backlog())
-            self._backlog = replace(
-                backlog, is_unanswered=backlog.is_unanswered or bool(maybe_acked)
-            )
+            self._backlog = replace(backlog, is_unanswered=True) if maybe_acked else backlog
             self._save(self._backlog, maybe_acked)
             self._review()
 
@@ -98,14 +94,14 @@ class CatchUp:
 
     async def wait_if_brief(self, agent: str) -> None:
         """Most catch-ups take milliseconds, and a caller should not notice those."""
-        if self._kept(agent):
+        if self._counts(agent).kept:
             self._review()
             left_s = self._brief_until - self._driver.clock.monotonic()
-            await until(lambda: not self._kept(agent), left_s)
+            await until(lambda: not self._counts(agent).kept, left_s)
 
     def warning(self, agent: str) -> str | None:
         """What to tell a reader of this agent's inbox about the catch-up, if anything."""
-        kept, missing = self._kept(agent), sum(self._missing.values())
+        kept, missing = self._counts(agent).kept, sum(self._missing.values())
         if not (kept or (missing and self._driver.clock.monotonic() > self._began_at + BRIEF_S)):
             return None
         to_go = f", with {counted(missing, 'entry', 'entries')} to go" if missing else ""
@@ -316,22 +312,17 @@ class CatchUp:
             self._brief_until = self._driver.clock.monotonic() + BRIEF_S
         self._is_releasing, self._saved = True, None
 
-        def job(ledger: Ledger) -> bool:
-            return ledger.tables(Inboxes).release()
-
         def done(is_over: object) -> None:
             self._is_releasing = False
             if is_over is True and not self._saved:
                 self._backlog, self._is_restored = None, False
 
-        self._store.submit(ReserveJob(job, Need.CLEANUP), done)
+        job = ReserveJob(lambda ledger: ledger.tables(Inboxes).release(), Need.CLEANUP)
+        self._store.submit(job, done)
 
     @property
     def _waited_s(self) -> float:
         return self._stalled_s + self._absent_s
 
-    def _kept(self, agent: str) -> int:
-        return self._inboxes.get(agent, InboxCounts()).kept
-
-    def _unread(self, agent: str) -> int:
-        return self._inboxes.get(agent, InboxCounts()).unread
+    def _counts(self, agent: str) -> InboxCounts:
+        return self._inboxes.get(agent) or InboxCounts()

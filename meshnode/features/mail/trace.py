@@ -3,10 +3,12 @@
 import asyncio
 import os
 from collections import deque
+from collections.abc import Mapping
 
 from meshnode.api.mail import MessageTrace, NodeTrace
 from meshnode.api.operation import OPERATOR
 from meshnode.features.agents.queries import Directory
+from meshnode.features.mail.backlog import highest
 from meshnode.features.mail.queries.trace import TraceQueries, WhyNoTurn
 from meshnode.model import limits
 from meshnode.model.concurrency import until
@@ -208,13 +210,11 @@ class LastContact:
         own_logs = state.logs.get(state.me, {})
         return link.access.scope, {log: state.peer_position(link, log) for log in own_logs}
 
-    def _note_loss(self) -> None:
+    def _note_loss(self, *sent: Mapping[LogName, int]) -> None:
+        """A batch is sent before it is committed here, so `sent` may be ahead of the store."""
         own_logs = self._state.logs.get(self._state.me, {})
-        for log, head in own_logs.items():
-            self._note_written(log, head.position)
-
-    def _note_written(self, log: LogName, position: int) -> None:
-        self._written_at_loss[log] = max(position, self._written_at_loss.get(log, 0))
+        stored = {log: head.position for log, head in own_logs.items()}
+        self._written_at_loss = highest([self._written_at_loss, stored, *sent])
 
     def _on_notice(self, notice: Notice) -> None:
         if isinstance(notice, LinkChanged) and notice.down_because is None:
@@ -222,10 +222,7 @@ class LastContact:
         elif isinstance(notice, LinkChanged):
             self._reachable.discard(notice.peer)
             self._confirmed[notice.peer] = self._confirm(notice.link)
-            self._note_loss()
-            # A batch is sent before it is committed here, so the link may be ahead of the store.
-            for log, position in notice.link.cursors.items():
-                self._note_written(log, position)
+            self._note_loss(notice.link.cursors)
         elif isinstance(notice, StatusHeard):
             driver = self._context.driver
             self._reachable.add(notice.node)

@@ -1,9 +1,9 @@
 """Runs one coroutine for each unfinished task or webhook, which sleeps until it is signalled."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Hashable
-from contextlib import suppress
-from typing import Self, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
+from contextlib import asynccontextmanager, suppress
+from typing import TypeVar
 
 from meshnode.model.concurrency import Tasks, report
 from meshnode.model.errors import MeshnodeError, StaleError
@@ -49,20 +49,19 @@ class KeyedLoops:
         self._topics: dict[Hashable, set[Signal]] = {}
         self._tasks: Tasks | None = None
 
-    async def __aenter__(self) -> Self:
-        self._tasks = Tasks()
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        tasks, self._tasks = self._tasks, None
-        if tasks:
-            await tasks.__aexit__()
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        async with Tasks() as self._tasks:
+            try:
+                yield
+            finally:
+                self._tasks = None
 
     def __bool__(self) -> bool:
         return bool(self._signals)
 
     def start_or_signal(self, loop: Loop[K], key: K) -> None:
-        """Does nothing outside the `async with` block. The node's next start takes the work up."""
+        """Does nothing outside `running`. The node's next start takes the work up."""
         if signal := self._signals.get((loop, key)):
             signal.event.set()
         elif self._tasks:

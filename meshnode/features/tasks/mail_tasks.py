@@ -67,13 +67,12 @@ class MailTasks:
             self._watermarks.pop(task.id, None)
 
     async def cancel(self, task: Task) -> None:
-        asked = [item.mail.hex() for item in task.of_kind(Kind.REQUEST)]
         mail = Mail(
             title="Task canceled",
-            payload=f"{task.owner} has canceled the task that began with message {asked[0]}."
-            " Stop work on it. It needs no reply.",
+            payload=f"{task.owner} has canceled the task that began with message"
+            f" {task.mail_ids[0]}. Stop work on it. It needs no reply.",
             priority=PRIORITY_HIGH,
-            correlation_id=asked[-1],
+            correlation_id=task.mail_ids[-1],
         )
         notice = _with_mail(task, Item(Kind.CANCEL, ""), Notify(mail=mail))
         await self._apply(task, Update([notice], State.CANCELED))
@@ -142,7 +141,6 @@ class MailTasks:
         """Also returns how far the owner's inbox has been searched."""
         has_more = True
         known = {item.mail for item in task.items}
-        asked = [item.mail.hex() for item in task.of_kind(Kind.REQUEST)]
         while has_more:
             select = Selection(
                 task.owner, _PAGE_ROWS, scanned, unread_only=False, conversation=task.context
@@ -153,10 +151,7 @@ class MailTasks:
                 # Anyone who has seen the mail's id can name it, so the sender is checked too.
                 if each.header.sender == task.agent and id_ not in known:
                     mail = decode(Mail, each.mail)
-                    is_last = mail.correlation_id == asked[-1]
-                    if mail.correlation_id in asked and (
-                        update := _update_for_reply(task, id_, mail, is_last)
-                    ):
+                    if update := _update_for_reply(task, id_, mail):
                         return update, scanned
             has_more &= bool(page)
         return None, scanned
@@ -177,9 +172,10 @@ def _with_mail(task: Task, item: Item, call: Notify) -> Item:
     return replace(item, mail=id_, unsent=call.SerializeToString())
 
 
-def _update_for_reply(task: Task, id_: bytes, mail: Mail, is_last: bool) -> Update | None:
+def _update_for_reply(task: Task, id_: bytes, mail: Mail) -> Update | None:
     """A reply that itself requires a reply is a question, unless that would fill the task."""
-    if _is_full(task) and not is_last:
+    is_last = mail.correlation_id == task.mail_ids[-1]
+    if mail.correlation_id not in task.mail_ids or (_is_full(task) and not is_last):
         return None
     item = Item(Kind.QUESTION, id_.hex(), mail.payload, id_)
     grown = replace(task, items=(*task.items, item), size=task.size + len(mail.payload.encode()))

@@ -1,6 +1,6 @@
 """Reads tasks and their pushes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -10,22 +10,14 @@ from meshnode.model import limits
 from meshnode.record.sqlite.database import Queries
 
 
-@dataclass(frozen=True, slots=True)
-class TaskFilter:
+class TaskFilter(NamedTuple):
+    """An empty agent, context or state matches any."""
+
     owner: str
-    limit: int
-    agent: str = ""
-    context: str = ""
-    state: str = ""
-    since_ms: int = 0
-    after: tuple[int, str] | None = None
-    """The time and the id of the last task on the previous page."""
-
-
-class Page(NamedTuple):
-    tasks: list[Task]
-    total: int
-    has_more: bool
+    agent: str
+    context: str
+    state: str
+    since_ms: int
 
 
 class Push(NamedTuple):
@@ -51,9 +43,8 @@ class TaskQueries(Queries):
         Returns its task, and whether its text is the same too.
         """
         sql = f"SELECT task, text = ? FROM {REQUEST_BY_NAME}"
-        for id_, is_same in await self._fetch(
-            sql, (request.text, request.name, task.owner, task.agent)
-        ):
+        values = (request.text, request.name, task.owner, task.agent)
+        for id_, is_same in await self._fetch(sql, values):
             return await self.task(id_), bool(is_same)
         return None, False
 
@@ -74,36 +65,41 @@ class TaskQueries(Queries):
                       UNION SELECT task FROM task_items INDEXED BY task_items_owed
                       WHERE owed IS NOT NULL
                   ) ORDER BY updated_ms"""
-        return [Task(*row) for row in await self._fetch(sql, ())]
+        return [Task(*row) for row in await self._fetch(sql)]
 
-    async def page(self, wanted: TaskFilter) -> Page:
-        """The task that changed last comes first. A page is also limited in bytes."""
+    async def page(
+        self, wanted: TaskFilter, after: tuple[int, str] | None, limit: int
+    ) -> tuple[list[Task], int, bool]:
+        """Returns a page of tasks, how many match in all, and whether more follow.
+
+        The task that changed last comes first. `after` has the time and the id of the previous
+        page's last task. A page is also limited in bytes.
+        """
         where = """FROM tasks WHERE owner = ?1 AND ?2 IN ('', agent) AND ?3 IN ('', context)
                    AND ?4 IN ('', state) AND updated_ms >= ?5"""
-        values = (wanted.owner, wanted.agent, wanted.context, wanted.state, wanted.since_ms)
-        [(total,)] = await self._fetch(f"SELECT count(*) {where}", values)
+        [(total,)] = await self._fetch(f"SELECT count(*) {where}", wanted)
         rows = await self._fetch(
             f"""SELECT {TASK_COLUMNS} {where} AND (updated_ms, id) < (?6, ?7)
                 ORDER BY updated_ms DESC, id DESC LIMIT ?8""",
-            (*values, *(wanted.after or (2**62, "")), wanted.limit + 1),
+            (*wanted, *(after or (2**62, "")), limit + 1),
         )
-        tasks = [Task(*row) for row in rows[: wanted.limit]]
+        tasks = [Task(*row) for row in rows[:limit]]
         fitting = sum(size <= limits.PAGE_BYTES for size in accumulate(task.size for task in tasks))
         page = [await self.with_items(task) for task in tasks[: max(fitting, 1)]]
-        return Page(page, total, len(page) < len(rows))
+        return page, total, len(page) < len(rows)
 
     async def push_configs(self, task: str) -> list[PushConfig]:
         sql = f"SELECT {CONFIG_COLUMNS} FROM receivers WHERE task = ? ORDER BY name"
         return [PushConfig(*row) for row in await self._fetch(sql, (task,))]
 
     async def configs_with_pushes(self) -> list[int]:
-        return [key for (key,) in await self._fetch("SELECT DISTINCT receiver FROM pushes", ())]
+        return [key for (key,) in await self._fetch("SELECT DISTINCT receiver FROM pushes")]
 
     async def destination(self, key: int) -> tuple[str, str] | None:
         """The owner and the URL of a push config, if it has pushes waiting."""
         sql = """SELECT owner, url FROM receivers JOIN tasks ON id = task
                  WHERE key = ? AND EXISTS (SELECT 1 FROM pushes WHERE receiver = key)"""
-        return next(((owner, url) for owner, url in await self._fetch(sql, (key,))), None)
+        return next(iter(await self._fetch(sql, (key,))), None)
 
     async def next_push(self, key: int) -> Push | None:
         sql = """SELECT place, owner, failures, r.name, url, token, scheme, credentials, api_key,
@@ -120,5 +116,4 @@ class TaskQueries(Queries):
         """The owner, the URL and the cause for each config that has lost a push, latest first."""
         sql = """SELECT owner, url, cause FROM receivers JOIN tasks ON id = task
                  WHERE lost_ms >= ? ORDER BY lost_ms DESC LIMIT ?"""
-        rows = await self._fetch(sql, (since_ms, limits.PAGE_ROWS))
-        return [(owner, url, cause) for owner, url, cause in rows]
+        return await self._fetch(sql, (since_ms, limits.PAGE_ROWS))

@@ -75,7 +75,7 @@ class TaskService(Service):
 
         self.webhooks = Webhooks(self._context, self._agents, self._loops, push_hosts, render)
         self._arrivals.should_delay = self._mail_tasks.may_be_reply
-        async with self._loops:
+        async with self._loops.running():
             self.webhooks.start_delivery(await self.queries.configs_with_pushes())
             for task in await self.queries.unfinished():
                 self._loops.start_or_signal(self._runner_of(task).run, task.id)

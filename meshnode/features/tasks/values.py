@@ -84,6 +84,11 @@ class Task:
         return [item for item in self.items if item.kind in kinds]
 
     @property
+    def mail_ids(self) -> list[str]:
+        """The ids of the mail that has carried the owner's messages, in hex."""
+        return [item.mail.hex() for item in self.of_kind(Kind.REQUEST)]
+
+    @property
     def question(self) -> Item | None:
         return self.of_kind(Kind.QUESTION)[-1] if self.state == State.INPUT_REQUIRED else None
 

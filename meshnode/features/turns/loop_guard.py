@@ -89,7 +89,8 @@ class LoopGuard:
         if left_s := self._until_refill_s(agent):
             if earlier := self._refills.get(agent):  # or refunded turns would pile up timers
                 earlier.cancel()
-            self._refills[agent] = clock.call_later(left_s + 0.01, partial(self._on_allowed, agent))
+            on_refill = partial(call_each, self.watchers, agent)
+            self._refills[agent] = clock.call_later(left_s + 0.01, on_refill)
 
     def refund(self, agent: str) -> None:
         if turns := self._turns.get(agent):
@@ -104,9 +105,8 @@ class LoopGuard:
                 " `meshnode agents list`, and run this on the agent's own."
             )
         if call.resume:
-            agents = list(
-                filter(self._directory.local, [name] if name else store.cache(Registrations))
-            )
+            named = [name] if name else store.cache(Registrations)
+            agents = list(filter(self._directory.local, named))
             depth = self._budget.depth
             await store.run(
                 lambda ledger: ledger.tables(MailNotes).resume(name, agents, depth), Need.CONTROL
@@ -115,7 +115,7 @@ class LoopGuard:
             for agent in agents:
                 self._turns.pop(agent, None)
                 call_each(self.resume_watchers, agent)
-                self._on_allowed(agent)
+                call_each(self.watchers, agent)
         else:
             await store.run(lambda ledger: ledger.tables(MailNotes).pause(name), Need.CONTROL)
             self._paused.add(name)
@@ -123,13 +123,12 @@ class LoopGuard:
 
     async def alerts(self, caller: str) -> list[str]:
         """An agent is not told of the conversations and failures of others."""
-        is_local = self._directory.key_of
         stopped = sorted({*self._paused, *filter(self._until_refill_s, self._turns)})
         alerts = list(dict.fromkeys(filter(None, map(self.why_no_turn, stopped))))
         for deep in await self._queries.too_deep(self._budget.depth):
             if caller not in (OPERATOR, deep.agent):
                 continue
-            if is_local(deep.agent) and self.max_depth(deep.agent) < limits.DEPTH:
+            if self._directory.key_of(deep.agent) and self.max_depth(deep.agent) < limits.DEPTH:
                 cause = self.why_no_turn(deep.agent, limits.DEPTH)
                 alerts.append(
                     f"{deep.agent} has {counted(deep.messages, 'message')} waiting, the newest in"
@@ -153,6 +152,3 @@ class LoopGuard:
         if not turns or len(turns) < self._budget.turns:
             return 0.0
         return max(turns[0] + self._budget.window_s - self._context.driver.clock.monotonic(), 0.0)
-
-    def _on_allowed(self, agent: str) -> None:
-        call_each(self.watchers, agent)

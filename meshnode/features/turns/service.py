@@ -225,9 +225,8 @@ class TurnService(Service):
 
     def _due(self, agent: str, call: Attend, groups: list[MailGroup]) -> dict[MailGroup, Route]:
         rule, announced, presence = _RULES[call.occasion], self._announced[agent], self._presence
-        if rule.guarded and (
-            self._mail.arrivals.is_delaying(agent) or not self._guard.allows(agent)
-        ):
+        is_delayed = self._mail.arrivals.is_delaying(agent)
+        if rule.guarded and (is_delayed or not self._guard.allows(agent)):
             return {}
         if self._is_session_over(agent, call.report) or (call.continued and not announced.had_turn):
             return {}
@@ -295,9 +294,8 @@ class TurnService(Service):
             return cause
         if self._presence.state_of(agent) == OFFLINE:
             return None  # `resume` would start nothing, and a new session gets the mail anyway
-        if (announced := self._announced.get(agent)) and number <= announced.marks.get(
-            GIVEN_TURN, 0
-        ):
+        announced = self._announced.get(agent)
+        if announced and number <= announced.marks.get(GIVEN_TURN, 0):
             return (
                 f"{agent} has had its turn for this mail, and has not read it yet. New mail or a"
                 f" new session gives it another, and so does: meshnode resume --agent-id {agent}"
@@ -317,9 +315,8 @@ class TurnService(Service):
     def _on_arrivals(self, agent: str, arrivals: Sequence[Arrival]) -> None:
         if announced := self._announced.get(agent):
             if arrivals and announced.marks:  # mail that is unread again keeps its old number
-                announced.lower_marks(
-                    dict.fromkeys(announced.marks, min(each.number for each in arrivals) - 1)
-                )
+                first = min(each.number for each in arrivals)
+                announced.lower_marks(dict.fromkeys(announced.marks, first - 1))
             announced.signal()
 
     def _on_read(self, agent: str) -> None:
