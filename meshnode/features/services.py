@@ -51,7 +51,9 @@ class Services:
         self.agents = self.add(AgentService(context))
         directory = self.agents.directory
         self.mail = self.add(MailService(context, directory))
-        self.turns = self.add(TurnService(context, self.agents, self.mail, settings.budget))
+        self.all += (self.mail.sender, self.mail.tracer, self.mail.expiry)
+        self.turns = TurnService(context, self.agents, self.mail, settings.budget)
+        self.all += (self.turns.guard, self.turns)
         self.memory = self.add(MemoryService(context, directory, settings.recall_model))
         self.interests = self.add(InterestService(context, directory, self.memory.index, self.mail))
         self.tasks = self.add(TaskService(context, self.agents, self.mail, self.memory))

@@ -122,7 +122,7 @@ class Runner:
             with (
                 patch("meshnode.federation.channels.open_channel", _no_network),
                 patch("meshnode.ipc.unix.peer_uid", lambda _: os.getuid()),
-                patch("meshnode.features.mail.service.REGISTRATION_WAIT_S", 0),
+                patch("meshnode.features.mail.sender.REGISTRATION_WAIT_S", 0),
             ):
                 result = self._loop.run_until_complete(
                     asyncio.wait_for(self._play(play), PATIENCE_S)

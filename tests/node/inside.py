@@ -42,7 +42,7 @@ class Inside:
         receipt = asyncio.get_running_loop().create_future()
         mail = Mail(payload=payload, dedupe_key=os.urandom(8).hex())
         call = Notify(to=agent, mail=mail, quorum=1)
-        self.services.mail.notify(agent, call, resolving(receipt))
+        self.services.mail.sender.notify(agent, call, resolving(receipt))
         return await asyncio.wait_for(receipt, PATIENCE_S)
 
     async def alerts(self):

@@ -12,9 +12,9 @@ from dataclasses import replace
 import httpx
 import pytest
 
+from meshnode.features.mail.expiry import MailExpiry
 from meshnode.features.mail.kinds import InboxCache, MailChanges
 from meshnode.features.mail.queries.inbox import InboxQueries
-from meshnode.features.mail.service import MailService
 from meshnode.lab.mesh import PATIENCE_S, LabMesh
 from meshnode.model import concurrency
 from meshnode.model.errors import MeshnodeError, StorageError
@@ -120,7 +120,7 @@ def test_a_failure_while_a_batch_is_made_fails_that_batch_only(node, monkeypatch
 
 
 def test_a_chore_that_fails_is_done_again_and_the_others_go_on(node, monkeypatch):
-    looks, expiries, saves, run = [], [], [], MailService._expire_mail
+    looks, expiries, saves, run = [], [], [], MailExpiry._expire_mail
 
     def no_descriptors(*_):
         looks.append(None)
@@ -140,7 +140,7 @@ def test_a_chore_that_fails_is_done_again_and_the_others_go_on(node, monkeypatch
             assert len(alerts) == 2
             assert any("_follow_addresses raised OSError (Too many open" in x for x in alerts)
 
-    monkeypatch.setattr(MailService, "_expire_mail", expire)
+    monkeypatch.setattr(MailExpiry, "_expire_mail", expire)
     monkeypatch.setattr(
         "meshnode.features.membership.links.Links.save", lambda _: saves.append(None)
     )

@@ -36,7 +36,9 @@ class Recorder(Service):
         self.late_receipt = self.send("too late")
 
     def send(self, text):
-        return self._mail.send("bob", Notify(to="bob", mail=Mail(payload=text, dedupe_key=text)))
+        return self._mail.sender.send(
+            "bob", Notify(to="bob", mail=Mail(payload=text, dedupe_key=text))
+        )
 
     async def _chore(self):
         self.events.append("chore")

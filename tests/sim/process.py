@@ -5,10 +5,10 @@ from typing import get_args
 
 from meshnode.features.mail.arrivals import ArrivalFeed
 from meshnode.features.mail.catch_up import CatchUp
-from meshnode.features.mail.duplicates import check_duplicates
 from meshnode.features.mail.kinds import MailChanges
 from meshnode.features.mail.queries.inbox import InboxQueries
 from meshnode.features.mail.queries.trace import TraceQueries
+from meshnode.features.mail.sender import check_duplicates
 from meshnode.federation.driver import Driver
 from meshnode.model.names import KEY_BYTES
 from meshnode.record.changes import Changes

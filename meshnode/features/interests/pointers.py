@@ -156,7 +156,7 @@ class PointerSender:
             context_refs=[f"memory:{id_}" for id_ in memories],
         )
         with suppress(ConflictError):  # Another of the agent's hosts has sent it.
-            await self._mail.send(agent, Notify(to=agent, mail=mail, quorum=1))
+            await self._mail.sender.send(agent, Notify(to=agent, mail=mail, quorum=1))
 
 
 def _dedupe_key(match: Match) -> str:

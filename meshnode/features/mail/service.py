@@ -1,81 +1,43 @@
-"""Sends, reads, acks and traces mail."""
+"""Reads and acks mail. It also builds the services that send, trace and expire mail."""
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from math import inf
 
 from meshnode.api import table
-from meshnode.api.mail import Acked, MessageTrace, ThreadList, ThreadSummary
-from meshnode.api.operation import Done, Slot, serves
+from meshnode.api.mail import Acked, ThreadList, ThreadSummary
+from meshnode.api.operation import Slot, serves
 from meshnode.features.agents.queries import Directory
 from meshnode.features.mail import cursors
 from meshnode.features.mail.arrivals import ArrivalFeed
 from meshnode.features.mail.catch_up import CatchUp
 from meshnode.features.mail.cursors import Cursor, id_suffix, inbox_tag
-from meshnode.features.mail.duplicates import check_duplicates
-from meshnode.features.mail.kinds import InboxCache, Inboxes, MailChanges, MailNotes
+from meshnode.features.mail.expiry import MailExpiry
+from meshnode.features.mail.kinds import InboxCache, MailChanges, MailNotes
 from meshnode.features.mail.queries.inbox import Conversation, InboxQueries, Listed, Selection
+from meshnode.features.mail.sender import MailSender, ack_header
 from meshnode.features.mail.tables.inboxes import NEW, SHOWN
 from meshnode.features.mail.trace import MessageTracer
 from meshnode.model import limits
-from meshnode.model.concurrency import call_each, keep_running, until
-from meshnode.model.entries import hash_body, make_body
-from meshnode.model.errors import InvalidError, MeshnodeError, NotFoundError, StorageError, excerpt
-from meshnode.model.mail import (
-    ACK_NAMES,
-    Arrival,
-    InboxCounts,
-    check_mail,
-    message_id,
-    parse_message_id,
-)
-from meshnode.model.names import (
-    AGENTS_NAMESPACE,
-    NodeKey,
-    check_agent_id,
-    inbox_of,
-    origin_of,
-    owner_of,
-)
+from meshnode.model.concurrency import call_each
+from meshnode.model.errors import InvalidError, NotFoundError, excerpt
+from meshnode.model.mail import ACK_NAMES, Arrival, InboxCounts
+from meshnode.model.names import owner_of
 from meshnode.model.routing import OFFLINE, wake_id
 from meshnode.model.times import iso_ms
-from meshnode.record.queries import RecordQueries
 from meshnode.record.sqlite.database import LOW_MASK
 from meshnode.record.sqlite.reserve import Need
-from meshnode.record.store import resolving
-from meshnode.replication.effects import Outcome, Write
+from meshnode.replication.effects import Outcome
 from meshnode.runtime.context import NodeContext
-from meshnode.runtime.outbox import WriteGroup
-from meshnode.runtime.quorum import check_quorum, receipt_of, timeout_of
-from meshnode.runtime.service import Chore, Service
+from meshnode.runtime.service import Service
 from meshnode.wire.v1 import api_pb2 as pb
-from meshnode.wire.v1.log_pb2 import (
-    ACK_STATUS_DEFERRED,
-    ACK_STATUS_REPLIED,
-    ACK_STATUS_SHOWN,
-    KIND_ACK,
-    KIND_AGENT,
-    KIND_MESSAGE,
-    AckStatus,
-    Header,
-    Mail,
-)
+from meshnode.wire.v1.log_pb2 import ACK_STATUS_DEFERRED, ACK_STATUS_SHOWN, AckStatus, Mail
 
 DEFAULT_LIMIT = 50
 AGENT_READS = 4
 """Inbox queries that one agent may run at once, since all agents share one database reader."""
-REGISTRATION_WAIT_S = 0.25
-"""How long a send waits for an unknown recipient, which may just have registered elsewhere."""
-CATCH_UP_WAIT_S = 2.0
-"""How much longer it waits while this node is still behind its peers."""
-CLOCK_CHECK_S = 1.0
-"""The wall clock can jump, so the expiry chore reads it at least this often."""
-EXPIRY_CHECK_S = 60.0
-"""The store is checked this often even if no expiry is known, in case a commit has failed."""
 
 _FOREIGN_CURSOR = (
     "The cursor belongs to another node or agent, or to this store before a restore. The page"
@@ -88,9 +50,9 @@ class MailService(Service):
         self._context = context
         self._store = context.store
         self._queries = context.store.queries(InboxQueries)
-        self._check_duplicates = partial(check_duplicates, self._queries)
         self._counts = context.store.cache(InboxCache)
         self._directory = directory
+        self.sender = MailSender(context, directory)
         self.tracer = MessageTracer(context, directory)
         self.arrivals = ArrivalFeed(context.driver)
         self.catch_up = CatchUp(context.driver, context.store)
@@ -104,136 +66,18 @@ class MailService(Service):
         self._thread_queries: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._shown_writes: dict[str, asyncio.Future[list[Outcome | BaseException]]] = {}
         """For each agent, the writes that mark the last page it read as shown."""
-        self._next_expiry_ms: int | None = None
-        self._expiry_moved = asyncio.Event()
 
         context.store.subscribe(MailChanges, self.arrivals.on_commit)
-        context.store.subscribe(MailChanges, lambda changes: self._expect_expiry(changes.expiry_ms))
         self.arrivals.watchers.append(self._end_waits)
+        self.expiry = MailExpiry(context)
         if context.online:
             self.catch_up.start()
-
-    def chores(self) -> Iterable[Chore]:
-        return [keep_running(self._expire_mail)]
 
     async def alerts(self, caller: str) -> list[str]:
         return list(filter(None, [self.catch_up.alert()]))
 
     def counts_of(self, agent: str) -> InboxCounts:
         return self._counts.get(agent) or InboxCounts()
-
-    @serves(table.TRACE)
-    async def trace(self, caller: str, call: pb.Trace) -> MessageTrace:
-        return await self.tracer.trace(parse_message_id(call.id.hex()), caller)
-
-    # Sending
-
-    @serves(table.NOTIFY).with_callback
-    def notify(self, sender: str, call: pb.Notify, done: Done[pb.Receipt]) -> None:
-        """Raises if the request is bad. Otherwise `done` later gets the receipt or an error.
-
-        This is the hot path, so it takes a callback and starts no task.
-        """
-        depth = self._join_conversation(sender, call)
-        check_agent_id(call.to)
-        check_mail(call.mail)
-        check_quorum(call.quorum, call.timeout_ms)
-        if call.ttl_ms > limits.TTL_S * 1000:
-            raise InvalidError("A ttl can be 100 years at most. Without one, mail never expires.")
-        hosts = self._directory.hosts_of(call.to)
-        if hosts or call.allow_unknown or call.reply_to:
-            self._submit(sender, call, depth, hosts, done)
-        else:
-            self._context.tasks.spawn(self._submit_once_known(sender, call, depth, done))
-
-    def send(self, sender: str, call: pb.Notify) -> asyncio.Future[pb.Receipt]:
-        """`notify` for a caller that awaits the receipt."""
-        receipt: asyncio.Future[pb.Receipt] = asyncio.get_running_loop().create_future()
-        self.notify(sender, call, resolving(receipt))
-        return receipt
-
-    def _join_conversation(self, sender: str, call: pb.Notify) -> int:
-        """Fills in what a reply leaves out. Returns its depth: one more than its parent's."""
-        if not call.reply_to:
-            named = call.mail.conversation_id
-            last = self._queries.last_depth(sender, named) if named else None
-            return 0 if last is None else min(last + 1, limits.DEPTH)
-        parent = self._queries.parent(sender, call.reply_to)
-        if parent is None:
-            raise NotFoundError(
-                f"There is no message {call.reply_to[:32].hex()} in the inbox of {sender} on this"
-                " node. Take the id from `meshnode inbox --all`."
-            )
-        call.to = call.to or parent.sender
-        call.mail.conversation_id = call.mail.conversation_id or parent.conversation
-        call.mail.correlation_id = call.mail.correlation_id or call.reply_to.hex()
-        return min(parent.depth + 1, limits.DEPTH)
-
-    def _submit(
-        self, sender: str, call: pb.Notify, depth: int, hosts: list[NodeKey], done: Done[pb.Receipt]
-    ) -> None:
-        context, to, body = self._context, call.to, make_body(call.mail)
-        id_ = message_id(sender, to, call.mail.dedupe_key)
-        header = Header()  # setting the fields is quicker than passing them as arguments
-        header.kind, header.namespace, header.sender = KIND_MESSAGE, inbox_of(to), sender
-        header.object_id, header.body_hash = id_, hash_body(body)
-        if depth:
-            header.depth = depth
-        if call.ttl_ms:
-            header.expires_at_ms = context.expiry_ms(call.ttl_ms)
-
-        def settled(outcome: Outcome | MeshnodeError) -> None:
-            draft.writes = ()  # breaks the reference cycle through this closure
-            if isinstance(outcome, MeshnodeError):
-                done(outcome)
-            else:
-                receipt = receipt_of(context, id_, draft.duplicate, outcome)
-                receipt.to = to
-                done(receipt)
-
-        needed = call.quorum or context.default_quorum
-        writes = [Write(header, body, settled, needed, timeout_of(call.timeout_ms), hosts)]
-        if call.reply_to:
-            ack = _ack_header(sender, [call.reply_to], ACK_STATUS_REPLIED)
-            writes.append(Write(ack, b"", lambda _: None))
-        draft = WriteGroup(writes, self._check_duplicates)
-        context.outbox.submit(draft)
-
-    async def _submit_once_known(
-        self, sender: str, call: pb.Notify, depth: int, done: Done[pb.Receipt]
-    ) -> None:
-        driver = self._context.driver
-
-        def hosts() -> list[NodeKey]:
-            return self._directory.hosts_of(call.to)
-
-        def is_up_to_date() -> bool:
-            return driver.replica.caught_up and not driver.state.first_dials
-
-        if self._context.policy.peers:
-            await until(hosts, REGISTRATION_WAIT_S)
-            await until(lambda: hosts() or is_up_to_date(), CATCH_UP_WAIT_S)
-        try:
-            if not hosts():
-                raise await self._unknown_recipient(call.to)
-            self._submit(sender, call, depth, hosts(), done)
-        except MeshnodeError as refusal:
-            done(refusal)
-
-    async def _unknown_recipient(self, agent: str) -> NotFoundError:
-        record = self._store.queries(RecordQueries)
-        found = await record.find_held(KIND_AGENT, AGENTS_NAMESPACE.encode(), agent.encode())
-        if held := next((each for each in found if each.header.sender == agent), None):
-            origin = self._context.policy.name_of(origin_of(held.log))
-            hint = f"{origin} has registered it, but this node holds that record: {held.held}\n"
-        elif nearest := self._directory.nearest(agent):
-            hint = f"Did you mean {' or '.join(nearest)}? "
-        else:
-            hint = "`meshnode agents list` shows who is. "
-        return NotFoundError(
-            f"No agent {agent} is known on this node, so nothing was sent. {hint}To write to an"
-            " agent that will register later, add --allow-unknown."
-        )
 
     # Reading an inbox
 
@@ -520,46 +364,7 @@ class MailService(Service):
         call_each(self.read_watchers if ids else (), agent)
         hosts = self._directory.hosts_of(agent)
         chunks = (ids[at : at + limits.ACK_IDS] for at in range(0, len(ids), limits.ACK_IDS))
-        return [self._context.write(_ack_header(agent, c, status), hosts=hosts) for c in chunks]
-
-    # Expiry
-
-    async def _expire_mail(self) -> None:
-        """Takes mail off the unread list when its ttl runs out."""
-        while True:
-            self._next_expiry_ms = None
-            with suppress(StorageError):
-                due_ms = await self._store.run(
-                    lambda ledger: ledger.tables(Inboxes).expire(), Need.CLEANUP
-                )
-                self._expect_expiry(due_ms)
-            await self._sleep_until_expiry()
-
-    async def _sleep_until_expiry(self) -> None:
-        """Also returns if the clock goes back, since that can make expired mail unread again."""
-        began_ms = latest_ms = self._context.now_ms()
-        while True:
-            self._expiry_moved.clear()
-            left_s = ((self._next_expiry_ms or inf) - latest_ms) / 1000
-            with suppress(TimeoutError):
-                async with asyncio.timeout(min(max(left_s, 0.01), CLOCK_CHECK_S)):
-                    await self._expiry_moved.wait()
-            now_ms = self._context.now_ms()
-            end_ms = min(self._next_expiry_ms or inf, began_ms + EXPIRY_CHECK_S * 1000)
-            if not latest_ms <= now_ms < end_ms:
-                return
-            latest_ms = now_ms
-
-    def _expect_expiry(self, due_ms: int | None) -> None:
-        if due_ms is not None and due_ms < (self._next_expiry_ms or inf):
-            self._next_expiry_ms = due_ms
-            self._expiry_moved.set()
-
-
-def _ack_header(agent: str, ids: Sequence[bytes], status: AckStatus) -> Header:
-    return Header(
-        kind=KIND_ACK, namespace=inbox_of(agent), sender=agent, ack_status=status, acked_ids=ids
-    )
+        return [self._context.write(ack_header(agent, c, status), hosts=hosts) for c in chunks]
 
 
 def _counts_shown_as_new(select: Selection) -> bool:

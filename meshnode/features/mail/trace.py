@@ -5,8 +5,9 @@ import os
 from collections import deque
 from collections.abc import Mapping
 
+from meshnode.api import table
 from meshnode.api.mail import MessageTrace, NodeTrace
-from meshnode.api.operation import OPERATOR
+from meshnode.api.operation import OPERATOR, serves
 from meshnode.features.agents.queries import Directory
 from meshnode.features.mail.backlog import highest
 from meshnode.features.mail.queries.trace import TraceQueries, WhyNoTurn
@@ -14,7 +15,7 @@ from meshnode.model import limits
 from meshnode.model.concurrency import until
 from meshnode.model.errors import NotFoundError
 from meshnode.model.globs import matches_agent
-from meshnode.model.mail import ACK_NAMES
+from meshnode.model.mail import ACK_NAMES, parse_message_id
 from meshnode.model.names import LogName, NodeKey, origin_of, owner_of
 from meshnode.model.routing import STATES, wake_id
 from meshnode.model.times import iso_ms
@@ -23,8 +24,10 @@ from meshnode.replication.effects import Notice, SightingReceived, StatusHeard
 from meshnode.replication.state import Link, LinkChanged
 from meshnode.replication.tracing import MAX_QUERIES, REMEMBER_S
 from meshnode.runtime.context import NodeContext
+from meshnode.runtime.service import Service
 from meshnode.trust.scope import NOTHING, Scope
 from meshnode.wire.v1 import link_pb2
+from meshnode.wire.v1.api_pb2 import Trace
 from meshnode.wire.v1.link_pb2 import Cursor, Sighting, TraceQuery
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_DEFERRED, ACK_STATUS_READ
 
@@ -45,7 +48,7 @@ _STATES = ("acked", "expired", "shown", "delivered", "held")
 """A trace's state is the first of these that is true."""
 
 
-class MessageTracer:
+class MessageTracer(Service):
     def __init__(self, context: NodeContext, directory: Directory) -> None:
         self._context = context
         self._directory = directory
@@ -61,7 +64,9 @@ class MessageTracer:
         self._rate_lock = asyncio.Lock()
         context.driver.watchers.append(self._on_notice)
 
-    async def trace(self, id_: bytes, caller: str) -> MessageTrace:
+    @serves(table.TRACE)
+    async def trace(self, caller: str, call: Trace) -> MessageTrace:
+        id_ = parse_message_id(call.id.hex())
         await self._context.sync_with_peers(0.25)  # to include acks that are on their way
         entry, sightings = await self._find(id_)
         policy, header = self._context.policy, entry.header

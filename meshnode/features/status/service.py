@@ -69,7 +69,7 @@ class StatusService(Service):
             "bytes_received": context.driver.traffic["received"],
             "alerts": alerts,
             **context.endpoints,
-            **self._turns.pauses(),
+            **self._turns.guard.pauses(),
         }
 
     @serves(table.LIST_HELD)

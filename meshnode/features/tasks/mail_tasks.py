@@ -127,7 +127,7 @@ class MailTasks:
                 await signal.wait()
 
     async def _send_mail(self, task: Task, item: Item) -> None:
-        sent = self._mail.send(task.owner, decode(Notify, item.unsent or b""))
+        sent = self._mail.sender.send(task.owner, decode(Notify, item.unsent or b""))
         note = ""
         with suppress(ConflictError):  # it was sent and acked, and this node has lost its copy
             note = _note_for_receipt(await sent)

@@ -8,8 +8,9 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
+from meshnode.api import table
 from meshnode.api.mail import Paused, Pauses
-from meshnode.api.operation import OPERATOR
+from meshnode.api.operation import OPERATOR, serves
 from meshnode.features.agents.kinds import Registrations
 from meshnode.features.agents.queries import Directory
 from meshnode.features.mail.kinds import MailNotes
@@ -25,13 +26,14 @@ from meshnode.model.text import counted
 from meshnode.model.times import rough_duration
 from meshnode.record.sqlite.reserve import Need
 from meshnode.runtime.context import NodeContext
+from meshnode.runtime.service import Service
 from meshnode.wire.v1.api_pb2 import Pause
 
 HOST = ""
 """The name under which a pause of the whole host is stored."""
 
 
-class LoopGuard:
+class LoopGuard(Service):
     def __init__(self, context: NodeContext, directory: Directory, budget: Budget) -> None:
         self._context = context
         self._directory = directory
@@ -96,7 +98,8 @@ class LoopGuard:
         if turns := self._turns.get(agent):
             turns.pop()
 
-    async def pause_or_resume(self, call: Pause) -> Paused:
+    @serves(table.PAUSE)
+    async def pause_or_resume(self, caller: str, call: Pause) -> Paused:
         store, name = self._context.store, call.agent_id
         if name and not self._directory.local(check_agent_id(name)):
             raise NotFoundError(

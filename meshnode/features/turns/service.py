@@ -11,7 +11,7 @@ from contextlib import nullcontext, suppress
 from typing import NamedTuple
 
 from meshnode.api import table
-from meshnode.api.mail import AgentStatus, Attention, DueMail, Paused, Pauses
+from meshnode.api.mail import AgentStatus, Attention, DueMail
 from meshnode.api.operation import OPERATOR, serves
 from meshnode.features.agents.service import LEASE_S, AgentService, check_report
 from meshnode.features.mail.kinds import MailChanges
@@ -44,7 +44,7 @@ from meshnode.model.routing import (
 from meshnode.record.changes import Changes
 from meshnode.runtime.context import NodeContext
 from meshnode.runtime.service import Service
-from meshnode.wire.v1.api_pb2 import AgentState, Attend, Pause
+from meshnode.wire.v1.api_pb2 import AgentState, Attend
 
 SENDERS = 8
 """The most senders that one answer names."""
@@ -94,7 +94,7 @@ class TurnService(Service):
         self._presence = presence = agents.presence
         self._mail = mail
         self._queries = context.store.queries(PendingQueries)
-        self._guard = guard = LoopGuard(context, agents.directory, budget)
+        self.guard = guard = LoopGuard(context, agents.directory, budget)
         self.router = WakeRouter(context, presence, guard, mail)
         self._announced: dict[str, Announcements] = defaultdict(Announcements)
         self._stalled: set[str] = set()
@@ -138,16 +138,9 @@ class TurnService(Service):
             "catching_up": self._mail.catch_up.warning(agent),
         }
 
-    @serves(table.PAUSE)
-    async def pause(self, caller: str, call: Pause) -> Paused:
-        return await self._guard.pause_or_resume(call)
-
-    def pauses(self) -> Pauses:
-        return self._guard.pauses()
-
     async def alerts(self, caller: str) -> list[str]:
         now = asyncio.get_running_loop().time()
-        return await self._guard.alerts(caller) + [
+        return [
             alert
             for agent, announced in sorted(self._announced.items())
             if caller in (OPERATOR, agent)
@@ -195,7 +188,7 @@ class TurnService(Service):
             announced.signal()
 
     async def _check_mail(self, agent: str, call: Attend) -> DueMail:
-        guard, rule = self._guard, _RULES[call.occasion]
+        guard, rule = self.guard, _RULES[call.occasion]
         count, senders = 0, []
         groups: list[MailGroup] = []
         if rule.decisions and self._mail.counts_of(agent).unread:
@@ -226,7 +219,7 @@ class TurnService(Service):
     def _due(self, agent: str, call: Attend, groups: list[MailGroup]) -> dict[MailGroup, Route]:
         rule, announced, presence = _RULES[call.occasion], self._announced[agent], self._presence
         is_delayed = self._mail.arrivals.is_delaying(agent)
-        if rule.guarded and (is_delayed or not self._guard.allows(agent)):
+        if rule.guarded and (is_delayed or not self.guard.allows(agent)):
             return {}
         if self._is_session_over(agent, call.report) or (call.continued and not announced.had_turn):
             return {}
@@ -264,7 +257,7 @@ class TurnService(Service):
         if GIVEN_TURN in rule.advances:
             announced.had_turn, announced.has_read, announced.is_turn_unanswered = True, False, True
         if rule.spends:
-            self._guard.spend(agent)
+            self.guard.spend(agent)
         if occasion in _REPEATED:
             announced.note_wake(occasion)
         elif occasion == Attend.OCCASION_TURN_END:
@@ -279,7 +272,7 @@ class TurnService(Service):
                 wakes.was_delivered = False
             if _RULES[occasion].spends:
                 announced.is_turn_unanswered = False
-                self._guard.refund(agent)
+                self.guard.refund(agent)
             announced.signal()
 
     def _why_stalled(self, agent: str) -> str | None:
@@ -290,7 +283,7 @@ class TurnService(Service):
 
     def _why_no_turn(self, agent: str, depth: int, number: int) -> str | None:
         """Explains, for a trace, why the message with this depth and number starts no turn."""
-        if cause := self._guard.why_no_turn(agent, depth) or self._why_stalled(agent):
+        if cause := self.guard.why_no_turn(agent, depth) or self._why_stalled(agent):
             return cause
         if self._presence.state_of(agent) == OFFLINE:
             return None  # `resume` would start nothing, and a new session gets the mail anyway

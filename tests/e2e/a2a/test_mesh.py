@@ -109,7 +109,7 @@ def test_tasks_and_pushes_survive_a_partition_and_a_kill(rig, new_caller, new_ag
 _DIE_ONCE = """
 import os, pathlib, sys
 from meshnode.features.tasks.service import TaskService
-from meshnode.features.mail.service import MailService
+from meshnode.features.mail.sender import MailSender
 from meshnode.features.tasks.tables import TaskTables
 mark = pathlib.Path(sys.argv[2], "armed")
 usual = {0}
@@ -136,7 +136,7 @@ def _crash(node, caller, path, sent):
     node.start()
 
 
-@pytest.mark.parametrize("function", ["MailService.send", "TaskTables.note_sent"])
+@pytest.mark.parametrize("function", ["MailSender.send", "TaskTables.note_sent"])
 @pytest.mark.processes
 def test_a_crash_beside_the_mail_neither_loses_nor_doubles_it(rig, new_caller, function):
     node = _dying_at(rig, function)
