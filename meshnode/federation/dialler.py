@@ -6,7 +6,6 @@ import random
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 
 import grpc
@@ -16,7 +15,7 @@ from meshnode.federation.driver import Driver
 from meshnode.federation.resolver import UNRESOLVED, Resolver
 from meshnode.federation.streams import GrpcStream
 from meshnode.model.addresses import Address
-from meshnode.model.concurrency import Tasks, keep_running
+from meshnode.model.concurrency import Tasks, keep_running, wait_at_most
 from meshnode.model.names import NodeKey
 from meshnode.model.text import safe_line
 from meshnode.replication.effects import Notice, StatusHeard
@@ -109,9 +108,7 @@ class Dialler:
             else:
                 self._tasks.spawn(self._try_all(peer))
                 await asyncio.sleep(FIRST_PAUSE_S)
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(pause_s * random.uniform(0.8, 1.0)):
-                        await retry.wait()
+                await wait_at_most(pause_s * random.uniform(0.8, 1.0), retry.wait())
             pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
         del self._retry_events[peer], self._refusals[peer]
         self._failures.pop(peer, None)

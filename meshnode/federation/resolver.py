@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from meshnode.model.addresses import Address
+from meshnode.model.concurrency import wait_at_most
 
 UNRESOLVED = "its host name does not resolve"
 
@@ -40,9 +41,7 @@ class Resolver:
             arguments = (address.host, name, asyncio.get_running_loop())
             # A lookup cannot be cancelled, and must not keep the process from ending.
             threading.Thread(target=_look_up, args=arguments, name="dns", daemon=True).start()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(REFRESH_WAIT_S if name.ips else timeout_s):
-                await name.done.wait()
+        await wait_at_most(REFRESH_WAIT_S if name.ips else timeout_s, name.done.wait())
         return [Address(ip, address.port) for ip in name.ips]
 
 

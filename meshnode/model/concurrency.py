@@ -9,9 +9,9 @@ import logging
 import time
 import traceback
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, ParamSpec, Self
+from typing import Any, ParamSpec, Self, TypeVar
 
 from meshnode.model.errors import OutcomeUnknownError, StorageError
 from meshnode.model.text import counted
@@ -19,6 +19,7 @@ from meshnode.model.text import counted
 log = logging.getLogger(__name__)
 
 P = ParamSpec("P")
+T = TypeVar("T")
 Spawn = Callable[[Coroutine[Any, Any, None]], object]
 
 ALERT_S = 600.0
@@ -163,6 +164,14 @@ class Tasks:
         self._running.discard(task)
         if not task.cancelled() and (fault := task.exception()):
             report("a background task", fault)
+
+
+async def wait_at_most(timeout_s: float | None, work: Awaitable[T]) -> T | None:
+    """Returns None at the timeout. Unlike `asyncio.wait_for` in Python 3.11, it starts no task."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(timeout_s):
+            return await work
+    return None
 
 
 async def until(condition: Callable[[], object], timeout_s: float) -> bool:

@@ -5,7 +5,6 @@ answer.
 """
 
 import asyncio
-from contextlib import suppress
 
 from a2a.utils.errors import UnsupportedOperationError
 
@@ -14,6 +13,7 @@ from meshnode.doors.a2a.request import A2aRequest
 from meshnode.doors.http import replies
 from meshnode.doors.http.request import HttpRequest
 from meshnode.features.tasks.values import Event, State, Task
+from meshnode.model.concurrency import wait_at_most
 from meshnode.model.errors import MeshnodeError, UnavailableError
 from meshnode.runtime.context import Document
 
@@ -81,7 +81,7 @@ async def _stream(call: A2aRequest, task: Task, events: Events) -> None:
     try:
         async with http.while_wanted():
             while not is_over:
-                if (event := await _next(events)) is None:
+                if (event := await wait_at_most(HEARTBEAT_S, events.get())) is None:
                     await http.send_events(b": heartbeat\n\n")
                 elif event.revision > task.revision:
                     await call.take_slot_if_large(len(event.item.text) if event.item else 0)
@@ -100,13 +100,6 @@ async def _send_and_release(http: HttpRequest, frame: bytes) -> None:
 
 def _is_last(task: Task, event: Event) -> bool:
     return event.revision > task.revision and event.state not in ("", *_UNDER_WAY)
-
-
-async def _next(events: Events) -> Event | None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(HEARTBEAT_S):
-            return await events.get()
-    return None
 
 
 def _sse_frame(document: Document) -> bytes:

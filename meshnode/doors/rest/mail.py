@@ -5,7 +5,6 @@ import json
 import math
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 
 from meshnode.api import table
@@ -16,6 +15,7 @@ from meshnode.doors.http.replies import EVENTS, Reply
 from meshnode.doors.http.request import HttpRequest
 from meshnode.doors.http.routes import Routes
 from meshnode.doors.rest import inputs
+from meshnode.model.concurrency import wait_at_most
 from meshnode.model.errors import InvalidError, MeshnodeError, OutcomeUnknownError, UnavailableError
 from meshnode.wake.hub import Hub, Listener
 from meshnode.wire.v1.hub_pb2 import Hint, Listen
@@ -121,9 +121,7 @@ class _Events(Listener):
 
     async def pump(self) -> None:
         while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(http_limits.HEARTBEAT_S):
-                    await self._ready.wait()
+            await wait_at_most(http_limits.HEARTBEAT_S, self._ready.wait())
             body = bytes(self._unsent) or b": heartbeat\n\n"
             self._unsent.clear()
             self._ready.clear()

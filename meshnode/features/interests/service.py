@@ -7,7 +7,6 @@ the background. A memory that waits for a summary stays queued, so a restart mat
 import asyncio
 import logging
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 
 from meshnode.api import table
 from meshnode.api.memory import Interest, Interests, RemovedInterest
@@ -20,7 +19,7 @@ from meshnode.features.interests.tables import InterestTables
 from meshnode.features.mail.service import MailService
 from meshnode.features.memory.kinds import MemoryChanges
 from meshnode.model import limits
-from meshnode.model.concurrency import keep_running, until
+from meshnode.model.concurrency import keep_running, until, wait_at_most
 from meshnode.model.errors import InvalidError, MeshnodeError, NotFoundError, TooLargeError, excerpt
 from meshnode.model.globs import matches_namespace
 from meshnode.model.interests import StoredInterest, check_interest, interest_id
@@ -188,9 +187,7 @@ class InterestService(Service):
                 await asyncio.sleep(RETRY_S)
                 continue
             timeout_s = _SUMMARY_POLL_S if self._pointers.has_summaries else None
-            with suppress(TimeoutError):
-                async with asyncio.timeout(timeout_s):
-                    await self._queue_changed.wait()
+            await wait_at_most(timeout_s, self._queue_changed.wait())
             await asyncio.sleep(_BATCH_DELAY_S)
 
     async def _match_some(self) -> bool:

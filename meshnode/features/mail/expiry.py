@@ -6,7 +6,7 @@ from contextlib import suppress
 from math import inf
 
 from meshnode.features.mail.kinds import Inboxes, MailChanges
-from meshnode.model.concurrency import keep_running
+from meshnode.model.concurrency import keep_running, wait_at_most
 from meshnode.model.errors import StorageError
 from meshnode.record.sqlite.reserve import Need
 from meshnode.runtime.context import NodeContext
@@ -44,9 +44,7 @@ class MailExpiry(Service):
         while True:
             self._expiry_moved.clear()
             left_s = ((self._next_expiry_ms or inf) - latest_ms) / 1000
-            with suppress(TimeoutError):
-                async with asyncio.timeout(min(max(left_s, 0.01), CLOCK_CHECK_S)):
-                    await self._expiry_moved.wait()
+            await wait_at_most(min(max(left_s, 0.01), CLOCK_CHECK_S), self._expiry_moved.wait())
             now_ms = self._context.now_ms()
             end_ms = min(self._next_expiry_ms or inf, began_ms + EXPIRY_CHECK_S * 1000)
             if not latest_ms <= now_ms < end_ms:

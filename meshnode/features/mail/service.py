@@ -3,7 +3,6 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from meshnode.api import table
@@ -21,7 +20,7 @@ from meshnode.features.mail.sender import MailSender, ack_header
 from meshnode.features.mail.tables.inboxes import NEW, SHOWN
 from meshnode.features.mail.trace import MessageTracer
 from meshnode.model import limits
-from meshnode.model.concurrency import call_each
+from meshnode.model.concurrency import call_each, wait_at_most
 from meshnode.model.errors import InvalidError, NotFoundError, excerpt
 from meshnode.model.mail import ACK_NAMES, Arrival, InboxCounts
 from meshnode.model.names import owner_of
@@ -88,7 +87,8 @@ class MailService(Service):
         select, cursor = await self._selection(agent, call)
         new_mail = None
         if call.wait_ms:
-            new_mail = await self._wait_for_mail(select, min(call.wait_ms / 1000, limits.WAIT_S))
+            wait_s = min(call.wait_ms / 1000, limits.WAIT_S)
+            new_mail = await wait_at_most(wait_s, self._wait_for_mail(select))
         async with slot(), self._inbox_queries[agent]:
             await self.flush_shown(agent)
             read = self._queries.batch if call.batch else self._queries.page
@@ -182,20 +182,17 @@ class MailService(Service):
             return True  # the message has been erased since, or the cursor names no message
         return id_suffix(listed[0].header.object_id) == cursor.id_suffix
 
-    async def _wait_for_mail(self, select: Selection, timeout_s: float) -> Selection | None:
-        """Returns the selection that starts with the new mail, or None at the timeout."""
+    async def _wait_for_mail(self, select: Selection) -> Selection:
+        """Returns the selection that starts with the new mail."""
         agent = select.agent
         is_delayed = self.arrivals.is_delaying(agent)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(timeout_s):
-                while True:
-                    arrived = self._new_mail.setdefault(agent, asyncio.Event())
-                    async with self._inbox_queries[agent]:
-                        if not is_delayed and (found := await self._find_new_mail(select)):
-                            return found
-                    await arrived.wait()
-                    is_delayed = False
-        return None
+        while True:
+            arrived = self._new_mail.setdefault(agent, asyncio.Event())
+            async with self._inbox_queries[agent]:
+                if not is_delayed and (found := await self._find_new_mail(select)):
+                    return found
+            await arrived.wait()
+            is_delayed = False
 
     async def _find_new_mail(self, select: Selection) -> Selection | None:
         if _counts_shown_as_new(select):

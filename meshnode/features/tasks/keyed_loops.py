@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import TypeVar
 
-from meshnode.model.concurrency import Tasks, report
+from meshnode.model.concurrency import Tasks, report, wait_at_most
 from meshnode.model.errors import MeshnodeError, StaleError
 
 K = TypeVar("K", bound=Hashable)
@@ -27,9 +27,7 @@ class Signal:
         self._all_topics.setdefault(topic, set()).add(self)
 
     async def wait(self, timeout_s: float | None = None) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(timeout_s):
-                await self.event.wait()
+        await wait_at_most(timeout_s, self.event.wait())
         self.event.clear()
 
     def close(self) -> None:

@@ -7,7 +7,7 @@ due on that occasion, the call claims it, and the caller must then tell the agen
 import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from meshnode.api import table
@@ -26,6 +26,7 @@ from meshnode.features.turns.announcements import (
 from meshnode.features.turns.loop_guard import LoopGuard
 from meshnode.features.turns.routing import WakeRouter
 from meshnode.model import limits
+from meshnode.model.concurrency import wait_at_most
 from meshnode.model.errors import InvalidError
 from meshnode.model.mail import POLICY_NAMES, PRIORITY_NAMES, Arrival
 from meshnode.model.routing import (
@@ -165,9 +166,7 @@ class TurnService(Service):
                 wakes = announced.wakes.get(call.occasion)
                 times = (wakes.urgent_at, wakes.next_at) if wakes else ()
                 look_at = min([deadline, *(each for each in times if each > looked_at)])
-                with suppress(TimeoutError):
-                    async with asyncio.timeout_at(look_at):
-                        await changed.wait()
+                await wait_at_most(look_at - now(), changed.wait())
 
     async def _apply_report(self, agent: str, report: AgentState, ends_turn: bool = False) -> None:
         announced = self._announced[agent]
