@@ -25,11 +25,11 @@ _SCHEMES = {
 }
 _CERTIFICATE = types.SecurityScheme(mtls_security_scheme=types.MutualTlsSecurityScheme())
 
-_NEW = "content, and any of title, namespace, tags, metadata, ttl_secs and quorum"
+_FIELDS = "content, and any of title, namespace, tags, metadata, ttl_secs and quorum"
 _FILTERS = "namespace, tags, tier, created_by and limit"
 _SKILLS: dict[str, tuple[str, dict[str, object]]] = {
     "remember": (
-        f"Store a memory for the agents of the mesh. Takes {_NEW}. The task completes at once,"
+        f"Store a memory for the agents of the mesh. Takes {_FIELDS}. The task completes at once,"
         " with a receipt that says whether enough nodes have it yet.",
         {"title": "Deploys", "content": "Never deploy on Fridays."},
     ),
@@ -43,7 +43,7 @@ _SKILLS: dict[str, tuple[str, dict[str, object]]] = {
         {"q": "deploy", "namespace": "team/**"},
     ),
     "share": (
-        f"Store a memory, and keep the task working until enough nodes have it. Takes {_NEW}.",
+        f"Store a memory, and keep the task working until enough nodes have it. Takes {_FIELDS}.",
         {"content": "The staging database has moved.", "quorum": 2},
     ),
 }
@@ -97,7 +97,7 @@ def _card(
     skills: list[types.AgentSkill],
     output_modes: list[str],
 ) -> types.AgentCard:
-    also = {"mutualTls": _CERTIFICATE} if settings.http and settings.http.client_ca else {}
+    mtls = {"mutualTls": _CERTIFICATE} if settings.http and settings.http.client_ca else {}
     interface = types.AgentInterface(
         url=settings.public_url + A2A_PREFIX + path,
         protocol_binding=TransportProtocol.HTTP_JSON.value,
@@ -111,9 +111,9 @@ def _card(
         capabilities=types.AgentCapabilities(
             streaming=True, push_notifications=bool(settings.push_hosts), extended_agent_card=False
         ),
-        security_schemes={**_SCHEMES, **also},
+        security_schemes={**_SCHEMES, **mtls},
         security_requirements=[
-            types.SecurityRequirement(schemes={each: types.StringList() for each in (key, *also)})
+            types.SecurityRequirement(schemes={each: types.StringList() for each in (key, *mtls)})
             for key in _SCHEMES
         ],
         default_input_modes=[TEXT, JSON],

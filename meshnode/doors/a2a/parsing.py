@@ -26,16 +26,16 @@ P = TypeVar("P", bound=Proto)
 
 BODY_BYTES = 8 * limits.MIB
 """This leaves room for 1 MiB of text, however it is escaped."""
-DEPTH = 32
+MAX_DEPTH = 32
 """Protobuf's decoders stop at 100 levels, and take three for each JSON object."""
-VALUES = 10_000
-PARTS = 64
+MAX_VALUES = 10_000
+MAX_PARTS = 64
 ID_CHARS = 250
 
-_IDENTITIES = frozenset(("sourceagent", "tenantid", "agentid", "principal"))
+_IDENTITY_FIELDS = frozenset(("sourceagent", "tenantid", "agentid", "principal"))
 """Field names that would claim who acts. They are refused anywhere in a request."""
 _VERSION = re.compile(r"1\.0(\.[0-9]+)?")
-_READABLE = re.compile(r"(text/[^;\s]+|application/([^;\s]+\+)?json)?\s*(;.*)?", re.IGNORECASE)
+_TEXT_OR_JSON = re.compile(r"(text/[^;\s]+|application/([^;\s]+\+)?json)?\s*(;.*)?", re.IGNORECASE)
 _MALFORMED = (json_format.Error, ValueError, TypeError, OverflowError)
 
 
@@ -96,8 +96,8 @@ def check_required(parsed: Proto) -> None:
 
 def check_send(request: SendMessageRequest) -> Message:
     message = request.message
-    if len(message.parts) > PARTS:
-        raise TooLargeError(f"A message can have {PARTS} parts. Join some of them.")
+    if len(message.parts) > MAX_PARTS:
+        raise TooLargeError(f"A message can have {MAX_PARTS} parts. Join some of them.")
     check_required(request)
     if message.role != Role.ROLE_USER:
         raise InvalidError("A client's message has the role ROLE_USER. Set that.")
@@ -131,7 +131,7 @@ def _check_part(part: Part) -> None:
                 "Mail and memories are text, so no part can have raw bytes. Send the text in a"
                 " text part, or send an agent the file's url."
             )
-        case "text" | "data" if not _READABLE.fullmatch(part.media_type):
+        case "text" | "data" if not _TEXT_OR_JSON.fullmatch(part.media_type):
             raise ContentTypeNotSupportedError(
                 f"The media type {excerpt(part.media_type)} is not supported. Use text/plain or"
                 " application/json."
@@ -140,13 +140,13 @@ def _check_part(part: Part) -> None:
 
 def _check_document(document: object) -> None:
     level, count = [document], 0
-    for _ in range(DEPTH + 1):
+    for _ in range(MAX_DEPTH + 1):
         nested = [each for each in level if isinstance(each, dict | list)]
         if not nested:
             return
-        if (count := count + sum(map(len, nested))) > VALUES:
+        if (count := count + sum(map(len, nested))) > MAX_VALUES:
             raise TooLargeError(
-                f"The request has more than {VALUES:,} JSON values. Send large data as text."
+                f"The request has more than {MAX_VALUES:,} JSON values. Send large data as text."
             )
         level = []
         for each in nested:
@@ -154,11 +154,11 @@ def _check_document(document: object) -> None:
                 for name in each:
                     _check_name(name)
             level += each.values() if isinstance(each, dict) else each
-    raise InvalidError(f"The request is nested more than {DEPTH} deep. Flatten it.")
+    raise InvalidError(f"The request is nested more than {MAX_DEPTH} deep. Flatten it.")
 
 
 def _check_name(name: str) -> None:
-    if name.replace("_", "").lower() in _IDENTITIES:
+    if name.replace("_", "").lower() in _IDENTITY_FIELDS:
         raise InvalidError(
             f"The request names {excerpt(name)}, but who acts comes from the API key alone."
             " Nothing was done. Leave it out; to filter by a memory's creator, use created_by."

@@ -34,7 +34,7 @@ class A2aRequest:
         return await self.tasks.queries.with_items(task)
 
     async def take_slot_if_large(self, size: int) -> None:
-        """A caller has few slots for large answers, so release this one before any wait."""
+        """The slot limits a caller's large answers. Call `http.release_slot` before any wait."""
         if size > http_limits.SMALL_BYTES:
             async with self.http.slot():
                 pass

@@ -1,7 +1,7 @@
 """Requests that wait on a task: a stream of its events, and a send that blocks.
 
-They can last for days, so while they wait they keep neither the task's texts nor a slot for a large
-answer.
+They can last for days, so while they wait they keep neither the task's texts nor one of the
+caller's few slots for large answers.
 """
 
 import asyncio

@@ -30,7 +30,7 @@ from meshnode.features.tasks.webhooks import Webhooks
 from meshnode.model.errors import InvalidError, excerpt
 from meshnode.model.mail import check_length
 
-_TOKEN = re.compile(r"([0-9]{1,15})_([0-9a-f-]{36})")
+_PAGE_TOKEN = re.compile(r"([0-9]{1,15})_([0-9a-f-]{36})")
 
 
 def history_length(
@@ -92,7 +92,7 @@ def _state(call: A2aRequest, asked: ListTasksRequest) -> str:
 
 
 def _after(token: str) -> tuple[int, str] | None:
-    if match := _TOKEN.fullmatch(token):
+    if match := _PAGE_TOKEN.fullmatch(token):
         return int(match[1]), match[2]
     if token:
         raise InvalidError("That is no pageToken. Give the nextPageToken of the page before.")
@@ -101,14 +101,14 @@ def _after(token: str) -> tuple[int, str] | None:
 
 async def checked_push_config(call: A2aRequest, config: TaskPushNotificationConfig) -> PushConfig:
     """A config without an id is named after its URL, since a client repeats it in each message."""
-    webhooks, proof = _webhooks(call), config.authentication
+    webhooks, auth = _webhooks(call), config.authentication
     parsing.check_required(config)
     check_length("push config's id", config.id, parsing.ID_CHARS)
     if "/" in config.id or config.id in (".", "..") or not config.id.isprintable():
         raise InvalidError("A push config's id must fit one segment of a path. Leave it out.")
     name = config.id or str(uuid.uuid5(uuid.NAMESPACE_URL, config.url))
     api_key = call.http.key.id
-    push = PushConfig(name, config.url, config.token, proof.scheme, proof.credentials, api_key)
+    push = PushConfig(name, config.url, config.token, auth.scheme, auth.credentials, api_key)
     await webhooks.check(push)
     call.http.check_key()  # it may have been revoked during the DNS lookup
     return push

@@ -29,7 +29,7 @@ class Backlog:
     stalled_s: float = 0.0
     """The running time since the last progress, while the missing entries were within reach."""
     absent_s: float = 0.0
-    """The time during which they were not: their peers were away, or the disk was full."""
+    """The time during which they were out of reach: their peers were away, or the disk was full."""
 
     @cached_property
     def goals(self) -> dict[LogName, int]:

@@ -70,7 +70,7 @@ class CatchUp:
         self._members = len(store.policy.members)
         self._stalled_s = self._absent_s = 0.0
         """The exact values of the fields that `Backlog` stores rounded."""
-        self._began_at = self._reviewed_at = self._brief_until = 0.0
+        self._began_at = self._reviewed_at = self._reads_wait_until = 0.0
         self._timer: Timer | None = None
 
     def start(self) -> None:
@@ -96,7 +96,7 @@ class CatchUp:
         """Most catch-ups take milliseconds, and a caller should not notice those."""
         if self._counts(agent).kept:
             self._review()
-            left_s = self._brief_until - self._driver.clock.monotonic()
+            left_s = self._reads_wait_until - self._driver.clock.monotonic()
             await until(lambda: not self._counts(agent).kept, left_s)
 
     def warning(self, agent: str) -> str | None:
@@ -167,12 +167,12 @@ class CatchUp:
 
         origins = set(map(origin_of, missing))
         maybe_acked = self._agents_on(origins)
-        is_new = not all(map(self._state.logs.get, origins))
+        has_new_origin = not all(map(self._state.logs.get, origins))
         is_asking = any(each.unanswered_follows and each.id not in self._given_up for each in links)
         self._backlog = backlog = Backlog(
             claims,
             is_asking if links else backlog.is_unanswered and bool(self._store.policy.peers),
-            backlog.acks_are_likely or is_new or bool(maybe_acked),
+            backlog.acks_are_likely or has_new_origin or bool(maybe_acked),
             self._stalled_s // ALERT_S * ALERT_S,
             self._absent_s // ALERT_S * ALERT_S,
         )
@@ -186,7 +186,7 @@ class CatchUp:
 
     def _begin(self, backlog: Backlog) -> Backlog:
         self._began_at = self._reviewed_at = self._driver.clock.monotonic()
-        self._brief_until = self._began_at + BRIEF_S
+        self._reads_wait_until = self._began_at + BRIEF_S
         self._stalled_s, self._absent_s = backlog.stalled_s, backlog.absent_s
         self._watermarks = {a: counts.high_watermark for a, counts in self._inboxes.items()}
         self._maybe_acked.clear()
@@ -309,7 +309,7 @@ class CatchUp:
         if self._is_releasing:
             return
         if self._saved:
-            self._brief_until = self._driver.clock.monotonic() + BRIEF_S
+            self._reads_wait_until = self._driver.clock.monotonic() + BRIEF_S
         self._is_releasing, self._saved = True, None
 
         def done(is_over: object) -> None:

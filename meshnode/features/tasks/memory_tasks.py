@@ -27,10 +27,10 @@ from meshnode.wire.v1.memory_pb2 import StoreMemories
 
 FIRST_WAIT_MS = 500
 """How long a share waits for its quorum before its task is answered as working."""
-WAIT_MS = 30_000
-AGAIN_S, LONGEST_S = 2.0, 3600.0
-"""The backoff between attempts. A peer that held the memory does not say when it admits it."""
-REST_S = 1.0
+RETRY_WAIT_MS = 30_000
+FIRST_BACKOFF_S, LONGEST_BACKOFF_S = 2.0, 3600.0
+"""Attempts repeat on a timer, since a peer that held the memory does not say when it admits it."""
+MIN_PAUSE_S = 1.0
 """The least time between two attempts, however often links go up and down."""
 
 _PEERS = "peers"
@@ -90,16 +90,16 @@ class MemoryTasks:
 
     async def run(self, id_: str, signal: Signal) -> None:
         """Appends the memory again until it meets its quorum: only a pending write counts acks."""
-        context, again_s = self._context, AGAIN_S
+        context, backoff_s = self._context, FIRST_BACKOFF_S
         signal.subscribe(_PEERS)
         while (task := await self._queries.task(id_)) and task.is_open:
             signal.subscribe(task.memory)
-            call = StoreMemories(quorum=task.quorum, timeout_ms=WAIT_MS)
+            call = StoreMemories(quorum=task.quorum, timeout_ms=RETRY_WAIT_MS)
             try:
                 header = (await self._memory.load(task.owner, task.memory)).shown.header
                 if 1 + self._readers(header.namespace) < (task.quorum or context.default_quorum):
-                    left_ms = header.expires_at_ms - context.now_ms()
-                    await signal.wait(max(left_ms / 1000, REST_S) if header.expires_at_ms else None)
+                    left_s = max((header.expires_at_ms - context.now_ms()) / 1000, MIN_PAUSE_S)
+                    await signal.wait(left_s if header.expires_at_ms else None)
                     continue
                 receipts = await self._memory.repeat(task.owner, task.memory, call)
             except NotFoundError as gone:
@@ -108,9 +108,9 @@ class MemoryTasks:
             if (receipt := _receipt(call, receipts))["quorum_met"]:
                 await self._apply(task, Update([_artifact(receipt)], State.COMPLETED))
                 return
-            await asyncio.sleep(REST_S)
-            await signal.wait(again_s)
-            again_s = min(2 * again_s, LONGEST_S)
+            await asyncio.sleep(MIN_PAUSE_S)
+            await signal.wait(backoff_s)
+            backoff_s = min(2 * backoff_s, LONGEST_BACKOFF_S)
 
     def _readers(self, namespace: str) -> int:
         """Counts the linked peers that may read the namespace, since only their acks count."""

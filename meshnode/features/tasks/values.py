@@ -30,7 +30,7 @@ ARTIFACTS = (Kind.ANSWER, Kind.RECEIPT)
 
 
 class UnknownTaskError(NotFoundError):
-    pass
+    """A2A has its own error code for this."""
 
 
 class TaskClosedError(ConflictError):

@@ -31,14 +31,15 @@ from meshnode.runtime.context import NodeContext
 log = logging.getLogger(__name__)
 
 ATTEMPTS = 36
-"""Failures in a row, about a day's worth, after which each push gets only one attempt."""
-FIRST_S, LONGEST_S = 1.0, 3600.0
+"""After this many failures in a row, which take about a day, each push gets only one attempt."""
+FIRST_BACKOFF_S, LONGEST_BACKOFF_S = 1.0, 3600.0
 URL_POSTS, ORIGIN_POSTS, OWNER_POSTS = 4, 32, 256
 """An owner's concurrent posts to a URL, to a host and in all. A hung webhook blocks no other."""
 ALERT_S = 7 * 86_400
-ALERTS = 10
-ATTEMPT_S = 15.0
-CONNECT_S = 5.0
+"""How long `status` reports a push that was given up."""
+MAX_ALERTS = 10
+POST_TIMEOUT_S = 15.0
+CONNECT_TIMEOUT_S = 5.0
 URL_CHARS = 2048
 SECRET_CHARS = 8192
 
@@ -63,11 +64,11 @@ class Webhooks:
         self.hosts = PushHosts(push_hosts)
         self._render = render
         self._tls = ssl.create_default_context()
-        self._in_force: set[str] = set()
+        self._valid_keys: set[str] = set()
         """A cache of the ids of valid API keys, which each revocation clears."""
         self._loops = loops
         self._semaphores: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
-        agents.api_keys.watchers.append(self._in_force.clear)
+        agents.api_keys.watchers.append(self._valid_keys.clear)
 
     async def check(self, config: PushConfig) -> None:
         """Raises if pushes could not be sent with this config. No error quotes a secret."""
@@ -97,15 +98,15 @@ class Webhooks:
         return [
             f"A2A pushes of {owner} to {origin} were given up {cause} Its tasks can still be"
             " read. To end this alert, it can create those push configs again, or delete them."
-            for (owner, origin), cause in list(causes.items())[:ALERTS]
+            for (owner, origin), cause in list(causes.items())[:MAX_ALERTS]
         ]
 
     async def _deliver(self, key: int, _: Signal) -> None:
         while destination := await self._queries.destination(key):
             async with self._limit_posts(*destination):
                 # The push is read after the wait, during which its config may have been deleted.
-                rest_s = await self._attempt(key)
-            await asyncio.sleep(rest_s)
+                pause_s = await self._attempt(key)
+            await asyncio.sleep(pause_s)
 
     @asynccontextmanager
     async def _limit_posts(self, owner: str, url: str) -> AsyncIterator[None]:
@@ -121,17 +122,17 @@ class Webhooks:
         """Returns how many seconds to wait before the next attempt."""
         store = self._context.store
         if store.failure:  # the outcome could not be noted, so the push would repeat without end
-            return FIRST_S
+            return FIRST_BACKOFF_S
         if (push := await self._queries.next_push(key)) is None:
             return 0.0
         try:
-            if not await self._is_in_force(api_key := push.config.api_key):
+            if not await self._is_key_valid(api_key := push.config.api_key):
                 return await self._give_up(key, push, f"with the revoked API key {api_key}.")
             if not self._agents.directory.key_of(push.owner):
                 raise DeniedError(f"The key of {push.owner} has been revoked.")
             await self._post(push.config, self._render(push.event))
         except MeshnodeError as fault:
-            return await self._failed(key, push, safe_line(str(fault)))
+            return await self._note_failure(key, push, safe_line(str(fault)))
         await store.run(lambda ledger: ledger.tables(TaskTables).note_delivered(key, push.place))
         return 0.0
 
@@ -139,7 +140,7 @@ class Webhooks:
         """Raises unless the webhook has answered 2xx."""
         url = _parse(config.url)
         try:
-            async with asyncio.timeout(ATTEMPT_S):
+            async with asyncio.timeout(POST_TIMEOUT_S):
                 status = await self._send(url, _headers(url, config), body)
         except (TimeoutError, httpx2.TimeoutException):
             raise UnavailableError("It did not answer in time.") from None
@@ -158,7 +159,7 @@ class Webhooks:
     async def _send(self, url: httpx2.URL, headers: dict[str, str], body: bytes) -> int:
         """Dials only checked addresses, with no redirect, proxy or cookie, and reads no body."""
         name = url.raw_host.decode().removesuffix(".")
-        extensions = {"sni_hostname": name, "timeout": {"connect": CONNECT_S}}
+        extensions = {"sni_hostname": name, "timeout": {"connect": CONNECT_TIMEOUT_S}}
         addresses = await self._addresses(url)
         async with httpx2.AsyncHTTPTransport(verify=self._tls, trust_env=False) as transport:
             while True:
@@ -172,20 +173,20 @@ class Webhooks:
                     if not addresses:
                         raise
 
-    async def _is_in_force(self, api_key: str) -> bool:
+    async def _is_key_valid(self, api_key: str) -> bool:
         """Raises while the file of keys is damaged, since it may hide a revocation."""
-        if api_key not in self._in_force:
+        if api_key not in self._valid_keys:
             listed = await self._agents.api_keys.listed("")
-            self._in_force.update(each["id"] for each in listed)
-        return api_key in self._in_force
+            self._valid_keys.update(each["id"] for each in listed)
+        return api_key in self._valid_keys
 
-    async def _failed(self, key: int, push: Push, cause: str) -> float:
+    async def _note_failure(self, key: int, push: Push, cause: str) -> float:
         if push.failures + 1 >= ATTEMPTS:
             return await self._give_up(key, push, f"after {ATTEMPTS} attempts. {cause}")
         level = logging.DEBUG if push.failures else logging.INFO
         log.log(level, "%s failed, and will be tried again. %s", _describe(push), cause)
         await self._context.store.run(lambda ledger: ledger.tables(TaskTables).note_failed(key))
-        return float(min(FIRST_S * 2**push.failures, LONGEST_S))
+        return float(min(FIRST_BACKOFF_S * 2**push.failures, LONGEST_BACKOFF_S))
 
     async def _give_up(self, key: int, push: Push, why: str) -> float:
         store, now_ms = self._context.store, self._context.now_ms()
@@ -199,8 +200,8 @@ class Webhooks:
 def _parse(text: str) -> httpx2.URL:
     try:
         url = httpx2.URL(text)
-        is_sound = url.scheme in _PORTS and url.raw_host and not url.userinfo
-        if is_sound and len(text) <= URL_CHARS and (url.port is None or 0 < url.port < 2**16):
+        is_valid = url.scheme in _PORTS and url.raw_host and not url.userinfo
+        if is_valid and len(text) <= URL_CHARS and (url.port is None or 0 < url.port < 2**16):
             return url
     except (httpx2.InvalidURL, ValueError):
         pass

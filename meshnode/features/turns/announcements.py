@@ -70,8 +70,9 @@ class Announcements:
     has_read: bool = False
     """Whether the agent has read or acked mail since its last turn was claimed."""
     is_turn_unanswered: bool = False
+    """Whether it has neither read mail nor reported a state since its last turn was claimed."""
     wakes: dict[int, UnansweredWakes] = field(default_factory=dict)
-    """By occasion, since the agent last read mail or reported a state."""
+    """For each occasion, the wakes since the agent last read mail or reported a state."""
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     changed: asyncio.Event = field(default_factory=asyncio.Event)
     """Set, and replaced by a new event, whenever mail may have become due."""

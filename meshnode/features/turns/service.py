@@ -47,7 +47,7 @@ from meshnode.runtime.context import NodeContext
 from meshnode.runtime.service import Service
 from meshnode.wire.v1.api_pb2 import AgentState, Attend
 
-SENDERS = 8
+MAX_SENDERS = 8
 """The most senders that one answer names."""
 
 
@@ -59,7 +59,7 @@ class _Rule(NamedTuple):
     decisions: tuple[str, ...]
     """Mail is due if it is routed to one of these decisions."""
     after_mark: str | None = None
-    """If set, mail up to this mark has been announced already, and is not due."""
+    """A key of `Announcements.marks`. Mail up to that number was announced, and is not due."""
     advances: tuple[str, ...] = ()
     """The marks that a claim moves up to the claimed mail."""
     guarded: bool = True
@@ -121,16 +121,16 @@ class TurnService(Service):
             raise InvalidError("This node does not know that occasion. Upgrade it.")
         check_report(call.report)
         report, ends_turn = call.report, call.occasion == Attend.OCCASION_TURN_END
-        goes_on = False
+        continues = False
         try:
             await self._apply_report(agent, report, ends_turn)
             notice = await self._wait(agent, call)
-            goes_on = notice["due"] and not call.peek
+            continues = notice["due"] and not call.peek
         finally:
-            # The state is set last, since a turn that goes on must not be idle for a moment:
+            # The state is set last, since a turn that continues must not be idle for a moment:
             # another caller would start a second turn.
             if ends_turn and report.state:
-                state, lease_ms = (ACTIVE, 0) if goes_on else (report.state, report.lease_ms)
+                state, lease_ms = (ACTIVE, 0) if continues else (report.state, report.lease_ms)
                 self._presence.report(agent, state, report.session_id, lease_ms)
         return {
             **notice,
@@ -158,15 +158,15 @@ class TurnService(Service):
         deadline = now() + min(call.wait_ms / 1000, limits.WAIT_S)
         with self._presence.waiting(agent) if call.occasion in _READY_TO_WAKE else nullcontext():
             while True:
-                changed, looked_at = announced.changed, now()
+                changed, checked_at = announced.changed, now()
                 async with announced.lock:
                     notice = await self._check_mail(agent, call)
                 if notice["due"] or notice["session_over"] or now() >= deadline:
                     return notice
                 wakes = announced.wakes.get(call.occasion)
                 times = (wakes.urgent_at, wakes.next_at) if wakes else ()
-                look_at = min([deadline, *(each for each in times if each > looked_at)])
-                await wait_at_most(look_at - now(), changed.wait())
+                check_at = min([deadline, *(each for each in times if each > checked_at)])
+                await wait_at_most(check_at - now(), changed.wait())
 
     async def _apply_report(self, agent: str, report: AgentState, ends_turn: bool = False) -> None:
         announced = self._announced[agent]
@@ -207,7 +207,7 @@ class TurnService(Service):
             "due": bool(due),
             "unshown_count": count,
             "unread_count": self._mail.counts_of(agent).unread,
-            "senders": senders[:SENDERS],
+            "senders": senders[:MAX_SENDERS],
             "urgent": not all(routed.debounced for routed in due.values()),
             "session_over": self._is_session_over(agent, call.report),
             "paused": guard.is_paused(agent),
@@ -225,8 +225,9 @@ class TurnService(Service):
         if rule.spends and self._why_stalled(agent):
             self._stalled.add(agent)
             return {}
-        outside = call.occasion == Attend.OCCASION_IDLE
-        state = rule.state or (presence.reported_state if outside else presence.state_of)(agent)
+        is_idle_wake = call.occasion == Attend.OCCASION_IDLE
+        state_of = presence.reported_state if is_idle_wake else presence.state_of
+        state = rule.state or state_of(agent)
         mark = announced.marks.get(rule.after_mark, 0) if rule.after_mark else 0
         urgent_only, wakes = call.urgent_only, announced.wakes.get(call.occasion)
         if wakes and wakes.was_delivered and call.occasion in _REPEATED:
@@ -260,7 +261,7 @@ class TurnService(Service):
         if occasion in _REPEATED:
             announced.note_wake(occasion)
         elif occasion == Attend.OCCASION_TURN_END:
-            # A turn that goes on may think for minutes before it has anything to report.
+            # A turn that continues may think for minutes before it has anything to report.
             announced.note_wake(occasion, alert_after_s=LEASE_S)
 
     def _give_back(self, agent: str, occasion: int) -> None:

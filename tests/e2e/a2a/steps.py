@@ -15,7 +15,7 @@ from tests.e2e.http.steps import api_key, tuned, url_of
 
 QUICK_RETRIES = """
 from meshnode.features.tasks import webhooks
-webhooks.FIRST_S = webhooks.LONGEST_S = 0.05
+webhooks.FIRST_BACKOFF_S = webhooks.LONGEST_BACKOFF_S = 0.05
 """
 
 
