@@ -1,4 +1,4 @@
-"""What a test cannot do without."""
+"""Skips or fails a test when a program or a right that it needs is missing."""
 
 import os
 
@@ -6,6 +6,6 @@ import pytest
 
 
 def need(present, what):
-    """Skips without it, except where every test must run."""
+    """Skips the test unless `present`. With CI_REQUIRE_ALL set, it fails the test instead."""
     if not present:
         (pytest.fail if os.environ.get("CI_REQUIRE_ALL") else pytest.skip)(f"it needs {what}")

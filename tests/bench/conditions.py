@@ -83,7 +83,7 @@ def _frozen(node):
 
 
 def _launches(cluster, sizes):
-    """The hook is the one after a tool, as installed: its agent has no mail, and a bound folder."""
+    """Times commands from launch to exit. The hook is the post-tool hook, with no mail."""
     node = cluster.mesh.nodes[0]
     home, hooked = node.home.path, node.agent("hooked")
     bindings.write(node.home, [bindings.Binding(str(home.resolve()), "claude", hooked.agent_id)])
@@ -109,13 +109,13 @@ def _launches(cluster, sizes):
 
 
 async def _own_keys(cluster, sizes):
-    """Dedupe keys that the sender brings give ids all over the index."""
+    """Measures writes with the sender's own dedupe keys, whose ids scatter over the index."""
     rate = await write_for(lambda text: cluster.send(text, uuid.uuid4().hex), 512, sizes.load_s)
     return rate if await keeps_up(cluster) else None
 
 
 async def _all_writing(cluster, sizes):
-    """512 in flight between the four nodes."""
+    """Measures throughput while all four nodes write, with 512 writes in flight in total."""
     async with AsyncExitStack() as clients:
         writers = []
         for number, node in enumerate(cluster.mesh.nodes):

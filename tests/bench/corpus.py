@@ -22,7 +22,7 @@ COMMON_WORDS = 100
 
 @cache
 def vocabulary():
-    """The commonest first."""
+    """Returns the words, with the most frequent first."""
     counts = Counter()
     for path in sorted(Path(sysconfig.get_path("stdlib")).glob("*.py")):
         counts.update(re.findall(r"(?<=[a-z,.] )[a-z]{2,14}(?= [a-z])", path.read_text("latin-1")))
@@ -36,7 +36,7 @@ class Corpus:
         self.memories = [self._memory(number) for number in range(size)]
 
     def searches(self, count):
-        """Kind, text and namespace, each kind as often. All but `common_word` fit some memory."""
+        """Gives (kind, text, namespace), evenly by kind. All but `common_word` have a match."""
         kinds = {
             "one_word": lambda memory: self._pick(memory, 1),
             "two_words": lambda memory: self._pick(memory, 2),
@@ -50,7 +50,7 @@ class Corpus:
             yield kind, kinds[kind](memory), memory["namespace"] if kind == "in_namespace" else None
 
     def questions(self, count):
-        """Text and namespace. A question has 6 running words of a memory; 1 in 4 is filtered."""
+        """Gives (text, namespace). A text is 6 adjacent words of a memory; 1 in 4 is filtered."""
         for number in range(count):
             memory = self._random.choice(self.memories)
             text = f"what do we know about {' '.join(memory['content'].split()[:6])}?"
@@ -68,7 +68,7 @@ class Corpus:
         return " ".join(self._random.choices(vocabulary(), cum_weights=self._weights, k=count))
 
     def _pick(self, memory, count):
-        """As often as they occur, so mostly common ones, but without "the" and its like."""
+        """Picks words of a memory by their frequency, leaving out stop words such as "the"."""
         words = memory["content"].split()
         telling = [word for word in words[:-1] if word not in STOP_WORDS] or words
         return " ".join(self._random.sample(telling, min(count, len(telling))))

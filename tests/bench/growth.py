@@ -9,7 +9,7 @@ from tests.faults.nodes import stop
 
 
 async def measure_growth(sizes):
-    """The figures of each round."""
+    """Returns the figures of each round."""
     async with meshnode.cluster(2) as small, meshnode.cluster(2) as large:
         await write_many(small.send, sizes.small_store)
         await write_many(large.send, sizes.large_store)

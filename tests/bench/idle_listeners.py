@@ -1,4 +1,4 @@
-"""A process of agents that listen for wakes, and get none."""
+"""A process with many wake listeners that get no wakes, to load the hub."""
 
 import asyncio
 import sys

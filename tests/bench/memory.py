@@ -23,11 +23,11 @@ from tests.bench.workloads import latency, level, listening, percentiles
 from tests.search.model import model_folder
 
 SLOW_QUERIES = 2
-"""At once, which is all that one agent is given."""
+"""How many run at once. It is the most that a node runs for one agent."""
 
 
 async def measure_memory(sizes):
-    """Several series of figures, each by round."""
+    """Returns several series of figures, each with one value for each round."""
     corpus = Corpus(sizes.memories)
     async with (
         meshnode.cluster(2, last={"recall_model": str(model_folder())}) as cluster,
@@ -90,7 +90,7 @@ async def _until_embedded(reader, sizes):
 
 
 async def _while_embedding(host, reader, wakes):
-    """The plain case has the index process stopped. A round that outlasts the backlog is void."""
+    """Compares wakes with the index process running and paused, while a backlog lasts."""
     while await _unembedded(reader) is None:
         await asyncio.sleep(0.1)
     with _frozen(_index_pid(host)):
@@ -100,7 +100,7 @@ async def _while_embedding(host, reader, wakes):
 
 
 async def _while_querying(reader, wakes):
-    """The slowest search there is, for the commonest word, over and over."""
+    """Measures wakes while the slowest search, for the most frequent word, is repeated."""
     seconds, is_over = [], False
 
     async def keep_asking():

@@ -16,7 +16,7 @@ from tests.bench.systems import system
 
 @asynccontextmanager
 async def started(module, *words):
-    """Another process of the benchmark, from its first line on. Gives a way to read the rest."""
+    """Starts a module as a process, awaits its first line, and yields a reader of the rest."""
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-m", module, *words),
         stdout=asyncio.subprocess.PIPE,

@@ -24,7 +24,7 @@ _LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
 
 
 async def measure_rest(sizes):
-    """One round. Each connection has one write in flight."""
+    """Measures one round. Each connection has one write in flight."""
     address = free_address()
     async with (
         meshnode.cluster(first={"http_listen": address}) as cluster,

@@ -17,7 +17,7 @@ from meshnode.lab.mesh import PATIENCE_S, free_address
 
 
 class BenchError(Exception):
-    """A figure cannot be had, or would not be true."""
+    """A figure could not be measured, or would be wrong."""
 
 
 def find_program(name):
@@ -35,7 +35,7 @@ def version_of(name):
 
 
 async def eventually(what, attempt, passing=()):
-    """The first true result of an async function, which may raise `passing` until then."""
+    """Retries an async function until its result is true, ignoring the errors in `passing`."""
     deadline = asyncio.get_running_loop().time() + PATIENCE_S
     while asyncio.get_running_loop().time() < deadline:
         try:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Sizes:
     rounds: int = 5
     messages: int = 1000
-    """For one latency figure. Paced and large messages are a tenth as many."""
+    """The number of messages behind one latency figure. Paced and large runs use a tenth."""
     load_s: float = 3.0
     listeners: int = 256
     launches: int = 10
@@ -16,4 +16,4 @@ class Sizes:
     large_store: int = 1_000_000
     memories: int = 100_000
     queries: int = 300
-    """For one figure of search or recall."""
+    """The number of queries behind one figure of search or recall."""

@@ -14,7 +14,8 @@ from pathlib import Path
 import pytest
 
 from meshnode.lab.mesh import PATIENCE_S
-from tests.e2e.rig import ForkedNode, Rig, cli
+from tests.e2e.fork_server import ForkedNode
+from tests.e2e.rig import Rig, cli
 from tests.needs import need
 
 SETUP = {

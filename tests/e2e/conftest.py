@@ -31,7 +31,7 @@ def rig(request):
 
 @pytest.fixture(scope="module")
 def shared_rig(request, tmp_path_factory):
-    """For tests that do not disturb each other."""
+    """One rig for a whole module, for tests that do not disturb each other."""
     with pytest.MonkeyPatch.context() as monkeypatch, Rig.for_test(request) as rig:
         isolate(monkeypatch, tmp_path_factory.mktemp("home"))
         yield rig
@@ -78,7 +78,7 @@ def bob(hosts, new_agent):
 
 @pytest.fixture
 def listen():
-    """A listener that the hub has admitted."""
+    """Opens a wake listener for an agent, and closes it after the test."""
     with ExitStack() as listeners:
         yield lambda node, agent, **options: listeners.enter_context(
             WakeListener(agent.agent_id, home=node.home.path, **options)

@@ -25,6 +25,8 @@ from contextlib import suppress
 from functools import cache
 from importlib import import_module
 
+from meshnode.lab.mesh import LabNode
+
 _READ_AT_START = ("PYTHON", "LD_", "LC_", "LANG", "TZ")
 """Prefixes of the variables that a fork would be too late to obey."""
 _NOT_PRELOADED = ("meshnode.search.", "meshnode.gate.")
@@ -87,6 +89,10 @@ class Popen(subprocess.Popen):
 
     def _read_number(self):
         return _NUMBER.unpack(self._channel.recv(_NUMBER.size, socket.MSG_WAITALL))[0]
+
+
+class ForkedNode(LabNode):
+    popen = Popen
 
 
 def _can_fork(asked, env):

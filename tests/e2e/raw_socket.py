@@ -26,7 +26,7 @@ class RawSocket:
         self.socket.sendall(data)
 
     def read(self, kind):
-        """None once the node has closed the connection."""
+        """Reads one message of this type, or None if the node has closed the connection."""
         data = self._read()
         return None if data is None else kind.FromString(data)
 

@@ -20,6 +20,7 @@ from dataclasses import dataclass
 from meshnode import AsyncClient
 from meshnode.lab.mesh import PATIENCE_S, LabMesh, LabNode
 from tests.e2e import fork_server, in_process
+from tests.e2e.fork_server import ForkedNode
 from tests.e2e.in_process import InProcessNode
 
 
@@ -32,10 +33,6 @@ class Ran:
     @property
     def json(self):
         return json.loads(self.out)
-
-
-class ForkedNode(LabNode):
-    popen = fork_server.Popen
 
 
 def run(command, *, status=0, stdin=b"", env=None, popen=subprocess.Popen):
@@ -79,7 +76,7 @@ def ask(node, *words, **options):
 
 
 def refused(node, *words, **options):
-    """What a command says when it fails. It must say nothing on stdout."""
+    """Runs a command that must fail and print nothing on stdout, and returns its stderr."""
     ran = cli(node, *words, status=1, **options)
     assert not ran.out
     return ran.err
@@ -97,7 +94,7 @@ def next_wake(listener, *, skipping=("welcome",)):
 
 
 def woken_until(listener, receipt):
-    """The ids of the wakes up to this message's."""
+    """Reads wakes until one names this message, and returns the ids of all of them."""
     ids = []
     while receipt.id not in ids:
         ids.append(next_wake(listener).inbox_row_id)
@@ -105,7 +102,7 @@ def woken_until(listener, receipt):
 
 
 def arrived(agent, receipt):
-    """The message, once it is on the agent's node. It is not marked as shown."""
+    """Waits for the message to reach the agent's node, and returns it without marking it shown."""
     [message] = agent.inbox(id=receipt.id, peek=True, wait_s=PATIENCE_S)
     return message
 
@@ -125,7 +122,7 @@ def state_of(agent):
 
 
 def send_many(node, sender, recipient, count):
-    """Pipelined. The payloads count from 0, in order."""
+    """Sends pipelined messages whose payloads are "0", "1" and so on, and returns the receipts."""
 
     async def send():
         async with AsyncClient(sender.agent_id, home=node.home.path) as client:
@@ -200,20 +197,20 @@ class Rig(LabMesh):
             assert "Traceback" not in log, f"{name} logged a traceback"
 
     def running(self, names, **settings):
-        """Started, and strangers to each other."""
+        """Starts nodes that do not know each other."""
         nodes = [self.add(name, **settings) for name in names]
         self.start(nodes)
         return nodes
 
     def enrolled(self, names, **settings):
-        """Full replicas of each other, linked."""
+        """Starts nodes that enrol each other as full replicas, and waits until they are linked."""
         nodes = self.running(names, **settings)
         self.enroll_all()
         self.converge()
         return nodes
 
     def joined(self, names, **settings):
-        """The first is the founder, and has invited the others."""
+        """Starts nodes that join the first by an invite, and waits until they are linked."""
         nodes = self.running(names, **settings)
         self.join_all()
         self.converge()

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from meshnode.lab.mesh import PATIENCE_S, LabMesh, wait_for
-from tests.e2e.rig import ForkedNode
+from tests.e2e.fork_server import ForkedNode
 
 NAMES = ("a", "b", "c", "d")
 

@@ -15,7 +15,8 @@ from meshnode.record.sqlite.database import write_note
 from meshnode.record.sqlite.reserve import Need
 from meshnode.wire.v1.api_pb2 import Ack, ChangeAgent, MakeInvite, Pause, UseInvite
 from meshnode.wire.v1.memory_pb2 import DeleteMemory, MemoryFields, NewMemory, StoreMemories
-from tests.e2e.rig import ForkedNode, ask, cli, refused, stop
+from tests.e2e.fork_server import ForkedNode
+from tests.e2e.rig import ask, cli, refused, stop
 from tests.e2e.storage.steps import files_with
 from tests.faults.disks import can_mount, tmpfs
 from tests.needs import need

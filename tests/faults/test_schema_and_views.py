@@ -5,7 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from tests.e2e.rig import ForkedNode, Rig, cli, refused
+from tests.e2e.fork_server import ForkedNode
+from tests.e2e.rig import Rig, cli, refused
 from tests.faults.flips import MOVE_AWAY
 from tests.faults.nodes import stop
 

@@ -15,7 +15,8 @@ from meshnode.trust.keys import SigningKey
 from meshnode.trust.local import LocalTrust
 from meshnode.trust.terms import Role
 from meshnode.wire.v1.api_pb2 import Globs, MakeInvite, ScopeChange, UseInvite
-from tests.e2e.rig import ForkedNode, cli
+from tests.e2e.fork_server import ForkedNode
+from tests.e2e.rig import cli
 from tests.e2e.storage.steps import alter, lose_store
 from tests.node.inside import eventually, inside
 

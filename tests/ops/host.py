@@ -39,7 +39,7 @@ class Host:
         self.path(inside).chmod(mode)
 
     def make_venv(self, inside, *flags, sees=("/opt/libraries",)):
-        """It finds meshnode's dependencies where the tests do."""
+        """Makes a virtual environment on the host that imports from the folders in `sees`."""
         self.run(_PYTHON, "-m", "venv", *flags, inside)
         [packages] = self.path(inside).glob("lib/*/site-packages")
         (packages / "shown.pth").write_text("\n".join(sees))
@@ -83,7 +83,7 @@ def _systemd_of(process):
 
 @contextmanager
 def _own_cgroup():
-    """Below the one that this process is in."""
+    """Makes a cgroup below this process's own, and removes it afterwards."""
     mounts = [each for each in psutil.disk_partitions(all=True) if each.fstype == "cgroup2"]
     need(mounts and os.access(mounts[0].mountpoint, os.W_OK), "a cgroup2 that it may write")
     current = Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip()

@@ -13,7 +13,7 @@ TERRAFORM = ROOT / "terraform"
 
 
 def program(name):
-    """From where `.ci/run` puts it, or else the PATH."""
+    """Finds a program where `.ci/run` installs it, or else on the PATH."""
     folders = [str(ROOT / "build/tools/bin"), os.environ["PATH"], "/usr/sbin", "/sbin"]
     found = shutil.which(name, path=os.pathsep.join(folders))
     need(found, name)

@@ -88,7 +88,7 @@ class Host:
         return {peer["name"]: peer for peer in self.cli("status")["peers"]}
 
     def wait_until_level(self, *others):
-        """Until it is linked with them, and they have all that it has."""
+        """Waits until this node is linked with the others, and they have all its entries."""
 
         def is_level():
             peers = self.peers()
@@ -131,7 +131,7 @@ class Host:
         return wait_for(f"the message to reach {self.name}", read)[0]
 
     def memory(self, id_):
-        """With its conflicts, or None if this node shows no such memory."""
+        """Returns the memory with its conflicts, or None if this node shows no such memory."""
         response = self.request("GET", f"/api/v1/memories/{id_}")
         assert response.status_code in (200, 404), response.text
         return response.json() if response.is_success else None

@@ -14,7 +14,7 @@ from tests.release.hosts import start, wait_for
 from tests.release.releases import run
 
 _NPMRC = Path.home() / ".npmrc"
-"""It may name the registry, and is found before HOME is a scratch folder."""
+"""The user's npm settings may name the registry. This path is taken before tests replace HOME."""
 
 # Each line after these is an error, which names what is gone, unless that type is `never`.
 _COMPARISON = """\

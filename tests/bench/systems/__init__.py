@@ -12,5 +12,5 @@ NAMES = ("meshnode", "etcd", "nats")
 
 
 def system(name):
-    """Lazily, so that a recipient loads one client alone."""
+    """Imports the system's module on demand, so that a recipient loads only its own client."""
     return import_module(f"{__name__}.{name}")

@@ -78,7 +78,7 @@ async def wakes(address):
 
 
 async def _connect(address):
-    async def unsaid(_):
+    async def ignore_error(_):
         """Errors reach the caller, and need not be logged as well."""
 
-    return await nats.connect(f"nats://{address}", allow_reconnect=False, error_cb=unsaid)
+    return await nats.connect(f"nats://{address}", allow_reconnect=False, error_cb=ignore_error)

@@ -13,7 +13,7 @@ _serials = count(1)
 
 @pytest.fixture(scope="package")
 def node(tmp_path_factory):
-    """One with no peers, for all the tests here that do not disturb each other."""
+    """A node with no peers, shared by the tests of this folder that do not disturb each other."""
     with Rig() as rig:
         with pytest.MonkeyPatch.context() as monkeypatch:
             isolate(monkeypatch, tmp_path_factory.mktemp("home"))

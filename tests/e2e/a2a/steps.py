@@ -11,7 +11,7 @@ from anyio.from_thread import start_blocking_portal
 from google.protobuf.json_format import MessageToDict, ParseDict
 
 from meshnode.lab.mesh import PATIENCE_S, wait_for
-from tests.e2e.http.steps import api_key, tuned, url_of
+from tests.e2e.http.steps import api_key, patched_node, url_of
 
 QUICK_RETRIES = """
 from meshnode.features.tasks import webhooks
@@ -20,7 +20,7 @@ webhooks.FIRST_BACKOFF_S = webhooks.LONGEST_BACKOFF_S = 0.05
 
 
 def a2a_node(rig, name, code=None, *, forked=True, **settings):
-    """A node that is not started. With `code` it is a process, as `tuned` describes."""
+    """A node that is not started. With `code` it is a process, as `patched_node` describes."""
     address = rig.free_address()
     settings = {
         "http_listen": address,
@@ -30,7 +30,7 @@ def a2a_node(rig, name, code=None, *, forked=True, **settings):
         **settings,
     }
     if code:
-        return tuned(rig, name, code, forked=forked, **settings)
+        return patched_node(rig, name, code, forked=forked, **settings)
     return rig.add(name, **settings)
 
 
@@ -42,13 +42,13 @@ def linked(rig, *nodes):
 
 
 def message(*parts, **fields):
-    """A part is its text, or its data."""
+    """Builds an A2A message. A string becomes a text part, and any other value a data part."""
     made = [{"text": part} if isinstance(part, str) else {"data": part} for part in parts]
     return {"messageId": str(uuid.uuid4()), "role": "ROLE_USER", "parts": made, **fields}
 
 
 def state(document):
-    """Of a task, or of a stream's event. None for an artifact's."""
+    """Returns the state of a task or a stream's event, or None for an artifact event."""
     inner = document.get("task") or document.get("statusUpdate") or document
     return inner.get("status", {}).get("state", "").removeprefix("TASK_STATE_").lower() or None
 
@@ -63,7 +63,7 @@ def outputs(task):
 
 
 def next_mail(agent):
-    """Which it is thereby shown."""
+    """Waits for the agent's next message, and marks it as shown."""
     return next(iter(agent.inbox(wait_s=PATIENCE_S)))
 
 
@@ -89,7 +89,7 @@ class Caller:
         self._stack.close()
 
     def to(self, agent=None):
-        """By its card, as a platform would."""
+        """Returns a client for the node or an agent, found through its agent card."""
         url = url_of(self.node)
         if agent:
             url += f"/a2a/v1/agents/{getattr(agent, 'agent_id', agent)}"
@@ -100,7 +100,7 @@ class Caller:
 
 
 class Official:
-    """Requests and answers are ProtoJSON, and pass through the client's own types."""
+    """The official A2A client, made blocking. It takes and returns ProtoJSON."""
 
     def __init__(self, portal, pool, url):
         self._portal = portal

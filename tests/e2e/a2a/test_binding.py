@@ -9,7 +9,7 @@ from a2a.utils.proto_utils import validate_proto_required_fields
 from google.protobuf.json_format import ParseDict
 
 from tests.e2e.a2a.steps import a2a_node, message, refusal
-from tests.e2e.http.steps import api_key, read, rest, tuned, url_of
+from tests.e2e.http.steps import api_key, patched_node, read, rest, url_of
 from tests.e2e.rig import cli, run
 
 CARD = "/.well-known/agent-card.json"
@@ -167,7 +167,7 @@ _NO_SDK = "import sys\nsys.modules['a2a'] = None"
 
 @pytest.mark.processes
 def test_a_node_without_a2a_has_no_routes_and_needs_no_sdk(rig):
-    node = tuned(rig, "off", _NO_SDK)
+    node = patched_node(rig, "off", _NO_SDK)
     node.start()
     key = api_key(node, "alice")
     for headers in ({}, {"X-API-Key": key}):

@@ -9,7 +9,7 @@ def _after_last(history, is_answer):
 
 
 class Messages:
-    """Anthropic's."""
+    """Anthropic's Messages API."""
 
     @staticmethod
     def is_generation(path):
@@ -49,7 +49,7 @@ class Messages:
 
 
 class Responses:
-    """OpenAI's. A tool in a namespace is written `namespace.tool` here."""
+    """OpenAI's Responses API. A tool in a namespace is written `namespace.tool` here."""
 
     @staticmethod
     def is_generation(path):
@@ -94,7 +94,7 @@ class Responses:
 
 
 class GenerateContent:
-    """Google's."""
+    """Google's generateContent API."""
 
     @staticmethod
     def is_generation(path):

@@ -57,7 +57,7 @@ class CliUser:
 
     @property
     def output(self):
-        """Of all that was started."""
+        """The output of every process that `start` has started."""
         return (self.folder / "output").read_text(errors="replace") if self.processes else ""
 
     @property
@@ -65,7 +65,7 @@ class CliUser:
         return len(self.model.requests) > self._taken
 
     def request(self):
-        """The next that the model gets."""
+        """Waits for the next request that the model server gets."""
         wait_for("a request to the model", lambda: self.has_request or self._has_ended())
         assert self.has_request, "the CLI has ended instead of asking the model"
         self._taken += 1

@@ -24,7 +24,7 @@ def node(nodes):
 
 @pytest.fixture
 def alice(nodes, new_agent, bob, shared_rig):
-    """She writes to bob from the other node."""
+    """An agent on the other node than bob's."""
     agent = new_agent(nodes[1], "alice")
     shared_rig.converge()
     return agent
@@ -37,7 +37,7 @@ def vendor(request):
 
 @pytest.fixture
 def user(vendor, node, bob):
-    """Its project is bound to bob."""
+    """A user of the CLI, in whose project meshnode is installed for bob."""
     with open_user(vendor, node) as user:
         user.install(bob, user.project)
         yield user

@@ -67,7 +67,7 @@ class Model(ThreadingHTTPServer):
         self.socket = listener
         self.api = api
         self.requests = []
-        """Those of the conversation, in order."""
+        """The requests of the conversation, in order."""
         self._serials = count(1)
 
     def __enter__(self):

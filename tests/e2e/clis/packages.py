@@ -19,11 +19,11 @@ PROGRAMS = FOLDER / "node_modules" / ".bin"
 INSTALL_S = 280
 
 _NPMRC = Path.home() / ".npmrc"
-"""It may name the registry, and is found before HOME is a scratch folder."""
+"""The user's npm settings may name the registry. This path is taken before tests replace HOME."""
 
 
 def need_packages():
-    """Installs them if they are missing. Of several test processes, one does and the rest wait."""
+    """Installs the CLIs if missing. Of several test processes, one does and the rest wait."""
     need(shutil.which("node") and shutil.which("npm"), "Node 20 and npm")
     FOLDER.mkdir(parents=True, exist_ok=True)
     with (FOLDER / "installed").open("a+") as record:

@@ -23,7 +23,7 @@ _PRODUCT = (Path(meshnode.__file__).parents[1], sys.prefix, sys.base_prefix)
 class Sandbox:
     pid: int
     listener: socket.socket
-    """On the loopback inside, to be served from outside."""
+    """A socket that listens on the sandbox's loopback, and that the test serves from outside."""
 
     @property
     def url(self):

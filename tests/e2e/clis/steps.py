@@ -33,7 +33,7 @@ def send(sender, recipient):
 
 
 def notices(request):
-    """The count and the sender of each that the model has not seen before."""
+    """Returns the count and the sender of each new mail notice in a request."""
     found = re.findall(r"(\d+) new messages? from ([\w-]+)", request.news)
     return [(int(number), sender) for number, sender in found]
 

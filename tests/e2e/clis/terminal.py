@@ -45,7 +45,7 @@ class Terminal:
         return self._show("pane_dead") == "1"
 
     def kill(self):
-        """With SIGKILL, so that the CLI runs no hook."""
+        """Sends SIGKILL, so that the CLI runs no hook."""
         self._user.run("sh", "-c", f"kill -KILL {int(self._show('pane_pid'))}")
 
     def _show(self, name):

@@ -13,7 +13,7 @@ from tests.e2e.http.steps import body_of, url_of
 
 
 def link(node, agent=None):
-    """As `meshnode console` gets it."""
+    """Returns a login link, by the same call as `meshnode console`."""
     request = Request(open_console=OpenConsole(agent_id=agent.agent_id if agent else ""))
     return document(call_once(Identity(node.home), request))["url"]
 

@@ -11,7 +11,7 @@ from meshnode.features.agents.console_logins import CODE_S, LOGINS, SESSION_S
 from meshnode.model.errors import DeniedError
 from meshnode.wire.v1.api_pb2 import ChangeAgent, OpenConsole, Request
 from tests.e2e.console.steps import link, request, session, spend
-from tests.e2e.http.steps import api_key, body_of, call, read, refusal, rest, tuned, url_of
+from tests.e2e.http.steps import api_key, body_of, call, patched_node, read, refusal, rest, url_of
 from tests.e2e.rig import acting, ask, cli, refused
 
 READS = ("state", "held", "trace", "memories", "memory", "inbox", "conversation", "message")
@@ -153,7 +153,7 @@ def test_codes_and_sessions_expire_and_do_not_outlast_the_node(rig, tmp_path):
         (tmp_path / "next").write_text(str(ahead_s))
         (tmp_path / "next").replace(offset)
 
-    node = tuned(rig, "solo", shifted)
+    node = patched_node(rig, "solo", shifted)
     node.start()
     unspent, secret = link(node), body_of(spend(node, link(node)))["session"]
     set_clock(CODE_S)

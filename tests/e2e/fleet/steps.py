@@ -1,4 +1,4 @@
-"""What an operator does and looks at, over and over."""
+"""Operator commands and waits that the tests of several nodes share."""
 
 import time
 
@@ -18,7 +18,7 @@ def admit(inviter, newcomer, *flags):
 
 
 def refused(node, *words, **options):
-    """What a command that must fail says."""
+    """Runs a command that must fail, and returns its stderr."""
     return cli(node, *words, status=1, **options).err
 
 
@@ -53,12 +53,12 @@ def wait_for_alert(node, words):
 
 
 def send(agent, to, payload, **options):
-    """Whether or not the recipient's record has come this far yet."""
+    """Sends even if the recipient's registration has not reached the sender's node yet."""
     return agent.notify(to, payload, allow_unknown=True, **options)
 
 
-def mail_through(agent, payload):
-    """The unread mail, once this message is among it."""
+def wait_for_mail(agent, payload):
+    """Waits until the agent has this payload, and returns the payloads of all its unread mail."""
     wait_for(f"{agent.agent_id} to get {payload!r}", lambda: payload in unread(agent))
     return unread(agent)
 

@@ -10,11 +10,11 @@ from meshnode.model.errors import DeniedError
 from tests.e2e.fleet.steps import (
     admit,
     links,
-    mail_through,
     peers,
     send,
     wait_for_alert,
     wait_for_links,
+    wait_for_mail,
     wait_for_problem,
     within,
 )
@@ -49,7 +49,7 @@ def test_a_large_message_crosses_a_slow_tunnel_once_and_a_black_hole_is_still_no
         send(alice, "bob", large, quorum=1)
         send(alice, "bob", "behind it", quorum=1)
         assert send(bob, "alice", "the other way", timeout_s=6).quorum_met
-        assert mail_through(bob, "behind it") == [large, "behind it"]
+        assert wait_for_mail(bob, "behind it") == [large, "behind it"]
         print(f"measured: {time.monotonic() - began:.1f} s, and 12.5 s on the wire")
         assert tunnel.carried - before < 1.2 * len(large)
         assert "is down" not in a.home.log.read_text()[logged:]
@@ -106,7 +106,7 @@ def test_ephemeral_members_hand_over_what_they_wrote_while_their_root_was_away(r
     e.kill()
 
     with Tunnel(entrance, root.config.listen, kbit_s=100_000):
-        assert mail_through(bob, "met its quorum") == ["met its quorum"]
+        assert wait_for_mail(bob, "met its quorum") == ["met its quorum"]
         wait_for_alert(f, "removed from the mesh for absence")
         with pytest.raises(DeniedError, match="meshnode join"):
             send(fred, "bob", "refused")

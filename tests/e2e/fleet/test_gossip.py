@@ -7,13 +7,13 @@ import pytest
 from meshnode.lab.mesh import free_address, wait_for
 from meshnode.model.addresses import Address
 from tests.e2e.fleet.steps import (
-    mail_through,
     peers,
     reconfigure,
     send,
     wait_for_alert,
     wait_for_links,
     wait_for_log,
+    wait_for_mail,
 )
 from tests.e2e.rig import ask, cli, stop
 from tests.needs import need
@@ -53,7 +53,7 @@ def test_a_node_is_reached_by_ipv6_or_by_name(rig, host):
     rig.join_all()
     alice = a.agent("alice")
     assert send(b.agent("bob"), "alice", "hello").quorum_met
-    assert mail_through(alice, "hello") == ["hello"]
+    assert wait_for_mail(alice, "hello") == ["hello"]
     assert peers(b)["a"]["addresses"] == [str(address)]
 
 
@@ -88,7 +88,7 @@ def test_one_agent_id_on_two_hosts_is_pointed_out_and_both_get_its_mail(rig):
         wait_for_alert(node, "Agent bob is registered on a, b")
     assert "Alert: Agent bob" in cli(a, "status").out
     send(a.agent("alice"), "bob", "hello")
-    assert mail_through(here, "hello") == mail_through(there, "hello") == ["hello"]
+    assert wait_for_mail(here, "hello") == wait_for_mail(there, "hello") == ["hello"]
 
     cli(b, "agents", "revoke-key", "--agent-id", "bob")
     wait_for("the alert to end", lambda: not a.status()["alerts"])

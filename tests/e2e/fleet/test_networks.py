@@ -10,11 +10,11 @@ from meshnode.lab.mesh import wait_for
 from tests.e2e.fleet.network import Lan
 from tests.e2e.fleet.steps import (
     links,
-    mail_through,
     peers,
     send,
     wait_for_links,
     wait_for_log,
+    wait_for_mail,
     wait_for_problem,
     within,
 )
@@ -50,7 +50,7 @@ def test_two_hosts_behind_firewalls_exchange_mail_through_a_third(rig, lan):
     assert send(xena, "yuri", "ping").quorum_met
     within(1, "mail to pass two firewalls", lambda: unread(yuri) == ["ping"])
     assert send(yuri, "xena", "pong").quorum_met
-    assert mail_through(xena, "pong") == ["pong"]
+    assert wait_for_mail(xena, "pong") == ["pong"]
     wait_for("a route", lambda: peers(x)["y"]["via"] == "hub")
     assert links(x) == links(y) == {"hub"}
 
@@ -79,7 +79,7 @@ def test_a_black_hole_is_noticed_and_both_sides_write_and_then_converge(rig, lan
         "a healed mesh to converge",
         lambda: unread(alice) and unread(dora) and rig.is_converged(),
     )
-    assert mail_through(dora, "from the left") == ["unaware", "from the left"]
+    assert wait_for_mail(dora, "from the left") == ["unaware", "from the left"]
     assert unread(alice) == ["from the right"]
 
 
@@ -92,7 +92,7 @@ def test_a_running_host_that_changes_address_tells_its_peers(rig, lan):
     moved = lan.move(b, 77)
     wait_for_log(b, f"addresses are now {moved}")
     send(b.agent("bob"), "alice", "moved", quorum=1)
-    assert mail_through(alice, "moved") == ["moved"]
+    assert wait_for_mail(alice, "moved") == ["moved"]
     wait_for("the new address", lambda: peers(a)["b"]["addresses"] == [moved])
 
 

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from meshnode.lab.mesh import wait_for
-from tests.e2e.fleet.steps import mail_through, peers, send, within
+from tests.e2e.fleet.steps import peers, send, wait_for_mail, within
 from tests.e2e.rig import ask, cli, stop
 
 
@@ -30,7 +30,7 @@ def test_two_nodes_that_only_dial_out_exchange_mail_and_wakes_through_a_third(ri
     assert (wake["reason"], wake["inbox_row_id"]) == ("wake", sent.id)
     assert yuri.inbox().messages[0].origin == "x"
     yuri.notify(None, "pong", reply_to=sent.id)
-    assert mail_through(xena, "pong") == ["pong"]
+    assert wait_for_mail(xena, "pong") == ["pong"]
 
     assert re.search(r"^y +member +via hub ", cli(x, "status").out, re.MULTILINE)
     assert ask(x, "trace", sent.id)["stored_on"] == ["hub", "x", "y"]
@@ -43,8 +43,8 @@ def test_a_relay_does_not_lend_its_own_rights_to_what_it_passes_on(star):
     posing = send(x.agent("boss"), "yuri", "as the boss")
     send(x.agent("xena"), "yuri", "as myself")
     send(hub.agent("boss"), "yuri", "the real boss")
-    mail_through(yuri, "as myself")
-    assert sorted(mail_through(yuri, "the real boss")) == ["as myself", "the real boss"]
+    wait_for_mail(yuri, "as myself")
+    assert sorted(wait_for_mail(yuri, "the real boss")) == ["as myself", "the real boss"]
     held = {entry["id"]: entry["origin"] for entry in ask(y, "peer", "held")["held"]}
     assert held[posing.id] == "x"
 
@@ -71,7 +71,7 @@ def test_a_laptop_writes_offline_and_shows_its_progress_when_it_catches_up(rig):
     hub.launch()
     assert 0 < wait_for("progress", lambda: laptop.status()["to_catch_up"]) <= 150
     hub.wait_until_up()
-    assert mail_through(alice, "hi") == ["hi"]
+    assert wait_for_mail(alice, "hi") == ["hi"]
     rig.converge()
     assert lena.inbox(limit=1, peek=True).unread_count == 150
     status = laptop.status()

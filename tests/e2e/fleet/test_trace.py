@@ -2,7 +2,7 @@ import re
 
 from meshnode.lab.mesh import wait_for
 from meshnode.wire.v1.api_pb2 import Request, Trace
-from tests.e2e.fleet.steps import admit, mail_through, peers, refused, send, wait_for_links
+from tests.e2e.fleet.steps import admit, peers, refused, send, wait_for_links, wait_for_mail
 from tests.e2e.http.steps import api_key, call, rest, serving
 from tests.e2e.rig import ask, cli, stop
 
@@ -54,7 +54,7 @@ def test_trace_says_what_to_do_about_a_message_that_is_stuck(rig):
     cli(a, "peer", "allow", "b", "--senders", "dora", "--read", "notes/**")
     unreadable = send(alice, "bob", "unreadable", quorum=1)
     send(alice, "dora", "readable")
-    mail_through(b.agent("dora"), "readable")
+    wait_for_mail(b.agent("dora"), "readable")
     wait_for_links(b, "a")
     for node in (a, b):
         advice = trace_in("in_transit", node, unreadable)["advice"]
@@ -71,7 +71,7 @@ def test_what_is_known_stands_when_the_host_is_down_and_the_rest_is_unknown(rig)
     alice, bob, eve = a.agent("alice"), b.agent("bob"), a.agent("eve")
     unread, seen, acked = (send(alice, "bob", text) for text in ("unread", "seen", "acked"))
     brief = send(alice, "bob", "brief", ttl_s=0.2)
-    mail_through(bob, "acked")
+    wait_for_mail(bob, "acked")
     bob.inbox(id=seen.id)
     bob.ack([acked.id])
     cli(b, "peer", "allow", "a", "--senders", "alice", "--local")
@@ -119,7 +119,7 @@ def test_a_workers_failure_reaches_only_those_who_may_read_the_inbox(rig):
     for host, agent in ((hub, "bob"), (full, "cat")):
         recipient = host.agent(agent)
         sent[agent] = send(sender, agent, "work")
-        mail_through(recipient, "work")
+        wait_for_mail(recipient, "work")
         worker = rig.stream(
             host, "--json", "run", "--agent-id", agent, "--max-attempts", "1", "false"
         )

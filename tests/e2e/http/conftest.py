@@ -12,7 +12,7 @@ _serials = count(1)
 
 @pytest.fixture(scope="package")
 def node(tmp_path_factory):
-    """One with no peers, for all the tests here that do not disturb each other."""
+    """A node with no peers, shared by the tests of this folder that do not disturb each other."""
     with Rig() as rig:
         with pytest.MonkeyPatch.context() as monkeypatch:
             isolate(monkeypatch, tmp_path_factory.mktemp("home"))
@@ -25,7 +25,7 @@ def node(tmp_path_factory):
 
 @pytest.fixture
 def new_client():
-    """For a new agent. It has `agent_id`, `key`, and a namespace that no other test uses."""
+    """Makes a REST client for a new agent, with its own `agent_id`, `key` and `namespace`."""
     with ExitStack() as clients:
 
         def new(node, name="agent"):

@@ -10,12 +10,11 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from meshnode.lab.mesh import PATIENCE_S
 from meshnode.wire.v1.api_pb2 import ChangeToken, Request, Response
-from tests.e2e.fork_server import MAY_FORK
-from tests.e2e.rig import ForkedNode
+from tests.e2e.fork_server import MAY_FORK, ForkedNode
 
 
 def serving(rig, names, **settings):
-    """Started, each with HTTP on a free loopback port. Several are linked as full replicas."""
+    """Starts nodes with HTTP on free loopback ports. Several are linked as full replicas."""
     nodes = [rig.add(name, http_listen=rig.free_address(), **settings) for name in names]
     rig.start(nodes)
     if len(nodes) > 1:
@@ -24,7 +23,7 @@ def serving(rig, names, **settings):
     return nodes
 
 
-def tuned(rig, name, code, *, forked=False, **settings):
+def patched_node(rig, name, code, *, forked=False, **settings):
     """A node, not started, whose processes first run this Python, with `http_limits` in it.
 
     `forked` is quicker, but the code then runs after meshnode's imports and cannot affect them.
@@ -39,12 +38,12 @@ def tuned(rig, name, code, *, forked=False, **settings):
 
 
 def url_of(node):
-    """As MESHNODE_URL takes it: without /api/v1."""
+    """Returns the node's URL without /api/v1, which is the form that MESHNODE_URL takes."""
     return node.config.http_settings(node.home).url
 
 
 def api_key(node, agent_id=None):
-    """For an agent, which this registers, or else for the operator."""
+    """Registers the agent and returns its API key. With no agent, the key is the operator's."""
     if agent_id:
         node.agent(agent_id).close()
     call = ChangeToken(action=ChangeToken.ACTION_MAKE, agent_id=agent_id)
@@ -127,7 +126,7 @@ class Raw:
             )
 
     def rest(self):
-        """All that comes until the node closes."""
+        """Reads until the node closes the connection, and returns those bytes."""
         with self.socket.makefile("rb") as file:
             return file.read()
 

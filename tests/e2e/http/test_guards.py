@@ -17,11 +17,11 @@ from tests.e2e.http.steps import (
     body_of,
     head,
     metric,
+    patched_node,
     read,
     refusal,
     rest,
     store,
-    tuned,
 )
 
 pytestmark = pytest.mark.processes
@@ -198,7 +198,7 @@ http_limits.HEARTBEAT_S = 0.05
 import meshnode.doors.http.server as server
 server.CHECK_S = 0.05
 """
-    node = tuned(shared_rig, "hasty", code, forked=True)
+    node = patched_node(shared_rig, "hasty", code, forked=True)
     node.start()
     return node
 
@@ -231,7 +231,7 @@ def test_slow_idle_and_deaf_clients_are_ended_but_streams_are_not(hasty, new_cli
 def small(shared_rig):
     code = "http_limits.CONNECTIONS, http_limits.CALLER_FLIGHT_BYTES = 8, 2**20"
     code += "\nhttp_limits.ROOM_S = 0.05"
-    node = tuned(shared_rig, "small", f"{code}\nhttp_limits.AGENT_REQUESTS = 4", forked=True)
+    node = patched_node(shared_rig, "small", f"{code}\nhttp_limits.AGENT_REQUESTS = 4", forked=True)
     node.start()
     return node
 

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from meshnode.lab.mesh import PATIENCE_S, wait_for
-from tests.e2e.http.steps import Raw, api_key, read, refusal, revoke, send, tuned, url_of
+from tests.e2e.http.steps import Raw, api_key, patched_node, read, refusal, revoke, send, url_of
 from tests.e2e.mcp.sessions import INITIALIZE, over_http, refusal_of, result_of, tool_call
 from tests.e2e.rig import Rig
 
@@ -30,7 +30,7 @@ DoorState.__init__ = make
 
 def telling(rig, name):
     """One turn each, so that a turn spent on nobody shows."""
-    node = tuned(rig, name, _TELLING, guard_turns=1)
+    node = patched_node(rig, name, _TELLING, guard_turns=1)
     node.start()
     return node
 

@@ -21,12 +21,12 @@ from tests.e2e.http.steps import (
     api_key,
     body_of,
     head,
+    patched_node,
     read,
     refusal,
     rest,
     serving,
     streaming,
-    tuned,
     url_of,
 )
 from tests.e2e.rig import cli, refused, run
@@ -58,7 +58,7 @@ def trusting(authority, own=None):
 
 
 def test_tls_with_a_relative_path_serves_the_names_of_its_certificate(rig):
-    node = tuned(
+    node = patched_node(
         rig,
         "a",
         "http_limits.CONNECTIONS, http_limits.HEAD_S = 4, 600",
@@ -137,7 +137,7 @@ config.HTTP_DEFAULT = config.Address.parse("{address}")
     with socket.create_server((address.host, address.port)):
         said = refused(rig.add("chosen", http_listen=address), "serve")
         assert f"cannot listen on {address}" in said and "[http]" in said
-        node = tuned(rig, "default", as_default, http_listen=address)
+        node = patched_node(rig, "default", as_default, http_listen=address)
         assert rig.stream(node, "serve").next()["url"] is None
         [alert] = node.status()["alerts"]
         assert "without HTTP" in alert and str(address) in alert
@@ -164,7 +164,7 @@ import atexit, sys
 heavy = {"uvicorn", "starlette", "pydantic", "prometheus_client", "httptools", "grpc"}
 atexit.register(lambda: print("loaded:", *heavy & sys.modules.keys(), file=sys.stderr))
 """
-    stream = rig.stream(tuned(rig, "a", code, http_listen=None), "serve")
+    stream = rig.stream(patched_node(rig, "a", code, http_listen=None), "serve")
     stream.next()
     stream.process.terminate()
     assert stream.ended().err.endswith("loaded: grpc\n")

@@ -8,13 +8,13 @@ from meshnode.lab.mesh import free_address, wait_for
 from tests.e2e.fleet.steps import (
     admit,
     invite,
-    mail_through,
     peers,
     refused,
     send,
     wait_for_alert,
     wait_for_links,
     wait_for_log,
+    wait_for_mail,
 )
 from tests.e2e.rig import ask, cli, stop
 
@@ -40,7 +40,7 @@ def test_one_join_links_the_newcomer_with_everyone_even_those_that_were_down(rig
     wait_for_links(b, "ac")
     stop(a)
     assert send(c.agent("carol"), "bob", "hello").quorum_met
-    assert mail_through(bob, "hello") == ["hello"]
+    assert wait_for_mail(bob, "hello") == ["hello"]
 
 
 @pytest.mark.processes
@@ -126,12 +126,12 @@ def test_a_scoped_invite_binds_the_newcomer_on_every_member(rig):
     assert not send(c.agent("boss"), "bob", "wrong sender").quorum_met
     assert not send(runner, "dora", "wrong inbox").quorum_met
     assert send(runner, "bob", "built").quorum_met
-    assert mail_through(bob, "built") == ["built"]
+    assert wait_for_mail(bob, "built") == ["built"]
     assert not dora.inbox().messages
 
     private = send(bob, "dora", "not for c")
     send(bob, "ci:1", "for c")
-    assert mail_through(runner, "for c") == ["for c"]
+    assert wait_for_mail(runner, "for c") == ["for c"]
     copies = {n["name"]: n["custody"] for n in ask(b, "trace", private.id)["nodes"]}
     assert copies["c"] == "header_only"
 
@@ -150,7 +150,7 @@ def test_an_ephemeral_member_leaves_after_its_absence_and_can_be_invited_again(r
     c.kill()
     wait_for("c to leave", lambda: "c" not in {*peers(a), *peers(b)})
     wait_for_log(a, "c has left")
-    assert mail_through(bob, "done") == ["done"]
+    assert wait_for_mail(bob, "done") == ["done"]
 
     assert "spent" in refused(c, "join", token)
     admit(a, c)
@@ -194,7 +194,7 @@ def test_a_node_whose_store_is_deleted_gets_everything_back(rig):
         rig.converge()
 
     assert send(alice, "carol", "after", quorum=3).quorum_met
-    assert mail_through(carol, "after") == ["before", "after"]
+    assert wait_for_mail(carol, "after") == ["before", "after"]
     assert [node.status()["role"] for node in rig.nodes] == ["root", "member", "member"]
 
 

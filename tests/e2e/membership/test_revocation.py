@@ -5,12 +5,12 @@ from tests.e2e.fleet.steps import (
     admit,
     invite,
     links,
-    mail_through,
     peers,
     refused,
     send,
     wait_for_links,
     wait_for_log,
+    wait_for_mail,
     wait_for_problem,
     within,
 )
@@ -40,7 +40,7 @@ def test_a_revoked_node_is_shut_out_for_good_and_its_earlier_mail_stays(rig):
     card = cli(thief, "peer", "card").out
     assert "permanent" in refused(b, "peer", "enroll", card, "--senders=*", "--namespaces=**")
     send(a.agent("alice"), "bob", "later")
-    assert mail_through(bob, "later") == ["before", "later"]
+    assert wait_for_mail(bob, "later") == ["before", "later"]
 
 
 @pytest.mark.processes
@@ -59,14 +59,14 @@ def test_an_absent_member_follows_when_it_hears_from_another_and_relays_nothing(
     wait_for_links(absent, ["laptop"])
     send(eve, "bob", "through a relay")
     send(eve, "dora", "past the cut")
-    assert mail_through(dora, "past the cut") == ["before", "past the cut"]
+    assert wait_for_mail(dora, "past the cut") == ["before", "past the cut"]
 
     b.start()
     within(2, "an absent member to follow", lambda: "laptop" not in peers(absent))
     wait_for_links(thief, "")
     assert unread(dora) == ["before"]
     send(dora, "bob", "later")
-    assert mail_through(bob, "later") == ["later"]
+    assert wait_for_mail(bob, "later") == ["later"]
 
 
 def test_a_revoked_admin_cannot_come_back_with_an_invite_that_it_made_earlier(rig):
@@ -87,7 +87,7 @@ def test_a_revoked_admin_cannot_come_back_with_an_invite_that_it_made_earlier(ri
     for name in ("a", "early"):
         wait_for_problem(fresh, name, "refused this node's certificate")
     send(early.agent("erin"), "alice", "later")
-    assert mail_through(alice, "later") == ["later"]
+    assert wait_for_mail(alice, "later") == ["later"]
     assert peers(a).keys() == {"early"}
 
 

@@ -1,5 +1,5 @@
 from meshnode.lab.mesh import wait_for
-from tests.e2e.fleet.steps import admit, invite, mail_through, peers, refused, send, wait_for_links
+from tests.e2e.fleet.steps import admit, invite, peers, refused, send, wait_for_links, wait_for_mail
 from tests.e2e.rig import ask, cli, stop, unread
 
 
@@ -45,7 +45,7 @@ def test_a_member_that_calls_itself_a_root_admits_nobody_to_the_mesh(rig):
     assert send(c.agent("carol"), "alice", "from c").quorum_met
 
     send(b.agent("bob"), "alice", "from b")
-    assert mail_through(alice, "from b") == ["from b"]
+    assert wait_for_mail(alice, "from b") == ["from b"]
     assert peers(a).keys() == {"b"}
     assert {entry["reason"] for entry in ask(a, "peer", "held")["held"]} == {
         "b is not an admin here"
@@ -72,7 +72,7 @@ def test_narrowing_and_widening_for_the_whole_mesh(rig):
     assert "Held: 1 entry" in cli(b, "status").out
 
     cli(a, "peer", "allow", "c", "--senders", "carol,eve")
-    assert mail_through(bob, "late") == ["early", "late"]
+    assert wait_for_mail(bob, "late") == ["early", "late"]
     assert "Nothing is held" in cli(b, "peer", "held").out
 
 
@@ -114,7 +114,7 @@ def test_a_removed_member_keeps_its_mail_and_can_be_invited_again(rig):
     admit(a, c)
     wait_for_links(c, "ab")
     send(carol, "bob", "after")
-    assert mail_through(bob, "after") == ["before", "after"]
+    assert wait_for_mail(bob, "after") == ["before", "after"]
 
 
 def test_making_and_unmaking_a_root_on_one_host_says_what_it_did(rig):

@@ -7,7 +7,7 @@ import pytest
 
 from meshnode.node.config import Config
 from meshnode.runtime.quorum import _with_quorum
-from tests.e2e.fleet.steps import admit, invite, mail_through, wait_for_links
+from tests.e2e.fleet.steps import admit, invite, wait_for_links, wait_for_mail
 from tests.e2e.node.test_doctor import doctor, paste
 from tests.e2e.rig import ask, cli, refused, stop
 
@@ -46,7 +46,7 @@ def test_each_place_offers_the_command_and_it_lasts_until_a_third_host_joins(rig
     assert ask(laptop, "quorum", "1")["quorum"] == 1
     laptop.start()
     assert laptop.status()["quorum"] == 1
-    assert mail_through(bob, "4") == ["1", "2", "3", "4"]
+    assert wait_for_mail(bob, "4") == ["1", "2", "3", "4"]
 
     assert not admit(desk, third)["advice"]
     paste(doctor(desk).find("quorum", "warn", "laptop, third keep a copy"))

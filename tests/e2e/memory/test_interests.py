@@ -19,7 +19,7 @@ from meshnode.record.sqlite.database import read_only_uri
 from meshnode.search.interests import InterestMatcher
 from meshnode.search.protocol import Subscriber
 from meshnode.search.relevance import RelevanceScorer
-from tests.e2e.http.steps import api_key, body_of, refusal, rest, serving, tuned
+from tests.e2e.http.steps import api_key, body_of, patched_node, refusal, rest, serving
 from tests.e2e.mcp.sessions import over_http
 from tests.e2e.memory.test_recall import index_frozen, model_folder  # noqa: F401
 from tests.e2e.rig import acting, ask, cli, next_wake, refused, stop, woken_until
@@ -198,7 +198,7 @@ PointerSender.is_summary_due = property(
 
 @pytest.mark.processes
 def test_a_summary_names_nothing_that_the_agent_has_lost_the_right_to(rig):
-    node = tuned(rig, "a", _SUMMARIES_ON_DEMAND)
+    node = patched_node(rig, "a", _SUMMARIES_ON_DEMAND)
     node.start()
     alice, bob = node.agent("alice"), node.agent("bob")
     bob.interests.add(MIGRATIONS)
@@ -227,7 +227,7 @@ pointers.PointerSender._send = failing
 
 @pytest.mark.processes
 def test_sends_that_fail_use_up_no_allowance(rig):
-    node = tuned(rig, "a", _FAILING_SENDS)
+    node = patched_node(rig, "a", _FAILING_SENDS)
     node.start()
     alice, bob = node.agent("alice"), node.agent("bob")
     bob.interests.add(MIGRATIONS)
@@ -239,7 +239,7 @@ def test_sends_that_fail_use_up_no_allowance(rig):
 @pytest.mark.processes
 def test_a_restored_node_repeats_no_pointer(rig, tmp_path, listen):
     patient = "from meshnode.features.interests import service\nservice.CATCH_UP_S = 600"
-    a, b = rig.add("a"), tuned(rig, "b", patient)
+    a, b = rig.add("a"), patched_node(rig, "b", patient)
     rig.start([a, b])
     rig.enroll_all()
     rig.converge()
@@ -282,7 +282,7 @@ def test_a_memory_that_is_held_matches_once_it_is_admitted(rig):
 
 @pytest.mark.processes
 def test_a_full_node_drops_the_interests_of_revoked_agents(rig):
-    node = tuned(rig, "a", "from meshnode.model import limits\nlimits.INTERESTS = 2")
+    node = patched_node(rig, "a", "from meshnode.model import limits\nlimits.INTERESTS = 2")
     node.start()
     alice, bob = node.agent("alice"), node.agent("bob")
     alice.interests.add(MIGRATIONS)

@@ -106,7 +106,7 @@ class WorkerProcess:
 
 
 class WorkerFolder:
-    """A folder with the pass in it. The files `open` and `mended` steer that pass."""
+    """Starts workers that run PASS. The file `open` unblocks it, and `mended` stops its orders."""
 
     def __init__(self, folder):
         self.folder = folder

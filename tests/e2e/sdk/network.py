@@ -29,7 +29,7 @@ def self_signed(folder, name):
 
 
 def start_three(rig):
-    """Strangers: plain, hubless and secure. Returns the files that a client of the last needs."""
+    """Starts the unlinked nodes plain, hubless and secure. Returns a client's TLS files."""
     own, own_key = self_signed(rig.path, "node")
     certificate, key = self_signed(rig.path, "client")
     rig.add("plain", http_listen=rig.free_address())
@@ -53,7 +53,7 @@ class Relay:
         self._door = socket.create_server(("127.0.0.1", 0))
         self.url = f"http://127.0.0.1:{self._door.getsockname()[1]}"
         self.answers_to_lose = 0
-        """Each ends its connection instead of arriving."""
+        """The relay drops this many answers, and closes the connection of each."""
         self.stand_in = b""
         """If set, the answer to every new connection, as from a proxy that has no node."""
         self.heard = b""

@@ -16,7 +16,7 @@ from tests.needs import need
 
 SOURCE = Path(__file__).parents[3] / "sdk" / "typescript"
 _NPMRC = Path.home() / ".npmrc"
-"""It may name the registry, and is found before HOME is a scratch folder."""
+"""The user's npm settings may name the registry. This path is taken before tests replace HOME."""
 
 
 def tool(folder, *command, **variables):

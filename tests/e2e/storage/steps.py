@@ -1,4 +1,4 @@
-"""What the tests of backups, checks and retention do to a home."""
+"""Steps that damage, load or search a node's home, for tests of backups, checks and erasure."""
 
 import sqlite3
 import threading
