@@ -55,7 +55,8 @@ class Services:
         self.turns = TurnService(context, self.agents, self.mail, settings.budget)
         self.all += (self.turns.guard, self.turns)
         self.memory = self.add(MemoryService(context, directory, settings.recall_model))
-        self.interests = self.add(InterestService(context, directory, self.memory.index, self.mail))
+        index = self.memory.search.index
+        self.interests = self.add(InterestService(context, directory, index, self.mail))
         self.tasks = self.add(TaskService(context, self.agents, self.mail, self.memory))
         self.maintenance = self.add(MaintenanceService(context, settings.retention))
         self.status = self.add(
@@ -64,5 +65,5 @@ class Services:
 
     def add(self, service: S) -> S:
         """The node will serve its operations, run its chores, show its alerts and stop it."""
-        self.all.append(service)
+        self.all += [service, *service.parts]
         return service

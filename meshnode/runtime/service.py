@@ -1,6 +1,6 @@
 """The base class of each feature's service: the points at which the node calls a feature."""
 
-from collections.abc import Coroutine, Iterable
+from collections.abc import Coroutine, Iterable, Sequence
 from typing import Any
 
 Chore = Coroutine[Any, Any, None]
@@ -12,6 +12,9 @@ class Service:
     It is also built when a command opens the home of a stopped node, so the constructor starts no
     background work. A subclass overrides only the methods that it needs.
     """
+
+    parts: Sequence["Service"] = ()
+    """Other services of the same feature, which the node serves, runs and stops with this one."""
 
     def chores(self) -> Iterable[Chore]:
         """Background work, run from when the node is online until it stops.

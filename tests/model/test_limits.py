@@ -11,7 +11,7 @@ from meshnode.features.mail import service as reading
 from meshnode.features.mail.tables import catch_up as kept_mail
 from meshnode.features.mail.tables import retention
 from meshnode.features.memory import queries as memory_reads
-from meshnode.features.memory import service as memory_service
+from meshnode.features.memory import reader as memory_reader
 from meshnode.features.turns import announcements
 from meshnode.federation import channels, discovery, pacing, server, streams
 from meshnode.ipc import server as local
@@ -58,7 +58,7 @@ IN_THE_CODE = {
     "Namespaces in a listing": [limits.NAMESPACES],
     "Conflicts shown with a memory": [memory_reads.CONFLICT_BYTES],
     "Versions that one edit replaces": [limits.PARENTS],
-    "Memory queries": [memory_service.AGENT_READS],
+    "Memory queries": [memory_reader.AGENT_READS],
     "Changes kept for a reconnect": [history.REMEMBERED_CHANGES],
     "Interest": [limits.INTEREST_CHARS],
     "Interests": [limits.AGENT_INTERESTS, limits.INTERESTS],

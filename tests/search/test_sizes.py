@@ -1,4 +1,4 @@
-from meshnode.features.memory.service import within_budget
+from meshnode.features.memory.search import within_budget
 from meshnode.model.memories import estimate_tokens
 from meshnode.search.text import CHUNK_BYTES, CHUNKS, chunks_of
 

@@ -40,7 +40,7 @@ async def capabilities(http: HttpRequest) -> Reply:
     context = services.context
     optional = {
         "stream": http.state.hub is not None,
-        "semantic": services.memory.is_semantic,
+        "semantic": services.memory.search.is_semantic,
         "a2a": http.state.a2a is not None,
     }
     described = {

@@ -96,7 +96,7 @@ class MemoryTasks:
             signal.subscribe(task.memory)
             call = StoreMemories(quorum=task.quorum, timeout_ms=RETRY_WAIT_MS)
             try:
-                header = (await self._memory.load(task.owner, task.memory)).shown.header
+                header = (await self._memory.reader.load(task.owner, task.memory)).shown.header
                 if 1 + self._readers(header.namespace) < (task.quorum or context.default_quorum):
                     left_s = max((header.expires_at_ms - context.now_ms()) / 1000, MIN_PAUSE_S)
                     await signal.wait(left_s if header.expires_at_ms else None)
