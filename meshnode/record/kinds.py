@@ -50,6 +50,7 @@ class Transaction:
         self.now_ms = 0
         self.changes = Changes()
         self.is_rebuilding = False
+        """True while a rebuild applies and flushes entries that were all applied before."""
         self.caches: dict[type[Cache], Cache] = {}
         self.loaded: dict[type[Tables], Tables] = {}
         """Each comes after those that its constructor has asked for, and is flushed after them."""

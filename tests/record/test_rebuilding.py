@@ -1,5 +1,7 @@
 """Views that are filled again from the logs equal the ones that grew with them."""
 
+from meshnode.features.interests.tables import InterestTables
+from meshnode.model.interests import StoredInterest
 from meshnode.trust.scope import NOTHING
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_SHOWN
 from tests.sim import entries
@@ -39,3 +41,16 @@ def test_a_rebuild_remembers_what_was_shown_here_alone(mesh):
     for node, stage in ((b, 1), (c, 0)):
         check_rebuilt(node)
         assert node.disk.rows("SELECT stage FROM messages") == [(stage,)] * 2
+
+
+def test_a_rebuild_does_not_match_old_memories_against_interests(mesh):
+    a = mesh["a"]
+    a.remember("alice", "team", "before the interest").wait()
+    interest = StoredInterest("id", "alice", "anything", "team", [], None, 0)
+    a.run(lambda ledger: ledger.tables(InterestTables).put(interest))
+    waiting = a.remember("alice", "team", "after the interest").wait()
+    queue = a.disk.rows("SELECT place, id FROM unmatched")
+    assert [id_ for _, id_ in queue] == [waiting.id]
+    a.crash()
+    a.rebuild()
+    assert a.disk.rows("SELECT place, id FROM unmatched") == queue

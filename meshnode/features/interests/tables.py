@@ -25,6 +25,8 @@ class InterestTables(Tables):
 
     def flush(self) -> None:
         """Queue the changed memories in their own commit, so that a crash cannot lose one."""
+        if self._tx.is_rebuilding:
+            return  # A rebuild reports every memory as stored, though none is new.
         changed = self._tx.changes.get(MemoryChanges)
         if changed and self._db.execute("SELECT 1 FROM interests LIMIT 1").fetchone():
             shown = [(each.id,) for each in changed.memories if each.change in (STORED, UPDATED)]
