@@ -125,8 +125,10 @@ class EntryWriter:
         if self._trust.is_proven_past(log, batch.first) or self._db.execute(sql, span).fetchone():
             return None
         labels: dict[int, tuple[bytes, bytes]] = {}
+        by_entry = ["seals", "membership", "damaged", "erased_at"]
         for tables in self._tx.loaded.values():
             labels |= tables.on_orphaned(*span)
+            by_entry += tables.by_entry
         keys = self._db.execute("SELECT key FROM entries WHERE key BETWEEN ? AND ?", span)
         self._db.executemany(
             f"INSERT INTO orphans SELECT key, header, {BODY}, ?, ? FROM entries WHERE key = ?",
@@ -135,7 +137,7 @@ class EntryWriter:
         sql = "SELECT entry FROM placed WHERE entry BETWEEN ? AND ?"
         slots.release(self._db, [entry for (entry,) in self._db.execute(sql, span).fetchall()])
         self._db.execute("DELETE FROM entries WHERE key BETWEEN ? AND ?", span)
-        for table in ("seals", "membership", "damaged", "erased_at"):
+        for table in by_entry:
             self._db.execute(f"DELETE FROM {table} WHERE entry BETWEEN ? AND ?", span)
         log.head = Head(batch.first - 1, batch.previous)
         self._trust.rejudge(log)

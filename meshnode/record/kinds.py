@@ -115,7 +115,8 @@ class Tables:
     def on_orphaned(self, first: int, last: int) -> Mapping[int, tuple[bytes, bytes]]:
         """These held or damaged entries leave their log, since a cut names the fork's other branch.
 
-        A damaged one may still have rows, and its key will be used again.
+        A damaged one may still have an effect, which must end here. Its key will be used again, so
+        the record then deletes what is left of its rows in the tables of `by_entry`.
         Returns, by entry, the object id and version to file in `orphans` for a later erasure.
         """
         return {}

@@ -2,7 +2,9 @@
 
 import pytest
 
+from meshnode.features.agents.kinds import Registrations
 from meshnode.record.reissues import Reissues
+from meshnode.replication.chain import Fork
 from meshnode.replication.forks import UNSERVED_S
 from meshnode.replication.responder import Responder
 from meshnode.trust.records import Revocation
@@ -10,6 +12,7 @@ from meshnode.wire.v1.link_pb2 import Frame, Heads
 from meshnode.wire.v1.log_pb2 import Mark
 from tests.replication.test_membership import mesh as fleet
 from tests.sim import entries
+from tests.sim.injuries import injure
 from tests.sim.liar import Liar
 from tests.sim.node import Receipt
 
@@ -160,3 +163,49 @@ def test_a_reissued_entry_keeps_its_header_and_does_not_queue_behind_new_writes(
     assert [outcome.met for outcome in outcomes] == [True]
     assert b.unread("bob") == ["again", "new"]
     assert (signed,) in b.disk.rows("SELECT header FROM entries")
+
+
+def test_damaged_entries_lose_their_effect_when_their_branch_is_replaced(fleet):
+    a, b, _, d = fleet
+    dice = fleet.world.random
+    b.register("dan")
+    sent = b.send("bob", "dan", "never acked", w=1).wait()
+    fleet.isolate(b)
+    pen = Liar(d)
+    true = pen.twin().seal(entries.message(dice, "dan", "bob", "true", "t"))
+    false = pen.seal(entries.ack("dan", [sent.id]), entries.agent_record(dice, d.key, "eve"))
+    b.run(lambda ledger: ledger.entries.append(false))
+    for raw in false.headers:
+        ((key,),) = b.disk.rows("SELECT key FROM entries WHERE header = ?", (raw,))
+        injure(b.disk, key, "header", dice)
+    revocation = a.log(Revocation(d.key, {pen.log: true.head})).wait()
+    copy = Liar(a).seal((revocation.header, revocation.body))
+    b.run(lambda ledger: ledger.entries.add_fork(Fork.between(false, true)))
+    b.run(lambda ledger: ledger.entries.append(copy))
+    registrations = b.process.store.cache(Registrations)
+    assert (b.unread("dan"), list(registrations["eve"])) == ([], [d.key])
+    b.wakes.clear()
+    assert b.run(lambda ledger: ledger.entries.replace_branch(true)).chained
+    fleet.run()
+    assert (b.unread("dan"), list(registrations["eve"])) == (["never acked"], [])
+    assert sent.id in b.wakes
+
+
+def test_an_entry_that_takes_the_place_of_erased_mail_does_not_expire_a_retry_of_it(fleet):
+    a, b, _, d = fleet
+    dice = fleet.world.random
+    fleet.isolate(b)
+    pen = Liar(d)
+    true = pen.twin().seal(entries.message(dice, "dan", "bob", "expired", "e", 1))
+    false = pen.seal(entries.message(dice, "dan", "bob", "retried", "r"))
+    ack = pen.seal(entries.ack("bob", [false.fields[0].object_id]))
+    for batch in (false, ack):
+        b.run(lambda ledger, batch=batch: ledger.entries.append(batch))
+    assert b.erase() == 1
+    revocation = a.log(Revocation(d.key, {pen.log: true.head})).wait()
+    copy = Liar(a).seal((revocation.header, revocation.body))
+    b.run(lambda ledger: ledger.entries.add_fork(Fork.between(false, true)))
+    b.run(lambda ledger: ledger.entries.append(copy))
+    assert b.run(lambda ledger: ledger.entries.replace_branch(true)).chained
+    b.send("dan", "bob", "retried", key="r", w=1).wait()
+    assert b.unread("bob") == ["retried"]

@@ -70,6 +70,12 @@ class AgentTables(Tables):
         self._db.execute("DELETE FROM agents WHERE entry = ?", (entry,))
         self._touched.add(agent)
 
+    def on_orphaned(self, first: int, last: int) -> dict[int, tuple[bytes, bytes]]:
+        sql = "SELECT entry, agent FROM agents WHERE entry BETWEEN ? AND ?"
+        for entry, agent in self._db.execute(sql, (first, last)).fetchall():
+            self.retract(entry, agent)
+        return {}
+
     def flush(self) -> None:
         if self._touched:
             changed = {agent: _registrations(self._db, agent) for agent in self._touched}

@@ -234,19 +234,20 @@ class InboxTables(Tables):
         inbox = self._inbox(header.sender)
         self._announce_again(inbox, self._restage(inbox, ids), entry)
 
+    def on_orphaned(self, first: int, last: int) -> dict[int, tuple[bytes, bytes]]:
+        acks = f"acks WHERE entry BETWEEN {first} AND {last}"
+        acked = self._db.execute(f"SELECT inbox, id FROM {acks}").fetchall()
+        self._db.execute(f"DELETE FROM {acks}")
+        self._restage_all(acked)
+        return {}
+
     def expire(self) -> int | None:
         """Expire what is due, and undo that if the clock went back. Returns the next expiry."""
-        due = """SELECT key, id FROM messages INDEXED BY messages_by_expiry
-                 WHERE stage IN (0, 1) AND expires_at_ms <= ?1
-                 UNION ALL SELECT key, id FROM messages INDEXED BY messages_by_expiry
-                 WHERE stage = 3 AND expires_at_ms > ?1 AND ?2"""
+        select = f"SELECT key >> {LOW_BITS}, id FROM messages INDEXED BY messages_by_expiry"
+        due = f"""{select} WHERE stage IN (0, 1) AND expires_at_ms <= ?1
+                  UNION ALL {select} WHERE stage = 3 AND expires_at_ms > ?1 AND ?2"""
         now_ms = self._tx.now_ms
-        by_inbox: dict[int, list[bytes]] = defaultdict(list)
-        for key, id_ in self._db.execute(due, (now_ms, now_ms >= UNSET_BEFORE_MS)).fetchall():
-            by_inbox[key >> LOW_BITS].append(id_)
-        for inbox_id, ids in by_inbox.items():
-            inbox = self._by_id[inbox_id]
-            self._announce_again(inbox, self._restage(inbox, ids), None)
+        self._restage_all(self._db.execute(due, (now_ms, now_ms >= UNSET_BEFORE_MS)).fetchall())
         soonest = """SELECT min(expires_at_ms) FROM messages INDEXED BY messages_by_expiry
                      WHERE stage = ? AND expires_at_ms IS NOT NULL"""
         times = (self._db.execute(soonest, (stage,)).fetchone()[0] for stage in (NEW, SHOWN))
@@ -352,6 +353,14 @@ class InboxTables(Tables):
                           WHERE key IN ({marks})"""
                 self._db.execute(sql, (*change, stamp(self._db, now_ms), *chunk))
         return sorted(revived)
+
+    def _restage_all(self, messages: Iterable[Row]) -> None:
+        """Update the stages of messages that are given as an inbox's id and their own."""
+        by_inbox: dict[_Inbox, list[bytes]] = defaultdict(list)
+        for inbox_id, id_ in messages:
+            by_inbox[self._by_id[inbox_id]].append(id_)
+        for inbox, ids in by_inbox.items():
+            self._announce_again(inbox, self._restage(inbox, ids), None)
 
     def _announce_again(self, inbox: _Inbox, keys: list[int], cause: int | None) -> None:
         if inbox.agent in self._local_agents:

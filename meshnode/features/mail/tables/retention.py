@@ -138,8 +138,10 @@ class MailRetention(Tables):
         headers = {message.entry: message.header}
         for marks, chunk in in_lists(copies):
             sql = f"SELECT key, {HEADER} FROM entries WHERE key IN ({marks}) AND held IS NULL"
-            rows = self._db.execute(sql, chunk)
-            headers |= {row[0]: header for row in rows if (header := sound_header(*row))}
+            for row in self._db.execute(sql, chunk):
+                # A key is used again for another entry when a fork's branch is replaced.
+                if (header := sound_header(*row)) and header.object_id == message.header.object_id:
+                    headers[row[0]] = header
         first = min(headers, key=lambda e: (headers[e].clock, self._tx.logs.of_entry(e).name, e))
         return 0 < headers[first].expires_at_ms <= self._tx.now_ms
 

@@ -130,7 +130,6 @@ class Tombstones(Tables):
         for table in ("versions", "held_versions"):
             rows = self._db.execute(f"SELECT entry, id, version FROM {table} {where}")
             labels.update({entry: (id_, version) for entry, id_, version in rows})
-        self._db.execute(f"DELETE FROM held_versions {where}")
         # None of these entries is admitted, but a damaged one has kept its effect.
         for table, retract in (("versions", self._versions.retract), ("deletes", self.retract)):
             for (entry,) in self._db.execute(f"SELECT entry FROM {table} {where}").fetchall():
