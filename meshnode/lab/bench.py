@@ -31,9 +31,7 @@ def measure_speed(seconds: float) -> dict[str, Any]:
         throughput = []
         for in_flight in IN_FLIGHT:
             began = time.perf_counter()
-            written = uvloop.run(
-                _write_concurrently(sender, PAYLOAD_BYTES, in_flight, seconds=seconds)
-            )
+            written = uvloop.run(_write_many(sender, PAYLOAD_BYTES, in_flight, seconds=seconds))
             ended = time.perf_counter()
             mesh.converge()
             throughput.append(
@@ -55,16 +53,14 @@ def measure_scale(size: int, seconds: float) -> dict[str, Any]:
     """Measures traffic per write, without the overhead of gRPC and TLS, and idle CPU per node."""
     with LabMesh() as mesh:
         sender, _ = _start_nodes(mesh, size, mesh.join_all)
-        before = _bytes_sent(mesh)
-        written = uvloop.run(
-            _write_concurrently(sender, TRAFFIC_PAYLOAD_BYTES, 8, writes=TRAFFIC_WRITES)
-        )
+        before = _total(mesh, "bytes_sent")
+        written = uvloop.run(_write_many(sender, TRAFFIC_PAYLOAD_BYTES, 8, writes=TRAFFIC_WRITES))
         mesh.converge()
-        per_write = (_bytes_sent(mesh) - before) / written
+        per_write = (_total(mesh, "bytes_sent") - before) / written
 
-        began, cpu_before = time.perf_counter(), _cpu_s(mesh)
+        began, cpu_before = time.perf_counter(), _total(mesh, "cpu_s")
         time.sleep(min(IDLE_S, 4 * seconds))
-        idle = (_cpu_s(mesh) - cpu_before) / (time.perf_counter() - began) / size
+        idle = (_total(mesh, "cpu_s") - cpu_before) / (time.perf_counter() - began) / size
     return {
         "nodes": size,
         "payload_bytes": TRAFFIC_PAYLOAD_BYTES,
@@ -116,7 +112,7 @@ async def _latencies(
     return wakes[WARM_UP_WRITES:], receipts[WARM_UP_WRITES:]
 
 
-async def _write_concurrently(
+async def _write_many(
     sender: LabNode, size: int, in_flight: int, seconds: float = PATIENCE_S, writes: int = 2**63
 ) -> int:
     """Keeps `in_flight` writes pending until a limit is reached, and returns how many it made."""
@@ -143,15 +139,8 @@ def _require_quorum(receipt: Receipt) -> Receipt:
 
 def _percentiles(name: str, seconds: list[float]) -> dict[str, float]:
     percentiles = statistics.quantiles(seconds, n=100)
-    return {
-        f"{name}_p50_ms": round(percentiles[49] * 1000, 2),
-        f"{name}_p99_ms": round(percentiles[98] * 1000, 2),
-    }
+    return {f"{name}_p{p}_ms": round(percentiles[p - 1] * 1000, 2) for p in (50, 99)}
 
 
-def _bytes_sent(mesh: LabMesh) -> int:
-    return sum(node.status()["bytes_sent"] for node in mesh.nodes)
-
-
-def _cpu_s(mesh: LabMesh) -> float:
-    return sum(float(node.status()["cpu_s"]) for node in mesh.nodes)
+def _total(mesh: LabMesh, status_field: str) -> float:
+    return sum(float(node.status()[status_field]) for node in mesh.nodes)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from meshnode.client.listener import WakeListener
-from meshnode.client.results import Receipt, Wake
+from meshnode.client.results import Receipt
 from meshnode.lab.mesh import PATIENCE_S, LabMesh
 from meshnode.model.errors import MeshnodeError
 
@@ -67,11 +67,11 @@ def run_demo(say: Callable[[str], None]) -> dict[str, Any]:
     return {"receipts": receipts, "wake_ms": round(wake_ms, 2)}
 
 
-def _wait_for_wake(receipt: Receipt, wakes: WakeListener) -> Wake:
+def _wait_for_wake(receipt: Receipt, wakes: WakeListener) -> None:
     deadline = time.monotonic() + PATIENCE_S
     while wake := wakes.wait(deadline - time.monotonic()):
         if wake.inbox_row_id == receipt.id:
-            return wake
+            return
     raise MeshnodeError(f"The demo failed: no wake came for message {receipt.id}.")
 
 

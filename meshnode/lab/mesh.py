@@ -98,9 +98,8 @@ class LabNode:
     def wait_until_up(self) -> None:
         def is_up() -> bool:
             if self.process is None or self.process.poll() is not None:
-                raise MeshnodeError(
-                    f"{self.name} did not start: {self.home.log.read_text()[-2000:]}"
-                )
+                log = self.home.log.read_text()
+                raise MeshnodeError(f"{self.name} did not start: {log[-2000:]}")
             return answers(self.home)
 
         wait_for(f"{self.name} to start", is_up)

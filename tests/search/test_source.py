@@ -6,9 +6,9 @@ import pytest
 
 from meshnode.features.memory.queries import IndexSource, MemoryQueries
 from meshnode.record.sqlite.database import open_for_writing
+from tests.record.memory_shelf import MemoryShelf
 from tests.sim import entries
 from tests.sim.disk import finish
-from tests.store.memory_shelf import MemoryShelf
 
 
 @pytest.fixture
