@@ -112,9 +112,7 @@ def ack(ids: Acked, through: str | None, all: bool, status: str) -> Request | No
     if ids is not None:
         listed = [ids] if isinstance(ids, str | Message) else list(ids)
         if len(listed) > ACK_IDS:
-            raise TooLargeError(
-                f"One ack can name {ACK_IDS:,} ids. pb.Ack through a cursor instead."
-            )
+            raise TooLargeError(f"One ack can name {ACK_IDS:,} ids. Ack through a cursor instead.")
         call.ids[:] = [mail.parse_message_id(m.id if isinstance(m, Message) else m) for m in listed]
         if not listed:
             return None
