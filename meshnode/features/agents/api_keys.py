@@ -13,10 +13,12 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 
-from meshnode.api.agents import ListedApiKey, NewApiKey, RevokedApiKey
+from meshnode.api import table
+from meshnode.api.agents import ApiKeyList, ListedApiKey, NewApiKey, RevokedApiKey
+from meshnode.api.operation import serves
 from meshnode.features.agents.kinds import AgentChanges
 from meshnode.features.agents.queries import Directory
-from meshnode.model.concurrency import call_each
+from meshnode.model.concurrency import call_each, repeat
 from meshnode.model.decoding import read_json_file
 from meshnode.model.errors import NotFoundError, StorageError, TooLargeError, excerpt
 from meshnode.model.home import write_private
@@ -25,13 +27,17 @@ from meshnode.model.text import counted
 from meshnode.model.times import iso_ms
 from meshnode.record.sqlite.reserve import Need
 from meshnode.runtime.context import NodeContext
+from meshnode.runtime.service import Chore, Service
+from meshnode.wire.v1.api_pb2 import ChangeToken
 
 log = logging.getLogger(__name__)
 
 FORMAT = 1
 MAX_KEYS = 10_000
+SAVE_S = 1.0
 
 _NOTE = "api_keys"
+"""The name under which the store keeps its list of the valid keys."""
 _SECRET = re.compile(r"mnk_([0-9a-f]{12})_[0-9a-f]{64}")
 
 
@@ -50,7 +56,7 @@ class ApiKey:
     created_at_ms: int
 
 
-class ApiKeys:
+class ApiKeys(Service):
     def __init__(self, context: NodeContext, directory: Directory) -> None:
         self._context = context
         self._directory = directory
@@ -70,15 +76,17 @@ class ApiKeys:
             log.error("%s", self.damage)
         context.store.subscribe(AgentChanges, lambda _: call_each(self.watchers))
 
-    @property
-    def alert(self) -> str | None:
+    def chores(self) -> Iterable[Chore]:
+        return [repeat(SAVE_S, self.save_pending)]
+
+    async def alerts(self, caller: str) -> list[str]:
         if self.damage or not self._missing:
-            return self.damage
-        return (
+            return [self.damage] if self.damage else []
+        return [
             f"{self._context.home.api_keys} is missing or old, and lacks"
             f" {counted(self._missing, 'API key')}. Put the latest copy back and restart the node,"
             " or make new keys with `meshnode agents token`."
-        )
+        ]
 
     async def save_pending(self) -> None:
         """Updates the store or the file if a failed write or a restore left it out of date."""
@@ -100,13 +108,13 @@ class ApiKeys:
         key = self._directory.key_of(current.agent_id)
         return key is not None and fingerprint(key) in current.agent_keys
 
-    async def make(self, agent: str) -> NewApiKey:
+    @serves(table.MAKE_API_KEY)
+    async def make(self, caller: str, call: ChangeToken) -> NewApiKey:
         """Without an agent, it makes an operator's key."""
+        agent = call.agent_id
         async with self._locked():
-            signing_key, live = (
-                self._directory.require_key(agent) if agent else None,
-                self._valid_keys(),
-            )
+            agent_keys = [fingerprint(self._directory.require_key(agent))] if agent else []
+            live = self._valid_keys()
             if len(live) >= MAX_KEYS:
                 raise TooLargeError(
                     f"This node has {MAX_KEYS:,} API keys. Revoke some: see"
@@ -115,19 +123,21 @@ class ApiKeys:
             id_ = secrets.token_hex(6)
             secret = f"mnk_{id_}_{secrets.token_hex(32)}"
             digest = hashlib.sha256(secret.encode()).hexdigest()
-            agent_keys = [fingerprint(signing_key)] if signing_key else []
             api_key = ApiKey(id_, digest, agent, agent_keys, self._context.now_ms())
             await self._save([*live, api_key])
         return {**_describe(api_key), "token": secret}
 
-    async def listed(self, agent: str) -> list[ListedApiKey]:
+    @serves(table.LIST_API_KEYS)
+    async def list_keys(self, caller: str, call: ChangeToken) -> ApiKeyList:
         """Without an agent, it lists all keys."""
         async with self._locked():
-            return [_describe(each) for each in self._valid_keys() if agent in ("", each.agent_id)]
+            wanted = (each for each in self._valid_keys() if call.agent_id in ("", each.agent_id))
+            return {"tokens": list(map(_describe, wanted))}
 
-    async def revoke(self, text: str) -> RevokedApiKey:
+    @serves(table.REVOKE_API_KEY)
+    async def revoke(self, caller: str, call: ChangeToken) -> RevokedApiKey:
         """Takes the key's id, or the whole key, which may be all that one has after a leak."""
-        text = text.strip().lower()
+        text = call.id.strip().lower()
         id_ = match[1] if (match := _SECRET.fullmatch(text)) else text
         async with self._locked():
             live = self._valid_keys()

@@ -4,10 +4,14 @@ import hashlib
 import secrets
 from dataclasses import dataclass
 
+from meshnode.api import table
 from meshnode.api.agents import ConsoleLink
+from meshnode.api.operation import serves
 from meshnode.features.agents.queries import Directory
 from meshnode.model.errors import InvalidError
 from meshnode.runtime.context import NodeContext
+from meshnode.runtime.service import Service
+from meshnode.wire.v1.api_pb2 import OpenConsole
 
 CODE_S = 300
 SESSION_S = 12 * 3600
@@ -28,20 +32,22 @@ class Login:
     agent_key: bytes | None = None
 
 
-class ConsoleLogins:
+class ConsoleLogins(Service):
     def __init__(self, context: NodeContext, directory: Directory) -> None:
+        self._context = context
         self._now = context.driver.clock.wall
-        self._home = context.home
         self._directory = directory
         self._codes: dict[str, Login] = {}
         self._sessions: dict[str, Login] = {}
 
-    def make_link(self, url: str | None, agent: str) -> ConsoleLink:
+    @serves(table.OPEN_CONSOLE)
+    async def make_link(self, caller: str, call: OpenConsole) -> ConsoleLink:
         """Only the operator may ask, since a session shows much that an agent may not see."""
+        home, url, agent = self._context.home, self._context.endpoints["url"], call.agent_id
         if not url:
             raise InvalidError(
                 "The console needs HTTP, which is off on this node, or found its address taken. Set"
-                f" `listen` under [http] in {self._home.config} to a free one, such as"
+                f" `listen` under [http] in {home.config} to a free one, such as"
                 ' "127.0.0.1:9079", and restart the node.'
             )
         key = self._directory.require_key(agent) if agent else None

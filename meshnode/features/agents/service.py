@@ -1,18 +1,10 @@
-"""The operations on agents: their signing keys, their API keys and the console's logins."""
+"""Lists and registers agents, and replaces or revokes their signing keys."""
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable
 
 from meshnode.api import table
-from meshnode.api.agents import (
-    Agents,
-    ApiKeyList,
-    ChangedAgent,
-    ConsoleLink,
-    NewApiKey,
-    RevokedApiKey,
-)
+from meshnode.api.agents import Agents, ChangedAgent
 from meshnode.api.operation import serves
 from meshnode.features.agents.api_keys import ApiKeys
 from meshnode.features.agents.console_logins import ConsoleLogins
@@ -20,21 +12,18 @@ from meshnode.features.agents.kinds import Registration, prove_possession
 from meshnode.features.agents.presence import LEASE_S, Presence, check_report
 from meshnode.features.agents.queries import AgentQueries, Directory
 from meshnode.model import limits
-from meshnode.model.concurrency import repeat
 from meshnode.model.errors import InvalidError, StorageError
 from meshnode.model.globs import check_namespace_globs
 from meshnode.model.mail import check_length
 from meshnode.model.names import AGENTS_NAMESPACE, check_agent_id, fingerprint
 from meshnode.replication.effects import Outcome
 from meshnode.runtime.context import NodeContext
-from meshnode.runtime.service import Chore, Service
+from meshnode.runtime.service import Service
 from meshnode.trust.keys import SigningKey
-from meshnode.wire.v1.api_pb2 import ChangeAgent, ChangeToken, OpenConsole, Report
+from meshnode.wire.v1.api_pb2 import ChangeAgent, Report
 from meshnode.wire.v1.log_pb2 import KIND_AGENT, AgentRecord, Header
 
-__all__ = ["LEASE_S", "AgentService", "ApiKeys", "Presence", "check_report"]
-
-SAVE_S = 1.0
+__all__ = ["LEASE_S", "AgentService", "Presence", "check_report"]
 
 
 class AgentService(Service):
@@ -44,37 +33,15 @@ class AgentService(Service):
         self.directory = Directory(context, self.presence)
         self.api_keys = ApiKeys(context, self.directory)
         self.console_logins = ConsoleLogins(context, self.directory)
+        self.parts = (self.api_keys, self.console_logins)
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-
-    def chores(self) -> Iterable[Chore]:
-        return [repeat(SAVE_S, self.api_keys.save_pending)]
-
-    async def alerts(self, caller: str) -> list[str]:
-        return [alert] if (alert := self.api_keys.alert) else []
 
     @serves(table.LIST_AGENTS)
     async def list_agents(self, caller: str, call: Report) -> Agents:
         return {"agents": self.directory.describe_all()}
 
-    @serves(table.MAKE_API_KEY)
-    async def make_api_key(self, caller: str, call: ChangeToken) -> NewApiKey:
-        return await self.api_keys.make(call.agent_id)
-
-    @serves(table.LIST_API_KEYS)
-    async def list_api_keys(self, caller: str, call: ChangeToken) -> ApiKeyList:
-        return {"tokens": await self.api_keys.listed(call.agent_id)}
-
-    @serves(table.REVOKE_API_KEY)
-    async def revoke_api_key(self, caller: str, call: ChangeToken) -> RevokedApiKey:
-        return await self.api_keys.revoke(call.id)
-
-    @serves(table.OPEN_CONSOLE)
-    async def open_console(self, caller: str, call: OpenConsole) -> ConsoleLink:
-        return self.console_logins.make_link(self._context.endpoints["url"], call.agent_id)
-
     @serves(table.REGISTER_AGENT, table.CHANGE_AGENT_KEY)
     async def change(self, caller: str, call: ChangeAgent) -> ChangedAgent:
-        """Registers an agent, or replaces or revokes its signing key."""
         agent = check_agent_id(call.agent_id)
         check_length("agent type", call.agent_type, limits.LABEL_CHARS)
         async with self._locks[agent]:

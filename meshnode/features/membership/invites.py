@@ -4,7 +4,9 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from meshnode.api import table
 from meshnode.api.mesh import Joined, NewInvite
+from meshnode.api.operation import serves
 from meshnode.features.membership.grants import Grants, new_scope, scope_lists, with_next_term
 from meshnode.federation.join_client import call_inviter
 from meshnode.model import limits
@@ -16,6 +18,7 @@ from meshnode.model.times import iso_ms
 from meshnode.record.ledger import Ledger
 from meshnode.runtime.context import NodeContext
 from meshnode.runtime.quorum import ONE_DISK, TWO_HOSTS, depends_on_one_peer
+from meshnode.runtime.service import Service
 from meshnode.trust.cards import Card
 from meshnode.trust.certificates import make_root
 from meshnode.trust.invites import Invite, joiner_of
@@ -24,7 +27,7 @@ from meshnode.trust.local import Enrolment, LocalTrust, OpenInvite
 from meshnode.trust.policy import Member
 from meshnode.trust.scope import EVERYTHING
 from meshnode.trust.terms import Role, Term
-from meshnode.wire.v1.api_pb2 import MakeInvite
+from meshnode.wire.v1.api_pb2 import MakeInvite, UseInvite
 from meshnode.wire.v1.link_pb2 import JoinRequest, JoinResponse
 
 log = logging.getLogger(__name__)
@@ -34,7 +37,7 @@ FIRST_LINK_S = 3.0
 """How long `join` waits for the new member to get its grant and catch up."""
 
 
-class Invites:
+class Invites(Service):
     def __init__(
         self, context: NodeContext, grants: Grants, own_card: Callable[[Sequence[Address]], Card]
     ) -> None:
@@ -45,7 +48,8 @@ class Invites:
 
     # Making an invite, and admitting the node that uses it
 
-    async def make(self, call: MakeInvite) -> NewInvite:
+    @serves(table.INVITE)
+    async def make(self, caller: str, call: MakeInvite) -> NewInvite:
         context = self._context
         term = Term(new_scope(EVERYTHING, call.scope), Role.ADMIN if call.admin else Role.MEMBER)
         self._require_right(term)
@@ -172,8 +176,9 @@ class Invites:
 
     # Using an invite
 
-    async def join(self, token: str) -> Joined:
-        context, invite = self._context, Invite.from_text(token)
+    @serves(table.JOIN)
+    async def join(self, caller: str, call: UseInvite) -> Joined:
+        context, invite = self._context, Invite.from_text(call.token)
         if invite.inviter.key == context.me:
             raise InvalidError("This node made this invite. Run `meshnode join` on the new host.")
         response = await self._call_inviter(invite)

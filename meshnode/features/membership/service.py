@@ -1,4 +1,4 @@
-"""The operations on peers: list, enrol, allow, remove, revoke, invite and join."""
+"""The operations on peers: list, enrol, allow, remove and revoke."""
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import cast
 
 from meshnode.api import table
-from meshnode.api.mesh import ChangedPeer, FormerPeer, Joined, NamedNode, NewInvite, Peer, Peers
+from meshnode.api.mesh import ChangedPeer, FormerPeer, NamedNode, Peer, Peers
 from meshnode.api.operation import serves
 from meshnode.features.membership.grants import (
     Grants,
@@ -36,7 +36,7 @@ from meshnode.trust.local import Enrolment
 from meshnode.trust.policy import Member
 from meshnode.trust.scope import Scope
 from meshnode.trust.terms import Role, Term
-from meshnode.wire.v1.api_pb2 import ChangePeer, MakeInvite, Report, UseInvite
+from meshnode.wire.v1.api_pb2 import ChangePeer, Report
 
 log = logging.getLogger(__name__)
 
@@ -65,6 +65,7 @@ class MembershipService(Service):
         self.dialler = Dialler(context.driver, leaf, self.addresses.addresses_of)
         self._grants = Grants(context)
         self.invites = Invites(context, self._grants, own_card)
+        self.parts = (self.invites,)
         self._maintenance = MembershipMaintenance(context, self._grants)
 
     def chores(self) -> Iterable[Chore]:
@@ -78,14 +79,6 @@ class MembershipService(Service):
         self.addresses.save(even_if_same=self._context.online)
         self.links.save()
         self.dialler.stop()
-
-    @serves(table.INVITE)
-    async def invite(self, caller: str, call: MakeInvite) -> NewInvite:
-        return await self.invites.make(call)
-
-    @serves(table.JOIN)
-    async def join(self, caller: str, call: UseInvite) -> Joined:
-        return await self.invites.join(call.token)
 
     @serves(table.LIST_PEERS)
     async def list_peers(self, caller: str, call: Report) -> Peers:

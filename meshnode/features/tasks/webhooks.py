@@ -27,6 +27,7 @@ from meshnode.model.errors import (
 )
 from meshnode.model.text import safe_line
 from meshnode.runtime.context import NodeContext
+from meshnode.wire.v1.api_pb2 import ChangeToken
 
 log = logging.getLogger(__name__)
 
@@ -176,8 +177,8 @@ class Webhooks:
     async def _is_key_valid(self, api_key: str) -> bool:
         """Raises while the file of keys is damaged, since it may hide a revocation."""
         if api_key not in self._valid_keys:
-            listed = await self._agents.api_keys.listed("")
-            self._valid_keys.update(each["id"] for each in listed)
+            listed = await self._agents.api_keys.list_keys("", ChangeToken())
+            self._valid_keys.update(each["id"] for each in listed["tokens"])
         return api_key in self._valid_keys
 
     async def _note_failure(self, key: int, push: Push, cause: str) -> float:
