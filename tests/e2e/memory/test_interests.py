@@ -4,6 +4,7 @@ import json
 import shutil
 import signal
 import sqlite3
+import time
 from contextlib import closing
 
 import pytest
@@ -15,6 +16,7 @@ from meshnode.lab.mesh import PATIENCE_S, wait_for
 from meshnode.model import limits
 from meshnode.model.interests import StoredInterest
 from meshnode.node.config import RECALL_MODEL
+from meshnode.record.ledger import Ledger
 from meshnode.record.sqlite.database import read_only_uri
 from meshnode.search.interests import InterestMatcher
 from meshnode.search.protocol import Subscriber
@@ -142,6 +144,22 @@ def test_a_kill_between_the_write_and_the_match_loses_no_pointer(rig):
 def many(agent, count):
     items = [{"content": f"{FAILED} Run {number}."} for number in range(count)]
     return [each.id for each in agent.memory.store_many(items, quorum=1)]
+
+
+def test_a_memory_that_is_read_before_its_commit_is_announced_is_not_late(rig, monkeypatch):
+    [node] = rig.running("a")
+    alice, bob = node.agent("alice"), node.agent("bob")
+    bob.interests.add(MIGRATIONS)
+    commit = Ledger.commit
+
+    def commit_and_pause(*given):
+        result = commit(*given)
+        time.sleep(0.25)  # The matcher can read the queue meanwhile, and no watcher has run yet.
+        return result
+
+    monkeypatch.setattr(Ledger, "commit", commit_and_pause)
+    stored = many(alice, LIVE_POINTERS)
+    assert sorted(each.get("memory_id", "") for each in settled(node, bob)) == sorted(stored)
 
 
 def test_a_new_node_gets_no_pointers_to_the_past_and_a_returning_one_few(rig):
