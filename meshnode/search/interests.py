@@ -69,11 +69,12 @@ class InterestMatcher:
             return []
         version, texts = memory.version, [interest.text for interest in interests]
         scores = self._scorer.scores(texts, version.title, version.content, version.tags)
+        ranked = sorted(zip(scores, interests, strict=True), key=lambda pair: (pair[0], pair[1].id))
         best = {
             each.agent: Match(
                 id_, memory.namespace, each.agent, each.id, score, self._is_hybrid, is_late
             )
-            for score, each in sorted(zip(scores, interests, strict=True), key=_rank)
+            for score, each in ranked
             if score >= (each.threshold or self._scorer.threshold)
         }
         return list(best.values())
@@ -86,7 +87,3 @@ def _applies(interest: StoredInterest, memory: SourceMemory, is_late: bool) -> b
         and matches_namespace([interest.namespace], memory.namespace)
         and all(tag in memory.version.tags for tag in interest.tags)
     )
-
-
-def _rank(scored: tuple[float, StoredInterest]) -> tuple[float, str]:
-    return scored[0], scored[1].id

@@ -74,13 +74,13 @@ class ConsoleLogins(Service):
     def end(self, session: Login) -> None:
         self._sessions.pop(session.digest, None)
 
-    def _issue(self, kept: dict[str, Login], life_s: float, agent: str, key: bytes | None) -> str:
+    def _issue(self, kept: dict[str, Login], ttl_s: float, agent: str, key: bytes | None) -> str:
         for ended in [digest for digest, each in kept.items() if not self._is_valid(each)]:
             del kept[ended]
         if len(kept) >= LOGINS:
             del kept[next(iter(kept))]
         secret = secrets.token_hex(24)
-        kept[_digest(secret)] = Login(_digest(secret), self._now() + life_s, agent, key)
+        kept[_digest(secret)] = Login(_digest(secret), self._now() + ttl_s, agent, key)
         return secret
 
     def _is_valid(self, login: Login) -> bool:

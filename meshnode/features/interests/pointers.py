@@ -9,6 +9,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from meshnode.features.mail.queries.inbox import InboxQueries
 from meshnode.features.mail.service import MailService
@@ -25,7 +26,7 @@ from meshnode.wire.v1.log_pb2 import Mail
 WINDOW_S = 600.0
 LIVE_POINTERS = 100
 LATE_POINTERS = 10
-"""An agent gets up to this many pointers to new and to late memories within `WINDOW_S`."""
+"""An agent's limits within `WINDOW_S`. A memory is late if it is old or came by catch-up."""
 SUMMARY_S = 60.0
 """The node sends summaries at most once in this time."""
 SUMMARY_MATCHES = 50
@@ -46,7 +47,7 @@ class _Summary:
         self.counts[match.interest_id, match.namespace] += 1
         self.best[match.memory_id] = match
         if len(self.best) > SUMMARY_MATCHES:
-            del self.best[min(self.best.values(), key=_score).memory_id]
+            del self.best[min(self.best.values(), key=attrgetter("score")).memory_id]
 
     def discard(self, match: Match) -> None:
         del self.best[match.memory_id]
@@ -110,14 +111,14 @@ class PointerSender:
         """The matches whose interest still applies and that have no pointer yet, best first."""
         by_id = {
             message_id(each.agent, each.agent, _dedupe_key(each)): each
-            for each in sorted(matches, key=_score, reverse=True)
+            for each in sorted(matches, key=attrgetter("score"), reverse=True)
             if self._find_interest(each.interest_id, each.namespace)
         }
         known = self._context.store.queries(InboxQueries).contents(list(by_id))
         return [each for id_, each in by_id.items() if id_ not in known]
 
     def _is_within_rate(self, match: Match) -> bool:
-        """If so, the match is counted against its agent's rate limit."""
+        """Whether the agent may get another pointer. If so, this one counts against its limit."""
         most = LATE_POINTERS if match.is_late else LIVE_POINTERS
         times = self._sent_at.setdefault((match.agent, match.is_late), deque(maxlen=most))
         now = self._context.driver.clock.monotonic()
@@ -162,7 +163,3 @@ class PointerSender:
 def _dedupe_key(match: Match) -> str:
     """The store never forgets a message's id, so an agent gets one pointer for each memory."""
     return f"memory-match:{match.memory_id}"
-
-
-def _score(match: Match) -> float:
-    return match.score

@@ -59,7 +59,7 @@ class InterestService(Service):
         self._queue_changed = asyncio.Event()
         self._live: set[bytes] = set()
         """Queued memories that did not come by catch-up."""
-        self._matched_through = 0
+        self._last_matched_place = 0
         self._was_caught_up = True
         self._alert: str | None = None
         # This watcher runs first, while the replica still counts the commit as part of a catch-up.
@@ -192,7 +192,7 @@ class InterestService(Service):
 
     async def _match_some(self) -> bool:
         """Returns False if the queue has nothing new."""
-        queued = await self._queries.queued(self._matched_through, STEP_MEMORIES)
+        queued = await self._queries.queued(self._last_matched_place, STEP_MEMORIES)
         if not queued:
             return False
         if not self._live.issuperset(id_ for _, id_ in queued):
@@ -207,7 +207,7 @@ class InterestService(Service):
             deferred = await self._pointers.send(matches)
         finished = [place for place, id_ in queued if id_.hex() not in deferred]
         await self._write(lambda tables: tables.dequeue(finished))
-        self._matched_through = queued[-1][0]
+        self._last_matched_place = queued[-1][0]
         self._live.difference_update(id_ for _, id_ in queued)
         return True
 
@@ -236,7 +236,7 @@ class InterestService(Service):
 
     async def _send_summaries(self) -> None:
         """The queue is cleared first, so that a crash between the two commits repeats nothing."""
-        through = self._matched_through
+        through = self._last_matched_place
         async with self._summary_lock:
             await self._write(lambda tables: tables.dequeue_through(through))
             await self._pointers.send_summaries()

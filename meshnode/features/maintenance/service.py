@@ -27,7 +27,7 @@ RETENTION_PERIOD_S = 60.0
 """Text is erased within this long of being due."""
 SCRUB_S = 2.0
 """A deleted memory's text leaves the store's files about this long after the delete."""
-PROBE_S = 1.0
+RETRY_WRITING_S = 1.0
 
 
 def ahead_of_peers_ms(links: Iterable[Link]) -> int:
@@ -88,7 +88,7 @@ class MaintenanceService(Service):
     async def _retry_writing(self) -> None:
         """While the store cannot be written, tries a small write to learn when it can again."""
         while True:
-            await asyncio.sleep(PROBE_S)
+            await asyncio.sleep(RETRY_WRITING_S)
             if self._store.failure:
                 with suppress(StorageError):
                     await self._store.run(Ledger.touch)

@@ -51,6 +51,7 @@ class Links:
         self._closed: dict[NodeKey, _ClosedLink] = {}
         self._duplicate_keys: dict[NodeKey, float] = {}
         self._replicated = dict(context.store.opened.replicated)
+        """How far each of this node's logs is known to have met the default quorum."""
         self._saved = dict(self._replicated)
         self._access = PeerAccessRecorder(context)
         context.driver.watchers.append(self._on_notice)
@@ -63,8 +64,8 @@ class Links:
         """How many entries the peer lacks. None until it has reported its positions."""
         state = self._state
         if link := state.links.get(peer):
-            has_said = link.follows and not link.unanswered_follows
-            return self._context.driver.replica.positions.lag(link) if has_said else None
+            has_reported = link.follows and not link.unanswered_follows
+            return self._context.driver.replica.positions.lag(link) if has_reported else None
         closed = self._closed.get(peer)
         if closed is None:
             return None
@@ -168,10 +169,8 @@ class PeerAddresses:
             self._unsaved = True
 
     def last_seen_ms(self, peer: NodeKey) -> int | None:
-        context = self._context
-        if link := context.driver.state.links.get(peer):
-            return context.now_ms() - int((context.driver.clock.monotonic() - link.heard_at) * 1000)
-        return self._seen_ms.get(peer)
+        link = self._context.driver.state.links.get(peer)
+        return self._wall_ms(link.heard_at) if link else self._seen_ms.get(peer)
 
     def save(self, *, even_if_same: bool = False) -> None:
         if self._unsaved or even_if_same:
@@ -188,14 +187,15 @@ class PeerAddresses:
             self._seen_ms[notice.peer], self._unsaved = context.now_ms(), True
         elif isinstance(notice, StatusHeard):
             heard = context.driver.replica.gossip.heard[notice.node]
-            made_ms = context.now_ms() - int(
-                (context.driver.clock.monotonic() - heard.made_at) * 1000
-            )
             before_ms = min(self._seen_ms.get(notice.node, 0), context.now_ms())
-            self._seen_ms[notice.node] = max(made_ms, before_ms)
+            self._seen_ms[notice.node] = max(self._wall_ms(heard.made_at), before_ms)
             addresses = _parse_addresses(heard.status.addresses)
             if addresses != self._announced.get(notice.node):
                 self._announced[notice.node], self._unsaved = addresses, True
+
+    def _wall_ms(self, monotonic_s: float) -> int:
+        age_s = self._context.driver.clock.monotonic() - monotonic_s
+        return self._context.now_ms() - int(age_s * 1000)
 
 
 class PeerAccessRecorder:

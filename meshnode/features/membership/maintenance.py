@@ -1,8 +1,8 @@
 """Background work: removes absent members, drops expired invites and updates the contacts.
 
 After its time of absence, a member is removed but its logs are not cut. It may be running on the
-other side of a partition, with writes that met their quorum there. Its logs are cut only after the
-handover, once this node has caught up with every member.
+other side of a partition, with writes that met their quorum there. It gets a period, the handover,
+in which to deliver those. Its logs are cut after that, once this node has synced with every member.
 """
 
 import logging
@@ -77,8 +77,8 @@ class Absences:
         """Absence counts only while this node reaches half of the peers that are not ephemeral."""
         policy = self._driver.state.policy
         ephemeral = {key for key in policy.peers if policy.members[key].ephemeral_s}
-        lasting = policy.peers.keys() - ephemeral
-        absent = ephemeral - reached if 2 * len(lasting & reached) >= len(lasting) else set()
+        permanent = policy.peers.keys() - ephemeral
+        absent = ephemeral - reached if 2 * len(permanent & reached) >= len(permanent) else set()
         self._absent_since = {key: self._absent_since.get(key, now) for key in absent}
 
     def _synced_with_all_at_ms(self, reached: set[NodeKey], now: float, now_ms: int) -> int:

@@ -12,16 +12,10 @@ from meshnode.features.agents.queries import Directory
 from meshnode.features.memory.queries import Memory, MemoryQueries, Position, Version
 from meshnode.model import limits
 from meshnode.model.decoding import decode
-from meshnode.model.errors import (
-    InvalidError,
-    NotFoundError,
-    excerpt,
-)
+from meshnode.model.errors import InvalidError, NotFoundError, excerpt
 from meshnode.model.globs import check_namespace_glob, check_namespace_globs, matches_namespace
 from meshnode.model.mail import check_length
-from meshnode.model.memories import (
-    version_of,
-)
+from meshnode.model.memories import version_of
 from meshnode.model.names import check_agent_id
 from meshnode.runtime.context import NodeContext
 from meshnode.runtime.service import Service
@@ -135,9 +129,9 @@ class MemoryReader(Service):
         wire.expires_at_ms = memory.expires_at_ms
         if memory.conflicts:
             # A write that was retried across a partition has equal versions, which is no conflict.
-            seen = {comparable(memory.shown.content)}
+            seen = {without_creation_time(memory.shown.content)}
             for version in memory.conflicts:
-                if (content := comparable(version.content)) not in seen:
+                if (content := without_creation_time(version.content)) not in seen:
                     seen.add(content)
                     wire.conflicts.append(self.version_to_wire(version, memory.creator))
         return wire
@@ -157,8 +151,8 @@ class MemoryReader(Service):
         )
 
 
-def comparable(content: bytes) -> bytes:
-    """An encoded version without its time of creation, which differs between retries."""
+def without_creation_time(content: bytes) -> bytes:
+    """Makes encoded versions comparable, since the retries of one write differ in that time."""
     version = decode(MemoryVersion, content)
     version.created_at_us = 0
     return version.SerializeToString(deterministic=True)

@@ -15,26 +15,14 @@ from meshnode.features.memory.reader import MemoryReader, page_rows
 from meshnode.model import limits
 from meshnode.model.concurrency import keep_running
 from meshnode.model.decoding import decode
-from meshnode.model.errors import (
-    StorageError,
-    UnavailableError,
-)
-from meshnode.model.memories import (
-    DELETED,
-    WITHDRAWN,
-    check_query,
-    tokens_of,
-)
+from meshnode.model.errors import StorageError, UnavailableError
+from meshnode.model.memories import DELETED, WITHDRAWN, check_query, tokens_of
 from meshnode.runtime.context import NodeContext
 from meshnode.runtime.service import Chore, Service
 from meshnode.search.client import IndexClient
 from meshnode.search.protocol import Answer, Query
 from meshnode.wire.v1.log_pb2 import MemoryVersion
-from meshnode.wire.v1.memory_pb2 import (
-    FindMemories,
-    MemoryPage,
-    StoredMemory,
-)
+from meshnode.wire.v1.memory_pb2 import FindMemories, MemoryPage, StoredMemory
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from meshnode.api import table
 from meshnode.api.operation import serves
 from meshnode.features.agents.queries import Directory
 from meshnode.features.memory.queries import Memory, MemoryQueries, Version
-from meshnode.features.memory.reader import MemoryReader, comparable
+from meshnode.features.memory.reader import MemoryReader, without_creation_time
 from meshnode.features.memory.search import MemorySearch
 from meshnode.ipc.server import to_failure
 from meshnode.model import limits
@@ -114,9 +114,8 @@ class MemoryService(Service):
         """The edit replaces every current version that this node has, so it resolves a conflict."""
         check_quorum(call.quorum, call.timeout_ms)
         async with self._locked([call.id]):
-            old = await self._current(agent, call)
+            old, header = await self._begin_change(agent, call, KIND_MEMORY)
             version = decode(MemoryVersion, old.shown.content)
-            header = _next_header(old, KIND_MEMORY, agent)
             header.parents[:] = [version_of(old.shown.header), *old.conflict_ids][: limits.PARENTS]
             header.expires_at_ms = old.expires_at_ms
             body = self._apply_fields(call.fields, header, version)
@@ -129,8 +128,7 @@ class MemoryService(Service):
     async def delete(self, agent: str, call: DeleteMemory) -> MemoryReceipts:
         check_quorum(call.quorum, call.timeout_ms)
         async with self._locked([call.id]):
-            old = await self._current(agent, call)
-            header = _next_header(old, KIND_MEMORY_DELETE, agent)
+            old, header = await self._begin_change(agent, call, KIND_MEMORY_DELETE)
             title = decode(MemoryVersion, old.shown.content).title
             draft = self._submit(_Draft(header, b"", title, old.creator), call)
         return await self._receipt_or_raise(draft)
@@ -167,15 +165,20 @@ class MemoryService(Service):
         finally:
             self._context.outbox.after_commit(release)
 
-    async def _current(self, agent: str, call: EditMemory | DeleteMemory) -> Memory:
+    async def _begin_change(
+        self, agent: str, call: EditMemory | DeleteMemory, kind: Kind
+    ) -> tuple[Memory, Header]:
+        """The memory as it is, and a header for the entry that changes it."""
         memory = await self.reader.load(agent, call.id)
-        version = version_of(memory.shown.header)
-        if call.if_version and call.if_version != version:
+        shown = memory.shown.header
+        if call.if_version and call.if_version != (version := version_of(shown)):
             raise StaleError(
                 f"The memory has changed: its version is now {version.hex()}. Nothing was written."
                 " Read it again, and repeat the change."
             )
-        return memory
+        header = Header(kind=kind, namespace=shown.namespace, sender=agent)
+        header.object_id, header.creator, header.nonce = shown.object_id, shown.creator, shown.nonce
+        return memory, header
 
     async def _store_step(
         self, agent: str, step: Sequence[NewMemory], call: StoreMemories
@@ -189,11 +192,11 @@ class MemoryService(Service):
             for at, draft in drafts.items():
                 try:
                     if call.importing:
-                        is_due = not self._is_imported(draft, submitted)
+                        is_needed = not self._is_imported(draft, submitted)
                     else:
                         known = self._queries.known(keyed) if known is None else known
-                        is_due = await self._deduplicate(draft, submitted, known)
-                    if is_due:
+                        is_needed = await self._deduplicate(draft, submitted, known)
+                    if is_needed:
                         submitted[draft.header.object_id] = self._submit(draft, call)
                 except MeshnodeError as refusal:
                     results[at] = refusal
@@ -208,7 +211,7 @@ class MemoryService(Service):
         """
         id_ = draft.header.object_id
         if earlier := submitted.get(id_):
-            _check_same(draft, [earlier.body])
+            _index_of_same(draft, [earlier.body])
             draft.header, draft.outcome, draft.duplicate = earlier.header, earlier.outcome, True
             return False
         if id_ in known:
@@ -221,7 +224,7 @@ class MemoryService(Service):
                 )
             if firsts := await self._queries.first_versions(id_):
                 # Appending the same version again waits for a new quorum, and undoes no edit.
-                first = firsts[_check_same(draft, [each.body for each in firsts])]
+                first = firsts[_index_of_same(draft, [each.body for each in firsts])]
                 draft.header, draft.body, draft.duplicate = first.header, first.body, True
         return True
 
@@ -272,8 +275,8 @@ class MemoryService(Service):
     def _next_created_us(self) -> int:
         """Each time is later than the last, so that a bulk write is listed in its own order."""
         now_us = int(self._context.driver.clock.wall() * 1e6)
-        close = 0 <= self._created_us - now_us < 1_000_000
-        self._created_us = self._created_us + 1 if close else now_us
+        is_just_ahead = 0 <= self._created_us - now_us < 1_000_000
+        self._created_us = self._created_us + 1 if is_just_ahead else now_us
         return self._created_us
 
     def _apply_fields(self, fields: MemoryFields, header: Header, version: MemoryVersion) -> bytes:
@@ -338,22 +341,10 @@ def _steps(memories: Sequence[NewMemory]) -> list[list[NewMemory]]:
     return steps
 
 
-def _next_header(memory: Memory, kind: Kind, sender: str) -> Header:
-    shown = memory.shown.header
-    return Header(
-        kind=kind,
-        namespace=shown.namespace,
-        sender=sender,
-        object_id=shown.object_id,
-        creator=shown.creator,
-        nonce=shown.nonce,
-    )
-
-
-def _check_same(draft: _Draft, bodies: Sequence[bytes]) -> int:
-    """Returns the index of the body with the same content, or raises ConflictError."""
-    contents = [comparable(body[SALT_BYTES:]) for body in bodies]
-    if (content := comparable(draft.body[SALT_BYTES:])) not in contents:
+def _index_of_same(draft: _Draft, bodies: Sequence[bytes]) -> int:
+    """Which of the bodies has the draft's content. Raises ConflictError if none has."""
+    contents = [without_creation_time(body[SALT_BYTES:]) for body in bodies]
+    if (content := without_creation_time(draft.body[SALT_BYTES:])) not in contents:
         raise ConflictError(
             f"This dedupe key already names memory {draft.header.object_id.hex()}, which was stored"
             " with other content. Nothing was stored. To change it, update it; for a new memory,"
