@@ -9,6 +9,7 @@ from meshnode.model import limits
 from meshnode.model.entries import PUBLIC_NAMESPACES
 from meshnode.model.errors import InvalidError
 from meshnode.model.names import LogName, NodeKey, origin_of
+from meshnode.record import views
 from meshnode.record.integrity import (
     BODY,
     BODY_BYTES,
@@ -26,7 +27,6 @@ from meshnode.record.policy_tracker import PolicyTracker
 from meshnode.record.repair.damage import DamageRepair
 from meshnode.record.sqlite import slots
 from meshnode.record.sqlite.database import Row, insert
-from meshnode.record.views import Views
 from meshnode.replication.chain import Batch, Fork
 from meshnode.replication.effects import NO_BODY, Applied
 from meshnode.trust.admission import UNKNOWN_KIND, UNPROVEN, Judge, header_fault
@@ -45,16 +45,12 @@ def is_servable(header: Header, held: bool) -> bool:
 
 
 class EntryWriter:
-    def __init__(
-        self, tx: Transaction, trust: PolicyTracker, views: Views, damage: DamageRepair
-    ) -> None:
+    def __init__(self, tx: Transaction, trust: PolicyTracker, damage: DamageRepair) -> None:
         self._tx = tx
         self._db = tx.db
         self._logs = tx.logs
         self._trust = trust
-        self._views = views
-        self._kinds = views.kinds
-        self._slotted = {number for number, kind in views.kinds.items() if kind.in_slot}
+        self._slotted = {number for number, kind in tx.kinds.items() if kind.in_slot}
         self._damage = damage
         self._held_bytes: dict[NodeKey, int] = {}
 
@@ -95,7 +91,7 @@ class EntryWriter:
                 if (header := sound_header(key, *stored)) is None:
                     self._set_aside(log, key, Part.HEADER)
                 elif not body.content:
-                    kind = self._kinds.get(header.kind)
+                    kind = self._tx.kinds.get(header.kind)
                     if kind and kind.is_gone_at_peer(self._tx, key, header, body.erased):
                         row = (key, peer)
                         self._db.execute("INSERT OR IGNORE INTO erased_at VALUES (?, ?)", row)
@@ -170,7 +166,7 @@ class EntryWriter:
             return Admitted(key, header, body)
         kind = header.kind
         try:
-            content: Any = self._kinds[kind].decode(log, header, body)
+            content: Any = self._tx.kinds[kind].decode(log, header, body)
         except InvalidError as fault:
             return f"malformed: {fault}"
         if kind in MEMBERSHIP_KINDS and content.needs > judge.role_at(key - log.base):
@@ -204,9 +200,8 @@ class EntryWriter:
         return Applied(log.head, chained=False, damaged=self._damage.breaks_chain(log))
 
     def _insert(self, log: Log, batch: Batch) -> tuple[list[str | None], list[tuple[int, str]]]:
-        """Returns why each entry does not count for a quorum, and the bodies to ask for.
-
-        Those are given by position and namespace.
+        """Store new entries. Returns why each does not count for a quorum (None if it does), and
+        the position and namespace of each body to ask for.
         """
         judge = self._trust.judge(log)
         rows: list[Row] = []
@@ -237,13 +232,13 @@ class EntryWriter:
         slots.place(self._db, slotted)
         insert(self._db, "entries (key, header, checksum, held, body)", rows)
         for key, header in refused:
-            self._views.on_held(key, header)
+            views.on_held(self._tx, key, header)
         for key, header in membership:
             if self._logs.note_membership(key, header):
                 self._trust.on_membership(log)
         self._logs.seal(log, batch)
         self._trust.on_grown(log, batch.first - 1)
-        missing = self._views.add(log, admitted)
+        missing = views.add(self._tx, log, admitted)
         if admitted:
             self._tx.changes.clocks.append(admitted[-1].header.clock)
         return reasons, [(each.entry - log.base, each.header.namespace) for each in missing]
@@ -266,7 +261,7 @@ class EntryWriter:
 
     def _fill(self, log: Log, key: int, header: Header, body: bytes) -> str | None:
         """Give an admitted header its body. Returns why the entry is now held, if it is."""
-        self._views.retract(log, key, header, b"")
+        views.retract(self._tx, log, key, header, b"")
         verdict = self._admit(self._trust.judge(log), log, key, header, body)
         held = verdict if isinstance(verdict, str) else None
         kept = self._within_budget(log, body) if held else body
@@ -274,9 +269,9 @@ class EntryWriter:
         self._damage.on_body(key)
         self._tx.changes.bodies_gained = True
         if isinstance(verdict, Admitted):
-            self._views.add(log, [verdict])
+            views.add(self._tx, log, [verdict])
         else:
-            self._views.on_held(key, header)
+            views.on_held(self._tx, key, header)
         if self._logs.note_membership(key, header):
             self._trust.on_membership(log)
         return held
@@ -304,11 +299,11 @@ class EntryWriter:
             if held == was or (was is None and held == UNPROVEN):
                 continue
             self._db.execute("UPDATE entries SET held = ? WHERE key = ?", (held, key))
-            kind = self._kinds.get(header.kind)
+            kind = self._tx.kinds.get(header.kind)
             if body and header.kind in self._slotted and str(was).startswith(UNKNOWN_KIND):
                 self._set_body(key, header, held, body)  # It was stored without a slot.
             if was is None:
-                self._views.retract(log, key, header, body)
+                views.retract(self._tx, log, key, header, body)
             elif (
                 kind and isinstance(verdict, Admitted) and (kind.applies_without_body or not erased)
             ):
@@ -318,11 +313,11 @@ class EntryWriter:
                 self._tx.changes.bodies_wanted |= bool(header.body_hash and not (body or erased))
             elif was == DAMAGED and not header_fault(kind, header):
                 # It may have kept its effect while it was damaged and could not be judged.
-                self._views.retract(log, key, header, b"")
+                views.retract(self._tx, log, key, header, b"")
             if held:
-                self._views.on_held(key, header)
+                views.on_held(self._tx, key, header)
         self._tx.changes.bodies_gained |= bool(released)
-        self._views.add(log, released)
+        views.add(self._tx, log, released)
 
     def _set_aside(self, log: Log, key: int, part: Part) -> None:
         self._damage.set_aside(log, Flaw(key - log.base, part))

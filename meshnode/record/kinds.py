@@ -44,8 +44,9 @@ class Transaction:
 
     logs: Logs
 
-    def __init__(self, db: sqlite3.Connection, me: NodeKey) -> None:
+    def __init__(self, db: sqlite3.Connection, me: NodeKey, kinds: Mapping[int, "Kind"]) -> None:
         self.db = db
+        self.kinds = kinds
         self.me = me
         self.now_ms = 0
         self.changes = Changes()
@@ -53,7 +54,7 @@ class Transaction:
         """True while a rebuild applies and flushes entries that were all applied before."""
         self.caches: dict[type[Cache], Cache] = {}
         self.loaded: dict[type[Tables], Tables] = {}
-        """Each comes after those that its constructor has asked for, and is flushed after them."""
+        """In the order of flushing. Tables come after those that their constructor asks for."""
 
     def tables(self, which: type[T]) -> T:
         if which not in self.loaded:
@@ -62,6 +63,10 @@ class Transaction:
 
     def cache(self, which: type[C]) -> C:
         return cast(C, self.caches.setdefault(which, which()))
+
+    def flush(self) -> None:
+        for tables in self.loaded.values():
+            tables.flush()
 
 
 class Tables:
@@ -153,7 +158,7 @@ class Kind(Rules, ABC):
     in_slot = False
     """Whether the body is stored in a slot, from where it can be erased without a trace."""
     is_numbered = False
-    """Whether readers page through by cursor, so one that they may have skipped is listed anew."""
+    """Whether readers use cursors. If so, a repaired entry is applied anew, ahead of each one."""
 
     def decode(self, log: Log, header: Header, body: bytes) -> object:
         """Check a body and return its content. InvalidError has the entry held as malformed."""
@@ -182,7 +187,7 @@ class Kind(Rules, ABC):
         return False
 
     def is_gone_at_peer(self, tx: Transaction, entry: int, header: Header, erased: bool) -> bool:
-        """Whether to stop asking a peer that has not got this body. It says if it has erased it."""
+        """Whether to stop asking a peer that lacks this body. `erased` is the peer's own claim."""
         return erased
 
     def was_erased(self, tx: Transaction, entry: int, header: Header) -> bool:
@@ -216,7 +221,7 @@ class Registry:
     """
 
     def __init__(self, *parts: Kind | type[Tables]) -> None:
-        """Tables need to be given only if they belong to no kind."""
+        """A kind brings its own tables, so `parts` needs only those that belong to no kind."""
         self.parts = parts
         self.kinds: dict[int, Kind] = {number: _Membership(number) for number in MEMBERSHIP_KINDS}
         tables: list[type[Tables]] = []
@@ -231,7 +236,7 @@ class Registry:
         self.steps = {each.name: each.steps for each in self.tables if each.steps}
 
     def need_of(self, headers: Iterable[Header]) -> Need:
-        """Of entries that are stored together. A mixture never gets the last of the reserve."""
+        """How much of the reserve a batch may use. If its needs differ, not the last part."""
         kinds = (self.kinds.get(header.kind) for header in headers)
         needs = {kind.need if kind else Need.ORDINARY for kind in kinds}
         return needs.pop() if len(needs) == 1 else Need.CLEANUP

@@ -22,14 +22,15 @@ from meshnode.record.repair.rebuild import replay
 from meshnode.record.sqlite import database
 from meshnode.record.sqlite.reserve import Need
 from meshnode.record.trust_copy import keep_copy
-from meshnode.record.views import Views
 from meshnode.replication.chain import Batch, Fork
 from meshnode.replication.effects import Applied
+from meshnode.trust.admission import header_fault
 from meshnode.trust.cards import Card
 from meshnode.trust.local import LocalTrust
 from meshnode.trust.policy import Policy
 from meshnode.trust.records import MEMBERSHIP_KINDS
 from meshnode.trust.terms import Head
+from meshnode.wire.v1.log_pb2 import Header
 
 Job = Callable[["Ledger"], object]
 """Work for a commit. It may raise a MeshnodeError, but only before it has changed anything.
@@ -82,7 +83,7 @@ class Snapshot:
 
 
 class Ledger(Transaction):
-    """Each job receives it, and reaches a feature's tables with `ledger.tables(...)`."""
+    """Commits jobs. Each job receives it, and reaches a feature's tables with `tables`."""
 
     def __init__(
         self,
@@ -93,7 +94,7 @@ class Ledger(Transaction):
         save_local: Callable[[LocalTrust], None],
         wall_ms: Callable[[], int] = lambda: time.time_ns() // 1_000_000,
     ) -> None:
-        super().__init__(db, card.key)
+        super().__init__(db, card.key, registry.kinds)
         database.migrate_features(db, registry.steps)
         self._registry = registry
         self._card = card
@@ -101,7 +102,7 @@ class Ledger(Transaction):
         self._wall_ms = wall_ms
         self._load(local)
         self._last_policy, self._last_local = self.trust.policy, local
-        """As of the last successful commit."""
+        """The policy and the local trust as the last successful commit left them."""
         self.fault: Exception | None = None
         """What the last commit failed with, if it did."""
         self._is_current = True
@@ -147,9 +148,9 @@ class Ledger(Transaction):
             self.db.execute("BEGIN IMMEDIATE")
             self._update_verdicts()
             results = [self._run(job) for job in jobs]
-            self._views.flush()
+            self.flush()
             if self._opened:
-                changes.reissues = self.reissues.take() or self._views.entries_due()
+                changes.reissues = self.reissues.take() or self._entries_due()
                 if changes.damage_changed or not self._damage_reported:
                     changes.damaged_logs = self._damage.wanted()
             if self.trust.local is not self._last_local:
@@ -182,7 +183,7 @@ class Ledger(Transaction):
             self.changes = Changes()
             self.db.execute("BEGIN IMMEDIATE")
             self._update_verdicts()
-            self._views.flush()
+            self.flush()
         except sqlite3.Error:
             pass  # The disk may recover.
         finally:
@@ -202,7 +203,7 @@ class Ledger(Transaction):
                 and batch.size <= ROUTINE_BYTES
                 and self.logs.head(batch.log) == Head(batch.first - 1, batch.previous)
                 and not self.trust.meets_cut(batch.log, batch.first, batch.last)
-                and self._registry.kinds[number].is_routine(self, batch.fields)
+                and self.kinds[number].is_routine(self, batch.fields)
             )
         except Exception:
             return False  # It has several kinds or an unknown one, or its commit will fail too.
@@ -290,7 +291,7 @@ class Ledger(Transaction):
                 db.execute(f"DELETE FROM {table} WHERE entry NOT IN ({damaged})")
             tables.before_replay()
         self._load(self.trust.local)
-        replay(self, self._views, advance)
+        replay(self, advance)
         for tables in self.loaded.values():
             tables.after_replay()
         self._load(self.trust.local)
@@ -320,6 +321,11 @@ class Ledger(Transaction):
             for log, position in self.trust.refresh():
                 self.entries.judge_again(log, position)
 
+    def _entries_due(self) -> list[tuple[Header, bytes]]:
+        """One batch for this node to append. A header made from a damaged row is left out."""
+        due = next(filter(None, (tables.entries_due() for tables in self.loaded.values())), ())
+        return [(h, body) for h, body in due if not header_fault(self.kinds[h.kind], h)]
+
     def _abandon(self, fault: Exception, is_saved: bool) -> None:
         self.fault = fault
         self._is_current = False
@@ -332,10 +338,12 @@ class Ledger(Transaction):
     def _load(self, local: LocalTrust) -> None:
         self.logs = Logs(self.db)
         self.trust = PolicyTracker(self.db, self.logs, self._card, local, self._registry)
-        self._views = Views(self, self._registry)
+        self.loaded.clear()
+        for tables in self._registry.tables:
+            self.tables(tables)
         self.reissues = Reissues(self.db, self.logs, self.me)
-        self._damage = DamageRepair(self, self.trust, self._views)
-        self.entries = EntryWriter(self, self.trust, self._views, self._damage)
+        self._damage = DamageRepair(self, self.trust)
+        self.entries = EntryWriter(self, self.trust, self._damage)
 
 
 def _cause_of(fault: Exception) -> str:

@@ -54,7 +54,7 @@ class Store:
         self.local = snapshot.local
         self.need_of = snapshot.registry.need_of
         self.trace: Callable[[TraceQuery], Awaitable[Sighting | None]] = _no_sighting
-        """Answers a peer's question about a message."""
+        """Tells a peer that traces a message what this node knows of it. Mail sets this."""
         self.failure: str | None = None
         """Why ordinary writes fail, if they do."""
         self.is_full = False

@@ -69,9 +69,8 @@ def reconcile(db: sqlite3.Connection, path: Path, found: Found) -> None:
         with suppress(OSError):
             found.local.save(path)
     if _read_copy(db) != found.local:
-        with suppress(
-            sqlite3.Error
-        ):  # An edit of the file supersedes nothing, so it can be undone.
+        # An edit of the file supersedes nothing, so it can be undone.
+        with suppress(sqlite3.Error):
             keep_copy(db, found.local, before=found.local)
 
 

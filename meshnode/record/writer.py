@@ -43,6 +43,7 @@ class _Commit(NamedTuple):
     results: Sequence[object]
     is_full: bool
     bug: Exception | None = None
+    """What the commit failed with, if the fault is in the code and not in the disk."""
 
 
 class Writer:

@@ -19,10 +19,10 @@ from meshnode.lab.mesh import PATIENCE_S, LabMesh
 from meshnode.model import concurrency
 from meshnode.model.errors import MeshnodeError, StorageError
 from meshnode.node import node as wiring
+from meshnode.record.kinds import Transaction
 from meshnode.record.ledger import Ledger
 from meshnode.record.log_reads import LogReads
 from meshnode.record.sqlite.database import explain, write_note
-from meshnode.record.views import Views
 from tests.node.inside import eventually, inside
 
 
@@ -201,7 +201,7 @@ def test_a_statement_that_sqlite_rejects_is_not_blamed_on_the_disk():
     ("part", "where"),
     [
         ("the store's writer", (Ledger, "commit")),
-        ("the store's writer", (Views, "flush")),
+        ("the store's writer", (Transaction, "flush")),
         ("the replication core", ("meshnode.replication.replica.Replica.on_stored",)),
     ],
     ids=["a dead thread", "every commit fails", "replication"],

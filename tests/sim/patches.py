@@ -122,8 +122,8 @@ PATCHES = (
     Patch(
         "rebuild without the acks",
         "meshnode/record/repair/rebuild.py",
-        "    views.add(log, admitted)\n",
-        "    views.add(log, [each for each in admitted if not each.header.acked_ids])\n",
+        "    views.add(tx, log, admitted)\n",
+        "    views.add(tx, log, [each for each in admitted if not each.header.acked_ids])\n",
     ),
     Patch(
         "ignore parents",

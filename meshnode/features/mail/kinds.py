@@ -70,7 +70,7 @@ class MessageKind(Kind):
             tx.tables(Inboxes).retract_message(entry, header, body)
 
     def is_routine(self, tx: Transaction, headers: Sequence[Header]) -> bool:
-        """Only new messages are. The cost of a retry grows with the history of its id."""
+        """Only new messages are quick. The cost of a retry grows with the history of its id."""
         return not maybe_known(tx.db, [header.object_id for header in headers])
 
     def is_gone_at_peer(self, tx: Transaction, entry: int, header: Header, erased: bool) -> bool:

@@ -69,7 +69,7 @@ class VersionKind(_MemoryKind):
         tx.tables(Tombstones).forget_held(entry)
 
     def is_gone_at_peer(self, tx: Transaction, entry: int, header: Header, erased: bool) -> bool:
-        """One that has not expired is asked for again, since its delete can be lost with a disk."""
+        """An unexpired version is asked for again, since its delete can be lost with a disk."""
         return erased and 0 < header.expires_at_ms <= tx.now_ms
 
 

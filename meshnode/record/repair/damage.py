@@ -7,6 +7,7 @@ import logging
 
 from meshnode.model import limits
 from meshnode.model.names import LogName
+from meshnode.record import views
 from meshnode.record.integrity import (
     BODY,
     DAMAGED,
@@ -24,7 +25,6 @@ from meshnode.record.kinds import Admitted, Transaction
 from meshnode.record.logs import Log
 from meshnode.record.policy_tracker import PolicyTracker
 from meshnode.record.sqlite import slots
-from meshnode.record.views import Views
 from meshnode.replication.chain import Batch, extend, fits, signs_head
 from meshnode.trust.admission import FORKED
 from meshnode.trust.terms import Head
@@ -33,12 +33,11 @@ logger = logging.getLogger(__name__)
 
 
 class DamageRepair:
-    def __init__(self, tx: Transaction, trust: PolicyTracker, views: Views) -> None:
+    def __init__(self, tx: Transaction, trust: PolicyTracker) -> None:
         self._tx = tx
         self._db = tx.db
         self._logs = tx.logs
         self._trust = trust
-        self._views = views
 
     def wanted(self) -> dict[LogName, int]:
         """For each log with a damaged header or seal, the signed position to replay it from."""
@@ -122,7 +121,7 @@ class DamageRepair:
             db.execute("UPDATE entries SET body = NULL WHERE key = ?", (key,))
             slots.release(db, [key])
             if held is None:
-                self._views.add(log, [Admitted(key, header, b"")])
+                views.add(self._tx, log, [Admitted(key, header, b"")])
                 self._tx.changes.bodies_wanted = True
 
     def on_body(self, key: int) -> None:
@@ -156,7 +155,7 @@ class DamageRepair:
         if not failed or not (stored := self._logs.batch_from(log, positions[0])).is_authentic:
             return flaws
         for position in failed:
-            kind = self._views.kinds.get(stored.fields[position - stored.first].kind)
+            kind = self._tx.kinds.get(stored.fields[position - stored.first].kind)
             if kind and kind.is_numbered:
                 # A reader may have skipped it as damaged, so it must be listed anew.
                 self.set_aside(log, Flaw(position, Part.HEADER))
@@ -205,7 +204,7 @@ class DamageRepair:
         self._db.execute("UPDATE entries SET header = ?, checksum = ? WHERE key = ?", row)
         self._db.execute("DELETE FROM damaged WHERE entry = ? AND part = 'header'", (key,))
         # If the whole row was lost, so was its mark that the body must not be fetched again.
-        if (kind := self._views.kinds.get(header.kind)) and kind.was_erased(self._tx, key, header):
+        if (kind := self._tx.kinds.get(header.kind)) and kind.was_erased(self._tx, key, header):
             self._db.execute("UPDATE entries SET erased = 1 WHERE key = ?", (key,))
         body = self._db.execute(f"SELECT {BODY} FROM entries WHERE key = ?", (key,)).fetchone()
         if body and is_sound_body(header, body[0]):

@@ -7,16 +7,16 @@ from itertools import groupby, islice
 
 from meshnode.model.entries import decode_header
 from meshnode.model.errors import InvalidError
+from meshnode.record import views
 from meshnode.record.changes import Changes
 from meshnode.record.integrity import BODY, DAMAGED
 from meshnode.record.kinds import Admitted, Transaction
 from meshnode.record.logs import Log
-from meshnode.record.views import Views
 
 _PAGE_ROWS = 64
 
 
-def replay(tx: Transaction, views: Views, advance: Callable[[int], None]) -> None:
+def replay(tx: Transaction, advance: Callable[[int], None]) -> None:
     """Entries keep their verdicts here. The caller has them judged again afterwards."""
     changes, tx.is_rebuilding = tx.changes, True
     try:
@@ -25,7 +25,7 @@ def replay(tx: Transaction, views: Views, advance: Callable[[int], None]) -> Non
             keys = (key for _, key in run)
             while page := list(islice(keys, _PAGE_ROWS)):
                 tx.changes = Changes()  # These are dropped, because a rebuild wakes nobody.
-                _replay_page(tx, views, log, page[0], page[-1])
+                _replay_page(tx, log, page[0], page[-1])
                 advance(len(page))
     finally:
         tx.changes, tx.is_rebuilding = changes, False
@@ -40,7 +40,7 @@ def _clocks_and_keys(db: sqlite3.Connection, log: Log) -> Iterator[tuple[int, in
         yield from [(decode_header(raw).clock, key) for key, raw in rows]
 
 
-def _replay_page(tx: Transaction, views: Views, log: Log, first: int, last: int) -> None:
+def _replay_page(tx: Transaction, log: Log, first: int, last: int) -> None:
     sql = f"""SELECT key, CAST(header AS BLOB), {BODY}, held, erased
               FROM entries WHERE key BETWEEN ? AND ? AND held IS NOT ? ORDER BY key"""
     admitted = []
@@ -48,14 +48,14 @@ def _replay_page(tx: Transaction, views: Views, log: Log, first: int, last: int)
         header = decode_header(raw)
         tx.logs.note_membership(key, header)
         if held is not None:
-            views.on_held(key, header)
-        elif (kind := views.kinds.get(header.kind)) and (kind.applies_without_body or not erased):
+            views.on_held(tx, key, header)
+        elif (kind := tx.kinds.get(header.kind)) and (kind.applies_without_body or not erased):
             try:
                 content = kind.decode(log, header, body) if body else None
                 admitted.append(Admitted(key, header, body or b"", content, bool(erased)))
             except InvalidError as fault:
                 row = (f"malformed: {fault}", key)
                 tx.db.execute("UPDATE entries SET held = ? WHERE key = ?", row)
-                views.on_held(key, header)
-    views.add(log, admitted)
-    views.flush()
+                views.on_held(tx, key, header)
+    views.add(tx, log, admitted)
+    tx.flush()

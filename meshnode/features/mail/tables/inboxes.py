@@ -28,6 +28,7 @@ KEPT = 4
 INBOX_ID = "SELECT id FROM inboxes WHERE agent = ?"
 
 _MOST_NEIGHBOURS = 128
+"""How many known ids `maybe_known` reads between the lowest and the highest id of a batch."""
 _NEIGHBOURS = """SELECT id FROM messages WHERE id BETWEEN ?1 AND ?2
                   UNION ALL SELECT id FROM erasures WHERE id BETWEEN ?1 AND ?2
                   UNION ALL SELECT id FROM acks WHERE id BETWEEN ?1 AND ?2"""
@@ -399,7 +400,7 @@ class InboxTables(Tables):
         return [(*row, highest.get(row[1], 0)) for row in rows]
 
     def _count(self, inbox: _Inbox, key: int, id_: bytes, before: int, after: int) -> None:
-        """Account for a message's change of stage."""
+        """Update the unread count for a change of stage, and note a withdrawal if it is one."""
         change = (after < ACKED) - (before < ACKED)
         inbox.unread += change
         self._touched.add(inbox)
