@@ -28,7 +28,8 @@ class PolicyTracker:
         self, db: sqlite3.Connection, logs: Logs, card: Card, local: LocalTrust, registry: Registry
     ) -> None:
         self._kinds = registry.kinds
-        self._version = RULES_VERSION + sum(kind.rules_version for kind in self._kinds.values())
+        # Versions of 0 are left out, so that the digests which release 1 has stored stay valid.
+        self._versions = sorted((n, v) for n, k in self._kinds.items() if (v := k.rules_version))
         self._db = db
         self._logs = logs
         self._card = card
@@ -112,7 +113,7 @@ class PolicyTracker:
     def _digest(self, policy: Policy, origin: NodeKey) -> bytes:
         """A digest of all that decides the verdicts on an origin's entries."""
         terms = [t.to_wire().SerializeToString(deterministic=True) for t in _terms(policy, origin)]
-        rules = (self._version, policy.name_of(origin), terms)
+        rules = (RULES_VERSION, policy.name_of(origin), terms, *self._versions)
         return hashlib.sha256(repr(rules).encode()).digest()
 
 

@@ -4,7 +4,7 @@ import errno
 import os
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from functools import lru_cache
 from hashlib import sha256
 from itertools import chain
@@ -127,9 +127,12 @@ def _applied(db: sqlite3.Connection) -> tuple[int, dict[str, int]]:
     """How many of `MIGRATIONS` the store has had, and how many of each feature's steps."""
     (version,) = db.execute("PRAGMA user_version").fetchone()
     sql = "SELECT substr(name, 7), CAST(value AS INTEGER) FROM meta WHERE name GLOB 'steps/*'"
-    by_feature = {}
-    with suppress(sqlite3.OperationalError):  # A new store has no tables.
+    try:
         by_feature = dict(db.execute(sql))
+    except sqlite3.Error as fault:
+        if _code_of(fault) != sqlite3.SQLITE_ERROR:
+            raise
+        by_feature = {}  # The table is not there, as in a new store.
     return version - sum(by_feature.values()), by_feature
 
 
