@@ -2,13 +2,7 @@
 
 from collections.abc import Sequence
 
-from meshnode.features.agents.tables import (
-    AgentChanges,
-    AgentStates,
-    AgentTables,
-    Registration,
-    Registrations,
-)
+from meshnode.features.agents.tables import AgentChanges, AgentStates, AgentTables, Registrations
 from meshnode.model import limits
 from meshnode.model.decoding import decode
 from meshnode.model.entries import SALT_BYTES
@@ -23,7 +17,7 @@ from meshnode.trust.admission import Rights
 from meshnode.trust.keys import Purpose, SigningKey, is_signed
 from meshnode.wire.v1.log_pb2 import KIND_AGENT, AgentRecord, Header
 
-__all__ = ["AgentChanges", "AgentStates", "AgentTables", "Registration", "Registrations"]
+__all__ = ["AgentChanges", "AgentStates", "AgentTables", "Registrations"]
 
 
 class AgentKind(Kind):

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Mapping
 
 from meshnode.api.agents import KnownAgent
-from meshnode.features.agents.kinds import Registration, Registrations
+from meshnode.features.agents.kinds import Registrations
 from meshnode.features.agents.presence import Presence
+from meshnode.features.agents.tables import Registration
 from meshnode.model import limits
 from meshnode.model.errors import DeniedError, NotFoundError, excerpt
 from meshnode.model.globs import matches_namespace

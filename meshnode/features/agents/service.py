@@ -8,9 +8,10 @@ from meshnode.api.agents import Agents, ChangedAgent
 from meshnode.api.operation import serves
 from meshnode.features.agents.api_keys import ApiKeys
 from meshnode.features.agents.console_logins import ConsoleLogins
-from meshnode.features.agents.kinds import Registration, prove_possession
+from meshnode.features.agents.kinds import prove_possession
 from meshnode.features.agents.presence import LEASE_S, Presence, check_report
 from meshnode.features.agents.queries import AgentQueries, Directory
+from meshnode.features.agents.tables import Registration
 from meshnode.model import limits
 from meshnode.model.errors import InvalidError, StorageError
 from meshnode.model.globs import check_namespace_globs
