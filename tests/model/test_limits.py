@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from meshnode.cli.commands import memory_import
-from meshnode.doors import api_socket
+from meshnode.doors import api_socket, schemas
 from meshnode.doors.http import http_limits
 from meshnode.features.mail import catch_up
 from meshnode.features.mail import service as reading
@@ -71,6 +71,7 @@ IN_THE_CODE = {
     "Login": [local._LOGIN_BYTES, limits.LOGIN_S],
     "Sessions": [limits.SESSIONS, limits.AGENT_SESSIONS],
     "Request": [limits.REQUEST_BYTES],
+    "JSON values in a request": [schemas.REQUEST_VALUES],
     "Response": [limits.RESPONSE_BYTES],
     "In flight in a session": [api_socket.SESSION_REQUESTS, api_socket.SESSION_BYTES],
     "In flight for an agent": [api_socket.AGENT_REQUESTS, api_socket.AGENT_BYTES],
