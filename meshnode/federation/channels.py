@@ -25,7 +25,7 @@ _OPTIONS = (
     ("grpc.max_receive_message_length", MESSAGE_BYTES),
     ("grpc.max_send_message_length", MESSAGE_BYTES),
     # A ping waits behind the data, so on a slow link a short timeout would end a busy connection.
-    # Replication detects dead links itself, and these timeouts only clean up after it.
+    # Replication detects dead links itself, and these timeouts only free their connections.
     ("grpc.keepalive_time_ms", 60_000),
     ("grpc.http2.ping_timeout_ms", 600_000),
     ("grpc.keepalive_timeout_ms", 600_000),
@@ -67,7 +67,7 @@ def open_channel(ips: Sequence[Address], root: bytes, leaf: Leaf) -> grpc.aio.Ch
 def server_credentials(
     leaf: Leaf, served: Sequence[bytes], roots: Callable[[], Sequence[bytes]]
 ) -> grpc.ServerCredentials:
-    """It trusts `served` at first. `roots` is asked before each handshake, from gRPC's threads."""
+    """Trusts the roots `served` at first. gRPC's threads call `roots` before each handshake."""
 
     def configuration() -> grpc.ServerCertificateConfiguration:
         pair = (leaf.key_pem, leaf.certificate_pem)
@@ -86,7 +86,7 @@ def server_credentials(
 
 
 def explain(error: grpc.aio.AioRpcError) -> str:
-    """Why a call failed, in an operator's words where gRPC's can be recognised."""
+    """Why a call failed: in plain words if gRPC's message is a known one, else as gRPC puts it."""
     details = error.details() or error.code().name
     causes = (cause for pattern, cause in _CAUSES if re.search(pattern, details, re.IGNORECASE))
     return next(causes, details[:300])

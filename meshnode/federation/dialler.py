@@ -30,10 +30,10 @@ LONGEST_PAUSE_S = 1.0
 STAGGER_S = 0.1
 """The delay between dials of a peer's addresses, so that usually only one is tried."""
 STEADY_S = 2.0
-"""A link that lasted this long is redialled at once."""
+"""If a link that lasted this long ends, its peer is redialled at once."""
 CAUSES_TO_LOG = 100
 REFUSALS_TO_LOG = 5
-"""Fewer refusals are normal: during a join each side refuses until it has stored the grant."""
+"""The refusal at which to warn. A few are normal until both sides of a join store the grant."""
 
 
 class Dialler:
@@ -62,7 +62,7 @@ class Dialler:
         await self._tasks.__aexit__(*details)
 
     def stop(self) -> None:
-        """Stops dialling. Open links continue until the context is left."""
+        """Stops dialling. Open links continue until the `async with` block ends."""
         self._running = False
 
     def on_policy(self) -> None:

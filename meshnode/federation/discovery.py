@@ -47,7 +47,7 @@ class Discovery:
         """The nodes found on the LAN, by their mDNS service names."""
 
     async def follow(self, addresses: Sequence[Address]) -> None:
-        """Call this regularly. It restarts mDNS when the host's addresses have changed."""
+        """Starts mDNS, or restarts it if the host's addresses have changed. Call it regularly."""
         current = (addresses, interface_ips())
         if current == self._bound:
             return
@@ -66,7 +66,7 @@ class Discovery:
                     server=f"meshnode-{self._fingerprint}.local.",
                     parsed_addresses=hosts,
                 )
-                # The name is this node's key, so any other answer for it is a stale one of ours.
+                # The name is this node's fingerprint, so a conflict is only its own stale record.
                 await zeroconf.async_register_service(service, cooperating_responders=True)
         except (OSError, RuntimeError, ZeroconfError) as fault:
             log.warning("mDNS is not working: %r", fault)

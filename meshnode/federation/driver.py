@@ -48,7 +48,7 @@ class Clock(Protocol):
 
 
 class Storage(Protocol):
-    """The store. It calls `done` after the method returns. Writes finish in the order asked."""
+    """The store. It calls `done` only after the method has returned. Writes finish in order."""
 
     def append(self, batch: Batch, done: Callable[[Applied | MeshnodeError], None]) -> None: ...
 
@@ -100,7 +100,7 @@ class Commit(Protocol):
 
 class Driver:
     reissue: Callable[[Entries, Callable[[Outcome | MeshnodeError], None]], None]
-    """Appends entries that the store wants in the log again. The outbox sets it."""
+    """Appends new copies of own entries that became hidden, as by a fork. The outbox sets it."""
 
     def __init__(self, replica: Replica, storage: Storage, clock: Clock) -> None:
         self.replica = replica
@@ -108,7 +108,7 @@ class Driver:
         self.clock = clock
         self.watchers: list[Callable[[Notice], None]] = []
         self.access_watchers: list[Callable[[], None]] = []
-        """Called when a peer sends this node's rights, or untrusted callers come or go."""
+        """Called when a peer says what this node may do, or `has_untrusted_callers` changes."""
         self.has_untrusted_callers = False
         """Whether something that is not trusted here keeps dialling the port."""
         self.traffic: Counter[str] = Counter()
@@ -144,7 +144,7 @@ class Driver:
             self.on_broken(fault)
 
     def append(self, writes: Sequence[Write], committed: Callable[[], None]) -> None:
-        """Only the outbox calls this. `committed` follows the local commit, even a failed one."""
+        """Only the outbox calls this. `committed` is called after the commit, even a failed one."""
 
         def append(now: float) -> None:
             if self.replica.writer.append(writes, now):
@@ -190,7 +190,7 @@ class Driver:
         for fork in commit.forks:
             self.act(partial(self.replica.on_fork, fork))
         if commit.reissues and not self._closed:
-            # No caller awaits a reissue. If its commit fails, the store offers it again.
+            # Nobody waits for the outcome: if this commit fails, the store lists the entries again.
             self.reissue(commit.reissues, lambda _: None)
         if commit.damaged_logs is not None:
             self.act(partial(self.replica.on_damage, commit.damaged_logs))
@@ -210,7 +210,7 @@ class Driver:
             self._timer.cancel()
 
     def _on_frames(self, link: LinkId, frames: Sequence[Frame], now: float) -> None:
-        """An exception ends only this link. Otherwise one peer could stop every node."""
+        """An exception ends only this link, because otherwise one peer could stop every node."""
         try:
             self.replica.on_frames(link, frames, now)
         except Exception as fault:
@@ -243,7 +243,7 @@ class Driver:
             self._perform(effect)
 
     def _must_yield(self, link: Link) -> bool:
-        """Whether another link has priority. Links may share an uplink, so only one may fill it."""
+        """Whether another link has priority. Only one may send at full rate on a shared uplink."""
         busy = [
             pacer.link for pacer in self._pacers.values() if pacer.is_busy or pacer.link is link
         ]

@@ -15,7 +15,7 @@ from meshnode.wire.v1.link_pb2 import JoinRequest, JoinResponse
 
 
 async def call_inviter(invite: Invite, request: JoinRequest) -> JoinResponse:
-    """Tries all of the inviter's addresses at once: a repeated join changes nothing."""
+    """Tries all of the inviter's addresses at once, which is safe because a join is idempotent."""
     leaf, inviter = make_leaf(invite.key), invite.inviter
     causes: dict[Address, str] = {}
 

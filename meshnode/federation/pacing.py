@@ -1,8 +1,8 @@
 """Paces what one link sends, so that a slow link shows progress and still carries acks.
 
-gRPC shows nothing of a message until all of it has come, and whatever is handed to it waits behind
-all that was handed to it before. So a large frame travels in pieces, and only as many are on their
-way as the link delivers in about half a second. The receiver confirms each one.
+gRPC delivers no part of a message until all of it has arrived, and sends messages strictly in
+order. So a large frame travels in pieces, and the receiver confirms each one. The window, which
+limits the unconfirmed bytes, is kept at what the link delivers in about half a second.
 """
 
 from collections import deque
@@ -18,7 +18,7 @@ ENVELOPE_BYTES = limits.MIB
 SMALL_BYTES = 4 * limits.KIB
 """This size takes half a second at 64 kbit/s."""
 QUEUED_BYTES = 32 * limits.MIB
-"""The most that is queued for a peer that does not read. Batches have a smaller window too."""
+"""The most that is queued for a peer that does not read. Past it, the stream is closed."""
 NOT_READING = "it does not read what it is sent"
 
 FIRST_WINDOW_BYTES = 4 * SMALL_BYTES
@@ -47,7 +47,7 @@ class Stream(Protocol):
 
 class Pacer:
     def __init__(self, stream: Stream, link: Link, must_yield: Callable[[Link], bool]) -> None:
-        """While `must_yield` is true it queues less, to leave a shared uplink to another link."""
+        """While `must_yield` is true the window is smaller, leaving the uplink to another link."""
         self._stream = stream
         self.link = link
         self._must_yield = must_yield
@@ -72,7 +72,7 @@ class Pacer:
         room = max(self._piece_bytes, SMALL_BYTES)
         if self.link.in_flight_bytes > self._window:
             room = 0
-        # Encoded envelopes, put end to end, are one envelope with all their frames.
+        # In protobuf, concatenated envelopes decode as one envelope with all their frames.
         envelope, size = b"", 0
         for frame in frames:
             part = _enveloped(frame)

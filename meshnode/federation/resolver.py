@@ -1,6 +1,6 @@
 """Looks up peers' host names, so that a slow name server delays only the peers that need it.
 
-gRPC would do it on the threads that also serve every link, and asyncio on a few shared ones.
+gRPC's own lookups run on the threads that serve every link, and asyncio's on a small shared pool.
 """
 
 import asyncio
@@ -32,14 +32,14 @@ class Resolver:
         self._names: dict[str, _Name] = {}
 
     async def resolve(self, address: Address, timeout_s: float) -> list[Address]:
-        """Empty if the name has no address, or none in that time."""
+        """The host's IP addresses. Empty if it has none, or none is found within the timeout."""
         if address.ip:
             return [address]
         name = self._names.get(address.host)
         if name is None or name.done.is_set():
             name = self._names[address.host] = _Name(asyncio.Event(), name.ips if name else ())
             arguments = (address.host, name, asyncio.get_running_loop())
-            # A lookup cannot be cancelled, and must not keep the process from ending.
+            # A daemon thread, because a lookup cannot be cancelled and must not delay the exit.
             threading.Thread(target=_look_up, args=arguments, name="dns", daemon=True).start()
         await wait_at_most(REFRESH_WAIT_S if name.ips else timeout_s, name.done.wait())
         return [Address(ip, address.port) for ip in name.ips]

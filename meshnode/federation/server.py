@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 REPEAT_S = 600.0
 PERSISTENT_S = 3.0
-"""Shorter runs of failures are ignored: nodes refuse each other until a join has spread."""
+"""Shorter runs of failed handshakes are ignored: they are normal until all nodes know of a join."""
 LINES = 100
 """The most lines about refused calls within REPEAT_S, so that a caller cannot flood the log."""
 JOINS = 256
@@ -49,7 +49,7 @@ class RefusalLog:
     """
 
     def __init__(self, on_untrusted_callers: Callable[[bool], None] = lambda _: None) -> None:
-        """Each review tells the callback whether untrusted callers keep failing handshakes."""
+        """Each `review` tells the callback whether untrusted callers keep failing handshakes."""
         self._on_untrusted_callers = on_untrusted_callers
         self.handshakes = 0
         """Incremented from gRPC's threads."""
@@ -65,7 +65,7 @@ class RefusalLog:
         self._reset_lines_at = 0.0
 
     def review(self, now: float) -> None:
-        """Call every second or so. Handshakes since the last call may still be under way."""
+        """Call every second or so. Handshakes are judged one call late, to let them finish."""
         if now >= self._reset_lines_at:
             self._lines, self._reset_lines_at = 0, now + REPEAT_S
         self._count_failures(now)
@@ -190,7 +190,7 @@ def _caller(context: Context, candidates: Iterable[bytes]) -> NodeKey | None:
 
 
 def check_free(address: Address) -> None:
-    """Raises OSError if the port is taken. gRPC gives no reason, and accepts a partial bind."""
+    """Raises OSError if the port is taken. gRPC would give no reason, or bind only some IPs."""
     family, kind, _, _, where = socket.getaddrinfo(
         address.host, address.port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE
     )[0]

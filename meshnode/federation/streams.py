@@ -119,7 +119,7 @@ class GrpcStream:
                     await self._sendable.wait()
 
     def _take(self) -> bytes:
-        """The next gRPC message. Only small envelopes are joined, as a peer sees no part of one."""
+        """The next gRPC message. It is kept small, because a peer can read only whole messages."""
         parts = [self._queue.popleft()]
         size = len(parts[0])
         while self._queue and size + len(self._queue[0]) <= SMALL_BYTES:
@@ -130,7 +130,7 @@ class GrpcStream:
 
 
 def _in_slices(envelope: bytes) -> Iterator[bytes]:
-    """Splits an envelope, which can hold millions of frames. Invalid bytes pass unchanged."""
+    """Splits an envelope into ones of `SLICE_FRAMES` frames. Invalid bytes pass unchanged."""
     with suppress(DecodeError):
         if len(envelope) > 2 * SLICE_FRAMES:  # a frame takes two bytes or more
             frames = Envelope.FromString(envelope).frames

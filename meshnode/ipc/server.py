@@ -78,7 +78,7 @@ class Session(asyncio.Protocol):
         self._server.refusals += 1
         log.debug("refused a local session: %s", error)
         self.transport.write(frame(self.failure_frame(to_failure(error))))
-        # A client that does not read must not keep its descriptor by leaving bytes unsent.
+        # close() waits for unsent bytes, so a client that never reads would keep its descriptor.
         if self.transport.get_write_buffer_size():
             self.transport.abort()
         else:
@@ -118,7 +118,7 @@ class SocketServer(Generic[S]):
             session.transport.abort()
 
     def add(self, session: Session) -> None:
-        """Evicts the oldest anonymous session if need be, so idle ones cannot lock anyone out."""
+        """Adds a session that has not logged in. If too many wait, the oldest of them is closed."""
         if len(self._anonymous) >= _MAX_ANONYMOUS:
             oldest = next(iter(self._anonymous))
             del self._anonymous[oldest]

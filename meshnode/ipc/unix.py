@@ -24,7 +24,7 @@ def connect(path: Path, timeout_s: float) -> socket.socket:
 
 
 def bind(path: Path) -> socket.socket:
-    """Replace a stale socket. The caller holds the home's lock, so no live node owns it."""
+    """Binds, replacing any old socket. No live node owns that: the caller has the home's lock."""
     path.unlink(missing_ok=True)
     listener = socket.socket(socket.AF_UNIX)
     with _shortened(path) as short:
@@ -46,7 +46,7 @@ def peer_uid(connection: socket.socket) -> int:
 
 @contextmanager
 def _shortened(path: Path) -> Iterator[str]:
-    """A path that fits a socket address, through a link in a private folder if need be."""
+    """A path that fits a socket address, through a symlink in a private folder if need be."""
     if len(os.fsencode(path)) <= _PATH_BYTES:
         yield str(path)
         return

@@ -84,7 +84,7 @@ class _Recurring:
 
 
 class Faults:
-    """Counts and logs the errors that were contained, and has an alert for each recent one."""
+    """Counts and logs the faults, and has an alert for each recent one."""
 
     def __init__(self) -> None:
         self.count = 0

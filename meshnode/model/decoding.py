@@ -48,7 +48,7 @@ def outside_strings(data: bytes) -> Iterator[bytes]:
 
 
 def read_json_file(path: Path, most_bytes: int = JSON_BYTES) -> bytes:
-    """Raises ValueError, if the file is too large to parse."""
+    """The file's bytes, not yet parsed. Raises ValueError if they are too large to parse."""
     with path.open("rb") as file:
         data = file.read(most_bytes + 1)
     if cause := why_too_large(data, most_bytes):
@@ -57,7 +57,7 @@ def read_json_file(path: Path, most_bytes: int = JSON_BYTES) -> bytes:
 
 
 def lines_of(file: IO[bytes], most_bytes: int) -> Iterator[bytes]:
-    """Yields lines without line ends. A long one is cut to `most_bytes + 1` and its last KiB."""
+    """Yields lines without line ends. Of a long one: `most_bytes + 1` bytes, then its last KiB."""
     # Latin-1 maps bytes to characters one to one, and the wrapper knows every kind of line end.
     text = io.TextIOWrapper(file, "latin-1")
     while line := text.readline(most_bytes + 1).encode("latin-1"):

@@ -17,7 +17,7 @@ PUBLIC_NAMESPACES = (AGENTS_NAMESPACE, MESH_NAMESPACE)
 
 
 def make_body(content: Message) -> bytes:
-    """The salt keeps a header's hash from confirming a guess at a withheld or erased body."""
+    """Salts the content, so that the hash in a header cannot confirm a guess at the body."""
     return os.urandom(SALT_BYTES) + content.SerializeToString(deterministic=True)
 
 
@@ -26,12 +26,12 @@ def hash_body(body: bytes) -> bytes:
 
 
 def content_digest(body: bytes) -> bytes:
-    """Equal for two bodies that differ only in their salt."""
+    """A hash of the body without its salt, so that equal contents have equal digests."""
     return hashlib.sha256(body[SALT_BYTES:]).digest()[:16]
 
 
 def decode_header(data: bytes) -> Header:
-    """Bytes that cannot be decoded give an empty header. It has no kind, so every node holds it."""
+    """Undecodable bytes give an empty header. It has no kind, so no node shows its entry."""
     try:
         return Header.FromString(data)
     except DecodeError:

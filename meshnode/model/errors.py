@@ -44,7 +44,7 @@ class UnavailableError(MeshnodeError):
 
 
 class OutcomeUnknownError(MeshnodeError):
-    """The write may or may not be stored. If it has a `dedupe_key`, retry with that."""
+    """The write may or may not be stored. If `dedupe_key` is set, retry with that key."""
 
     code = "outcome_unknown"
     dedupe_key: str | None = None

@@ -1,4 +1,4 @@
-"""The two glob languages of a scope: one for agent ids, one for namespaces.
+"""The two glob languages in which rights are written: one for agent ids, one for namespaces.
 
 `check_agent_glob` and `check_namespace_glob` define the languages, and are for patterns that are
 stored or come from a peer. What a user gives goes through `check_agent_globs` or
@@ -48,7 +48,7 @@ def check_namespace_glob(glob: str) -> None:
 
 
 def check_agent_globs(globs: Sequence[str]) -> tuple[str, ...]:
-    """A list of patterns for agent ids, as a user gives it."""
+    """Checks a user's list of patterns for agent ids."""
     _check_count(globs, limits.SCOPE_GLOBS, "agents", "*")
     for glob in globs:
         _check_no_exclusion(glob, globs, matches_agent)
@@ -62,7 +62,7 @@ def check_agent_globs(globs: Sequence[str]) -> tuple[str, ...]:
 
 
 def check_namespace_globs(globs: Sequence[str], most: int = limits.AGENT_GLOBS) -> tuple[str, ...]:
-    """A list of patterns for namespaces, as a user gives it."""
+    """Checks a user's list of patterns for namespaces."""
     _check_count(globs, most, "namespaces", "**")
     for glob in globs:
         _check_no_exclusion(glob, globs, matches_namespace)
@@ -91,7 +91,7 @@ def _check_count(globs: Sequence[str], most: int, what: str, wildcard: str) -> N
 def _check_no_exclusion(
     glob: str, globs: Sequence[str], matches: Callable[[Iterable[str], str], bool]
 ) -> None:
-    """Refuses negations. A leading - or ~ counts as one only if the list matches the rest."""
+    """Refuses negations. `-x` and `~x` count as such only if a pattern in the list matches x."""
     if re.search(_NEGATION, glob) or (glob.startswith(("-", "~")) and matches(globs, glob[1:])):
         raise InvalidError(
             f"{excerpt(glob)} would exclude nothing: patterns are an allow-list, and have no"
@@ -124,5 +124,5 @@ def _matches_segments(pattern: list[str], segments: list[str]) -> bool:
 
 
 def _segments(namespace: str) -> list[str]:
-    """An inbox is two segments, whatever its owner's id holds."""
+    """Splits at each slash. An inbox is always two segments, even if its owner's id has slashes."""
     return namespace.split("/", -1 if owner_of(namespace) is None else 1)

@@ -47,7 +47,7 @@ class Home:
         return cls(Path(os.path.expanduser(chosen)).absolute())  # noqa: PTH111
 
     def agent_key(self, agent_id: str) -> Path:
-        """Named by a hash: ids may hold slashes, and may differ only in case."""
+        """The agent's key file. It is named by a hash: ids may have slashes, or differ in case."""
         return self.agent_keys / f"{hashlib.sha256(agent_id.encode()).hexdigest()[:32]}.key"
 
     def busy_mark(self, agent_id: str) -> Path:

@@ -22,7 +22,7 @@ class StoredInterest(NamedTuple):
 
 
 def interest_id(agent: str, text: str, namespace: str, tags: Sequence[str]) -> str:
-    """Equal on all of an agent's hosts, so that a match on several of them gives one message."""
+    """An id that is equal on all of an agent's hosts, so matches on several give one message."""
     named = json.dumps(["meshnode/v1/interest", agent, text, namespace, sorted(tags)])
     return hashlib.sha256(named.encode()).digest()[:ID_BYTES].hex()
 

@@ -1,4 +1,4 @@
-"""The limits that users and peers can meet. `docs/limits.md` lists them."""
+"""The limits that users and peers can run into. `docs/limits.md` lists them."""
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -39,18 +39,18 @@ BATCH_HEADER_BYTES = 512 * KIB
 BATCH_BODY_BYTES = 2 * MIB
 POSITION = 2**40 - 1  # in one log
 CUT_LOGS = 16_000  # logs named by one grant or revocation
-HELD_BODY_BYTES = 64 * MIB  # for each origin
+HELD_BODY_BYTES = 64 * MIB  # stored for one origin's entries that a rule refuses
 
 REQUEST_BYTES = 2 * MIB
 RESPONSE_BYTES = 16 * MIB
 SESSIONS = 2048  # on each local socket
 AGENT_SESSIONS = 1024  # of those, for one agent
-CONNECTIONS = 3000  # into the peers' port
+CONNECTIONS = 3000  # to the port that peers dial
 LOGIN_S = 5.0
 
 DELEGATION_S = 24 * 3600
-LEASE_S = 24 * 3600  # of an agent's state
-BUDGET = 1_000_000  # the loop guard's: turns in a window, or replies in a row
+LEASE_S = 24 * 3600  # how long an agent's reported state stays valid
+BUDGET = 1_000_000  # the most that the loop guard can allow: turns in a window, or replies in a row
 SESSION_CHARS = 128
 POLL_S = 60
 

@@ -44,7 +44,7 @@ def mint_dedupe_key() -> str:
 
 
 def message_id(sender: str, recipient: str, dedupe_key: str) -> bytes:
-    """A function of its three arguments alone, so that a retry is the same message.
+    """The id depends only on the three arguments, so that a retry is the same message.
 
     With a generated key, the id begins with that key's time. Ids written together then lie together
     in the index, and a commit touches a few pages instead of one for each message.

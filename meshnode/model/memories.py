@@ -27,7 +27,7 @@ PREFIX_BYTES = 6
 
 STORED, UPDATED, DELETED = "stored", "updated", "deleted"
 WITHDRAWN = "withdrawn"
-"""The memory is hidden because its versions are held or damaged on this node. It may return."""
+"""The memory is hidden, perhaps not for good: its versions are refused or damaged on this node."""
 
 # The ranges are explicit, because nodes with different Unicode versions must agree on them.
 _SEGMENT = r"(?!\.\.?(?:/|\Z))[^\x00-\x20\x7f-\xa0*,/\\\ud800-\udfff]+"
@@ -62,7 +62,10 @@ def check_namespace(text: str) -> str:
 
 
 def nonce_of(dedupe_key: str) -> bytes:
-    """A generated key's nonce begins with its time, so ids made together are stored together."""
+    """The nonce for a memory's id. For no key or a generated one, it begins with a timestamp.
+
+    Memories that are made together then lie together in the store's index.
+    """
     if not dedupe_key:
         now = (time.time_ns() // 1_000_000).to_bytes(PREFIX_BYTES)
         return now + os.urandom(NONCE_BYTES - PREFIX_BYTES)
@@ -78,7 +81,7 @@ def memory_id(namespace: str, creator: str, nonce: bytes) -> bytes:
 
 
 def version_of(header: Header) -> bytes:
-    """The version's id. It omits the clock, so a version that is appended again keeps its id."""
+    """The version's id. It omits the timestamp, so a version appended again keeps its id."""
     named = (
         f"meshnode/v1/version\0{header.sender}\0".encode(),
         header.object_id,
@@ -90,7 +93,7 @@ def version_of(header: Header) -> bytes:
 
 
 def label(kind: str, text: str) -> str:
-    """The hash that tables store for a tag or tier, so that erasing the body erases all text."""
+    """A tag's or tier's hash. Tables store only this, so erasing the body erases all the text."""
     return hashlib.sha256(f"{kind}\0{text}".encode()).hexdigest()[:16]
 
 
@@ -202,7 +205,7 @@ def _as_json(metadata: object) -> bytes:
 
 
 def _check_depth(text: str) -> None:
-    """Scans the text, since a repeated key can hide a value and Python's own limit varies."""
+    """Counts brackets, because parsing can drop a repeated key's value or overflow the stack."""
     if text.count("[") + text.count("{") > limits.JSON_DEPTH:
         steps = (1 if mark in "[{" else -1 for mark in _BRACKET.findall(text) if mark)
         if max(accumulate(steps), default=0) > limits.JSON_DEPTH:

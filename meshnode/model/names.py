@@ -11,7 +11,7 @@ NodeKey = NewType("NodeKey", bytes)
 """A node's Ed25519 public key, which is its identity."""
 
 LogName = NewType("LogName", bytes)
-"""The origin's key, then a random id."""
+"""The key of the log's origin, which is the node that writes it, then a random id."""
 
 KEY_BYTES = 32
 LOG_ID_BYTES = 16
@@ -73,5 +73,5 @@ def plain_probe_id(node_fingerprint: str) -> str:
 
 
 def is_probe(agent: str, node_fingerprint: str) -> bool:
-    """Whether this is that node's probe agent, whose id may have affixes to match a scope."""
+    """Whether the agent is the node's probe. Its id may have a prefix or suffix, to fit a scope."""
     return plain_probe_id(node_fingerprint) in agent

@@ -41,7 +41,7 @@ class Route(NamedTuple):
 
 
 class Budget(NamedTuple):
-    """What the loop guard allows each agent."""
+    """Each agent's limits in the loop guard, which stops agents from waking each other forever."""
 
     turns: int
     window_s: float
@@ -50,7 +50,7 @@ class Budget(NamedTuple):
 
 
 def route(state: str, policy: str = INJECT, priority: str = "normal") -> Route:
-    """Priority only turns off debouncing: urgency does not make an interruption safe."""
+    """What to do with a wake. Urgency only ends debouncing: it makes no interruption safe."""
     if policy == "queue":
         decision = QUEUE
     elif state == OFFLINE:
@@ -68,8 +68,8 @@ def wake_id(subject: bytes) -> bytes:
 def store_state(home: Home, agent_id: str, state: str) -> None:
     """Records in a marker file whether the agent's last reported state was other than idle.
 
-    A session at a permission prompt stops reporting, so its lease expires, yet it is not idle.
-    The file outlasts the lease, and a hook can update it while the node is stopped.
+    A reported state expires with its lease. But a session at a permission prompt stops reporting,
+    and is not idle. The file does not expire, and a hook can update it while the node is stopped.
     """
     mark = home.busy_mark(agent_id)
     with suppress(OSError):  # on a full disk, the lease still has the state

@@ -1,4 +1,4 @@
-"""Points in time and lengths of time: the clock of entries, and the forms that people use."""
+"""Points in time and lengths of time: the timestamps of entries, and the forms that people use."""
 
 import re
 from datetime import UTC, datetime, timedelta

@@ -65,7 +65,7 @@ def parse_settings(
 
 
 def did_you_mean(key: str, known: Iterable[str]) -> str:
-    """Empty if no known key is similar."""
+    """A sentence that suggests the most similar known key, or "" if none is similar."""
     near = difflib.get_close_matches(key, known, 1)
     return f"Did you mean {near[0]}?" if near else ""
 

@@ -18,12 +18,12 @@ from meshnode.wire.v1.link_pb2 import Body, BodyList, Frame
 FIRST_BACKOFF_S = 0.25
 MAX_BACKOFF_S = 60.0
 BACKOFF_FOR_EACH_S = 0.5
-"""The longest backoff grows by this for each refused body, for a peer that announces no gains."""
+"""If a peer does not announce new bodies, the backoff can grow to this much per refused body."""
 ANSWER_S = 10.0
 SLICE_S = 2.0
 """A sweep pauses after this long, so that another link's sweep can run."""
 QUEUED_ANSWERS = 8
-"""If this many answers are waiting for the disk, another is dropped and requested again."""
+"""If this many of a peer's answers await the disk, the next is dropped and requested later."""
 
 
 @dataclass(slots=True)
@@ -52,14 +52,14 @@ class BodyFetcher:
         state, origin = self._state, origin_of(log)
         namespaces = {namespace for _, namespace in missing}
         unasked = set(namespaces)
-        # The origin should have them. In case it does not, the others are swept a little later.
+        # Ask the origin first. In case it lacks the bodies, each peer is also swept a little later.
         for link in sorted(state.sources.values(), key=lambda link: link.peer != origin):
             if link.access is None or not state.takes_from(link, log):
                 continue
             may_read = link.access.scope.may_read
             readable = {each for each in namespaces if origin == state.me or may_read(each)}
             if readable:
-                self._back_off(link, now)
+                self._schedule_sweep(link, now)
             if wanted := readable & unasked:
                 self._ask(link, [(log, p) for p, namespace in missing if namespace in wanted], now)
                 if link.peer == origin:
@@ -68,7 +68,7 @@ class BodyFetcher:
     def on_gained(self, link: Link, now: float) -> None:
         """The peer has gained bodies, which may be among those that it lacked."""
         link.sweep_backoff_s = min(link.sweep_backoff_s, MAX_BACKOFF_S)
-        self._back_off(link, now)
+        self._schedule_sweep(link, now)
 
     def on_missing_found(self, link: Link, page: Sequence[Missing], now: float) -> None:
         sweep = self._sweep
@@ -89,7 +89,7 @@ class BodyFetcher:
         link.unanswered_body_requests = max(link.unanswered_body_requests - 1, 0)
         is_dropped = link.queued_answers >= QUEUED_ANSWERS
         if is_dropped:
-            self._back_off(link, now)
+            self._schedule_sweep(link, now)
         elif bodies:
             link.queued_answers += 1
             self._state.effects.append(StoreBodies(link.id, link.peer, bodies))
@@ -153,7 +153,7 @@ class BodyFetcher:
     def _pause_sweep(self, sweep: _Sweep, cursor: tuple[str, int], now: float) -> None:
         """Requeues the sweep, so that a slow peer cannot keep the others from being asked."""
         self._sweep, link = None, sweep.link
-        # A sweep that was asked for meanwhile must still begin at the start.
+        # If a new sweep was requested meanwhile, one from the start must follow this one.
         incomplete = sweep.incomplete or link.sweep_at != NEVER
         link.sweep_at, link.sweep_from = now, SweepProgress(cursor, incomplete, sweep.refused)
         self._state.wake_by(now)
@@ -166,10 +166,10 @@ class BodyFetcher:
         else:
             link.sweep_backoff_s = 0.0
         if sweep.incomplete:
-            self._back_off(link, now)
+            self._schedule_sweep(link, now)
         self._state.wake_by(now)
 
-    def _back_off(self, link: Link, now: float) -> None:
+    def _schedule_sweep(self, link: Link, now: float) -> None:
         if link.sweep_from.cursor != SweepProgress().cursor:
             link.sweep_from = link.sweep_from._replace(incomplete=True)
         link.sweep_at = min(link.sweep_at, now + max(link.sweep_backoff_s, FIRST_BACKOFF_S))

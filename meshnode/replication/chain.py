@@ -61,7 +61,7 @@ class Batch:
     def seal(
         cls, key: SigningKey, log: LogName, tip: Head, fields: list[Header], bodies: list[bytes]
     ) -> "Batch":
-        """Signs new entries. It refuses what `verify` would, since that would block the log."""
+        """Signs new entries. A batch past the limits raises, because no peer would accept it."""
         headers = [header.SerializeToString() for header in fields]
         if not fits(headers, bodies) or tip.position + len(headers) > limits.POSITION:
             raise TooLargeError(TOO_LARGE)
@@ -102,7 +102,7 @@ class Batch:
         return chained and signs_head(self.log, self.head, self.signature)
 
     def after(self, position: int) -> "Batch":
-        """The entries past a position. The signature covers the head, so it still holds."""
+        """The entries past a position. The signature is of the head, so it stays valid."""
         skip = position + 1 - self.first
         if skip <= 0:
             return self
@@ -126,7 +126,7 @@ class Batch:
         return replace(self, bodies=[b""] * len(self.headers))
 
     def to_wire(self, into: log_pb2.Batch | None = None) -> log_pb2.Batch:
-        """Pass a frame's own field as `into` to save a copy."""
+        """The batch as protobuf. To avoid a copy, pass a frame's `batch` field as `into`."""
         wire = log_pb2.Batch() if into is None else into
         wire.log, wire.first, wire.previous = self.log, self.first, self.previous
         wire.headers.extend(self.headers)

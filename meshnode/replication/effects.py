@@ -1,4 +1,8 @@
-"""The effects that the replication core asks its caller to perform, and their results."""
+"""The effects that the replication core asks its caller to perform, and their results.
+
+An entry is admitted if it is visible, and held if it is stored but hidden because a rule refuses
+it. A fork is two different signed chains, called branches, for one log.
+"""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,11 +19,11 @@ from meshnode.wire.v1.log_pb2 import Header
 LinkId = NewType("LinkId", int)
 
 NO_BODY = "its body did not come with it"
-"""The reason in an ack for an entry that is stored without its body, and so meets no quorum."""
+"""An ack's reason for an entry that was stored without its body. That ack counts for no quorum."""
 
 
 class Outcome(NamedTuple):
-    """How many nodes confirmed a write that is stored here, and why its quorum was missed."""
+    """How many nodes confirmed a locally stored write, and the reason if it missed its quorum."""
 
     acks: int
     needed: int
@@ -38,7 +42,7 @@ class Write:
     header: Header
     body: bytes
     done: Callable[[Outcome | MeshnodeError], None]
-    """The core never calls this itself. It returns the write in a `Settled` effect."""
+    """Gets the outcome. The core does not call it, but returns the write in a `Settled` effect."""
     needed: int = 1
     timeout_s: float = 2.0
     hosts: Collection[NodeKey] = ()
@@ -56,11 +60,11 @@ class Applied:
     admitted: Sequence[Span] = ()
     refused: Sequence[Span] = ()
     servable: Batch | None = None
-    """The batch's new entries as they may be passed on: without the bodies of held ones."""
+    """The batch's new entries for passing on to peers, without the bodies of held entries."""
     missing: Sequence[tuple[int, str]] = ()
     """Position and namespace of new entries that came without their body."""
     damaged: bool = False
-    """The stored chain awaits repair, so a mismatch is no evidence against the peer."""
+    """Whether the stored chain awaits repair. If so, a mismatch is no evidence against the peer."""
 
 
 class Missing(NamedTuple):
@@ -72,7 +76,10 @@ class Missing(NamedTuple):
 
 
 class Effect:
-    """Something that the caller must do. Where a `Replica` method is named, it takes the result."""
+    """Something that the caller must do.
+
+    "Answer with `on_x`" means that the caller then passes the result to the method `Replica.on_x`.
+    """
 
     __slots__ = ()
 
@@ -106,7 +113,7 @@ class PieceConfirmed(Effect):
 
 @dataclass(frozen=True, slots=True)
 class StoreBatch(Effect):
-    """Commit a batch. Answer with `on_stored` or `on_store_failed`, in the order asked."""
+    """Commit a batch. Answer with `on_stored` or `on_store_failed`, oldest `StoreBatch` first."""
 
     batch: Batch
     source: LinkId | None
@@ -137,14 +144,17 @@ class RepairEntries(Effect):
 
 @dataclass(frozen=True, slots=True)
 class ReissueEntries(Effect):
-    """Append again this node's entries from a fork's other branch. Answer only a failure."""
+    """Copy this node's entries from a peer's branch of a forked log into its current log.
+
+    Only if that fails, answer with `on_branch_stored`.
+    """
 
     batch: Batch
 
 
 @dataclass(frozen=True, slots=True)
 class ReplaceBranch(Effect):
-    """Switch a forked log to the branch that a cut names. Answer with `on_branch_stored`."""
+    """Replace a forked log's stored branch with the batch's. Answer with `on_branch_stored`."""
 
     batch: Batch
 
@@ -189,14 +199,14 @@ class Settled(Effect):
 
 @dataclass(frozen=True, slots=True)
 class StatusHeard(Notice):
-    """Gossip has brought a newer status of this node."""
+    """Gossip has brought a newer status of the peer `node`."""
 
     node: NodeKey
 
 
 @dataclass(frozen=True, slots=True)
 class BacklogHeard(Notice):
-    """The peer has said which entries this node still has to fetch in order to catch up."""
+    """The peer has said how far its logs reach, which tells this node how much it must catch up."""
 
     peer: NodeKey
 
@@ -218,6 +228,6 @@ class SightingReceived(Notice):
 
 @dataclass(frozen=True, slots=True)
 class KeyUsedTwice(Notice):
-    """Two running processes use the key of this node or peer."""
+    """Two running processes use the key `node`, which is this node's own or a peer's."""
 
     node: NodeKey

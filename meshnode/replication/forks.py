@@ -1,7 +1,8 @@
 """Finds forks, and recovers the entries that are wanted from a fork's other branch.
 
-A fork is two different signed chains for one log. Both classes ask a peer to replay its copy of a
-log, which means to send it again from some position.
+A fork is two different signed chains, called branches, for one log. Both classes ask a peer to
+replay its copy of a log, which means to send it again from some position. A cut is the head that
+was recorded for a log when its origin's rights were narrowed or ended.
 """
 
 from collections.abc import Mapping
@@ -23,9 +24,9 @@ from meshnode.wire.v1 import log_pb2
 from meshnode.wire.v1.link_pb2 import Cursor, Frame
 
 RETRY_S = 1.0
-"""A fork is reported, and a log compared, only once on a link, so a failed commit is retried."""
+"""The pause before a fork's proof is stored again. It must be retried: a peer sends it once."""
 UNSERVED_S = 30.0
-"""The pause before retrying a replay that the peer could not serve, as when its copy is damaged."""
+"""The pause before retrying a replay that the peer could not serve, for example due to damage."""
 
 # In `Link.comparisons`, these stand in place of a position.
 _STORING = -1  # a replayed batch is being committed
@@ -43,8 +44,9 @@ class ForkDetector:
     def compare(self, log: LogName) -> None:
         """Starts a comparison with each peer whose announced head suggests a fork.
 
-        That is an equal position with another hash. A fork at unequal positions shows when a batch
-        does not chain, unless fetching has stopped at a known fork or at the log's last cut.
+        The sign is an equal position with another hash. At unequal positions, a fork shows when a
+        fetched batch does not continue the stored chain. But nothing is fetched past a known fork
+        or the log's last cut, so those cases are compared too.
         """
         ours, fork = self._state.head(log), self._state.forks.get(log)
         stopped = fork is not None and ours.position >= fork.position - 1
@@ -58,7 +60,7 @@ class ForkDetector:
                 self.start(link, log)
 
     def start(self, link: Link, log: LogName) -> None:
-        """At most once for each link and log, so a lying peer cannot keep this node reading."""
+        """Queues a comparison, once per link and log, so that a liar cannot cause endless reads."""
         if log not in link.diverged:
             link.diverged.add(log)
             self._queue(link, log, 0)
@@ -120,7 +122,7 @@ class ForkDetector:
         state.wake_by(min(self._retry_at, self._unserved_at))
 
     def _compare_at_cut(self, link: Link, log: LogName, theirs: int) -> None:
-        """Compares at the cut: two copies that reach it fetch no more, though one may be forged."""
+        """Compares at the last cut. Fetching stops there, so a forged copy would go unnoticed."""
         member = self._state.policy.members.get(origin_of(log))
         if member is None or member.current:
             return
@@ -161,7 +163,7 @@ class _Walk:
     link: Link
     log: LogName
     goal: Head | None
-    """The cut to reach. None for this node's own log, which is walked to its end."""
+    """The cut to reach. None for this node's own log, which is replayed to its end."""
     after: int
     hash: bytes | None = None
     first_batch: Batch | None = None
@@ -170,9 +172,9 @@ class _Walk:
 class ForkRecovery:
     """Fetches a peer's branch of a forked log, in the two cases in which it is wanted.
 
-    An origin appends its own entries again, whichever branch they were on. And a cut names the true
-    branch, so a node that stores the other replaces it. Each link has one walk at a time, and a
-    walk is repeated only if a commit or a replay failed.
+    If the log is this node's own, the node appends its entries again, whichever branch they were
+    on. If the log has a cut, the cut's hash identifies the true branch, which replaces the stored
+    one. Each link has one `_Walk` at a time, which is repeated only if a commit or a replay failed.
     """
 
     def __init__(self, state: State) -> None:

@@ -2,6 +2,7 @@
 
 A status is passed on only to nodes that have no link with its author, so a full mesh passes on
 nothing. A status grants no trust, and counts only if its author is a member and has signed it.
+Of two statuses by one author, the one with the higher serial number is the newer.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -77,7 +78,7 @@ class Gossip:
         self._state.wake_by(self._publish_at)
 
     def on_follow(self, link: Link, origins: Iterable[NodeKey], now: float) -> None:
-        """Sends these statuses, the peer's own too: a restart may have lowered its serial."""
+        """Sends the origins' statuses. The peer gets its own too, to learn its highest serial."""
         for origin in origins:
             if self.fresh(origin, now):
                 self._pass_on(link, origin, now)
@@ -126,7 +127,7 @@ class Gossip:
         return node in self.heard and short_key(other) in self.heard[node].links
 
     def routes(self, now: float) -> dict[NodeKey, NodeKey]:
-        """Each peer that can be reached, with the linked peer that leads to it."""
+        """Maps each reachable peer to the directly linked peer that is the first hop towards it."""
         peers = {short_key(peer): peer for peer in self._state.policy.peers}
         routes = {peer: peer for peer in self._state.links}
         frontier = list(routes)

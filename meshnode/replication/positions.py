@@ -17,7 +17,7 @@ from meshnode.wire.v1.link_pb2 import Cursor, Follow, Frame, Heads, OriginDigest
 from meshnode.wire.v1.log_pb2 import Mark
 
 ANNOUNCE_S = 0.2
-"""The delay of announcements to a peer that gets the log elsewhere, and so rarely needs them."""
+"""How long a new head's announcement waits if the peer does not need it to get the entries."""
 
 PAGE_MARKS = 2000
 MAX_FOLLOWED = 20_000
@@ -61,7 +61,7 @@ class Positions:
         self._state.send(link, Frame(heads=Heads(complete=True)))
 
     def on_heads(self, link: Link, heads: Heads) -> list[LogName]:
-        """Returns the logs for which the choice of a source must be reviewed."""
+        """Records the peer's heads. Returns the logs that may now need another peer as source."""
         for origin in set(heads.relisted):
             link.differs.update(
                 (log, genesis(log)) for log in self._state.logs.get(NodeKey(origin), ())
@@ -72,7 +72,7 @@ class Positions:
             changed.append(link.writing)
         if (link.unanswered_follows or heads.awaited) and not link.is_handover:
             awaited = {log: link.opening[log] for log in changed if log in link.opening}
-            awaited |= self._take_awaited(link, heads.awaited)
+            awaited |= self._record_awaited(link, heads.awaited)
             for other in self._state.links.values():
                 if other is not link:
                     self._send_awaited(other, awaited)
@@ -92,7 +92,7 @@ class Positions:
             link.differs.pop(log, None)
             return None
         if not ours.position:
-            # An honest peer may pass on a flood of another's logs, so that is no protocol error.
+            # Too many logs are no protocol error: an honest peer may be relaying another's flood.
             unknown = link.unknown.setdefault(origin_of(log), set())
             if len(unknown) >= LOGS_PER_ORIGIN:
                 return None
@@ -135,7 +135,7 @@ class Positions:
         self._state.wake_by(self._announce_at)
 
     def lag(self, link: Link) -> int:
-        """Entries that this node has and the peer wants but lacks."""
+        """Counts the entries that this node has, and that the peer wants but lacks."""
         state = self._state
         return sum(
             max(0, min(state.head(log).position, state.limit(log)) - head.position)
@@ -144,7 +144,7 @@ class Positions:
         )
 
     def to_catch_up(self) -> int:
-        """Entries that peers had when their links opened, and that this node still lacks."""
+        """Counts the entries that peers had when their links opened, and that this node lacks."""
         state = self._state
         goals: dict[LogName, int] = {}
         for link in state.links.values():
@@ -153,8 +153,8 @@ class Positions:
                     goals[log] = max(goals.get(log, 0), min(position, state.limit(log)))
         return sum(max(0, goal - state.head(log).position) for log, goal in goals.items())
 
-    def _take_awaited(self, link: Link, cursors: Iterable[Cursor]) -> dict[LogName, int]:
-        """Records how far the peer is still catching up. Returns the positions that are new."""
+    def _record_awaited(self, link: Link, cursors: Iterable[Cursor]) -> dict[LogName, int]:
+        """Records the positions that the peer is catching up to, and returns the new ones."""
         state, news = self._state, {}
         for cursor in cursors:
             log = LogName(cursor.log)
@@ -167,7 +167,7 @@ class Positions:
         return news
 
     def _send_awaited(self, link: Link, positions: Mapping[LogName, int]) -> None:
-        """Tells a peer that relays through this node which entries are backlog, and not new."""
+        """Tells a peer that gets logs through this node up to where their entries are backlog."""
         cursors = [
             Cursor(log=log, after=position)
             for log, position in positions.items()

@@ -15,7 +15,7 @@ from meshnode.replication.state import Link, State
 from meshnode.wire.v1.link_pb2 import Span, Stored
 
 GRACE_S = 0.1
-"""Once a miss is certain, how long linked peers get to answer, so that the receipt names them."""
+"""How long linked peers may answer a write that cannot meet its quorum, for an exact receipt."""
 
 REASON_CHARS = 1000
 
@@ -49,7 +49,7 @@ class _Pending:
         return slice(self._split(span.first), self._split(span.last + 1))
 
     def _split(self, position: int) -> int:
-        """The index of the first tally from a position on. One that straddles it is cut in two."""
+        """The index of the first tally at or past a position. A tally that spans it is split."""
         index = bisect_left(self.tallies, position, key=attrgetter("first"))
         if index:
             left = self.tallies[index - 1]
@@ -87,7 +87,7 @@ class Quorum:
         return (batch.log, batch.last) in self._pending
 
     def on_committed(self, batch: Batch, held: Sequence[Span], now: float) -> None:
-        """A quorum includes the origin, so an entry that is held here has missed it."""
+        """Entries in `held`, which this node refuses, miss their quorum: it includes this node."""
         pending = self._pending[batch.log, batch.last]
         pending.committed = True
         for span in held:
@@ -104,14 +104,14 @@ class Quorum:
         self._forget(pending)
 
     def on_ack(self, link: Link, ack: Stored, now: float) -> None:
-        """An ack counts only if it names a head that this process signed, and only up to there."""
+        """Counts an ack only if it names a head that this process signed, and only up to there."""
         log, top = LogName(ack.mark.log), ack.mark.position
         if self._signed.get((log, top)) != ack.mark.head:
             return
         admitted = ack.admitted[:]
         # Each access to a reason decodes all of it, and the peer chooses its length.
         refused = [(span, span.reason[:REASON_CHARS]) for span in ack.refused]
-        # A peer without the body either may not read it, or acks again when it has come.
+        # NO_BODY is no refusal: the peer may not read the body, or acks again once it has it.
         refused = [(span, reason) for span, reason in refused if reason != NO_BODY]
         for pending in list(self._pending.values()):
             batch, tallies = pending.batch, pending.tallies
@@ -129,7 +129,7 @@ class Quorum:
             self._settle(pending, now)
 
     def tick(self, now: float) -> None:
-        """Also call it when links or policy change, as that can make a miss certain."""
+        """Also call it when links or policy change, because a quorum may then be out of reach."""
         for pending in list(self._pending.values()):
             self._settle(pending, now)
             waits = {GRACE_S} | {tally.writes[0].timeout_s for tally in pending.tallies}
@@ -138,7 +138,7 @@ class Quorum:
                     self._state.wake_by(pending.sent_at + wait_s)
 
     def _is_eligible(self, peer: NodeKey, write: Write) -> bool:
-        """A peer that was not sent the body cannot have synced it, whatever it says."""
+        """Whether the peer's ack counts. It does not if the peer may not read the write's body."""
         term = self._state.policy.peers.get(peer)
         if term is None:
             return False

@@ -1,7 +1,7 @@
 """Chooses the peer from which each log is fetched, and queues the batches that arrive.
 
 A log comes from its origin's own link if there is one. Otherwise, or while that link stalls, it
-comes from a relay: one other peer that has announced more of it.
+comes from a relay: one other peer that has announced more of it. Either link is the log's source.
 """
 
 from collections.abc import Iterable
@@ -153,7 +153,8 @@ class Receiver:
     def credit(self, link: Link) -> None:
         """Returns flow-control credit for a frame that needs no commit.
 
-        The sender applies a credit to its oldest batch, so this one waits for the queued batches.
+        The sender applies a credit to its oldest batch, so this credit waits until all queued
+        batches are stored.
         """
         link.owed_credits += 1
         self._send_credits(link)
@@ -204,7 +205,7 @@ class Receiver:
         if due > now or log in self._storing or log in self._retry_at:
             return due if due > now else now + STALL_S
         others = [link for link in ahead if link not in sources]
-        # Switching now would fetch the arriving frame twice, perhaps over the same slow line.
+        # Do not switch while a frame arrives: it would come twice, perhaps over the same slow line.
         reply_delay_s = (
             MAX_STALL_S if any(link.is_uncongested for link in others) else REPLY_DELAY_S
         )
@@ -231,9 +232,9 @@ class Receiver:
         )
 
     def _verify_claims(self, log: LogName) -> None:
-        """A peer may have more of the log being written, if a copy of this process wrote it too.
+        """Asks for the entries if a peer says that it has more of this node's log than was written.
 
-        A claim proves nothing, so ask for the entries. If they come, this node moves to a new log.
+        If they come, a clone of this process has signed them, and this node starts a new log.
         """
         for link in self._state.links.values():
             claimed = self._state.peer_position(link, log)

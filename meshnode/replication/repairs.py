@@ -27,7 +27,7 @@ class Repairs:
         """`wanted` gives, for each damaged log, the position to replay it from."""
         for log in self._wanted.keys() - wanted.keys():
             self._attempts.pop(log, None)
-            # Damage makes a peer's batches look like another branch.
+            # The damage made peers' copies look forked. Now that it is repaired, forget that.
             for link in self._state.links.values():
                 if log not in link.comparisons:
                     link.diverged.discard(log)

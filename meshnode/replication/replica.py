@@ -106,7 +106,7 @@ class Replica:
     # Events from the network
 
     def on_dialling(self, peer: NodeKey) -> None:
-        """The first dial has begun, so writes wait for this peer and do not miss their quorum."""
+        """The first dial has begun. Until it ends, writes wait for this peer before giving up."""
         if peer not in self.state.links:
             self.state.first_dials.add(peer)
 
@@ -195,7 +195,7 @@ class Replica:
             self._bodies.on_missing_found(link, page, now)
 
     def on_bodies_wanted(self, now: float) -> None:
-        """Some stored entries have lost their bodies, or need bodies that they did not before."""
+        """Some stored entries have lost their bodies, or have only now come to need them."""
         self._bodies.sweep_soon(self.state.sources.values(), now)
 
     def on_bodies_gained(self, _now: float) -> None:
@@ -208,7 +208,7 @@ class Replica:
 
     def on_damage(self, wanted: Mapping[LogName, int], now: float) -> None:
         """`wanted` lists every damaged log, with the last position before its damage."""
-        if self.writer.log in wanted:  # if no peer can repair it, none could accept what follows
+        if self.writer.log in wanted:  # peers can take no entries past damage that is not repaired
             self.writer.start_log(now)
         self._repairs.on_damage(wanted, now)
         self._receiver.review_all(now)
@@ -353,7 +353,7 @@ class Replica:
                 self._sender.send_fork(link, fork)
 
     def _on_replayed(self, link: Link, wire: log_pb2.Batch, now: float) -> None:
-        """Offers the answer to each part that requests replays. Each recognises its own."""
+        """Passes a replayed batch to all three requesters. Each ignores what it did not ask for."""
         batch = Batch.verify(wire) if wire.headers else None
         log = LogName(wire.log)
         self._repairs.on_replayed(link, log, batch)

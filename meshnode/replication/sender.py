@@ -20,7 +20,7 @@ BACKLOG_BYTES = limits.MIB
 BACKLOG_BATCHES = 64
 
 LAZY_S = 0.015
-"""The delay for peers that no quorum needs. They then verify and sync fewer, larger batches."""
+"""How long sending waits for peers that no quorum needs, so they get fewer, larger batches."""
 
 
 class Sender:
@@ -28,7 +28,7 @@ class Sender:
         self._state = state
         self._writing = writing
         self._recent: list[Batch] = []
-        """Consecutive batches of `_writing` that some peer has yet to get, or are not committed."""
+        """The latest batches of `_writing`, each kept until it has been committed and flushed."""
         self._flush_at = NEVER
 
     def start_log(self, log: LogName, now: float) -> None:
@@ -83,7 +83,7 @@ class Sender:
             self._send_log(link, self._writing, now)
 
     def on_committed(self, batch: Batch, now: float) -> None:
-        """Pass on new entries to the peers that take this log from here."""
+        """Passes on new entries to the peers that fetch this log from this node."""
         for link in self._state.links.values():
             cursor = link.cursors.get(batch.log)
             if cursor is None or cursor >= batch.last:

@@ -18,7 +18,7 @@ from meshnode.wire.v1.link_pb2 import Frame
 NEVER = math.inf
 
 LOGS_PER_ORIGIN = 100_000
-"""Each start that writes adds a log. Past this number, a node's new logs are refused."""
+"""Each run of a node that writes anything adds a log. Past this number, new logs are refused."""
 
 UNCONGESTED_S = 0.1
 REPLY_DELAY_S = 300.0
@@ -38,7 +38,7 @@ class SweepProgress(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Link:
-    """What this node knows of one stream with a peer. The other modules keep their state here."""
+    """What this node knows of one stream with a peer, for all the modules of this package."""
 
     id: LinkId
     peer: NodeKey
@@ -49,7 +49,7 @@ class Link:
     version: int = 0
     """The peer's protocol version."""
     is_handover: bool = False
-    """The peer was removed for absence, and may only deliver the logs of such removed nodes."""
+    """The peer was removed for being absent too long. It may only deliver logs of such nodes."""
     access: Term | None = None
     """The scope and role that the peer grants this node."""
     round_trip_s: float | None = None
@@ -61,7 +61,7 @@ class Link:
     follows: set[NodeKey] = field(default_factory=set)
     """The origins whose logs the peer wants to hear about."""
     differs: dict[LogName, Head] = field(default_factory=dict)
-    """The peer's head for each log where it is not this node's."""
+    """The peer's head of each log for which this node has a different head."""
     unknown: dict[NodeKey, set[LogName]] = field(default_factory=dict)
     """The logs in `differs` of which this node has no entries, by origin."""
     unannounced: set[LogName] = field(default_factory=set)
@@ -70,7 +70,7 @@ class Link:
     unanswered_follows: int = 0
     """How many of this node's requests for the peer's heads are still unanswered."""
     opening: dict[LogName, int] = field(default_factory=dict)
-    """Positions in the peer's answer to a request for heads that this node has yet to reach."""
+    """The peer's positions when it was asked for its heads. Each stays until this node has it."""
     awaited: dict[LogName, int] = field(default_factory=dict)
     """Positions that the peer said it was catching up to, and that this node has yet to reach."""
 
@@ -84,7 +84,7 @@ class Link:
     in_flight: deque[int] = field(default_factory=deque)
     in_flight_bytes: int = 0
     unacked: deque[tuple[int, float]] = field(default_factory=deque)
-    """Last position and sending time of batches of the log being written."""
+    """The last position and the sending time of each unacked batch of this node's current log."""
     ack_s: float = 0.0
     """A moving average of the time that the peer takes to ack a batch."""
     requests: deque[ReadBatch | ReadBodies] = field(default_factory=deque)
@@ -100,7 +100,7 @@ class Link:
     """The pieces received so far of a large frame, which began to arrive at `partial_since`."""
     partial_since: float = 0.0
     arriving_until: float = 0.0
-    """Until this time a frame counts as arriving, so nothing is requested a second time."""
+    """Until this time a large frame counts as still arriving, so no request is repeated."""
     stall_timeout_s: float = 0.0
     queued_bytes: int = 0
     queued_batches: int = 0
@@ -113,7 +113,7 @@ class Link:
     """Comparisons to retry, because the peer did not replay entries that it claims to have."""
     compared_cuts: set[tuple[LogName, int]] = field(default_factory=set)
     comparisons_from_cut: set[LogName] = field(default_factory=set)
-    """Comparisons that began at a cut. They restart from position 0 if the copies differ."""
+    """Comparisons that began at the log's last accepted entry. On a mismatch they restart at 0."""
     walked_branches: set[tuple[LogName, int, Head]] = field(default_factory=set)
     queued_answers: int = 0
     sweep_from: SweepProgress = field(default_factory=SweepProgress)
@@ -128,7 +128,7 @@ class Link:
 
     @property
     def is_uncongested(self) -> bool:
-        """Whether the last ping came promptly, so no busy link shares a slow line with this."""
+        """Whether the last ping was answered promptly, a sign that the network path is not busy."""
         return (self.round_trip_s or NEVER) < self.least_round_trip_s + UNCONGESTED_S
 
     def may_be_answering(
@@ -170,11 +170,11 @@ class State:
         self.sources: dict[NodeKey, Link] = {}
         """The links from which logs may come: `links`, and those of nodes removed for absence."""
         self.left_in: dict[NodeKey, int] = {}
-        """For each peer that says so, the grant generation that removed this node for absence."""
+        """For each peer that says this node was removed for absence, that grant's generation."""
         self.favoured: NodeKey | None = None
         """The peer that this node's latest large write should reach first."""
         self.first_dials: set[NodeKey] = set()
-        """Peers that this process has yet to succeed or fail in reaching."""
+        """Peers for which the first attempt to link is still under way. Writes wait for them."""
         self.wall_offset_s = 0.0
         self.effects: list[Effect] = []
         self.deadline = NEVER
@@ -187,7 +187,7 @@ class State:
         return (link.differs.get(log) or self.head(log)).position
 
     def limit(self, log: LogName) -> int:
-        """The last position of a log that this node accepts, given its cuts and forks."""
+        """The log's last position that this node accepts, given forks and its origin's rights."""
         member = self.policy.members.get(origin_of(log))
         if member is None:
             return 0
@@ -202,7 +202,7 @@ class State:
         return limit
 
     def takes_from(self, link: Link, log: LogName) -> bool:
-        """A node that was removed for absence may deliver only the logs of such nodes."""
+        """Whether the link may deliver the log. See `Link.is_handover` for the one restriction."""
         return not link.is_handover or origin_of(log) in self.policy.departed
 
     def may_read(self, peer: NodeKey, origin: NodeKey, namespace: str) -> bool:

@@ -59,7 +59,7 @@ class Streams:
             state.send(link, Frame(hello=hello))
 
     def on_hello(self, link: Link, hello: Hello, now: float) -> bool:
-        """Whether the stream has become the link with its peer."""
+        """Returns whether the stream has become the link with its peer."""
         state = self._state
         if link.instance is not None or len(hello.instance) > 32:
             raise ProtocolError("it sent a second or malformed greeting")
@@ -91,14 +91,14 @@ class Streams:
         elif 0 <= (round_trip_s := now - ping.echo_us / 1e6) < 2 * OLD_SILENCE_S:
             link.round_trip_s = round_trip_s
             link.least_round_trip_s = min(link.least_round_trip_s, round_trip_s)
-            # The peer read its clock at some moment of the round trip, and on a busy link not
-            # near its middle. So the offset moves only as far as this answer proves.
+            # The peer read its clock at an unknown moment of the round trip, so the answer gives
+            # only a range for the offset. Move the estimate just far enough to lie in that range.
             least_s = (ping.wall_us - self._state.wall_us(now)) / 1e6
             offset_s = max(link.clock_offset_s or 0.0, least_s)
             link.clock_offset_s = min(offset_s, least_s + round_trip_s)
 
     def on_piece(self, link: Link, piece: Piece, now: float) -> Frame | None:
-        """The frame that this piece completes."""
+        """Collects a piece of a large frame. Returns the frame once it is complete."""
         if not link.partial:
             link.partial_since = now
         link.partial += piece.content

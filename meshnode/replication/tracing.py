@@ -45,7 +45,7 @@ class Tracing:
             raise ProtocolError("it sent a trace query that is past the limit")
         self._queries[query.query_id] = _Query(asker, now + REMEMBER_S, set())
         if query.reader != asker:
-            query.ClearField("reader")  # a peer may name only itself
+            query.ClearField("reader")  # a peer may not ask with another node's right to read
         state.effects.append(LookUpMessage(query))
         asked = {*query.asked, short_key(state.me)}
         unasked = [link for link in state.links.values() if short_key(link.peer) not in asked]

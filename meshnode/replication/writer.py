@@ -1,7 +1,7 @@
 """Appends this node's own writes to its log, and chooses which peers get them at once.
 
-A batch is sent while the local commit runs. That is safe because a log never outlives its process,
-or a failed commit: no position is ever signed twice, and peers return what only they have.
+A batch is sent while the local commit runs. That is safe because a restart or a failed commit
+starts a new log, so no position is signed twice. Entries that only peers stored are fetched back.
 """
 
 from collections import deque
@@ -26,9 +26,9 @@ from meshnode.wire.v1.link_pb2 import Frame, Heads, Span
 HEDGE_S = 0.003
 """The least time that the chosen peers get to meet a quorum before the rest are sent a copy."""
 LARGE_BYTES = 4 * limits.KIB
-"""A larger batch can fill a slow uplink, so one peer's copy is given priority."""
+"""A larger batch can fill a slow uplink, so sending it to one of the peers takes priority."""
 CLOCK_BYTES = 16
-"""Room in a header for its clock, which is set last."""
+"""Room in a header for its timestamp, which is set after the size is checked."""
 
 HAS_LEFT = (
     "This node was removed from the mesh for absence, and can only hand over what it wrote before."
@@ -79,7 +79,7 @@ class Writer:
         return None
 
     def append(self, writes: Sequence[Write], now: float) -> bool:
-        """False if they do not fit one batch. They are then settled, and nothing is stored."""
+        """Appends the writes as one batch. If they do not fit, fails them and returns False."""
         fields, bodies = [write.header for write in writes], [write.body for write in writes]
         try:
             batch = Batch.seal(self._state.key, self.log, self.tip, fields, bodies)
@@ -91,7 +91,7 @@ class Writer:
         if self._commit_first:
             self._unsent.add((batch.log, batch.last))
         else:
-            eager = self._choose(writes, now)
+            eager = self._eager_links(writes, now)
             if eager and batch.size > LARGE_BYTES:
                 hosts = (link for link in eager if any(link.peer in w.hosts for w in writes))
                 self._state.favoured = next(hosts, eager[0]).peer
@@ -132,8 +132,8 @@ class Writer:
             self._hedges.popleft()
         self._state.wake_by(self._hedges[0][0] if self._hedges else NEVER)
 
-    def _choose(self, writes: Sequence[Write], now: float) -> list[Link]:
-        """The recipients' hosts, and enough of the quickest eligible peers for each quorum."""
+    def _eager_links(self, writes: Sequence[Write], now: float) -> list[Link]:
+        """The links that get a batch at once: recipients' hosts, and the quickest for a quorum."""
         state = self._state
         hosts: set[NodeKey] = set()
         needs: dict[str, int] = {}

@@ -38,7 +38,7 @@ class ChangeHistory:
 
     def __init__(self) -> None:
         self.last = secrets.randbits(52) + 1
-        """It starts at random, so that a number from an earlier process is seen as a gap."""
+        """The newest change's number. It starts at random, so an earlier run's number is a gap."""
         self._changes: deque[MemoryChange] = deque(maxlen=REMEMBERED_CHANGES)
 
     def add(self, changes: Sequence[MemoryChange]) -> list[tuple[int, MemoryChange]]:

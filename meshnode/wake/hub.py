@@ -1,7 +1,7 @@
 """Tells listeners that mail or a memory has become readable.
 
-A hint is the message that a listener gets, and never has content. An inbox's watermark is the
-number of its newest message. The epoch identifies the store that gave those numbers.
+A hint is what a listener is sent, and never has content. An inbox's watermark is the number of its
+newest message. The epoch identifies the store that gave those numbers.
 """
 
 import asyncio
@@ -83,13 +83,13 @@ class Hub:
     def wake(self, agent: str, arrivals: Sequence[Arrival]) -> None:
         if agent in self._histories or self.key_of(agent):
             self._history(agent).add(arrivals)
-        elif arrivals:  # a replica holds the inboxes of the whole mesh, and few have listeners here
+        elif arrivals:  # no History: a node stores the whole mesh's inboxes, but hosts few agents
             newest = max(arrival.number for arrival in arrivals)
             self._watermarks[agent] = max(newest, self._watermarks.get(agent, 0))
         self.remind(agent, arrivals)
 
     def remind(self, agent: str, arrivals: Sequence[Arrival]) -> None:
-        """Wake the listeners that are there now. Nothing is kept for a replay."""
+        """Wakes the agent's connected listeners. Unlike `wake`, it keeps nothing for a replay."""
         for listener in self._listeners.get(agent, ()):
             listener.wake(arrivals)
 
@@ -223,18 +223,18 @@ class Listener:
         self._backstop_timer: asyncio.TimerHandle | None = None
 
     def deliver(self, hints: Sequence[Hint]) -> None:
-        """Sends each hint, after `with_watermark`, without blocking."""
+        """Passes each hint through `with_watermark` and sends it, without blocking."""
         raise NotImplementedError
 
     def refuse(self, error: MeshnodeError) -> None:
-        """Close the connection. `end` must follow later, not within this call."""
+        """Closes the connection. The subclass must call `end` later, not within this call."""
         raise NotImplementedError
 
     def is_authorized(self) -> bool:
         return True
 
     def begin(self, agent: str, listen: Listen) -> None:
-        """Sends a welcome, then the hints missed since the place in `listen`, or else a `gap`."""
+        """Sends a welcome, then the hints that the listener missed, or `gap` if some are lost."""
         hub = self.hub
         self.namespaces = check_namespace_globs(listen.namespaces)
         self.agent, self.agent_key = agent, hub.key_of(agent)
@@ -269,7 +269,7 @@ class Listener:
             self._send(self.hub.summary("lagged", self.agent))
 
     def with_watermark(self, hint: Hint) -> Hint:
-        """Keeps the watermark from falling, since a catch-up can release mail out of order."""
+        """Raises the hint's watermark to the highest sent, because wakes can come out of order."""
         self._watermark = hint.high_watermark = max(self._watermark, hint.high_watermark)
         return hint
 

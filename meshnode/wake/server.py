@@ -20,9 +20,9 @@ from meshnode.wire.v1.api_pb2 import Failure
 from meshnode.wire.v1.hub_pb2 import Hint, HubEvent, Listen
 
 QUEUED_BYTES = 64 * limits.KIB
-"""The queue beyond the kernel's buffer. Past it hints are dropped, and `lagged` is sent later."""
+"""Unsent bytes allowed beyond the kernel's buffer. Then hints are dropped, and `lagged` follows."""
 
-_EXPIRY_CHECK_S = 1.0  # timers stand still while a host sleeps, and expiry is by the wall clock
+_EXPIRY_CHECK_S = 1.0  # one long timer would be late, because timers stop while a host sleeps
 
 
 class HubServer(SocketServer["HubSession"]):
