@@ -45,7 +45,7 @@ class ApiKeyList(TypedDict):
 
 class NewApiKey(ListedApiKey):
     token: str
-    """The secret. The node stores only its hash, so it is shown this once."""
+    """The secret. The node stores only its hash, so the secret is shown only this once."""
 
 
 class RevokedApiKey(ListedApiKey):

@@ -8,7 +8,7 @@ class About:
     """Annotates a field, as in `Annotated[int, About("How many.", ge=1, le=10)]`.
 
     The doors check the limits, and publish them and the description in their schemas. The two
-    methods are pydantic's hooks for that, which need no import of pydantic.
+    `__get_pydantic_*` methods do that for pydantic, without this module having to import it.
     """
 
     def __init__(

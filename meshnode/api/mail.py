@@ -4,7 +4,7 @@ from typing_extensions import TypedDict
 
 
 class Acked(TypedDict):
-    """`count` is the number of messages whose status rose."""
+    """`count` is the number of messages whose ack status this call advanced."""
 
     count: int
     status: str
@@ -34,7 +34,7 @@ class NodeTrace(TypedDict):
     custody: str
     """One of stored, erased, held, header_only, absent and unreachable."""
     reason: str | None
-    """Why the message is held there."""
+    """Why the message is held there: stored, but hidden because a rule refuses it."""
     recipient_host: bool
     shown: bool
     recipient_state: str | None
@@ -68,7 +68,7 @@ MessageTrace = TypedDict(
         "advice": list[str],
     },
 )
-"""`acked`, `shown` and `delivered` are None if only a host that did not answer could know."""
+"""`acked`, `shown` and `delivered` are None if they depend on a host that did not answer."""
 
 
 class AgentStatus(TypedDict):

@@ -18,7 +18,7 @@ class Namespaces(TypedDict):
 
 
 class Interest(TypedDict):
-    """A memory that matches it puts a pointer into the agent's inbox."""
+    """A subject that an agent follows. The agent gets a message about each memory that matches."""
 
     id: str
     agent_id: str

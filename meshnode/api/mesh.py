@@ -13,7 +13,7 @@ class NamedNode(TypedDict):
     name: str
     fingerprint: str
     role: str
-    """Also says if the node was removed or revoked."""
+    """The node's role, or else that it was removed or revoked."""
 
 
 class ScopeLists(TypedDict):
@@ -27,7 +27,7 @@ class Peer(NamedNode, ScopeLists):
     version: str | None
     connected: bool
     via: str | None
-    """The relay through which it is reached, if there is no link with it."""
+    """The node that relays for this peer, if there is no direct link to the peer."""
     problem: str | None
     lag: int | None
     round_trip_ms: float | None
@@ -48,7 +48,7 @@ class Peers(TypedDict):
 
 
 class ChangedPeer(NamedNode):
-    """The lists of the scope are left out if the peer was removed or revoked."""
+    """The four lists that make up its scope are left out if the peer was removed or revoked."""
 
     senders: NotRequired[Sequence[str]]
     namespaces: NotRequired[Sequence[str]]
@@ -90,7 +90,7 @@ class HeldEntry(TypedDict):
 class Held(TypedDict):
     held: list[HeldEntry]
     count: int
-    """The number of all held entries. `held` has at most one page of them."""
+    """How many entries are held (stored, but refused by a rule). `held` lists at most a page."""
 
 
 class Inspected(TypedDict):
@@ -98,12 +98,10 @@ class Inspected(TypedDict):
 
 
 class Endpoints(TypedDict):
-    """Where this node can be reached."""
-
     listen: str
-    """The address at which it accepts peers, or "off"."""
+    """The address at which this node accepts peers, or "off"."""
     addresses: list[str]
-    """Those that it tells its peers to dial."""
+    """The addresses that it tells its peers to dial."""
     hub: bool
     url: str | None
     """The URL of its HTTP door."""

@@ -37,7 +37,7 @@ class Effect(Enum):
     """What an operation does to the node. MCP clients use this to decide whether to ask first."""
 
     READS = auto()
-    """The socket cancels a read if its client leaves. It lets the other two finish."""
+    """The socket cancels a read if its client leaves. Other calls run to their end."""
     ADDS = auto()
     REPLACES = auto()
     """It may overwrite or remove something."""
@@ -70,12 +70,12 @@ class Private(NamedTuple, Generic[Q, A]):
 
     agents: Callable[[A], Collection[str]]
     not_found: Callable[[Q, str], str]
-    """The message for any other agent, which gets the same one if there is nothing to find."""
+    """Makes the error text for other agents. It is the same whether or not the thing exists."""
 
 
 @dataclass(frozen=True, eq=False)
 class Operation(Generic[Q, A]):
-    """One row. It allows only the callers and the doors that it names."""
+    """One row of the table. It allows only the callers and the doors that it names."""
 
     name: str
     request: type[Q]
@@ -86,7 +86,7 @@ class Operation(Generic[Q, A]):
     effect: Effect
     repeat: Repeat
     doors: Door
-    """`rest` and `mcp` add their doors to these."""
+    """Setting `rest` or `mcp` adds Door.REST or Door.MCP to these."""
     _: KW_ONLY
     rest: str = ""
     """A method and a path under /api/v1. A `{name}` in the path is a field of the request."""
@@ -95,20 +95,20 @@ class Operation(Generic[Q, A]):
     about: str = ""
     """The description of its route and its tool, unless those are written by hand."""
     large: bool = False
-    """Its answer can be large or slow to make, so a caller has only a few in progress."""
+    """Its answer can be large or slow to make, so a caller may have only a few in progress."""
     waits: bool = False
     """It can wait for long, so HTTP ends it when the client leaves or its key is revoked.
 
-    A client allows for the `timeout_secs` of a JSON request, if that has such a field.
+    If the request is JSON and has a field `timeout_secs`, a client waits that much longer.
     """
     private: Private[Q, A] | None = None
     when: Mapping[str, object] = field(default_factory=dict)
-    """If rows share a request message: the values in it that select this one."""
+    """If rows share a request message: the values of its fields that select this row."""
     proto: str = field(init=False)
     """The field of `Request` that carries its message. It is empty if the request is JSON.
 
-    A row with a message needs a handwritten tool, and a handwritten route unless `when` is its
-    whole request.
+    For a row with a protobuf request, no MCP tool can be generated. A REST route can be, but only
+    if the request needs no fields besides those in `when`.
     """
 
     def __post_init__(self) -> None:
@@ -169,7 +169,7 @@ class Table:
         return row
 
     def find(self, request: Request) -> Operation[Any, Any] | None:
-        """Of the rows that share a field of `Request`, one without `when` is tried last."""
+        """The row for this request. Of rows that share a message, one without `when` comes last."""
         kind = request.WhichOneof("call")
         if kind == "json_call":
             named = self.rows.get(request.json_call.name)
@@ -208,11 +208,11 @@ class serves(Generic[Q, A]):  # noqa: N801 (it is used as a decorator)
         return self._mark(method, "plain")
 
     def with_slot(self, method: _WithSlot[S, Q, A]) -> _WithSlot[S, Q, A]:
-        """For a method that enters the slot itself, such as after a wait."""
+        """For a method that is given the `Slot` and enters it when it chooses, as after a wait."""
         return self._mark(method, "with_slot")
 
     def with_callback(self, method: _WithCallback[S, Q, A]) -> _WithCallback[S, Q, A]:
-        """For a hot path, which then needs no task. The method raises, or calls back once."""
+        """For a hot path, to save an asyncio task. The method raises, or calls `Done` once."""
         return self._mark(method, "with_callback")
 
     def _mark(self, method: R, style: Style) -> R:

@@ -1,7 +1,7 @@
 """Every operation that a node serves. `operation.py` explains the columns.
 
 The first line of a row has its name, its request and answer types, who may call it, its effect,
-whether it is safe to repeat, and its doors. A new row takes JSON, and needs no `when`.
+whether it is safe to repeat, and its doors. Give a new row a JSON request, which needs no `when`.
 """
 
 from meshnode.api import agents, mail, memory, mesh
@@ -18,7 +18,7 @@ SDK = Door.SOCKET | Door.HTTP_CALL
 
 
 def _not_own_message(call: pb.Trace, agent: str) -> str:
-    """An id can be computed, so an agent must not learn whether another's message exists."""
+    """Does not reveal whether another agent's message exists, because ids can be computed."""
     return (
         f"No message {call.id[:32].hex()} from or to {agent} was found. Check the id, or trace it"
         " on the node's host."
@@ -178,7 +178,7 @@ STATUS = Operation(
     "status", pb.Report, mesh.Status, BOTH, READS, SAFE, SDK | CONSOLE | Door.METRICS,
     large=True, when={"topic": pb.Report.TOPIC_STATUS},
 )
-# Held entries name senders and namespaces that an agent may not read.
+# Not for agents: held (refused) entries name senders and namespaces that an agent may not read.
 LIST_HELD = Operation(
     "list_held", pb.Report, mesh.Held, OPERATOR, READS, SAFE, SOCKET | CONSOLE,
     large=True, when={"topic": pb.Report.TOPIC_HELD},

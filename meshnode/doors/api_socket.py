@@ -30,11 +30,11 @@ from meshnode.wire.v1.api_pb2 import Failure, Login, Request, Response
 log = logging.getLogger(__name__)
 
 SLICE_REQUESTS = 256
-"""After reading this many requests of one session, the event loop serves others."""
+"""After this many requests in a row from one session, the event loop serves other sessions."""
 SESSION_SLOTS = 4
-"""Large answers that are made for one session at once. Waiting for mail takes no slot."""
+"""How many large answers one session can have in progress. Waiting for mail takes no slot."""
 UNREAD_BYTES = 256 * limits.MIB
-"""Answers that one agent has not read. Past this, its session with the most of them is closed."""
+"""The limit on answers that one agent has not read. Past it, its most backed-up session closes."""
 
 SESSION_REQUESTS = 1024
 SESSION_BYTES = 16 * limits.MIB
@@ -137,7 +137,7 @@ class ApiSession(Session):
         self._resume_soon()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        """Cancels the reads, so that no mail is marked as shown to nobody. Writes go on."""
+        """Cancels the reads, which would mark mail as shown that nobody gets. Writes go on."""
         super().connection_lost(exc)
         for task in self._reads:
             task.cancel()
@@ -239,7 +239,7 @@ class ApiSession(Session):
         self._resume_soon()
 
     def _resume_soon(self) -> None:
-        """Schedules one resume at most, since each gives the session another time slice."""
+        """Schedules one resume at most, since each lets the session send `SLICE_REQUESTS` more."""
         if not self._resuming:
             self._resuming = True
             self._loop.call_soon(self._resume)

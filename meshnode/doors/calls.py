@@ -24,7 +24,7 @@ class Caller(NamedTuple):
     agent: str
     """The acting agent, or OPERATOR."""
     is_operator: bool
-    """Whether the credential is the operator's. Over HTTP, that can also act as an agent."""
+    """Whether the credential is the operator's. Over HTTP, the operator can act as an agent."""
     door: Door
 
     @classmethod
@@ -40,7 +40,7 @@ class Calls:
             self.add(service)
 
     def add(self, service: object) -> None:
-        """Serves the rows that the object's methods are marked with."""
+        """Registers each method of `service` that is marked with `@serves`."""
         for name in dir(type(service)):
             for row, style in getattr(getattr(type(service), name, None), "serves", ()):
                 if row in self._methods:
@@ -117,7 +117,7 @@ def check_allowed(caller: Caller, row: Operation[Any, Any]) -> None:
 def _argument_of(row: Operation[Any, Any], request: Request) -> Any:
     if row.proto:
         return getattr(request, row.proto)
-    # A node that gets only protobuf calls and has no HTTP door does not need pydantic.
+    # Imported late, so that a node with only protobuf calls and no HTTP door never loads pydantic.
     from meshnode.doors.schemas import from_json
 
     return from_json(row.request, request.json_call.json)

@@ -13,7 +13,7 @@ from meshnode.model.globs import split_list
 Q = TypeVar("Q")
 
 REQUEST_VALUES = 50_000
-"""JSON values in the request of a row. Each wrong one takes time to describe in an error."""
+"""The most JSON values in an operation's request. Describing each wrong one takes time."""
 
 _SEE_OPENAPI = "See /api/v1/openapi.json."
 _MAY_BE_EMPTY = ("q", "context")
@@ -25,7 +25,7 @@ Rank = Annotated[int, Field(ge=1, le=10)]
 PRIORITY_BY_NAME = AfterValidator(
     lambda given: given if isinstance(given, str) else _PRIORITY_NAMES.get(given, "normal")
 )
-"""Clients of ai-memory give a message's priority as a number from 1 to 10."""
+"""Turns a priority from 1 to 10, as clients of the program ai-memory give it, into a name."""
 
 
 class Input(BaseModel):
@@ -45,7 +45,7 @@ class Input(BaseModel):
 def from_values(
     kind: type[Q], values: object, noun: str, remedy: str = _SEE_OPENAPI, strict: bool = False
 ) -> Q:
-    """An `Input`, or the request of a row. Unless it is `strict`, text can stand for a number."""
+    """Builds an `Input` or an operation's request. Unless `strict`, text can stand for a number."""
     if not issubclass(kind, Input):
         return from_json(kind, json.dumps(values), noun, remedy, strict)
     try:
@@ -57,7 +57,7 @@ def from_values(
 def from_json(
     kind: type[Q], text: str, noun: str = "field", remedy: str = "Correct it.", strict: bool = True
 ) -> Q:
-    """The request of a row."""
+    """Builds an operation's request dataclass from JSON. `noun` and `remedy` word its errors."""
     data = text.encode()
     if cause := why_too_large(data, most_values=REQUEST_VALUES):
         raise TooLargeError(f"The request {cause}. Send less at a time.")

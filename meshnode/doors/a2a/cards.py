@@ -1,4 +1,4 @@
-"""Agent cards: the node's, and one for each agent of the mesh."""
+"""A2A's agent cards, which describe a service: one for the node, and one for each agent."""
 
 import json
 
@@ -49,17 +49,17 @@ _SKILLS: dict[str, tuple[str, dict[str, object]]] = {
 }
 
 
-def segment_of(agent: str) -> str:
-    """An agent id as a path segment that no proxy rewrites: `/` becomes `~`, and `.` is `~.`."""
+def to_url_segment(agent: str) -> str:
+    """Escapes an agent id so that no proxy rewrites it: `a/b` becomes `a~b`, `.` becomes `~.`."""
     return "~." if agent == "." else agent.replace("/", "~")
 
 
-def agent_of(segment: str) -> str:
+def from_url_segment(segment: str) -> str:
     return "." if segment == "~." else segment.replace("~", "/")
 
 
 def of_node(settings: Settings) -> types.AgentCard:
-    """Anyone can read it, so it names neither the node nor its agents."""
+    """The node's card. Anyone can read it, so it names neither the node nor its agents."""
     skills = [
         types.AgentSkill(
             id=name,
@@ -86,7 +86,7 @@ def of_agent(settings: Settings, agent: str, agent_type: str) -> types.AgentCard
         tags=["mail", *filter(None, [agent_type])],
     )
     description = f"An agent of a meshnode mesh{f', of type {agent_type}' if agent_type else ''}."
-    return _card(settings, f"/agents/{segment_of(agent)}", agent, description, [skill], [TEXT])
+    return _card(settings, f"/agents/{to_url_segment(agent)}", agent, description, [skill], [TEXT])
 
 
 def _card(

@@ -1,7 +1,7 @@
 """The routes of A2A, mounted in the HTTP app, which has checked the API key.
 
-The SDK's dispatcher is not used. It reads bodies without a bound, logs a traceback when a stream
-is ended from this side, and answers 500 to every refusal that is not the protocol's own.
+The A2A SDK's dispatcher is not used, because it reads bodies of any size, logs a traceback when the
+server ends a stream, and answers 500 to every refusal that is not the protocol's own.
 """
 
 import hashlib
@@ -34,7 +34,7 @@ async def extended_card(call: A2aRequest) -> Reply:
 
 
 def _path(rest: str) -> re.Pattern[str]:
-    """Matches the shortest agent id that fits, so that an id may contain an unescaped `/`."""
+    """A route's pattern. An agent id may contain an unescaped `/`, so the shortest id is taken."""
     return re.compile(f"{A2A_PREFIX}(?:/agents/(?P<agent>.{{1,130}}?))??{rest}")
 
 
@@ -109,7 +109,7 @@ class A2aDoor:
         scope["http"].door = Door.A2A
         scope["http"].check_caller()
         agent, task, config = (match.groupdict().get(n) or "" for n in ("agent", "task", "config"))
-        return A2aRequest(scope["http"], self._tasks, cards.agent_of(agent), task, config)
+        return A2aRequest(scope["http"], self._tasks, cards.from_url_segment(agent), task, config)
 
     def _card(self, scope: Scope, call: A2aRequest | None) -> Reply:
         if call and call.agent:

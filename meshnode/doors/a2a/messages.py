@@ -51,9 +51,9 @@ async def send_message(call: A2aRequest) -> Reply:
 
 async def stream_message(call: A2aRequest) -> None:
     if isinstance(accepted := await _accept(call), _Accepted):
-        await streams.stream_sent(call, accepted.task, accepted.history_length)
+        await streams.stream_task(call, accepted.task, accepted.history_length)
     else:
-        await streams.stream_one(call.http, accepted)
+        await streams.stream_single_event(call.http, accepted)
 
 
 async def _accept(call: A2aRequest) -> _Accepted | Document:
@@ -72,7 +72,7 @@ async def _accept(call: A2aRequest) -> _Accepted | Document:
             context = message.context_id or str(uuid.uuid4())
             return {"message": rendering.of_answer(context, found, options.accepted_output_modes)}
         check_allowed(call.http.identity, table.STORE_MEMORIES)
-        # A task holds no text of its memory, so its history has only the name of the skill.
+        # The memory's text is not copied into the task, whose history gets only the skill's name.
         parts = [{"data": {"skill": skill}}]
         stored = {"messageId": message.message_id, "role": "ROLE_USER", "parts": parts}
         sent = await _task_message(call, request, stored)
@@ -95,7 +95,7 @@ async def _task_message(
 
 
 class _MailOptions(schemas.Input):
-    """A message gives these in its metadata."""
+    """The options for mail that an A2A message can give in its metadata."""
 
     title: str | None = None
     priority: inputs.Priority | None = None
@@ -155,7 +155,7 @@ def _choose_skill(message: Message) -> tuple[str, dict[str, Any]]:
 def _to_memory(message: Message, fields: dict[str, Any]) -> StoreMemories:
     keyed = {"dedupe_key": f"a2a:{message.message_id}", **fields}
     body = schemas.from_body(inputs.NewMemory, keyed)
-    return memory_requests.store([memories.new_of(body)], *inputs.waiting(body)).store_memories
+    return memory_requests.store([memories.to_proto(body)], *inputs.waiting(body)).store_memories
 
 
 async def _read_memories(http: HttpRequest, skill: str, fields: dict[str, Any]) -> Document:

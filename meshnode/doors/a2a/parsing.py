@@ -27,7 +27,7 @@ P = TypeVar("P", bound=Proto)
 BODY_BYTES = 8 * limits.MIB
 """This leaves room for 1 MiB of text, however it is escaped."""
 MAX_DEPTH = 32
-"""Protobuf's decoders stop at 100 levels, and take three for each JSON object."""
+"""Protobuf's decoders stop at 100 levels of nesting, and each JSON object uses three of them."""
 MAX_VALUES = 10_000
 MAX_PARTS = 64
 ID_CHARS = 250
@@ -60,7 +60,7 @@ def check_version_and_query(http: HttpRequest) -> None:
 
 
 async def from_body(http: HttpRequest, kind: type[P]) -> P:
-    """An empty body is an empty message."""
+    """Parses the body as a `kind`. An empty body gives one with no field set."""
     body = await http.body(BODY_BYTES)
     document = await json_body.parse(body) if body.strip() else {}
     http.check_caller()
@@ -86,7 +86,7 @@ def from_query(http: HttpRequest, kind: type[P]) -> P:
 
 
 def check_required(parsed: Proto) -> None:
-    """Names the missing fields in the error's text. The SDK has them only in its details."""
+    """Raises an error whose text names the missing fields. The SDK's error text omits them."""
     try:
         validate_proto_required_fields(parsed)
     except InvalidParamsError as refusal:
@@ -111,7 +111,7 @@ def check_send(request: SendMessageRequest) -> Message:
 def to_json(parsed: Proto) -> Any:
     """Converts to JSON values. Protobuf holds each number as a double, and keeps keys unordered.
 
-    So whole numbers become integers again, and keys are sorted, to make a retry the same.
+    This turns whole numbers back into integers, and sorts keys so that a retry gives equal JSON.
     """
     text = json.dumps(json_format.MessageToDict(parsed), sort_keys=True)
     return json.loads(text, parse_float=_number)
@@ -166,7 +166,7 @@ def _check_name(name: str) -> None:
 
 
 def _malformed(where: str, kind: type[Proto], fault: Exception) -> InvalidError:
-    """Gives only field names, since the parser's own message can quote a secret."""
+    """The error quotes only field names, since the parser's own message can quote a secret."""
     fields = ".".join(re.findall(r"Failed to parse ([A-Za-z_]{1,40}) field", str(fault))[:6])
     return InvalidError(
         f"The {where} is not a well-formed {kind.DESCRIPTOR.name}"

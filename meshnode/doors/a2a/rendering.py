@@ -1,6 +1,6 @@
 """Turns tasks, events and errors into the protocol's JSON.
 
-Most of it is written directly, since the SDK's types are slow to build and would write 2 as 2.0.
+Most of it is built as plain dicts, since the SDK's types are slow and would write 2 as 2.0.
 """
 
 import json
@@ -127,7 +127,7 @@ def _data_part(data: Document) -> Document:
 
 
 def of_error(error: A2AError | MeshnodeError) -> Document:
-    """A `google.rpc.Status`. An error that A2A lacks keeps its HTTP status and its code."""
+    """A `google.rpc.Status`. An error with no A2A equivalent keeps its HTTP status and code."""
     if isinstance(error, A2AError):
         return build_rest_error_payload(error)
     if same := InvalidParamsError if error.code == "invalid" else _A2A_ERRORS.get(type(error)):

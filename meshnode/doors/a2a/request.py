@@ -34,14 +34,16 @@ class A2aRequest:
         return await self.tasks.queries.with_items(task)
 
     async def take_slot_if_large(self, size: int) -> None:
-        """The slot limits a caller's large answers. Call `http.release_slot` before any wait."""
+        """A caller has few slots for large answers, so call `http.release_slot` before any wait."""
         if size > http_limits.SMALL_BYTES:
             async with self.http.slot():
                 pass
 
 
 def answer(document: Document) -> Reply:
-    """A large body's last byte is sent alone, so its slot is kept until the client has the rest."""
+    """A 200 reply. A large body's last byte is sent separately, so that the request keeps its
+    slot for large answers until the client has read the rest.
+    """
     body = replies.encoded(document)
     parts = [body[:-1], body[-1:]] if len(body) > http_limits.SMALL_BYTES else [body]
     return Reply(200, parts, (), A2A_JSON_MEDIA_TYPE)

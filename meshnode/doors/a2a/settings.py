@@ -13,7 +13,7 @@ _URL = re.compile(r"(https?)://([^/]+)((?:/[A-Za-z0-9_.~%:@-]+)*)/?", re.IGNOREC
 
 
 def parse_public_url(text: str) -> str:
-    """Removes a trailing slash, and the path that the door adds itself."""
+    """Checks the URL, and removes a trailing slash and `/a2a/v1`, which the door adds itself."""
     if not text.strip():
         return ""
     match = _URL.fullmatch(text.strip())

@@ -34,7 +34,7 @@ async def wait_until_settled(call: A2aRequest, id_: str) -> Task:
         call.http.release_slot()
         try:
             async with call.http.while_wanted():
-                while not _is_last(task, await events.get()):
+                while not _ends_wait(task, await events.get()):
                     pass
         except UnavailableError as cause:
             raise UnavailableError(
@@ -50,27 +50,27 @@ async def subscribe(call: A2aRequest) -> None:
             raise UnsupportedOperationError(
                 f"This task is {task.state}, so it has no further events. Get it instead."
             )
-        await _begin_with(call, task, None)
+        await _begin_stream(call, task, None)
         await _stream(call, task, events)
 
 
-async def stream_sent(call: A2aRequest, id_: str, history_length: int | None) -> None:
+async def stream_task(call: A2aRequest, id_: str, history_length: int | None) -> None:
     with call.tasks.subscribe(id_) as events:
         task = await call.task(id_)
-        await _begin_with(call, task, history_length)
+        await _begin_stream(call, task, history_length)
         if task.state in _UNDER_WAY:
             await _stream(call, task, events)
         else:
             await call.http.send_events(b"", more=False)
 
 
-async def stream_one(http: HttpRequest, document: Document) -> None:
+async def stream_single_event(http: HttpRequest, document: Document) -> None:
     await http.begin_events()
     await http.send_events(_sse_frame(document))
     await http.send_events(b"", more=False)
 
 
-async def _begin_with(call: A2aRequest, task: Task, history_length: int | None) -> None:
+async def _begin_stream(call: A2aRequest, task: Task, history_length: int | None) -> None:
     first = _sse_frame({"task": rendering.of_task(await call.with_texts(task), history_length)})
     await call.http.begin_events()
     await _send_and_release(call.http, first)
@@ -86,7 +86,7 @@ async def _stream(call: A2aRequest, task: Task, events: Events) -> None:
                 elif event.revision > task.revision:
                     await call.take_slot_if_large(len(event.item.text) if event.item else 0)
                     await _send_and_release(http, _sse_frame(rendering.of_event(event)))
-                    is_over = _is_last(task, event)
+                    is_over = _ends_wait(task, event)
     except MeshnodeError as cause:
         error = b"event: error\n" + _sse_frame(rendering.of_error(cause))
     await http.send_events(error, more=False)
@@ -98,12 +98,12 @@ async def _send_and_release(http: HttpRequest, frame: bytes) -> None:
     http.release_slot()
 
 
-def _is_last(task: Task, event: Event) -> bool:
+def _ends_wait(task: Task, event: Event) -> bool:
     return event.revision > task.revision and event.state not in ("", *_UNDER_WAY)
 
 
 def _sse_frame(document: Document) -> bytes:
-    """Some clients split lines at Unicode's separators too, so those are escaped."""
+    """One server-sent event. It escapes Unicode's line separators, at which some clients split."""
     data = replies.encoded(document)
     for separator in "\x85\u2028\u2029":
         data = data.replace(separator.encode(), b"\\u%04x" % ord(separator))

@@ -50,9 +50,9 @@ async def list_tasks(call: A2aRequest) -> Reply:
     asked = parsing.from_query(call.http, ListTasksRequest)
     length, size = history_length(asked), _page_size(asked)
     since_ms = -(-asked.status_timestamp_after.ToNanoseconds() // 1_000_000)
-    state = _state(call, asked)
+    state = _state_filter(call, asked)
     wanted = TaskFilter(call.owner, call.agent, asked.context_id, state, since_ms)
-    after = _after(asked.page_token)
+    after = _parse_page_token(asked.page_token)
     async with call.http.slot():
         page, total, has_more = await call.tasks.queries.page(wanted, after, size)
     tasks = [rendering.of_task(task, length, asked.include_artifacts) for task in page]
@@ -81,8 +81,8 @@ def _page_size(asked: ListTasksRequest) -> int:
     return size
 
 
-def _state(call: A2aRequest, asked: ListTasksRequest) -> str:
-    """The SDK ignores a status that it does not know, which would list every task."""
+def _state_filter(call: A2aRequest, asked: ListTasksRequest) -> str:
+    """The state to list, or "" for all. Refuses an unknown one, which the SDK would ignore."""
     given = call.http.query().get("status", [""])[-1]
     if asked.status in TaskState.values() and asked.status:
         return str(TaskState.Name(asked.status)).removeprefix(rendering.STATE_PREFIX).lower()
@@ -91,7 +91,7 @@ def _state(call: A2aRequest, asked: ListTasksRequest) -> str:
     return ""
 
 
-def _after(token: str) -> tuple[int, str] | None:
+def _parse_page_token(token: str) -> tuple[int, str] | None:
     if match := _PAGE_TOKEN.fullmatch(token):
         return int(match[1]), match[2]
     if token:
@@ -100,8 +100,8 @@ def _after(token: str) -> tuple[int, str] | None:
 
 
 async def checked_push_config(call: A2aRequest, config: TaskPushNotificationConfig) -> PushConfig:
-    """A config without an id is named after its URL, since a client repeats it in each message."""
-    webhooks, auth = _webhooks(call), config.authentication
+    """A config without an id gets one from its URL, so that repeating it makes no second config."""
+    webhooks, auth = _require_webhooks(call), config.authentication
     parsing.check_required(config)
     check_length("push config's id", config.id, parsing.ID_CHARS)
     if "/" in config.id or config.id in (".", "..") or not config.id.isprintable():
@@ -115,7 +115,7 @@ async def checked_push_config(call: A2aRequest, config: TaskPushNotificationConf
 
 
 async def create_push_config(call: A2aRequest) -> Reply:
-    _webhooks(call)
+    _require_webhooks(call)
     config = await parsing.from_body(call.http, TaskPushNotificationConfig)
     task = await call.task()
     push = await checked_push_config(call, config)
@@ -124,7 +124,7 @@ async def create_push_config(call: A2aRequest) -> Reply:
 
 
 async def get_push_config(call: A2aRequest) -> Reply:
-    _webhooks(call)
+    _require_webhooks(call)
     task = await call.task()
     for push in await call.tasks.queries.push_configs(task.id):
         if push.name == call.config_id:
@@ -135,7 +135,7 @@ async def get_push_config(call: A2aRequest) -> Reply:
 
 
 async def list_push_configs(call: A2aRequest) -> Reply:
-    _webhooks(call)
+    _require_webhooks(call)
     asked = parsing.from_query(call.http, ListTaskPushNotificationConfigsRequest)
     if asked.page_size < 0:
         raise InvalidError("pageSize is negative. Give 1 or more, or leave it out for all.")
@@ -148,12 +148,12 @@ async def list_push_configs(call: A2aRequest) -> Reply:
 
 
 async def delete_push_config(call: A2aRequest) -> Reply:
-    _webhooks(call)
+    _require_webhooks(call)
     await call.tasks.delete_push_config(await call.task(), call.config_id)
     return answer({})
 
 
-def _webhooks(call: A2aRequest) -> Webhooks:
+def _require_webhooks(call: A2aRequest) -> Webhooks:
     if not (call.tasks.webhooks and call.tasks.webhooks.hosts):
         raise PushNotificationNotSupportedError(
             "This node sends no pushes. Stream or poll instead, or have its operator list the"

@@ -1,4 +1,4 @@
-"""Serves the page's files to anyone, and its data to a session."""
+"""Serves the web console: its files to anyone, and its data only to a logged-in session."""
 
 from functools import cache
 from importlib.resources import files

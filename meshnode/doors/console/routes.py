@@ -1,7 +1,7 @@
 """The data routes of the console's page.
 
-The operator's views change nothing and show the text of no mail. The mail routes act as the
-session's agent.
+The routes that call as the operator change nothing and never return a message's text. The mail
+routes act as the session's agent.
 """
 
 from starlette.types import Receive, Scope, Send
@@ -34,7 +34,7 @@ _MEMORY_FIELDS = ("id", "namespace", "title", "tags", "agent_id", "updated_at")
 _MAIL_FIELDS = ("id", "from", "to", "title", "created_at", "read", "ack_status", "priority")
 _OPERATOR = Caller(OPERATOR, is_operator=True, door=Door.CONSOLE)
 _READ_HEADERS = (b"content-length", b"content-encoding")
-"""The only headers that are read. With X-Agent-Id, a session without an agent could act as any."""
+"""The only headers that are read. X-Agent-Id would let a session without an agent act as any."""
 
 
 class ConsoleRequest(HttpRequest):
@@ -169,7 +169,7 @@ async def message(http: ConsoleRequest, query: ById) -> Reply:
 
 @routes.add("POST", "/shown")
 async def shown(http: ConsoleRequest, body: ById) -> Reply:
-    """The page calls this once it has displayed a message. Its other reads mark nothing."""
+    """Marks a message as shown, once the page has displayed it. No other read does that."""
     await _read_message(http, body.id, peek=False)
     return replies.of({})
 
@@ -201,7 +201,7 @@ async def _previews(http: ConsoleRequest, request: Request) -> Reply:
 
 
 def _preview(document: Document, text_field: str, fields: tuple[str, ...]) -> Document:
-    """A list has only the start of each text. The page asks for the rest when it is opened."""
+    """The `fields` and the start of the text. The page fetches the rest when the item is opened."""
     text = document[text_field]
     start = text[:PREVIEW_CHARS] + ("…" if len(text) > PREVIEW_CHARS else "")
     return {**{name: document[name] for name in fields}, "preview": start}

@@ -1,1 +1,1 @@
-"""The HTTP door. Only `bounds` and `settings` may be imported by a node that has HTTP off."""
+"""The HTTP door. A node that has HTTP off may import only `http_limits` and `settings`."""

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 A2A_CARD = "/.well-known/agent-card.json"
 A2A_PREFIX = "/a2a/v1"
 
-_SINGLE = (
+_SINGLE_VALUED = (
     b"host",
     b"origin",
     b"x-api-key",
@@ -42,7 +42,6 @@ _SINGLE = (
     b"mcp-session-id",
     b"mcp-protocol-version",
 )
-"""These headers may have only one value."""
 
 _HOST = re.compile(r"(\[[0-9a-f:.]+\]|[a-z0-9_.-]+?)\.?(?::[0-9]{0,5})?")
 _ADDRESS = r"\[.*\]|[0-9]{1,3}(\.[0-9]{1,3}){3}"
@@ -194,11 +193,11 @@ def _is_a2a(path: str) -> bool:
 
 
 def _by_name(pairs: Headers) -> dict[bytes, bytes]:
-    """Refuses two values of a header, since a proxy might read the first and this the last."""
+    """Refuses two values for a single-valued header: a proxy might use one, the node the other."""
     headers = dict(pairs)
     if len(headers) < len(pairs):
         for name, value in pairs:
-            if name in _SINGLE and headers[name] != value:
+            if name in _SINGLE_VALUED and headers[name] != value:
                 raise InvalidError(f"The header {name.decode()} has two values. Send one.")
     return headers
 

@@ -58,7 +58,7 @@ class ServerState:
     """The value of the Date header."""
 
     def check_timeouts(self) -> None:
-        """Call it about once a second. That is cheaper than a timer for each request."""
+        """Call this about once a second. It replaces a timer per request, which would cost more."""
         self.date, now = formatdate(usegmt=True).encode(), time.monotonic()
         for connection in list(self.connections):
             connection.check_timeouts(now)
@@ -71,8 +71,8 @@ class _StopParsingError(Exception):
 class Connection(asyncio.Protocol):
     """Handles one request at a time. The app finds it in the ASGI scope, as `connection`.
 
-    A client that pipelines gets its first response and a close, and then asks again, as HTTP
-    requires. So there is no queue of requests that could grow.
+    If a client pipelines, only its first request is answered, and the connection closes. HTTP
+    requires the client to send the others again. So there is no queue of requests that could grow.
     """
 
     transport: asyncio.Transport
@@ -94,7 +94,7 @@ class Connection(asyncio.Protocol):
         self._stalled: tuple[float, int] | None = None
         """Since when the client has read nothing, and how many bytes are waiting for it."""
         self._receiving = False  # a request has begun and is not complete
-        self._in_body = False  # and its head is complete
+        self._in_body = False  # that request's head is complete, and its body is arriving
         self._discarding = False  # all further input is ignored
         self._half_closed = False  # the client has closed its sending half
         self._reading_paused = False
@@ -303,7 +303,7 @@ class Connection(asyncio.Protocol):
     def _restart_without_upgrade(self) -> bytes:
         """Make a new parser, and return the request's head for it, without the Upgrade header.
 
-        The parser reads no body after that header. Java's client and `curl --http2` send it.
+        The parser skips the body of a request with Upgrade, which Java and `curl --http2` send.
         """
         method, version = self._parser.get_method(), self._parser.get_http_version().encode()
         lines = (b"%b: %b\r\n" % header for header in self._headers if header[0] != b"upgrade")
@@ -321,7 +321,7 @@ class _Request:
             name == b"expect" and value.lower() == b"100-continue"
             for name, value in scope["headers"]
         )
-        # If such a request is refused, the client may or may not send its body.
+        # No keep-alive with Expect: after a refusal, the client may or may not send the body.
         self.keep_alive = keep_alive and not self._owes_continue
         self.waits = self.cacheable = False
         self.started = self.answered = self._disconnected = False

@@ -21,7 +21,7 @@ JSON_DIGITS = 400  # The digits of one number. Converting them takes quadratic t
 SMALL_BYTES = 64 * KIB  # A body up to this size does not count against the next two limits.
 FLIGHT_BYTES = 128 * MIB  # All the large bodies that are in memory at once.
 CALLER_FLIGHT_BYTES = 64 * MIB  # The same for one API key.
-ROOM_S = 10.0  # How long a large body waits until those limits allow it.
+ROOM_S = 10.0  # How long a large body may wait for room under those two limits.
 CALLER_READS = 8  # The large responses that one caller can have in progress.
 
 STREAM_BYTES = MIB  # The unsent events of one stream.

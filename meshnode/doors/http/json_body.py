@@ -10,7 +10,7 @@ from meshnode.model.decoding import outside_strings
 from meshnode.model.errors import InvalidError, TooLargeError
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b"[]{},"))
-_RISE = dict(zip(b"[{]}", (1, 1, -1, -1), strict=True))
+_DEPTH_CHANGE = dict(zip(b"[{]}", (1, 1, -1, -1), strict=True))
 _TO_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _LONG_NUMBER = "The body has a number that is far too long. Correct it."
 
@@ -42,7 +42,7 @@ async def parse(body: bytes) -> Any:
 
 
 async def _check_shape(body: bytes) -> None:
-    """The counts are exact for valid JSON, and for other text up to its first syntax error."""
+    """Limits depth, values and digits. For invalid JSON, counts hold up to its first error."""
     depth = values = 0
     for step, bare in enumerate(outside_strings(body)):
         if step:
@@ -52,7 +52,7 @@ async def _check_shape(body: bytes) -> None:
         structure = bare.translate(None, _NOT_STRUCTURE)
         values += sum(map(structure.count, (b",", b"[", b"{")))
         depths = list(
-            accumulate(map(_RISE.__getitem__, structure.replace(b",", b"")), initial=depth)
+            accumulate(map(_DEPTH_CHANGE.__getitem__, structure.replace(b",", b"")), initial=depth)
         )
         depth = depths[-1]
         if max(depths) > http_limits.JSON_DEPTH:

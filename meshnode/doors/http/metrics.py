@@ -25,7 +25,7 @@ from meshnode.wire.v1.api_pb2 import Report
 TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
 _OPERATOR = Caller(OPERATOR, is_operator=True, door=Door.METRICS)
-"""The figures are the same for every key, so they count the operator's alerts."""
+"""Every scrape reads the status as the operator, so that all API keys get the same figures."""
 _HINTS = ("welcome", "wake", "gap", "lagged", "backstop", "dropped")
 
 

@@ -19,7 +19,7 @@ JSON = "application/json"
 EVENTS = "text/event-stream"
 STEP_ROWS = 50
 STEP_BYTES = 256 * limits.KIB
-"""A page is encoded in steps of at most this much, between which the event loop serves others."""
+"""A page is encoded in steps of about this size. Between steps, the event loop does other work."""
 
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 STATUSES = {
@@ -93,7 +93,7 @@ class Reply(NamedTuple):
 
 
 def encoded(value: object) -> bytes:
-    """An error may quote a lone surrogate, whose escape is the same in Python and in JSON."""
+    """JSON in UTF-8. A lone surrogate (an error may quote one) becomes a valid JSON escape."""
     return _encode(value).encode(errors="backslashreplace")
 
 
@@ -102,7 +102,7 @@ def of(document: Mapping[str, object], status: int = 200, headers: Headers = ())
 
 
 def of_write(document: Mapping[str, object], status: int, headers: Headers = ()) -> Reply:
-    """A write that missed its quorum is stored all the same, and gets 202."""
+    """Replies with `status`, or with 202 if the write is stored but missed its quorum."""
     return of(document, status if document["quorum_met"] else 202, headers)
 
 

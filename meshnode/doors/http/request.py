@@ -53,7 +53,7 @@ class Mount(Protocol):
 
 
 class BodyBudget:
-    """Limits the bytes of large bodies in memory, in all and for each API key."""
+    """Limits the bytes of large bodies in memory, in total and for each API key."""
 
     def __init__(self) -> None:
         self._taken: Counter[str] = Counter()
@@ -112,7 +112,7 @@ class DoorState:
 
 
 class HttpRequest:
-    """The app puts it into the ASGI scope, as `http`, once the API key is verified."""
+    """The app puts one into the ASGI scope, as `http`, once the API key is verified."""
 
     door = Door.REST
     """A handler that belongs to another door sets this before it calls the node."""
@@ -138,7 +138,7 @@ class HttpRequest:
         self._abandoned: MeshnodeError | None = None
         named = self.header(b"x-agent-id")
         self.caller = key.agent_id or named or OPERATOR
-        """The acting agent. One that an operator key names is unverified until `check_caller`."""
+        """The acting agent. If it comes from X-Agent-Id, it is unverified until `check_caller`."""
         self.check_named(named, "X-Agent-Id")
         if key.agent_id and state.under_way[key.agent_id] >= http_limits.AGENT_REQUESTS:
             raise UnavailableError(
@@ -273,7 +273,7 @@ class HttpRequest:
     # Calling the node
 
     async def call(self, request: Request) -> Response:
-        """A call that waits ends if the client leaves, so that it marks no mail. Others go on."""
+        """If the client leaves, a waiting call ends, so it marks no mail as shown. Others go on."""
         calls = self.state.calls
         if calls.row_of(request).waits:
             async with self.while_wanted():
@@ -300,7 +300,7 @@ class HttpRequest:
 
     @asynccontextmanager
     async def while_wanted(self) -> AsyncIterator[None]:
-        """Ends its block with an error if the client leaves, at a revocation, or at a stop."""
+        """Raises in its block if the client leaves, its key is revoked, or the node stops."""
         self.check_still_wanted()
         self.scope["connection"].begin_wait()
         causes: list[MeshnodeError] = []

@@ -19,7 +19,7 @@ PREFIX = "/api/v1"
 PATH_FIELD = re.compile(r"\{(\w+)\}")
 
 Handler = Callable[..., Awaitable[Reply | None]]
-"""Takes the request, then its `query` and `body` if any. It returns None if it has sent a reply."""
+"""Takes the request, then its `query` and `body` if any. Returns None if it has replied itself."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,9 +34,9 @@ class Route:
     statuses: Sequence[int] = (200,)
     query: Any = None
     body: Any = None
-    """These two are each an `Input`, or a row's request, which also takes the path's fields."""
+    """`query` and `body` are each an `Input`, or a row's request (which gets path fields too)."""
     raw_body: Any = None
-    """It only describes a body that the handler reads itself."""
+    """The type of a body that the handler reads itself. Only the OpenAPI document uses it."""
     media_type: str = JSON
     headers: Mapping[str, str] = field(default_factory=dict)
     """The request headers that it reads, with their descriptions."""
@@ -93,13 +93,13 @@ class Routes(list[Route]):
         return keep
 
     def of(self, row: Operation[Any, Any], **more: Any) -> Callable[[Handler], Handler]:
-        """For the route that the row names, in place of the generated one."""
+        """Decorates the handler for the row's `rest` route, in place of a generated handler."""
         method, path = row.rest.split()
         return self.add(method, path, **{"row": row, "answer": row.answer, **more})
 
 
 def route_of(row: Operation[Any, Any]) -> Route:
-    """Takes the row's request from the path and the query or body, and sends its answer as is."""
+    """Generates a route that reads the row's request from the URL or body, and sends its answer."""
     method, path = row.rest.split()
     has_quorum = "quorum_met" in row.answer.__annotations__
 

@@ -61,7 +61,7 @@ class HttpDoor:
         self._tasks.spawn(keep_running(self._accept))
 
     async def __aexit__(self, *_: object) -> None:
-        """The node has finished its writes by now, so each of them has its response."""
+        """The node has finished its writes by now, so no write's response is lost to the close."""
         await self._tasks.__aexit__()
         self._socket.close()
         self._door.stop()
@@ -108,9 +108,9 @@ class HttpDoor:
             )
 
     def _make_room(self) -> bool:
-        """At the limit, evict a connection. Returns False if all are busy and have shown a key.
+        """At the limit, evict a connection. Returns False if all are busy and authenticated.
 
-        Those without an API key are evicted first, so that they cannot lock anyone out.
+        Connections that have sent no API key go first, so that they cannot lock anyone out.
         """
         if len(self._connections) + len(self._handshakes) < http_limits.CONNECTIONS:
             return True

@@ -12,7 +12,7 @@ class Settings:
     listen: Address
     certificate: Path | None
     key: Path | None
-    """None if it is in the certificate's file."""
+    """The file with the TLS private key. None if that key is in the certificate's file."""
     client_ca: Path | None
     hosts: tuple[str, ...]
     """Names, or patterns for them, that requests may give as their Host."""

@@ -1,6 +1,7 @@
-"""The arguments of the handwritten tools. The SDK checks most limits, as for every door.
+"""The arguments of the handwritten tools. meshnode's SDK checks most limits, as for every door.
 
-Each word of a schema takes up an agent's context, so rare arguments and aliases are `Unlisted`.
+Each word of a schema takes up an agent's context, so aliases and rare (`Unlisted`) arguments are
+accepted but left out of it.
 """
 # ruff: noqa: RUF012 (`aliases` is declared as a ClassVar in the base class)
 
@@ -23,7 +24,7 @@ LONGEST_WAIT_S = 3600
 
 SEE_SCHEMA = "Call again as the tool's schema says."
 _EMPTY_IS_NULL = ("to", "reply_to", "dedupe_key", "id", "through", "if_version")
-"""Models often fill in an argument that they do not need with an empty text."""
+"""For these, "" counts as left out, since models often pass it for an argument they do not need."""
 
 
 def _about(description: str) -> Any:

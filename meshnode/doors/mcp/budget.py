@@ -16,10 +16,10 @@ MOST_BYTES = 2 * MIB
 ROWS = 100
 
 _SHARE_BYTES = 2_000
-"""A page ends early, so that no text on it is cut shorter than this."""
+"""A page takes fewer rows rather than cut any text to less than this."""
 _PAGE_BYTES = 500  # Reserved for a page's counts, cursor and note.
 _MARK_BYTES = 50  # Reserved for a row's next_offset and total_chars.
-_CHARS_PER_ITEM = 128  # Even at a limit of one item, an id stays whole.
+_CHARS_PER_ITEM = 128  # `_shortened` keeps this much text per list item, so no id is ever cut.
 _BULKY = ("metadata", "context_refs", "conflicts", "tags")
 
 encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
@@ -57,7 +57,7 @@ class Budget:
                 f"The offset is past the end: the {self._field} has {len(text):,} characters."
                 " Give the next_offset of the last part, or 0."
             )
-        row[self._field] = part = _start_of(text[offset:], share)
+        row[self._field] = part = _prefix_of(text[offset:], share)
         if offset + len(part) < len(text):
             row.update(next_offset=offset + len(part), total_chars=len(text))
 
@@ -92,7 +92,7 @@ def _shortened(value: Any, items: int) -> Any:
 
 
 def note_on_cuts(rows: Sequence[Row], reader: str) -> str:
-    """`reader` is the tool that reads one row by its id."""
+    """Says how to get what was cut from the rows. `reader` is the tool that reads one by its id."""
     notes = {
         "next_offset": "A text with next_offset is cut. For the rest, call {} with its id and that"
         " offset.",
@@ -102,7 +102,7 @@ def note_on_cuts(rows: Sequence[Row], reader: str) -> str:
 
 
 def first_page(name: str, rows: list[Row], count: int, cursor_field: str) -> dict[str, Any]:
-    """The first `count` of rows that are sorted by `cursor_field`, under `name`."""
+    """A page with the first `count` rows under `name`. `rows` must be sorted by `cursor_field`."""
     has_more = count < len(rows)
     cursor = rows[count - 1][cursor_field] if has_more else None
     return {name: rows[:count], "count": count, "next_cursor": cursor, "has_more": has_more}
@@ -116,8 +116,8 @@ def _size_up_to(text: str, most: int) -> int:
     return min(_size(text[:most]), most)
 
 
-def _start_of(text: str, share: int) -> str:
-    """The longest start that fits, within 1%. It is never empty, so a reader advances."""
+def _prefix_of(text: str, share: int) -> str:
+    """The longest prefix that fits in `share` bytes, within 1%. Never empty, so paging advances."""
     if len(text) <= share and _size(text) <= share:
         return text
     lengths = range(1, min(len(text), share) + 1, share // 600 + 1)

@@ -19,9 +19,10 @@ tools = Tools()
 
 _RECEIPT_BYTES = 1000
 _ACK_WITHIN_S = 55.0
-"""After a longer wait a reply is not acked: many clients give up after 60 s, some silently."""
+"""With a longer timeout, memory_ask acks no reply: many clients give up at 60 s, some silently."""
 _DUE_S = 1.0
-"""A read that waits begins at the unshown mail. It waits only if another reader took that."""
+"""memory_wait reads with this wait, because a read with a wait starts at the unshown mail. The
+read blocks only if another reader has just taken that mail."""
 
 
 @tools.of(table.NOTIFY, outputs.RECEIPT)
@@ -136,7 +137,7 @@ async def _page(
     peek: bool = False,
     offset: int = 0,
 ) -> Document:
-    """Peeks to find how many messages fit, so that it marks as shown only those it returns."""
+    """Reads a page that fits `max_bytes`. It peeks first, to mark as shown only what it returns."""
     budget = Budget("payload", given.max_bytes)
     page = (await read(limit=given.limit, peek=True)).to_dict()
     rows = list(map(outputs.MESSAGE.pick, page["messages"]))

@@ -81,7 +81,7 @@ async def memory_delete(client: AsyncClient, given: arguments.Delete) -> Documen
 
 @tools.of(table.ADD_INTEREST, outputs.INTEREST)
 async def memory_interest_add(client: AsyncClient, given: arguments.AddInterest) -> Interest:
-    """Get a pointer in your inbox whenever another agent stores a memory on this subject."""
+    """Get a message in your inbox whenever another agent stores a memory on this subject."""
     return await client.interests.add(**given.for_sdk())
 
 
@@ -116,7 +116,7 @@ def _rows(memories: Iterable[Memory]) -> list[Row]:
 
 
 def _row(memory: Memory, shape: outputs.Shape) -> Row:
-    """Conflicts come without their content, which memory_get reads by their version."""
+    """Leaves out the content of conflicting versions. memory_get reads one, given its version."""
     document = memory.to_dict()
     document["conflicts"] = [
         {name: each[name] for name in ("version", "updated_by", "updated_at")}

@@ -1,4 +1,4 @@
-"""The results of the handwritten tools: the fields of the SDK's results that a model gets."""
+"""The results of the handwritten tools: which fields of the SDK's results an agent gets."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -66,7 +66,7 @@ MESSAGE = Shape(
     f"wake_id recipient_state ack_status expires_at conflict {_CUT}",
 )
 _BRIEF_MESSAGE = Shape(Message, "id from title payload", "")
-"""To keep the schemas short, only the inbox's lists all the fields of a message."""
+"""To keep the schemas short, all but the schema of memory_inbox name only these fields."""
 
 RECEIPT = Shape(Receipt, f"id from to {_QUORUM} dedupe_key", _MISS)
 ANSWER = Shape(

@@ -77,9 +77,9 @@ class McpRoute:
 
 
 def _load() -> "Streamable":
-    """Imports the SDK, which takes a second in a thread.
+    """Imports the SDK. That takes a second, so it runs in a thread.
 
-    Meanwhile the event loop waits one switch interval for the GIL at each I/O, so it is cut.
+    It shortens the switch interval meanwhile: at each I/O, the loop waits that long for the GIL.
     """
     usual_s = sys.getswitchinterval()
     sys.setswitchinterval(_SWITCH_S)

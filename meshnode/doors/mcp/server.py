@@ -43,7 +43,7 @@ def all_tools() -> dict[str, Tool]:
 
 
 def make_server(tools: Mapping[str, Tool], run: Run) -> Server[Any]:
-    listed = {name: _described(tool) for name, tool in tools.items()}
+    listed = {name: _to_sdk_tool(tool) for name, tool in tools.items()}
 
     async def list_tools(context: Context, params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=list(listed.values()))
@@ -77,7 +77,7 @@ def make_server(tools: Mapping[str, Tool], run: Run) -> Server[Any]:
     )
 
 
-def _described(tool: Tool) -> types.Tool:
+def _to_sdk_tool(tool: Tool) -> types.Tool:
     hints = types.ToolAnnotations(open_world_hint=False)
     if tool.effect is Effect.READS:
         hints.read_only_hint = True
@@ -93,10 +93,10 @@ def _described(tool: Tool) -> types.Tool:
 
 
 def _refused(error: MeshnodeError) -> types.CallToolResult:
-    """An error is text only, as some clients check all structured content against the schema."""
+    """An error is text only, since some clients check all structured content against the schema."""
     return types.CallToolResult(content=[_text(described(error))], is_error=True)
 
 
 def _text(document: Document) -> types.TextContent:
-    """It replaces what is not UTF-8, such as a path that an error quotes."""
+    """The document as JSON. Invalid Unicode, as in a path that an error quotes, becomes `?`."""
     return types.TextContent(text=encode(document).encode(errors="replace").decode())

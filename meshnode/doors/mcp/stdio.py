@@ -25,7 +25,7 @@ from meshnode.model.errors import MeshnodeError, UnavailableError
 from meshnode.wire.v1.api_pb2 import Request, Response
 
 RESTART_S = 5.0
-"""How long a call waits for a node that has gone. A wait for mail does so until its timeout."""
+"""How long a call waits for a stopped node to return. A wait for mail uses its own timeout."""
 LAST_ANSWERS_S = 5.0
 """How long the calls in progress get to finish after stdin has closed."""
 
@@ -39,12 +39,12 @@ Acting = Callable[[], dict[str, Any]]
 
 
 class _RetryingClient(AsyncClient):
-    """Once the node has answered, a call waits for it through a restart."""
+    """Once the node has answered any call, later calls are retried while the node restarts."""
 
     has_answered = False
 
     async def _call(self, request: Request) -> Response:
-        """A write that may have been stored raises another error, and is not repeated."""
+        """A write that may have been stored raises OutcomeUnknownError, so it is not retried."""
         deadline = time.monotonic() + (RESTART_S if self.has_answered else 0)
         while True:
             try:
@@ -63,7 +63,7 @@ class _Session:
         self._running: set[asyncio.Task[Document]] = set()
 
     async def run(self, context: Context, tool: Tool, given: Mapping[str, Any]) -> Document:
-        """Runs in its own task, as the SDK would also cancel the clean-up of a cancelled wait."""
+        """Runs the tool in its own task, because the SDK would cancel even a wait's clean-up."""
         task = asyncio.create_task(self._run(tool, given))
         self._running.add(task)
         task.add_done_callback(self._running.discard)
@@ -112,11 +112,11 @@ async def serve(acting: Acting) -> None:
 
 
 class _Pipes:
-    """The SDK's stdio transport, with a limit on lines, and with last answers after stdin closes.
+    """The SDK's stdio transport, plus a limit on a line's size and time to finish after EOF.
 
     The SDK would cancel every call at once, so a script that pipes in a send would get an error for
-    a message that was stored. Only `waits`, the tools that wait, are cancelled: their client may
-    be dead, and they must not take its mail.
+    a message that was stored. Only `waits`, the tools that wait, are cancelled at once: their
+    client may be dead, and they must not mark its mail as shown.
     """
 
     def __init__(self, waits: list[str]) -> None:
@@ -135,7 +135,7 @@ class _Pipes:
             await server.run(incoming, outgoing, server.create_initialization_options())
 
     async def _lines(self) -> AsyncIterator[str]:
-        """Yields the lines within the limits of an HTTP body, and refuses others unparsed."""
+        """Yields the lines of stdin. One past the limits of an HTTP body is refused unparsed."""
         lines = lines_of(sys.stdin.buffer, http_limits.JSON_BYTES)
         while (line := await anyio.to_thread.run_sync(next, lines, None)) is not None:
             if cause := why_too_large(line, http_limits.JSON_BYTES, http_limits.JSON_VALUES):
@@ -173,7 +173,7 @@ class _Pipes:
 
 
 def _refusal(line: bytes, cause: str) -> types.JSONRPCError:
-    """Finds the request's id without parsing. Clients put it before the params or after them."""
+    """The error for a line too large to parse. Its id is sought at the line's start and end."""
     found = _FIRST_ID.search(line[:1024]) or _LAST_ID.search(line[-1024:])
     message = f"The request {cause}. Send less at a time."
     error = types.ErrorData(code=types.INVALID_REQUEST, message=message)

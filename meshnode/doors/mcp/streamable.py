@@ -26,7 +26,7 @@ class Streamable:
         logging.getLogger("mcp").setLevel(logging.ERROR)
 
     async def answer(self, http: HttpRequest, body: bytes) -> Reply:
-        """All that the SDK starts for the request has ended when this returns."""
+        """Every task that the SDK starts for the request has ended when this returns."""
         incoming: asyncio.Queue[Message] = asyncio.Queue()
         incoming.put_nowait({"type": "http.request", "body": body, "more_body": False})
         outgoing: list[Message] = []

@@ -34,7 +34,7 @@ class Tool:
     fields: Collection[str]
     """The names of all its arguments, including those that the schema leaves out."""
     handler: Callable[[AsyncClient, Mapping[str, Any]], Awaitable[Document]]
-    """Takes the arguments unchecked."""
+    """It is given the raw arguments, and validates them itself."""
     waits: bool
     """It can wait for long, so it is cancelled when its client is gone."""
     aliases: Collection[str] = ()
@@ -88,7 +88,7 @@ class Tools(list[Tool]):
 
 
 def tool_of(row: Operation[Any, Any]) -> Tool:
-    """Its arguments are the fields of the row's request. Its result is the answer, cut to fit."""
+    """Generates a tool that takes the row's request, and returns its answer cut to `max_bytes`."""
 
     async def handle(client: AsyncClient, given: Mapping[str, Any]) -> Document:
         max_bytes = Read.of(given).max_bytes

@@ -25,7 +25,7 @@ routes = Routes()
 _LAST_EVENT_ID = {"Last-Event-ID": "The id of the last event heard. What came since is replayed."}
 _EVENT_ID = re.compile(r"((?:[0-9a-f]{2}){1,32})-([0-9a-f]{1,16})-([0-9a-f]{1,16})")
 _NO_EPOCH = b"?"
-"""No store has this epoch, so a listener that sends it is told of a gap."""
+"""Stands in for a malformed event id. No store has this epoch, so the hub reports a gap."""
 
 
 @routes.of(table.NOTIFY, answer=Receipt, statuses=(201, 202))
@@ -48,7 +48,7 @@ async def notify(http: HttpRequest, query: inputs.Waiting, body: inputs.Notify) 
 
 @routes.of(table.READ_INBOX, answer=Inbox)
 async def read_inbox(http: HttpRequest, query: inputs.ReadInbox) -> Reply:
-    """Read the acting agent's mail, in order of arrival. It acks nothing, and marks it as shown."""
+    """Read the acting agent's mail, in order of arrival. It is marked as shown, but not acked."""
     agent = http.agent()
     include_acked = query.all or query.include_acked or not query.unread_only
     options = query.for_sdk("all", "include_acked", "unread_only", "wait")
@@ -141,7 +141,7 @@ class _Events(Listener):
 
 
 def _parse_event_id(text: str) -> Listen:
-    """A malformed id is no error, since a browser would send it again for ever."""
+    """Where to resume. A malformed id is not refused, since a browser would resend it for ever."""
     if match := _EVENT_ID.fullmatch(text):
         after, after_change = int(match[2], 16), int(match[3], 16)
         return Listen(epoch=bytes.fromhex(match[1]), after=after, after_change=after_change)

@@ -32,7 +32,7 @@ from meshnode.wire.v1.memory_pb2 import NewMemory
 routes = Routes()
 
 STEP_S = 0.002
-"""A bulk is checked in steps of this length, between which the event loop serves others."""
+"""A bulk request is checked in steps this long. Between steps, the event loop does other work."""
 
 _NOTHING_WRITTEN = dict(zip(outputs.QUORUM, (False, 0, 0, None, ()), strict=True))
 _IF_MATCH = {"If-Match": "Refuse with 412 unless the memory has this version, its ETag."}
@@ -42,7 +42,7 @@ _Bulk = Annotated[list[inputs.NewMemory], Field(max_length=limits.BULK_MEMORIES)
 @routes.of(table.STORE_MEMORIES, answer=MemoryReceipt, statuses=(201, 202))
 async def store_memory(http: HttpRequest, query: inputs.Waiting, body: inputs.NewMemory) -> Reply:
     """Store a memory."""
-    request = memory_requests.store([new_of(body)], *inputs.waiting(query, body))
+    request = memory_requests.store([to_proto(body)], *inputs.waiting(query, body))
     receipt = memory_results.receipt(request, await http.call(request))
     return replies.of_write(receipt.to_dict(), 201, _etag(receipt.version))
 
@@ -56,7 +56,7 @@ async def store_memory(http: HttpRequest, query: inputs.Waiting, body: inputs.Ne
     statuses=(200, 201, 202),
 )
 async def store_memories(http: HttpRequest, query: inputs.Waiting) -> Reply:
-    """Store many memories, each by itself. If all are refused, the status is that of the first."""
+    """Store many memories independently. If all are refused, the first error sets the status."""
     items = await http.document()
     if not isinstance(items, list):
         raise InvalidError("The body should be a bare JSON array of memories.")
@@ -76,7 +76,7 @@ async def store_memories(http: HttpRequest, query: inputs.Waiting) -> Reply:
         try:
             body = schemas.from_body(inputs.NewMemory, item)
             http.check_named(item.get("agent_id"))
-            taken[index] = new_of(body)
+            taken[index] = to_proto(body)
             waits.append(body)
         except MeshnodeError as refusal:
             errors[index] = refusal
@@ -156,7 +156,7 @@ async def recall(http: HttpRequest, query: inputs.Recall) -> Reply:
 
 @routes.of(table.ADD_INTEREST, statuses=(201,))
 async def add_interest(http: HttpRequest, body: inputs.NewInterest) -> Reply:
-    """Have each memory that matches put a pointer into the acting agent's inbox."""
+    """Add an interest: the acting agent gets a message about each new memory that matches it."""
     request = memory_requests.add_interest(**body.for_sdk())
     return replies.of(results.document(await http.call(request)), 201)
 
@@ -181,7 +181,7 @@ async def _current(http: HttpRequest) -> Memory:
 
 
 def _if_match(http: HttpRequest) -> str | None:
-    """It accepts a weak ETag too, since a proxy that compresses makes every ETag weak."""
+    """The version in If-Match, if any. A weak ETag counts, since compressing proxies make those."""
     if b"if-match" not in http.headers or (given := http.header(b"if-match")) == "*":
         return None
     if not is_hex_name(version := given.removeprefix("W/").strip('"')):
@@ -196,7 +196,7 @@ def _etag(version: str | None) -> Headers:
     return [(b"etag", f'"{version}"'.encode())]
 
 
-def new_of(body: inputs.NewMemory) -> NewMemory:
+def to_proto(body: inputs.NewMemory) -> NewMemory:
     return memory_requests.new_memory(body.content, body.namespace, body.dedupe_key, _fields(body))
 
 
@@ -207,7 +207,7 @@ def _fields(body: inputs.MemoryEdit) -> dict[str, Any]:
 
 
 def _check_value_count(metadata: dict[str, Any]) -> None:
-    """Refuses values that cannot fit at two bytes each, before encoding them stalls the loop."""
+    """Refuses more values than could fit at two bytes each. Encoding them would stall the loop."""
     room = limits.METADATA_BYTES // 2
     unseen: list[Any] = [metadata]
     while unseen:

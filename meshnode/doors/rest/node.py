@@ -64,7 +64,7 @@ async def register_agent(http: HttpRequest, body: inputs.NewAgent) -> Reply:
 
 @routes.add("POST", "/call", raw_body=bytes, media_type=PROTOBUF, checks_caller=False)
 async def call(http: HttpRequest) -> Reply:
-    """One `Request` of api.proto, and its `Response`, which also carries the call's refusal."""
+    """Send one `Request` of api.proto and get its `Response`. A refusal comes in that too."""
     http.door = Door.HTTP_CALL
     try:
         request = Request.FromString(await http.body(limits.REQUEST_BYTES))
@@ -72,7 +72,7 @@ async def call(http: HttpRequest) -> Reply:
         raise InvalidError(
             "The body is not a protobuf Request. For JSON, see /api/v1/openapi.json."
         ) from None
-    # No agent acts in an operator's call, so X-Agent-Id may name the one that it registers.
+    # No agent acts in an operator's call, so X-Agent-Id may name one that is yet to be registered.
     if (row := table.TABLE.find(request)) is None or row.who is not Who.OPERATOR:
         http.check_caller()
     try:

@@ -130,7 +130,7 @@ def _without_path_fields(kind: Any, path: str) -> Document:
 
 
 def _not_null(schema: Document) -> Document:
-    """A query string cannot express null."""
+    """The schema without its null alternative, which a query string cannot express."""
     if "anyOf" not in schema:
         return schema
     rest = {key: value for key, value in schema.items() if key not in ("anyOf", "default")}

@@ -1,4 +1,4 @@
-"""The answers of handwritten routes that differ from a row's answer and a result of the SDK.
+"""The answer types of handwritten routes, where no operation's answer or SDK result fits.
 
 Only the OpenAPI document uses them. It publishes their names and descriptions.
 """
