@@ -68,7 +68,7 @@ class CommandContext:
         return home
 
     def node_command(self, words: str) -> str:
-        """A command to paste on the host of the node that was asked."""
+        """A command line to suggest to the user. For a remote node, it adds "(on its host)"."""
         return f"meshnode {words} (on its host)" if self.is_remote else self.home.command(words)
 
     def named_agent(self) -> str:
@@ -106,10 +106,10 @@ class CommandContext:
         as_operator: bool = False,
         even_stopped: bool = False,
     ) -> A:
-        """Calls an operation. If both may, the named agent acts, unless `as_operator` is set.
+        """Calls the operation `row`, at MESHNODE_URL if that is set and HTTP offers the operation.
 
-        It goes to MESHNODE_URL if that is set and the row allows it. Without a request, an empty
-        one is sent. `even_stopped` is as for `call_local`.
+        If both agents and the operator may call it, a named agent does, unless `as_operator` is
+        set. Without a request, an empty one is sent. `even_stopped` is as for `call_local`.
         """
         from meshnode.api.operation import OPERATOR, Door, Who
         from meshnode.client.identity import named_agent

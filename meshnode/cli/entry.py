@@ -6,7 +6,7 @@ import sys
 
 
 def main() -> None:
-    """A hook bypasses click, which loads slowly and can exit with 2, which blocks the CLI."""
+    """Hooks bypass click: it loads slowly, and its exit status 2 would block the agent's action."""
     words = sys.argv[1:]
     if _is_hook(words):
         gc.disable()

@@ -1,7 +1,7 @@
 """Stand-ins for the slow modules that many commands use. Each is imported at its first use.
 
-`--help` loads every file of commands, so those import anything else that is slow inside the
-function that needs it.
+`--help` loads every module in commands/, so those modules import any other slow one only inside
+the function that needs it.
 """
 
 from importlib import import_module

@@ -25,7 +25,7 @@ def duration(value: str | float) -> float:
 
 
 def mark_invalid_utf8(argument: str) -> str:
-    """Escapes bytes that are not UTF-8, with a space, so that no name or pattern accepts them."""
+    """Escapes each non-UTF-8 byte. A space goes before it, so that no name or pattern is valid."""
     return argument.encode(errors="backslashreplace").decode().replace("\\udc", " \\x")
 
 
@@ -105,7 +105,7 @@ def command(
 ) -> Callable[[Callable[..., None]], click.Command]:
     """Makes a command of a function whose first argument is the CommandContext.
 
-    With a `parent` group, that is all it takes. A top-level command is also named in `main.py`.
+    The command is added to `parent`. A top-level command has none, and must be listed in `main.py`.
     """
 
     def decorate(function: Callable[..., None]) -> click.Command:

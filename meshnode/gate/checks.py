@@ -39,7 +39,7 @@ class StepRecord:
     lines: list[str] = field(default_factory=list)
     began: float = 0.0
     awaiting: str | None = None
-    """The claim that is being waited for, which the error names if the step times out."""
+    """The condition that is being waited for, which the error names if the step times out."""
 
     @property
     def passed(self) -> bool:
@@ -62,7 +62,7 @@ _is_polling: ContextVar[bool] = ContextVar("is_polling", default=False)
 
 
 def quoted(value: object) -> str:
-    """The value as JSON, cut short. It is redacted first, since a cut secret would not be found."""
+    """The value as truncated JSON. It is redacted first, because half a secret would not match."""
     text = redact(json.dumps(value, default=sorted))
     return text if len(text) <= _QUOTED_CHARS else f"{text[:_QUOTED_CHARS]}... ({len(text)} in all)"
 
@@ -79,7 +79,7 @@ def measure(**figures: object) -> None:
 
 
 def check(claim: str, holds: object, seen: object, *, fault: bool = False) -> None:
-    """Records a claim, and raises CheckFailedError unless it holds.
+    """Records an assertion, worded in `claim`, and raises CheckFailedError unless it holds.
 
     `fault` marks a claim which confirms that the scenario's injected fault took effect.
     """

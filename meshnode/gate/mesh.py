@@ -25,7 +25,7 @@ _NODES_WITH_AGENT = 3
 
 
 class GateNode:
-    """Controls one node through its host. `mcp`, `sdk`, `cli` and `rest` each use that door."""
+    """Controls one node through its host. `mcp`, `sdk`, `cli` and `rest` call that interface."""
 
     def __init__(self, name: str, site: Site, connection: HostConnection) -> None:
         self.name = name
@@ -60,7 +60,7 @@ class GateNode:
         await self.start(**settings)
 
     async def mcp(self, tool: str, **arguments: object) -> Document:
-        """Has the node's agent call one MCP tool over stdio."""
+        """Makes the node's agent call one MCP tool over stdio."""
         return (await self.mcp_each(tool, [arguments]))[0]
 
     async def notify(self, recipient: "GateNode", payload: str, **options: object) -> Document:

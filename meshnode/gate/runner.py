@@ -101,7 +101,7 @@ class GateRun:
         try:
             await _attempt(record, partial(scenario.run, self._mesh), self._timeout_s)
             restore = partial(_attempt, record, self._mesh.restore, self._timeout_s)
-            # Restoring fails if it had to restart a dead node, so a second attempt can succeed.
+            # Restoring restarts a dead node but then reports failure, so a second try can succeed.
             return await restore() or await restore()
         finally:
             self._report("scenarios", record)
@@ -134,7 +134,7 @@ class GateRun:
         check_equal("the log of each node that ran was collected", missing, [])
 
     async def _collect(self, node: GateNode) -> bool:
-        """Fetches the key digests first, since a log is kept only if it can be redacted."""
+        """Returns whether the node's log was saved. To redact it, the key digests come first."""
         try:
             async with asyncio.timeout(_COLLECT_S):
                 await self._fetch_key_digests(node)

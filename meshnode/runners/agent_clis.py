@@ -26,7 +26,7 @@ class AgentCli(NamedTuple):
     title: str
     events: dict[str, EventKind]
     continue_decision: str
-    """The `decision` that a hook prints to keep the turn from ending."""
+    """The value of `decision` in a hook's output that keeps the agent's turn from ending."""
 
 
 _COMMON_EVENTS = {

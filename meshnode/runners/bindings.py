@@ -39,7 +39,7 @@ class Start(NamedTuple):
 def agent_at(home: Home, folder: Path, cli: str | None = None) -> str | None:
     """The agent that is bound to this folder or, failing that, to its nearest bound parent.
 
-    A folder can have a binding for each CLI. The one for `cli` is preferred, and else the newest.
+    A folder can have a binding for each CLI. The one for `cli` wins, or failing that the newest.
     """
     if not (bindings := read(home)):
         return None

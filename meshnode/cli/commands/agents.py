@@ -101,7 +101,7 @@ def succeed(context: CommandContext) -> None:
 @duration_option("--ttl", default="1h")
 @click.option("--out", metavar="FILE", help="[default: a new file in the home's bundles folder]")
 def delegate(context: CommandContext, ttl: float, out: str | None) -> None:
-    """Write a bundle that can hear an agent's wakes on this node, and do nothing else."""
+    """Write a short-lived key file (a bundle) that only allows listening for an agent's wakes."""
     bundle = context.client().delegate(ttl)
     if out is None:
         folder = context.home.path / "bundles"

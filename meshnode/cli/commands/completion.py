@@ -155,7 +155,7 @@ def _own_agents(ctx: click.Context, prefix: str) -> list[CompletionItem]:
 
 
 def _report(context: CommandContext, topic: str) -> list[Document]:
-    """Asks only a running local node, so that a Tab never opens a store or uses the network."""
+    """Lists peers or agents from a running local node only: a Tab must use no store or network."""
     if has_url() and not context.folder:
         return []
     request = pb.Request(report=pb.Report(topic=f"TOPIC_{topic.upper()}"))

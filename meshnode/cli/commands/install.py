@@ -35,11 +35,11 @@ _NEXT_STEPS = {
     ),
 }
 
-_cli = click.argument("cli", type=choice(AGENT_CLIS))
+_cli_argument = click.argument("cli", type=choice(AGENT_CLIS))
 
 
 @command()
-@_cli
+@_cli_argument
 @click.option("--project", metavar="DIR", help="The folder to bind.  [default: the current one]")
 @click.option("--start", metavar="CMD", help="Starts a session for `wake` mail. '' removes it.")
 @dry_run_option
@@ -50,7 +50,7 @@ def install(
     from meshnode.runners.install.plans import plan_install
 
     agent_id, installation = context.named_agent(), _installation(context, cli)
-    folder = _folder("." if project is None else project)
+    folder = _resolve_project_path("." if project is None else project)
     if not folder.is_dir():
         raise InvalidError(f"{folder} is not a folder. Make it, or name another with --project.")
 
@@ -69,7 +69,7 @@ def install(
 
 
 @command()
-@_cli
+@_cli_argument
 @click.option("--project", metavar="DIR", help="The folder to unbind.")
 @click.option("--all", "everywhere", is_flag=True, help="Unbind every folder.")
 @dry_run_option
@@ -87,7 +87,7 @@ def uninstall(
         raise click.UsageError("Give --all or --project, but not both.")
     installation = _installation(context, cli)
     agent_id = None if context.agent_id is None else check_agent_id(context.agent_id)
-    folder = None if project is None else _folder(project)
+    folder = None if project is None else _resolve_project_path(project)
     plan, result = _plan_and_apply(
         installation,
         lambda: plan_uninstall(installation, agent_id, folder, everywhere=everywhere),
@@ -105,7 +105,7 @@ def uninstall(
 
 
 @command()
-@_cli
+@_cli_argument
 @click.option("--wait", is_flag=True, help="Wait until an idle session has mail, and wake it.")
 def hook(context: CommandContext, cli: str, wait: bool) -> None:
     """What a CLI runs at each event, with JSON on stdin. `install` sets it up.
@@ -123,7 +123,7 @@ def _installation(context: CommandContext, cli: str) -> "Installation":
     return Installation(AGENT_CLIS[cli], Home.locate(context.folder), context.is_remote)
 
 
-def _folder(given: str) -> Path:
+def _resolve_project_path(given: str) -> Path:
     if not given:
         raise InvalidError("--project is empty. Name a folder, or leave the option out.")
     return Path(os.path.realpath(os.path.expanduser(given)))  # noqa: PTH111

@@ -96,7 +96,7 @@ def import_file(
     totals, progress = _Totals(), Progress()
     numbers: list[int] = []
     with nullcontext(stdin()) if path == "-" else Path(path).expanduser().open("rb") as file:
-        # An empty call finds out that the node is down before a long file is read.
+        # Send an empty request first, so that a stopped node fails before a long file is read.
         context.send_as_agent(memory_requests.store([], quorum, timeout_s, importing=True))
         parse = partial(_parse_line, namespace=namespace, importer=context.client().agent_id)
         try:
@@ -217,7 +217,7 @@ def _parse_record(line: bytes) -> dict[str, Any]:
 
 
 def _dedupe_key(record: dict[str, Any]) -> str:
-    """An id from our own export is the key. Other ids may repeat, so the fields are hashed."""
+    """The id, if `memory export` wrote it. Other ids may repeat, so then a hash of the fields."""
     if isinstance(id_ := record.get("id"), str) and is_hex_name(id_.strip()):
         return id_.strip().lower()
     fields = {name: value for name, value in record.items() if name != "namespace"}

@@ -328,7 +328,7 @@ def _scope_change(lists: dict[str, Sequence[str]]) -> "pb.ScopeChange":
     """Each flag that is given replaces its list, even with an empty one.
 
     Patterns with wildcards are checked here too, since the node may run an older version. Plain
-    names are left to the node, which allows an odd one if it is in use.
+    names are left to the node, which accepts an otherwise invalid one that is already in use.
     """
     from meshnode.trust.scope import check_given_list
 

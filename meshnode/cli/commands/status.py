@@ -171,7 +171,7 @@ def _open_in_browser(home: Home, url: str) -> bool:
 
 
 def _has_desktop() -> bool:
-    """Without a desktop, `webbrowser` would start a text browser, which cannot run the page."""
+    """Without a desktop, `webbrowser` would start a text browser, which cannot run the console."""
     if any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))):
         return True
     return sys.platform == "darwin" and "SSH_CONNECTION" not in os.environ

@@ -1,4 +1,4 @@
-"""The commands that act on new mail or wakes, and `pause` and `resume`, which hold them back."""
+"""The commands that act on new mail or wakes, and `pause` and `resume` for agents' turns."""
 
 import os
 import signal
@@ -249,7 +249,8 @@ def wake_listen(
     with WakeListener(**who, poll_s=poll_secs, namespaces=namespaces) as listener:
         for number, wake in enumerate(listener):
             context.show(wake.to_dict(), _wake_line(wake))
-            # Only the first welcome runs the handler. After a reconnect, wakes are replayed.
+            # Each connection opens with a "welcome" wake. Only the first can run the handler,
+            # because after a reconnect the missed wakes follow anyway.
             is_work = wake.reason != "welcome" or (wake.inbox_count and not number)
             is_due = is_work and not is_postponed(wake)
             if handler and is_due and (bundle or not is_stale(wake, context.send_as_agent)):

@@ -35,7 +35,7 @@ class RunningNode(Protocol):
 
 
 class Driver(ABC):
-    """By default it partitions with firewall rules, so each host needs its own IP address."""
+    """Provides the hosts. The default `partition` uses a firewall, so each needs its own IP."""
 
     name: str
     advice: str

@@ -78,7 +78,7 @@ class _Relay:
     async def _blocked_among(
         self, callers: list[asyncio.StreamWriter]
     ) -> list[asyncio.StreamWriter]:
-        """Lists the sockets in a thread, since that is slow and this loop forwards every link."""
+        """The connections from blocked pids. The slow lookup is in a thread, so links flow on."""
         if not self._blocked_pids:
             return []
         ports = await asyncio.to_thread(_ports_of, self._blocked_pids)
@@ -94,7 +94,7 @@ class _Relay:
     async def _forward(self, reader: asyncio.StreamReader, caller: asyncio.StreamWriter) -> None:
         try:
             if await self._blocked_among([caller]):
-                await self._unblocked.wait()  # a refused node would redial at once
+                await self._unblocked.wait()  # stall it: if refused, it would redial at once
                 return
             with suppress(OSError):
                 answers, node = await asyncio.open_connection(self._target.host, self._target.port)

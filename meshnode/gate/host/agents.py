@@ -98,7 +98,7 @@ class CommandAgent:
         made = list(_calls_made(folder))
         outcomes = []
         for call in calls:
-            if not (match := next((each for each in made if _is_call(each[0], call)), None)):
+            if not (match := next((each for each in made if _matches_call(each[0], call)), None)):
                 raise MeshnodeError(
                     f"The agent command did not call {call['name']} over MCP as it was asked."
                     f" It printed: {output}"
@@ -146,7 +146,7 @@ def _kill_group(group: int) -> None:
 
 
 def _without_secrets(output: str) -> str:
-    """Hides the credentials in this host's environment, which the gate does not know."""
+    """The output's tail, without secrets from this host's environment: the gate knows none."""
     for name, value in os.environ.items():
         if _SECRET_NAME.search(name) and len(value) >= 8:
             output = output.replace(value, f"[{name}]")
@@ -170,7 +170,7 @@ def _json_lines(path: Path, having: str) -> Iterator[Document]:
                 yield message
 
 
-def _is_call(made: Document, asked: Document) -> bool:
+def _matches_call(made: Document, asked: Document) -> bool:
     given: dict[str, Any] = made.get("arguments") or {}
     return made["name"] == asked["name"] and all(
         given.get(name) == value for name, value in asked["arguments"].items()

@@ -52,7 +52,7 @@ runpy.run_module("meshnode", run_name="__main__")
 
 
 class SharedListener(WakeListener):
-    """A listener whose `close` waits for a thread that a failed scenario has left in `wait`."""
+    """A listener whose `close` lets a running `wait` finish. A failed scenario can leave one."""
 
     def __init__(self, agent_id: str, home: Home, poll_s: float) -> None:
         super().__init__(agent_id, home=home.path, poll_s=poll_s)
@@ -203,7 +203,7 @@ class HostedNode(LabNode):
         raise MeshnodeError(f"{listener.agent_id} got no {reason} in {WAKE_TIMEOUT_S:g} s.")
 
     def ping(self, agent: str, to: str, rounds: int) -> Document:
-        """Times whole round trips of mail, since the clocks of two hosts may differ."""
+        """Exchanges mail with `pong`. It times round trips, because hosts' clocks may differ."""
         client, sent, woken, round_trips_ms = self._client(agent), [], [], []
         for number in range(rounds):
             began = time.perf_counter()
@@ -227,7 +227,7 @@ class HostedNode(LabNode):
 
 
 def _passes_tls(address: Address, card: Card | None, leaf: Leaf | None) -> bool:
-    """Calls a method that does not exist, which only a caller that passed TLS is told.
+    """Calls a method that does not exist. Only a caller that passed TLS gets an answer at all.
 
     Without `card` it connects in plain text, and without `leaf` it presents no certificate.
     """

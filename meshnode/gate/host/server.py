@@ -67,7 +67,7 @@ class Host:
         self._is_closed = False
 
     def close(self) -> None:
-        """Runs before the rest of the clean-up, so that a slow agent cannot prolong a partition."""
+        """Ends any partition before the other clean-up, so that a slow agent cannot prolong it."""
         with self._lock:
             self._is_closed = True
         self._firewall.close()

@@ -1,4 +1,4 @@
-"""Scenarios that write through a door on one node, and read through the same door on another."""
+"""Scenarios that write on one node and read on another, through each door (CLI, REST, MCP, ...)."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial

@@ -37,7 +37,7 @@ def check_quorum(what: str, *receipts: Document) -> None:
 
 
 def check_missed(what: str, receipt: Document) -> None:
-    """Checks that the receipt admits a missed quorum: one copy only, and a reason."""
+    """Checks that the receipt reports a missed quorum: one copy only, and a reason."""
     holds = receipt.get("quorum_met") is False and receipt["acks"] == 1 and receipt["reason"]
     check(f"{what} is reported as a miss, with the reason", holds, receipt)
 

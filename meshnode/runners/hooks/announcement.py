@@ -1,6 +1,6 @@
 """The text that tells a session about its new mail.
 
-A CLI trusts this text as much as its user's, so it quotes nothing from a sender but the id.
+An agent trusts this text as much as its user's, so the text quotes only the senders' ids.
 """
 
 import shlex

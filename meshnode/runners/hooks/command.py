@@ -43,11 +43,11 @@ class Options(NamedTuple):
     agent_id: str | None
     wait: bool
     cli_pid: int | None
-    """The CLI's process id, given to a detached waiter, which cannot find it among its parents."""
+    """The CLI's process id. A detached waiter needs it, because the CLI is not its ancestor."""
 
 
 def run(words: list[str]) -> int:
-    """Returns the exit status, which is 0 unless a waiter wakes its session.
+    """Returns the exit status, which is 0 unless --wait wakes the idle session by exiting with 2.
 
     A call that timed out may still run in a thread, so the caller must end with `os._exit`.
     """
@@ -63,7 +63,7 @@ def run(words: list[str]) -> int:
 def _run(options: Options) -> int:
     timeout_error = InvalidError("The input did not end. Close stdin.")
     data = _with_timeout(INPUT_TIMEOUT_S, _read_input, timeout_error)
-    if os.environ.get("MESHNODE_PASS"):  # a worker runs this CLI, and reports its state itself
+    if os.environ.get("MESHNODE_PASS"):  # `meshnode run` started this CLI, and reports the state
         return 0
     event = parse_event(options.cli, data)
     if not event or not (session := _find_session(options, event)):
@@ -87,7 +87,7 @@ def _run(options: Options) -> int:
     if notice and notice.due:
         _announce(session, event, request, notice)
     if is_gemini_compress(event) and not session.url:
-        # The node falls back on this stored state once the short lease has lapsed.
+        # No event follows /compress, so the node needs this once the "compacting" state expires.
         store_state(session.home, session.agent_id, IDLE)
     # Codex sends its start event together with the first prompt, so it is not idle then.
     is_idle = (notice or request.report).state == IDLE and event.kind is not EventKind.START
@@ -150,7 +150,7 @@ def _track_subagents(session: Session, event: Event) -> Event:
     """
     counter = session.home.subagents(session.agent_id)
     with suppress(OSError):
-        if event.kind in _BETWEEN_TURNS:  # a cancelled tool sends no end event, so start over
+        if event.kind in _BETWEEN_TURNS:  # reset, because a cancelled tool sends no end event
             counter.unlink()
         elif event.tool == _SUBAGENT_TOOL and event.kind is EventKind.BEFORE_TOOL:
             session.home.path.mkdir(0o700, parents=True, exist_ok=True)

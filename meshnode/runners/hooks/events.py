@@ -21,8 +21,8 @@ LEASES_S = {
     "waiting_user": 4 * 60 * 60,
     "compacting": 10 * 60,
 }
-"""How long the node believes each state. A lease outlasts the usual gap between events, but not by
-much: after a CLI is killed, no new session is started until its lease lapses."""
+"""How long the node believes each reported state. This lease only just outlasts the usual gap
+between events, because after a CLI is killed no new session is started until the lease lapses."""
 
 _STATES_AND_OCCASIONS = {
     EventKind.START: (IDLE, Attend.OCCASION_PROMPT),
@@ -41,7 +41,7 @@ GEMINI_COMPRESS_LEASE_S = 60
 
 _USER_PROMPTS = ("permission_prompt", "elicitation_dialog", "ToolPermission", "")
 """The notification types that mean the CLI waits for its user's answer. A missing type counts too,
-to be safe: no nudge is typed into a session in that state."""
+to be safe: `watch --tmux-target` types nothing into a session that is waiting for an answer."""
 
 
 class Event(NamedTuple):
@@ -97,7 +97,7 @@ def _as_session_id(text: str) -> str:
 
 
 def attend_request(event: Event) -> Attend:
-    """The state to report for this event, and the occasion, which decides what mail is due."""
+    """The state to report for this event, and the occasion, which decides what mail to announce."""
     state, occasion = _STATES_AND_OCCASIONS[event.kind]
     begins = event.kind is EventKind.START
     if begins and event.cause == "compact":

@@ -1,4 +1,4 @@
-"""The waiter: a process that waits for an idle session's mail, wakes it, and ends with its CLI.
+"""The waiter: a process that wakes an idle session when mail comes, and exits when the CLI does.
 
 Claude Code runs the waiter as a background hook, whose exit status 2 starts a turn. For Codex, an
 ordinary hook spawns a detached waiter, which starts each turn with `codex queue`.
@@ -61,20 +61,20 @@ def wait(session: Session, cli_pid: int | None) -> int:
 
 
 def _wake_codex_repeatedly(process: psutil.Process, session: Session) -> None:
-    """Keeps waiting after each wake, because a wake that starts no turn spawns no new waiter."""
+    """Keeps waiting after each wake: if a wake starts no turn, no hook runs to spawn a waiter."""
     failures = 0
     while notice := _wait_for_mail(session):
         if _queue_codex_turn(process, session, announcement(session, notice)):
             failures = 0
             continue
         failures += 1
-        with suppress(UnavailableError):  # after a restart, the mail is due again anyway
+        with suppress(UnavailableError):  # a restarted node offers the mail again anyway
             _give_back(session)
         time.sleep(backoff_s(FIRST_BACKOFF_S, failures))
 
 
 def _give_back(session: Session) -> None:
-    """Tells the node that the announcement did not reach the session, so the mail is due again."""
+    """Tells the node that the announcement did not reach the session, so it must be made again."""
     attend(session.call, Attend(occasion=Attend.OCCASION_IDLE, give_back=True))
 
 
@@ -115,7 +115,7 @@ def _lock_session(session: Session) -> int | None:
 
 
 def _wait_for_mail(session: Session) -> Notice | None:
-    """Waits until mail is due, even across a node's restart. Returns None if the session ends."""
+    """Waits for mail to announce, even across a node's restart. None means the session ended."""
     deadline = time.monotonic() + SESSION_REPORT_S
     request = Attend(
         occasion=Attend.OCCASION_IDLE, report=AgentState(session_id=session.id), patient=True
@@ -134,7 +134,7 @@ def _wait_for_mail(session: Session) -> Notice | None:
 
 
 def _queue_codex_turn(process: psutil.Process, session: Session, text: str) -> bool:
-    """Uses the program that runs the session, since `codex` may not be on the PATH."""
+    """Returns whether `codex queue` worked. It uses the session's binary: PATH may have none."""
     try:
         command = [_codex_program(process), "queue", f"--thread={session.id}", f"--message={text}"]
         subprocess.run(command, stdin=subprocess.DEVNULL, timeout=QUEUE_TIMEOUT_S, check=True)
@@ -144,7 +144,7 @@ def _queue_codex_turn(process: psutil.Process, session: Session, text: str) -> b
 
 
 def _exit_with_cli(process: psutil.Process, session: Session) -> None:
-    """Exits when the CLI does, and reports the session offline, which a killed CLI cannot do."""
+    """When the CLI ends, reports the session offline (a killed CLI runs no hook), and exits."""
     while is_alive(process):
         time.sleep(CHECK_CLI_S)
     threading.Timer(limits.LOGIN_S, os._exit, (0,)).start()
@@ -154,7 +154,7 @@ def _exit_with_cli(process: psutil.Process, session: Session) -> None:
 
 
 def _find_cli(cli: AgentCli, pid: int | None) -> psutil.Process | None:
-    """Returns None if the CLI is gone or its session is never idle, as in a non-interactive run."""
+    """The CLI's process, or None if it is gone or is never idle, as in a non-interactive run."""
     try:
         process = psutil.Process(pid) if pid else _parent_above_shells()
         return process if process and _can_be_idle(cli, process) else None
@@ -180,7 +180,7 @@ def _codex_program(process: psutil.Process) -> str:
 
 
 def _parent_above_shells() -> psutil.Process | None:
-    """A CLI runs hooks through a shell, which either stays as their parent or execs them."""
+    """The nearest ancestor that is not a shell. The shell that runs a hook may stay or may exec."""
     return next((each for each in psutil.Process().parents() if each.name() not in _SHELLS), None)
 
 

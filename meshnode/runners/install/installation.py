@@ -20,7 +20,7 @@ HOOK_TIMEOUT_S = 10
 CODEX_END_TIMEOUT_S = 3
 """Codex warns at each start if its interrupt or session-end hook has a longer timeout."""
 WAIT_TIMEOUT_S = 21 * 86_400
-"""The waiter's timeout. It stays below the 2**31 ms at which a JavaScript timer overflows."""
+"""The timeout of the hook that waits for mail. A JavaScript timer overflows at 2**31 ms."""
 
 _SKIPPED_EVENTS = ("PostToolBatch",)  # it would only repeat the PostToolUse before it
 _WAITER_EVENTS = ("SessionStart", "Stop", "StopFailure")
@@ -102,7 +102,7 @@ class Installation:
         return [handler]
 
     def _command_line(self, *command: str) -> tuple[str, ...]:
-        """Omits --home for a remote node if the home has a local one, which would be used."""
+        """Omits --home if that would select a local node when a remote one is meant."""
         if self.is_remote and self.home.node_key.exists():
             return (*program(), *command)
         return (*program(), "--home", str(self.home.path), *command)

@@ -103,7 +103,7 @@ def apply_plan(installation: Installation, planner: Callable[[], Plan]) -> tuple
 
 
 def _apply(planner: Callable[[], Plan]) -> tuple[Plan, list[Path]]:
-    """Applies the edits. If another program saves a file meanwhile, the rest is planned again."""
+    """Applies the edits, and plans the rest again if another program saves a file meanwhile."""
     done: list[Edit] = []
     backups: list[Path] = []
 

@@ -37,7 +37,7 @@ class Edit:
     """The new text. Like `before`, it has LF line ends, whatever the file has."""
 
     def apply(self) -> Path | None:
-        """Returns the backup's path. A symlink is kept, as are its target's mode and owner."""
+        """Writes the file, keeping any symlink, mode and owner. Returns the backup's path."""
         target = Path(os.path.realpath(self.path))
         target.parent.mkdir(0o700, parents=True, exist_ok=True)
         line_end = "\r\n" if b"\r\n" in (self.original or b"") else "\n"
@@ -122,7 +122,7 @@ def _is_writable(path: Path) -> bool:
 
 
 def _back_up(path: Path, content: bytes) -> Path:
-    """Writes a private copy beside `path`. A symlink's target may be under version control."""
+    """Writes a private copy beside `path`, not beside a symlink's target, which may be in git."""
     stamp = time.strftime("%Y%m%d-%H%M%S")
     for number in count(1):
         serial = f"-{number}" if number > 1 else ""

@@ -129,7 +129,7 @@ class _Editor:
         if has_comma:
             self._splice(after, after + 1, "")
         start = len(self.text[: item.start].rstrip())
-        # If a comment precedes the item, keep the line break, or the next item would join it.
+        # If a comment precedes the item, keep the line break, or what follows is commented out.
         if self._uncommented[start - 1] == " " and self.text[item.end :].partition("\n")[0].strip():
             start = item.start
         self._splice(start, item.end, "")

@@ -50,7 +50,7 @@ def _change(table: MutableMapping[str, Any], old: dict[str, Any], new: dict[str,
 
 
 def _with_comments(result: str, text: str, new: dict[str, Any]) -> str:
-    """Restores lost comments: tomlkit deletes those above a table along with the table before."""
+    """Restores lost comments: deleting a table in tomlkit also deletes those above the next one."""
     from difflib import SequenceMatcher
 
     before, after = text.splitlines(keepends=True), result.splitlines(keepends=True)

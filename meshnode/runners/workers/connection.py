@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from meshnode.client.endpoint import Endpoint
 
 PASS_VARIABLE = "MESHNODE_PASS"
-"""Set during a worker's pass, so that the hooks of a CLI which the pass runs do nothing."""
+"""Set for the command of `meshnode run`. If that starts an agent's CLI, its hooks do nothing."""
 
 
 @dataclass(frozen=True, slots=True)

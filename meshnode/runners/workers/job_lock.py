@@ -59,7 +59,7 @@ def hold_job_lock(agent: AgentConnection, job: str) -> Iterator[JobLock]:
 
 
 def _lock_folder(agent: AgentConnection) -> Path:
-    """Over HTTP there is no home, and in a container only the temporary folder may be writable."""
+    """A private folder in the home or, over HTTP, in TMPDIR, which even a container can write."""
     if agent.home:
         folder = agent.home.path / "runners"
     else:

@@ -1,4 +1,4 @@
-"""Runs a command under `process_monitor.py`, so that nothing it starts outlives this process."""
+"""Runs a command under `process_monitor.py`, which ends the command if this process dies."""
 
 import errno
 import json
@@ -30,7 +30,7 @@ class UnrunnableError(InvalidError):
 @dataclass(frozen=True, slots=True)
 class ProcessResult:
     status: int | None
-    """The exit status, minus the signal's number if one ended it, or None if unknown."""
+    """The exit status, or -N if signal N ended the command, or None if unknown."""
     cause: str = "exit"
     """One of `exit`, `timeout` and `stop`."""
 
@@ -113,7 +113,7 @@ class MonitoredProcess:
         self._monitor.wait()
 
     def wait(self, timeout_s: float | None = None, stop: int | None = None) -> ProcessResult | None:
-        """Returns None if the timeout passes, or the descriptor `stop` becomes readable, first."""
+        """The result, or None if the timeout passes or the fd `stop` becomes readable first."""
         if self._result:
             return self._result
         with selectors.DefaultSelector() as selector:

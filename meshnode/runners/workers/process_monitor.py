@@ -1,4 +1,4 @@
-"""The parent process of one command. It ends all that the command started, even after a crash.
+"""The parent process of one command. Unless that succeeds, it ends all that the command started.
 
 `process.py` runs this file as a script for each command, so it imports little. The two share a
 control socket. The monitor writes its reports there as lines of JSON, and ends the command when the
@@ -130,7 +130,7 @@ def _run_command(config: dict[str, Any], command: list[str]) -> dict[str, object
         return {"errno": fault.errno}
     _report(config["control"], pid=tree.pid)
     cause = _wait_for_end(tree, config["control"], signals, config["timeout_s"])
-    # Processes that a successful command leaves running are taken to be intended.
+    # If a successful command leaves processes running, it presumably means to, so they stay.
     if cause != "exit" or tree.status:
         tree.end(config["grace_s"])
     return {"cause": cause, "status": tree.status}

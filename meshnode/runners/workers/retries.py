@@ -44,7 +44,7 @@ class RetrySchedule:
             self.forget(id_)
 
     def on_failure(self, ids: Sequence[str], alone: bool, now: float) -> list[Retry]:
-        """Returns the messages to give up. That happens only if one was `alone` in its batch."""
+        """Schedules retries. Returns the messages to give up: none unless `alone` in the batch."""
         # Many failures in a row suggest a broken command, so all retries slow down.
         self._not_before = now + self._first_backoff_s * min(self._failures_in_a_row / 4, 5)
         self._failures_in_a_row += 1

@@ -42,7 +42,7 @@ class Entry:
     watch: tuple[str, ...] | None
     """The flags for `meshnode watch`, or None not to run it."""
     start: tuple[str, ...] | None
-    """The command that starts it. None means the one from `install --start`; empty means none."""
+    """The command that starts a session. None means that of `install --start`; () means none."""
     start_grace_s: float
 
 
@@ -120,15 +120,15 @@ def _text(text: str) -> str:
     return text
 
 
-def _words(words: list[Any]) -> tuple[str, ...]:
+def _parse_words(words: list[Any]) -> tuple[str, ...]:
     if not words or not all(isinstance(word, str) and "\0" not in word for word in words):
         raise InvalidError('Give a program and its arguments, each in quotes: ["./work.sh", "-v"].')
     return (os.path.expanduser(_text(words[0])), *words[1:])  # noqa: PTH111
 
 
-def _run(value: str | list[Any]) -> tuple[str, ...]:
+def _parse_run(value: str | list[Any]) -> tuple[str, ...]:
     if isinstance(value, list):
-        return _words(value)
+        return _parse_words(value)
     try:
         words = shlex.split(_text(value))
     except ValueError:
@@ -138,13 +138,13 @@ def _run(value: str | list[Any]) -> tuple[str, ...]:
             'No shell reads this line. Put it in a script, or write ["sh", "-c", "LINE", "sh"],'
             " where $1 is the batch file."
         )
-    return _words(words)
+    return _parse_words(words)
 
 
-def _start(value: str | list[Any] | bool) -> tuple[str, ...] | None:
+def _parse_start(value: str | list[Any] | bool) -> tuple[str, ...] | None:
     if isinstance(value, bool):
         return None if value else ()
-    return _words(value) if isinstance(value, list) else for_shell(_text(value))
+    return _parse_words(value) if isinstance(value, list) else for_shell(_text(value))
 
 
 def _seconds(value: str | float) -> float:
@@ -164,7 +164,7 @@ def _env(table: dict[str, Any]) -> dict[str, str]:
 
 _TIME = Setting((str, int, float), 'seconds, or a time such as "15m"', _seconds)
 _SETTINGS = {
-    "run": Setting((list, str), 'a command, such as ["./work.sh", "-v"]', _run),
+    "run": Setting((list, str), 'a command, such as ["./work.sh", "-v"]', _parse_run),
     "debounce": _TIME,
     "batch": integer_setting(),
     "max_attempts": integer_setting(),
@@ -173,7 +173,7 @@ _SETTINGS = {
     "watch": BOOLEAN_SETTING,
     "tmux_target": text_setting(_text),
     "auto_ack": BOOLEAN_SETTING,
-    "start": Setting((str, list, bool), "a command in quotes, or false", _start),
+    "start": Setting((str, list, bool), "a command in quotes, or false", _parse_start),
     "start_grace": _TIME,
     "folder": text_setting(_text),
     "env": Setting((dict,), 'a table, such as { NAME = "value" }', _env, is_secret=True),

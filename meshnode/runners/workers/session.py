@@ -1,4 +1,7 @@
-"""A worker's session at its node: it reports the agent's state, and outlasts a node's restart."""
+"""A worker's session at its node: it reports the agent's state, and outlasts a node's restart.
+
+Mail is "due" when the node wants the worker to run its command on it now. Such a run is a pass.
+"""
 
 import math
 import os
@@ -35,7 +38,7 @@ class WorkerSession:
         self._events = events
         self.session_id = ""
         self._state = IDLE
-        self._held: str | None = None
+        self._loop_guard_reason: str | None = None
         self._is_catching_up = False
         self._is_unavailable = False
 
@@ -43,7 +46,7 @@ class WorkerSession:
         """Names this session, and raises ConflictError if another worker has the agent online.
 
         The job lock does not cover a worker in another container, or one on HTTP while this one is
-        on the socket. A session id with our lock's token belongs to a dead predecessor.
+        on the socket. A session id with our lock's token is that of an earlier, dead worker.
         """
         own_prefix = f"{_SESSION_PREFIX}{lock_token}-"
         self.session_id = own_prefix + os.urandom(6).hex()
@@ -84,7 +87,7 @@ class WorkerSession:
             self._call_once(self._state_request())
 
     def peek(self, wait_s: float = 0.0, *, urgent_only: bool = False) -> Notice:
-        """Waits up to `wait_s` for mail to be due, without spending a turn."""
+        """Waits up to `wait_s` for mail to be due, without claiming it."""
         deadline = time.monotonic() + wait_s
         while True:
             left_s = max(deadline - time.monotonic(), 0)
@@ -94,19 +97,19 @@ class WorkerSession:
                 return notice
 
     def claim(self) -> Notice:
-        """If mail is due, this spends one turn of the agent's loop guard budget."""
+        """Takes on any due mail, which spends one of the turns that the loop guard allows."""
         return self._attend(Attend())
 
     def release_claim(self) -> None:
-        """Refunds the turn that `claim` spent, because no pass came of it."""
+        """Refunds the turn that `claim` spent, when no pass was run after all."""
         with suppress(MeshnodeError):
             request = Attend(occasion=Attend.OCCASION_WORKER, give_back=True, peek=True)
             self._agent.call(Request(attend=request))
 
     def report_delays(self, notice: Notice) -> None:
-        if notice.held and not self._held:
+        if notice.held and not self._loop_guard_reason:
             self._events("held", notice.held)
-        self._held = notice.held
+        self._loop_guard_reason = notice.held
         if notice.catching_up and not self._is_catching_up:
             self._events("waiting", notice.catching_up)
         self._is_catching_up = bool(notice.catching_up)

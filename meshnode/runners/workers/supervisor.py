@@ -37,7 +37,7 @@ BACKOFF_RESET_S = 60.0
 
 _MAX_LINE_BYTES = 8 * limits.MIB  # fits one fully escaped message in JSON
 _DRAIN_S = 1.0
-"""How long to read an ended child's output. A process that it left may keep the pipes open."""
+"""How long to keep reading after a child ends. Its own children may keep the pipes open."""
 
 START_ATTEMPTS = 5
 _LONG_POLL_S = 5.0
@@ -101,7 +101,7 @@ class RestartLoop:
     print_stderr: Callable[[str], None]
     is_backing_off: bool = False
     skip_backoff: threading.Event = field(default_factory=threading.Event)
-    """Setting it makes the next restart immediate, when the cause of the failures may be gone."""
+    """Set this when the cause of the failures may be gone, to make the next restart immediate."""
 
     def serve(self) -> None:
         failures = 0
@@ -185,7 +185,7 @@ class SessionStarter:
                 self.shutdown.sleep(_RETRY_S)
 
     def _step(self) -> float:
-        """Starts a session if mail is due, and returns the seconds to wait before the next step."""
+        """Starts a session if mail calls for one. Returns the seconds until the next step."""
         if self._has_worker() or not self._start_command():
             return _RETRY_S
         notice = attend(self.agent.call, _PEEK, _LONG_POLL_S, retry_s=_RETRY_S)
@@ -209,11 +209,11 @@ class SessionStarter:
             return self._delay_after(failure)
 
     def _has_worker(self) -> bool:
-        """Whether a `run` child exists. The node shows the agent offline while that is starting."""
+        """Whether a `run` child exists. While one is starting, the node still says "offline"."""
         return self.worker is not None and not self.worker.is_backing_off
 
     def _start_command(self) -> _StartCommand | None:
-        """Reads the bindings each time, so that `install --start` takes effect at once."""
+        """The roster's command, or else that of `install --start`, reread to notice a change."""
         entry, home = self.entry, self.agent.home
         if entry.start:
             return entry.start, entry.folder
@@ -246,7 +246,7 @@ class SessionStarter:
                     self.shutdown.sleep()
         except ShutdownError:
             if not is_up:
-                self._release_claim()
+                self._ask_to_offer_mail_again()
             raise
         is_up = is_up or self._is_up()
         if not is_up and not result.is_success:
@@ -260,7 +260,7 @@ class SessionStarter:
         return None
 
     def _is_up(self) -> bool:
-        """Whether the agent has reported a state or, as one without hooks does, read its mail."""
+        """Whether the agent has reported a state or read its mail (all it does without hooks)."""
         try:
             notice = attend(self.agent.call, _PEEK)
         except MeshnodeError:
@@ -276,12 +276,12 @@ class SessionStarter:
             text = f"{failure} After {START_ATTEMPTS} attempts, only new mail will bring another."
             self.events("failed", text, retry_in_s=None)
             return 0
-        self._release_claim()
+        self._ask_to_offer_mail_again()
         delay_s = backoff_s(_RETRY_S, self._failures)
         self.events("failed", f"{failure} Next attempt in {delay_s:g} s.", retry_in_s=delay_s)
         return delay_s
 
-    def _release_claim(self) -> None:
+    def _ask_to_offer_mail_again(self) -> None:
         with suppress(MeshnodeError):
             request = Attend(occasion=Attend.OCCASION_OFFLINE, give_back=True, peek=True)
             attend(self.agent.call, request)
@@ -314,7 +314,7 @@ class Supervisor:
                     for job in self._jobs(entry, agent, job_lock):
                         threading.Thread(target=self._run_job, args=[job], daemon=True).start()
                 while True:
-                    # The wait is short, since a signal that another thread gets does not end it.
+                    # Wait briefly: a signal delivered to another thread would not interrupt this.
                     with suppress(queue.Empty):
                         raise self._errors.get(timeout=0.5)
             finally:

@@ -1,4 +1,4 @@
-"""Wakes an idle agent that hooks cannot wake, by typing one fixed line into its tmux pane."""
+"""Nudges an idle agent that hooks cannot wake: types one fixed line into its tmux pane."""
 
 import re
 import subprocess
@@ -33,7 +33,7 @@ CHECK_PANE_S = 2.0
 BEFORE_ENTER_S = 0.3
 """The pause before Enter, which a CLI would otherwise take as part of pasted text."""
 RENUDGE_AFTER_S = 60.0
-"""While the agent has not acted on a nudge, new mail brings no other for this long."""
+"""The shortest time between two nudges, if the agent has not acted on the first."""
 
 
 class TmuxError(MeshnodeError):
@@ -53,7 +53,7 @@ class _Location:
 
 
 class Pane:
-    """One pane. The target is resolved once, since a session's name would follow the focus."""
+    """One pane. The target is resolved once, because a session's name means its focused pane."""
 
     def __init__(self, target: str) -> None:
         self.target = target
@@ -75,7 +75,7 @@ class Pane:
         for flag, obstacle in zip(flags, _OBSTACLES.values(), strict=True):
             if flag not in ("", "0"):
                 return obstacle
-        return "a shell has it, and no agent" if _is_at_prompt(tty) else None
+        return "a shell has it, and no agent" if _is_at_shell_prompt(tty) else None
 
     def type_nudge(self) -> None:
         _tmux("send-keys", "-t", self._location.pane, "-l", "--", NUDGE)
@@ -84,7 +84,7 @@ class Pane:
         _tmux("send-keys", "-t", self._location.pane, "Enter")
 
     def _follow_recreated_session(self) -> None:
-        """If the pane is gone, moves to its place in a new session of that name, or fails."""
+        """If the pane is gone, takes its counterpart in a new session of that name, or raises."""
         try:
             if _find(self._location.pane).server == self._location.server:
                 return
@@ -126,7 +126,7 @@ def _query(target: str, *names: str) -> list[str]:
     return printed.splitlines()[-1].split(":", len(names) - 1)
 
 
-def _is_at_prompt(tty: str) -> bool:
+def _is_at_shell_prompt(tty: str) -> bool:
     """Whether the terminal's foreground process is an interactive shell."""
     listed = _run("ps", "-o", "pid=", "-o", "tpgid=", "-o", "args=", "-t", tty).stdout
     if not listed.strip():
@@ -184,7 +184,7 @@ class Nudger:
                 time.sleep(CHECK_PANE_S / 4)
 
     def _step(self) -> str | None:
-        """Nudges if mail is due. Returns the reason if something prevented that."""
+        """Nudges if the node says that mail needs it. Returns what prevented a nudge, or None."""
         if cause := self._obstacle():
             return cause
         notice = self._attend(Attend(occasion=Attend.OCCASION_IDLE, peek=True), CHECK_PANE_S)
@@ -198,7 +198,8 @@ class Nudger:
             return cause
         notice = self._attend(Attend(occasion=Attend.OCCASION_IDLE))
         if notice.due and (cause := self._nudge()):
-            with suppress(UnavailableError):  # a restart clears the claim anyway
+            # The nudge failed, so ask the node to offer the mail again. A restarted node will too.
+            with suppress(UnavailableError):
                 self._attend(Attend(occasion=Attend.OCCASION_IDLE, give_back=True))
             return cause
         if notice.due:

@@ -24,7 +24,7 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def is_postponed(wake: Wake) -> bool:
-    """Whether the agent's state delays this mail. The node wakes again when it can be delivered."""
+    """Whether the agent's state delays this mail. A new wake comes once it is deliverable."""
     return not wake.memory_id and wake.decision not in (None, *DELIVERED)
 
 
@@ -62,7 +62,7 @@ class MailReader:
 
 
 def _kill_group(process: "subprocess.Popen[bytes]") -> None:
-    """Kill a child that leads a process group, with that group."""
+    """Kills a child and the process group that it leads."""
     if process.poll() is None:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
@@ -71,7 +71,7 @@ def _kill_group(process: "subprocess.Popen[bytes]") -> None:
 
 @contextmanager
 def _stop_signals_deferred() -> Iterator[None]:
-    """Delays stop signals until the block ends. Blocking them would block them in a child too."""
+    """Delays stop signals until the block ends, without a signal mask, which children inherit."""
     caught: list[int] = []
     handlers = {
         number: signal.signal(number, lambda number, _: caught.append(number))

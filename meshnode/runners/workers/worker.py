@@ -1,4 +1,7 @@
-"""`meshnode run`: runs a command on each batch of an agent's mail. One such run is a pass."""
+"""`meshnode run`: runs a command on each batch of an agent's mail. One such run is a pass.
+
+Mail is "due" when the node wants a pass for it. Once a read has marked it as "shown", it is not.
+"""
 
 import json
 import os
@@ -46,7 +49,7 @@ class BatchItem(NamedTuple):
 class BatchInbox:
     """Reads the agent's mail in batches, and acks or defers it.
 
-    `failing` is always the ids of the messages that wait for a retry, which no new batch includes.
+    In each method, `failing` is the ids of messages that await a retry. New batches omit them.
     """
 
     def __init__(self, agent_id: str, call: Callable[[Request], Response], size: int) -> None:
@@ -206,7 +209,7 @@ class Worker:
         return is_found
 
     def _handle_retry(self) -> bool:
-        """Runs a retry if one is due. Retries spend no turn, but do not run during a pause."""
+        """Runs a retry if one is ready. The loop guard ignores retries, but a pause stops them."""
         retry = self._retries.ready(time.monotonic())
         if not retry or self._session.peek().paused:
             return False
