@@ -32,7 +32,7 @@ RESTART_S = (0.05, 10.0)
 STABLE_S = 30.0
 """After a process has run for this long, the pause before a restart is the shortest again."""
 ATTEMPTS = 3
-"""A request is repeated if the process exits, but not for ever, since it may be the cause."""
+"""A request is retried if the process exits, but not for ever: it may be causing the exits."""
 _UNSENT_BYTES = 4 * limits.MIB
 
 

@@ -51,7 +51,7 @@ class Embedder:
         return self._run(ids) if ids else np.zeros(self.width, np.float32)
 
     def _known_tokens(self, text: str) -> list[int]:
-        """Empty if half or more are unknown, since all such texts would get similar vectors."""
+        """The known token ids, or [] if half or more are unknown: such texts all embed alike."""
         ids = self._tokenizer.encode(text).ids
         known = [each for each in ids if each not in self._unknown]
         return known if len(known) - self._special_tokens > len(ids) - len(known) else []

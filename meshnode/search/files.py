@@ -54,7 +54,7 @@ class IndexFile:
 
     @contextmanager
     def errors(self) -> Iterator[None]:
-        """Turns SQLite's errors into DamagedError, or into StorageError if the cause may pass."""
+        """Turns SQLite's errors into DamagedError, or into StorageError if the file is intact."""
         try:
             yield
         except (sqlite3.Error, UnicodeDecodeError) as fault:

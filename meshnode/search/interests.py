@@ -14,7 +14,7 @@ from meshnode.search.vector_indexer import VectorIndexer
 log = logging.getLogger(__name__)
 
 LATE_S = 600.0
-"""A version that is older than this counts as late, even if it did not come by catch-up."""
+"""A memory is late if its version is older than this, or if it arrived in a catch-up."""
 STEP_S = 1.0
 STEP_MATCHES = 1000
 
@@ -33,7 +33,7 @@ class InterestMatcher:
     ) -> tuple[int, list[Match]]:
         """Matches as many of the memories as one step allows. Returns that number and the matches.
 
-        Each memory is given as its id, and False if it came by catch-up.
+        Each memory is a pair: its id, and a flag that is False if it arrived in a catch-up.
         """
         if not self._is_hybrid and self._vectors and (embedder := self._vectors.wait_for_model()):
             self._scorer, self._is_hybrid = RelevanceScorer(embedder.embed), True
@@ -81,7 +81,10 @@ class InterestMatcher:
 
 
 def _applies(interest: StoredInterest, memory: SourceMemory, is_late: bool) -> bool:
-    """Only a late memory must be newer than the interest, so a slow clock loses no match."""
+    """Whether the memory passes the interest's filters, and is not older than the interest.
+
+    Age is checked only for a late memory, so that a writer's slow clock loses no match.
+    """
     return (
         not (is_late and memory.clock < interest.created_us)
         and matches_namespace([interest.namespace], memory.namespace)

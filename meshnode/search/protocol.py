@@ -19,7 +19,7 @@ QUERY = "query"
 SUBSCRIBERS = "subscribers"
 """Every agent that has interests. The list replaces the previous one."""
 MATCH = "match"
-"""Ids of memories to match against the interests, each with False if it came by catch-up."""
+"""Memories to match against the interests, as (id, is_live). Those of a catch-up are not live."""
 FINISH = "finish"
 """Erase deleted memories from the files without the usual delay, and exit."""
 

@@ -24,9 +24,9 @@ WORD_CANDIDATES = 50
 MIN_COSINE = 0.25
 """A memory with a lower similarity is not found by meaning alone. A paraphrase can score 0.3."""
 COSINE_WEIGHT = 0.6
-"""The similarity's share of a score. Combining ranks would let one incidental word outweigh it."""
+"""The similarity's share of a score. Scores are mixed, not ranks, or one stray word could win."""
 NEAREST_CHUNKS = 256
-"""This many chunks are tried against the filter first. If too few pass, all memories are."""
+"""The filter is first applied to this many nearest chunks, and to all memories if too few pass."""
 COMPARISON_THREADS = 2
 
 
@@ -94,7 +94,7 @@ def fuse(
 def _nearest_passing(
     query: Query, cosines: "Cosines", searcher: WordSearcher
 ) -> list[tuple[bytes, int]]:
-    """Ids and token counts of memories that pass the filter, including the nearest that do."""
+    """Ids and token counts of the nearest memories that pass the filter, maybe above the limit."""
     ids, is_all = cosines.nearest(max(NEAREST_CHUNKS, 4 * query.limit), MIN_COSINE)
     passing = searcher.passing(query.select, ids)
     if is_all or len(passing) >= query.limit:

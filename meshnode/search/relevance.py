@@ -29,10 +29,10 @@ if TYPE_CHECKING:
 KEYWORD_THRESHOLD = 0.73
 HYBRID_THRESHOLD = 0.35
 COVERAGE_WEIGHT = 0.4
-"""A hybrid score is at least this times the coverage, since the model may not know a name."""
+"""A hybrid score is at least this times the coverage, because the model may not know a keyword."""
 CACHED_INTERESTS = 2048
 SENTENCES = 32
-"""With more sentences than this only chunks are compared, as each text risks a false match."""
+"""With more sentences than this, only chunks are compared: each comparison risks a false match."""
 SENTENCE_CHARS = 26
 """A shorter sentence has too little meaning to be compared by itself."""
 STRIDE = 20
@@ -49,7 +49,7 @@ really result results run running see stuff thing things topic topics trouble up
 used uses using way ways work works
 """
 _VAGUE_WORDS = frozenset(_VAGUE.split())
-"""These fit any subject, so they weigh less. There is no corpus from which to learn that."""
+"""These fit any subject, so they weigh less. There is no corpus from which to learn weights."""
 _BE = r"(?:'m|'re| am| are)"
 _REQUEST_WORDS = re.compile(
     r"\b(?:"
@@ -71,7 +71,7 @@ _REQUEST_WORDS = re.compile(
     re.IGNORECASE,
 )
 """Matches words that only ask to be notified, such as "tell me about"."""
-_OR = frozenset({"or", "and", "and/or"})
+_CONJUNCTIONS = frozenset({"or", "and", "and/or"})
 _PREFIX_LETTERS = 6
 _SUFFIX_LETTERS = 4
 """A stem also matches one that is up to this much longer or shorter: postgr and postgresql."""
@@ -134,20 +134,20 @@ class RelevanceScorer:
 
 
 def _hybrid_score(subject: _Subject, coverage: float, vectors: "Vector") -> float:
-    """A subject without a vector is scaled to match the same memories as in keyword mode."""
+    """Without a subject vector, the coverage is scaled so that it matches as in keyword mode."""
     if subject.vector is None:
         return coverage / KEYWORD_THRESHOLD * HYBRID_THRESHOLD
     return min(max(float((vectors @ subject.vector).max()), COVERAGE_WEIGHT * coverage), 1.0)
 
 
 def _is_latin(text: str) -> bool:
-    """The default model gives unrelated texts in Korean or Russian a similarity of about 0.6."""
+    """Other scripts mislead the default model: unrelated Korean or Russian texts score near 0.6."""
     letters = [each for each in text if each.isalpha()]
     return 2 * sum(each <= _LAST_LATIN for each in letters) >= len(letters)
 
 
 def _texts_to_embed(title: str, content: str) -> list[str]:
-    """The chunks and their sentences. A chunk's vector misses a sentence on another topic."""
+    """The chunks, and each sentence too, because a chunk's vector reflects only its main topic."""
     chunks = chunks_of(title, content)
     sentences = [
         s for chunk in chunks for s in _SENTENCE_END.split(chunk) if len(s) >= SENTENCE_CHARS
@@ -162,11 +162,11 @@ def _subject_of(interest: str) -> str:
 
 
 def _keywords_of(subject: str) -> list[_Keyword]:
-    """Empty if the subject has no word that could match."""
+    """Splits the subject into keywords. Words joined by "or", "and" or commas form one keyword."""
     groups: list[list[Phrase]] = []
     is_listing = may_list = False
     for token in subject.split():
-        if token.lower() in _OR:
+        if token.lower() in _CONJUNCTIONS:
             is_listing = may_list
             continue
         phrases = _phrases(token)
@@ -180,17 +180,17 @@ def _keywords_of(subject: str) -> list[_Keyword]:
 
 
 def _phrases(token: str) -> list[Phrase]:
-    """foo_bar gives foo, bar and the pair, so a memory with only one part scores lower."""
+    """foo_bar gives foo, bar and (foo, bar), so a memory with only one part scores lower."""
     for tier in recall_phrases(token):
         whole = (each for each in tier if "'".join(each) not in STOP_WORDS)
         short = (part for each in whole for part in (pairwise(each) if each[1:] else [each]))
-        if phrases := [each for each in short if not _is_filler(each)]:
+        if phrases := [each for each in short if not _has_chinese_stop_word(each)]:
             return phrases
     return []
 
 
-def _is_filler(phrase: Phrase) -> bool:
-    """A pair of Chinese characters that contains a stop word is filler. ASCII `is_on` is not."""
+def _has_chinese_stop_word(phrase: Phrase) -> bool:
+    """English stop words do not count, because they can be part of a name such as `is_on`."""
     return any(term in STOP_WORDS and not term.isascii() for term in phrase)
 
 
@@ -250,6 +250,7 @@ def _terms(text: str) -> list[str]:
 
 
 def _forms(phrase: Phrase, stems: dict[str, str]) -> list[str]:
+    """The strings that match the phrase: its stem, and for one word, longer and shorter stems."""
     stem = "".join(phrase[:-1]) + stems[phrase[-1]]
     return [stem, f"{stem}*", *_prefixes(stem)] if len(phrase) == 1 else [stem]
 
@@ -277,7 +278,7 @@ def _prefixes(stem: str) -> list[str]:
 
 
 def _passages_with(strides: set[int]) -> int:
-    """A term is in the passage that begins at its stride, and in the one before."""
+    """The passages that contain these strides, as bits. Passage n is strides n and n + 1."""
     bits = bytearray(max(strides) // 8 + 1)
     for at in strides:
         bits[at // 8] |= 1 << at % 8

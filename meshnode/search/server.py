@@ -77,7 +77,7 @@ def _serve(
         _start_thread(vectors.load_model)
         _start_thread(partial(vectors.run, open_source))
     else:
-        files.discard(home.index / files.VECTORS)  # Nothing would erase deleted memories there.
+        files.discard(home.index / files.VECTORS)  # Otherwise deleted memories would stay in it.
     words = WordIndexer(open_source(), word_index, vectors)
     ranker, matcher = Ranker(path, words, vectors), InterestMatcher(open_source(), vectors)
     query_threads, match_thread = ThreadPoolExecutor(QUERY_THREADS), ThreadPoolExecutor(1)

@@ -1,4 +1,4 @@
-"""What the index needs from the store: the memories themselves, and a filter that both apply."""
+"""What the index needs from the store: the memories, and a filter that works on either's table."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -8,7 +8,7 @@ from meshnode.model.memories import label
 from meshnode.wire.v1.log_pb2 import MemoryVersion
 
 Stamp = tuple[bytes, str, int | None]
-"""A memory's version, creator and expiry. It is indexed again when any of them changes."""
+"""A memory's version, creator and expiry. The memory is indexed again when one of them changes."""
 
 
 class SourceMemory(NamedTuple):
@@ -41,7 +41,7 @@ class MemorySource(Protocol):
         """The id, the time of creation and the stamp of every memory."""
 
     def read(self, ids: Sequence[bytes]) -> dict[bytes, SourceMemory | None]:
-        """Reads at least the first of these, in order. A deleted or damaged memory is None."""
+        """Reads the first one or more of the ids, in order. A deleted or damaged memory is None."""
 
 
 class Filter(NamedTuple):

@@ -18,7 +18,7 @@ from typing import NamedTuple
 Phrase = tuple[str, ...]
 
 PHRASE_TERMS = 16
-"""A longer phrase is split, because searching for it costs its length times the memory's."""
+"""A longer phrase is split, because a search costs the phrase's length times the memory's."""
 CHUNK_BYTES = 500
 """About 110 tokens of English or 170 of Chinese, which is what sentence models are trained on."""
 CHUNKS = 32
@@ -173,7 +173,7 @@ def _split_long(phrase: Phrase) -> list[Phrase]:
 
 
 def _is_filler(phrase: Phrase) -> bool:
-    """Stop words are filler, and so is hiragana, which in Japanese mostly spells grammar."""
+    """Whether the phrase is a stop word, or a run of hiragana, which mostly spells grammar."""
     if len(phrase) == 1:
         return phrase[0] in STOP_WORDS
     return "'".join(phrase) in STOP_WORDS or bool(_IS_HIRAGANA("".join(phrase)))
@@ -182,7 +182,7 @@ def _is_filler(phrase: Phrase) -> bool:
 def _folded(text: str) -> str:
     """Removes differences of case, accents and character width."""
     text = text.replace("\N{TRADE MARK SIGN}", " ")  # It would add "tm" to the word before it.
-    # Normalizing a run of combining marks takes quadratic time with the GIL held, so it is sliced.
+    # Normalizing a run of combining marks takes quadratic time with the GIL held, so use slices.
     slices = (text[at : at + _SLICE_CHARS] for at in range(0, len(text), _SLICE_CHARS))
     text = "".join(unicodedata.normalize("NFKD", each) for each in slices)
     text = _patterns().excess_marks.sub(r"\1", _IGNORED.sub("", text)).casefold()
@@ -191,7 +191,7 @@ def _folded(text: str) -> str:
 
 @cache
 def _patterns() -> _Patterns:
-    """`re` does not count combining marks as word characters, which would split Hindi words."""
+    """The patterns list the combining marks, because `re` would split Hindi words at them."""
     ranges = {"M": "", "So": ""}
     for kind, codes in groupby(range(0x80, 0x20000), _category):
         if kind in ranges:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 LOADING_S = 15.0
-"""A recall waits for the model until this long after the start. A download may take far longer."""
+"""Recalls wait for the model only in this time after the start, since a download can be slow."""
 RELOAD_S = (1.0, 600.0)
 """The first and the longest pause before the model is loaded again after a failure."""
 EMBED_WAIT_S = 3.0
@@ -42,7 +42,7 @@ class VectorIndexer:
         self._home = home
         self._model = model
         self._on_attempt = on_attempt
-        self._loaded_by = time.monotonic() + LOADING_S
+        self._load_deadline = time.monotonic() + LOADING_S
         self._state = threading.Condition()
         self._embedder: Embedder | None = None
         self._ready: tuple[Embedder, VectorStore] | None = None
@@ -80,7 +80,7 @@ class VectorIndexer:
         with self._state:
             self._state.wait_for(
                 lambda: self._ready or self._load_error or self._storage_error,
-                self._loaded_by - time.monotonic(),
+                self._load_deadline - time.monotonic(),
             )
             if not self._ready:
                 loading = f"The model {self._model} is still loading, or downloading."
@@ -100,7 +100,7 @@ class VectorIndexer:
 
     def wait_for_model(self) -> "Embedder | None":
         with self._state:
-            timeout_s = self._loaded_by - time.monotonic()
+            timeout_s = self._load_deadline - time.monotonic()
             self._state.wait_for(lambda: self._embedder or self._load_error, timeout_s)
             return self._embedder
 
@@ -210,7 +210,7 @@ class VectorIndexer:
     def _embed_some(
         self, embedder: "Embedder", vectors: "VectorStore", source: MemorySource
     ) -> None:
-        """Skips a memory whose text has changed, since the word indexer will report it again."""
+        """Embeds some waiting memories. It skips a changed one, which `on_changed` will bring."""
         step: list[bytes] = []
         embedded = 0
         for id_, memory in source.read(list(islice(reversed(self._waiting), STEP_CHUNKS))).items():

@@ -45,7 +45,7 @@ class Cosines:
         return max(map(self._by_slot.item, slots), default=0.0)
 
     def nearest(self, chunks: int, floor: float) -> tuple[list[bytes], bool]:
-        """The memories of the nearest chunks, and whether those are all that reach `floor`."""
+        """The memories of the nearest chunks, and whether no other chunk reaches `floor`."""
         slots = np.flatnonzero(self._by_slot >= floor)
         if not (is_all := len(slots) <= chunks):
             slots = slots[np.argpartition(self._by_slot[slots], -chunks)[-chunks:]]
@@ -54,7 +54,7 @@ class Cosines:
 
 
 class VectorStore(IndexFile):
-    """Any thread may call `compare`, and only one the rest. `save` writes changes to the file."""
+    """Any thread may call `compare`; one thread calls the rest. Only `save` writes vectors out."""
 
     def __init__(self, path: Path) -> None:
         self.digests: dict[bytes, bytes] = {}

@@ -45,7 +45,7 @@ In SQLite 3.40 each run adds two levels to the index, and one with 2,000 levels 
 RECALL_PHRASES = 48
 """If a question has more phrases, recall uses only the rarest."""
 RARE_MATCHES = 2000
-"""Scoring is most of a query's cost, so recall starts with rare words that match this many rows."""
+"""Recall first uses only its rarest words, up to this many matches in all: scoring is costly."""
 
 _BM25 = "bm25(words, 4.0, 1.0, 2.0)"  # the weights of title, content and tags
 
@@ -144,7 +144,7 @@ class WordSearcher(IndexFile):
         super().__init__(path)
         with self.errors():
             self.db.executescript("PRAGMA query_only = ON; PRAGMA cache_size = -32768")
-        self.db.set_progress_handler(self._is_late, 20_000)
+        self.db.set_progress_handler(self._is_overdue, 20_000)
 
     def with_all(self, text: str, select: Filter, count: int) -> list[Hit]:
         """The best memories that contain every word of the text."""
@@ -154,7 +154,7 @@ class WordSearcher(IndexFile):
     def with_any(self, text: str, select: Filter, count: int) -> list[Hit]:
         """The best memories that contain any word of the text.
 
-        The top score is the share of the words that the best memory has, so that a match on one
+        The top score is the share of the text's words found in the best memory, so a match on one
         incidental word scores low.
         """
         for phrases in recall_phrases(text):
@@ -215,18 +215,18 @@ class WordSearcher(IndexFile):
 
     def _query(self, sql: str, parameters: Sequence[object]) -> list[Row]:
         try:
-            if not self._is_late():
+            if not self._is_overdue():
                 with self.errors():
                     return self.db.execute(sql, parameters).fetchall()
         except StorageError:
-            if not self._is_late():
+            if not self._is_overdue():
                 raise
         raise UnavailableError(
             "The query took too long, and was stopped. Use fewer or rarer words, or try again when"
             " the node's host is less busy."
         )
 
-    def _is_late(self) -> bool:
+    def _is_overdue(self) -> bool:
         return time.monotonic() > self.deadline
 
 

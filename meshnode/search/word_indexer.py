@@ -20,9 +20,9 @@ STEP_MEMORIES = 256
 SCRUB_S = 2.0
 """A scrub waits this long after a delete, so that one scrub covers several deletes."""
 SCRUB_PAUSE_FACTOR = 20
-"""After a scrub, the next one waits this many times the processor time that it took."""
+"""The pause after a scrub is at least its processor time multiplied by this."""
 RESCAN_S = 600.0
-"""The index is compared with the store this often, since a repaired body is not announced."""
+"""The index is compared with the store this often, because the node reports no repairs."""
 RETRY_S = 2.0
 
 

@@ -171,7 +171,7 @@ def test_a_lone_root_does_not_believe_a_leap_of_its_clock():
     for days, is_cut in ((0, False), (60, False), *((60 + day, None) for day in range(2, 12, 2))):
         a.skew_s = days * 86_400
         a.run(lambda ledger: note_time(ledger.db, a.now_ms, None))
-        finish(upkeep._log_absence(member, None, member.left_at_ms))
+        finish(upkeep._write_change(member, None, member.left_at_ms))
         assert is_cut in (None, bool(logged))
     assert logged
 

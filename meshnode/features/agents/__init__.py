@@ -1,1 +1,1 @@
-"""Agents: their keys, their API keys, where they live and what state they are in."""
+"""Agents: their keys, their API keys, the nodes that they are registered on, and their states."""

@@ -63,11 +63,11 @@ class ApiKeys(Service):
         self._lock = asyncio.Lock()
         self._by_digest: dict[str, ApiKey] = {}
         self.damage: str | None = None
-        """Why the file cannot be used. No key works meanwhile, and the file is left alone."""
+        """Why the file cannot be used. While this is set, no key works and the file is kept."""
         self._missing = 0
         """How many keys the store lists that the file lacks."""
         self._newest_ms = 0
-        """A key that is no newer than this, and that the store does not list, was revoked."""
+        """When the newest key that the store knows of was made. See `_drop_revoked`."""
         self._store_is_current = self._file_is_current = True
         self.watchers: list[Callable[[], None]] = []
         """Called when a key may have stopped working."""
@@ -110,7 +110,7 @@ class ApiKeys(Service):
 
     @serves(table.MAKE_API_KEY)
     async def make(self, caller: str, call: ChangeToken) -> NewApiKey:
-        """Without an agent, it makes an operator's key."""
+        """Makes a key for the agent, or an operator key if the call names no agent."""
         agent = call.agent_id
         async with self._locked():
             agent_keys = [fingerprint(self._directory.require_key(agent))] if agent else []
@@ -129,7 +129,7 @@ class ApiKeys(Service):
 
     @serves(table.LIST_API_KEYS)
     async def list_keys(self, caller: str, call: ChangeToken) -> ApiKeyList:
-        """Without an agent, it lists all keys."""
+        """Lists the agent's keys, or all keys if the call names no agent."""
         async with self._locked():
             wanted = (each for each in self._valid_keys() if call.agent_id in ("", each.agent_id))
             return {"tokens": list(map(_describe, wanted))}
@@ -175,7 +175,7 @@ class ApiKeys(Service):
 
     @asynccontextmanager
     async def _locked(self) -> AsyncIterator[None]:
-        """Reads a damaged file again, since the operator may have replaced or deleted it."""
+        """Takes the lock, and rereads a damaged file: the operator may have fixed or deleted it."""
         async with self._lock:
             if self.damage:
                 self._load()
@@ -236,7 +236,7 @@ class ApiKeys(Service):
         self._drop_revoked()
 
     def _drop_revoked(self) -> None:
-        """A key that is newer than the store's list is kept, since then the store is outdated."""
+        """Drops the file's keys that the store does not list, unless they postdate that list."""
         note, in_file = self._context.store.read_note(_NOTE), self._by_digest
         self._newest_ms, ids = json.loads(note) if note else (0, [])
         in_store = set(ids)
@@ -251,7 +251,7 @@ class ApiKeys(Service):
 
 
 def _checksum(records: object) -> str:
-    """Without it, damage that leaves valid JSON could assign a key to another agent."""
+    """Detects damage that leaves valid JSON, which could assign a key to another agent."""
     return hashlib.sha256(json.dumps(records, sort_keys=True).encode()).hexdigest()[:32]
 
 

@@ -42,7 +42,7 @@ class ConsoleLogins(Service):
 
     @serves(table.OPEN_CONSOLE)
     async def make_link(self, caller: str, call: OpenConsole) -> ConsoleLink:
-        """Only the operator may ask, since a session shows much that an agent may not see."""
+        """Makes a login link. Only the operator may: the console shows more than agents may see."""
         home, url, agent = self._context.home, self._context.endpoints["url"], call.agent_id
         if not url:
             raise InvalidError(
@@ -58,7 +58,7 @@ class ConsoleLogins(Service):
         }
 
     def spend(self, code: str) -> str | None:
-        """Uses up the code and returns the secret of a new session, or None if it is invalid."""
+        """Uses up the code and returns a new session's secret, or None if the code is invalid."""
         login = self._codes.pop(_digest(code), None)
         if login is None or not self._is_valid(login):
             return None

@@ -29,7 +29,7 @@ class Presence:
     def __init__(self, context: NodeContext) -> None:
         self._context = context
         self.states = context.store.cache(AgentStates)
-        """Agents that are offline have no entry."""
+        """Each agent's state. An agent that is offline is left out."""
         self.sessions: dict[str, str] = {}
         self.watchers: list[Callable[[str], None]] = []
         """Called with an agent whose state or session may have changed."""
@@ -47,7 +47,7 @@ class Presence:
         return IDLE if last_reported_idle(self._context.home, agent) else OFFLINE
 
     def is_displaced(self, agent: str, session: str) -> bool:
-        """Whether another session has reported for the agent since this one did."""
+        """Whether the agent's state was last reported by a session other than this one."""
         return bool(session) and self.sessions.get(agent, session) != session
 
     def set_listening(self, agent: str, listening: bool) -> None:

@@ -1,4 +1,4 @@
-"""Which agents exist, where they live, and what state each is in."""
+"""Which agents exist, on which nodes they are registered, and what state each is in."""
 
 import difflib
 from collections import Counter
@@ -118,7 +118,7 @@ class Directory:
         return reported
 
     def _known_agents(self) -> list[str]:
-        """The agents of this node and its current peers, except those that `doctor` makes."""
+        """The agents of this node and its current peers, except the test agents of `doctor`."""
         return [
             agent
             for agent in sorted(self._agents)

@@ -69,9 +69,9 @@ class AgentService(Service):
     async def _change(
         self, action: int, agent: str, settings: AgentRecord, old: Registration | None
     ) -> Outcome | None:
-        """Returns None if nothing had to change.
+        """Changes the key file, and appends the agent's new record. None if nothing had to change.
 
-        The key file is written before the entry. The entry closes the agent's sessions, and those
+        The key file is written first, because the record closes the agent's sessions, and they
         must find the new key when they reconnect.
         """
         context, record = self._context, AgentRecord()
@@ -95,7 +95,7 @@ class AgentService(Service):
             raise InvalidError("This node does not know that change. Upgrade it.")
         record.MergeFrom(settings)
         await self.api_keys.carry_over(agent, record.public_key)
-        # Using the time lets a node that lost its store outrank the records that its peers hold.
+        # Using the time makes this record outrank earlier ones, even if the store has lost them.
         latest = self.directory.local(agent)
         record.generation = max(latest.generation + 1 if latest else 1, context.now_ms())
         header = Header(kind=KIND_AGENT, namespace=AGENTS_NAMESPACE, sender=agent)

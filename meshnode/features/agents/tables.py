@@ -1,4 +1,4 @@
-"""The view of agent records: which key each agent has on each node."""
+"""The table that is derived from agent records: which key each agent has on each node."""
 
 import sqlite3
 from collections.abc import Callable
@@ -40,7 +40,7 @@ class Registrations(dict[str, dict[NodeKey, Registration]], Cache):
 class AgentStates(dict[str, str], Cache):
     """The state, such as busy or idle, of each of this node's agents that is not offline.
 
-    The event loop keeps it current, and the store's writer notes the state with each new message.
+    The event loop keeps it current, and the store's writer saves the recipient's state with mail.
     """
 
 
@@ -53,7 +53,7 @@ class AgentTables(Tables):
         self.local: set[str] = {agent for (agent,) in rows}
         """The agents that have been registered on this node."""
         self.before_local: list[Callable[[str, int], None]] = []
-        """Called with an agent and its record's entry, just before the agent becomes local."""
+        """Called with an agent and its record's entry, just before the agent joins `local`."""
         self._touched: set[str] = set()
 
     def add(self, entry: int, agent: str, origin: NodeKey, record: AgentRecord) -> None:
@@ -92,7 +92,7 @@ def all_registrations(db: sqlite3.Connection) -> dict[str, dict[NodeKey, Registr
 
 
 def _registrations(db: sqlite3.Connection, agent: str) -> dict[NodeKey, Registration]:
-    """For each node the last record wins. The order is total, so every node picks the same."""
+    """The agent's latest record from each node. The order is total, so all nodes pick the same."""
     sql = """SELECT origin, generation, public_key, agent_type, revoked, namespaces FROM agents
              WHERE agent = ? ORDER BY generation, revoked, public_key, agent_type, namespaces"""
     return {

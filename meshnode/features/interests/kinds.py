@@ -1,4 +1,4 @@
-"""Interests are local to a node, so they register tables with the record and no kind of entry."""
+"""Interests are not replicated, so they register only tables, and no kind of log entry."""
 
 from meshnode.features.interests.tables import InterestTables
 

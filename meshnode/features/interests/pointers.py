@@ -1,6 +1,6 @@
 """Sends pointers: the messages that tell an agent of a memory that matches one of its interests.
 
-A pointer comes from the agent itself. Matches beyond a rate limit are sent later, as one summary.
+The agent is both sender and recipient. Matches beyond a rate limit are sent later, as one summary.
 """
 
 import asyncio
@@ -26,7 +26,7 @@ from meshnode.wire.v1.log_pb2 import Mail
 WINDOW_S = 600.0
 LIVE_POINTERS = 100
 LATE_POINTERS = 10
-"""An agent's limits within `WINDOW_S`. A memory is late if it is old or came by catch-up."""
+"""An agent's limits within `WINDOW_S`. A memory is late if it is old or arrived in a catch-up."""
 SUMMARY_S = 60.0
 """The node sends summaries at most once in this time."""
 SUMMARY_MATCHES = 50
@@ -37,7 +37,7 @@ class _Summary:
     """The matches of one agent that exceeded the rate limit."""
 
     counts: Counter[tuple[str, str]] = field(default_factory=Counter)
-    """By interest and namespace, since the agent may lose either before the summary is sent."""
+    """By interest and namespace, because either may no longer apply when the summary is sent."""
     best: dict[str, Match] = field(default_factory=dict)
     """The best matches, by the id of the memory."""
 
@@ -135,7 +135,7 @@ class PointerSender:
         return self._send(match.agent, _dedupe_key(match), title, payload, [match.memory_id])
 
     def _pointer(self, match: Match) -> Document:
-        """It has no text of the memory, since mail outlives a delete and has other readers."""
+        """The payload. It omits the memory's text: mail outlives a delete, and others read it."""
         interest = self._find_interest(match.interest_id, match.namespace)
         assert interest
         return {

@@ -12,6 +12,6 @@ class InterestQueries(Queries):
         return [row._replace(tags=json.loads(str(row.tags))) for row in rows]
 
     async def queued(self, after: int, count: int) -> list[tuple[int, bytes]]:
-        """Places in the queue with their ids. A memory that changes again moves to the end."""
+        """The next (place, memory id) pairs. A memory that changes again moves to the end."""
         sql = "SELECT place, id FROM unmatched WHERE place > ? ORDER BY place LIMIT ?"
         return await self._fetch(sql, (after, count))

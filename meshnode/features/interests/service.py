@@ -1,7 +1,8 @@
 """Adds, lists and removes interests, and matches new memories against them.
 
 The commit that changes a memory also puts it in a queue, and matching works through that queue in
-the background. A memory that waits for a summary stays queued, so a restart matches it again.
+the background. A match is mailed to the agent as a pointer or, past a rate limit, in a later
+summary. A memory that waits for a summary stays queued, so a restart matches it again.
 """
 
 import asyncio
@@ -58,7 +59,7 @@ class InterestService(Service):
         self._summary_lock = asyncio.Lock()
         self._queue_changed = asyncio.Event()
         self._live: set[bytes] = set()
-        """Queued memories that did not come by catch-up."""
+        """Queued memories that arrived while this node was caught up with its peers."""
         self._last_matched_place = 0
         self._was_caught_up = True
         self._alert: str | None = None
@@ -191,12 +192,12 @@ class InterestService(Service):
             await asyncio.sleep(_BATCH_DELAY_S)
 
     async def _match_some(self) -> bool:
-        """Returns False if the queue has nothing new."""
+        """Matches the next memories in the queue. Returns False if there are none."""
         queued = await self._queries.queued(self._last_matched_place, STEP_MEMORIES)
         if not queued:
             return False
         if not self._live.issuperset(id_ for _, id_ in queued):
-            # A commit can be read before its watchers have run. An empty job waits for them.
+            # `_on_memories_changed` may not have seen this commit yet. An empty job waits for it.
             await self._write(lambda _: None)
         await self._wait_for_catch_up()
         deferred: set[str] = set()
@@ -212,9 +213,10 @@ class InterestService(Service):
         return True
 
     async def _wait_for_catch_up(self) -> None:
-        """Peers may still send a queued memory's delete, or a pointer to it that was sent before.
+        """Waits until this node has fetched what it missed, so that it sends no needless pointer.
 
-        After one wait has timed out, there is no other until the node has caught up.
+        The missed entries may delete a queued memory, or include a pointer to it. After a timeout,
+        later calls do not wait for the peers until the node has caught up once.
         """
         driver = self._context.driver
         self._was_caught_up = await until(
@@ -235,7 +237,7 @@ class InterestService(Service):
         return self._subscribers
 
     async def _send_summaries(self) -> None:
-        """The queue is cleared first, so that a crash between the two commits repeats nothing."""
+        """Dequeues the memories before sending, so that a crash in between repeats no summary."""
         through = self._last_matched_place
         async with self._summary_lock:
             await self._write(lambda tables: tables.dequeue_through(through))

@@ -1,4 +1,4 @@
-"""This node's interests, and the queue of memories to match against them. Neither is logged."""
+"""This node's interests, and the queue of memories to match against them. Neither replicates."""
 
 import json
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from meshnode.record.sqlite.database import in_lists, insert
 class InterestTables(Tables):
     def __init__(self, tx: Transaction) -> None:
         super().__init__(tx)
-        tx.tables(Versions)  # Its flush must come first, since it finds the changed memories.
+        tx.tables(Versions)  # Load it first: its flush finds the changes that ours queues.
 
     def put(self, interest: StoredInterest) -> None:
         sql = """INSERT INTO interests VALUES (?, ?, ?, ?, ?, ?, ?)
@@ -24,7 +24,7 @@ class InterestTables(Tables):
         self._db.executemany("DELETE FROM interests WHERE id = ?", [(id_,) for id_ in ids])
 
     def flush(self) -> None:
-        """Queue the changed memories in their own commit, so that a crash cannot lose one."""
+        """Queue memories in the commit that changes them, so that a crash cannot lose one."""
         if self._tx.is_rebuilding:
             return  # A rebuild reports every memory as stored, though none is new.
         changed = self._tx.changes.get(MemoryChanges)

@@ -1,1 +1,1 @@
-"""Background work on the store: retention, scrubbing and recovery from a full disk."""
+"""Background work on the store: retention, erasing deleted text and recovery from a full disk."""

@@ -24,7 +24,7 @@ from meshnode.runtime.service import Chore, Service
 from meshnode.wire.v1.api_pb2 import Inspect, SetQuorum
 
 RETENTION_PERIOD_S = 60.0
-"""Text is erased within this long of being due."""
+"""Text is erased at most this long after its retention has ended."""
 SCRUB_S = 2.0
 """A deleted memory's text leaves the store's files about this long after the delete."""
 RETRY_WRITING_S = 1.0
@@ -66,7 +66,7 @@ class MaintenanceService(Service):
         return {}
 
     async def _apply_retention(self) -> None:
-        """Without a retention it erases nothing, but still advances the store's trusted clock."""
+        """Erases old text. It runs even without a retention, so that the store sees clock jumps."""
         retention_s = self._retention_s
         retention_ms = int(retention_s * 1000) if retention_s else None
         while True:

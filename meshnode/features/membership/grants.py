@@ -1,6 +1,7 @@
 """Writes grants and revocations, and works out the terms that they record.
 
-A term is a role and a scope that a node has or had. A term that has ended has a cut.
+A term is a role and a scope that a node has or had. A term that has ended has a cut: the position
+that each of the node's logs had reached. Entries up to the cut keep that term's rights.
 """
 
 import asyncio
@@ -107,7 +108,7 @@ class Grants:
             )
 
     def _cut(self, origin: NodeKey) -> Cut:
-        """Takes only the oldest logs, so a node cannot evade revocation by starting many."""
+        """The heads of the node's oldest logs only, so starting many cannot block a revocation."""
         logs = self._context.driver.state.logs.get(origin, {})
         return dict(islice(logs.items(), limits.CUT_LOGS))
 
@@ -115,7 +116,7 @@ class Grants:
 def changed_scope(scope: Scope, change: ScopeChange, held: Collection[str] = ()) -> Scope:
     """Replaces the lists that the change gives, and checks their new patterns.
 
-    A name that the list already has, or a namespace with `held` entries, is accepted unchecked.
+    A name is not checked if the list has it, or if it is in `held`: namespaces of refused entries.
     """
     lists = {field.name: split_list(value.globs) for field, value in change.ListFields()}
     for name, globs in lists.items():

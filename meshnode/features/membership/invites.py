@@ -77,7 +77,7 @@ class Invites(Service):
         }
 
     async def admit(self, invite_key: NodeKey, request: JoinRequest) -> JoinResponse:
-        """Safe to repeat, since a joiner cannot know whether a lost call took effect."""
+        """Makes the joiner a member. Safe to repeat, because a joiner may miss the answer."""
         card = joiner_of(request, self._context.me, invite_key)
         async with self._grants.lock:
             invite = self._context.store.local.invites.get(invite_key)
@@ -122,7 +122,7 @@ class Invites(Service):
             )
 
     async def _grant(self, card: Card, invite: OpenInvite) -> None:
-        """Peers that were enrolled by hand get grants too, or the newcomer would not know them."""
+        """Writes a grant for the joiner, and for each enrolled peer so that the joiner knows it."""
         policy = self._context.policy
         for key, term in policy.peers.items():
             member = policy.members[key]
@@ -133,7 +133,7 @@ class Invites(Service):
         log.info("%s (%s) has joined by invite", card.name, fingerprint(card.key))
 
     def _roots(self) -> list[Enrolment]:
-        """Includes former roots, since the grants that they made before their cuts still count."""
+        """The mesh's roots, and its former roots, whose grants from that time still count."""
         policy = self._context.policy
         return [
             Enrolment(
@@ -162,7 +162,7 @@ class Invites(Service):
             )
 
     async def _save(self, key: NodeKey, invite: OpenInvite) -> None:
-        """Recently used-up invites stay until they expire, so a later user gets a clear error."""
+        """Saves the invite. The latest used-up ones are kept, so a late user gets a clear error."""
 
         def job(ledger: Ledger) -> None:
             local = ledger.trust.local
@@ -202,7 +202,7 @@ class Invites(Service):
                 f" {policy.name_of(context.me)}."
             )
         advice = []
-        # It says "if", since a node that joins while stopped knows only the roots.
+        # The advice says "if", because a node that joins while stopped knows only the roots.
         if granted.scope.reads_everything and depends_on_one_peer(context):
             advice.append(
                 f"{TWO_HOSTS} The write is kept, but its command exits 3. If this mesh has just"
@@ -240,7 +240,7 @@ class Invites(Service):
 
 
 def _trust_after_joining(ledger: Ledger, invite: Invite, roots: Sequence[Enrolment]) -> LocalTrust:
-    """Enrols the mesh's roots, and notes the inviter as a contact."""
+    """Enrols the mesh's roots, and lets the inviter link before its grant has arrived."""
     local, policy, inviter = ledger.trust.local, ledger.trust.policy, invite.inviter
     for root in roots:
         key = root.card.key

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 DUPLICATE_KEY_ALERT_S = 600.0
 IMMEDIATE_SAVES = 16
-"""The limit on saves between two periodic ones. Each costs a sync, and peers can trigger them."""
+"""The limit on saves between two periodic ones. Each costs an fsync, and peers can cause them."""
 
 STOPPING = "it is stopping"
 
@@ -39,11 +39,11 @@ class _ClosedLink:
     reason: str
     follows: frozenset[NodeKey]
     positions: dict[LogName, int]
-    """How far the peer had each log."""
+    """The position that the peer had reached in each log."""
 
 
 class Links:
-    """Logs links that come up or go down, and remembers how far each peer had the logs."""
+    """Logs links that come up or go down, and remembers each peer's position in each log."""
 
     def __init__(self, context: NodeContext) -> None:
         self._context = context
@@ -109,7 +109,7 @@ class Links:
         return positions + [each.positions.get(name, 0) for each in closed]
 
     def _position(self, link: Link, name: LogName) -> int:
-        """A peer lists only logs that differ, so the rest count as equal once it has answered."""
+        """The peer's position, or 0 if unknown. Its answer lists only the logs that differ."""
         has_answered = not link.unanswered_follows and origin_of(name) in link.follows
         return self._state.peer_position(link, name) if has_answered or name in link.differs else 0
 
@@ -163,7 +163,7 @@ class PeerAddresses:
         return list(dict.fromkeys(every))[: 2 * limits.ADDRESSES]
 
     def on_new_card(self, peer: NodeKey) -> None:
-        """A card that was just enrolled is newer than the last status of an unlinked peer."""
+        """Uses the new card's addresses for an unlinked peer, because its last status is older."""
         if peer in self._announced and peer not in self._context.driver.state.links:
             self._announced[peer] = self._context.policy.members[peer].card.addresses
             self._unsaved = True

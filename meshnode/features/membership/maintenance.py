@@ -1,8 +1,9 @@
 """Background work: removes absent members, drops expired invites and updates the contacts.
 
-After its time of absence, a member is removed but its logs are not cut. It may be running on the
-other side of a partition, with writes that met their quorum there. It gets a period, the handover,
-in which to deliver those. Its logs are cut after that, once this node has synced with every member.
+An ephemeral member is removed after a set time of absence. It may still be running beyond a
+partition, with writes that met their quorum there, so it gets a period, the handover, to deliver
+them. After that, once this node has synced with every member, the removed member's logs are cut:
+their last positions are recorded, and later entries are refused.
 """
 
 import logging
@@ -26,7 +27,7 @@ SKEW_S = 3600.0
 """While a peer's clock differs by more than this, ours may be wrong, so no log is cut."""
 
 Change = tuple[Member, Term | None, int]
-"""A grant to write: the member, its term, and the time at which it left, or else 0."""
+"""A grant to write: the member, its term (None cuts its logs), and when it left, or else 0."""
 
 
 class Absences:
@@ -37,7 +38,7 @@ class Absences:
         self._absent_since: dict[NodeKey, float] = {}
         self._reached_since: dict[NodeKey, float] = {}
         self._synced_at_ms: dict[NodeKey, int] = {}
-        """For each member, the last time at which this node had all the entries that it had."""
+        """For each member, the last time at which this node had every entry that the member had."""
 
     def due(self) -> list[Change]:
         """The grants that this node should write now. Call it about once a second."""
@@ -61,14 +62,14 @@ class Absences:
         for member in members:
             since = self._absent_since.get(member.card.key)
             if member.has_overruled_timer:
-                # A grant made by hand has won over a removal for absence. It is written again, for
-                # the nodes that would pick the later of the two.
+                # An operator's grant has won over a concurrent removal for absence. Write it again,
+                # because nodes of release 0.1.0 may pick the removal.
                 changes.append((member, member.granted, 0))
             elif member.left_at_ms:
                 if synced_ms >= member.handover_ends_at_ms:
                     changes.append((member, None, member.left_at_ms))
             elif member.granted and since is not None and now >= since + member.ephemeral_s:
-                # Release 0.1.0 sees this grant as a normal membership, so it allows no reads.
+                # Empty the read scope, because release 0.1.0 sees this grant as a membership.
                 term = replace(member.granted, scope=replace(member.granted.scope, read=()))
                 changes.append((member, term, max(now_ms, 1)))
         return changes
@@ -82,21 +83,21 @@ class Absences:
         self._absent_since = {key: self._absent_since.get(key, now) for key in absent}
 
     def _synced_with_all_at_ms(self, reached: set[NodeKey], now: float, now_ms: int) -> int:
-        """The earliest time in `_synced_at_ms`. The members need not be reachable all at once."""
+        """The time up to which this node has synced with each member, or 0 if it cannot tell."""
         state = self._driver.state
         self._reached_since = {key: self._reached_since.get(key, now) for key in reached}
         is_skewed = any(abs(link.clock_offset_s or 0.0) > SKEW_S for link in state.links.values())
         if is_skewed or not self._driver.replica.caught_up or self._is_handover_coming():
             return 0
         steady = {key for key, since in self._reached_since.items() if now >= since + STEADY_S}
-        self._synced_at_ms = {
+        self._synced_at_ms = {  # The members need not be reachable all at once.
             key: now_ms if key in steady else self._synced_at_ms.get(key, 0)
             for key in (state.me, *state.policy.peers)
         }
         return min(self._synced_at_ms.values())
 
     def _is_handover_coming(self) -> bool:
-        """Whether a peer has more of a log that is to be cut, or is itself fetching more."""
+        """Whether a peer has, or is fetching, entries of a removed member that this node lacks."""
         state = self._driver.state
         for link in state.sources.values():
             announced = ((log, head.position) for log, head in link.differs.items())
@@ -121,10 +122,10 @@ class MembershipMaintenance:
         if any(each.expires_at_ms <= now_ms for each in self._context.store.local.invites.values()):
             self._prune()
         for member, term, left_at_ms in self._absences.due():
-            await self._log_absence(member, term, left_at_ms)
+            await self._write_change(member, term, left_at_ms)
 
-    async def _log_absence(self, member: Member, term: Term | None, left_at_ms: int) -> None:
-        """Uses the store's trusted clock, so a jump of the wall clock cannot shorten a handover."""
+    async def _write_change(self, member: Member, term: Term | None, left_at_ms: int) -> None:
+        """Writes a `Change`, timed by the store so that a clock jump cannot shorten a handover."""
         store, name, now_ms = self._context.store, member.card.name, self._context.now_ms()
         if left_at_ms and term:
             left_at_ms = await store.run(lambda ledger: ledger.stamp(now_ms))
@@ -148,7 +149,7 @@ class MembershipMaintenance:
         granted = frozenset(self._ever_granted)
 
         def job(ledger: Ledger) -> None:
-            # The trusted clock keeps a wrong wall clock from deleting a valid invite.
+            # `surely_past` keeps a wall clock that has jumped ahead from deleting a valid invite.
             trust, past_ms = ledger.trust, ledger.surely_past(now_ms)
             pruned = _pruned(trust.local, trust.policy, granted, past_ms)
             if pruned != trust.local:
@@ -163,7 +164,7 @@ def _pruned(
 ) -> LocalTrust:
     """Drops expired invites, and keeps a contact for each peer that has a grant.
 
-    A node that has lost its store asks its contacts for the logs.
+    A contact is a card kept outside the store, so a node that loses its store knows whom to ask.
     """
     contacts = {key: card for key, card in local.contacts.items() if key not in ever_granted}
     for key in policy.peers:

@@ -1,4 +1,4 @@
-"""What peers allow this node, as the store last noted it. `doctor` reads it in its own process."""
+"""Reads the rights that peers give this node from the store's file, for `doctor`'s own process."""
 
 from pathlib import Path
 

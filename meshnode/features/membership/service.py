@@ -1,4 +1,7 @@
-"""The operations on peers: list, enrol, allow, remove and revoke."""
+"""The operations on peers: list, enrol, allow, remove and revoke.
+
+A peer's role and scope, its term, come from an enrolment (local) or a grant (mesh-wide).
+"""
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
@@ -193,14 +196,14 @@ class MembershipService(Service):
         return []
 
     async def _set_term(self, member: Member, term: Term | None, call: ChangePeer) -> _Result:
-        """Changes the member's grant if it has one and this node may, or else its enrolment."""
+        """Sets the term, or ends it with None: by grant if possible, and in any enrolment."""
         granted = None if term and member.left_at_ms else member.granted
         if not all(term and term.includes(old) for old in (member.current, granted) if old):
             await self._context.sync_with_peers()
         mesh_wide = False
         if granted and not call.local and self._grants.may_change(member, term):
             mesh_wide = True
-            # Lists that were not given stay as granted, so a local enrolment does not spread.
+            # Lists that the call omits come from the grant, so local rights are not made mesh-wide.
             given = (each.name for each, _ in call.scope.ListFields())
             lists = {name: getattr(term.scope, name) for name in given} if term else {}
             shared = term and replace(term, scope=replace(granted.scope, **lists))

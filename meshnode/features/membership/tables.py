@@ -1,4 +1,4 @@
-"""Saves what peers allow this node. It is local to the node, and is kept in the table `meta`."""
+"""Saves the rights that peers give this node in the table `meta`, which is not replicated."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -13,14 +13,14 @@ STRANGERS = "strangers"
 @dataclass(frozen=True, slots=True)
 class PeerAccess:
     scopes: Mapping[str, Scope] = field(default_factory=dict)
-    """What each peer last said that it allows this node, by the peer's fingerprint."""
+    """The scope that each peer last reported giving this node, by the peer's fingerprint."""
     strangers: bool = False
     """Whether a node that is not trusted here keeps dialling this one."""
 
 
 class PeerAccessTables(Tables):
     def save(self, access: PeerAccess, peers: Collection[str]) -> None:
-        """Deletes the rows of nodes that are not in `peers`, and skips unchanged rows."""
+        """Writes the rows that have changed, and deletes those of nodes not in `peers`."""
         db = self._db
         noted = db.execute("SELECT name FROM meta WHERE name GLOB ?", (f"{SCOPE_AT}*",)).fetchall()
         former = [(name,) for (name,) in noted if name.removeprefix(SCOPE_AT) not in peers]

@@ -40,7 +40,7 @@ def main(node_pid: str, folder: str, model: str | None = None) -> None:
 
     with suppress(OSError):
         os.nice(NICENESS)
-        if sys.platform == "linux":  # A batch thread that wakes does not preempt the node.
+        if sys.platform == "linux":  # With SCHED_BATCH, a waking thread does not preempt the node.
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     serve(home, model, lambda: IndexSource(home.store))
 

@@ -69,14 +69,14 @@ class VersionKind(_MemoryKind):
         tx.tables(Tombstones).forget_held(entry)
 
     def is_gone_at_peer(self, tx: Transaction, entry: int, header: Header, erased: bool) -> bool:
-        """An unexpired version is asked for again, since its delete can be lost with a disk."""
+        """Stop asking only for an expired version: a peer's delete can be lost with its disk."""
         return erased and 0 < header.expires_at_ms <= tx.now_ms
 
 
 class DeleteKind(_MemoryKind):
     number = KIND_MEMORY_DELETE
     need = Need.CLEANUP
-    needs_sender = False  # A node that issues a held delete again does so in no agent's name.
+    needs_sender = False  # When a node repeats a delete that was later refused, it names no agent.
 
     def header_fault(self, header: Header) -> str | None:
         if fault := _id_fault(header):
@@ -100,7 +100,7 @@ class DeleteKind(_MemoryKind):
 
 
 def _id_fault(header: Header) -> str | None:
-    """The id is a hash over the namespace, so a right in one namespace cannot reach another."""
+    """The id must hash the namespace, or a header could name a memory in another namespace."""
     creator, nonce = header.creator, header.nonce
     named = is_agent_id(creator) and len(nonce) == NONCE_BYTES
     if not named or header.object_id != memory_id(header.namespace, creator, nonce):

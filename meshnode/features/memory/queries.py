@@ -123,7 +123,7 @@ class MemoryQueries(Queries):
     async def why_absent(self, id_: bytes, now_ms: int) -> tuple[str, str]:
         """For a memory that cannot be loaded: its namespace, and the reason.
 
-        The reason is deleted, expired, unknown, or else bodiless.
+        The reason is "deleted", "expired", "unknown", or "bodiless" if only its header is here.
         """
         sql = """SELECT namespace, 'deleted' FROM tombstones WHERE id = ?1
                  UNION ALL SELECT namespace, iif(expires_at_ms <= ?2, 'expired', 'bodiless')

@@ -33,7 +33,7 @@ from meshnode.wire.v1.memory_pb2 import (
 
 LIST_LIMIT = 50
 AGENT_READS = 4
-"""Concurrent reads of one agent. All agents share one thread, so this limits the others' wait."""
+"""The limit on one agent's concurrent reads, because all agents share one reading thread."""
 
 _CURSOR = re.compile(r"([mv])([0-9]{1,18})-([0-9a-f]{40})")
 """m for a listing of memories or v for one of versions, then a `Position`."""
@@ -106,7 +106,7 @@ class MemoryReader(Service):
     def filter_for(self, caller: str, asked: MemoryFilter) -> Filter:
         if namespace := asked.namespace:
             check_namespace_glob(namespace)
-            # Only patterns get the stricter check, so that any existing name can be asked for.
+            # A plain name skips the stricter check, so that any existing namespace can be read.
             if "*" in namespace:
                 check_namespace_globs([namespace])
             elif caller:
@@ -128,7 +128,7 @@ class MemoryReader(Service):
         wire = self.version_to_wire(memory.shown, memory.creator)
         wire.expires_at_ms = memory.expires_at_ms
         if memory.conflicts:
-            # A write that was retried across a partition has equal versions, which is no conflict.
+            # Leave out versions with equal content, which a retry across a partition produces.
             seen = {without_creation_time(memory.shown.content)}
             for version in memory.conflicts:
                 if (content := without_creation_time(version.content)) not in seen:
@@ -152,7 +152,7 @@ class MemoryReader(Service):
 
 
 def without_creation_time(content: bytes) -> bytes:
-    """Makes encoded versions comparable, since the retries of one write differ in that time."""
+    """Zeroes the creation time in an encoded version, so that retries of a write compare equal."""
     version = decode(MemoryVersion, content)
     version.created_at_us = 0
     return version.SerializeToString(deterministic=True)

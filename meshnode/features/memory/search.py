@@ -31,7 +31,7 @@ RECALL_LIMIT = 10
 SPARE_HITS = 40
 """With a token budget, this many more memories are ranked, to replace those that do not fit."""
 AGENT_QUERIES = 2
-"""Concurrent searches of one agent, so that it cannot occupy all the threads of the index."""
+"""The limit on one agent's concurrent searches, so it cannot occupy all the index's threads."""
 
 _SEMANTIC_PACKAGES = ("huggingface_hub", "numpy", "onnxruntime", "tokenizers")
 

@@ -1,4 +1,4 @@
-"""Stores, edits and deletes memories. Reading and searching are served by its two parts."""
+"""Stores, edits and deletes memories. `MemoryReader` and `MemorySearch` serve the reads."""
 
 import asyncio
 from collections.abc import AsyncIterator, Collection, Sequence
@@ -72,7 +72,7 @@ class _Draft:
     dedupe_key: str = ""
     duplicate: bool = False
     outcome: "asyncio.Future[Outcome | MeshnodeError] | None" = None
-    """Set when it is submitted. An import does not submit a memory that already exists."""
+    """Set when the draft is submitted. An import does not submit a memory that already exists."""
 
 
 class MemoryService(Service):
@@ -205,7 +205,7 @@ class MemoryService(Service):
     async def _deduplicate(
         self, draft: _Draft, submitted: dict[bytes, _Draft], known: dict[bytes, bool]
     ) -> bool:
-        """Makes a retry equal to its first attempt, and returns whether to submit the draft.
+        """Turns a retry's draft into a copy of the first attempt. Returns whether to submit it.
 
         `known` maps the ids that the store already has to whether they are deleted.
         """
@@ -229,7 +229,7 @@ class MemoryService(Service):
         return True
 
     def _is_imported(self, draft: _Draft, submitted: dict[bytes, _Draft]) -> bool:
-        """Finds the exported memory itself, or any agent's import of it, and takes its id."""
+        """Whether the original, or any agent's import of it, exists. The draft then gets its id."""
         header, key = draft.header, draft.dedupe_key
         if header.object_id in submitted:
             same = [header.object_id]
@@ -273,7 +273,7 @@ class MemoryService(Service):
             return refusal
 
     def _next_created_us(self) -> int:
-        """Each time is later than the last, so that a bulk write is listed in its own order."""
+        """A creation time later than the previous one, so that a bulk write keeps its order."""
         now_us = int(self._context.driver.clock.wall() * 1e6)
         is_just_ahead = 0 <= self._created_us - now_us < 1_000_000
         self._created_us = self._created_us + 1 if is_just_ahead else now_us

@@ -1,4 +1,4 @@
-"""Reports on this node, for `status`, `peer held`, the metrics and the console."""
+"""Reports for `status`, the metrics, the console and `peer held`, which lists refused entries."""
 
 import os
 import time

@@ -1,4 +1,8 @@
-"""Deletes of memories, and the erasing of their text. A delete that was once admitted is final."""
+"""Deletes of memories, and the erasing of their text.
+
+A delete leaves a tombstone, which stays even if the delete's entry is later held (stored, but
+refused by the policy). A tombstone is `backed` while some delete of its memory is admitted.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -86,7 +90,7 @@ class Tombstones(Tables):
         return found
 
     def entries_due(self) -> list[tuple[Header, bytes]]:
-        """A new delete for each tombstone that has lost its own, so that the peers get it too."""
+        """A new delete for each tombstone that is not backed, so that peers delete the memory."""
         if not self._may_be_due:
             return []
         due: list[tuple[Header, bytes]] = []
@@ -114,7 +118,7 @@ class Tombstones(Tables):
                   WHERE expires_at_ms <= ?1 AND EXISTS (SELECT 1 FROM versions
                       WHERE id = m.id AND replaced = 0 AND expires_at_ms = m.expires_at_ms)
                   LIMIT {STEP_MEMORIES}"""
-        due = self._db.execute(sql, (before_ms,)).fetchall() or self._expired_unlisted(before_ms)
+        due = self._db.execute(sql, (before_ms,)).fetchall() or self._expired_damaged(before_ms)
         count = total = 0
         for id_, size in due:
             if total > STEP_BYTES:
@@ -130,7 +134,7 @@ class Tombstones(Tables):
         for table in ("versions", "held_versions"):
             rows = self._db.execute(f"SELECT entry, id, version FROM {table} {where}")
             labels.update({entry: (id_, version) for entry, id_, version in rows})
-        # None of these entries is admitted, but a damaged one has kept its effect.
+        # Held entries were already retracted, but damaged ones were not.
         for table, retract in (("versions", self._versions.retract), ("deletes", self.retract)):
             for (entry,) in self._db.execute(f"SELECT entry FROM {table} {where}").fetchall():
                 retract(entry)
@@ -139,8 +143,8 @@ class Tombstones(Tables):
     def before_replay(self) -> None:
         self._db.execute("UPDATE tombstones SET backed = id IN (SELECT id FROM deletes)")
 
-    def _expired_unlisted(self, before_ms: int) -> list[tuple[bytes, int]]:
-        """Expired memories with a damaged version. Peers erase it too, so none may replace it."""
+    def _expired_damaged(self, before_ms: int) -> list[tuple[bytes, int]]:
+        """Expired memories with a damaged version. Peers erase theirs, so a repair may not come."""
         db, due = self._db, []
         sql = """SELECT DISTINCT id FROM damaged CROSS JOIN versions USING (entry)
                  CROSS JOIN entries ON key = entry WHERE part != 'signature' AND erased IS NULL"""
@@ -151,7 +155,7 @@ class Tombstones(Tables):
         return due[:STEP_MEMORIES]
 
     def _erase_copies(self, id_: bytes) -> None:
-        """Erase the copies that a fork has left of these versions, on its unused branch."""
+        """Erase copies of the memory's admitted versions on the unused branch of a forked log."""
         admitted = "version IN (SELECT version FROM versions WHERE id = ?1)"
         sql = f"SELECT entry FROM held_versions WHERE id = ?1 AND {admitted}"
         self._erase(id_, [entry for (entry,) in self._db.execute(sql, (id_,)).fetchall()])
@@ -163,7 +167,7 @@ class Tombstones(Tables):
         return sound_header(*row) if row else None
 
     def _erase(self, id_: bytes, entries: Sequence[int]) -> None:
-        """Each entry's header must name this memory, so that a damaged view erases no other."""
+        """Erase the entries' bodies, but not another memory's, which a damaged table may list."""
         db = self._db
         for entry in entries:
             header = self._header_of(entry)

@@ -1,6 +1,7 @@
-"""The view of memories: every admitted version, and for each memory the one that is shown.
+"""The tables of memories: every admitted version, and for each memory the one that readers get.
 
-Headers alone decide which version wins and when the memory expires, since every node gets them.
+An edit replaces the versions that it names as parents. Of those not replaced, the latest wins.
+Headers alone decide the winner and the expiry, because every node gets them, unlike bodies.
 Until the winner's body is here, the best version that has one is shown in its place.
 """
 
@@ -93,7 +94,7 @@ class Versions(Tables):
         self._new: dict[bytes, _Version] = {}
         """Memories whose only version came in this commit, so there is no winner to choose."""
         self._touched: dict[bytes, str | None] = {}
-        """The others that may have changed, each with the agent that deleted it, if one did."""
+        """Other memories that may have changed, each with the agent that deleted it, if one did."""
         self._digests: dict[int, bytes] = {}
         """By entry: a hash of the text of each version that came in this commit."""
 
@@ -124,7 +125,7 @@ class Versions(Tables):
             self._touch(id_)
 
     def on_damaged(self, entry: int) -> None:
-        """A damaged version is not shown but can still win, so no older expiry takes effect."""
+        """Hide the version. It can still win, so that an older version's expiry does not apply."""
         self._db.execute(f"{_WITHOUT_BODY} WHERE entry = ?", (entry,))
         for (id_,) in self._db.execute("SELECT id FROM versions WHERE entry = ?", (entry,)):
             self._touch(id_)
@@ -259,7 +260,7 @@ class Versions(Tables):
         return sorted(map(_Version._make, rows), key=self._rank)
 
     def _creator(self, shown: _Version) -> str:
-        """Only the first version proves who the creator is. Until it is here, name the editor."""
+        """The first version's sender. Until that version is here as proof, the editor instead."""
         row = self._db.execute(f"SELECT sender {FIRSTS} LIMIT 1", (shown.id,)).fetchone()
         return str(row[0]) if row else shown.sender
 
