@@ -18,7 +18,7 @@ class ArrivalFeed:
     def __init__(self, driver: Driver) -> None:
         self._clock = driver.clock
         self.watchers: list[Callable[[str, Sequence[Arrival]], None]] = []
-        """Called with an agent and its arrivals, which are none if all were acked in a delay."""
+        """Called with an agent and its arrivals. The list is empty if all were acked in a delay."""
         self.should_delay: Callable[[Arrival], bool] = lambda _: False
         """Picks mail that the node itself may be about to ack, such as the reply to an A2A task.
 

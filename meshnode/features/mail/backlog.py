@@ -8,7 +8,7 @@ from functools import cached_property
 from meshnode.model.names import LogName, NodeKey
 
 Claims = Mapping[NodeKey, Mapping[LogName, int]]
-"""For each peer, the positions that it has said exist and that this node lacked then."""
+"""For each peer, the log positions that it has reported, and that this node lacked at the time."""
 
 
 def highest(claims: Iterable[Mapping[LogName, int]]) -> dict[LogName, int]:
@@ -25,7 +25,7 @@ class Backlog:
     is_unanswered: bool = False
     """Whether there may be logs that no peer has reported yet."""
     acks_are_likely: bool = False
-    """Whether some of it is from another host of a local agent, or from a node that is new here."""
+    """Whether some entries are from another host of a local agent, or from a node new here."""
     stalled_s: float = 0.0
     """The running time since the last progress, while the missing entries were within reach."""
     absent_s: float = 0.0
@@ -33,7 +33,7 @@ class Backlog:
 
     @cached_property
     def goals(self) -> dict[LogName, int]:
-        """The last position of each log that is backlog."""
+        """For each log, the position that the catch-up has to reach."""
         return highest(self.claims.values())
 
     def to_bytes(self) -> bytes:

@@ -1,9 +1,10 @@
-"""Tracks a catch-up, so that mail whose ack is still on its way starts no work.
+"""Tracks a catch-up: the time in which this node fetches the entries that it has missed.
 
 A peer's claims are the log positions that it said it had when its link opened. Entries up to those
-positions are the backlog. The store keeps the unread mail among them back until all have arrived.
-It also keeps back mail that was unread before, if another host, or this one before a restore, may
-have acked it. The wait ends early only after a long time without progress.
+positions are the backlog. Until all have arrived, the unread mail among them is kept back (hidden
+from its recipient), so that mail whose ack is still on its way starts no work. Older unread mail is
+kept back too, if another host, or this one before a restore, may have acked it. The wait ends early
+only after a long time without progress.
 """
 
 import logging
@@ -39,10 +40,10 @@ ABSENCE_S = 86_400.0
 ALERT_S = 60.0
 """A stall of this length gets an alert. A stall is also recorded this often."""
 BRIEF_S = 1.0
-"""A read waits for a catch-up or a release that began less than this long ago."""
+"""A read waits if a catch-up, or the release of its kept mail, began less than this long ago."""
 
 _FRESH_S = 30.0
-"""An entry this recent is no progress. Otherwise live writes would keep a false claim alive."""
+"""Entries this recent do not count as progress, or else live writes would prolong a false claim."""
 _REVIEW_S = 0.5
 
 
@@ -69,7 +70,7 @@ class CatchUp:
         """Whether a commit since the last review has brought entries that are not fresh."""
         self._members = len(store.policy.members)
         self._stalled_s = self._absent_s = 0.0
-        """The exact values of the fields that `Backlog` stores rounded."""
+        """The same times as in `Backlog`, but not rounded."""
         self._began_at = self._reviewed_at = self._reads_wait_until = 0.0
         self._timer: Timer | None = None
 
@@ -93,7 +94,7 @@ class CatchUp:
         return self._backlog is not None
 
     async def wait_if_brief(self, agent: str) -> None:
-        """Most catch-ups take milliseconds, and a caller should not notice those."""
+        """Waits up to `BRIEF_S` for the agent's kept mail, since most catch-ups are that short."""
         if self._counts(agent).kept:
             self._review()
             left_s = self._reads_wait_until - self._driver.clock.monotonic()
@@ -135,7 +136,7 @@ class CatchUp:
 
     def _on_notice(self, notice: Notice) -> None:
         if isinstance(notice, BacklogHeard):
-            self._review()  # at once, so that the store hears of a backlog before it gets any
+            self._review()  # at once, so that the backlog is recorded before its entries arrive
         elif isinstance(notice, LinkChanged) and self._backlog:
             self._review_in(0)
 
@@ -144,7 +145,7 @@ class CatchUp:
         if self._backlog and not changes.failure:
             now_s = self._driver.clock.wall()
             self._has_old_entries |= any(abs(c / 1e6 - now_s) > _FRESH_S for c in changes.clocks)
-            if self._members > members and self._backlog.claims:  # a new member has further logs
+            if self._members > members and self._backlog.claims:  # a new member brings new logs
                 self._backlog = replace(self._backlog, is_unanswered=True)
             self._review_in(0)  # after the replica has been told of the commit
 
@@ -157,7 +158,7 @@ class CatchUp:
         """Updates the backlog from the links, and ends the catch-up if it is done or timed out."""
         links = self._state.links.values()
         claims = self._claims(links)
-        missing = self._lacking(highest(claims.values()))
+        missing = self._count_missing(highest(claims.values()))
         if not (missing or self._backlog):
             return
         backlog = self._backlog or self._begin(Backlog())
@@ -212,7 +213,7 @@ class CatchUp:
             self._stalled_s += passed_s
 
     def _claims(self, links: Collection[Link]) -> Claims:
-        """A peer's claims outlast its link, until it says otherwise or is removed."""
+        """Each peer's claims. They outlast its link, until the peer lowers them or is removed."""
         state, earlier = self._state, self._backlog.claims if self._backlog else {}
         claims = {peer: dict(earlier[peer]) for peer in earlier if peer in state.policy.peers}
         for link in links:
@@ -226,7 +227,7 @@ class CatchUp:
                     positions[name] = max(position, positions.get(name, 0))
             for name in link.diverged:
                 positions.pop(name, None)
-        # Only its writer knows where a log that is still being written ends.
+        # For a log that is still being written, believe only the node that writes it.
         writers = {link.writing: link.peer for link in links if not link.unanswered_follows}
         writers[self._driver.replica.writer.log] = state.me
         return {
@@ -235,7 +236,7 @@ class CatchUp:
             if (believed := {n: p for n, p in positions.items() if writers.get(n, peer) == peer})
         }
 
-    def _lacking(self, goals: dict[LogName, int]) -> dict[LogName, int]:
+    def _count_missing(self, goals: dict[LogName, int]) -> dict[LogName, int]:
         state = self._state
         return {
             name: count
@@ -254,12 +255,12 @@ class CatchUp:
         ]
 
     def _awaits_first_dial(self) -> bool:
-        """A peer that is about to be linked may have acks that the others lack."""
+        """Whether a peer that is still being dialled may have acks that the other peers lack."""
         dialled = self._state.first_dials
         return bool(dialled and (self._is_restored or self._agents_on(dialled)))
 
     def _is_absent(self, backlog: Backlog) -> bool:
-        """Whether the rest is out of reach: the peer that has it is away, or the disk is full."""
+        """Whether the disk is full, or no linked peer has missing entries that may hold acks."""
         if self._store.failure:
             return True
         linked = (backlog.claims.get(peer, {}) for peer in self._state.links)
@@ -305,7 +306,7 @@ class CatchUp:
         self._release()
 
     def _release(self) -> None:
-        """Releases some kept mail. Small steps let live mail pass, and a new claim stop it."""
+        """Releases kept mail in small steps, so that live mail or a new claim can come between."""
         if self._is_releasing:
             return
         if self._saved:

@@ -20,7 +20,7 @@ class Cursor:
     number: int
     newest_first: bool = False
     id_suffix: str = ""
-    """The end of that message's id. It reveals a store that was put back by copying its file."""
+    """The end of that message's id. A mismatch shows that an older store file was copied back."""
 
     @classmethod
     def parse(cls, text: str) -> "Cursor":
@@ -40,7 +40,7 @@ def id_suffix(message_id: bytes) -> str:
 
 
 def inbox_tag(epoch: bytes, agent: str) -> str:
-    """The epoch is a random id that a store gets when it is made, restored or rebuilt."""
+    """Names one inbox in one store. The epoch changes when a store is made, restored or rebuilt."""
     return hashlib.sha256(epoch + agent.encode()).hexdigest()[:12]
 
 

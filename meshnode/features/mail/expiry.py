@@ -39,7 +39,7 @@ class MailExpiry(Service):
             await self._sleep_until_expiry()
 
     async def _sleep_until_expiry(self) -> None:
-        """Also returns if the clock goes back, since that can make expired mail unread again."""
+        """Also wakes if the wall clock goes back, since that can make expired mail unread again."""
         began_ms = latest_ms = self._context.now_ms()
         while True:
             self._expiry_moved.clear()

@@ -1,4 +1,4 @@
-"""Mail's kinds of entry: the message, and the ack by which its recipient answers for it."""
+"""Mail's kinds of entry: the message, and the ack that says what its recipient has done with it."""
 
 from collections.abc import Sequence
 

@@ -76,7 +76,7 @@ class MailSender(Service):
         return receipt
 
     def _join_conversation(self, sender: str, call: pb.Notify) -> int:
-        """Fills in what a reply leaves out. Returns its depth: one more than its parent's."""
+        """Fills a reply's unset fields from its parent. Returns the depth: the parent's plus 1."""
         if not call.reply_to:
             named = call.mail.conversation_id
             last = self._queries.last_depth(sender, named) if named else None
@@ -168,7 +168,7 @@ def ack_header(agent: str, ids: Sequence[bytes], status: AckStatus) -> Header:
 def check_duplicates(
     queries: InboxQueries, sends: Sequence[WriteGroup]
 ) -> Iterator[tuple[WriteGroup, ConflictError]]:
-    """Marks the retries, and yields the sends to refuse. Each one's first write is its message."""
+    """Marks the retries, and yields the sends to refuse. A send's first write is its message."""
     ids = [send.writes[0].header.object_id for send in sends]
     known = queries.contents(ids)
     if not known and len(set(ids)) == len(ids):
@@ -183,8 +183,9 @@ def check_duplicates(
 
 
 def _conflict(header: Header, facts: set[bytes | str]) -> ConflictError | None:
-    """`facts` has the digests stored under this id as bytes, and the agents that acked it as text.
+    """The error, if any, for new content under a known id. `facts` has digests and agent ids.
 
+    The digests (bytes) are of the contents stored under the id, and the agents (str) have acked it.
     An ack names only the id, so new content under an acked id would never show as unread.
     """
     known = f"This dedupe key already names message {header.object_id.hex()}"

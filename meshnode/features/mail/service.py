@@ -58,7 +58,7 @@ class MailService(Service):
         self.read_watchers: list[Callable[[str], None]] = []
         """Called with an agent that has just been shown mail, or has acked some."""
         self._new_mail: dict[str, asyncio.Event] = {}
-        """For each agent with a waiting read: set, and dropped, when mail arrives."""
+        """An event for each agent with a waiting read. It is set and removed when mail arrives."""
         self._inbox_queries: dict[str, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(AGENT_READS)
         )
@@ -161,7 +161,7 @@ class MailService(Service):
         async with self._inbox_queries[agent]:
             is_valid = await self._is_valid(agent, cursor)
         if not is_valid:
-            # Start from 0, so that a wait does not skip mail that was shown but never acked.
+            # Use after=0, not None: with None, a wait ignores mail that was shown but never acked.
             return (select if call.newest else replace(select, after=0)), None
         if cursor.newest_first == call.newest:
             return replace(select, after=cursor.number), cursor
@@ -183,7 +183,7 @@ class MailService(Service):
         return id_suffix(listed[0].header.object_id) == cursor.id_suffix
 
     async def _wait_for_mail(self, select: Selection) -> Selection:
-        """Returns the selection that starts with the new mail."""
+        """Waits until there is new mail, and returns the selection that starts with it."""
         agent = select.agent
         is_delayed = self.arrivals.is_delaying(agent)
         while True:
@@ -315,7 +315,7 @@ class MailService(Service):
     async def ack_ids(
         self, agent: str, ids: list[bytes], status: AckStatus, must_exist: bool = False
     ) -> int:
-        """Returns the number of messages whose status rose."""
+        """Acks these messages, and returns how many of them got a higher status than they had."""
         known = await self._queries.statuses(agent, ids)
         unknown = next((id_ for id_ in ids if id_ not in known), None)
         if must_exist and unknown is not None:

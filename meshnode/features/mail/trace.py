@@ -34,7 +34,7 @@ from meshnode.wire.v1.log_pb2 import ACK_STATUS_DEFERRED, ACK_STATUS_READ
 ANSWER_S = 1.5
 """How long a trace waits for the other nodes to answer."""
 OWN_QUERIES = MAX_QUERIES * 3 // 4
-"""Queries that this node starts in `REMEMBER_S`. The rest of a peer's limit is for relayed ones."""
+"""The most queries this node starts in `REMEMBER_S`. The rest of a peer's limit is for relaying."""
 
 _CUSTODY: dict[int, str] = {
     link_pb2.CUSTODY_HEADER: "header_only",
@@ -124,7 +124,11 @@ class MessageTracer(Service):
         return trace
 
     async def _find(self, id_: bytes) -> tuple[Stored, dict[NodeKey, Sighting]]:
-        """A node that has only the header cannot find it by id, until it is told where it is."""
+        """Returns this node's entry of the message, and each node's answer to a query about it.
+
+        A node that has only the header can look the message up by log position, but not by id. So
+        if this node finds nothing, it first asks the other nodes for the position.
+        """
         if entry := await self._queries.find_message(id_):
             return entry, await self._ask(id_, entry)
         sightings = await self._ask(id_, None)
@@ -157,7 +161,7 @@ class MessageTracer(Service):
         return answers
 
     async def _limit_rate(self) -> None:
-        """A peer drops queries past its limit, and would then be reported as unreachable."""
+        """Waits if needed, because a peer that drops excess queries would seem unreachable."""
         now = self._context.driver.clock.monotonic
         async with self._rate_lock:
             if len(self._asked_at) == OWN_QUERIES:
@@ -182,7 +186,7 @@ class LastContact:
         self._context = context
         self._state = context.driver.state
         self._confirmed: dict[NodeKey, _Confirmed] = {}
-        """For each peer, as it stood when its last link ended."""
+        """What each peer had confirmed when its last link ended."""
         self._reachable: set[NodeKey] = set()
         self._written_at_loss: dict[LogName, int] = {}
         """How far this node had written when a node last became unreachable."""
@@ -194,7 +198,7 @@ class LastContact:
         state, header = self._state, entry.header
         if origin_of(entry.log) != state.me:
             return None
-        # It can be on an unreachable node only if some node has gone away since it was written.
+        # Written after the last time that any node became unreachable, so `node` was already away.
         if node not in self._reachable and entry.position > self._written_at_loss.get(entry.log, 0):
             return False
         link = state.links.get(node)
@@ -208,7 +212,7 @@ class LastContact:
         return arrived or None
 
     def _confirm(self, link: Link) -> _Confirmed:
-        """The link's positions count only once the peer has answered with the heads of its logs."""
+        """Until the peer has reported its log positions on this link, uses its previous link."""
         state = self._state
         if not link.access or link.unanswered_follows or state.me not in link.follows:
             return self._confirmed.get(link.peer, (NOTHING, {}))
@@ -216,7 +220,7 @@ class LastContact:
         return link.access.scope, {log: state.peer_position(link, log) for log in own_logs}
 
     def _note_loss(self, *sent: Mapping[LogName, int]) -> None:
-        """A batch is sent before it is committed here, so `sent` may be ahead of the store."""
+        """Updates `_written_at_loss`. `sent` counts, since a batch is sent before its commit."""
         own_logs = self._state.logs.get(self._state.me, {})
         stored = {log: head.position for log, head in own_logs.items()}
         self._written_at_loss = highest([self._written_at_loss, stored, *sent])

@@ -38,7 +38,7 @@ class Signal:
 
 
 Loop = Callable[[K, Signal], Awaitable[None]]
-"""It must take its state from the store, since it is called again after any error."""
+"""A loop must take its state from the store, since it is called again after any error."""
 
 
 class KeyedLoops:

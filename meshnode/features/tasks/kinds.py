@@ -1,4 +1,4 @@
-"""Tasks are local to a node, so they register tables with the record and no kind of entry."""
+"""Tasks are local to a node, so they register only tables, and no kind of log entry."""
 
 from meshnode.features.tasks.tables import TaskTables
 

@@ -1,7 +1,7 @@
 """Tasks for agents of the mesh. Their messages go out as mail, and acks and replies advance them.
 
-A crash loses and repeats nothing: a message is stored with the call that sends it, which is safe to
-repeat, and a reply is acked before the task records it, and is searched for among acked mail too.
+A crash loses and repeats nothing. A message is stored with the call that sends it, which is safe to
+repeat. A reply is acked before the task records it, so the search for replies includes acked mail.
 """
 
 import hashlib
@@ -25,7 +25,7 @@ from meshnode.wire.v1.log_pb2 import ACK_STATUS_DEFERRED, ACK_STATUS_READ, PRIOR
 
 HISTORY_ITEMS = 32
 HISTORY_BYTES = 4 * limits.MIB
-"""At either limit a task takes no follow-up, and only a reply to its last message."""
+"""At either limit a task refuses follow-ups, and accepts only a reply to its last message."""
 _PAGE_ROWS = 50
 
 _NOTES: dict[int, str] = {
@@ -91,7 +91,7 @@ class MailTasks:
                     self._loops.publish(self._topic_of(arrival))
 
     def _topic_of(self, arrival: Arrival) -> tuple[str, ...]:
-        """Includes the conversation, so that a reply does not wake every task for that agent."""
+        """Recipient, sender and conversation, so that a reply wakes only the tasks it may fit."""
         pair = (arrival.recipient, arrival.sender)
         with suppress(StorageError):
             if found := self._inboxes.parent(arrival.recipient, arrival.message_id):
@@ -104,7 +104,7 @@ class MailTasks:
         scanned, last = start, b""
         while task := await self._queries.task(id_):
             if last != (newest := task.of_kind(Kind.REQUEST)[-1].mail):
-                # After a restore, a follow-up that is sent again may have its reply already.
+                # Rescan: after a restore, the reply to a resent follow-up may be here already.
                 scanned, last = start, newest
             for topic in (last, (task.owner, task.agent), (task.owner, task.agent, task.context)):
                 signal.subscribe(topic)
@@ -138,7 +138,7 @@ class MailTasks:
             await self._apply(task, Update(state=task.state, note=note))
 
     async def _next_reply(self, task: Task, scanned: int) -> tuple[Update | None, int]:
-        """Also returns how far the owner's inbox has been searched."""
+        """Returns the update for the next reply, if any, and how far the inbox was searched."""
         has_more = True
         known = {item.mail for item in task.items}
         while has_more:
@@ -162,7 +162,10 @@ def _is_full(task: Task) -> bool:
 
 
 def _with_mail(task: Task, item: Item, call: Notify) -> Item:
-    """The dedupe key comes from the item's text, since revisions repeat after a restore."""
+    """Returns the item with the call that mails it, and with that mail's id.
+
+    The dedupe key comes from the text, not from the revision, which can repeat after a restore.
+    """
     call.to, call.allow_unknown = task.agent, True
     call.mail.conversation_id = task.context
     digest = hashlib.sha256(f"{item.kind} {item.text}".encode()).hexdigest()[:32]
@@ -173,7 +176,7 @@ def _with_mail(task: Task, item: Item, call: Notify) -> Item:
 
 
 def _update_for_reply(task: Task, id_: bytes, mail: Mail) -> Update | None:
-    """A reply that itself requires a reply is a question, unless that would fill the task."""
+    """Records a reply as an answer, or as a question if it needs a reply and the task has room."""
     is_last = mail.correlation_id == task.mail_ids[-1]
     if mail.correlation_id not in task.mail_ids or (_is_full(task) and not is_last):
         return None
@@ -185,7 +188,7 @@ def _update_for_reply(task: Task, id_: bytes, mail: Mail) -> Update | None:
 
 
 def _update_for_progress(task: Task, progress: Progress) -> Update | None:
-    """The change that the acks or the expiry of its last message cause in a task with no reply."""
+    """The update, if any, for a task with no new reply, from its last message's acks or expiry."""
     if task.state == State.INPUT_REQUIRED:
         return None
     if progress.status == ACK_STATUS_READ and task.of_kind(Kind.ANSWER):

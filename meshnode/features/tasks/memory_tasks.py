@@ -29,7 +29,7 @@ FIRST_WAIT_MS = 500
 """How long a share waits for its quorum before its task is answered as working."""
 RETRY_WAIT_MS = 30_000
 FIRST_BACKOFF_S, LONGEST_BACKOFF_S = 2.0, 3600.0
-"""Attempts repeat on a timer, since a peer that held the memory does not say when it admits it."""
+"""Retries are timed, since a peer that refused the memory does not say when it accepts it later."""
 MIN_PAUSE_S = 1.0
 """The least time between two attempts, however often links go up and down."""
 
@@ -89,7 +89,7 @@ class MemoryTasks:
             self._loops.publish(_PEERS)
 
     async def run(self, id_: str, signal: Signal) -> None:
-        """Appends the memory again until it meets its quorum: only a pending write counts acks."""
+        """Repeats the write until it meets its quorum, since only a pending write counts acks."""
         context, backoff_s = self._context, FIRST_BACKOFF_S
         signal.subscribe(_PEERS)
         while (task := await self._queries.task(id_)) and task.is_open:
@@ -119,7 +119,7 @@ class MemoryTasks:
 
 
 def _receipt(call: StoreMemories, receipts: MemoryReceipts) -> Document:
-    """Leaves out the title, since a task holds no text of its memory."""
+    """The write's receipt without the title, since a task stores no text of its memory."""
     receipt = memory_results.receipt(
         Request(store_memories=call), Response(memory_receipts=receipts)
     ).to_dict()

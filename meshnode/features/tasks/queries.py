@@ -1,4 +1,4 @@
-"""Reads tasks and their pushes."""
+"""Reads tasks, and their pushes: the events that wait to be posted to webhooks."""
 
 from dataclasses import replace
 from itertools import accumulate
@@ -32,7 +32,7 @@ class Push(NamedTuple):
 
 class TaskQueries(Queries):
     async def task(self, id_: str) -> Task | None:
-        """Leaves out the texts of its items, which can take megabytes."""
+        """Returns the task without the texts of its items, which can take megabytes."""
         for row in await self._fetch(f"SELECT {TASK_COLUMNS} FROM tasks WHERE id = ?", (id_,)):
             return await self.with_items(Task(*row), with_text=False)
         return None
@@ -113,7 +113,7 @@ class TaskQueries(Queries):
         return None
 
     async def given_up(self, since_ms: int) -> list[tuple[str, str, str]]:
-        """The owner, the URL and the cause for each config that has lost a push, latest first."""
+        """The owner, URL and cause for each config that has given up a push, latest first."""
         sql = """SELECT owner, url, cause FROM receivers JOIN tasks ON id = task
                  WHERE lost_ms >= ? ORDER BY lost_ms DESC LIMIT ?"""
         return await self._fetch(sql, (since_ms, limits.PAGE_ROWS))

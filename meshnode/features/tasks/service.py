@@ -85,7 +85,7 @@ class TaskService(Service):
         return await self.webhooks.alerts() if self.webhooks else []
 
     async def get(self, owner: str, agent: str, id_: str) -> Task:
-        """Returns a task without its texts. If `agent` is given, it must be a task for that one."""
+        """Returns a task without its texts. If `agent` is given, the task must be for it."""
         task = await self.queries.task(id_)
         if task is None or task.owner != owner or agent not in ("", task.agent):
             raise values.UnknownTaskError(
@@ -95,7 +95,7 @@ class TaskService(Service):
         return task
 
     def agent_type(self, agent: str) -> str:
-        """Raises unless the agent has a key in force on some node, and so can take tasks."""
+        """Raises if the agent has no unrevoked key on any node, and so cannot take tasks."""
         directory = self._agents.directory
         if found := next((r for r in directory.registrations(agent) if not r.revoked), None):
             return found.agent_type
@@ -106,7 +106,7 @@ class TaskService(Service):
         )
 
     async def send(self, message: TaskMessage, mail_to: Callable[[str], Notify]) -> str:
-        """Returns the id of the task that has the message, from this attempt or an earlier one."""
+        """Adds the message to a task, unless an earlier attempt has. Returns the task's id."""
         while True:
             task = message.new_task()
             if message.task_id:
@@ -175,7 +175,7 @@ class TaskService(Service):
                 del self._subscribers[id_]
 
     async def _earlier_attempt(self, task: Task, message: TaskMessage) -> Task | None:
-        """Returns the task that has this message. Raises if its id names another message."""
+        """Returns the task that has this message. Raises if the messageId was used for another."""
         earlier, is_same = await self.queries.task_with_request(task, message.item)
         if earlier and not (
             is_same

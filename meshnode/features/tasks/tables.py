@@ -1,4 +1,4 @@
-"""Writes tasks and their pushes. A task's change and the pushes for it are one transaction."""
+"""Writes tasks, and queues their pushes (posts to webhooks) in the same transaction."""
 
 from collections.abc import Sequence
 from dataclasses import astuple, replace
@@ -107,7 +107,7 @@ class TaskTables(Tables):
             sql = f"SELECT 1 FROM {REQUEST_BY_NAME}"
             if db.execute(sql, (name, task.owner, task.agent)).fetchone():
                 raise StaleError("The same message has been taken meanwhile. Try again.")
-        # A memory is written before its task, so there the limit was checked before the write.
+        # A memory task has no agent. Its limit is checked earlier, before the memory is written.
         if task.agent and not found:
             check_open_tasks(task.owner, db.execute(COUNT_OPEN, (task.owner,)).fetchone()[0])
         if config := update.push_config:
@@ -125,7 +125,7 @@ class TaskTables(Tables):
         return replace(task, items=(*task.items, item), revision=item.number, size=size)
 
     def _put_config(self, task: str, config: PushConfig) -> int | None:
-        """Returns its new key, or None if the same config is there and has lost no push."""
+        """Returns the new row's key, or None if the same config exists and has given up no push."""
         db, where = self._db, "WHERE task = ? AND name = ? AND lost_ms IS NULL"
         found = db.execute(f"SELECT {CONFIG_COLUMNS} FROM receivers {where}", (task, config.name))
         if (row := found.fetchone()) and PushConfig(*row) == config:

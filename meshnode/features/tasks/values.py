@@ -17,7 +17,11 @@ class State(StrEnum):
 
 
 class Kind(StrEnum):
-    """The kinds of item. A question is a reply that itself requires a reply."""
+    """The kinds of `Item`.
+
+    A task's owner sends a REQUEST or a CANCEL. The agent replies with an ANSWER, or with a QUESTION
+    if it needs a reply itself. A RECEIPT is the result of writing a memory.
+    """
 
     REQUEST = auto()
     QUESTION = auto()
@@ -30,7 +34,7 @@ ARTIFACTS = (Kind.ANSWER, Kind.RECEIPT)
 
 
 class UnknownTaskError(NotFoundError):
-    """A2A has its own error code for this."""
+    """A class of its own, because A2A has a separate error code for an unknown task."""
 
 
 class TaskClosedError(ConflictError):
@@ -100,7 +104,7 @@ class Task:
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """A new artifact, if the item is one. Otherwise a new state, perhaps with its question."""
+    """A task's new artifact, if `item` is one. Otherwise its new state, and any open question."""
 
     task: str
     context: str
@@ -121,7 +125,7 @@ class PushConfig:
     scheme: str
     credentials: str = field(repr=False)
     api_key: str = field(compare=False)
-    """The id of the API key that last gave this config. Pushes end when that key is revoked."""
+    """The id of the API key that last set this config. Pushes end when that key is revoked."""
 
 
 @dataclass(frozen=True, slots=True)

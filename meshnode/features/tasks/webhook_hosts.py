@@ -18,7 +18,7 @@ _ENTRY = re.compile(
     r"(?:\[(?P<v6>[0-9a-f:.]+)\]|(?P<host>[a-z0-9_*.-]+?)\.?)(?::(?P<port>\d{1,5}))?"
 )
 _GLOBAL_V6 = IPv6Network("2000::/3")
-"""Addresses outside it include those that NAT64 translates to IPv4, perhaps to a private host."""
+"""Only this range counts as public. It excludes NAT64 addresses, which may reach a private host."""
 _PROTOCOL_V4 = IPv4Network("192.0.0.0/24")
 """This range is reserved, but older versions of Python report most of it as global."""
 
@@ -36,7 +36,7 @@ def is_public(ip: Ip) -> bool:
 
 class PushHosts:
     def __init__(self, entries: Iterable[str]) -> None:
-        """An entry is a name, a pattern, an address or a network. All but the last take a port."""
+        """An entry is a network, or else a name, a pattern or an address with an optional port."""
         self._names: list[tuple[str, int | None]] = []
         self._networks: list[tuple[IPv4Network | IPv6Network, int | None]] = []
         for entry in entries:

@@ -35,7 +35,7 @@ ATTEMPTS = 36
 """After this many failures in a row, which take about a day, each push gets only one attempt."""
 FIRST_BACKOFF_S, LONGEST_BACKOFF_S = 1.0, 3600.0
 URL_POSTS, ORIGIN_POSTS, OWNER_POSTS = 4, 32, 256
-"""An owner's concurrent posts to a URL, to a host and in all. A hung webhook blocks no other."""
+"""An owner's concurrent posts per URL, per host and in all, so a hung webhook blocks no other."""
 ALERT_S = 7 * 86_400
 """How long `status` reports a push that was given up."""
 MAX_ALERTS = 10
@@ -120,7 +120,7 @@ class Webhooks:
             yield
 
     async def _attempt(self, key: int) -> float:
-        """Returns how many seconds to wait before the next attempt."""
+        """Tries the config's next push. Returns the seconds to wait before the next attempt."""
         store = self._context.store
         if store.failure:  # the outcome could not be noted, so the push would repeat without end
             return FIRST_BACKOFF_S
@@ -147,7 +147,7 @@ class Webhooks:
             raise UnavailableError("It did not answer in time.") from None
         except httpx2.ConnectError as fault:
             raise UnavailableError(f"It cannot be reached: {str(fault)[:200]}.") from None
-        except (httpx2.TransportError, OSError):  # its text could quote what was sent
+        except (httpx2.TransportError, OSError):  # not quoted, since it could echo what was sent
             raise UnavailableError("It gave no well-formed HTTP answer.") from None
         if not 200 <= status < 300:
             redirect = ", and redirects are not followed" if 300 <= status < 400 else ""

@@ -31,7 +31,7 @@ class UnansweredWakes:
     alert_at: float
     count: int = 0
     was_delivered: bool = True
-    """False if the last wake was given back, so that the next need not wait for an answer."""
+    """False if the caller could not deliver the last wake. The next then needs no pause."""
 
     @property
     def urgent_at(self) -> float:
@@ -59,7 +59,7 @@ class UnansweredWakes:
 
 @dataclass(slots=True)
 class Announcements:
-    """The state of one agent."""
+    """One agent's state. To "claim" mail is to mark it as announced: see `service.py`."""
 
     marks: dict[str, int] = field(default_factory=dict)
     """For each way to announce mail, the highest message number announced in that way."""
@@ -70,7 +70,7 @@ class Announcements:
     has_read: bool = False
     """Whether the agent has read or acked mail since its last turn was claimed."""
     is_turn_unanswered: bool = False
-    """Whether it has neither read mail nor reported a state since its last turn was claimed."""
+    """Whether the agent has neither read mail nor reported a state since that claim."""
     wakes: dict[int, UnansweredWakes] = field(default_factory=dict)
     """For each occasion, the wakes since the agent last read mail or reported a state."""
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)

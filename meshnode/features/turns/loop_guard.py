@@ -43,7 +43,7 @@ class LoopGuard(Service):
         self._turns: dict[str, deque[float]] = {}
         """When each agent's last turns began."""
         self.watchers: list[Callable[[str], None]] = []
-        """Called with an agent that may have turns again."""
+        """Called with an agent whose turns the guard may have stopped blocking."""
         self.resume_watchers: list[Callable[[str], None]] = []
         """Called before `watchers`, if the cause is `meshnode resume`."""
         self._refills: dict[str, Timer] = {}
@@ -89,7 +89,7 @@ class LoopGuard(Service):
         clock = self._context.driver.clock
         self._turns.setdefault(agent, deque(maxlen=self._budget.turns)).append(clock.monotonic())
         if left_s := self._until_refill_s(agent):
-            if earlier := self._refills.get(agent):  # or refunded turns would pile up timers
+            if earlier := self._refills.get(agent):  # otherwise timers pile up after refunds
                 earlier.cancel()
             on_refill = partial(call_each, self.watchers, agent)
             self._refills[agent] = clock.call_later(left_s + 0.01, on_refill)

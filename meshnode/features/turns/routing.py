@@ -20,7 +20,7 @@ from meshnode.runtime.context import NodeContext
 from meshnode.wire.v1.log_pb2 import Mail
 
 SAMPLED_ROWS = 1000
-"""An inbox with more unread mail than this is taken to hold some that may start a turn."""
+"""With more unread mail than this, an inbox is not searched: it is assumed to warrant a turn."""
 
 _BY_STRENGTH = [POLICIES[name] for name in ("wake", "inject_next_turn", "notify", "queue")]
 _QUIET = _BY_STRENGTH[2:]
@@ -41,7 +41,6 @@ class WakeRouter:
         self._last_strength: dict[str, int] = {}
         """For each agent that listens, the strength of the decision that it last heard."""
         self._reminding: set[str] = set()
-        """Agents for which `_remind` is running."""
         self.remind: Callable[[str, Sequence[Arrival]], None] = lambda *_: None
         """Sends a reminder. The node sets it to the hub's method."""
         self.state_of: Callable[[str], str] = presence.state_of
@@ -65,7 +64,7 @@ class WakeRouter:
         return self._decide(agent, state, self._strongest_policy(agent), 0)
 
     def set_listening(self, agent: str, listening: bool) -> None:
-        """The hub's welcome carries a decision for all unread mail, so that needs no reminder."""
+        """Notes the decision that a new listener hears on connecting, to avoid repeating it."""
         self._last_strength.pop(agent, None)
         self._presence.set_listening(agent, listening)
         if listening:
@@ -117,7 +116,7 @@ class WakeRouter:
             self.remind(agent, [arrival])
 
     async def _newest_unshown(self, agent: str) -> Arrival | None:
-        """Considers only the mail that may start a turn."""
+        """The newest unshown message among those that may start a turn."""
         await self._mail.flush_shown(agent)
         through = self.counts_of(agent).high_watermark
         _, groups = await self._queries.unshown(agent, through, self._guard.max_depth(agent))

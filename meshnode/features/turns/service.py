@@ -1,7 +1,8 @@
 """Decides when an agent should be told of its mail, and lets only one caller tell it.
 
 Hooks, workers and watchers call `attend` with an occasion, such as the end of a turn. If mail is
-due on that occasion, the call claims it, and the caller must then tell the agent.
+due on that occasion, the call claims it (marks it as announced), and the caller must then tell the
+agent.
 """
 
 import asyncio
@@ -82,7 +83,7 @@ _RULES: dict[int, _Rule] = {
     Attend.OCCASION_WAIT: _Rule(ACTIVE, _ANY, None, (GIVEN_TURN,)),
 }
 _REPEATED = (Attend.OCCASION_IDLE, Attend.OCCASION_OFFLINE)
-"""These wake from outside a session. If the agent does not answer, its mail is due again."""
+"""Occasions that wake from outside a session. If the agent does not answer, mail is due again."""
 _READY_TO_WAKE = (Attend.OCCASION_IDLE, Attend.OCCASION_WORKER)
 """A caller that waits on one of these can wake the agent, which therefore counts as idle."""
 
@@ -127,7 +128,7 @@ class TurnService(Service):
             notice = await self._wait(agent, call)
             continues = notice["due"] and not call.peek
         finally:
-            # The state is set last, since a turn that continues must not be idle for a moment:
+            # The state is set last. If an agent whose turn continues were idle even for a moment,
             # another caller would start a second turn.
             if ends_turn and report.state:
                 state, lease_ms = (ACTIVE, 0) if continues else (report.state, report.lease_ms)
@@ -171,7 +172,7 @@ class TurnService(Service):
     async def _apply_report(self, agent: str, report: AgentState, ends_turn: bool = False) -> None:
         announced = self._announced[agent]
         if announced.has_read and (ends_turn or report.state == IDLE):
-            # The agent did read, so mail that it has not reached, as on a later page, is due again.
+            # The agent did read mail, so any that it left, such as a later page, is due again.
             announced.has_read = False
             announced.lower_marks({GIVEN_TURN: 0})
         if report.state:
@@ -181,7 +182,7 @@ class TurnService(Service):
         if report.begins:
             async with announced.lock:
                 await self._mail.forget_shown(agent)
-                # `GIVEN_SESSION` stays, or a session that ignores its mail would restart for ever.
+                # Resetting `GIVEN_SESSION` too would for ever restart a session that ignores mail.
                 announced.lower_marks({MENTIONED: 0, GIVEN_TURN: 0})
                 announced.had_turn = False
             announced.signal()
@@ -192,14 +193,14 @@ class TurnService(Service):
         groups: list[MailGroup] = []
         if rule.decisions and self._mail.counts_of(agent).unread:
             await self._mail.flush_shown(agent)
-            # A query can see a commit before `_on_arrivals` does. That mail is left out here,
-            # or it would be announced twice.
+            # A query can see a commit before `_on_arrivals` does. `through` leaves out that mail,
+            # which would otherwise be announced twice.
             through = self._mail.counts_of(agent).high_watermark
             count, groups = await self._queries.unshown(agent, through, guard.max_depth(agent))
             if self._due(agent, call, groups):
                 senders = await self._queries.newest_senders(agent)
         is_unanswered = self._announced[agent].is_turn_unanswered
-        due = self._due(agent, call, groups)  # again, as the state can change during an await
+        due = self._due(agent, call, groups)  # again, since the state can change during an await
         if due and not call.peek:
             self._claim(agent, call.occasion, max(group.newest for group in due))
         depth = limits.DEPTH if any(group.too_deep for group in groups) else 0
@@ -276,7 +277,10 @@ class TurnService(Service):
             announced.signal()
 
     def _why_stalled(self, agent: str) -> str | None:
-        """Turns stop while mail cannot be marked as shown, or it would start turns without end."""
+        """Says why no turn starts, if a failing store cannot mark the agent's mail as shown.
+
+        Such mail stays new, so it would otherwise start one turn after another.
+        """
         if (failure := self._context.store.failure) and self._mail.failed_to_mark_shown(agent):
             return f"No turn starts while this node cannot record what {agent} reads: {failure}"
         return None
@@ -320,7 +324,7 @@ class TurnService(Service):
     def _on_mail_changes(self, changes: MailChanges) -> None:
         for agent, counts in changes.inboxes.items():
             if not counts.unread and (announced := self._announced.get(agent)):
-                announced.wakes.clear()  # its mail has expired, or was acked on another host
+                announced.wakes.clear()  # no answer is needed: the mail has expired or was acked
 
     def _end_stalls(self, _: Changes) -> None:
         while self._stalled and not self._context.store.failure:

@@ -1,8 +1,8 @@
 """Reads an inbox: its pages, its conversations, and single messages.
 
 A message's key is its inbox's id in the high bits and its number in the low bits. `stage < 2` means
-unread. A query repeats that condition where it is redundant, or SQLite would not use the partial
-indexes that have it.
+unread. Queries state that condition even where it is redundant, because otherwise SQLite would not
+use the partial indexes that have it.
 """
 
 import sqlite3
@@ -44,7 +44,7 @@ NOT_PLAIN = f"messages INDEXED BY messages_marked WHERE {MARKED} AND key BETWEEN
 """Unread mail that has a policy, a priority or a depth other than the default."""
 _SCAN_ROWS = 2000
 """The most rows that one query scans, since all agents share one database reader."""
-_NAME = "coalesce(conversation, lower(hex(id)))"
+_CONVERSATION = "coalesce(conversation, lower(hex(id)))"
 _COUNTS = """SELECT count(*), total(stage < 2) FROM (
                  SELECT stage FROM messages INDEXED BY messages_by_conversation
                  WHERE conversation = ?3 AND key BETWEEN ?1 AND ?2
@@ -52,7 +52,7 @@ _COUNTS = """SELECT count(*), total(stage < 2) FROM (
                  WHERE id = ?4 AND conversation IS NULL AND key BETWEEN ?1 AND ?2)"""
 
 Place = tuple[int, int]
-"""A message's place in its conversation: its clock and its key."""
+"""A message's place in its conversation: its timestamp (`clock`) and its key."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,7 +139,7 @@ class InboxQueries(Queries):
         return page, taken < len(keys)
 
     async def by_keys(self, keys: list[int]) -> tuple[list[Listed], int]:
-        """Reads as many keys as fit a page. Returns the undamaged messages, and that count."""
+        """Reads as many keys as fit a page. Returns their undamaged messages, and how many fit."""
         sizes: dict[int, int] = {}
         for marks, chunk in in_lists(keys):
             sql = f"""SELECT m.key, coalesce(length(body), 0) FROM messages m
@@ -194,7 +194,7 @@ class InboxQueries(Queries):
         return [(key - low, id_) for key, id_ in rows]
 
     async def kept_but_shown(self, agent: str, through: int) -> list[bytes]:
-        """Mail that the agent read before a catch-up kept it back. This reads all of the inbox."""
+        """The ids of shown mail that a catch-up is hiding. No index has it, so this is a scan."""
         low, _ = self._key_range(agent)
         sql = f"SELECT id FROM messages WHERE key BETWEEN ? AND ? AND stage = {KEPT + SHOWN}"
         return [id_ for (id_,) in await self._fetch(sql, (low, low + through))]
@@ -210,7 +210,6 @@ class InboxQueries(Queries):
         return found
 
     async def progress(self, agent: str, id_: bytes) -> Progress:
-        """What has become of a message to this agent."""
         sql = f"""SELECT (SELECT coalesce(max(status), 0) FROM acks JOIN inboxes i ON i.id = inbox
                           WHERE acks.id = ?1 AND agent = ?2),
                       EXISTS (SELECT 1 FROM messages WHERE id = ?1 AND stage = {EXPIRED}),
@@ -223,7 +222,7 @@ class InboxQueries(Queries):
         last = high if before is None else low + min(before, LOW_MASK) - 1
         newest = "SELECT coalesce(max(key), 0) FROM messages WHERE key BETWEEN ? AND ?"
         ends = f"""SELECT name, last FROM (
-                       SELECT {_NAME} AS name, max(key) AS last FROM messages
+                       SELECT {_CONVERSATION} AS name, max(key) AS last FROM messages
                        WHERE key BETWEEN ?1 AND ?2 GROUP BY 1
                    ) WHERE NOT EXISTS (
                        SELECT 1 FROM messages INDEXED BY messages_by_conversation
@@ -239,7 +238,7 @@ class InboxQueries(Queries):
         return found
 
     async def conversation(self, agent: str, name: str, after: Place, limit: int) -> list[Place]:
-        """What the agent has received or sent in a conversation, in the order of the clocks."""
+        """What the agent has received or sent in a conversation, ordered by timestamp."""
         low, high = self._key_range(agent)
         named = """SELECT clock, key FROM messages INDEXED BY messages_in_thread
                    WHERE conversation = ? AND (clock, key) > (?, ?)
@@ -256,7 +255,7 @@ class InboxQueries(Queries):
     # The send path cannot wait for another thread, so these index lookups are synchronous.
 
     def contents(self, ids: Sequence[bytes]) -> dict[bytes, set[bytes | str]]:
-        """For each id: its known content digests, as bytes, and who has acked it, as text."""
+        """For each id, one set with its contents' digests (bytes) and who has acked it (str)."""
         found: dict[bytes, set[bytes | str]] = defaultdict(set)
         try:
             ids = maybe_known(self._db, ids)
@@ -302,7 +301,7 @@ class InboxQueries(Queries):
 
 
 def _sources(select: Selection) -> list[str]:
-    """Index ranges that together hold the selection, each in key order."""
+    """SELECTs whose union is the selection. Each reads one range of an index, in key order."""
     source = "SELECT key FROM messages {} key BETWEEN ?1 AND ?2"
     unread = " AND stage < 2" if select.unread_only else ""
     by_id = source.format("INDEXED BY messages_by_id WHERE id = ?3 AND") + unread

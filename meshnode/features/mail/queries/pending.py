@@ -24,7 +24,7 @@ _COUNT_UNSHOWN = f"""
            WHERE stage = {NEW} AND stage < 2 AND key BETWEEN ?2 + 1 AND ?1 | {LOW_MASK}) END
     FROM (SELECT count(*) AS few FROM (
         SELECT 1 FROM {UNREAD} AND stage = {NEW} LIMIT {_FEW_ROWS}))"""
-"""A worker asks before each batch, so a large count is derived and not taken row by row."""
+"""A worker runs this before each batch, so a large count is found by subtracting from `unread`."""
 
 _NEWEST_OF_GROUPS = " UNION ALL ".join(
     f"""SELECT * FROM (
@@ -42,7 +42,7 @@ class MailGroup(NamedTuple):
     priority: int
     too_deep: bool
     newest: int
-    """The newest one's number. Mail that is too deep is one group, with only an upper bound."""
+    """The newest message's number. All too-deep mail is one group, where this is an upper bound."""
 
 
 class Stuck(NamedTuple):
@@ -69,7 +69,7 @@ class PendingQueries(InboxQueries):
             (low, low + through, max_depth),
         )
         if count:
-            # Plain mail matters only if it is newer than all other mail that can start a turn.
+            # Mail with all defaults matters only if it is newer than any that can start a turn.
             above = max(
                 (key for p, _, deep, key in rows if p in _STARTS_TURN and not deep), default=low
             )
@@ -103,7 +103,7 @@ class PendingQueries(InboxQueries):
     async def oldest_unread(self, agents: Sequence[str]) -> dict[str, Header]:
         """For each agent, the unread message that was sent first, whenever it arrived.
 
-        Clocks rise within a log, so only the first unread header of each log is read. Finding
+        Timestamps rise within a log, so only the first unread header of each log is read. Finding
         those scans all unread mail. An index would avoid that, but slow down every write.
         """
         oldest: dict[str, Header] = {}

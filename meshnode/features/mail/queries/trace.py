@@ -13,7 +13,7 @@ from meshnode.wire.v1.link_pb2 import Cursor, Sighting, TraceQuery
 from meshnode.wire.v1.log_pb2 import KIND_MESSAGE, Header
 
 WhyNoTurn = Callable[[str, int, int], str | None]
-"""Takes an agent, and the depth and the number of one of its messages."""
+"""Given an agent and a message's reply depth and number, says why that message starts no turn."""
 
 
 class TraceQueries(RecordQueries):
@@ -27,8 +27,8 @@ class TraceQueries(RecordQueries):
             return next((each for each in messages if each.header.object_id == id_), None)
 
         return (
-            among(*await self._listed("SELECT entry FROM messages WHERE id = ?", id_))
-            or among(*await self._listed("SELECT entry FROM erasures WHERE id = ?", id_))
+            among(*await self._select("SELECT entry FROM messages WHERE id = ?", id_))
+            or among(*await self._select("SELECT entry FROM erasures WHERE id = ?", id_))
             or among(await self.entry_at(hint.log, hint.after + 1) if hint else None)
             or among(*await self.find_held(KIND_MESSAGE, id_))
         )
@@ -37,7 +37,7 @@ class TraceQueries(RecordQueries):
         """The agent's acks of this message, including "shown", each with the node that wrote it."""
         sql = """SELECT entry FROM acks JOIN inboxes ON inboxes.id = inbox
                  WHERE acks.id = ? AND agent = ?"""
-        return [(origin_of(each.log), each.header) for each in await self._listed(sql, id_, agent)]
+        return [(origin_of(each.log), each.header) for each in await self._select(sql, id_, agent)]
 
     async def sighting(self, query: TraceQuery, why_no_turn: WhyNoTurn, policy: Policy) -> Sighting:
         """This node's answer to a trace query, from a peer or from itself."""
@@ -71,11 +71,14 @@ class TraceQueries(RecordQueries):
                 sighting.failure = failure
         return sighting
 
-    async def _listed(self, sql: str, *parameters: object) -> list[Stored]:
+    async def _select(self, sql: str, *parameters: object) -> list[Stored]:
         return await self.entries([key for (key,) in await self._fetch(sql, parameters)])
 
 
 def _may_read(policy: Policy, query: TraceQuery, header: Header) -> bool:
-    """A failure can quote mail. A relayed query names no reader, since relays see the answer."""
+    """Whether the asking node may read this inbox, and so a worker's failure, which can quote mail.
+
+    This is false for a relayed query, which names no reader because relays see the answer.
+    """
     term = policy.peers.get(NodeKey(query.reader))
     return query.reader == policy.me or (term is not None and term.scope.may_read(header.namespace))

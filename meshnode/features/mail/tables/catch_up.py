@@ -1,4 +1,4 @@
-"""Keeps unread mail back during a catch-up, because its ack may be among the entries to come.
+"""Keeps unread mail back (hides it) during a catch-up, because its ack may be yet to arrive.
 
 Such a message has `KEPT` added to its stage, so it is in no count, index or page of unread mail.
 `features/mail/catch_up.py` decides what is backlog, and when the catch-up is over.
@@ -113,7 +113,7 @@ class Inboxes(InboxTables):
         return kept
 
     def _release(self, inbox: _Inbox, kept: _Kept, most: int) -> int:
-        """Returns how many it released. Overtaken mail is renumbered, so no cursor skips it."""
+        """Returns the number released. If `is_overtaken`, renumbers them so no cursor skips any."""
         sql = f"""SELECT key, id, expires_at_ms FROM messages
                   WHERE key BETWEEN ? AND ? AND stage IN ({KEPT + NEW}, {KEPT + SHOWN})
                   ORDER BY key LIMIT ?"""

@@ -1,4 +1,7 @@
-"""The view of mail: one numbered row for each message, with the highest ack that it has."""
+"""Derives the inboxes from the logs: one numbered row for each message, with its highest ack.
+
+A message with such a row is "listed". Other entries that carry the same message are its "repeats".
+"""
 
 import hashlib
 import sqlite3
@@ -24,7 +27,7 @@ from meshnode.wire.v1.log_pb2 import ACK_STATUS_READ, ACK_STATUS_SHOWN, Header, 
 NEW, SHOWN, ACKED, EXPIRED = range(4)
 """The stages of a message. It is unread in the first two."""
 KEPT = 4
-"""Added to NEW or SHOWN while a catch-up keeps the message back. See `catch_up.py`."""
+"""Added to NEW or SHOWN while a catch-up keeps the message back (hides it). See `catch_up.py`."""
 INBOX_ID = "SELECT id FROM inboxes WHERE agent = ?"
 
 _MOST_NEIGHBOURS = 128
@@ -80,10 +83,10 @@ def keys_in(found: list[Row]) -> tuple[int, int]:
 
 
 def maybe_known(db: sqlite3.Connection, ids: Sequence[bytes]) -> Sequence[bytes]:
-    """No ids, if one read shows that none is listed, erased or acked. Otherwise all of them.
+    """Returns no ids if one query shows that none is listed, erased or acked, and otherwise all.
 
-    New ids begin with their time, so the range that they span holds few others. If it holds many,
-    reading it would cost more than looking up each id.
+    New ids begin with their time, so the range that they span usually holds few other ids. If it
+    holds many, all ids are returned, because looking up each costs less than reading the range.
     """
     if ids and db.execute(_MAY_BE_KNOWN, (min(ids), max(ids), b"".join(ids))).fetchall():
         return ids
@@ -157,7 +160,7 @@ class InboxTables(Tables):
     def add_messages(self, log: Log, messages: Sequence[Admitted]) -> None:
         now_ms, changes = self._tx.now_ms, self._tx.changes.of(MailChanges)
         ids = [each.header.object_id for each in messages]
-        listed, acked = self._history(ids)
+        listed, acked = self._listed_and_acked(ids)
         # Binding a column costs more than storing it, so most rows leave out the default columns.
         plain: list[Row] = []
         rows: list[Row] = []
@@ -271,7 +274,7 @@ class InboxTables(Tables):
         self._db.execute("UPDATE inboxes SET high_watermark = 0, unread = 0")
 
     def after_replay(self) -> None:
-        """A "shown" ack marks only listed mail, and its clock can have it replayed too early."""
+        """Reapply this node's "shown" acks, since any replayed before their mail did nothing."""
         sql = f"""UPDATE messages SET stage = {SHOWN} WHERE stage = {NEW} AND EXISTS (
                       SELECT 1 FROM acks JOIN logs ON logs.id = acks.entry >> {LOW_BITS}
                       WHERE acks.id = messages.id AND inbox = messages.key >> {LOW_BITS}
@@ -290,7 +293,7 @@ class InboxTables(Tables):
         self._touched.add(inbox)
         return inbox
 
-    def _history(self, ids: list[bytes]) -> tuple[set[Row], dict[Row, int]]:
+    def _listed_and_acked(self, ids: list[bytes]) -> tuple[set[Row], dict[Row, int]]:
         """The (id, content) pairs that are listed, and the highest ack for each (id, inbox)."""
         listed: set[Row] = set()
         acked: dict[Row, int] = {}
@@ -335,7 +338,7 @@ class InboxTables(Tables):
         """Update the stages of these messages. Returns the keys of those that are unread again."""
         now_ms, changes, revived = self._tx.now_ms, self._tx.changes.of(MailChanges), []
         updates: dict[tuple[int, int], list[int]] = defaultdict(list)
-        for key, id_, stage, status, expires_at_ms, highest in self._rows(inbox, ids):
+        for key, id_, stage, status, expires_at_ms, highest in self._rows_with_acks(inbox, ids):
             new_stage = _stage(highest, expires_at_ms, now_ms, show or stage % KEPT == SHOWN)
             if stage >= KEPT and new_stage < ACKED:
                 new_stage += KEPT
@@ -356,7 +359,7 @@ class InboxTables(Tables):
         return sorted(revived)
 
     def _restage_all(self, messages: Iterable[Row]) -> None:
-        """Update the stages of messages that are given as an inbox's id and their own."""
+        """Update the stages of messages that are given as (inbox id, message id)."""
         by_inbox: dict[_Inbox, list[bytes]] = defaultdict(list)
         for inbox_id, id_ in messages:
             by_inbox[self._by_id[inbox_id]].append(id_)
@@ -366,14 +369,14 @@ class InboxTables(Tables):
     def _announce_again(self, inbox: _Inbox, keys: list[int], cause: int | None) -> None:
         if inbox.agent in self._local_agents:
             for key in keys:
-                # A message that was withdrawn in this same commit was never seen to leave.
+                # If it was withdrawn in this same commit, just cancel that: nobody has been told.
                 if not self._withdrawn.pop(key, None):
                     self._arrive_late(inbox.agent, key, cause)
 
     def _arrive_late(self, agent: str, key: int, cause: int | None) -> None:
         """Report the arrival of a message that was listed earlier.
 
-        The arrival gets the position of the entry `cause`, by which a catch-up may keep it back.
+        The arrival gets the log position of `cause`. A catch-up keeps it back if that is backlog.
         """
         sql = f"""SELECT stage, {PLAIN_BODY}, entry, {HEADER} FROM messages m
                   LEFT JOIN entries e ON e.key = entry WHERE m.key = ?"""
@@ -386,7 +389,7 @@ class InboxTables(Tables):
             mail, log = decode(Mail, body[SALT_BYTES:]), self._tx.logs.of_entry(cause)
             self._arrived[key] = _arrival(agent, key, header, mail, log, cause)
 
-    def _rows(self, inbox: _Inbox, ids: Sequence[bytes]) -> Iterable[Row]:
+    def _rows_with_acks(self, inbox: _Inbox, ids: Sequence[bytes]) -> Iterable[Row]:
         rows: list[Row] = []
         for marks, chunk in in_lists(sorted(set(ids))):
             sql = f"""SELECT key, id, stage, status, expires_at_ms FROM messages

@@ -8,7 +8,7 @@ from meshnode.record.kinds import Tables
 from meshnode.record.sqlite.database import in_lists
 
 MARKED = "stage < 2 AND (policy OR priority OR depth)"
-"""The condition of the index `messages_marked`. Most mail is outside it."""
+"""The condition of the partial index `messages_marked`. Most mail does not meet it."""
 
 
 class MailNotes(Tables):
@@ -49,7 +49,7 @@ class MailNotes(Tables):
             OR failure IS NOT NULL OR (stage = {NEW} AND status > 0)""")
 
     def after_replay(self) -> None:
-        """An ack says that mail was shown. Only a note says that `unshow` has undone that since."""
+        """Restore the notes, and redo `unshow` for mail that replayed acks have marked as shown."""
         self._db.execute(f"""UPDATE messages
             SET depth = n.depth, recipient_state = n.recipient_state, failure = n.failure,
                 stage = CASE WHEN forgotten AND stage = {SHOWN} THEN {NEW} ELSE stage END

@@ -84,7 +84,7 @@ class MailRetention(Tables):
         return [each for each in entries if each.entry not in late]
 
     def _erase_forked_copies(self) -> int:
-        """Erase the copies that a fork has left of erased messages, on its unused branch."""
+        """Erase the copies of erased messages that remain on the unused branch of a forked log."""
 
         def is_erased(raw: bytes | None, body: bytes) -> bool:
             sql = "SELECT 1 FROM erasures WHERE id = ? AND content = ?"
@@ -108,9 +108,10 @@ class MailRetention(Tables):
         return len(held) + len(orphans)
 
     def _erase_damaged_copies(self, before_ms: int) -> int:
-        """Erase damaged bodies of acked mail, which peers erase too and so may never replace.
+        """Erase the damaged bodies of mail that was acked before that time, and count them.
 
-        Such a message is not in `messages`, so retention counts from the clock of its ack.
+        Peers erase their copies too, so a repair may never come. Such a message has no row in
+        `messages`, so its age is taken from the timestamp of its ack.
         """
         sql = f"""SELECT key, {HEADER} FROM damaged JOIN entries ON key = entry
                   WHERE part = 'body' AND held IS NULL"""
@@ -126,7 +127,7 @@ class MailRetention(Tables):
         return len(due)
 
     def _acks_of(self, message: Header) -> list[Header | None]:
-        """The headers of its acks as read or replied. None stands for a damaged one."""
+        """The headers of the message's "read" and "replied" acks, with None for a damaged one."""
         sql = f"""SELECT entry, {HEADER} FROM acks JOIN inboxes ON inboxes.id = inbox
                   LEFT JOIN entries ON key = entry
                   WHERE acks.id = ? AND agent = ? AND status >= {ACK_STATUS_READ}"""
@@ -134,7 +135,7 @@ class MailRetention(Tables):
         return [sound_header(*row) for row in rows]
 
     def _is_expired(self, message: Admitted, copies: list[int]) -> bool:
-        """The earliest entry that carries the message decides, as it does in an inbox."""
+        """Uses the expiry in the earliest entry that carries the message, as an inbox does."""
         headers = {message.entry: message.header}
         for marks, chunk in in_lists(copies):
             sql = f"SELECT key, {HEADER} FROM entries WHERE key IN ({marks}) AND held IS NULL"
@@ -151,7 +152,7 @@ class MailRetention(Tables):
 
 
 def _drop_bodies(db: sqlite3.Connection, keys: list[int]) -> None:
-    """Deletes and inserts each row. An UPDATE would leave nearly empty pages and free none."""
+    """Reinserts each row without its body. An UPDATE would leave near-empty pages and free none."""
     for marks, chunk in in_lists(keys):
         sql = f"SELECT key, header, checksum, held, 1 FROM entries WHERE key IN ({marks})"
         rows = db.execute(sql, chunk).fetchall()
