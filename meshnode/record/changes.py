@@ -18,16 +18,16 @@ class Changes:
     """Why the commit failed. Then nothing else is set."""
     wrote: bool = False
     parts: dict[type, Any] = field(default_factory=dict)
-    """What changed in each feature, by the type that the feature has defined for that."""
+    """What changed in each feature: an object of a class of its own, keyed by that class."""
     policy: Policy | None = None
     local: LocalTrust | None = None
     forks: list[Fork] = field(default_factory=list)
     reissues: list[tuple[Header, bytes]] = field(default_factory=list)
     """Headers and bodies that this node must append to its log again, as one batch."""
     bodies_wanted: bool = False
-    """An admitted entry lacks its body, which peers should be asked for."""
+    """An admitted entry lacks its body, so peers should be asked for the body."""
     bodies_gained: bool = False
-    """A stored entry has got its body, or is no longer held."""
+    """Peers may fetch more bodies: a missing one arrived, or a refused entry became admitted."""
     erased: bool = False
     """This commit has erased some text."""
     text_to_erase: bool = False
@@ -36,14 +36,14 @@ class Changes:
     damaged_logs: dict[LogName, int] | None = None
     """If damage changed: each log that needs a peer's headers, and the position to replay from."""
     clocks: list[int] = field(default_factory=list)
-    """The clock of the last admitted entry of each batch."""
+    """The timestamp (`Header.clock`) of the last admitted entry of each batch."""
 
     def get(self, part: type[T]) -> T | None:
         """A feature's part, or None if nothing changed there."""
         return self.parts.get(part)
 
     def of(self, part: type[T]) -> T:
-        """A feature's part, for its tables to fill in. Its subscribers will be called."""
+        """A feature's part, created if need be. The part's subscribers run after the commit."""
         found: T = self.parts.get(part) or self.parts.setdefault(part, part())
         return found
 

@@ -1,4 +1,7 @@
-"""Writes entries: new ones, late bodies, and new verdicts on old ones."""
+"""Writes entries: new ones, late bodies, and new verdicts on old ones.
+
+A verdict is "admitted" (visible) or "held" (stored, but hidden because a rule refuses the entry).
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -36,11 +39,11 @@ from meshnode.wire.v1.link_pb2 import Body, Span
 from meshnode.wire.v1.log_pb2 import Header
 
 _PAGE_ROWS = 64
-"""How many entries are judged at a time. They are read with their bodies, so it limits memory."""
+"""How many entries are judged at a time. This limits memory, since their bodies are read too."""
 
 
 def is_servable(header: Header, held: bool) -> bool:
-    """Whether a body may be sent to peers. A held one may only if its namespace is public."""
+    """Whether a body may be sent to peers. A held entry's body must be in a public namespace."""
     return not held or header.namespace in PUBLIC_NAMESPACES
 
 
@@ -107,9 +110,9 @@ class EntryWriter:
             self._tx.changes.forks.append(fork)
 
     def replace_branch(self, batch: Batch) -> Applied | None:
-        """Replace the stored branch of a fork with the branch that a cut names.
+        """Replace the stored branch of a forked log with the batch's, whose hash is in a cut.
 
-        Returns None, and changes nothing, if the stored branch is in use or named by a cut too.
+        Changes nothing and returns None if the stored branch has admitted entries or matches a cut.
         """
         log = self._logs.by_name.get(batch.log)
         if log is None or log.fork is None or log.fork.position != batch.first:
@@ -184,7 +187,7 @@ class EntryWriter:
         return self._logs.headers(log, batch.first, batch.last) == list(shared)
 
     def _examine(self, batch: Batch) -> Applied | None:
-        """Find out whether damage or a fork makes a batch disagree. None if it agrees after all."""
+        """Note any damage or fork. Returns the refusal, or None if the batch agrees after all."""
         log = self._logs.by_name.get(batch.log)
         if log is None:
             return Applied(self._logs.head(batch.log), chained=False)
@@ -260,7 +263,7 @@ class EntryWriter:
         return reasons
 
     def _fill(self, log: Log, key: int, header: Header, body: bytes) -> str | None:
-        """Give an admitted header its body. Returns why the entry is now held, if it is."""
+        """Store an admitted entry's missing body. Returns a reason if that makes the entry held."""
         views.retract(self._tx, log, key, header, b"")
         verdict = self._admit(self._trust.judge(log), log, key, header, body)
         held = verdict if isinstance(verdict, str) else None
@@ -323,7 +326,7 @@ class EntryWriter:
         self._damage.set_aside(log, Flaw(key - log.base, part))
 
     def _within_budget(self, log: Log, body: bytes) -> bytes | None:
-        """The held body, or None if its origin has too many. It is fetched again if admitted."""
+        """A held entry's body, or None if over its origin's quota. Admission fetches it again."""
         origin = origin_of(log.name)
         if origin not in self._held_bytes:
             sql = f"""SELECT total({BODY_BYTES}) FROM entries INDEXED BY entries_held

@@ -1,4 +1,7 @@
-"""Checks stored entries against their checksums, chains and signatures. It changes nothing."""
+"""Checks stored entries against their checksums, chains and signatures. It changes nothing.
+
+"Sound" means undamaged. A seal is a position in a log, with a signature of the chain's hash there.
+"""
 
 import sqlite3
 import zlib
@@ -25,7 +28,7 @@ BODY_BYTES = """CASE WHEN length(body) = 0
 """Unlike `PLAIN_BODY`, these two also find a body that is stored in a slot."""
 
 DAMAGED = "its header is damaged on this node's disk, and is being fetched again"
-"""The reason for which such an entry is held."""
+"""The value of `entries.held` that hides an entry whose header is damaged."""
 
 
 class Part(Enum):
@@ -47,7 +50,7 @@ class Seal(NamedTuple):
 
 
 def checksum(key: int, header: bytes) -> int:
-    """Lets one header be checked without its chain. It guards against accidents only."""
+    """A CRC with which to check one header without its chain. It detects damage, not forgery."""
     return zlib.crc32(header, key & 0xFFFF_FFFF)
 
 
@@ -80,7 +83,7 @@ def seal_from(db: sqlite3.Connection, base: int, position: int) -> Seal | None:
 def checked_runs(
     db: sqlite3.Connection, log: LogName, base: int, first: int = 1
 ) -> Iterator[tuple[range, list[Flaw]]]:
-    """For each seal from the one that covers `first`: the positions it signs, and their flaws."""
+    """Yields the positions that each seal signs and their flaws, from the seal for `first` on."""
     start = seal_before(db, log, base, first)
     while seal := seal_from(db, base, start.position + 1):
         end = seal.head.position
@@ -100,7 +103,7 @@ def checked_runs(
 def _check_entries(
     db: sqlite3.Connection, base: int, positions: range, previous: bytes
 ) -> tuple[list[Flaw], bytes | None]:
-    """The flaws, and the chain's hash at the end if every header is sound."""
+    """The flaws, and the chain's final hash, which is None if a header or a seal is lost."""
     sql = f"SELECT key, {HEADER}, {BODY} FROM entries WHERE key BETWEEN ? AND ? ORDER BY key"
     flaws, headers = [], {}
     for key, raw, stored, body in db.execute(sql, (base + positions[0], base + positions[-1])):

@@ -87,7 +87,7 @@ class Tables:
     derived: ClassVar[Sequence[str]] = ()
     """Tables that a rebuild empties completely."""
     listing: ClassVar[Sequence[str]] = ()
-    """`verify` reports each admitted entry with a body that is in no feature's listing tables."""
+    """Tables that list entries. `verify` reports any admitted entry with a body that none lists."""
     checks: ClassVar[Mapping[str, str]] = {}
     """For `verify`: descriptions of faults, each with a query that counts the faulty rows."""
     timestamps: ClassVar[Sequence[tuple[str, str, str]]] = ()
@@ -118,16 +118,16 @@ class Tables:
         """An entry of any kind has become unreadable. By default it keeps its effect."""
 
     def on_orphaned(self, first: int, last: int) -> Mapping[int, tuple[bytes, bytes]]:
-        """These held or damaged entries leave their log, since a cut names the fork's other branch.
+        """Called before the entries with these keys are replaced by the other branch of a fork.
 
-        A damaged one may still have an effect, which must end here. Its key will be used again, so
-        the record then deletes what is left of its rows in the tables of `by_entry`.
+        Each is held or damaged. A damaged one may still have an effect, which must be undone here.
+        The keys will be used again, so the record then deletes their rows in the `by_entry` tables.
         Returns, by entry, the object id and version to file in `orphans` for a later erasure.
         """
         return {}
 
     def before_rebuild(self) -> None:
-        """Called before any table is emptied, to save what the entries do not say."""
+        """Called before any table is emptied, to save what cannot be derived from the entries."""
 
     def before_replay(self) -> None:
         """Called in a rebuild when the tables have been emptied."""
@@ -146,22 +146,22 @@ class Kind(Rules, ABC):
     """Its value of the enum `Kind` in log.proto."""
     tables: Sequence[type[Tables]] = ()
     rules_version = 1
-    """Raise it when the kind admits what it held before, so that every entry is judged again.
+    """Increase it when the kind admits what it refused before, so that entries are judged again.
 
-    It starts at 1, which has a node admit what it held while it did not know the kind. The kinds
-    of release 1 started at 0.
+    A new kind starts at 1, so that an upgraded node judges again the entries that it had refused
+    as being of an unknown kind. The kinds of release 1 started at 0.
     """
     need = Need.ORDINARY
     """How much of the disk's reserve this node may use to write one."""
     applies_without_body = False
-    """Whether `apply` also gets the entries whose body is absent, missing or erased."""
+    """Whether `apply` also gets entries that have no body, or whose body is missing or erased."""
     in_slot = False
     """Whether the body is stored in a slot, from where it can be erased without a trace."""
     is_numbered = False
-    """Whether readers use cursors. If so, a repaired entry is applied anew, ahead of each one."""
+    """Whether readers use cursors. If so, a repaired entry is numbered anew, past every cursor."""
 
     def decode(self, log: Log, header: Header, body: bytes) -> object:
-        """Check a body and return its content. InvalidError has the entry held as malformed."""
+        """Check a body and return its content. Raise InvalidError to refuse it as malformed."""
         return None
 
     @abstractmethod
@@ -177,10 +177,10 @@ class Kind(Rules, ABC):
         """Undo `apply`. This is also called for an entry that was left out for lack of its body."""
 
     def on_held(self, tx: Transaction, entry: int, header: Header) -> None:
-        """An entry is held, or held for a new reason. Its header may be malformed."""
+        """Called when an entry is held (refused), or the reason changes. It may be malformed."""
 
     def on_released(self, tx: Transaction, entry: int) -> None:
-        """A held entry is admitted, and is about to be applied."""
+        """Called when an entry that was held has been admitted, just before it is applied."""
 
     def is_routine(self, tx: Transaction, headers: Sequence[Header]) -> bool:
         """Whether applying these is sure to be quick enough to run on the event loop."""
@@ -236,7 +236,7 @@ class Registry:
         self.steps = {each.name: each.steps for each in self.tables if each.steps}
 
     def need_of(self, headers: Iterable[Header]) -> Need:
-        """How much of the reserve a batch may use. If its needs differ, not the last part."""
+        """How much of the disk's reserve a batch may use. A mix of needs counts as `CLEANUP`."""
         kinds = (self.kinds.get(header.kind) for header in headers)
         needs = {kind.need if kind else Need.ORDINARY for kind in kinds}
         return needs.pop() if len(needs) == 1 else Need.CLEANUP

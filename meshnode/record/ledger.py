@@ -44,11 +44,9 @@ ROUTINE_BYTES = 8 * limits.KIB
 
 @dataclass(slots=True)
 class Append:
-    """The job of storing a batch."""
-
     batch: Batch
     is_own: bool = False
-    """This process has just written it."""
+    """Whether this process has just written the batch, as opposed to receiving it from a peer."""
 
     def __call__(self, ledger: "Ledger") -> Applied:
         return ledger.entries.append(self.batch)
@@ -56,7 +54,7 @@ class Append:
 
 @dataclass(frozen=True, slots=True)
 class ReserveJob:
-    """A job that may use the reserve when the disk is full."""
+    """A job that may use the reserved disk space when the disk is full."""
 
     job: Job
     need: Need
@@ -70,6 +68,7 @@ class Snapshot:
     """The state of the store when it was opened. Each commit's `Changes` says what has changed."""
 
     epoch: bytes
+    """A random id that changes at a rebuild or restore, which makes older cursors invalid."""
     heads: dict[LogName, Head]
     forks: dict[LogName, Fork]
     policy: Policy
@@ -104,7 +103,7 @@ class Ledger(Transaction):
         self._last_policy, self._last_local = self.trust.policy, local
         """The policy and the local trust as the last successful commit left them."""
         self.fault: Exception | None = None
-        """What the last commit failed with, if it did."""
+        """The error of the last commit, or None if it succeeded."""
         self._is_current = True
         """False after a failed commit, when the state in memory must be loaded again."""
         self._opened = False
@@ -113,7 +112,7 @@ class Ledger(Transaction):
         self._truncate_wal = False
 
     def open(self) -> Snapshot:
-        """Judge again whatever changed while the node was down, and describe the result."""
+        """Update the verdicts for what changed while the node was down, and return the state."""
         self.db.execute("INSERT OR IGNORE INTO meta VALUES ('epoch', ?)", (os.urandom(8),))
         (result,), _ = self.commit([lambda _: self._damage.inspect_at_start()])
         if isinstance(result, MeshnodeError):
@@ -154,7 +153,7 @@ class Ledger(Transaction):
                 if changes.damage_changed or not self._damage_reported:
                     changes.damaged_logs = self._damage.wanted()
             if self.trust.local is not self._last_local:
-                # trust.json is saved first, since a start accepts a file newer than the store.
+                # Save trust.json first. After a crash here, the next start takes the newer file.
                 self._save_local(self.trust.local)
                 is_saved = True
             self.db.execute("COMMIT")
@@ -176,8 +175,8 @@ class Ledger(Transaction):
             changes.local = self._last_local = self.trust.local
         return results, changes
 
-    def check_sound(self) -> None:
-        """Call it after a failed commit. It raises if even an empty commit would fail."""
+    def check_can_commit(self) -> None:
+        """Call it after a failed commit. It raises if a bug would fail even an empty commit."""
         try:
             self._load(self._last_local)
             self.changes = Changes()
@@ -191,9 +190,9 @@ class Ledger(Transaction):
                 self.db.rollback()
 
     def is_routine(self, batch: Batch) -> bool:
-        """Whether its commit is sure to be quick enough to run on the event loop.
+        """Whether the batch's commit is sure to be quick enough to run on the event loop.
 
-        It must be small, continue its log, have nothing judged again, and be of one routine kind.
+        The batch must be small, continue its log, change no verdict, and be of one routine kind.
         """
         try:
             (number,) = {header.kind for header in batch.fields}
@@ -217,7 +216,7 @@ class Ledger(Transaction):
         return self._registry.need_of(job.batch.fields) if job.is_own or governs else Need.ORDINARY
 
     def set_local(self, local: LocalTrust) -> None:
-        """Change local trust. Do it in the job that reads any cut, so no entry comes between."""
+        """Change local trust. Read any new cut in the same job, so that no log grows in between."""
         keep_copy(self.db, local, self.trust.local)
         self.trust.local, self.trust.stale = local, True
 
@@ -230,7 +229,7 @@ class Ledger(Transaction):
         return trusted_clock.stamp(self.db, now_ms)
 
     def surely_past(self, time_ms: int) -> int:
-        """This time, or an earlier one if the clock may have jumped ahead by mistake."""
+        """`time_ms`, or an earlier time if the clock may have jumped ahead by mistake."""
         return trusted_clock.surely_past(self.db, time_ms)
 
     def inspect(self, name: LogName, first: int, last: int) -> None:
@@ -273,7 +272,7 @@ class Ledger(Transaction):
         self.db.execute("REPLACE INTO meta VALUES ('touched_at_ms', ?)", (self.now_ms,))
 
     def rebuild(self, advance: Callable[[int], None] = lambda _: None) -> None:
-        """Make the views anew, while nobody reads. `advance` counts each entry in two passes."""
+        """Make the views anew, while nobody reads. `advance` is told of each entry twice."""
         db = self.db
         for tables in self.loaded.values():
             tables.before_rebuild()
@@ -297,7 +296,7 @@ class Ledger(Transaction):
         self._load(self.trust.local)
         for stored in self.logs.by_name.values():
             self.trust.rejudge(stored, 1)
-        if not database.is_restored(db):  # The new epoch must not be taken for that of a restore.
+        if not database.is_restored(db):  # Otherwise the new epoch would look like a restore.
             db.execute("DELETE FROM meta WHERE name = 'trusted_epoch'")
         database.renew_epoch(db)
 

@@ -75,7 +75,7 @@ class LogReads(Queries):
         fields = list(map(decode_header, headers))
         own = origin_of(log) == peer
         bodies = [
-            _served(h, held, body, own) for h, (_, held, body) in zip(fields, rows, strict=True)
+            _to_send(h, held, body, own) for h, (_, held, body) in zip(fields, rows, strict=True)
         ]
         head = Head(last - base, hash_)
         batch = Batch(log, start.position + 1, start.hash, headers, fields, bodies, head, signature)
@@ -113,7 +113,7 @@ class LogReads(Queries):
                 header = sound_header(key, raw, checksum) or Header()
                 if not is_sound_body(header, body):
                     self._suspect(log, asked.position, asked.position)
-                content = _served(header, held, body, origin_of(log) == peer)
+                content = _to_send(header, held, body, origin_of(log) == peer)
                 answer = Body(
                     log=log, position=asked.position, content=content, erased=bool(erased)
                 )
@@ -127,7 +127,7 @@ class LogReads(Queries):
     async def find_missing(
         self, peer: NodeKey, access: Scope, after: tuple[str, int]
     ) -> list[Missing]:
-        """A page of the missing bodies that the peer would serve, and has not called erased."""
+        """A page of the missing bodies that the peer would serve and has not reported as erased."""
         sql = f"""SELECT entry, name FROM missing JOIN logs ON logs.id = entry >> {LOW_BITS}
                   WHERE namespace = ? AND entry > ? AND NOT EXISTS
                       (SELECT 1 FROM erased_at e WHERE e.entry = missing.entry AND peer = ?)
@@ -147,7 +147,7 @@ class LogReads(Queries):
         return rows[0][0] << LOW_BITS if rows else None
 
 
-def _served(header: Header, held: bool, body: bytes | None, to_origin: bool) -> bytes:
+def _to_send(header: Header, held: bool, body: bytes | None, to_origin: bool) -> bytes:
     """The body, or nothing if it is damaged or must not be passed on."""
     if body and (to_origin or is_servable(header, held)) and hash_body(body) == header.body_hash:
         return body

@@ -27,14 +27,14 @@ from meshnode.trust.policy import Policy
 class Overview(NamedTuple):
     policy: Policy
     addresses: dict[NodeKey, str]
-    """Those that each peer last gave as its own, separated by spaces."""
+    """The addresses that each peer last announced, separated by spaces."""
     held: list[Stored]
-    """The first page of the held entries."""
+    """The first page of the entries that are stored but refused."""
     held_count: int
 
 
 def read_format(path: Path) -> int:
-    """0 if nothing was ever stored. A foreign file gives 1, for `verify_store` to refuse."""
+    """The format number: 0 if empty, 1 for another program's file, which `verify_store` refuses."""
 
     def read(db: sqlite3.Connection) -> int:
         (application,) = db.execute("PRAGMA application_id").fetchone()
@@ -72,7 +72,7 @@ def copy_store(path: Path, copy: Path, registry: Registry) -> None:
 
 
 def revive_copy(copy: Path, registry: Registry) -> None:
-    """Prepare a backup for use. It will number new rows differently, so old cursors are ended."""
+    """Prepare a backup for use. Old cursors become invalid, since row numbers will differ."""
     with closing(open_for_writing(copy, registry.steps)) as db, explained(copy):
         _allow_signals(db)
         if db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
@@ -108,5 +108,5 @@ def rebuild_store(home: Home, card: Card, registry: Registry, progress: Progress
 
 
 def _allow_signals(db: sqlite3.Connection) -> None:
-    """Python handles a signal only while Python code runs, so have SQLite call some regularly."""
+    """Make SQLite call into Python regularly, because only Python code can handle a signal."""
     db.set_progress_handler(lambda: 0, 10_000)

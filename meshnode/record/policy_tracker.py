@@ -1,4 +1,7 @@
-"""Keeps the policy in step with local trust and the logs, and says what to judge again."""
+"""Keeps the policy in step with local trust and the logs, and says what to judge again.
+
+A cut is the position and hash that each of a node's logs had when its rights were reduced.
+"""
 
 import hashlib
 import sqlite3
@@ -17,7 +20,7 @@ from meshnode.trust.scope import EVERYTHING
 from meshnode.trust.terms import Term, current_term
 
 RULES_VERSION = 1
-"""Raise it when the rules for all kinds admit more than before. See also `Kind.rules_version`."""
+"""Increase it when the rules common to all kinds admit more. See also `Kind.rules_version`."""
 
 NOWHERE = limits.POSITION + 1
 """A position past the end of every log."""
@@ -56,12 +59,12 @@ class PolicyTracker:
         return judge
 
     def rejudge(self, log: Log, position: int = NOWHERE) -> None:
-        """Ask for new verdicts on this log's held entries, and on all from a position on."""
+        """Ask for new verdicts on the log's refused entries, and on all from `position` on."""
         self._to_judge[log.name] = min(position, self._to_judge.get(log.name, NOWHERE))
         self.stale = True
 
     def on_grown(self, log: Log, before: int) -> None:
-        """When a log reaches a cut, its hash there shows whether the earlier entries count."""
+        """Rejudge a log that has grown to a cut, since its hash there can now be compared."""
         if self.meets_cut(log.name, before + 1, log.head.position):
             self.rejudge(log)
 
@@ -71,7 +74,7 @@ class PolicyTracker:
         return any(head and first <= head.position <= last for head in heads)
 
     def is_proven_past(self, log: Log, position: int) -> bool:
-        """Whether a cut names the stored chain, at this position or later."""
+        """Whether the stored chain matches the hash in a cut, at this position or later."""
         cuts = (term for term in _terms(self.policy, origin_of(log.name)) if term.cut)
         return any(r.proven and r.through >= position for r in reaches(cuts, log.name, self._logs))
 

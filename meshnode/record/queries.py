@@ -1,4 +1,4 @@
-"""Typed reads of the record, for reports: what is held or damaged, and what an entry says."""
+"""Reads for reports: which entries are held (stored but refused) or damaged, and what they say."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,7 +17,7 @@ class Stored(NamedTuple):
     position: int
     header: Header
     held: str | None
-    """Why it is held, or None if it is admitted."""
+    """Why it is refused, or None if it is admitted."""
     erased: bool
     has_body: bool
 

@@ -1,4 +1,4 @@
-"""Finds this node's own entries that are held because of a fork, to append them to a new log."""
+"""Finds this node's own entries that a fork has hidden, to reissue (append) them to a new log."""
 
 import hashlib
 import sqlite3
@@ -15,7 +15,7 @@ from meshnode.wire.v1.log_pb2 import Header
 
 
 class Reissues:
-    """It stores nothing. An entry is due for reissue until an admitted one has the same header."""
+    """An entry is due until an admitted one has the same header, so nothing needs to be saved."""
 
     def __init__(self, db: sqlite3.Connection, logs: Logs, me: NodeKey) -> None:
         self._db = db
@@ -46,13 +46,13 @@ class Reissues:
         return taken
 
     def find_reissues(self, batch: Batch) -> list[tuple[Header, bytes]]:
-        """The entries that are due in a batch which a peer has of the fork's other branch."""
+        """Given a peer's batch from the fork's other branch, the entries in it that are due."""
         entries = [
             (raw, header, body)
             for raw, header, body in zip(batch.headers, batch.fields, batch.bodies, strict=True)
             if (body or not header.body_hash) and hashlib.sha256(raw).digest() not in self._offered
         ]
-        if not entries:  # A peer must not be able to have this node search its logs repeatedly.
+        if not entries:  # Search once per header, so that a peer cannot force repeated searches.
             return []
         self._offered.update(hashlib.sha256(raw).digest() for raw, _, _ in entries)
         due = self._not_admitted(raw for raw, _, _ in entries)

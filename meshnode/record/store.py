@@ -54,7 +54,7 @@ class Store:
         self.local = snapshot.local
         self.need_of = snapshot.registry.need_of
         self.trace: Callable[[TraceQuery], Awaitable[Sighting | None]] = _no_sighting
-        """Tells a peer that traces a message what this node knows of it. Mail sets this."""
+        """Answers a peer's query about what became of a message. The mail feature sets this."""
         self.failure: str | None = None
         """Why ordinary writes fail, if they do."""
         self.is_full = False
@@ -62,7 +62,7 @@ class Store:
         self.room_watchers: list[Callable[[], None]] = []
         """Called when the disk was full, and has room again."""
         self.is_own: Callable[[Batch], bool] = lambda batch: False
-        """Whether this process has just written a batch."""
+        """Says whether a batch was just written by this process, not received from a peer."""
         self.has_lost_trust = False
         """The node was in a mesh, but neither trust.json nor the store's copy of it is left."""
         self.on_broken: Callable[[BaseException], None] = partial(report, "the store's writer")
@@ -135,7 +135,7 @@ class Store:
         return await future
 
     def suspect(self, name: LogName, first: int, last: int) -> None:
-        """Have the writer inspect these positions, and fetch what is damaged from a peer."""
+        """Ask the writer to inspect these positions. What is damaged is fetched from a peer."""
         self.submit(lambda ledger: ledger.inspect(name, first, last), lambda _: None)
 
     # The federation's driver calls the methods below. Each job's result goes to `done`.
@@ -193,7 +193,7 @@ class Store:
     def _read(
         self, read: Callable[[], Awaitable[T]], done: Callable[[T], None], nothing: T
     ) -> None:
-        """If the read fails, `done` gets `nothing`."""
+        """Run the read in the background. `done` gets its result, or `nothing` if it fails."""
 
         async def run() -> None:
             result = nothing

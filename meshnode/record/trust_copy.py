@@ -1,7 +1,7 @@
 """The store's copy of `trust.json`, from which a lost or older file is restored.
 
-The file can also be the newer of the two, after a restore or an edit. It has no counter that would
-say so, and for that reason the store remembers a digest of each decision that was superseded.
+The file can also be the newer of the two, after a restore or an edit. It has no version counter, so
+to tell which is newer, the store remembers a digest of each enrolment that has been superseded.
 """
 
 import hashlib
@@ -41,7 +41,7 @@ def find_trust(db: sqlite3.Connection, path: Path, card: Card) -> Found:
     if kept := _read_copy(db):
         return Found(_merged(kept, in_file, _read_superseded(db)), in_file)
     if not db.execute("SELECT 1 FROM meta WHERE name = 'epoch'").fetchone():
-        # The store is new. An earlier one may have known that an invite was used up.
+        # The store is new. Drop the invites, since only the old store may know they were used up.
         return Found(replace(in_file, invites={}), in_file)
     if not path.exists() and _knows_other_nodes(db, card):
         return Found(LocalTrust(guest=True), LocalTrust(guest=True), is_lost=True)
@@ -60,7 +60,7 @@ def keep_copy(db: sqlite3.Connection, local: LocalTrust, before: LocalTrust) -> 
 
 
 def reconcile(db: sqlite3.Connection, path: Path, found: Found) -> None:
-    """Write the trust in force to the file and the copy. A failure waits for the next start."""
+    """Write the merged trust to the file and the copy. If that fails, the next start retries."""
     if found.is_lost:
         return
     if found.local != found.in_file:
@@ -75,11 +75,12 @@ def reconcile(db: sqlite3.Connection, path: Path, found: Found) -> None:
 
 
 def _merged(kept: LocalTrust, in_file: LocalTrust, superseded: set[bytes]) -> LocalTrust:
-    """Take the newer of each enrolment. One with fewer cuts is older, since none is removed."""
+    """Take the newer of each enrolment. Cuts are only ever added, so fewer cuts means older."""
     enrolments = dict(kept.enrolments)
     for key, enrolment in in_file.enrolments.items():
         is_older = key in enrolments and (
-            _digest(enrolment) in superseded or _cuts(enrolment) < _cuts(enrolments[key])
+            _digest(enrolment) in superseded
+            or _count_cuts(enrolment) < _count_cuts(enrolments[key])
         )
         if not is_older:
             enrolments[key] = enrolment
@@ -118,5 +119,5 @@ def _digest(enrolment: Enrolment) -> bytes:
     return hashlib.sha256(wire).hexdigest()[:16].encode()
 
 
-def _cuts(enrolment: Enrolment) -> int:
+def _count_cuts(enrolment: Enrolment) -> int:
     return sum(term.cut is not None for term in enrolment.terms)

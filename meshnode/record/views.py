@@ -45,5 +45,5 @@ def on_held(tx: Transaction, entry: int, header: Header) -> None:
 
 
 def _missing_under(tx: Transaction, log: Log, header: Header) -> str:
-    """Any peer may send this node its own bodies, so they are listed under no namespace."""
+    """The namespace in `missing`: none for this node's entries, since any peer may serve them."""
     return "" if origin_of(log.name) == tx.me else header.namespace

@@ -29,7 +29,7 @@ from meshnode.record.sqlite.reserve import Reserve
 
 GROUP_JOBS = 64
 QUICK_S = 0.005
-"""While small commits take longer than this on average, none is made on the event loop."""
+"""If small commits take longer than this on average, none is made on the event loop."""
 
 Done = Callable[[Any], None]
 Group = Sequence[tuple[Job, Done]]
@@ -43,11 +43,11 @@ class _Commit(NamedTuple):
     results: Sequence[object]
     is_full: bool
     bug: Exception | None = None
-    """What the commit failed with, if the fault is in the code and not in the disk."""
+    """The commit's error, if the fault is in the code and not in the disk."""
 
 
 class Writer:
-    """Takes all the jobs that are waiting into one commit on its thread, with one sync.
+    """Runs the waiting jobs on a thread of its own, together in one commit with one sync.
 
     A lone, routine batch is committed on the event loop while the thread is idle and the disk is
     quick, because waking the thread and being woken by it would cost about as much as the commit.
@@ -68,7 +68,7 @@ class Writer:
         self._loop = asyncio.get_running_loop()
         self._gathered: list[tuple[Job, Done]] = []
         self._jobs: queue.SimpleQueue[tuple[Job, Done] | None] = queue.SimpleQueue()
-        self._with_thread = 0
+        self._jobs_on_thread = 0
         """How many jobs the thread has. Only at 0 may the event loop use the ledger."""
         self._routine_s = 0.0
         self._thread = threading.Thread(target=self._work, name="store", daemon=True)
@@ -84,13 +84,13 @@ class Writer:
 
     async def __aexit__(self, *_: object) -> None:
         self._hand_over()
-        self._with_thread += 1  # This is never undone, because the ledger is about to close.
+        self._jobs_on_thread += 1  # Keeps the event loop off the ledger, which will close.
         self._jobs.put(None)
         await asyncio.to_thread(self._thread.join)
 
     def _dispatch(self) -> None:
         group = self._gathered
-        if not self._with_thread and self._routine_s < QUICK_S and self._is_routine(group):
+        if not self._jobs_on_thread and self._routine_s < QUICK_S and self._is_routine(group):
             self._gathered = []
             try:
                 for commit in self._commit(group, routine=True):
@@ -101,7 +101,7 @@ class Writer:
             self._hand_over()
 
     def _hand_over(self) -> None:
-        self._with_thread += len(self._gathered)
+        self._jobs_on_thread += len(self._gathered)
         for each in self._gathered:
             self._jobs.put(each)
         self._gathered = []
@@ -121,7 +121,7 @@ class Writer:
             self._loop.call_soon_threadsafe(self._on_broken, fault)
 
     def _on_return(self, commit: _Commit) -> None:
-        self._with_thread -= len(commit.dones)
+        self._jobs_on_thread -= len(commit.dones)
         self._deliver(commit)
 
     def _deliver(self, commit: _Commit) -> None:
@@ -136,7 +136,7 @@ class Writer:
         return False
 
     def _commit(self, group: Group, routine: bool) -> Iterable[_Commit]:
-        """If the group's commit fails, each job gets its own, so that one cannot fail the rest."""
+        """Commit the group. If that fails, commit each job alone, so one cannot fail the rest."""
         ledger, reserve, began = self._ledger, self._reserve, time.monotonic()
         if reserve.is_full:
             reserve.take_back(ledger.db)
@@ -173,7 +173,7 @@ class Writer:
         if fault and not isinstance(fault, sqlite3.Error):
             changes = Changes()  # The store itself can still be written.
             if not isinstance(fault, OSError):
-                ledger.check_sound()
+                ledger.check_can_commit()
                 bug = fault
         return _Commit(changes, [done for _, done in group], results, reserve.is_full, bug)
 

@@ -41,7 +41,7 @@ class NodeContext:
     """False when a command has opened the home of a stopped node."""
     faults: Faults
     endpoints: Endpoints
-    """The node keeps this current as its doors open and its addresses change."""
+    """Where the node can be reached. It updates this when a server opens or an address changes."""
 
     @property
     def me(self) -> NodeKey:

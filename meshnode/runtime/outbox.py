@@ -19,7 +19,7 @@ from meshnode.replication.writer import CLOCK_BYTES
 from meshnode.wire.v1.log_pb2 import Header
 
 Check = Callable[[Sequence["WriteGroup"]], Iterable[tuple["WriteGroup", MeshnodeError]]]
-"""Is given the groups of one batch that have this check, in order. Returns those to refuse."""
+"""Takes the groups of one batch that share this check, in order. Returns those to refuse."""
 
 
 @dataclass(eq=False, slots=True)
@@ -69,7 +69,7 @@ class Outbox:
     def reissue(self, entries: Entries, done: Callable[[Outcome | MeshnodeError], None]) -> None:
         """Appends, as one batch, copies of entries that a fork or a later verdict has hidden.
 
-        They were accepted once, so they do not queue, are not checked, and keep their clocks:
+        They were accepted once, so they do not queue, are not checked, and keep their timestamps:
         the store recognises a reissued entry by its unchanged header.
         """
         self._driver.append([Write(header, body, done) for header, body in entries], lambda: None)
@@ -82,7 +82,7 @@ class Outbox:
             callback()
 
     def observe(self, clocks: Iterable[int]) -> None:
-        """Makes later writes carry a clock above those of these stored entries."""
+        """Makes later writes carry a timestamp (`Header.clock`) above all of these."""
         for clock in clocks:
             self._clock.observe(clock, self._wall_us())
 
@@ -102,7 +102,7 @@ class Outbox:
             self._run_due_callbacks()
 
     def _prepare(self, groups: list[WriteGroup]) -> list[Write]:
-        """Fails the groups that are refused, and returns the other writes with clocks set."""
+        """Fails the groups that are refused, and returns the other writes with timestamps set."""
         if self._is_full() and self._need(groups[0]) is Need.ORDINARY:
             self._refuse_on_full_disk(groups)
             return []
@@ -125,7 +125,7 @@ class Outbox:
         return writes
 
     def _refuse_on_full_disk(self, groups: list[WriteGroup]) -> None:
-        """Refusing here signs and sends nothing, so the node does not have to start a new log."""
+        """Refuses before signing. A signed batch that is not stored would force a new log."""
         error = StorageError(f"Nothing was stored or sent: {DISK_FULL}")
         if meter := self._driver.meter:
             writes = [write for group in groups for write in group.writes]

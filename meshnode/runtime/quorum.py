@@ -55,7 +55,7 @@ def receipt_of(context: NodeContext, id_: bytes, duplicate: bool, outcome: Outco
 
 
 def _advice_for_two_hosts(context: NodeContext, outcome: Outcome) -> str:
-    """Advice for a write that missed the default quorum as the only other replica is away."""
+    """Advice for a write that missed the default quorum because the only other replica is away."""
     if (outcome.acks, outcome.needed) != (1, 2) or outcome.refusals:
         return ""
     if not (depends_on_one_peer(context) and context.policy.members[context.me].current):
@@ -100,7 +100,7 @@ def set_default_quorum(context: NodeContext, quorum: int) -> QuorumSet:
 
 
 def config_has_changed(home: Home) -> bool:
-    """Whether config.toml changed after the node read it. The API socket's mtime has that time."""
+    """Whether config.toml changed since the node read it, which the API socket's mtime records."""
     with suppress(FileNotFoundError):
         return home.api_socket.stat().st_mtime < home.config.stat().st_mtime
     return False

@@ -1,4 +1,7 @@
-"""Decides whether an authentic entry is admitted or held. It does no I/O of its own."""
+"""Decides whether an authentic entry is admitted (visible) or held (stored, but hidden). No I/O.
+
+For terms and cuts, which say what rights an origin had at each position of a log, see `terms.py`.
+"""
 
 import shlex
 from collections.abc import Iterable, Mapping
@@ -124,7 +127,7 @@ class Reach:
     role: Role
     through: int
     proven: bool
-    """False until the stored chain matches the term's cut, since it could have been forged."""
+    """False until the stored chain matches the cut's hash. Until then the chain may be forged."""
 
 
 def reaches(

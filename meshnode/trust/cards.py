@@ -14,7 +14,7 @@ from meshnode.trust.text_encoding import decode_text, encode_text
 from meshnode.wire.v1 import trust_pb2
 
 CARD_BYTES = 8192
-"""The largest card. One is stored and passed on as signed, with any unknown fields."""
+"""The size limit of a card, which is stored and passed on whole, even with unknown fields."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +57,7 @@ class Card:
 
 @lru_cache(maxsize=1024)
 def _verified(content: bytes, signature: bytes) -> Card:
-    """Cached, because every change of policy reads every member's card again."""
+    """Decode and verify a card. Cached, since each change of policy reads every card again."""
     card = decode(trust_pb2.Card, content)
     key = key_of_root(card.root)
     if not is_signed(key, Purpose.CARD, content, signature):

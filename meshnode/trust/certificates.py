@@ -60,9 +60,9 @@ def make_leaf(key: SigningKey) -> Leaf:
 
 
 def key_of_root(root: bytes) -> NodeKey:
-    """The key in a root, if it is exactly the root that `make_root` gives for that key.
+    """The key in a root certificate, which must be exactly what `make_root` gives for that key.
 
-    Anything looser would let one member's root shadow another's by taking its subject.
+    With a looser check, one member's certificate could shadow another's by copying its subject.
     """
     try:
         certificate = x509.load_der_x509_certificate(root)

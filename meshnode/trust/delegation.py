@@ -1,4 +1,4 @@
-"""A short-lived key that an agent has authorised to hear its wakes on one hub, and nothing else."""
+"""A delegation: a short-lived key that may only listen for one agent's wakes, on one node's hub."""
 
 from collections.abc import Callable
 

@@ -75,7 +75,7 @@ class OpenInvite:
 class LocalTrust:
     enrolments: Mapping[NodeKey, Enrolment] = field(default_factory=dict)
     guest: bool = False
-    """This node joined another's mesh, and so is not a root."""
+    """This node joined another node's mesh, and so does not have the role of root."""
     contacts: Mapping[NodeKey, Card] = field(default_factory=dict)
     """Nodes that may link, but have no rights until a stored grant gives them some."""
     invites: Mapping[NodeKey, OpenInvite] = field(default_factory=dict)

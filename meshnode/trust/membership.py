@@ -100,7 +100,7 @@ def _is_beyond_admins(
 ) -> bool:
     """Whether the entry concerns a present or past admin or root, whom no admin may change.
 
-    Grants from before a promotion still count, because their cuts keep the node's earlier mail.
+    Grants from before a promotion still count, because they admit the node's earlier entries.
     """
     key, record = _subject(entry), entry.record
     earlier = isinstance(record, Grant) and record.generation < promotions.get(key, 0)
@@ -160,7 +160,7 @@ def _granted(grants: list[Grant]) -> Member:
 
 
 def _overridden(granted: Member | None, enrolment: Enrolment) -> Member:
-    """The operator's scopes replace the granted ones. A granted role stays, unless removed here."""
+    """The member with the enrolment's scopes. It keeps a granted role, unless removed locally."""
     terms = enrolment.terms
     if granted and (current := current_term(terms)):
         past = (term for term in terms if term.cut is not None)

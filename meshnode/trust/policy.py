@@ -21,7 +21,7 @@ class Member:
 
     card: Card
     terms: tuple[Term, ...]
-    """Its past and present rights. Each term applies up to a cut in its logs."""
+    """Its past and present rights. A past term applies up to a cut: a position in each log."""
     addresses: tuple[Address, ...] = ()
     """Addresses that the local operator has set."""
     enrolled: bool = False
@@ -34,9 +34,9 @@ class Member:
     revoked: bool = False
     ever_admin: bool = False
     left_at_ms: int = 0
-    """When it was removed for absence. It returns to 0 once a later grant has cut its logs."""
+    """When it was removed for absence. 0 again once a later grant ends its right to write."""
     has_overruled_timer: bool = False
-    """A person's grant won over a concurrent removal for absence. Release 0.1.0 may disagree."""
+    """A person's grant beat a concurrent removal for absence. Release 0.1.0 may pick the latter."""
 
     @property
     def has_left(self) -> bool:
@@ -77,7 +77,7 @@ class Policy:
 
     @cached_property
     def departed(self) -> Mapping[NodeKey, Member]:
-        """The other nodes that were removed for absence, and whose logs are not cut yet."""
+        """The other nodes that were removed for absence, and whose entries are still admitted."""
         return {key: each for key, each in self.members.items() if each.has_left and key != self.me}
 
     @cached_property
@@ -100,7 +100,7 @@ class Policy:
         return names
 
     def name_of(self, key: NodeKey) -> str:
-        """A unique name. One that several nodes share gets the start of the fingerprint added."""
+        """The node's name, plus the start of its fingerprint if several nodes share the name."""
         return self._names.get(key) or fingerprint(key)
 
     def find(self, text: str) -> NodeKey:

@@ -13,7 +13,7 @@ from meshnode.wire.v1 import log_pb2, trust_pb2
 MEMBERSHIP_KINDS = (log_pb2.KIND_GRANT, log_pb2.KIND_REVOCATION)
 
 ADMIN_GENERATIONS = 2**32
-"""Only roots may use higher generations, so that a root can always override an admin's grant."""
+"""The highest generation (a grant's version) for admins, so that a root can always go higher."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,10 +23,10 @@ class Grant:
     term: Term | None
     """The role and scope that the node has from here on. None for a removal."""
     ended: Term | None = None
-    """Its earlier role and scope, with the cut up to which they still apply."""
+    """Its earlier role and scope, with the log positions (the cut) up to which they still apply."""
     ephemeral_s: int = 0
     left_at_ms: int = 0
-    """Set if a timer made this grant: when it removed the node for absence."""
+    """If this grant is an automatic removal for absence, the time of the removal. Otherwise 0."""
 
     @property
     def is_about_admin(self) -> bool:

@@ -75,7 +75,7 @@ class Scope:
 
 
 def check_given_list(name: str, globs: Sequence[str]) -> tuple[str, ...]:
-    """One list of a scope, as an operator gives it. The check is stricter than for a stored one."""
+    """Check one list of a scope that an operator gives, more strictly than a stored list."""
     if name in ("senders", "mail_to"):
         return check_agent_globs(globs)
     return check_namespace_globs(globs, limits.SCOPE_GLOBS)

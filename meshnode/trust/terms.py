@@ -46,7 +46,7 @@ def to_mark(log: LogName, head: Head) -> log_pb2.Mark:
 
 
 def earliest(cuts: Iterable[Cut]) -> Cut:
-    """The minimum of concurrent cuts, log by log."""
+    """A cut with each log's lowest position in these cuts. A log that one omits is left out."""
     first, *rest = cuts
     shared = (log for log in first if all(log in cut for cut in rest))
     return {log: min(cut[log] for cut in (first, *rest)) for log in shared}

@@ -1,6 +1,7 @@
 """Sets damaged entries aside, and repairs them from a peer's copy.
 
-Nothing is thrown away: the damaged bytes stay in their own table until intact ones have come.
+Nothing is thrown away: the damaged bytes stay in the table `damaged` until intact ones have come.
+A seal is a position in a log, with the origin's signature of the chain's hash there.
 """
 
 import logging
@@ -69,15 +70,15 @@ class DamageRepair:
                 self.inspect(log, key - log.base, key - log.base)
 
     def inspect(self, log: Log, first: int, last: int) -> None:
-        """Check these positions, and the seal that their chain starts from."""
+        """Check these positions and the seal before them, and set aside what is damaged."""
         if log.head.position:
-            # If the last seal is lost, an empty one has it treated as a damaged signature.
+            # If the last seal is lost, insert an unsigned one, which the check reports as damaged.
             row = (log.base + log.head.position, log.head.hash)
             self._db.execute("INSERT OR IGNORE INTO seals VALUES (?, ?, x'')", row)
         first = max(1, seal_before(self._db, log.name, log.base, first).position)
         for positions, found in checked_runs(self._db, log.name, log.base, first):
-            flaws = self._without_bad_checksums(log, positions, found)
-            flaws = [flaw for flaw in flaws if not self._drop_spare_seal(log, flaw)]
+            flaws = self._correct_checksums(log, positions, found)
+            flaws = [flaw for flaw in flaws if not self._drop_redundant_seal(log, flaw)]
             if not any(flaw.part is not Part.BODY and not flaw.true_hash for flaw in flaws):
                 sql = "DELETE FROM damaged WHERE entry BETWEEN ? AND ? AND part = 'signature'"
                 span = (log.base + positions[0], log.base + positions[-1])
@@ -108,7 +109,8 @@ class DamageRepair:
             tables.on_damaged(key)
         db.execute("DELETE FROM missing WHERE entry = ?", (key,))
         if flaw.part is Part.HEADER:
-            # A grant that was held must not take effect through its spare copy.
+            # If this is a refused grant, drop its spare copy. Otherwise the copy could take effect,
+            # because `Logs.membership_of` counts an entry marked DAMAGED as admitted.
             if held not in (None, DAMAGED, FORKED):
                 db.execute("DELETE FROM membership WHERE entry = ?", (key,))
             db.execute(
@@ -125,12 +127,12 @@ class DamageRepair:
                 self._tx.changes.bodies_wanted = True
 
     def on_body(self, key: int) -> None:
-        """The entry has got an intact body."""
+        """Called when an intact body has been stored for the entry."""
         sql = "DELETE FROM damaged WHERE entry = ? AND part = 'body'"
         self._tx.changes.damage_changed |= bool(self._db.execute(sql, (key,)).rowcount)
 
     def repair(self, batch: Batch) -> None:
-        """Take a peer's headers and signature, where they match the intact rest of this copy."""
+        """Replace damaged headers and seals with a peer's, if those fit this copy of the log."""
         log = self._logs.by_name.get(batch.log)
         if log is None:
             return
@@ -149,7 +151,7 @@ class DamageRepair:
             self._tx.changes.damage_changed = True
         self.inspect(log, batch.first, min(batch.last, log.head.position))
 
-    def _without_bad_checksums(self, log: Log, positions: range, flaws: list[Flaw]) -> list[Flaw]:
+    def _correct_checksums(self, log: Log, positions: range, flaws: list[Flaw]) -> list[Flaw]:
         """If the headers match their signature, correct their checksums. Returns the flaws left."""
         failed = [flaw.position for flaw in flaws if flaw.part is Part.HEADER]
         if not failed or not (stored := self._logs.batch_from(log, positions[0])).is_authentic:
@@ -157,13 +159,13 @@ class DamageRepair:
         for position in failed:
             kind = self._tx.kinds.get(stored.fields[position - stored.first].kind)
             if kind and kind.is_numbered:
-                # A reader may have skipped it as damaged, so it must be listed anew.
+                # A cursor may have skipped the entry. Setting it aside gives it a new number.
                 self.set_aside(log, Flaw(position, Part.HEADER))
             self._restore_header(log, position, stored)
         self._tx.changes.damage_changed = True
         return next(checked_runs(self._db, log.name, log.base, positions[0]))[1]
 
-    def _drop_spare_seal(self, log: Log, flaw: Flaw) -> bool:
+    def _drop_redundant_seal(self, log: Log, flaw: Flaw) -> bool:
         """Delete a damaged seal and return True, if the next seal covers it within one batch."""
         if flaw.part is not Part.SEAL or flaw.true_hash:
             return False
@@ -203,7 +205,7 @@ class DamageRepair:
         row = (raw, checksum(key, raw), key)
         self._db.execute("UPDATE entries SET header = ?, checksum = ? WHERE key = ?", row)
         self._db.execute("DELETE FROM damaged WHERE entry = ? AND part = 'header'", (key,))
-        # If the whole row was lost, so was its mark that the body must not be fetched again.
+        # If the whole row was lost, restore `erased`, so that the body is not fetched again.
         if (kind := self._tx.kinds.get(header.kind)) and kind.was_erased(self._tx, key, header):
             self._db.execute("UPDATE entries SET erased = 1 WHERE key = ?", (key,))
         body = self._db.execute(f"SELECT {BODY} FROM entries WHERE key = ?", (key,)).fetchone()

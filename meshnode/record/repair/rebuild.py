@@ -1,4 +1,4 @@
-"""Fills empty views from the record, with the logs interleaved by their clocks."""
+"""Fills empty views (the derived tables) from the logs, interleaved by the entries' timestamps."""
 
 import heapq
 import sqlite3
@@ -17,7 +17,7 @@ _PAGE_ROWS = 64
 
 
 def replay(tx: Transaction, advance: Callable[[int], None]) -> None:
-    """Entries keep their verdicts here. The caller has them judged again afterwards."""
+    """Apply every entry under its stored verdict. The caller must judge them again afterwards."""
     changes, tx.is_rebuilding = tx.changes, True
     try:
         ordered = heapq.merge(*(_clocks_and_keys(tx.db, log) for log in tx.logs.by_name.values()))

@@ -63,7 +63,7 @@ def _verify(db: sqlite3.Connection, path: Path, registry: Registry, progress: Pr
 
 
 def view_faults(db: sqlite3.Connection, tables: Sequence[type[Tables]]) -> list[str]:
-    """No checksum covers the views, so they are compared with each other and with the record."""
+    """Finds faults by comparing the views, which lack checksums, with each other and the logs."""
     checks = {what: sql for each in tables for what, sql in each.checks.items()}
     listings = ["membership", *(table for each in tables for table in each.listing)]
     checks["entries that are admitted but not listed"] = f"""

@@ -22,7 +22,7 @@ Steps = Mapping[str, Sequence[str]]
 Suspect = Callable[[LogName, int, int], None]
 """Asks the writer to check a log for damage, from one position to another."""
 Reader = Literal["default", "peers", "listings"]
-"""Each has its own thread, so that neither a catch-up nor a long listing delays other reads."""
+"""The read connections. Each has a thread, so serving peers or a listing delays no other read."""
 
 LOW_BITS = 40
 LOW_MASK = (1 << LOW_BITS) - 1
@@ -30,7 +30,7 @@ LOW_MASK = (1 << LOW_BITS) - 1
 
 _CHUNK_ROWS = 128
 
-# Without these, sqlite3 searches in vain for an adapter for each such value that it binds.
+# For speed: without these, sqlite3 searches for an adapter whenever it binds bytes or None.
 sqlite3.register_adapter(bytes, bytes)
 sqlite3.register_adapter(type(None), lambda _: None)
 
@@ -115,7 +115,7 @@ def migrate_features(db: sqlite3.Connection, steps: Steps) -> None:
 
 
 def _run_step(db: sqlite3.Connection, script: str) -> None:
-    """The format counts the features' steps too, so that every older release refuses the store."""
+    """Run a script and increase the format number, so that older releases refuse the store."""
     (version,) = db.execute("PRAGMA user_version").fetchone()
     db.executescript(
         f"BEGIN IMMEDIATE; {script}; PRAGMA application_id = {APPLICATION_ID};"
@@ -157,7 +157,7 @@ def renew_epoch(db: sqlite3.Connection) -> None:
 
 
 def trust_epoch(db: sqlite3.Connection, *, replace: bool) -> None:
-    """Notes the current epoch as the last in which the store was not a restored backup."""
+    """Saves the current epoch. Once the epoch differs from the saved one, `is_restored` is true."""
     verb = "REPLACE" if replace else "INSERT OR IGNORE"
     db.execute(f"{verb} INTO meta SELECT 'trusted_epoch', value FROM meta WHERE name = 'epoch'")
 
@@ -224,7 +224,7 @@ def explain(fault: sqlite3.Error) -> str:
 
 
 def may_lack_room(fault: BaseException | None) -> bool:
-    """SQLite reports an I/O error when it meets a quota, or has no room for the WAL's index."""
+    """Whether the disk may be full. SQLite gives IOERR for a quota or no room for a WAL index."""
     if isinstance(fault, OSError):
         return fault.errno in (errno.ENOSPC, errno.EDQUOT)
     return _code_of(fault) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)

@@ -29,26 +29,26 @@ class Need(Enum):
 
 
 class Reserve:
-    """Only the store's writer uses it. The file stays open, so that this needs no descriptor."""
+    """Only the store's writer uses it. The file stays open, in case descriptors run out later."""
 
     def __init__(self, store: Path) -> None:
         self._store = store
         self._size = min(RESERVE_BYTES, shutil.disk_usage(store.parent).total // 8 or RESERVE_BYTES)
         self._eighth = self._size // 8
         self._file = os.open(store.with_name("reserve"), os.O_WRONLY | os.O_CREAT, 0o600)
-        self._held = self._held_at_start = os.fstat(self._file).st_size
+        self._reserved = self._reserved_at_start = os.fstat(self._file).st_size
         self.is_full = False
         """The disk has too little room beside the reserve, so ordinary writes are refused."""
-        self._shrink_to(self._held - 2 * _STEP_BYTES)  # Opening the store needs some space.
+        self._shrink_to(self._reserved - 2 * _STEP_BYTES)  # Opening the store needs some space.
 
     def close(self) -> None:
-        self._grow_to(self._held_at_start)  # Otherwise failed starts would use it up.
+        self._grow_to(self._reserved_at_start)  # Otherwise failed starts would use it all up.
         os.close(self._file)
 
     @property
     def is_tight(self) -> bool:
         """While this is true, `take_back` has to follow every commit."""
-        return self.is_full or self._held < self._size
+        return self.is_full or self._reserved < self._size
 
     def limit_wal(self, db: sqlite3.Connection) -> None:
         """Checkpoint sooner on a small disk, so that its smaller reserve covers a checkpoint."""
@@ -61,12 +61,12 @@ class Reserve:
         It frees little at first, because other programs can take the space.
         """
         floor = 0 if need is Need.CONTROL else self._eighth
-        if need is Need.ORDINARY or self._held < floor:
+        if need is Need.ORDINARY or self._reserved < floor:
             return
         step = _STEP_BYTES
         while True:
-            is_last = self._held - step <= floor
-            self._shrink_to(max(self._held - step, floor))
+            is_last = self._reserved - step <= floor
+            self._shrink_to(max(self._reserved - step, floor))
             yield
             if is_last:
                 return
@@ -90,10 +90,10 @@ class Reserve:
         """Grow to `keep` and try to allocate more, since a quota does not show in free space."""
         self._grow_to(keep)
         size = keep + self._eighth
-        return self._free_bytes() >= size - self._held and self._grow_to(size)
+        return self._free_bytes() >= size - self._reserved and self._grow_to(size)
 
     def _free_bytes(self) -> int:
-        """A file system that does not say is taken to have plenty."""
+        """The disk's free space. A file system that gives no figures is taken to have plenty."""
         with suppress(OSError):
             if (disk := os.fstatvfs(self._file)).f_blocks:
                 return (disk.f_bavail if os.geteuid() else disk.f_bfree) * disk.f_frsize
@@ -103,35 +103,35 @@ class Reserve:
         """Checkpoint only if it will fit, since one that fails keeps the space that it took."""
         needed = _pragma(db, "page_count") * _pragma(db, "page_size")
         growth = max(needed - self._store.stat().st_size, 0)
-        if growth <= self._held * 7 // 8:
-            self._shrink_to(self._held - growth - growth // 16)
+        if growth <= self._reserved * 7 // 8:
+            self._shrink_to(self._reserved - growth - growth // 16)
             truncate_wal(db)
 
     def _grow_to(self, size: int) -> bool:
         """Returns False if the disk has no room for all of it."""
         step = self._free_bytes()
-        while self._held < size and step >= _BLOCK_BYTES:
-            count = min(step, size - self._held)
+        while self._reserved < size and step >= _BLOCK_BYTES:
+            count = min(step, size - self._reserved)
             try:
-                _allocate(self._file, self._held, count)
-                self._held += count
+                _allocate(self._file, self._reserved, count)
+                self._reserved += count
             except OSError as fault:
-                self._shrink_to(self._held)
+                self._shrink_to(self._reserved)
                 if not may_lack_room(fault):
                     return True
                 step = count // 2
             step = min(step, self._free_bytes())
-        return self._held >= size
+        return self._reserved >= size
 
     def _shrink_to(self, size: int) -> None:
-        self._held = max(min(size, self._held), 0)
+        self._reserved = max(min(size, self._reserved), 0)
         with suppress(OSError):  # The commit that needs the space will report the error.
-            if os.fstat(self._file).st_size > self._held:
-                os.ftruncate(self._file, self._held)
+            if os.fstat(self._file).st_size > self._reserved:
+                os.ftruncate(self._file, self._reserved)
 
 
 def _allocate(file: int, start: int, count: int) -> None:
-    """Writes bytes where `fallocate` is missing or takes no room. Zeros could be compressed."""
+    """Take disk space. If `fallocate` takes none, write random bytes, which cannot compress."""
     if hasattr(os, "posix_fallocate"):
         try:
             os.posix_fallocate(file, start, count)

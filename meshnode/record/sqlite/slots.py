@@ -1,4 +1,4 @@
-"""Keeps bodies that must be erasable without a trace where SQLite never moves them.
+"""Slots: rows that SQLite never moves, for bodies that must be erasable without a trace.
 
 When SQLite rebalances a table it can leave stray copies of rows, which `secure_delete` misses. It
 does not rebalance a table that only grows at its end, and it overwrites a row in place if the size
@@ -38,7 +38,7 @@ def place(db: sqlite3.Connection, bodies: Sequence[tuple[int, bytes]]) -> None:
 
 
 def release(db: sqlite3.Connection, entries: Iterable[int]) -> None:
-    """Zero and free the slots. Each names its entry, so a damaged row cannot erase another's."""
+    """Zero and free the slots. A slot stores its entry's key, so damage cannot free a wrong one."""
     for entry in entries:
         for slot in delete_returning(db, "slot", "placed WHERE entry = ?", (entry,)):
             sql = f"""UPDATE slots SET bytes = zeroblob(length(CAST(bytes AS BLOB)))
@@ -67,7 +67,7 @@ def _reuse(db: sqlite3.Connection, filled: bytes) -> int | None:
 
 
 def _slot_size(needed: int) -> int:
-    """Eight sizes for each doubling, so that an eighth is wasted at most."""
+    """Round up to one of eight sizes per doubling, so that at most an eighth is wasted."""
     step = max(32, 1 << needed.bit_length() - 4)
     return -(-needed // step) * step
 
