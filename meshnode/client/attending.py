@@ -1,4 +1,7 @@
-"""Asks the node whether mail is due. Hooks use this, so it imports little."""
+"""Asks the node whether mail is due: whether the agent must be told of it now.
+
+Coding agents' hooks use this module and must start quickly, so it imports little.
+"""
 
 import json
 import math
@@ -14,7 +17,7 @@ from meshnode.wire.v1.api_pb2 import Attend, Request, Response
 class Notice(NamedTuple):
     """The answer to an `Attend`. It holds no title and no payload.
 
-    A field that is added needs a default: a node goes on running while its hooks are upgraded.
+    A new field needs a default, because upgraded hooks may talk to an older node that still runs.
     """
 
     due: bool
@@ -34,7 +37,7 @@ class Notice(NamedTuple):
     unanswered: bool
     """Since its last turn was started, the agent has read nothing and reported no state."""
     catching_up: str | None = None
-    """Says that the node is catching up, and how much mail it keeps back meanwhile."""
+    """Warns that the node is fetching what it missed, and says how much mail waits for that."""
 
 
 def notice_of(response: Response) -> Notice:

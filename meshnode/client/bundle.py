@@ -1,4 +1,4 @@
-"""A delegation and its key, for a process that should get an agent's wakes but not its key."""
+"""A bundle is a short-lived key, signed by an agent's key, that can only hear the agent's wakes."""
 
 import os
 import time
@@ -23,7 +23,7 @@ _FILE_BYTES = 64 * limits.KIB
 
 
 class Bundle:
-    """Comes from `Client.delegate` or `Bundle.load`. It is a secret, which can only listen."""
+    """A secret that can only listen for one agent's wakes. See `Client.delegate` and `load`."""
 
     def __init__(self, stored: BundleFile) -> None:
         self._stored = stored

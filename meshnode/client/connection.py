@@ -83,7 +83,7 @@ class SocketTransport:
         self.agent_id = identity.agent_id
 
     def identify(self) -> None:
-        """On the socket, the agent is always named by the caller."""
+        """Does nothing: on the socket, the caller always gives the agent's id."""
 
     def as_operator(self) -> "SocketTransport":
         return SocketTransport(Identity(self._identity.home))

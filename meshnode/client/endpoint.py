@@ -47,7 +47,7 @@ class Endpoint:
         return cls(base, key, agent_id, _tls(parsed), _proxy(parsed))
 
     def pool_options(self) -> dict[str, Any]:
-        """The arguments of an httpx2 transport. A full client would add cookies and other state."""
+        """Arguments for an httpx2 transport. A full httpx2 client is avoided: it keeps cookies."""
         limits = httpx2.Limits(
             max_connections=None, max_keepalive_connections=None, keepalive_expiry=KEEP_IDLE_S
         )
@@ -84,7 +84,7 @@ def _setting(name: str) -> str:
 
 
 def _parsed(text: str) -> httpx2.URL:
-    """The error does not quote the text, which may be a key in the wrong place."""
+    """Parses a node's URL. The error does not quote the text, which may be a misplaced API key."""
     try:
         url = httpx2.URL(text.strip())
         host = url.raw_host.decode()

@@ -1,4 +1,4 @@
-"""Checks the hub, and the whole path of a message, by using them."""
+"""Tests the hub, which sends wakes, and the whole path of a message, by using them."""
 
 import asyncio
 import os
@@ -22,7 +22,7 @@ PROBE_TTL_S = 60.0
 
 
 def probe_hub(home: Home) -> float:
-    """Seconds from connecting, through a delegation's checks, to a wake. No mail is involved."""
+    """The seconds that it takes to connect to the hub, log in and get a wake. No mail is sent."""
     key = Identity(home).key()
     bundle = Bundle._signed_by(key, Identity(home, PROBE_AGENT), fingerprint(key.public), 60)
 
@@ -54,8 +54,8 @@ class Delivery:
 def probe_mail(agent: Identity, agent_type: str, quorum: int, *, listen: bool) -> Delivery:
     """The agent mails itself, is woken, reads the message and acks it.
 
-    It is registered if need be, with no right to any memory. The message starts no turn, and
-    expires by itself if this is interrupted.
+    The agent is registered if need be, with no right to any memory. The message starts no turn, and
+    expires by itself if the probe is interrupted.
     """
 
     async def probe() -> Delivery:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 HomePath = str | os.PathLike[str] | None
 
 _LOOKUP_S = 1.0
-"""The timeout for asking the node which host an agent is on. It can block an event loop."""
+"""The timeout for asking which host an agent is on. Short, because this can block an event loop."""
 
 
 class Identity(NamedTuple):
@@ -65,7 +65,7 @@ class Identity(NamedTuple):
         return self.home.command(f"agents register --agent-id {self.agent_id}")
 
     def _why_no_key(self) -> str:
-        """Avoids advising `register` for an agent of another host, which would get mail twice."""
+        """Explains a missing key. Registering another host's agent would give it its mail twice."""
         cause = f"{self.agent_id} is not registered on this node, or its key was revoked."
         try:
             refusal = self._refusal_of_unsigned_login()

@@ -44,7 +44,7 @@ SHORTEST_POLL_S = 0.05
 class AsyncWakeListener:
     """An endless iterator of wakes. The first is a "welcome", which `async with` waits for.
 
-    With an agent's key it reconnects, renews its delegation and polls by itself. With a `bundle` it
+    With an agent's key it reconnects, renews its credential and polls by itself. With a `bundle` it
     reconnects, and raises once the bundle is expired or revoked. While unread mail remains, a
     "backstop" wake comes every `poll_s`. Changes to memories in `namespaces` also cause wakes, but
     only through the hub: the poll does not find them. `url` and `api_key` are as for `Client`;
@@ -116,7 +116,7 @@ class AsyncWakeListener:
         await self._source.close()
 
     async def _start(self) -> None:
-        """Raises if the node is not running. Once started, the listener waits for a restart."""
+        """Raises if the node is not running. After this, a node that stops is waited for."""
         if not self._started:
             self._welcome = await self._source.start()
             self._started = True
@@ -295,7 +295,7 @@ class HubLink:
         return self._stream is not None
 
     async def open(self, bundle: Bundle, backstop_s: float = 0.0) -> Hint:
-        """Returns the welcome. What was missed since the last connection follows it."""
+        """Connects, and returns the "welcome". `read` then gives the wakes missed meanwhile."""
         try:
             self._stream = stream = await FramedStream.open(self._home.hub_socket)
             async with asyncio.timeout(limits.LOGIN_S):
@@ -318,7 +318,7 @@ class HubLink:
             self.close()
             raise unreachable(self._home, fault) if isinstance(fault, OSError) else fault from None
         hint, position = event.hint, self._position
-        # After a reconnect, missed wakes follow the welcome, so it must not advance the position.
+        # A reconnect's welcome must not advance the position: the missed wakes are still to come.
         if hint.reason != "welcome" or not position.epoch:
             position.after_change = hint.change_number or position.after_change
             if not hint.memory_id:

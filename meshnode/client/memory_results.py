@@ -17,7 +17,7 @@ from meshnode.wire.v1.memory_pb2 import StoredMemory
 
 @dataclass(frozen=True, slots=True)
 class Memory(Result):
-    """One version of a memory: unless it comes from a history, the one that the node shows."""
+    """One version of a memory: the current one on this node, unless it comes from `history`."""
 
     id: str
     namespace: str

@@ -28,7 +28,7 @@ def patience_s(request: Request) -> float:
 
 def may_resend(request: Request) -> bool:
     if request.HasField("notify") or request.HasField("attend"):
-        return True  # Their rows say the same. `notify` and the hooks skip the import below.
+        return True  # The table says the same. This spares `notify` and hooks its slow import.
     from meshnode.api.table import TABLE, UNSAFE, WITH_KEY
 
     row = TABLE.find(request)
@@ -41,7 +41,7 @@ def checked(request: Request, response: Response) -> Response:
     if not response.HasField("failure"):
         return response
     error = error_for(response.failure.code, response.failure.message)
-    raise _unknown(request, error) if isinstance(error, OutcomeUnknownError) else error
+    raise _outcome_error(request, error) if isinstance(error, OutcomeUnknownError) else error
 
 
 def after_loss(request: Request, cause: MeshnodeError) -> MeshnodeError:
@@ -49,10 +49,10 @@ def after_loss(request: Request, cause: MeshnodeError) -> MeshnodeError:
     from meshnode.api.table import SAFE, TABLE
 
     row = TABLE.find(request)
-    return cause if row is None or row.repeat is SAFE else _unknown(request, cause)
+    return cause if row is None or row.repeat is SAFE else _outcome_error(request, cause)
 
 
-def _unknown(request: Request, cause: MeshnodeError) -> OutcomeUnknownError:
+def _outcome_error(request: Request, cause: MeshnodeError) -> OutcomeUnknownError:
     memories = request.store_memories.memories
     is_single = len(memories) == 1 and not request.store_memories.importing
     key = memories[0].dedupe_key if is_single else request.notify.mail.dedupe_key

@@ -51,7 +51,7 @@ class FramedStream:
 
 
 class Pipeline:
-    """One logged-in connection. Requests made in one pass of the loop go out in one write."""
+    """One logged-in connection. Requests of one event loop iteration go out in one write."""
 
     def __init__(self, home: Home, stream: FramedStream) -> None:
         self._home = home
@@ -150,7 +150,7 @@ class Pipeline:
 
 
 class AsyncSocketTransport:
-    """Calls share one pipeline. Each wait has its own, so that it can be closed alone."""
+    """Calls share one pipeline. Each long poll has its own, so that it can be closed alone."""
 
     retry_s = outcomes.RETRY_S
 
@@ -164,7 +164,7 @@ class AsyncSocketTransport:
         self.agent_id = identity.agent_id
 
     async def identify(self) -> None:
-        """On the socket, the agent is always named by the caller."""
+        """Does nothing: on the socket, the caller always gives the agent's id."""
 
     def as_operator(self) -> "AsyncSocketTransport":
         return AsyncSocketTransport(Identity(self._identity.home))

@@ -19,11 +19,11 @@ T = TypeVar("T")
 _JSON_NAMES = {"sender": "from"}
 
 
-def _plain(value: object) -> Any:
+def _to_json_value(value: object) -> Any:
     if isinstance(value, Result):
         return value.to_dict()
     if isinstance(value, tuple):
-        return [_plain(each) for each in value]
+        return [_to_json_value(each) for each in value]
     return to_iso(value) if isinstance(value, datetime) else value
 
 
@@ -33,7 +33,7 @@ class Result:
         """The fields as `--json` prints them."""
         renames = {} if isinstance(self, Wake) else _JSON_NAMES
         return {
-            renames.get(each.name, each.name): _plain(getattr(self, each.name))
+            renames.get(each.name, each.name): _to_json_value(getattr(self, each.name))
             for each in fields(self)
         }
 
@@ -53,7 +53,7 @@ class Page(Result, Generic[T]):
 
 @dataclass(frozen=True, slots=True)
 class Refusal(Result):
-    """A peer that holds the write instead of admitting it."""
+    """A peer whose rules refuse the write. It stores the write, but does not show or count it."""
 
     node: str
     reason: str
@@ -102,7 +102,7 @@ class Message(Result):
     recipient_state: str | None
     """The recipient's state when the message became readable on this host.
 
-    This and `wake_id` are None for mail that the reader of a thread has sent.
+    This and `wake_id` are None for the agent's own sent mail, which `thread` returns.
     """
 
 
@@ -186,7 +186,7 @@ def document(response: Response) -> dict[str, Any]:
 
 
 def from_json(kind: type[T], values: dict[str, Any]) -> T:
-    """The inverse of `to_dict`, for a result that holds no other. It ignores unknown fields."""
+    """The inverse of `to_dict`, for a result with no nested results. It ignores unknown fields."""
     converters: dict[object, Any] = {datetime: datetime.fromisoformat, tuple[str, ...]: tuple}
     types = kind.__annotations__.items()
     return kind(*(converters.get(type_, lambda same: same)(values[name]) for name, type_ in types))
@@ -253,7 +253,7 @@ def wake(agent_id: str, hub_id: str, hint: Hint) -> Wake:
 
 def polled(reason: str, counted: Response, asked: Response) -> Hint:
     """Makes a hint from the two answers to `requests.poll`."""
-    # A listener that polls has no hub connection, so the node may take its agent for offline.
+    # Report idle for offline: without a hub connection, the node may not know the agent is there.
     status = document(asked)
     return Hint(
         reason=reason,

@@ -84,7 +84,7 @@ def _start_nodes(mesh: LabMesh, size: int, connect: Callable[[], None]) -> tuple
 async def _latencies(
     sender: LabNode, recipient: LabNode, seconds: float
 ) -> tuple[list[float], list[float]]:
-    """Returns the seconds from each send call to its wake, and those to its receipt."""
+    """Returns two lists: the seconds from each send to its wake, and from each to its receipt."""
     wakes: list[float] = []
     receipts: list[float] = []
     payload = "x" * PAYLOAD_BYTES

@@ -1,4 +1,4 @@
-"""A mesh of node processes in a temporary folder. Leaving it kills them and removes it."""
+"""A mesh of node processes in a temporary folder. Both are gone after its `with` block."""
 
 import os
 import random
@@ -177,7 +177,7 @@ class LabMesh:
             node.enroll(other)
 
     def join_all(self) -> None:
-        """Has every other node join the first, with one invite that they share."""
+        """Joins every other node to the first, with one invite that they share."""
         founder, *others = self.nodes
         token = founder.call(Request(invite=MakeInvite(uses=len(others))))["token"]
         for node in others:

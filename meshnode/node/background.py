@@ -16,7 +16,7 @@ from meshnode.node.home_lock import node_pid, pid_in_lock, why_busy
 START_S = 120.0
 STOP_S = 30.0
 _EXITING_S = 1.0
-"""A process that is ending may still have the lock when its files can no longer be seen."""
+"""Grace for a node that is exiting: it may keep the lock after its open files cannot be listed."""
 _POLL_S = 0.02
 
 
@@ -25,7 +25,7 @@ def serve_command(home: Home) -> list[str]:
 
 
 def error_in_log(home: Home, offset: int) -> str:
-    """The error in the log past this offset, or else the end of what is there."""
+    """The last error message in the log past this offset or, if there is none, the log's tail."""
     with home.log.open("rb") as log:
         log.seek(offset)
         said = log.read()[-2000:].decode(errors="replace").strip()
@@ -33,7 +33,7 @@ def error_in_log(home: Home, offset: int) -> str:
 
 
 def start(home: Home) -> bool:
-    """Returns once a node answers: True if it is a new one."""
+    """Returns once a node answers: True if this call started it."""
     if answers(home):
         return False
     Config.load(home.config)
@@ -64,14 +64,14 @@ def start(home: Home) -> bool:
         time.sleep(_POLL_S)
     if pid_in_lock(home) == child.pid:
         return True
-    # Another node took the home first. This child would otherwise take it after the next `down`.
+    # Another node locked the home first. Left alive, this child would take over after a `down`.
     child.terminate()
     child.wait()
     return False
 
 
 def stop(home: Home) -> bool:
-    """Returns once the home is free: True if a node had it."""
+    """Stops the home's node, and returns once its lock is released: True if a node was running."""
     began, signalled = time.monotonic(), 0
     while (pid := pid_in_lock(home)) is not None:
         waited_s = time.monotonic() - began

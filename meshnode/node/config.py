@@ -80,7 +80,7 @@ class Config:
                     raise InvalidError(
                         "it is empty. Restore it, or delete it and run `meshnode init`."
                     )
-                values = parse_settings(_dotted(tomllib.loads(text)), _SETTINGS, _hint)
+                values = parse_settings(_dotted(tomllib.loads(text)), _SETTINGS, _key_hint)
                 return cls(**{key.replace(".", "_"): value for key, value in values.items()})
         except FileNotFoundError:
             raise InvalidError(
@@ -127,7 +127,7 @@ class Config:
                 for key, each in values.items()
             },
             quorum_line=f"quorum = {self.quorum}" if self.quorum else "# quorum = 2",
-            # Unused, [a2a] is commented out, so that appending that table makes no duplicate.
+            # An unused [a2a] is commented out, so that a user who appends one makes no duplicate.
             unset="" if has_a2a else "# ",
         )
 
@@ -143,7 +143,7 @@ def check_quorum(quorum: int) -> int:
 
 
 def _list_setting(parse: Callable[[tuple[str, ...]], object]) -> Setting:
-    """It also accepts one text, with commas between the items."""
+    """A setting that is a list of strings, or one string with commas between the items."""
 
     def split_and_parse(value: str | list[object]) -> object:
         return parse(split_list([value] if isinstance(value, str) else map(str, value)))
@@ -158,7 +158,7 @@ def _path(text: str) -> str:
 
 
 def _hosts(texts: tuple[str, ...]) -> tuple[str, ...]:
-    """A port is accepted and dropped, since people often paste one."""
+    """Parses host names and patterns. A port is dropped, not refused: people often paste one."""
     hosts = []
     for text in texts:
         if not (match := re.fullmatch(r"([a-z0-9_*.-]+?)\.?(:[0-9]{1,5})?", text.lower())):
@@ -171,7 +171,7 @@ def _hosts(texts: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _origins(texts: tuple[str, ...]) -> tuple[str, ...]:
-    """Returns them as a browser sends them: in lower case, with no slash and no default port."""
+    """Web origins as a browser sends them: in lower case, with no slash and no default port."""
     origins = []
     for text in texts:
         origin = text.lower().removesuffix("/")
@@ -185,7 +185,7 @@ def _origins(texts: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _push_hosts(entries: tuple[str, ...]) -> tuple[str, ...]:
-    from meshnode.features.tasks.webhook_hosts import PushHosts  # late: it loads asyncio
+    from meshnode.features.tasks.webhook_hosts import PushHosts  # slow: it imports asyncio
 
     PushHosts(entries)
     return entries
@@ -271,7 +271,7 @@ def _dotted(document: dict[str, Any]) -> Iterator[tuple[str, object]]:
             yield key.lower(), value
 
 
-def _hint(key: str, _: object) -> str:
+def _key_hint(key: str, _: object) -> str:
     table, _, last = key.rpartition(".")
     if table and last in _SETTINGS:
         return f"{last} belongs at the top of the file, above the first [table]."

@@ -17,8 +17,8 @@ from meshnode.node.temp_folders import remove_leftovers
 from meshnode.record.sqlite.version import check_sqlite
 
 RESERVE_BYTES = 128 * limits.KIB
-"""The size of the lock file while it is unlocked. Locking empties it, so that even a full disk has
-the 32 KiB that opening the store needs for the WAL's index."""
+"""Disk space that the lock file reserves while it is unlocked. Locking frees this space, so that
+even a full disk has the 32 KiB that opening the store needs for the WAL's index."""
 _RETRY_S = 0.02
 
 
@@ -28,7 +28,7 @@ class HomeBusyError(ConflictError):
 
 @contextmanager
 def lock_home(home: Home, timeout_s: float, *, serving: bool) -> Iterator[None]:
-    """Locks the home until the block or the process ends. A serving node writes its pid there."""
+    """Locks the home until the block or the process ends. A node puts its pid in the lock file."""
     check_sqlite()
     deadline = time.monotonic() + timeout_s
     while (descriptor := _try_lock(home)) is None:
@@ -50,7 +50,10 @@ def lock_home(home: Home, timeout_s: float, *, serving: bool) -> Iterator[None]:
 
 
 def _try_lock(home: Home) -> int | None:
-    """Closes the file on failure, since `node_pid` assumes that whoever has it open holds it."""
+    """The locked file's descriptor, or None if another process has the lock.
+
+    On failure the file is closed, because `node_pid` takes having it open for holding the lock.
+    """
     descriptor = os.open(home.lock, os.O_RDWR | os.O_CREAT, 0o600)
     with ExitStack() as unless_locked:
         unless_locked.callback(os.close, descriptor)
@@ -83,15 +86,15 @@ def pid_in_lock(home: Home) -> int | None:
 
 
 def _has_lock_open(home: Home, pid: int) -> bool:
-    """Whether the process with this pid here has the home's lock file open."""
+    """Whether the local process with this pid has the home's lock file open."""
     if sys.platform != "linux":
         import psutil
 
         with suppress(psutil.Error, OverflowError):
-            return _has_lock(home, [Path(each.path) for each in psutil.Process(pid).open_files()])
+            return _lists_lock(home, [Path(each.path) for each in psutil.Process(pid).open_files()])
         return False
     with suppress(OSError):
-        if _has_lock(home, Path(f"/proc/{pid}/fd").iterdir()):
+        if _lists_lock(home, Path(f"/proc/{pid}/fd").iterdir()):
             return True
     # Some processes hide their open files, so ask the kernel who listens on the API socket.
     with suppress(OSError), unix.connect(home.api_socket, 1.0) as connection:
@@ -100,9 +103,9 @@ def _has_lock_open(home: Home, pid: int) -> bool:
     return False
 
 
-def _has_lock(home: Home, open_files: Iterable[Path]) -> bool:
+def _lists_lock(home: Home, open_files: Iterable[Path]) -> bool:
     for path in open_files:
-        with suppress(OSError):  # it has been closed meanwhile
+        with suppress(OSError):  # the file has been closed meanwhile
             if path.samefile(home.lock):
                 return True
     return False

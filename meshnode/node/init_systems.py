@@ -40,13 +40,13 @@ class InitSystem(Protocol):
         """The text that `file` should have."""
 
     def check(self) -> None:
-        """Raises InitSystemError if it cannot be reached."""
+        """Raises InitSystemError if the init system cannot be reached."""
 
     def enable(self) -> None:
         """Registers `file`, so that the node starts at each login."""
 
     def remove(self) -> None:
-        """Undo `enable`, and delete `file`. The file goes even if the rest fails."""
+        """Undoes `enable`, and deletes `file` even if that fails."""
 
     def start(self) -> None: ...
 
@@ -86,7 +86,7 @@ def run_command(*words: str) -> str:
     return done.stdout
 
 
-# Most of systemd's sandboxing needs privileges that a user's manager may lack.
+# The unit has little sandboxing: most of it needs privileges that a user's systemd may lack.
 _UNIT = """\
 # {mark}
 # To add settings of your own: systemctl --user edit {name}
@@ -179,7 +179,7 @@ def _systemctl(*words: str) -> str:
 
 
 def _quoted(word: str) -> str:
-    """`$` needs nothing, because the colon before the command turns variables off."""
+    """Quotes a word for a unit file. `$` needs no escape: `ExecStart=:` turns variables off."""
     return '"' + word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
 
 
@@ -234,7 +234,7 @@ class Launchd:
         said = ""
         try:
             run_command("launchctl", "bootout", self._target)
-        except InitSystemError as error:  # which may only mean that it is still under way
+        except InitSystemError as error:  # this may only mean that the unload is still under way
             said = f" {error}"
         deadline = time.monotonic() + STOP_S
         while self._state() is not None:
@@ -257,7 +257,7 @@ class Launchd:
         ]
 
     def _state(self) -> str | None:
-        """None if the job is not loaded."""
+        """What `launchctl print` says of the job, or None if the job is not loaded."""
         try:
             return run_command("launchctl", "print", self._target)
         except InitSystemError:

@@ -59,9 +59,9 @@ DRAIN_S = 3.0
 
 @asynccontextmanager
 async def open_node(home: Home, config: Config, *, online: bool) -> AsyncIterator["Node"]:
-    """The caller has locked the home. Offline, a node opens no socket and answers only `calls`.
+    """Runs a node in a home that the caller has locked. Offline, it serves only `Node.calls`.
 
-    If the node's core breaks, the caller's block is cancelled and a MeshnodeError is raised.
+    If the store's writer or replication fails, the block is cancelled and MeshnodeError is raised.
     """
     key = SigningKey.load(home.node_key)
     card = Card.issue(key, config.name, own_addresses(config.listen, config.advertise))
@@ -71,7 +71,7 @@ async def open_node(home: Home, config: Config, *, online: bool) -> AsyncIterato
         store = await stack.enter_async_context(open_store(home, card, REGISTRY, tasks.spawn))
         await stack.enter_async_context(tasks)
         if online and store.has_lost_trust:
-            raise _lost_trust(home, config)
+            raise _lost_trust_error(home, config)
         node = Node(home, config, key, store, tasks, faults, online)
         async with node.until_broken():
             if online:
@@ -82,7 +82,7 @@ async def open_node(home: Home, config: Config, *, online: bool) -> AsyncIterato
                 await node.drain()
 
 
-def _lost_trust(home: Home, config: Config) -> InvalidError:
+def _lost_trust_error(home: Home, config: Config) -> InvalidError:
     return InvalidError(
         f"{home.trust} is missing, though the store shows that this node was in a mesh. Without it"
         " the node would count one copy as a quorum, so it does not start. No mail is lost. Put"
@@ -93,7 +93,7 @@ def _lost_trust(home: Home, config: Config) -> InvalidError:
 
 
 class Node(Service):
-    """A node is a service too, for the operations, chores and alerts of its own sockets."""
+    """Owns a node's parts. It is also a Service, for its sockets' operations, chores and alerts."""
 
     def __init__(
         self,
@@ -183,7 +183,7 @@ class Node(Service):
             if live := [c for c in changes.memories if not 0 < (c.expires_at_ms or 0) <= now_ms]:
                 hub.announce(live)
 
-        # The hub must hear of a commit's withdrawn mail before it hears of its arrivals.
+        # The hub must hear of the mail that a commit withdrew before the mail that it delivered.
         store.subscribe(MailChanges, lambda changes: hub.withdraw(changes.withdrawn), first=True)
         store.subscribe(AgentChanges, on_agents)
         store.subscribe(MemoryChanges, on_memories)
@@ -229,7 +229,7 @@ class Node(Service):
     async def _start_http(
         self, stack: AsyncExitStack, hub: Hub | None, a2a: "A2aDoor | None"
     ) -> None:
-        """If the default address is taken, as by another node, the node runs without HTTP."""
+        """If the default address is taken, perhaps by another node, this one runs without HTTP."""
         if not (settings := self.config.http_settings(self._context.home)):
             return
         from meshnode.doors.http.server import AddressTakenError, HttpDoor
@@ -305,7 +305,7 @@ class Node(Service):
 
     @asynccontextmanager
     async def until_broken(self) -> AsyncIterator[None]:
-        """Cancels its block if the core fails, since the node's state is then unknown."""
+        """Cancels the block if the store's writer or replication fails: state is then unknown."""
 
         def on_broken(part: str, fault: BaseException) -> None:
             log.critical("%s has failed, so the node stops", part, exc_info=fault)

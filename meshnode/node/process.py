@@ -45,7 +45,7 @@ Ready = Callable[[dict[str, Any]], None]
 
 
 def serve(home: Home, on_ready: Ready, *, to_stderr: bool) -> None:
-    """Returns after SIGTERM or SIGINT."""
+    """Runs the node in this process until SIGTERM, SIGINT or SIGHUP."""
     # The variable is removed, so that no child process can report in the node's name.
     systemd = os.environ.pop("NOTIFY_SOCKET", "")
     config = Config.load(home.config)
@@ -62,7 +62,7 @@ def serve(home: Home, on_ready: Ready, *, to_stderr: bool) -> None:
 
 
 def answer_offline(home: Home, request: Request) -> Response:
-    """Answer for a stopped node. Raises HomeBusyError if something else has the home."""
+    """Opens a stopped node to answer one request. Raises HomeBusyError if the home is locked."""
     check_owner(home)
     config = Config.load(home.config)
     os.umask(0o077)
@@ -93,7 +93,7 @@ async def _serve(home: Home, config: Config, on_ready: Ready, systemd: str) -> N
 
 
 def _notify_systemd(address: str, state: str) -> None:
-    """As sd_notify(3) defines. A failure is only logged, since the node can serve anyway."""
+    """Sends a state as sd_notify(3) does. A failure is only logged: the node can serve anyway."""
     if not address:
         return
     try:

@@ -1,4 +1,4 @@
-"""Backs up a home, restores one, and rebuilds a stopped node's views.
+"""Backs up a home, restores one, and rebuilds a stopped node's views (its derived tables).
 
 A backup is a zip file with the home's keys, configuration and trust, and a copy of its store.
 """
@@ -41,7 +41,7 @@ _CORRUPTION_ERRORS = (
 
 
 def back_up(home: Home, target: Path, *, overwrite: bool) -> None:
-    """The node may be running. The file has mode 0600, and never holds part of a backup."""
+    """The node may be running. `target` gets mode 0600, and never holds a partial backup."""
     card_of(home)
     if target.is_dir() or (os.path.lexists(target) and not overwrite):
         raise ConflictError(
@@ -55,7 +55,7 @@ def back_up(home: Home, target: Path, *, overwrite: bool) -> None:
         with zipfile.ZipFile(
             draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
         ) as archive:
-            # The store goes first, because the trust files must not be older than it.
+            # Copy the store first, because the backup's trust files must not be older than it.
             if home.store.exists():
                 copy_store(home.store, store, REGISTRY)
                 store.chmod(0o600)
@@ -70,7 +70,7 @@ def back_up(home: Home, target: Path, *, overwrite: bool) -> None:
         sync_to_disk(draft)
         with temp_folders.uninterrupted():
             if not overwrite:
-                target.touch(0o600, exist_ok=False)  # removable disks may lack hard links
+                target.touch(0o600, exist_ok=False)  # not os.link: removable disks may lack it
             draft.replace(target)
     sync_to_disk(target.parent)
 

@@ -1,8 +1,8 @@
 """Temporary folders for `backup` and `restore`.
 
-They contain keys and a copy of the store, from which a later delete erases nothing. So they are
-removed on a signal. What SIGKILL or a power cut leaves is removed by the next backup, or by the
-next process that locks the home.
+They must not be left behind: they contain keys, and a copy of the store that would keep mail and
+memories after users have deleted them. So they are removed even if a signal ends the command. After
+SIGKILL or a power cut, the next backup removes them, or the next process that locks the home.
 """
 
 import fcntl
@@ -21,14 +21,17 @@ SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 
 _BACKUP, _RESTORE = ".meshnode-", ".restoring-"
 _RANDOM = "[a-z0-9_]" * 8
-"""What `tempfile` adds to a prefix."""
+"""A glob for the random characters that `tempfile` adds to a prefix."""
 _DRAFT, _STORE = "backup", "store.db"
 _ABANDONED_S = 600.0
 
 
 @contextmanager
 def for_backup(home: Home, folder: Path) -> Iterator[tuple[Path, Path]]:
-    """Paths in `folder` for the draft of a backup, and for its copy of the store."""
+    """Yields paths, in a new subfolder of `folder`, for the unfinished zip and the store's copy.
+
+    A symlink in the home points to the subfolder, so that `remove_leftovers` can find it.
+    """
     for parent in (folder, home.path):
         _remove_backups(parent)
     temp = Path(tempfile.mkdtemp(prefix=_BACKUP, dir=folder))
@@ -53,7 +56,7 @@ def for_restore(home: Home) -> Iterator[Home]:
 
 
 def remove_leftovers(home: Home) -> None:
-    """The caller has the home's lock, so no restore is in progress there."""
+    """Removes abandoned temporary files. The caller has the home's lock, so no restore runs."""
     _remove(*home.path.glob(_RESTORE + _RANDOM))
     _remove_backups(home.path)
     for folder in (home.path, home.agent_keys):
@@ -64,11 +67,11 @@ def remove_leftovers(home: Home) -> None:
 
 
 def _remove_backups(parent: Path) -> None:
-    """Removes abandoned backup folders and links to them. One in use has its draft locked."""
+    """Removes abandoned backup folders and links to them. A running backup has its draft locked."""
     for found in parent.glob(_BACKUP + _RANDOM):
         temp = Path(os.path.realpath(found))
         with suppress(OSError):
-            if not temp.exists() and any(temp.parent.iterdir()):  # so its disk is mounted
+            if not temp.exists() and any(temp.parent.iterdir()):  # deleted, not just unmounted
                 found.unlink()
             names = {path.name for path in temp.iterdir()}
             is_ours = all(name == _DRAFT or name.startswith(_STORE) for name in names)
@@ -88,7 +91,7 @@ def _remove(*paths: Path) -> None:
 
 @contextmanager
 def _cleaning_up(clean_up: Callable[[], None]) -> Iterator[None]:
-    """Cleans up after the block, or on a signal. The handler exits: SQLite swallows exceptions."""
+    """Cleans up after the block. On a signal it also exits, since SQLite swallows exceptions."""
 
     def end(number: int, _: object) -> None:
         clean_up()
@@ -105,7 +108,7 @@ def _cleaning_up(clean_up: Callable[[], None]) -> Iterator[None]:
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """A signal takes effect after the block."""
+    """Delays `SIGNALS` until the block has ended."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
     try:
         yield

@@ -49,9 +49,9 @@ class UserService:
             )
 
     def install(self) -> bool:
-        """Returns once the service's node answers: True if it had to be started.
+        """Returns once the service's node answers: True if the node had to be started.
 
-        If it does not start, the file and the node are put back as they were.
+        If the start fails, the old service file is put back, and a node that ran is started again.
         """
         home, init_system = self._home, self.init_system
         wanted, before = self.planned(), self.installed()
@@ -83,7 +83,7 @@ class UserService:
         return []
 
     def up(self) -> tuple[bool, list[str]]:
-        """As `background.start`, but through the service if there is one. Also gives warnings."""
+        """Starts the node, through its service if any. Returns whether it did, and warnings."""
         if self.installed() is None or answers(self._home):
             return background.start(self._home), []
         try:
@@ -95,10 +95,10 @@ class UserService:
         return True, []
 
     def down(self) -> bool:
-        """As `background.stop`. It also ends a service that is between two attempts to start."""
+        """Stops the node, or a service that is about to retry a start. True if a node ran."""
         was_running = bool(node_pid(self._home))
         if self.installed() is not None:
-            with suppress(InitSystemError):  # the signal below also stops it for good
+            with suppress(InitSystemError):  # systemd and launchd do not restart after SIGTERM
                 self.init_system.stop()
         return background.stop(self._home) or was_running
 

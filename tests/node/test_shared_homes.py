@@ -70,7 +70,7 @@ def test_a_node_whose_lock_has_only_its_pid_is_stopped(home, platform, monkeypat
 
 @linux_only
 def test_a_node_that_hides_its_files_is_known_by_its_socket(home, monkeypatch):
-    monkeypatch.setattr(home_lock, "_has_lock", lambda *_: False)
+    monkeypatch.setattr(home_lock, "_lists_lock", lambda *_: False)
     with lock_home(home, 0, serving=True), unix.bind(home.api_socket) as listener:
         assert node_pid(home) == 0
         listener.listen()

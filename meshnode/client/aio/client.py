@@ -63,14 +63,14 @@ class AsyncClient:
         await self.close()
 
     async def close(self) -> None:
-        """A later call connects again. An `AsyncClient` fails its calls and waits in progress."""
+        """Disconnect until the next call. On an `AsyncClient`, calls still in progress raise."""
         await self._transport.close()
 
     @property
     def agent_id(self) -> str:
-        """If it was left out, the node supplies it. It is empty for an operator's API key.
+        """The id that was given, or else that of the API key's agent. Empty for an operator's key.
 
-        A `Client` asks the node here. An `AsyncClient` asks in `async with` or its first call.
+        A `Client` asks the node for it here, an `AsyncClient` in `async with` or its first call.
         """
         return self._transport.agent_id
 
@@ -91,7 +91,7 @@ class AsyncClient:
     ) -> None:
         """Make this agent's key and record, unless it has them.
 
-        Over HTTP, a new agent or any change takes an operator's key.
+        Over HTTP, registering a new agent or changing one needs an operator's API key.
         """
         await self._transport.identify()
         request = requests.register(self.agent_id, agent_type, namespaces)
@@ -163,8 +163,8 @@ class AsyncClient:
     ) -> Inbox:
         """A page of unacked mail, in order of arrival. Reading acks nothing.
 
-        With `wait_s`, wait that long for mail not yet shown, or past `after`, even across a
-        restart of the node.
+        With `wait_s`, wait up to that long for mail that no read has returned yet, or for mail past
+        the cursor `after`. The wait survives a restart of the node.
         """
         request = requests.inbox(include_acked, limit, after, id, conversation_id, newest, peek)
         if not requests.check_wait(wait_s):
@@ -188,9 +188,10 @@ class AsyncClient:
             page = await self.inbox(after=page.next_cursor, wait_s=math.inf)
 
     async def wait_for_turn(self, timeout_s: float = math.inf) -> bool:
-        """Wait for unshown mail that may start a turn, and count the turn. False at the timeout.
+        """Wait for new mail that may start a turn of the agent's work. False at the timeout.
 
-        Unlike `inbox` and `messages`, it obeys interrupt policies, pauses and the loop guard.
+        Unlike `inbox` and `messages`, it obeys interrupt policies, pauses and the loop guard, and
+        the turn counts against the guard's budget.
         """
         asked = Attend(occasion=Attend.OCCASION_WORKER)
         return (await self._attend(asked, requests.check_wait(timeout_s))).due
@@ -230,7 +231,7 @@ class AsyncClient:
             ttl_s=ttl_s,
         )
         reply = None
-        with suppress(UnavailableError):  # the question is stored, so its receipt must come back
+        with suppress(UnavailableError):  # the question is stored, so return its receipt anyway
             if reply := await self._wait_for_reply(receipt, conversation_id, deadline):
                 await self.ack(reply)
         return Answer(receipt, reply)
@@ -254,7 +255,7 @@ class AsyncClient:
         all: bool = False,
         status: str = "read",
     ) -> int:
-        """Ack messages or ids, a page's cursor, or everything. Returns how many changed."""
+        """Ack these messages or ids, all up to a cursor, or all. Returns how many changed."""
         request = requests.ack(ids, through, all, status)
         return int(results.document(await self._call(request))["count"]) if request else 0
 
@@ -303,7 +304,7 @@ class AsyncClient:
                 wait_s=max(deadline - time.monotonic(), 0.0) if cursor else 0.0,
             )
             for message in page:
-                # Anyone who has seen the question's id can name it, so check the sender too.
+                # Anyone who has seen the question's id could fake a reply, so check the sender too.
                 if message.sender == question.to and message.correlation_id == question.id:
                     return message
             if not page.has_more and time.monotonic() >= deadline:

@@ -10,7 +10,7 @@ from meshnode.client.results import document, from_json
 
 
 class AsyncInterestClient:
-    """The agent's interests. They are stored on this node alone."""
+    """Saved queries for the new memories that the agent wants to hear of, on this node only."""
 
     def __init__(self, call: AsyncCall) -> None:
         self._call = call

@@ -34,7 +34,7 @@ class AsyncMemoryClient:
         timeout_s: float = 2.0,
         **fields: Unpack[Fields],
     ) -> MemoryReceipt:
-        """A missed quorum is no error: see the receipt, and do not store it again.
+        """Store a new memory. A missed quorum is no error: see the receipt, and do not resend.
 
         After an OutcomeUnknownError, retry with its `dedupe_key`.
         """
@@ -51,7 +51,7 @@ class AsyncMemoryClient:
     ) -> "builtins.list[MemoryReceipt | MeshnodeError]":
         """Each item holds the arguments of `store`, and gets a receipt or an error, in order."""
         quorum = self._quorum_or_default(quorum)
-        requests.store([], quorum, timeout_s)  # checks these two, even if there is no valid item
+        requests.store([], quorum, timeout_s)  # validates both, even if there is no valid item
         items = [_check_item(item) for item in memories]
         outcomes: list[MemoryReceipt | MeshnodeError] = []
         for part in requests.in_calls(item for item in items if isinstance(item, NewMemory)):

@@ -15,7 +15,7 @@ from meshnode.wire.v1.api_pb2 import Request, Response
 T = TypeVar("T")
 
 CALLS_AT_ONCE = 64
-"""Each call takes a connection. Further calls queue, but waits neither count nor queue."""
+"""Each call takes a connection, so calls beyond this number queue. Long polls are exempt."""
 
 
 class AsyncHttpTransport(AsyncHttpSession):

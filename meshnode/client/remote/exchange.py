@@ -79,7 +79,7 @@ class Exchange:
             raise self._loss or cause from None
         self._loss = outcomes.after_loss(self._request, cause)
         timed_out = isinstance(fault, httpx2.TimeoutException)
-        # A wait is repeated by its caller, who knows how much time is left.
+        # A long poll is not resent here but by its caller, which knows how much time is left.
         if not self.may_repeat or timed_out or self._request.inbox.wait_ms:
             raise self._loss from None
         self.may_repeat = False

@@ -25,7 +25,7 @@ class HttpTransport(HttpSession):
             return self._endpoint.agent_id or self._fetch_info().agent_id
 
     def identify(self) -> None:
-        """`agent_id` asks the node by itself when it is read."""
+        """Does nothing, because reading `agent_id` asks the node if need be."""
 
     def call(self, request: Request) -> Response:
         with self._using_pool():
@@ -34,7 +34,7 @@ class HttpTransport(HttpSession):
     wait = call
 
     def close(self) -> None:
-        """Does nothing while the pool is in use: that call would hang until its timeout."""
+        """Closes the pool, unless a call is using it: that call would hang until its timeout."""
         with self._lock:
             if not self._users:
                 self._pool.close()

@@ -19,11 +19,11 @@ class HttpSession:
         self._endpoint = endpoint
         self._pool = httpx2.HTTPTransport(**endpoint.pool_options())
         self._cannot_connect = False
-        """While set, the pool is not used: it never drops a proxy's tunnel whose TLS has failed."""
+        """While set, bypass the pool, which would keep each proxy tunnel whose TLS has failed."""
         self._info: NodeInfo | None = None
 
     def as_operator(self) -> Self:
-        """It has the same key and names no agent. The node decides whether that is enough."""
+        """A session with the same API key and no agent id. The node checks the key's rights."""
         return type(self)(replace(self._endpoint, agent_id=""))
 
     def _call(self, request: Request) -> Response:

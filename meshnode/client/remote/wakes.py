@@ -1,4 +1,4 @@
-"""Wakes over HTTP: the node's stream, and a poll that does not depend on it."""
+"""Wakes over HTTP: the node's event stream, and a separate poll of the inbox in case that fails."""
 
 import asyncio
 import logging

@@ -11,7 +11,7 @@ from meshnode.client.sync.transport import Call
 
 
 class InterestClient:
-    """The agent's interests. They are stored on this node alone."""
+    """Saved queries for the new memories that the agent wants to hear of, on this node only."""
 
     def __init__(self, call: Call) -> None:
         self._call = call

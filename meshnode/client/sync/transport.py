@@ -37,7 +37,7 @@ class Transport(Protocol):
         """Like `call`, for a long poll. If it is cancelled, the node marks no mail as shown."""
 
     def as_operator(self) -> "Transport":
-        """Another transport to the same node, which names no agent."""
+        """A new transport to the same node, which acts as the operator and not as an agent."""
 
     def close(self) -> None: ...
 

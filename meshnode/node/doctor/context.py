@@ -16,7 +16,7 @@ from meshnode.runtime.context import Document
 
 @dataclass(frozen=True, slots=True)
 class Reports:
-    """The node's reports: its status, its former peers, and the entries that it holds."""
+    """The node's reports: its status, its former peers, and its held (stored, refused) entries."""
 
     status: Document
     former: list[Document]
@@ -64,7 +64,7 @@ class CheckContext:
         return self.gathered
 
     def own_agents(self) -> list[str]:
-        """The agents with a current key on this node, and the probe, which reports leave out."""
+        """The agents with a current key here. Unlike the reports, it lists doctor's probe agent."""
         me = self.reports().status["fingerprint"]
         everyone = read_store(self.home.store, all_registrations)
         return [
@@ -83,7 +83,7 @@ class CheckContext:
 
 
 def most_privileged(peers: Iterable[Document]) -> Document:
-    """The best host for a `peer allow`: on an admin, it applies to the whole mesh."""
+    """The best peer to run `peer allow` on: an admin's change applies to the whole mesh."""
     return min(peers, key=lambda peer: (peer["role"] != "root", peer["role"] != "admin"))
 
 

@@ -30,14 +30,14 @@ from meshnode.trust.scope import Scope
 def check_send(context: CheckContext) -> Findings:
     reports = context.reports(live=True)
     if reports.is_excluded:
-        raise CheckSkippedError("The mesh would hold whatever this node sends.", "alerts")
+        raise CheckSkippedError("Nothing was sent: this node was removed or revoked.", "alerts")
     me, noted = reports.status, context.peer_access().scopes
     scopes = {
         p["name"]: noted[p["fingerprint"]] for p in reports.peers if p["fingerprint"] in noted
     }
     agent = _choose_probe_id(me["fingerprint"], context.own_agents(), scopes.values())
     if agent is None:
-        yield _not_allowed(reports, scopes)
+        yield _finding_for_refused_probe(reports, scopes)
         return
     try:
         context.delivery = delivery = probe_mail(
@@ -45,11 +45,11 @@ def check_send(context: CheckContext) -> Findings:
         )
     except MeshnodeError as fault:
         advice = (
-            f"Mend the disk, store and alerts findings. If there are none, see {context.home.log}."
+            f"Fix the disk, store and alerts findings. If there are none, see {context.home.log}."
         )
         yield fail(f"A message could not be sent, read back and acked: {fault}", advice)
     else:
-        yield _sent(reports, agent, delivery)
+        yield _finding_for_delivery(reports, agent, delivery)
 
 
 def check_wake(context: CheckContext) -> Findings:
@@ -74,11 +74,11 @@ def check_wake(context: CheckContext) -> Findings:
         else:
             yield skipped(
                 "The hub admits a listener and signals it, but there was no message to wake for.",
-                "Mend the send finding, and run doctor again.",
+                "Fix the send finding, and run doctor again.",
             )
 
 
-def _sent(reports: Reports, agent: str, delivery: Delivery) -> Finding:
+def _finding_for_delivery(reports: Reports, agent: str, delivery: Delivery) -> Finding:
     receipt = delivery.receipt
     stored = f"Message {receipt.id} was stored on {receipt.acks} of the {receipt.needed} nodes"
     if receipt.quorum_met:
@@ -95,14 +95,14 @@ def _sent(reports: Reports, agent: str, delivery: Delivery) -> Finding:
     if 1 + len(readers) < receipt.needed:
         # With enough links, the cause is the peers' read scopes, which may be intended.
         level = warn if 1 + len(reports.linked) >= receipt.needed else fail
-        return level(detail, "Mend the quorum finding, and run doctor again.")
+        return level(detail, "Fix the quorum finding, and run doctor again.")
     advice = (
         f"A linked peer cannot write, or is slow. On {listed(p['name'] for p in readers)}, run:"
     )
     return fail(detail, advice, "meshnode doctor")
 
 
-def _not_allowed(reports: Reports, scopes: dict[str, Scope]) -> Finding:
+def _finding_for_refused_probe(reports: Reports, scopes: dict[str, Scope]) -> Finding:
     me = reports.status
     agent = plain_probe_id(me["fingerprint"])
     strict = {name: scope for name, scope in scopes.items() if not _allows_probe(scope, agent)}
@@ -127,7 +127,7 @@ def _allows_probe(scope: Scope, agent: str) -> bool:
 def _choose_probe_id(
     node_fingerprint: str, registered: Sequence[str], scopes: Collection[Scope]
 ) -> str | None:
-    """An id for the probe that all these scopes allow, preferring one that is registered.
+    """An id for the probe agent that all these scopes allow, preferably a registered one, or None.
 
     For example, under the pattern `ci:*`, `doctor:1f2e3d4c` becomes `ci:doctor:1f2e3d4c`.
     """

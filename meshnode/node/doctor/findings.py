@@ -26,7 +26,7 @@ class CheckSkippedError(Exception):
     """A check cannot run until the problem that another check found is fixed."""
 
     def __init__(self, cause: str, check: str) -> None:
-        advice = f"Mend the {check} finding, and run doctor again."
+        advice = f"Fix the {check} finding, and run doctor again."
         self.finding = skipped(cause, advice)
 
 
@@ -60,5 +60,5 @@ def count_entries(count: int) -> str:
 
 
 def _remedy(advice: str, commands: Iterable[str]) -> str:
-    """Escapes the advice: it can quote a peer, whose line break would start a command line."""
+    """Escapes the advice, because a peer's text in it could fake a command with a line break."""
     return "\n".join((safe_line(advice), *commands))

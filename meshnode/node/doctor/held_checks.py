@@ -1,4 +1,7 @@
-"""Checks for entries that this node holds, and for its own agents whose entries a peer holds."""
+"""Checks for held entries: stored but hidden, because a scope or another rule refuses them.
+
+It reports those held on this node, and this node's agents whose writes a peer would hold.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -11,7 +14,7 @@ from meshnode.node.doctor.findings import Finding, Findings, count_entries, ok, 
 from meshnode.runtime.context import Document
 
 _OUT_OF_SCOPE = "meshnode peer allow"
-"""An entry is held for its origin's scope exactly if the reason contains this command."""
+"""The reason for holding an entry has this text exactly when its origin's scope is too narrow."""
 
 
 def check_held(context: CheckContext) -> Findings:
@@ -55,7 +58,7 @@ def _held_here(context: CheckContext, reports: Reports) -> Findings:
 
 
 def _out_of_scope(context: CheckContext, peer: Document, entries: Sequence[Document]) -> Finding:
-    """One command for them all, since each `peer allow` replaces the lists that it is given."""
+    """Advises a single `peer allow` for all the entries: a second would overwrite its lists."""
     inboxes = (owner_of(each["namespace"]) or "" for each in entries if each["kind"] == "message")
     spaces = (each["namespace"] for each in entries if each["kind"].startswith("memory"))
     lacking = {

@@ -41,7 +41,7 @@ FULL_BYTES = 16 * limits.MIB
 """Less free space than this counts as full, since SQLite's WAL alone grows this large."""
 LOW_BYTES = 256 * limits.MIB
 READ_S = 3.0
-"""The store is checked as `meshnode verify` does, but for this long at most."""
+"""The time limit for checking the store, which is otherwise done as in `meshnode verify`."""
 
 
 def check_home(context: CheckContext) -> Findings:
@@ -90,7 +90,7 @@ def check_disk(context: CheckContext) -> Findings:
     disk = os.statvfs(home.path)
     free = (disk.f_bavail if os.geteuid() else disk.f_bfree) * disk.f_frsize
     store = home.store.stat().st_size if home.store.exists() else 0
-    room = f"{_size(free)} are free, and the store takes {_size(store)}."
+    room = f"{_format_size(free)} are free, and the store takes {_format_size(store)}."
     advice = "Free some space on this disk, but delete nothing in the home. To watch it:"
     if kind := network_type(home):
         yield warn(
@@ -141,7 +141,7 @@ def _private_files(home: Home) -> Iterator[tuple[Path, os.stat_result]]:
     )
     patterns = ("store.db", "store.db-wal", "store.db-shm", "agents/*.key", "bundles", "bundles/*")
     for path in (*fixed, *(path for each in patterns for path in sorted(home.path.glob(each)))):
-        with suppress(FileNotFoundError, PermissionError):  # the folder's finding covers the latter
+        with suppress(FileNotFoundError, PermissionError):  # a closed folder is itself reported
             yield path, path.stat()
 
 
@@ -163,7 +163,7 @@ def _name(home: Home, path: Path) -> str:
     return "the home" if path == home.path else str(path.relative_to(home.path))
 
 
-def _size(count: int) -> str:
+def _format_size(count: int) -> str:
     mib = count / limits.MIB
     return f"{mib:,.1f} MiB" if mib < 1024 else f"{mib / 1024:,.1f} GiB"
 
@@ -204,7 +204,7 @@ def check_keys(context: CheckContext) -> Findings:
                 "Take it from a backup, whose file is BACKUP here. Without one, make a new node in"
                 " another home and revoke this one."
             )
-            yield fail(cause, advice, *_from_backup(home.node_key))
+            yield fail(cause, advice, *_unzip_commands(home.node_key))
         else:
             yield fail(cause, "If this node is new, make its key:", home.command("init"))
     try:
@@ -212,7 +212,7 @@ def check_keys(context: CheckContext) -> Findings:
         found = _compare_trust(home, key) if context.has_key else None
         context.has_trust = not (found and found.is_lost)
         if not context.has_trust:
-            yield _lost_trust(context)
+            yield _finding_for_lost_trust(context)
         elif found and found.local != found.in_file:
             state = "older than the store's copy" if home.trust.exists() else "missing"
             advice = "The node writes it anew from its store when it starts:"
@@ -220,7 +220,7 @@ def check_keys(context: CheckContext) -> Findings:
             return
     except InvalidError as fault:
         advice = "Take it from a backup, whose file is BACKUP here, and redo later local changes."
-        yield fail(str(fault), advice, *_from_backup(home.trust))
+        yield fail(str(fault), advice, *_unzip_commands(home.trust))
     if context.has_key and context.has_trust:
         yield ok(f"This node's fingerprint is {fingerprint(key.public)}.")
 
@@ -247,7 +247,7 @@ def _compare_trust(home: Home, key: SigningKey) -> Found | None:
         return None
 
 
-def _lost_trust(context: CheckContext) -> Finding:
+def _finding_for_lost_trust(context: CheckContext) -> Finding:
     down, up = context.restart_commands()
     return fail(
         f"{context.home.trust} is missing, though the store shows that this node was in a mesh, so"
@@ -255,7 +255,7 @@ def _lost_trust(context: CheckContext) -> Finding:
         "No mail is lost. Without a backup, join again with a new invite, or make this node its own"
         " root with `meshnode peer allow ITS_NAME --admin`. With one, whose file is BACKUP here,"
         " run:",
-        *(down, *_from_backup(context.home.trust), up),
+        *(down, *_unzip_commands(context.home.trust), up),
     )
 
 
@@ -267,7 +267,7 @@ def _has_key(home: Home, agent: str) -> bool:
     return True
 
 
-def _from_backup(path: Path) -> tuple[str, str]:
+def _unzip_commands(path: Path) -> tuple[str, str]:
     return shell("unzip", "-o", "BACKUP", path.name, "-d", path.parent), shell("chmod", "600", path)
 
 
@@ -288,7 +288,7 @@ def check_store(context: CheckContext) -> Findings:
         if 0 < version <= latest:
             found = _verify_briefly(home)
             context.has_store = True
-            yield _store_finding(context, found)
+            yield _finding_for_store(context, found)
         elif version > latest:
             yield fail(
                 f"The store has format {version}, and this meshnode reads {latest}.",
@@ -304,7 +304,7 @@ def check_store(context: CheckContext) -> Findings:
             home.command("verify"),
         )
     except StorageError as fault:
-        yield _unusable(context, fault)
+        yield _finding_for_store_error(context, fault)
 
 
 def _verify_briefly(home: Home) -> verify.Findings:
@@ -317,7 +317,7 @@ def _verify_briefly(home: Home) -> verify.Findings:
     return verify.verify_store(home.store, REGISTRY, give_up_in_time)
 
 
-def _store_finding(context: CheckContext, found: verify.Findings) -> Finding:
+def _finding_for_store(context: CheckContext, found: verify.Findings) -> Finding:
     home = context.home
     if found.faults:
         return fail(
@@ -335,11 +335,11 @@ def _store_finding(context: CheckContext, found: verify.Findings) -> Finding:
     return ok(f"Every chain, signature and body is sound, in {count_entries(found.entries)}.")
 
 
-def _unusable(context: CheckContext, fault: StorageError) -> Finding:
+def _finding_for_store_error(context: CheckContext, fault: StorageError) -> Finding:
     """Advises replacing the store only if it is damaged, not for a full disk or a wrong mode."""
     home = context.home
     if not any(sign in str(fault) for sign in ("the store is damaged", "another program")):
-        return fail(str(fault), "Mend the permissions and disk findings, and run doctor again.")
+        return fail(str(fault), "Fix the permissions and disk findings, and run doctor again.")
     aside = home.path / time.strftime("damaged-%Y%m%dT%H%M%SZ", time.gmtime())
     down, up = context.restart_commands()
     return fail(

@@ -133,31 +133,33 @@ def _needs_restart_for_config(home: Home) -> bool:
 
 
 def _read_stopped(home: Home) -> Reports:
-    """The reports of a stopped node. They have only the keys that its checks use."""
+    """Builds a stopped node's reports from its store, with only the fields that the checks use."""
     card = card_of(home)
     policy, claimed, held, held_count = read_overview(home, card)
     others = sorted(policy.members.keys() - {policy.me}, key=policy.name_of)
     status = {
-        **_identity(policy, policy.me),
+        **_describe_node(policy, policy.me),
         "name": card.name,
         "addresses": list(map(str, card.addresses)),
-        "peers": [_peer(policy, key, claimed.get(key)) for key in others if key in policy.peers],
+        "peers": [
+            _describe_peer(policy, key, claimed.get(key)) for key in others if key in policy.peers
+        ],
     }
-    former = [_identity(policy, key) for key in others if key not in policy.peers]
+    former = [_describe_node(policy, key) for key in others if key not in policy.peers]
     described = [describe_held(each, policy) for each in held]
     return Reports(status, former, {"held": described, "count": held_count})
 
 
-def _identity(policy: Policy, key: NodeKey) -> Document:
+def _describe_node(policy: Policy, key: NodeKey) -> Document:
     role = policy.members[key].role_label
     return {"name": policy.name_of(key), "fingerprint": fingerprint(key), "role": role}
 
 
-def _peer(policy: Policy, key: NodeKey, claimed_addresses: str | None) -> Document:
+def _describe_peer(policy: Policy, key: NodeKey, claimed_addresses: str | None) -> Document:
     member = policy.members[key]
     own = member.card.addresses if claimed_addresses is None else claimed_addresses.split()
     return {
-        **_identity(policy, key),
+        **_describe_node(policy, key),
         "connected": False,
         "via": None,
         "addresses": list(map(str, (*member.addresses, *own))),
@@ -177,7 +179,7 @@ def _alert_finding(context: CheckContext, alert: str) -> Finding:
     """Gives the alert a level, and a command for this home if one fixes it."""
     home = context.home
     if alert.startswith("The store cannot be written"):
-        return fail(alert, "Mend the disk and store findings. A full disk needs no restart.")
+        return fail(alert, "Fix the disk and store findings. A full disk needs no restart.")
     if alert.startswith("Damage was found"):
         advice = "Link a peer that holds them. To see what is still damaged:"
         return fail(alert, advice, home.command("verify"))

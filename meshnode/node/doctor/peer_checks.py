@@ -31,7 +31,7 @@ BACKLOG = 1000
 def check_peers(context: CheckContext) -> Findings:
     reports = context.reports(live=True)
     for peer in reports.peers:
-        yield _peer(context, peer)
+        yield _finding_for_peer(context, peer)
     if not reports.peers:
         yield ok("This node has no peers, so its disk holds the only copy of its mail.")
     if context.peer_access().strangers:
@@ -125,7 +125,7 @@ def check_clock(context: CheckContext) -> Findings:
 
 
 def check_replication(context: CheckContext) -> Findings:
-    """If the probe met its quorum, a few unreplicated writes are only in flight."""
+    """If the test message met its quorum, a few unreplicated writes are taken to be in flight."""
     reports = context.reports(live=True)
     status, watch = reports.status, context.home.command("status")
     unreplicated, to_catch_up = status["unreplicated"], status["to_catch_up"]
@@ -157,7 +157,7 @@ def _unreplicated(reports: Reports, watch: str) -> Finding:
     )
 
 
-def _peer(context: CheckContext, peer: Document) -> Finding:
+def _finding_for_peer(context: CheckContext, peer: Document) -> Finding:
     name, problem = peer["name"], peer["problem"]
     if peer["connected"]:
         round_trip = peer["round_trip_ms"]
@@ -261,8 +261,8 @@ def check_admins(context: CheckContext) -> Findings:
 def _could_be_admin(node: Document) -> bool:
     """Whether to suggest this node as an admin. It must listen, to be able to invite.
 
-    An enrolled peer is left out because `--admin` would make it a root. So is a peer with a narrow
-    scope, because an admin can grant more than it has.
+    An enrolled peer is left out because `--admin` would make it a root. A peer with a narrow scope
+    is left out because, as an admin, it could grant rights beyond that scope.
     """
     if node["role"] != "member" or not node["addresses"]:
         return False

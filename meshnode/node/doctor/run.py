@@ -47,7 +47,7 @@ def run_checks(home: Home) -> Iterator[tuple[str, Finding]]:
 def _run_with_timeout(timeout_s: float, check: Check, context: CheckContext) -> list[Finding]:
     """Runs the check in a thread, because a read from a hung disk cannot be interrupted."""
     if timeout_s <= 0:
-        return [skipped("Earlier checks used up the time.", "Mend those, and run doctor again.")]
+        return [skipped("Earlier checks used up the time.", "Fix those, and run doctor again.")]
     findings: list[Finding] = []
     thread = threading.Thread(target=_collect, args=(check, context, findings), daemon=True)
     thread.start()
@@ -66,5 +66,5 @@ def _collect(check: Check, context: CheckContext, findings: list[Finding]) -> No
         findings.append(cause.finding)
     except Exception as fault:
         said = str(fault) if isinstance(fault, MeshnodeError | OSError) else repr(fault)
-        advice = "Mend the findings above, and run doctor again."
+        advice = "Fix the findings above, and run doctor again."
         findings.append(fail(f"This check could not finish: {said}", advice))
