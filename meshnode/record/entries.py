@@ -21,8 +21,8 @@ from meshnode.record.integrity import (
     Flaw,
     Part,
     checksum,
-    is_sound_body,
-    sound_header,
+    intact_header,
+    matches_hash,
 )
 from meshnode.record.kinds import Admitted, Transaction
 from meshnode.record.logs import Log
@@ -91,14 +91,14 @@ class EntryWriter:
             key = log.base + body.position
             sql = f"SELECT {HEADER} FROM entries WHERE key = ? AND body IS NULL AND erased IS NULL"
             for stored in self._db.execute(sql + " AND held IS NULL", (key,)).fetchall():
-                if (header := sound_header(key, *stored)) is None:
+                if (header := intact_header(key, *stored)) is None:
                     self._set_aside(log, key, Part.HEADER)
                 elif not body.content:
                     kind = self._tx.kinds.get(header.kind)
                     if kind and kind.is_gone_at_peer(self._tx, key, header, body.erased):
                         row = (key, peer)
                         self._db.execute("INSERT OR IGNORE INTO erased_at VALUES (?, ?)", row)
-                elif len(body.content) <= limits.BODY_BYTES and is_sound_body(header, body.content):
+                elif len(body.content) <= limits.BODY_BYTES and matches_hash(header, body.content):
                     self._fill(log, key, header, body.content)
                 else:
                     all_taken = False
@@ -254,10 +254,10 @@ class EntryWriter:
         for (key, held, erased, stored), header, body in zip(
             rows, batch.fields, batch.bodies, strict=False
         ):
-            sound = is_sound_body(header, stored)
-            if not sound:
+            intact = matches_hash(header, stored)
+            if not intact:
                 self._damage.inspect(log, key - log.base, key - log.base)
-            if held is None and header.body_hash and not (stored and sound):
+            if held is None and header.body_hash and not (stored and intact):
                 held = self._fill(log, key, header, body) if body and not erased else NO_BODY
             reasons.append(held)
         return reasons
@@ -290,10 +290,10 @@ class EntryWriter:
         judge = self._trust.judge(log)
         released = []
         for key, raw, stored_checksum, was, erased, body in rows:
-            if (header := sound_header(key, raw, stored_checksum)) is None:
+            if (header := intact_header(key, raw, stored_checksum)) is None:
                 self._set_aside(log, key, Part.HEADER)
                 continue
-            if not is_sound_body(header, body):
+            if not matches_hash(header, body):
                 self._set_aside(log, key, Part.BODY)
                 body = None
             body = body or b""

@@ -1,6 +1,6 @@
 """Checks stored entries against their checksums, chains and signatures. It changes nothing.
 
-"Sound" means undamaged. A seal is a position in a log, with a signature of the chain's hash there.
+A seal is a position in a log, with a signature of the chain's hash there.
 """
 
 import sqlite3
@@ -54,12 +54,12 @@ def checksum(key: int, header: bytes) -> int:
     return zlib.crc32(header, key & 0xFFFF_FFFF)
 
 
-def sound_header(key: int, raw: bytes | None, stored_checksum: object) -> Header | None:
+def intact_header(key: int, raw: bytes | None, stored_checksum: object) -> Header | None:
     """The decoded header, or None if it is missing or fails its checksum."""
     return decode_header(raw) if raw is not None and checksum(key, raw) == stored_checksum else None
 
 
-def is_sound_body(header: Header, body: bytes | None) -> bool:
+def matches_hash(header: Header, body: bytes | None) -> bool:
     """Whether the body matches its header's hash. An absent body does not count as damaged."""
     return body is None or hash_body(body) == header.body_hash
 
@@ -107,9 +107,9 @@ def _check_entries(
     sql = f"SELECT key, {HEADER}, {BODY} FROM entries WHERE key BETWEEN ? AND ? ORDER BY key"
     flaws, headers = [], {}
     for key, raw, stored, body in db.execute(sql, (base + positions[0], base + positions[-1])):
-        if (header := sound_header(key, raw, stored)) is not None:
+        if (header := intact_header(key, raw, stored)) is not None:
             headers[key - base] = raw
-            if not is_sound_body(header, body):
+            if not matches_hash(header, body):
                 flaws.append(Flaw(key - base, Part.BODY))
     flaws += (Flaw(position, Part.HEADER) for position in positions if position not in headers)
     if len(headers) < len(positions):

@@ -7,7 +7,7 @@ from meshnode.model import limits
 from meshnode.model.entries import decode_header, hash_body
 from meshnode.model.names import LogName, NodeKey, origin_of
 from meshnode.record.entries import is_servable
-from meshnode.record.integrity import BODY, BODY_BYTES, HEADER, is_sound_body, sound_header
+from meshnode.record.integrity import BODY, BODY_BYTES, HEADER, intact_header, matches_hash
 from meshnode.record.sqlite.database import LOW_BITS, LOW_MASK, Queries
 from meshnode.replication.chain import Batch, fits, genesis
 from meshnode.replication.effects import Missing
@@ -110,8 +110,8 @@ class LogReads(Queries):
             rows = {key: rest for key, *rest in await self._fetch(sql, keys[:count])}
             for asked, key in zip(run[:count], keys, strict=False):
                 raw, checksum, held, erased, body = rows.get(key, (None, None, False, None, None))
-                header = sound_header(key, raw, checksum) or Header()
-                if not is_sound_body(header, body):
+                header = intact_header(key, raw, checksum) or Header()
+                if not matches_hash(header, body):
                     self._suspect(log, asked.position, asked.position)
                 content = _to_send(header, held, body, origin_of(log) == peer)
                 answer = Body(

@@ -12,10 +12,10 @@ from meshnode.record.integrity import (
     BODY,
     DAMAGED,
     HEADER,
-    is_sound_body,
+    intact_header,
+    matches_hash,
     seal_before,
     seal_from,
-    sound_header,
 )
 from meshnode.record.sqlite.database import LOW_BITS, LOW_MASK
 from meshnode.replication.chain import Batch, Fork, extend, genesis
@@ -163,5 +163,5 @@ class Logs:
 def _if_intact(
     key: int, raw: bytes | None, checksum: object, body: bytes | None
 ) -> tuple[Header, bytes] | None:
-    header = sound_header(key, raw, checksum)
-    return (header, body) if header and body and is_sound_body(header, body) else None
+    header = intact_header(key, raw, checksum)
+    return (header, body) if header and body and matches_hash(header, body) else None

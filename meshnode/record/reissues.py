@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from meshnode.model import limits
 from meshnode.model.names import NodeKey
-from meshnode.record.integrity import BODY, HEADER, is_sound_body, sound_header
+from meshnode.record.integrity import BODY, HEADER, intact_header, matches_hash
 from meshnode.record.logs import Logs
 from meshnode.replication.chain import Batch
 from meshnode.trust.admission import FORKED
@@ -40,8 +40,8 @@ class Reissues:
             size += len(raw) + len(body or b"")
             if taken and size > limits.BATCH_HEADER_BYTES:
                 break
-            header = sound_header(self._due.popleft(), raw, checksum)
-            if header and is_sound_body(header, body) and self._claim(raw, header, body):
+            header = intact_header(self._due.popleft(), raw, checksum)
+            if header and matches_hash(header, body) and self._claim(raw, header, body):
                 taken.append((header, body or b""))
         return taken
 

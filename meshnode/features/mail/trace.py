@@ -282,7 +282,7 @@ def _advice_if_unacked(trace: MessageTrace, hosts: list[NodeTrace]) -> list[str]
     to = trace["to"]
     if failures := [
         f"{to} could not handle it on {node['name']}, and deferred it:"
-        f" {node['failure'].rstrip('.')}. Mend the worker and start `meshnode run` there again, or"
+        f" {node['failure'].rstrip('.')}. Fix the worker and start `meshnode run` there again, or"
         " ack the mail."
         for node in hosts
         if node["failure"]

@@ -13,7 +13,7 @@ from meshnode.model.entries import SALT_BYTES
 from meshnode.model.globs import matches_namespace
 from meshnode.model.memories import PREFIX_BYTES, VERSION_BYTES
 from meshnode.model.names import NodeKey, origin_of
-from meshnode.record.integrity import BODY, HEADER, is_sound_body, sound_header
+from meshnode.record.integrity import BODY, HEADER, intact_header, matches_hash
 from meshnode.record.sqlite.database import (
     LOW_BITS,
     LOW_MASK,
@@ -159,8 +159,8 @@ class MemoryQueries(Queries):
             sql = f"""SELECT name, key, {HEADER}, {BODY} FROM entries
                       JOIN logs ON logs.id = key >> {LOW_BITS} WHERE key IN ({marks})"""
             for log, key, raw, checksum, body in await self._fetch(sql, chunk):
-                header = sound_header(key, raw, checksum)
-                if header is None or not is_sound_body(header, body):
+                header = intact_header(key, raw, checksum)
+                if header is None or not matches_hash(header, body):
                     self._suspect(log, key & LOW_MASK, key & LOW_MASK)
                 elif body and header.object_id == ids[key]:
                     found[key] = Version(header, origin_of(log), body)
@@ -223,8 +223,8 @@ class IndexSource:
                       FROM memories m JOIN entries ON key = m.entry WHERE m.id IN ({marks})"""
             for row in self._query(sql, chunk):
                 id_, namespace, labels, key, raw, checksum, body = row[:7]
-                header = sound_header(key, raw, checksum)
-                if header and body and header.object_id == id_ and is_sound_body(header, body):
+                header = intact_header(key, raw, checksum)
+                if header and body and header.object_id == id_ and matches_hash(header, body):
                     version = decode(MemoryVersion, body[SALT_BYTES:])
                     found[id_] = SourceMemory(
                         namespace, labels, row[7:], version, header.sender, header.clock

@@ -125,7 +125,7 @@ class StatusService(Service):
         if damaged:
             yield (
                 f"Damage was found in {counted(damaged, 'stored entry', 'stored entries')}. Peers"
-                " are being asked for sound copies. Check the disk, and run `meshnode verify`."
+                " are being asked for intact copies. Check the disk, and run `meshnode verify`."
             )
         if state.has_left or any(each > me.generation for each in state.left_in.values()):
             yield HAS_LEFT

@@ -143,7 +143,7 @@ class LoopGuard(Service):
             alerts.append(
                 f"{failed.agent} could not handle {counted(failed.messages, 'message')}, now"
                 f" deferred. The newest is {failed.newest_id.hex()}: {failed.detail.rstrip('.')}."
-                " Mend the worker and start `meshnode run` again, or ack the mail."
+                " Fix the worker and start `meshnode run` again, or ack the mail."
             )
         return alerts
 

@@ -329,7 +329,7 @@ def _finding_for_store(context: CheckContext, found: verify.Findings) -> Finding
     if found.flaws:
         return fail(
             f"Damage was found in {counted(len(set(found.flaws)), 'place')} in the logs.",
-            "Check the disk. This has the node fetch sound copies from its peers, while it runs:",
+            "Check the disk. This has the node fetch intact copies from its peers, while it runs:",
             home.command("verify"),
         )
     return ok(f"Every chain, signature and body is sound, in {count_entries(found.entries)}.")

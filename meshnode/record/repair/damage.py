@@ -17,10 +17,10 @@ from meshnode.record.integrity import (
     Part,
     checked_runs,
     checksum,
-    is_sound_body,
+    intact_header,
+    matches_hash,
     seal_before,
     seal_from,
-    sound_header,
 )
 from meshnode.record.kinds import Admitted, Transaction
 from meshnode.record.logs import Log
@@ -64,8 +64,8 @@ class DamageRepair:
                 self.inspect(log, log.head.position, log.head.position)
         sql = f"SELECT entry, {HEADER}, {BODY} FROM membership LEFT JOIN entries ON key = entry"
         for key, raw, stored, body in self._db.execute(sql).fetchall():
-            header = sound_header(key, raw, stored)
-            if header is None or not is_sound_body(header, body):
+            header = intact_header(key, raw, stored)
+            if header is None or not matches_hash(header, body):
                 log = self._logs.of_entry(key)
                 self.inspect(log, key - log.base, key - log.base)
 
@@ -119,7 +119,7 @@ class DamageRepair:
                    ON CONFLICT (key) DO UPDATE SET held = ?2""",
                 (key, DAMAGED),
             )
-        elif header := sound_header(key, raw, stored):
+        elif header := intact_header(key, raw, stored):
             db.execute("UPDATE entries SET body = NULL WHERE key = ?", (key,))
             slots.release(db, [key])
             if held is None:
@@ -209,7 +209,7 @@ class DamageRepair:
         if (kind := self._tx.kinds.get(header.kind)) and kind.was_erased(self._tx, key, header):
             self._db.execute("UPDATE entries SET erased = 1 WHERE key = ?", (key,))
         body = self._db.execute(f"SELECT {BODY} FROM entries WHERE key = ?", (key,)).fetchone()
-        if body and is_sound_body(header, body[0]):
+        if body and matches_hash(header, body[0]):
             self._logs.note_membership(key, header)
         self._trust.rejudge(log)
 

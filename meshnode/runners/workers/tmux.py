@@ -157,7 +157,7 @@ def _run(*words: str) -> "subprocess.CompletedProcess[str]":
             timeout=_TMUX_TIMEOUT_S,
         )
     except FileNotFoundError:
-        raise MeshnodeError(f"Nudging a pane needs {words[0]}. Install it, or mend PATH.") from None
+        raise MeshnodeError(f"Nudging a pane needs {words[0]}. Install it, or fix PATH.") from None
     except subprocess.TimeoutExpired:
         raise TmuxError(f"{words[0]} does not answer") from None
 

@@ -28,7 +28,7 @@ from meshnode.model import limits
 from meshnode.model.entries import SALT_BYTES
 from meshnode.model.mail import POLICIES, PRIORITIES
 from meshnode.model.names import NodeKey, inbox_of, origin_of
-from meshnode.record.integrity import HEADER, PLAIN_BODY, is_sound_body, sound_header
+from meshnode.record.integrity import HEADER, PLAIN_BODY, intact_header, matches_hash
 from meshnode.record.sqlite.database import (
     LOW_BITS,
     LOW_MASK,
@@ -165,8 +165,8 @@ class InboxQueries(Queries):
                 chunk,
             )
             for key, entry, raw, checksum, log, body, agent, *rest in rows:
-                header = sound_header(entry, raw, checksum)
-                if header is None or not is_sound_body(header, body):
+                header = intact_header(entry, raw, checksum)
+                if header is None or not matches_hash(header, body):
                     self._suspect(log, entry & LOW_MASK, entry & LOW_MASK)
                 elif body and header.namespace == inbox_of(agent):
                     mail = body[SALT_BYTES:]
@@ -247,7 +247,7 @@ class InboxQueries(Queries):
         opening = f"""SELECT m.key, entry, {HEADER} FROM messages m INDEXED BY messages_by_id
                       JOIN entries e ON e.key = entry WHERE id = ? AND conversation IS NULL"""
         for key, *stored in await self._fetch(opening, (_as_id(name),)):
-            header = sound_header(*stored)
+            header = intact_header(*stored)
             if header and (header.sender == agent or low <= key <= high):
                 found.append((header.clock, key))
         return sorted(place for place in found if place > after)[:limit]
@@ -277,7 +277,7 @@ class InboxQueries(Queries):
                   JOIN entries e ON e.key = entry JOIN inboxes i ON i.id = m.key >> {LOW_BITS}
                   WHERE m.id = ? AND agent = ?"""
         for conversation, depth, *stored in self._look_up(sql, (id_, agent)):
-            if header := sound_header(*stored):
+            if header := intact_header(*stored):
                 return Parent(header.sender, conversation or id_.hex(), depth)
         return None
 

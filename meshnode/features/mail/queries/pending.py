@@ -6,7 +6,7 @@ from typing import NamedTuple
 from meshnode.features.mail.queries.inbox import NOT_PLAIN, UNREAD, InboxQueries
 from meshnode.features.mail.tables.inboxes import NEW, SHOWN
 from meshnode.model.mail import POLICIES, PRIORITIES
-from meshnode.record.integrity import HEADER, sound_header
+from meshnode.record.integrity import HEADER, intact_header
 from meshnode.record.sqlite.database import LOW_BITS, LOW_MASK, in_lists
 from meshnode.wire.v1.log_pb2 import Header
 
@@ -86,7 +86,7 @@ class PendingQueries(InboxQueries):
                       SELECT key AS place, entry FROM {UNREAD} AND stage = {NEW}
                       ORDER BY key DESC LIMIT {_SENDERS_FROM_ROWS}
                   ) JOIN entries ON key = entry ORDER BY place DESC"""
-        headers = (sound_header(*row) for row in await self._fetch(sql, self._key_range(agent)))
+        headers = (intact_header(*row) for row in await self._fetch(sql, self._key_range(agent)))
         return list(dict.fromkeys(header.sender for header in headers if header))
 
     def unread_policies(self, agent: str, max_depth: int, rows: int) -> set[int]:
@@ -119,7 +119,7 @@ class PendingQueries(InboxQueries):
                 chunk,
             )
             for agent, *stored in rows:
-                header = sound_header(*stored)
+                header = intact_header(*stored)
                 if header and header.clock <= oldest.get(agent, header).clock:
                     oldest[agent] = header
         return oldest

@@ -17,7 +17,7 @@ from meshnode.model.mail import POLICY_NAMES, PRIORITY_NAMES, Arrival, InboxCoun
 from meshnode.model.names import INBOX_PREFIX, KEY_BYTES
 from meshnode.model.times import LATEST_US
 from meshnode.record.changes import Cache, Changes
-from meshnode.record.integrity import HEADER, PLAIN_BODY, is_sound_body, sound_header
+from meshnode.record.integrity import HEADER, PLAIN_BODY, intact_header, matches_hash
 from meshnode.record.kinds import Admitted, Tables, Transaction
 from meshnode.record.logs import Log
 from meshnode.record.sqlite.database import LOW_BITS, LOW_MASK, Row, in_lists, insert, key_range
@@ -318,7 +318,7 @@ class InboxTables(Tables):
         db.execute("DELETE FROM repeats WHERE id = ? AND entry = ?", (id_, without))
         sql = f"""SELECT entry, {HEADER} FROM repeats LEFT JOIN entries ON key = entry
                   WHERE id = ? AND content = ?"""
-        headers = {row[0]: sound_header(*row) or _UNREADABLE for row in db.execute(sql, message)}
+        headers = {row[0]: intact_header(*row) or _UNREADABLE for row in db.execute(sql, message)}
         if not headers:
             db.execute("DELETE FROM messages WHERE key = ?", (key,))
             self._count(inbox, key, id_, stage, ACKED)
@@ -381,8 +381,8 @@ class InboxTables(Tables):
         sql = f"""SELECT stage, {PLAIN_BODY}, entry, {HEADER} FROM messages m
                   LEFT JOIN entries e ON e.key = entry WHERE m.key = ?"""
         stage, body, *stored = self._db.execute(sql, (key,)).fetchone()
-        header, cause = sound_header(*stored), cause or stored[0]
-        if not (header and body and is_sound_body(header, body)):
+        header, cause = intact_header(*stored), cause or stored[0]
+        if not (header and body and matches_hash(header, body)):
             self._unannounced.add(key)
         elif stage < ACKED:
             self._unannounced.discard(key)

@@ -8,7 +8,7 @@ from meshnode.features.mail.tables.inboxes import ACKED, maybe_known
 from meshnode.model import limits
 from meshnode.model.entries import content_digest, decode_header
 from meshnode.model.names import owner_of
-from meshnode.record.integrity import HEADER, PLAIN_BODY, sound_header
+from meshnode.record.integrity import HEADER, PLAIN_BODY, intact_header
 from meshnode.record.kinds import Admitted, Tables
 from meshnode.record.sqlite.database import Row, in_lists, insert
 from meshnode.record.sqlite.version import delete_returning
@@ -118,7 +118,7 @@ class MailRetention(Tables):
         due = [
             (row[0],)
             for row in self._db.execute(sql).fetchall()
-            if (header := sound_header(*row))
+            if (header := intact_header(*row))
             and any(ack and ack.clock // 1000 <= before_ms for ack in self._acks_of(header))
         ]
         self._db.executemany("UPDATE entries SET erased = 1 WHERE key = ?", due)
@@ -132,7 +132,7 @@ class MailRetention(Tables):
                   LEFT JOIN entries ON key = entry
                   WHERE acks.id = ? AND agent = ? AND status >= {ACK_STATUS_READ}"""
         rows = self._db.execute(sql, (message.object_id, owner_of(message.namespace)))
-        return [sound_header(*row) for row in rows]
+        return [intact_header(*row) for row in rows]
 
     def _is_expired(self, message: Admitted, copies: list[int]) -> bool:
         """Uses the expiry in the earliest entry that carries the message, as an inbox does."""
@@ -141,7 +141,7 @@ class MailRetention(Tables):
             sql = f"SELECT key, {HEADER} FROM entries WHERE key IN ({marks}) AND held IS NULL"
             for row in self._db.execute(sql, chunk):
                 # A key is used again for another entry when a fork's branch is replaced.
-                if (header := sound_header(*row)) and header.object_id == message.header.object_id:
+                if (header := intact_header(*row)) and header.object_id == message.header.object_id:
                     headers[row[0]] = header
         first = min(headers, key=lambda e: (headers[e].clock, self._tx.logs.of_entry(e).name, e))
         return 0 < headers[first].expires_at_ms <= self._tx.now_ms

@@ -12,7 +12,7 @@ from meshnode.features.memory.tables.versions import MemoryChanges, Versions
 from meshnode.model import limits
 from meshnode.model.mail import ID_BYTES
 from meshnode.model.memories import version_of
-from meshnode.record.integrity import HEADER, sound_header
+from meshnode.record.integrity import HEADER, intact_header
 from meshnode.record.kinds import Admitted, Tables, Transaction
 from meshnode.record.sqlite import slots
 from meshnode.record.sqlite.database import in_lists, insert
@@ -164,7 +164,7 @@ class Tombstones(Tables):
     def _header_of(self, entry: int | None) -> Header | None:
         sql = f"SELECT key, {HEADER} FROM entries WHERE key = ?"
         row = self._db.execute(sql, (entry,)).fetchone()
-        return sound_header(*row) if row else None
+        return intact_header(*row) if row else None
 
     def _erase(self, id_: bytes, entries: Sequence[int]) -> None:
         """Erase the entries' bodies, but not another memory's, which a damaged table may list."""
