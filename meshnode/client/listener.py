@@ -42,13 +42,12 @@ SHORTEST_POLL_S = 0.05
 
 
 class AsyncWakeListener:
-    """An endless iterator of wakes. The first is a "welcome", which `async with` waits for.
+    """Yields wakes (notices of new mail) for ever. `async with` waits for the first, a "welcome".
 
-    With an agent's key it reconnects, renews its credential and polls by itself. With a `bundle` it
-    reconnects, and raises once the bundle is expired or revoked. While unread mail remains, a
-    "backstop" wake comes every `poll_s`. Changes to memories in `namespaces` also cause wakes, but
-    only through the hub: the poll does not find them. `url` and `api_key` are as for `Client`;
-    over HTTP it raises once the API key is revoked.
+    By default it uses the agent's key file, and reconnects and polls by itself. With a `bundle` (a
+    temporary credential) or an `api_key`, it raises once that is expired or revoked. While unread
+    mail remains, a "backstop" wake comes every `poll_s`. Changes to memories in `namespaces` also
+    cause wakes, but only if the node pushes them: the poll does not find them.
     """
 
     def __init__(

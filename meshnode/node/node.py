@@ -183,7 +183,7 @@ class Node(Service):
             if live := [c for c in changes.memories if not 0 < (c.expires_at_ms or 0) <= now_ms]:
                 hub.announce(live)
 
-        # The hub must hear of the mail that a commit withdrew before the mail that it delivered.
+        # For each commit, tell the hub first of withdrawn mail, and only then of delivered mail.
         store.subscribe(MailChanges, lambda changes: hub.withdraw(changes.withdrawn), first=True)
         store.subscribe(AgentChanges, on_agents)
         store.subscribe(MemoryChanges, on_memories)

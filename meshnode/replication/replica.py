@@ -208,7 +208,7 @@ class Replica:
 
     def on_damage(self, wanted: Mapping[LogName, int], now: float) -> None:
         """`wanted` lists every damaged log, with the last position before its damage."""
-        if self.writer.log in wanted:  # peers can take no entries past damage that is not repaired
+        if self.writer.log in wanted:  # no peer can read past the damage, so write to a new log
             self.writer.start_log(now)
         self._repairs.on_damage(wanted, now)
         self._receiver.review_all(now)

@@ -1,4 +1,4 @@
-"""The state that the parts of the core share. Times are seconds on the caller's monotonic clock."""
+"""The state that this package's modules share. Times are seconds on a monotonic clock."""
 
 import math
 from collections import defaultdict, deque
@@ -49,7 +49,7 @@ class Link:
     version: int = 0
     """The peer's protocol version."""
     is_handover: bool = False
-    """The peer was removed for being absent too long. It may only deliver logs of such nodes."""
+    """The peer was removed for long absence. It may deliver only logs of nodes so removed."""
     access: Term | None = None
     """The scope and role that the peer grants this node."""
     round_trip_s: float | None = None
@@ -70,7 +70,7 @@ class Link:
     unanswered_follows: int = 0
     """How many of this node's requests for the peer's heads are still unanswered."""
     opening: dict[LogName, int] = field(default_factory=dict)
-    """The peer's positions when it was asked for its heads. Each stays until this node has it."""
+    """The peer's positions when it was asked for its heads, less those that this node reached."""
     awaited: dict[LogName, int] = field(default_factory=dict)
     """Positions that the peer said it was catching up to, and that this node has yet to reach."""
 
@@ -170,7 +170,7 @@ class State:
         self.sources: dict[NodeKey, Link] = {}
         """The links from which logs may come: `links`, and those of nodes removed for absence."""
         self.left_in: dict[NodeKey, int] = {}
-        """For each peer that says this node was removed for absence, that grant's generation."""
+        """The peers that say this node was removed for absence, with the removal's generation."""
         self.favoured: NodeKey | None = None
         """The peer that this node's latest large write should reach first."""
         self.first_dials: set[NodeKey] = set()

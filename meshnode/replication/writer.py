@@ -26,7 +26,7 @@ from meshnode.wire.v1.link_pb2 import Frame, Heads, Span
 HEDGE_S = 0.003
 """The least time that the chosen peers get to meet a quorum before the rest are sent a copy."""
 LARGE_BYTES = 4 * limits.KIB
-"""A larger batch can fill a slow uplink, so sending it to one of the peers takes priority."""
+"""A larger batch can fill a slow uplink, so one peer gets it ahead of the others."""
 CLOCK_BYTES = 16
 """Room in a header for its timestamp, which is set after the size is checked."""
 

@@ -76,7 +76,7 @@ class IndexClient:
     async def match(
         self, subscribers: Sequence[Subscriber], memories: Sequence[tuple[str, bool]]
     ) -> tuple[int, list[Match]]:
-        """Returns how many of the memories were matched against interests, and the matches."""
+        """Compares memories with interests. Returns how many it got through, and the matches."""
         done, matches = await self._request(protocol.MATCH, memories, subscribers)
         return done, list(map(Match._make, matches))
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 LOADING_S = 15.0
-"""Recalls wait for the model only in this time after the start, since a download can be slow."""
+"""A query waits for the model only until the indexer is this old, since a download can be slow."""
 RELOAD_S = (1.0, 600.0)
 """The first and the longest pause before the model is loaded again after a failure."""
 EMBED_WAIT_S = 3.0

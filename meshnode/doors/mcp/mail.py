@@ -21,8 +21,8 @@ _RECEIPT_BYTES = 1000
 _ACK_WITHIN_S = 55.0
 """With a longer timeout, memory_ask acks no reply: many clients give up at 60 s, some silently."""
 _DUE_S = 1.0
-"""memory_wait reads with this wait, because a read with a wait starts at the unshown mail. The
-read blocks only if another reader has just taken that mail."""
+"""memory_wait passes this as `wait_s` when it reads mail that is due, because only a waiting read
+skips the mail that was shown before. The read blocks only if another reader has taken the mail."""
 
 
 @tools.of(table.NOTIFY, outputs.RECEIPT)
@@ -83,7 +83,7 @@ async def memory_ask(client: AsyncClient, given: arguments.Ask) -> Document:
     deadline = time.monotonic() + requests.check_wait(given.timeout_secs)
     sent = await client.notify(requires_reply=True, **given.for_sdk("max_bytes", "timeout_secs"))
     reply, is_acked = None, False
-    with suppress(UnavailableError):  # the question is stored, so its receipt must come back
+    with suppress(UnavailableError):  # the question was sent, so always return its receipt
         reply = await client._wait_for_reply(sent, given.conversation_id, deadline)
         if reply and given.timeout_secs <= _ACK_WITHIN_S:
             await client.ack(reply)

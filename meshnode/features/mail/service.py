@@ -64,7 +64,7 @@ class MailService(Service):
         )
         self._thread_queries: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._shown_writes: dict[str, asyncio.Future[list[Outcome | BaseException]]] = {}
-        """For each agent, the writes that mark the last page it read as shown."""
+        """For each agent, the writes that record that its latest inbox page was shown to it."""
 
         context.store.subscribe(MailChanges, self.arrivals.on_commit)
         self.arrivals.watchers.append(self._end_waits)

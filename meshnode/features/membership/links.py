@@ -31,7 +31,7 @@ _OWN_WORDING = {
     "the peer closed it: it was revoked": "the peer closed it: this node was revoked",
     "the peer closed it: it was removed": "the peer closed it: this node was removed",
 }
-"""Both ends of a link get the same reason, so it is reworded at the end that "it" refers to."""
+"""Both nodes of a link get the same reason, so the node that "it" refers to rewords the reason."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +43,7 @@ class _ClosedLink:
 
 
 class Links:
-    """Logs links that come up or go down, and remembers each peer's position in each log."""
+    """Reports links that come up or go down, and remembers how much of each log a peer has."""
 
     def __init__(self, context: NodeContext) -> None:
         self._context = context

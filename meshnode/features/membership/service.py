@@ -117,7 +117,7 @@ class MembershipService(Service):
             case ChangePeer.ACTION_ALLOW:
                 return await self._allow(member, call)
             case ChangePeer.ACTION_REMOVE if member.current or member.granted:
-                return await self._set_term(member, None, call)
+                return await self._set_rights(member, None, call)
             case ChangePeer.ACTION_REMOVE:
                 return _Result()
             case ChangePeer.ACTION_REVOKE:
@@ -177,7 +177,7 @@ class MembershipService(Service):
             # A promotion would override a revocation, so first fetch any that peers have.
             await self._context.sync_with_peers()
             self._check_not_revoked(self._context.policy.members.get(member.card.key))
-        result = await self._set_term(member, term, call)
+        result = await self._set_rights(member, term, call)
         result.warnings += self._role_warnings(member, role)
         return result
 
@@ -195,8 +195,8 @@ class MembershipService(Service):
             return [f"{name} is still an admin, by its grant. To end that, run on a root: {undo}"]
         return []
 
-    async def _set_term(self, member: Member, term: Term | None, call: ChangePeer) -> _Result:
-        """Sets the term, or ends it with None: by grant if possible, and in any enrolment."""
+    async def _set_rights(self, member: Member, term: Term | None, call: ChangePeer) -> _Result:
+        """Sets a peer's rights (None ends them): mesh-wide if allowed, and locally if enrolled."""
         granted = None if term and member.left_at_ms else member.granted
         if not all(term and term.includes(old) for old in (member.current, granted) if old):
             await self._context.sync_with_peers()

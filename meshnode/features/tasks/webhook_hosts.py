@@ -36,7 +36,7 @@ def is_public(ip: Ip) -> bool:
 
 class PushHosts:
     def __init__(self, entries: Iterable[str]) -> None:
-        """An entry is a network, or else a name, a pattern or an address with an optional port."""
+        """Each entry is a network, or HOST[:PORT] with a name, a glob or an IP address as HOST."""
         self._names: list[tuple[str, int | None]] = []
         self._networks: list[tuple[IPv4Network | IPv6Network, int | None]] = []
         for entry in entries:

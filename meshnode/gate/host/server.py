@@ -128,7 +128,7 @@ class Host:
         self._firewall.unblock()
 
     def key_digests(self) -> list[str]:
-        """The digests of this host's private keys, which the gate looks for in its evidence."""
+        """Hashes of this host's private keys, to check that no key leaks into the saved report."""
         keys = (path.read_bytes().strip() for path in self._folder.glob("**/*.key"))
         return [hashlib.sha256(key).hexdigest() for key in keys]
 

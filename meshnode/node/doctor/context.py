@@ -16,7 +16,7 @@ from meshnode.runtime.context import Document
 
 @dataclass(frozen=True, slots=True)
 class Reports:
-    """The node's reports: its status, its former peers, and its held (stored, refused) entries."""
+    """The node's reports: its status, its former peers, and the entries that it refuses."""
 
     status: Document
     former: list[Document]

@@ -194,7 +194,7 @@ class InboxQueries(Queries):
         return [(key - low, id_) for key, id_ in rows]
 
     async def kept_but_shown(self, agent: str, through: int) -> list[bytes]:
-        """The ids of shown mail that a catch-up is hiding. No index has it, so this is a scan."""
+        """Mail that the agent saw before it was hidden for a catch-up. This scans the inbox."""
         low, _ = self._key_range(agent)
         sql = f"SELECT id FROM messages WHERE key BETWEEN ? AND ? AND stage = {KEPT + SHOWN}"
         return [id_ for (id_,) in await self._fetch(sql, (low, low + through))]

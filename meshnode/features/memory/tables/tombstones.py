@@ -144,7 +144,7 @@ class Tombstones(Tables):
         self._db.execute("UPDATE tombstones SET backed = id IN (SELECT id FROM deletes)")
 
     def _expired_damaged(self, before_ms: int) -> list[tuple[bytes, int]]:
-        """Expired memories with a damaged version. Peers erase theirs, so a repair may not come."""
+        """Expired memories with a damaged version, which no peer may have left to repair it."""
         db, due = self._db, []
         sql = """SELECT DISTINCT id FROM damaged CROSS JOIN versions USING (entry)
                  CROSS JOIN entries ON key = entry WHERE part != 'signature' AND erased IS NULL"""
