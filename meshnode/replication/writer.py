@@ -56,6 +56,13 @@ class Writer:
         for link in self._state.links.values():
             self.announce_log(link)
 
+    def prepare_revocation(self, peer: NodeKey, now: float) -> None:
+        """Starts a new log, so that no backlog precedes the revocation on a peer's full disk."""
+        self.start_log(now)
+        if link := self._state.links.get(peer):
+            # The revocation's commit closes this link, maybe before the peer has asked for the log.
+            self.sender.on_want(link, self.log, 0, now)
+
     def announce_log(self, link: Link) -> None:
         """Announces the new log early, so that its first write needs no extra round trip."""
         self._state.send(link, Frame(heads=Heads(writing=self.log)))

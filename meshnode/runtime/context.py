@@ -18,7 +18,7 @@ from meshnode.replication.effects import Outcome, Write
 from meshnode.runtime.outbox import Outbox, WriteGroup
 from meshnode.trust.keys import SigningKey
 from meshnode.trust.policy import Policy
-from meshnode.wire.v1.log_pb2 import KIND_REVOCATION, Header
+from meshnode.wire.v1.log_pb2 import Header
 
 Document = dict[str, Any]
 """A JSON object."""
@@ -74,10 +74,6 @@ class NodeContext:
         """Writes a grant, revocation or agent's key, and waits briefly for all linked peers."""
         body = make_body(record)
         header.body_hash = hash_body(body)
-        if header.kind == KIND_REVOCATION:
-            # A peer stores a log in order. In a new log no backlog precedes the revocation, so even
-            # a peer with a full disk can store it.
-            self.driver.act(self.driver.replica.writer.start_log)
         linked = tuple(self.driver.state.links)
         return self.write(header, body, linked, 1 + len(linked))
 

@@ -55,6 +55,18 @@ def test_a_member_cannot_admit_anyone(mesh):
     assert mesh["b"].held() == ["d is not an admin here"]
 
 
+def test_a_node_gets_its_revocation_though_that_begins_a_log_and_closes_its_link(mesh):
+    a, b, c, d = mesh
+    mesh.part(b, c, d)
+    mesh.paths[b, a].delay_s = 0.2  # so that b asks for the new log only after a's commit
+    driver = a.process.driver
+    driver.act(lambda now: driver.replica.writer.prepare_revocation(b.key, now))
+    revocation = entries.membership(mesh.world.random, Revocation(b.key, a.cut_of(b)))
+    a.write(*revocation, hosts=(b.key,))
+    mesh.run()
+    assert b.policy.members[b.key].revoked
+
+
 def test_a_revoked_node_cannot_come_back(mesh):
     a, b, c, d = mesh
     c.send("carol", "bob", "before", w=4).wait()

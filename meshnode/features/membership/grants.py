@@ -74,6 +74,8 @@ class Grants:
         self.require(Role.ADMIN, "revoke a member")
         if not member.revoked:
             await self._context.sync_with_peers()
+            driver = self._context.driver
+            driver.act(lambda now: driver.replica.writer.prepare_revocation(key, now))
             await self._append(Revocation(key, self._cut(key)))
 
     def warnings(self, removed: Member | None = None) -> list[str]:
