@@ -13,12 +13,14 @@ PYTEST = $(BIN)/pytest -n $(JOBS) --dist worksteal $(PYTEST_FLAGS)
 LONG_TESTS := \
 	tests/bench tests/faults tests/fuzz tests/gate tests/ops tests/release tests/relevance tests/sim \
 	tests/cli/test_completion.py tests/search/test_vectors.py tests/search/test_word_search.py \
-	tests/e2e/clis tests/e2e/console tests/e2e/http/test_schema.py tests/e2e/sdk/test_typescript.py \
+	tests/e2e/a2a tests/e2e/clis tests/e2e/console \
+	tests/e2e/http/test_schema.py tests/e2e/sdk/test_typescript.py \
 	$(addprefix tests/e2e/bad_input/test_, floods.py huge_input.py) \
 	$(addprefix tests/e2e/fleet/test_, bad_links.py gossip.py networks.py scale.py) \
 	$(addprefix tests/e2e/memory/test_, interests.py recall.py) \
 	$(addprefix tests/e2e/node/test_, doctor.py lab.py) \
-	$(addprefix tests/e2e/runners/test_, dropped_wakes.py examples.py run.py supervise.py watch.py) \
+	$(addprefix tests/e2e/runners/test_, dropped_wakes.py examples.py hook_waiter.py run.py \
+		supervise.py watch.py) \
 	$(addprefix tests/e2e/storage/test_, interrupted_backup.py old_sqlite.py wrong_clock.py)
 PROTOS := $(wildcard proto/meshnode/wire/v1/*.proto)
 PROTOC = $(BIN)/python -m grpc_tools.protoc -I proto --python_out=$(1) --pyi_out=$(1) $(PROTOS)
@@ -36,10 +38,10 @@ install: .venv/installed
 test: lint
 	$(PYTEST) $(addprefix --ignore=,$(LONG_TESTS))
 
-# A gate starts some twenty processes at once, so its tests run apart from the rest, two at a time.
+# A gate starts some twenty processes at once, so its tests run apart from the rest.
 test-long: .venv/installed-dev
 	$(PYTEST) $(filter-out tests/gate,$(LONG_TESTS))
-	$(PYTEST) --maxprocesses=2 tests/gate
+	$(PYTEST) --maxprocesses=3 tests/gate
 
 # The tests of storage and search again, with the oldest SQLite that is supported. `.ci/run` installs it.
 test-old-sqlite: .venv/installed-dev
