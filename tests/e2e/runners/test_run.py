@@ -184,7 +184,7 @@ def test_a_kill_in_mid_pass_loses_nothing_and_the_replay_runs_alone(node, alice,
     assert not unread(bob)
 
 
-def test_a_pass_whose_warden_is_killed_has_failed(node, alice, bob, workers):
+def test_a_pass_whose_monitor_is_killed_has_failed(node, alice, bob, workers):
     send(alice, bob, "block")
     worker = workers.run(node, bob)
     pid = workers.noted("blocked")
