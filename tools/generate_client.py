@@ -18,6 +18,7 @@ RENAMES = {
     # Modules
     "aio": "sync",
     "asyncio": "time",  # for `from asyncio import sleep`, the only use that is allowed
+    "background_task": "background_thread",
     "pipeline": "connection",
     # Methods of httpx2
     "aclose": "close",

@@ -15,10 +15,16 @@ from meshnode.client.identity import HomePath, Identity, client_closed, locate, 
 from meshnode.client.results import Agent, Answer, Inbox, Message, Receipt, Threads
 from meshnode.model.errors import DeniedError, UnavailableError
 from meshnode.wire.v1.api_pb2 import Attend, Report, Request, Response
+from meshnode.wire.v1.log_pb2 import ACK_STATUS_DEFERRED
 
 if TYPE_CHECKING:
+    from meshnode.client.aio.acker import AsyncAcker
     from meshnode.client.aio.interests import AsyncInterestClient
     from meshnode.client.aio.memory import AsyncMemoryClient
+
+_AUTO_ACK_ROWS = 256
+_ACK_CHECK_S = 1.0
+"""The longest poll while acks are due, so that a loop with no mail learns of their failure."""
 
 
 class AsyncClient:
@@ -43,12 +49,13 @@ class AsyncClient:
         self._node = locate(agent_id, home, url, api_key)
         self._transport = transport_to(self._node)
         self._quorum = requests.quorum_from_environment()
+        self._ackers: set[AsyncAcker] = set()
 
     @classmethod
     def _over(cls, transport: AsyncTransport) -> Self:
         """A client for code inside the node. It reads no environment, and cannot `delegate`."""
         client = cls.__new__(cls)
-        client._transport, client._quorum = transport, None
+        client._transport, client._quorum, client._ackers = transport, None, set()
         return client
 
     async def __aenter__(self) -> Self:
@@ -63,8 +70,15 @@ class AsyncClient:
         await self.close()
 
     async def close(self) -> None:
-        """Disconnect until the next call. On an `AsyncClient`, calls still in progress raise."""
-        await self._transport.close()
+        """Send the automatic acks that are due, and disconnect until the next call.
+
+        On an `AsyncClient`, calls still in progress raise.
+        """
+        try:
+            for acker in tuple(self._ackers):
+                await acker.finish()
+        finally:
+            await self._transport.close()
 
     @property
     def agent_id(self) -> str:
@@ -179,13 +193,35 @@ class AsyncClient:
         response = await self._wait(next_poll, deadline, lambda each: not each.page.timed_out)
         return results.inbox(self.agent_id, response)
 
-    async def messages(self) -> AsyncIterator[Message]:
-        """All unacked mail, then each message as it arrives, for ever. Ack what you handle."""
-        page = await self.inbox()
-        while True:
-            for message in page:
-                yield message
-            page = await self.inbox(after=page.next_cursor, wait_s=math.inf)
+    async def messages(self, *, auto_ack: bool = False) -> AsyncIterator[Message]:
+        """All unacked mail, then each message as it arrives, for ever. Ack what you handle.
+
+        With `auto_ack`, asking for the next message acks the last one, in the background. The
+        message at which the loop ends is not acked, nor is one that you defer.
+        """
+        if not auto_ack:
+            page = await self.inbox()
+            while True:
+                for message in page:
+                    yield message
+                page = await self.inbox(after=page.next_cursor, wait_s=math.inf)
+
+        from meshnode.client.aio.acker import AsyncAcker
+
+        for earlier in tuple(self._ackers):  # a loop that was left may not have been closed yet
+            await earlier.wait()
+        self._ackers.add(acker := AsyncAcker(self._transport))
+        try:
+            page, handled = await self.inbox(limit=_AUTO_ACK_ROWS), frozenset[str]()
+            while True:
+                for message in acker.track(page, handled):
+                    yield message
+                await acker.wait_for_room()
+                handled = frozenset(acker.due)
+                page = await self._next_page(page.next_cursor, acker)
+        finally:
+            await acker.finish()
+            self._ackers.discard(acker)
 
     async def wait_for_turn(self, timeout_s: float = math.inf) -> bool:
         """Wait for new mail that may start a turn of the agent's work. False at the timeout.
@@ -257,6 +293,9 @@ class AsyncClient:
     ) -> int:
         """Ack these messages or ids, all up to a cursor, or all. Returns how many changed."""
         request = requests.ack(ids, through, all, status)
+        if request and request.ack.status == ACK_STATUS_DEFERRED:
+            for acker in tuple(self._ackers):
+                acker.on_deferral(request.ack)
         return int(results.document(await self._call(request))["count"]) if request else 0
 
     async def agents(self) -> list[Agent]:
@@ -290,6 +329,17 @@ class AsyncClient:
             return request
 
         return notice_of(await self._wait(next_poll, deadline, lambda each: notice_of(each).due))
+
+    async def _next_page(self, cursor: str, acker: "AsyncAcker") -> Inbox:
+        request = requests.inbox(False, _AUTO_ACK_ROWS, cursor)
+
+        def next_poll() -> Request:
+            acker.raise_error()
+            request.inbox.wait_ms = requests.wait_ms(_ACK_CHECK_S if acker.due else math.inf)
+            return request
+
+        response = await self._wait(next_poll, math.inf, lambda each: not each.page.timed_out)
+        return results.inbox(self.agent_id, response)
 
     async def _wait_for_reply(
         self, question: Receipt, conversation_id: str | None, deadline: float

@@ -16,10 +16,16 @@ from meshnode.client.results import Agent, Answer, Inbox, Message, Receipt, Thre
 from meshnode.client.sync.transport import Transport, transport_to
 from meshnode.model.errors import DeniedError, UnavailableError
 from meshnode.wire.v1.api_pb2 import Attend, Report, Request, Response
+from meshnode.wire.v1.log_pb2 import ACK_STATUS_DEFERRED
 
 if TYPE_CHECKING:
+    from meshnode.client.sync.acker import Acker
     from meshnode.client.sync.interests import InterestClient
     from meshnode.client.sync.memory import MemoryClient
+
+_AUTO_ACK_ROWS = 256
+_ACK_CHECK_S = 1.0
+"""The longest poll while acks are due, so that a loop with no mail learns of their failure."""
 
 
 class Client:
@@ -44,12 +50,13 @@ class Client:
         self._node = locate(agent_id, home, url, api_key)
         self._transport = transport_to(self._node)
         self._quorum = requests.quorum_from_environment()
+        self._ackers: set[Acker] = set()
 
     @classmethod
     def _over(cls, transport: Transport) -> Self:
         """A client for code inside the node. It reads no environment, and cannot `delegate`."""
         client = cls.__new__(cls)
-        client._transport, client._quorum = transport, None
+        client._transport, client._quorum, client._ackers = transport, None, set()
         return client
 
     def __enter__(self) -> Self:
@@ -64,8 +71,15 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        """Disconnect until the next call. On an `AsyncClient`, calls still in progress raise."""
-        self._transport.close()
+        """Send the automatic acks that are due, and disconnect until the next call.
+
+        On an `AsyncClient`, calls still in progress raise.
+        """
+        try:
+            for acker in tuple(self._ackers):
+                acker.finish()
+        finally:
+            self._transport.close()
 
     @property
     def agent_id(self) -> str:
@@ -180,12 +194,35 @@ class Client:
         response = self._wait(next_poll, deadline, lambda each: not each.page.timed_out)
         return results.inbox(self.agent_id, response)
 
-    def messages(self) -> Iterator[Message]:
-        """All unacked mail, then each message as it arrives, for ever. Ack what you handle."""
-        page = self.inbox()
-        while True:
-            yield from page
-            page = self.inbox(after=page.next_cursor, wait_s=math.inf)
+    def messages(self, *, auto_ack: bool = False) -> Iterator[Message]:
+        """All unacked mail, then each message as it arrives, for ever. Ack what you handle.
+
+        With `auto_ack`, asking for the next message acks the last one, in the background. The
+        message at which the loop ends is not acked, nor is one that you defer.
+        """
+        if not auto_ack:
+            page = self.inbox()
+            while True:
+                for message in page:
+                    yield message
+                page = self.inbox(after=page.next_cursor, wait_s=math.inf)
+
+        from meshnode.client.sync.acker import Acker
+
+        for earlier in tuple(self._ackers):  # a loop that was left may not have been closed yet
+            earlier.wait()
+        self._ackers.add(acker := Acker(self._transport))
+        try:
+            page, handled = self.inbox(limit=_AUTO_ACK_ROWS), frozenset[str]()
+            while True:
+                for message in acker.track(page, handled):
+                    yield message
+                acker.wait_for_room()
+                handled = frozenset(acker.due)
+                page = self._next_page(page.next_cursor, acker)
+        finally:
+            acker.finish()
+            self._ackers.discard(acker)
 
     def wait_for_turn(self, timeout_s: float = math.inf) -> bool:
         """Wait for new mail that may start a turn of the agent's work. False at the timeout.
@@ -255,6 +292,9 @@ class Client:
     ) -> int:
         """Ack these messages or ids, all up to a cursor, or all. Returns how many changed."""
         request = requests.ack(ids, through, all, status)
+        if request and request.ack.status == ACK_STATUS_DEFERRED:
+            for acker in tuple(self._ackers):
+                acker.on_deferral(request.ack)
         return int(results.document(self._call(request))["count"]) if request else 0
 
     def agents(self) -> list[Agent]:
@@ -288,6 +328,17 @@ class Client:
             return request
 
         return notice_of(self._wait(next_poll, deadline, lambda each: notice_of(each).due))
+
+    def _next_page(self, cursor: str, acker: "Acker") -> Inbox:
+        request = requests.inbox(False, _AUTO_ACK_ROWS, cursor)
+
+        def next_poll() -> Request:
+            acker.raise_error()
+            request.inbox.wait_ms = requests.wait_ms(_ACK_CHECK_S if acker.due else math.inf)
+            return request
+
+        response = self._wait(next_poll, math.inf, lambda each: not each.page.timed_out)
+        return results.inbox(self.agent_id, response)
 
     def _wait_for_reply(
         self, question: Receipt, conversation_id: str | None, deadline: float

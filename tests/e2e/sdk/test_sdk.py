@@ -23,7 +23,7 @@ from tests.e2e.rig import acting, cli, next_wake, payloads, send_many, woken_unt
 pytestmark = pytest.mark.processes
 
 
-def test_receiving_mail_takes_five_lines(node, alice, bob, monkeypatch):
+def test_messages_yields_the_backlog_and_then_live_mail(node, alice, bob, monkeypatch):
     monkeypatch.setenv("MESHNODE_HOME", str(node.home.path))
     send_many(node, alice, bob, 60)
     received = []
