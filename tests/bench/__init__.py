@@ -1,1 +1,1 @@
-"""meshnode beside etcd and NATS JetStream, and under the conditions that could slow it."""
+"""meshnode beside its first release and other systems, and under conditions that could slow it."""

@@ -6,18 +6,23 @@ from matplotlib.figure import Figure
 from tests.bench.report import number
 
 _PANELS = {
-    "wake_p50_ms": "Send to wake, p50, in ms (less is better)",
-    "wake_p99_ms": "Send to wake, p99, in ms (less is better)",
-    "throughput_64": "Writes a second, 64 in flight",
+    "text_p50_ms": "Send to text, p50, in ms (less is better)",
+    "handled_per_s": "Messages sent, received and acked a second",
+    "text_p99_ms": "Send to text, p99, in ms (less is better)",
     "throughput_512": "Writes a second, 512 in flight",
+    "wake_p50_ms": "Send to wake, p50, in ms (less is better)",
+    "cycle_cpu_ms": "Servers' CPU for a lone message, in ms (less is better)",
 }
 
 
 def draw(systems, path):
-    labels = [name + ("" if s["syncs_before_ack"] else " (no sync)") for name, s in systems.items()]
+    labels = [
+        name.replace("_", " ") + ("" if each["syncs_before_ack"] else " (no sync)")
+        for name, each in systems.items()
+    ]
     colours = ["#1f6feb" if name == "meshnode" else "#9aa4af" for name in systems]
-    chart = Figure(figsize=(9, 3.6), layout="constrained")
-    for axes, (name, title) in zip(chart.subplots(2, 2).flat, _PANELS.items(), strict=True):
+    chart = Figure(figsize=(10, 6), layout="constrained")
+    for axes, (name, title) in zip(chart.subplots(3, 2).flat, _PANELS.items(), strict=True):
         figures = [each["figures"][name] for each in systems.values()]
         medians = [each["median"] for each in figures]
         below = [each["median"] - each["min"] for each in figures]

@@ -1,22 +1,16 @@
 """One round of meshnode alone: its wakes under strain, its catch-up and its footprint."""
 
 import asyncio
-import json
-import re
-import statistics
-import subprocess
-import sys
 import time
 import uuid
 from contextlib import AsyncExitStack, contextmanager
-from pathlib import Path
 
 from meshnode import AsyncClient
-from meshnode.runners import bindings
 from tests.bench import idle_listeners, recipient
 from tests.bench.hub_hop import bare_hub
-from tests.bench.servers import BenchError, eventually
+from tests.bench.servers import eventually
 from tests.bench.systems import meshnode
+from tests.bench.usage import peak_mib
 from tests.bench.workloads import (
     PAYLOAD,
     keeps_up,
@@ -32,13 +26,13 @@ from tests.faults.nodes import pause, resume, stop
 
 async def measure_conditions(sizes):
     async with meshnode.cluster() as cluster:
-        figures = await _strained_wakes(cluster, sizes) | _launches(cluster, sizes)
+        figures = await _strained_wakes(cluster, sizes)
         figures["own_keys_512"] = await _own_keys(cluster, sizes)
         figures["all_writing_512"] = await _all_writing(cluster, sizes)
-        loaded_mib = _peak_mib(cluster)
+        loaded_mib = peak_mib(cluster.pids)
     async with meshnode.cluster() as cluster:
         figures |= await _catch_up(cluster, sizes)
-        figures["resident_mib"] = max(loaded_mib, _peak_mib(cluster))
+        figures["resident_mib"] = max(loaded_mib, peak_mib(cluster.pids))
         origin = cluster.mesh.nodes[0]
         stop(origin)
         figures["disk_bytes_per_message"] = origin.home.store.stat().st_size / sizes.backlog
@@ -82,32 +76,6 @@ def _frozen(node):
         resume([node])
 
 
-def _launches(cluster, sizes):
-    """Times commands from launch to exit. The hook is the post-tool hook, with no mail."""
-    node = cluster.mesh.nodes[0]
-    home, hooked = node.home.path, node.agent("hooked")
-    bindings.write(node.home, [bindings.Binding(str(home.resolve()), "claude", hooked.agent_id)])
-    event = json.dumps({"hook_event_name": "PostToolUse", "session_id": "1", "cwd": str(home)})
-    program = [Path(sys.executable).with_name("meshnode"), "--home", home]
-    notify = ("notify", "--agent-id", "sender", "--to", "recipient", "--payload", PAYLOAD)
-    commands = {
-        "notify_process_ms": [*program, *notify],
-        "hook_process_ms": [*program, "hook", "claude"],
-        "bare_python_ms": [sys.executable, "-c", "pass"],
-    }
-    times = {name: [] for name in commands}
-    for _ in range(sizes.launches):
-        for name, command in commands.items():
-            began = time.monotonic()
-            subprocess.run(command, input=event.encode(), check=True, capture_output=True)
-            times[name].append(1000 * (time.monotonic() - began))
-    with hooked:
-        states = {agent.agent_id: agent.state for agent in hooked.agents()}
-    if states[hooked.agent_id] != "active":
-        raise BenchError("The hook did not reach its node, though it exited 0.")
-    return {name: statistics.median(each) for name, each in times.items()}
-
-
 async def _own_keys(cluster, sizes):
     """Measures writes with the sender's own dedupe keys, whose ids scatter over the index."""
     rate = await write_for(lambda text: cluster.send(text, uuid.uuid4().hex), 512, sizes.load_s)
@@ -144,8 +112,3 @@ async def _catch_up(cluster, sizes):
 
         await eventually("the backlog", has_all)
     return {"live_per_s": live, "catch_up_per_s": sizes.backlog / (time.monotonic() - began)}
-
-
-def _peak_mib(cluster):
-    reports = (Path(f"/proc/{node.process.pid}/status").read_text() for node in cluster.mesh.nodes)
-    return max(int(re.search(r"VmHWM:\s*(\d+)", report)[1]) for report in reports) / 1024

@@ -12,8 +12,6 @@ from functools import cache
 from itertools import accumulate
 from pathlib import Path
 
-from meshnode.search.text import STOP_WORDS
-
 NAMESPACES = 20
 TITLE_WORDS = 3
 CONTENT_WORDS = (8, 24)
@@ -69,6 +67,8 @@ class Corpus:
 
     def _pick(self, memory, count):
         """Picks words of a memory by their frequency, leaving out stop words such as "the"."""
+        from meshnode.search.text import STOP_WORDS  # release 1 imports this file, and lacks it
+
         words = memory["content"].split()
         telling = [word for word in words[:-1] if word not in STOP_WORDS] or words
         return " ".join(self._random.sample(telling, min(count, len(telling))))

@@ -12,13 +12,13 @@ import sys
 import time
 from collections import defaultdict
 from contextlib import contextmanager
-from pathlib import Path
 
 from meshnode import AsyncClient
 from meshnode.model.limits import BULK_MEMORIES, MIB
 from tests.bench.corpus import Corpus, vocabulary
 from tests.bench.servers import BenchError
 from tests.bench.systems import meshnode
+from tests.bench.usage import peak_mib
 from tests.bench.workloads import latency, level, listening, percentiles
 from tests.search.model import model_folder
 
@@ -146,9 +146,8 @@ async def _timed(query, mode):
 
 
 def _footprint(host):
-    status = Path(f"/proc/{_index_pid(host)}/status").read_text()
     return {
-        "index_resident_mib": int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024,
+        "index_resident_mib": peak_mib([_index_pid(host)]),
         "index_disk_mib": sum(path.stat().st_size for path in host.home.index.iterdir()) / MIB,
     }
 

@@ -7,14 +7,27 @@ from dataclasses import asdict
 
 from rich.table import Table
 
-from tests.bench.systems import system
+from tests.bench.systems import RELEASE_1
 
 _COMPARED = {
+    "text_p50": "text_p50_ms",
+    "text_p99": "text_p99_ms",
+    "paced_text_p50": "paced_text_p50_ms",
+    "handled": "handled_per_s",
+    "handled_resident": "handled_resident_mib",
+    "cycle_cpu": "cycle_cpu_ms",
+    "paced_cycle_cpu": "paced_cycle_cpu_ms",
     "wake_p50": "wake_p50_ms",
     "wake_p99": "wake_p99_ms",
     "ack_p50": "ack_p50_ms",
     "throughput_64": "throughput_64",
     "throughput_512": "throughput_512",
+    "large_throughput_16": "large_throughput_16",
+}
+_COMPARED_WITH_RELEASE_1 = {
+    "rest_writes": "rest_quorum_writes_per_s",
+    "notify": "notify_process_ms",
+    "hook": "hook_process_ms",
 }
 _OWN_RATIOS = {
     "stopped_replica_vs_plain": ("stopped_wake_p50_ms", "plain_wake_p50_ms"),
@@ -44,14 +57,16 @@ def summarise(rounds):
     return figures
 
 
-def document(sizes, compared, alone):
-    """`compared` has each system's figures, and `alone` those that only meshnode has."""
+def document(sizes, systems, alone, release_1):
+    """`systems` has the comparison. The last two have the other parts' figures, by version."""
     ratios = {}
-    for other in [name for name in compared if name != "meshnode"]:
+    for other in [name for name in systems if name != "meshnode"]:
+        ours, theirs = systems["meshnode"]["figures"], systems[other]["figures"]
         for ratio, name in _COMPARED.items():
-            ratios[f"{ratio}_vs_{other}"] = _ratio(
-                compared["meshnode"][name], compared[other][name]
-            )
+            ratios[f"{ratio}_vs_{other}"] = _ratio(ours[name], theirs[name])
+    for ratio, name in _COMPARED_WITH_RELEASE_1.items():
+        if name in release_1:
+            ratios[f"{ratio}_vs_{RELEASE_1}"] = _ratio(alone[name], release_1[name])
     for ratio, (over, under) in _OWN_RATIOS.items():
         if over in alone:
             ratios[ratio] = _ratio(alone[over], alone[under])
@@ -59,15 +74,9 @@ def document(sizes, compared, alone):
         "machine": {"cores": os.cpu_count(), "python": platform.python_version()},
         "sizes": asdict(sizes),
         "ratios": ratios,
-        "systems": {
-            name: {
-                "version": system(name).version(),
-                "syncs_before_ack": system(name).SYNCS,
-                "figures": figures,
-            }
-            for name, figures in compared.items()
-        },
+        "systems": systems,
         "meshnode_alone": alone,
+        "release_1_alone": release_1,
     }
 
 
@@ -81,9 +90,10 @@ def tables(results):
             table.add_row(name, *(_spread(each["figures"][name]) for each in systems.values()))
         yield table
     if alone := results["meshnode_alone"]:
-        table = Table("meshnode alone", "median (least to most)")
+        old = results["release_1_alone"]
+        table = Table("median (least to most)", "meshnode", *([RELEASE_1] if old else []))
         for name, figure in alone.items():
-            table.add_row(name, _spread(figure))
+            table.add_row(name, _spread(figure), *([_spread(old[name])] if name in old else []))
         yield table
     table = Table("ratio of medians", "")
     for name, ratio in results["ratios"].items():
@@ -96,7 +106,9 @@ def number(value):
 
 
 def _spread(figure):
-    text = f"{number(figure['median'])} ({number(figure['min'])} to {number(figure['max'])})"
+    text = number(figure["median"])
+    if len(figure["rounds"]) > 1:
+        text += f" ({number(figure['min'])} to {number(figure['max'])})"
     void = figure["rounds"].count(None)
     return f"{text}; void in {void}" if void else text
 

@@ -4,6 +4,7 @@ import asyncio
 import datetime
 import ipaddress
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -15,23 +16,39 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from meshnode.lab.mesh import PATIENCE_S, free_address
 
+_BUILD = Path(__file__).parents[2] / "build"
+_PROGRAMS = {
+    "etcd": ("etcd", "3.4"),
+    "nats": ("nats-server", "2.9"),
+    "redis": ("redis-server", "7.2"),  # the first with WAITAOF
+}
+
 
 class BenchError(Exception):
     """A figure could not be measured, or would be wrong."""
 
 
 def find_program(name):
-    """Debian puts nats-server in /usr/sbin, which a user's PATH lacks."""
-    return shutil.which(name, path=os.pathsep.join((*os.get_exec_path(), "/usr/sbin")))
+    """Looks first where .ci/run puts newer versions. Debian's nats-server is in /usr/sbin."""
+    folders = (_BUILD / "nats/usr/sbin", _BUILD / "redis/bin", *os.get_exec_path(), "/usr/sbin")
+    return shutil.which(name, path=os.pathsep.join(map(str, folders)))
 
 
-def missing_programs():
-    return [name for name in ("etcd", "nats-server") if not find_program(name)]
+def missing_programs(systems):
+    return [
+        f"{program} {oldest} or later"
+        for name, (program, oldest) in _PROGRAMS.items()
+        if name in systems and not (find_program(program) and is_at_least(program, oldest))
+    ]
 
 
 def version_of(name):
     said = subprocess.run([find_program(name), "--version"], capture_output=True, text=True)
-    return said.stdout.splitlines()[0].split()[-1].lstrip("v")
+    return re.search(r"\d+\.\d+\.\d+", said.stdout)[0]
+
+
+def is_at_least(name, oldest):
+    return [*map(int, version_of(name).split("."))] >= [*map(int, oldest.split("."))]
 
 
 async def eventually(what, attempt, passing=()):
@@ -63,6 +80,10 @@ class Servers:
             process.kill()
             process.wait()
         self._folder.cleanup()
+
+    @property
+    def pids(self):
+        return [process.pid for process in self._processes]
 
     def addresses(self, count):
         for _ in range(count):

@@ -5,12 +5,14 @@ import json
 from contextlib import asynccontextmanager
 
 import nats
+import uvloop
 from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy, StorageType
 
 from meshnode.lab.mesh import PATIENCE_S
-from tests.bench.servers import Servers, eventually, version_of
+from tests.bench.servers import Servers, eventually, is_at_least, version_of
 
-SYNCS = False
+SYNCS = is_at_least("nats-server", "2.10.27")
+"""2.9 has no setting for it. This is the oldest version that was seen to sync its Raft log too."""
 
 _PASSING = (nats.errors.Error, OSError, TimeoutError)
 
@@ -20,7 +22,8 @@ def version():
 
 
 class Cluster:
-    def __init__(self, connection, recipient_at):
+    def __init__(self, connection, recipient_at, pids):
+        self.pids = pids
         self._streams = connection.jetstream(timeout=PATIENCE_S)
         self.recipient_at = recipient_at
 
@@ -30,6 +33,10 @@ class Cluster:
     async def is_level(self):
         replicas = (await self._streams.stream_info("mail")).cluster.replicas
         return len(replicas) == 2 and all(each.current and not each.lag for each in replicas)
+
+    async def is_all_acked(self):
+        consumer = await self._streams.consumer_info("mail", "recipient")
+        return consumer.num_pending == consumer.num_ack_pending == 0
 
 
 @asynccontextmanager
@@ -41,12 +48,13 @@ async def cluster():
             "key_file": servers.key,
             "ca_file": servers.authority,
         }
+        syncing = {"sync_interval": "always"} if SYNCS else {}
         for number, (client, peer) in enumerate(zip(clients, peers, strict=True)):
             routes = [f"nats://{other}" for other in peers if other != peer]
             settings = {
                 "server_name": client,
                 "listen": client,
-                "jetstream": {"store_dir": servers.path / str(number)},
+                "jetstream": {"store_dir": servers.path / str(number), **syncing},
                 # A route always verifies the other end's certificate.
                 "cluster": {"name": "bench", "listen": peer, "routes": routes, "tls": tls},
             }
@@ -63,7 +71,8 @@ async def cluster():
 
         leader = await eventually("the stream's leader", make_stream, _PASSING)
         async with await _connect(leader) as connection:
-            yield Cluster(connection, next(each for each in clients if each != leader))
+            follower = next(each for each in clients if each != leader)
+            yield Cluster(connection, follower, servers.pids)
 
 
 async def wakes(address):
@@ -75,6 +84,22 @@ async def wakes(address):
         yield None
         while True:
             yield (await arrived.get()).metadata.sequence.stream
+
+
+def receive(address, ready, handle):
+    uvloop.run(_receive(address, ready, handle))
+
+
+async def _receive(address, ready, handle):
+    """A durable push consumer, with the stream's three replicas. No ack waits for a reply."""
+    async with await _connect(address) as connection:
+        config = ConsumerConfig(ack_policy=AckPolicy.EXPLICIT, max_ack_pending=-1)
+        streams = connection.jetstream(timeout=PATIENCE_S)
+        subscription = await streams.subscribe("inbox", durable="recipient", config=config)
+        ready()
+        async for message in subscription.messages:
+            handle(message.data.decode())
+            await message.ack()
 
 
 async def _connect(address):
