@@ -40,9 +40,9 @@ def demo(context: CommandContext) -> None:
     show_default=True,
     help="Sizes of mesh for traffic and idle CPU.",
 )
-@click.option("--quick", is_flag=True, help="Only wake latency and throughput.")
+@click.option("--quick", is_flag=True, help="Only latency and throughput.")
 def bench(context: CommandContext, seconds: float, sizes: tuple[int, ...], quick: bool) -> None:
-    """Measure wake latency, throughput, traffic and idle CPU on this machine."""
+    """Measure latency, throughput, traffic and idle CPU on this machine."""
     from meshnode.lab.bench import measure_scale, measure_speed
 
     _clean_up_on_sigterm()
@@ -62,11 +62,12 @@ def _print_bench(result: Document) -> None:
     print_table(
         ("one message at a time", "p50 ms", "p99 ms"),
         [
+            ("send to text on another node", result["text_p50_ms"], result["text_p99_ms"]),
             ("send to wake on another node", result["wake_p50_ms"], result["wake_p99_ms"]),
             ("send to quorum receipt", result["receipt_p50_ms"], result["receipt_p99_ms"]),
         ],
     )
-    echo("")
+    echo(f"\nMessages sent, received and acked a second: {result['handled_per_s']}\n")
     print_table(
         ("in flight", "quorum writes/s", "all caught up after, s"),
         ((t["in_flight"], t["writes_per_s"], t["catch_up_s"]) for t in result["throughput"]),

@@ -37,8 +37,9 @@ def test_an_interrupted_demo_cleans_up():
 
 def test_the_quick_benchmark_reports_latency_and_throughput():
     result = run([*MESHNODE, "bench", "--quick", "--seconds", "0.3", "--json"]).json
-    for name in ("wake", "receipt"):
+    for name in ("text", "wake", "receipt"):
         assert 0 < result[f"{name}_p50_ms"] <= result[f"{name}_p99_ms"]
     assert [row["in_flight"] for row in result["throughput"]] == [64, 512]
     assert all(row["writes_per_s"] > 0 for row in result["throughput"])
+    assert result["handled_per_s"] > 0
     assert result["scale"] == []
