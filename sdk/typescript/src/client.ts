@@ -1,3 +1,4 @@
+import { Acker } from "./acker.js";
 import { Backoff } from "./backoff.js";
 import { invalid, UnavailableError } from "./errors.js";
 import { InterestClient } from "./interests.js";
@@ -8,15 +9,17 @@ import type {
   CallOptions,
   ClientOptions,
   InboxOptions,
+  MessagesOptions,
   NotifyOptions,
   RegisterOptions,
 } from "./options.js";
-import type { Agent, Capabilities, Inbox, Receipt } from "./results.js";
+import type { Agent, Capabilities, Inbox, Message, Receipt } from "./results.js";
 import { settingsOf } from "./settings.js";
 import { mintDedupeKey, Transport, toWire } from "./transport.js";
 
 const WAIT_S = 60;
 const RETRY_MS = 500;
+const AUTO_ACK_ROWS = 256;
 
 type Acked = string | { readonly id: string };
 
@@ -25,6 +28,7 @@ export class Client {
   readonly memory: MemoryClient;
   readonly interests: InterestClient;
   readonly #transport: Transport;
+  readonly #ackers = new Set<Acker>();
 
   constructor(options: ClientOptions = {}) {
     this.#transport = new Transport(settingsOf(options));
@@ -73,10 +77,57 @@ export class Client {
     }
   }
 
+  /**
+   * All unacked mail, then each message as it arrives, for ever. Ack what you handle.
+   *
+   * With `autoAck`, asking for the next message acks the last one, in the background. The message
+   * at which the loop ends is not acked, nor is one that you defer.
+   */
+  async *messages({ autoAck, signal }: MessagesOptions = {}): AsyncGenerator<Message, void> {
+    signal?.throwIfAborted();
+    const ending = new AbortController();
+    const onAbort = () => ending.abort(signal?.reason);
+    signal?.addEventListener("abort", onAbort);
+    const acker = new Acker(
+      (ids, signal) => this.ack(ids, { signal }),
+      (error) => ending.abort(error),
+    );
+    this.#ackers.add(acker);
+    const read = { limit: autoAck ? AUTO_ACK_ROWS : undefined, signal: ending.signal };
+    try {
+      let page = await this.inbox(read);
+      for (let handled = new Set<string>(); ;) {
+        for (const message of autoAck ? acker.track(page, handled) : page.messages) {
+          yield message;
+          // An abort may have cut the handler short, so its message is not acked.
+          ending.signal.throwIfAborted();
+        }
+        await acker.waitForRoom(ending.signal);
+        handled = new Set(acker.due);
+        page = await this.#nextPage({ ...read, after: page.next_cursor });
+      }
+    } finally {
+      signal?.removeEventListener("abort", onAbort);
+      this.#ackers.delete(acker);
+      await acker.finish();
+    }
+  }
+
+  async #nextPage(options: InboxOptions): Promise<Inbox> {
+    for (;;) {
+      try {
+        return await this.inbox({ ...options, waitSecs: WAIT_S });
+      } catch (error) {
+        if (options.signal?.aborted || !(error instanceof UnavailableError)) throw error;
+      }
+    }
+  }
+
   /** Takes messages or their ids off the unread list, on every host. Returns how many changed. */
   async ack(mail: Acked | readonly Acked[], { signal, status }: AckOptions = {}): Promise<number> {
     const ids = [mail].flat().map((each) => (typeof each === "string" ? each : each.id));
     if (!ids.length) return 0;
+    if (status === "deferred") for (const acker of this.#ackers) acker.onDeferral(ids);
     const call = { method: "POST", route: "/inbox/ack", body: { ids, status }, signal } as const;
     return (await this.#transport.call<{ count: number }>(call)).count;
   }

@@ -66,6 +66,12 @@ export type InboxOptions = PageOptions &
     waitSecs: number;
   }>;
 
+export type MessagesOptions = CallOptions &
+  Optional<{
+    /** Ack each message when the loop asks for the next. */
+    autoAck: boolean;
+  }>;
+
 export type AckOptions = CallOptions & Optional<{ status: AckStatus }>;
 
 export type RegisterOptions = CallOptions &
