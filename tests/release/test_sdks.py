@@ -4,10 +4,12 @@ import json
 import os
 import re
 import shutil
+from itertools import islice
 from pathlib import Path
 
 import pytest
 
+from meshnode import Client
 from tests.e2e.sdk.network import self_signed
 from tests.needs import need
 from tests.release.hosts import start, wait_for
@@ -57,6 +59,17 @@ def test_the_new_python_sdk_works_with_an_old_node(fleet, old, new):
     host = fleet.add("a", old)
     start(host)
     use_python_sdk(new, host)
+
+
+def test_automatic_acks_work_with_an_old_node(fleet, old):
+    host = fleet.add("a", old)
+    start(host)
+    for way in ({"home": host.home}, {"url": host.url, "api_key": host.operator_key}):
+        with Client(f"ai:{len(way)}", **way) as client:
+            client.register()
+            sent = [client.notify(client.agent_id, text).id for text in "abc"]
+            assert [each.id for each in islice(client.messages(auto_ack=True), 3)] == sent
+            assert [each.id for each in client.inbox()] == sent[-1:]
 
 
 def tool(folder, *command, **variables):

@@ -151,6 +151,13 @@ def test_acks_are_stored_while_a_handler_or_the_loop_waits(reader, three, alice,
     assert waiting.result(PATIENCE_S).payload == "live"
 
 
+def test_a_backlog_of_many_pages_comes_once_and_in_order(reader, node, alice, bob):
+    send_many(node, alice, bob, 600)
+    assert [reader.take().payload for _ in range(600)] == list(map(str, range(600)))
+    reader.leave()
+    assert unread(bob) == ["599"]
+
+
 def test_the_end_of_the_loop_stores_all_acks_but_the_last(reader, three, bob):
     reader.take(3)
     reader.leave()
@@ -195,6 +202,11 @@ async def main():
         async for m in client.messages(auto_ack=True):
             if stop(m): break
     assert asyncio.all_tasks() == {asyncio.current_task()}
+asyncio.run(main())""",
+    "async exit": """
+async def main():
+    async for m in client.messages(auto_ack=True):
+        if stop(m): break
 asyncio.run(main())""",
     "async cancellation": """
 async def main():
