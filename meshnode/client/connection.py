@@ -16,6 +16,9 @@ from meshnode.model.errors import UnavailableError, error_for
 from meshnode.model.home import Home
 from meshnode.wire.v1.api_pb2 import Request, Response
 
+_READ_BYTES = 96 * limits.KIB
+"""Each read allocates this much. From 128 KiB, glibc would map and unmap memory for it."""
+
 
 class Connection:
     def __init__(self, identity: Identity) -> None:
@@ -26,6 +29,8 @@ class Connection:
             self._socket = unix.connect(self._home.api_socket, limits.LOGIN_S)
         except OSError as fault:
             raise unreachable(self._home, fault) from None
+        self._poll = select.poll()
+        self._poll.register(self._socket, select.POLLIN)
         try:
             self._socket.sendall(identity.login(key, self._read_frame()))
             outcomes.checked(Request(), decode(Response, self._read_frame()))
@@ -36,16 +41,14 @@ class Connection:
     @property
     def is_usable(self) -> bool:
         """Between requests, the socket is readable only if the node has ended the session."""
-        if self._socket.fileno() < 0:
-            return False
-        poll = select.poll()
-        poll.register(self._socket, select.POLLIN)
-        return not poll.poll(0)
+        return self._socket.fileno() >= 0 and not self._poll.poll(0)
 
     def call(self, request: Request, timeout_s: float | None = None) -> Response:
         request.id = 1
         try:
-            self._socket.settimeout(timeout_s or outcomes.patience_s(request))
+            timeout_s = timeout_s or outcomes.patience_s(request)
+            if timeout_s != self._socket.gettimeout():  # setting it takes a system call
+                self._socket.settimeout(timeout_s)
             self._socket.sendall(frame(request))
             response = decode(Response, self._read_frame())
         except BaseException as fault:
@@ -63,8 +66,8 @@ class Connection:
         self._socket.close()
 
     def _read_frame(self) -> bytes:
-        while (data := next(iter(self._frames), None)) is None:
-            received = self._socket.recv(256 * limits.KIB)
+        while (data := self._frames.take()) is None:
+            received = self._socket.recv(_READ_BYTES)
             if not received:
                 raise ConnectionResetError
             self._frames.feed(received)

@@ -172,14 +172,18 @@ class WakeListener:
 
     def wait(self, timeout_s: float | None = None) -> Wake | None:
         """The next wake, or None at the timeout or once closed."""
+        # The task does not return the wake, because `Runner.run` formats its result twice.
+        wake: Wake | None = None
 
-        async def wait() -> Wake | None:
+        async def wait() -> None:
+            nonlocal wake
             with suppress(TimeoutError):
                 async with asyncio.timeout(timeout_s):
-                    return await anext(self._listener, None)
-            return None
+                    wake = await anext(self._listener, None)
 
-        return None if self._listener._closed else self._runner.run(wait())
+        if not self._listener._closed:
+            self._runner.run(wait())
+        return wake
 
     def close(self) -> None:
         if not self._listener._closed:
@@ -241,8 +245,7 @@ class _LocalWakes:
         if not self._hub.is_open:
             return await self._reconnect()
         try:
-            async with asyncio.timeout(min(self._poll_at - time.monotonic(), limits.POLL_S)):
-                return await self._hub.read()
+            return await self._hub.read(min(self._poll_at - time.monotonic(), limits.POLL_S))
         except DeniedError:
             if self._bundle:
                 raise
@@ -297,22 +300,23 @@ class HubLink:
         """Connects, and returns the "welcome". `read` then gives the wakes missed meanwhile."""
         try:
             self._stream = stream = await FramedStream.open(self._home.hub_socket)
-            async with asyncio.timeout(limits.LOGIN_S):
-                nonce = read_challenge(await stream.read_frame()).nonce
-                self._position.backstop_ms = int(backstop_s * 1000)
-                stream.writer.write(bundle._listen(nonce, self._position))
-                return await self.read()
+            nonce = read_challenge(await stream.read_frame(limits.LOGIN_S)).nonce
+            self._position.backstop_ms = int(backstop_s * 1000)
+            stream.transport.write(bundle._listen(nonce, self._position))
+            return await self.read(limits.LOGIN_S)
         except BaseException as fault:
             self.close()
             raise unreachable(self._home, fault) if isinstance(fault, OSError) else fault from None
 
-    async def read(self) -> Hint:
-        """Safe to cancel. An error closes the connection."""
+    async def read(self, timeout_s: float = math.inf) -> Hint:
+        """Safe to cancel. An error other than TimeoutError closes the connection."""
         assert self._stream is not None
         try:
-            event = decode(HubEvent, await self._stream.read_frame())
+            event = decode(HubEvent, await self._stream.read_frame(timeout_s))
             if event.HasField("failure"):
                 raise error_for(event.failure.code, event.failure.message)
+        except TimeoutError:
+            raise
         except (OSError, MeshnodeError) as fault:
             self.close()
             raise unreachable(self._home, fault) if isinstance(fault, OSError) else fault from None

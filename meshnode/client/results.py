@@ -1,10 +1,10 @@
 """What the SDK returns for mail, agents and wakes, and how that is made from responses."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from datetime import datetime
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from meshnode.model.mail import ACK_NAMES, POLICY_NAMES, PRIORITY_NAMES
 from meshnode.model.names import inbox_of
@@ -42,13 +42,14 @@ class Page(Result, Generic[T]):
     """A result that can be used as the sequence in its first field."""
 
     __slots__ = ()
+    __match_args__: ClassVar[tuple[str, ...]]  # the names of the fields
 
     def __iter__(self) -> Iterator[T]:
-        rows: tuple[T, ...] = getattr(self, fields(self)[0].name)
+        rows: tuple[T, ...] = getattr(self, self.__match_args__[0])
         return iter(rows)
 
     def __len__(self) -> int:
-        return len(getattr(self, fields(self)[0].name))
+        return len(getattr(self, self.__match_args__[0]))
 
 
 @dataclass(frozen=True, slots=True)
@@ -181,6 +182,19 @@ class Wake(Result):
     """What happened to that memory: stored, updated, deleted or withdrawn."""
 
 
+def _draft_of(kind: type[Result]) -> Callable[[], Any]:
+    """A class whose instances start empty and can be changed, until `__class__` is set to `kind`.
+
+    A frozen dataclass's `__init__` calls `object.__setattr__` for each field, which takes several
+    times as long as an assignment. The results that come by the thousand are built this way.
+    """
+    plain = {name: getattr(object, name) for name in ("__init__", "__setattr__", "__delattr__")}
+    return type(f"{kind.__name__}Draft", (kind,), {"__slots__": (), **plain})
+
+
+_ReceiptDraft, _MessageDraft, _WakeDraft = map(_draft_of, (Receipt, Message, Wake))
+
+
 def document(response: Response) -> dict[str, Any]:
     return dict(json.loads(response.document))
 
@@ -196,24 +210,25 @@ def receipt(sender: str, request: Request, response: Response) -> Receipt:
     wire = response.receipt
     refused_by = wire.refused_by
     refusals = tuple(Refusal(each.node, each.reason) for each in refused_by) if refused_by else ()
-    return Receipt(
-        id=wire.id.hex(),
-        sender=sender,
-        to=wire.to,
-        quorum_met=wire.quorum_met,
-        acks=wire.acks,
-        needed=wire.needed,
-        duplicate=wire.duplicate,
-        dedupe_key=request.notify.mail.dedupe_key,
-        reason=wire.reason or None,
-        refused_by=refusals,
-    )
+    draft = _ReceiptDraft()
+    draft.id = wire.id.hex()
+    draft.sender = sender
+    draft.to = wire.to
+    draft.quorum_met = wire.quorum_met
+    draft.acks = wire.acks
+    draft.needed = wire.needed
+    draft.duplicate = wire.duplicate
+    draft.dedupe_key = request.notify.mail.dedupe_key
+    draft.reason = wire.reason or None
+    draft.refused_by = refusals
+    draft.__class__ = Receipt
+    return draft  # type: ignore[no-any-return]
 
 
 def inbox(agent_id: str, response: Response) -> Inbox:
     page = response.page
     return Inbox(
-        messages=tuple(_message(agent_id, each) for each in page.messages),
+        messages=tuple([_message(agent_id, each) for each in page.messages]),
         count=len(page.messages),
         unread_count=page.unread_count,
         next_cursor=page.next_cursor,
@@ -233,22 +248,23 @@ def threads(response: Response) -> Threads:
 
 
 def wake(agent_id: str, hub_id: str, hint: Hint) -> Wake:
-    return Wake(
-        reason=hint.reason,
-        agent_id=agent_id,
-        hub_id=hub_id,
-        inbox_row_id=hint.message_id.hex() or None,
-        namespace=hint.namespace or inbox_of(agent_id),
-        sender=hint.sender or None,
-        digest=hint.digest.hex() or None,
-        seq_high_watermark=hint.high_watermark,
-        inbox_count=hint.unread_count,
-        wake_id=hint.wake_id.hex() or None,
-        recipient_state=hint.recipient_state,
-        decision=hint.decision or None,
-        memory_id=hint.memory_id.hex() or None,
-        change=hint.change or None,
-    )
+    draft = _WakeDraft()
+    draft.reason = hint.reason
+    draft.agent_id = agent_id
+    draft.hub_id = hub_id
+    draft.inbox_row_id = hint.message_id.hex() or None
+    draft.namespace = hint.namespace or inbox_of(agent_id)
+    draft.sender = hint.sender or None
+    draft.digest = hint.digest.hex() or None
+    draft.seq_high_watermark = hint.high_watermark
+    draft.inbox_count = hint.unread_count
+    draft.wake_id = hint.wake_id.hex() or None
+    draft.recipient_state = hint.recipient_state
+    draft.decision = hint.decision or None
+    draft.memory_id = hint.memory_id.hex() or None
+    draft.change = hint.change or None
+    draft.__class__ = Wake
+    return draft  # type: ignore[no-any-return]
 
 
 def polled(reason: str, counted: Response, asked: Response) -> Hint:
@@ -266,25 +282,26 @@ def polled(reason: str, counted: Response, asked: Response) -> Hint:
 
 def _message(agent_id: str, wire: InboxMessage) -> Message:
     mail, id_ = Mail.FromString(wire.mail), wire.id.hex()
-    return Message(
-        id=id_,
-        sender=wire.sender,
-        to=wire.to or agent_id,
-        origin=wire.origin,
-        title=mail.title,
-        payload=mail.payload,
-        created_at=to_datetime(wire.clock),
-        expires_at=to_datetime(wire.expires_at_ms * 1000) if wire.expires_at_ms else None,
-        read=wire.status >= ACK_STATUS_READ,
-        ack_status=ACK_NAMES.get(wire.status),
-        priority=PRIORITY_NAMES.get(mail.priority, PRIORITY_NAMES[0]),
-        interrupt_policy=POLICY_NAMES.get(mail.interrupt_policy, POLICY_NAMES[0]),
-        conversation_id=mail.conversation_id or id_,
-        correlation_id=mail.correlation_id or None,
-        context_refs=tuple(mail.context_refs),
-        requires_reply=mail.requires_reply,
-        dedupe_key=mail.dedupe_key,
-        conflict=wire.conflict,
-        wake_id=wire.wake_id.hex() or None,
-        recipient_state=wire.recipient_state or None,
-    )
+    draft = _MessageDraft()
+    draft.id = id_
+    draft.sender = wire.sender
+    draft.to = wire.to or agent_id
+    draft.origin = wire.origin
+    draft.title = mail.title
+    draft.payload = mail.payload
+    draft.created_at = to_datetime(wire.clock)
+    draft.expires_at = to_datetime(wire.expires_at_ms * 1000) if wire.expires_at_ms else None
+    draft.read = wire.status >= ACK_STATUS_READ
+    draft.ack_status = ACK_NAMES.get(wire.status)
+    draft.priority = PRIORITY_NAMES.get(mail.priority, PRIORITY_NAMES[0])
+    draft.interrupt_policy = POLICY_NAMES.get(mail.interrupt_policy, POLICY_NAMES[0])
+    draft.conversation_id = mail.conversation_id or id_
+    draft.correlation_id = mail.correlation_id or None
+    draft.context_refs = tuple(refs) if (refs := mail.context_refs) else ()
+    draft.requires_reply = mail.requires_reply
+    draft.dedupe_key = mail.dedupe_key
+    draft.conflict = wire.conflict
+    draft.wake_id = wire.wake_id.hex() or None
+    draft.recipient_state = wire.recipient_state or None
+    draft.__class__ = Message
+    return draft  # type: ignore[no-any-return]

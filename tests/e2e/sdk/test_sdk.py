@@ -1,8 +1,10 @@
 """The Python SDK, blocking and async, against a node that comes and goes."""
 
 import asyncio
+import pickle
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import FrozenInstanceError, replace
 from itertools import islice
 
 import pytest
@@ -12,12 +14,20 @@ from meshnode import (
     AsyncWakeListener,
     Client,
     MeshnodeError,
+    Message,
     OutcomeUnknownError,
+    Receipt,
     UnavailableError,
+    Wake,
     WakeListener,
 )
-from meshnode.client import listener
+from meshnode.client import listener, requests
+from meshnode.client.pipeline import FramedStream
+from meshnode.ipc import unix
+from meshnode.ipc.frames import frame
 from meshnode.lab.mesh import PATIENCE_S, wait_for
+from meshnode.model.errors import InvalidError
+from meshnode.wire.v1.log_pb2 import Mail
 from tests.e2e.rig import acting, cli, next_wake, payloads, send_many, woken_until
 
 pytestmark = pytest.mark.processes
@@ -89,6 +99,77 @@ def test_closing_the_async_client_ends_its_waits(node, bob):
         assert asyncio.all_tasks() == {asyncio.current_task()}
 
     asyncio.run(main())
+
+
+def test_an_unclosed_async_client_works_in_the_next_event_loop(node, bob):
+    client = AsyncClient(bob.agent_id, home=node.home.path)
+    for text in ("one", "two"):
+        asyncio.run(client.notify(bob.agent_id, text))
+    asyncio.run(client.close())
+    assert payloads(bob.inbox()) == ["one", "two"]
+
+
+def test_a_subclass_sees_the_calls_that_send_and_ack(node, bob):
+    """The MCP server overrides `_call` to retry while the node restarts."""
+    seen = []
+
+    class Recording(Client):
+        def _call(self, request):
+            seen.append(request)
+            return super()._call(request)
+
+    with Recording(bob.agent_id, home=node.home.path) as client:
+        client.ack(client.notify(bob.agent_id, "hi").id)
+    sent, acked = seen
+    assert sent.HasField("notify")
+    assert acked.HasField("ack")
+
+
+def test_a_stream_that_nobody_reads_stops_taking_bytes_and_loses_none(tmp_path):
+    sent = [Mail(payload=str(number) * 50_000) for number in range(40)]
+
+    async def main():
+        with unix.bind(tmp_path / "s") as door:
+            door.listen()
+            stream = await FramedStream.open(tmp_path / "s")
+            _, writer = await asyncio.open_unix_connection(sock=door.accept()[0])
+        writer.write(b"".join(map(frame, sent)))
+        writer.close()
+        async with asyncio.timeout(PATIENCE_S):
+            while stream.transport.is_reading():
+                await asyncio.sleep(0)
+        assert stream.frames.buffered_bytes < 2**20
+        assert [Mail.FromString(await stream.read_frame(PATIENCE_S)) for _ in sent] == sent
+        with pytest.raises(ConnectionResetError):
+            await stream.read_frame(PATIENCE_S)
+
+    asyncio.run(main())
+
+
+def test_results_are_plain_frozen_dataclasses(node, alice, bob, listen):
+    wakes = listen(node, bob)
+    wakes.wait()
+    results = [alice.notify(bob.agent_id, "hi"), next_wake(wakes), *bob.inbox()]
+    assert list(map(type, results)) == [Receipt, Wake, Message]
+    for result in results:
+        assert result == replace(result) == pickle.loads(pickle.dumps(result))
+        with pytest.raises(FrozenInstanceError):
+            result.sender = "someone else"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"payload": "🦊" * (2**18 + 1)},
+        {"dedupe_key": ""},
+        {"context_refs": ["x" * 10_000]},
+        *({name: "x" * 10_000} for name in ("title", "conversation_id", "correlation_id")),
+    ],
+    ids=lambda options: next(iter(options)),
+)
+def test_a_message_is_checked_before_it_is_sent(options):
+    with pytest.raises(InvalidError):
+        requests.notify("bob", **{"payload": "hi", **options})
 
 
 def test_threads_share_a_client(alice, bob):
