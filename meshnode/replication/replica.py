@@ -347,6 +347,7 @@ class Replica:
         self.positions.on_follow(link, follow)
         if link.is_handover:
             return
+        self._sender.flush_link(link, now)
         self.gossip.on_follow(link, origins, now)
         for fork in self.state.forks.values():
             if origin_of(fork.log) in origins:

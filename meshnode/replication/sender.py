@@ -19,8 +19,10 @@ BACKLOG_BYTES = limits.MIB
 """Old entries may fill only this much of the window, so that new writes do not queue long."""
 BACKLOG_BATCHES = 64
 
-LAZY_S = 0.015
+SOON_S = 0.015
 """How long sending waits for peers that no quorum needs, so they get fewer, larger batches."""
+LAZY_S = 0.1
+"""The same for writes that name the nodes that use them. The others only keep a spare copy."""
 
 
 class Sender:
@@ -69,18 +71,23 @@ class Sender:
         while link.unacked and link.unacked[0][0] <= position:
             link.ack_s += (now - link.unacked.popleft()[1] - link.ack_s) / 4
 
-    def publish(self, batch: Batch, eager: Collection[Link], now: float) -> None:
-        """Sends this node's own batch, committed or not: to `eager` now, and to the rest soon."""
+    def publish(
+        self, batch: Batch, eager: Collection[Link], now: float, delay_s: float = SOON_S
+    ) -> None:
+        """Sends this node's own batch, committed or not: to `eager` now, and to the rest later."""
         self._recent.append(batch)
         for link in eager:
             self._send_log(link, batch.log, now)
-        if self._flush_at == NEVER:
-            self._flush_at = now + LAZY_S
+        if now + delay_s < self._flush_at:
+            self._flush_at = now + delay_s
             self._state.wake_by(self._flush_at)
 
     def flush(self, now: float) -> None:
         for link in self._state.links.values():
-            self._send_log(link, self._writing, now)
+            self.flush_link(link, now)
+
+    def flush_link(self, link: Link, now: float) -> None:
+        self._send_log(link, self._writing, now)
 
     def on_committed(self, batch: Batch, now: float) -> None:
         """Passes on new entries to the peers that fetch this log from this node."""

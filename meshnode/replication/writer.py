@@ -19,7 +19,7 @@ from meshnode.model.names import LogName, NodeKey
 from meshnode.replication.chain import TOO_LARGE, Batch, genesis
 from meshnode.replication.effects import Settled, StoreBatch, Write
 from meshnode.replication.quorum import Quorum
-from meshnode.replication.sender import Sender
+from meshnode.replication.sender import LAZY_S, SOON_S, Sender
 from meshnode.replication.state import NEVER, Link, State
 from meshnode.wire.v1.link_pb2 import Frame, Heads, Span
 
@@ -27,6 +27,8 @@ HEDGE_S = 0.003
 """The least time that the chosen peers get to meet a quorum before the rest are sent a copy."""
 LARGE_BYTES = 4 * limits.KIB
 """A larger batch can fill a slow uplink, so one peer gets it ahead of the others."""
+LAZY_BYTES = 64 * limits.KIB
+"""A larger batch gains nothing from waiting long for more to join it."""
 CLOCK_BYTES = 16
 """Room in a header for its timestamp, which is set after the size is checked."""
 
@@ -102,7 +104,8 @@ class Writer:
             if eager and batch.size > LARGE_BYTES:
                 hosts = (link for link in eager if any(link.peer in w.hosts for w in writes))
                 self._state.favoured = next(hosts, eager[0]).peer
-            self.sender.publish(batch, eager, now)
+            is_lazy = batch.size <= LAZY_BYTES and all(write.hosts for write in writes)
+            self.sender.publish(batch, eager, now, LAZY_S if is_lazy else SOON_S)
             if eager and len(eager) < len(self._state.links):
                 hedge_at = now + max(HEDGE_S, 3 * min(link.ack_s for link in eager))
                 self._hedges.append((hedge_at, batch))

@@ -52,6 +52,8 @@ class Outbox:
         self._waiting: deque[tuple[int, Callable[[], None]]] = deque()
         """The callbacks of `after_commit`, each with the value that `_taken` must reach first."""
         self.busy = False
+        self.before_batch: list[Callable[[], None]] = []
+        """Called just before a batch is made, to submit writes that should join it."""
         driver.reissue = self.reissue
 
     def submit(self, group: WriteGroup) -> None:
@@ -93,6 +95,8 @@ class Outbox:
     def _append_next(self) -> None:
         writes: list[Write] = []
         self._run_due_callbacks()
+        if self._groups and not self._closed:
+            call_each(self.before_batch)
         while self._groups and not writes:
             writes = self._prepare(self._take())
         if writes:

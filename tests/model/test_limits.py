@@ -7,7 +7,7 @@ from meshnode.cli.commands import memory_import
 from meshnode.doors import api_socket, schemas
 from meshnode.doors.http import http_limits
 from meshnode.features.mail import catch_up
-from meshnode.features.mail import service as reading
+from meshnode.features.mail import reader as reading
 from meshnode.features.mail.tables import catch_up as kept_mail
 from meshnode.features.mail.tables import retention
 from meshnode.features.memory import queries as memory_reads

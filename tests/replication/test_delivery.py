@@ -3,7 +3,7 @@
 from meshnode.features.mail.kinds import InboxCache
 from meshnode.model import limits
 from meshnode.model.errors import ConflictError
-from meshnode.replication.sender import WINDOW_BATCHES, WINDOW_BYTES
+from meshnode.replication.sender import LAZY_S, WINDOW_BATCHES, WINDOW_BYTES
 from meshnode.trust.scope import EVERYTHING, Scope
 
 YEAR_S = 365 * 86_400
@@ -15,6 +15,16 @@ def test_a_message_reaches_every_node_and_wakes_only_its_host(mesh):
     assert receipt.met
     assert [node.unread("bob") for node in mesh] == [["hello"]] * 4
     assert [node.wakes for node in mesh] == [[], [receipt.id], [], []]
+
+
+def test_a_spare_replica_gets_several_messages_as_one_batch(mesh):
+    a, b, c, d = mesh
+    for text in ("first", "second", "third"):
+        a.send("alice", "bob", text).wait()
+    assert len(b.wakes) == 3
+    assert c.unread("bob") == d.unread("bob") == []
+    assert mesh.until(lambda: c.unread("bob")) <= LAZY_S
+    assert c.unread("bob") == ["first", "second", "third"]
 
 
 def test_a_relay_between_unlinked_nodes_is_prompt(mesh):

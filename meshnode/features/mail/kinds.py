@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from meshnode.features.mail.tables.catch_up import Inboxes
-from meshnode.features.mail.tables.inboxes import InboxCache, MailChanges, maybe_known
+from meshnode.features.mail.tables.inboxes import InboxCache, MailChanges
 from meshnode.features.mail.tables.notes import MailNotes
 from meshnode.features.mail.tables.retention import MailRetention
 from meshnode.model import limits
@@ -61,9 +61,11 @@ class MessageKind(Kind):
         return mail
 
     def apply(self, tx: Transaction, log: Log, entries: Sequence[Admitted]) -> None:
-        if not tx.is_rebuilding:
+        inboxes = tx.tables(Inboxes)
+        are_new = inboxes.are_new([each.header.object_id for each in entries])
+        if not (are_new or tx.is_rebuilding):
             entries = tx.tables(MailRetention).erase_late_copies(entries)
-        tx.tables(Inboxes).add_messages(log, entries)
+        inboxes.add_messages(log, entries, are_new)
 
     def retract(self, tx: Transaction, entry: int, header: Header, body: bytes) -> None:
         if body:
@@ -71,7 +73,7 @@ class MessageKind(Kind):
 
     def is_routine(self, tx: Transaction, headers: Sequence[Header]) -> bool:
         """Only new messages are quick. The cost of a retry grows with the history of its id."""
-        return not maybe_known(tx.db, [header.object_id for header in headers])
+        return tx.tables(Inboxes).are_new([header.object_id for header in headers])
 
     def is_gone_at_peer(self, tx: Transaction, entry: int, header: Header, erased: bool) -> bool:
         return erased or tx.tables(MailRetention).is_past_retention(entry, header)

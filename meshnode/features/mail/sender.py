@@ -8,6 +8,7 @@ from meshnode.api import table
 from meshnode.api.operation import Done, serves
 from meshnode.features.agents.queries import Directory
 from meshnode.features.mail.queries.inbox import InboxQueries
+from meshnode.features.mail.shown import ShownMail
 from meshnode.model import limits
 from meshnode.model.concurrency import until
 from meshnode.model.entries import content_digest, hash_body, make_body
@@ -31,10 +32,8 @@ from meshnode.runtime.service import Service
 from meshnode.wire.v1 import api_pb2 as pb
 from meshnode.wire.v1.log_pb2 import (
     ACK_STATUS_REPLIED,
-    KIND_ACK,
     KIND_AGENT,
     KIND_MESSAGE,
-    AckStatus,
     Header,
 )
 
@@ -45,8 +44,9 @@ CATCH_UP_WAIT_S = 2.0
 
 
 class MailSender(Service):
-    def __init__(self, context: NodeContext, directory: Directory) -> None:
+    def __init__(self, context: NodeContext, directory: Directory, shown: ShownMail) -> None:
         self._context = context
+        self._shown = shown
         self._directory = directory
         self._queries = context.store.queries(InboxQueries)
         self._check_duplicates = partial(check_duplicates, self._queries)
@@ -117,8 +117,8 @@ class MailSender(Service):
         needed = call.quorum or context.default_quorum
         writes = [Write(header, body, settled, needed, timeout_of(call.timeout_ms), hosts)]
         if call.reply_to:
-            ack = ack_header(sender, [call.reply_to], ACK_STATUS_REPLIED)
-            writes.append(Write(ack, b"", lambda _: None))
+            ack = self._shown.ack_write(sender, [call.reply_to], ACK_STATUS_REPLIED, lambda _: None)
+            writes.append(ack)
         group = WriteGroup(writes, self._check_duplicates)
         context.outbox.submit(group)
 
@@ -157,12 +157,6 @@ class MailSender(Service):
             f"No agent {agent} is known on this node, so nothing was sent. {hint}To write to an"
             " agent that will register later, add --allow-unknown."
         )
-
-
-def ack_header(agent: str, ids: Sequence[bytes], status: AckStatus) -> Header:
-    return Header(
-        kind=KIND_ACK, namespace=inbox_of(agent), sender=agent, ack_status=status, acked_ids=ids
-    )
 
 
 def check_duplicates(

@@ -14,29 +14,31 @@ from meshnode.features.mail.arrivals import ArrivalFeed
 from meshnode.features.mail.catch_up import CatchUp
 from meshnode.features.mail.cursors import Cursor, id_suffix, inbox_tag
 from meshnode.features.mail.expiry import MailExpiry
-from meshnode.features.mail.kinds import InboxCache, MailChanges, MailNotes
+from meshnode.features.mail.kinds import InboxCache, MailNotes
 from meshnode.features.mail.queries.inbox import Conversation, InboxQueries, Listed, Selection
-from meshnode.features.mail.sender import MailSender, ack_header
+from meshnode.features.mail.reader import InboxReader
+from meshnode.features.mail.sender import MailSender
+from meshnode.features.mail.shown import ShownMail, in_ack_chunks
 from meshnode.features.mail.tables.inboxes import NEW, SHOWN
 from meshnode.features.mail.trace import MessageTracer
 from meshnode.model import limits
 from meshnode.model.concurrency import call_each, wait_at_most
 from meshnode.model.errors import InvalidError, NotFoundError, excerpt
-from meshnode.model.mail import ACK_NAMES, Arrival, InboxCounts
+from meshnode.model.mail import ACK_NAMES, InboxCounts
 from meshnode.model.names import owner_of
 from meshnode.model.routing import OFFLINE, wake_id
 from meshnode.model.times import iso_ms
 from meshnode.record.sqlite.database import LOW_MASK
 from meshnode.record.sqlite.reserve import Need
+from meshnode.record.store import resolving
 from meshnode.replication.effects import Outcome
 from meshnode.runtime.context import NodeContext
+from meshnode.runtime.outbox import WriteGroup
 from meshnode.runtime.service import Service
 from meshnode.wire.v1 import api_pb2 as pb
-from meshnode.wire.v1.log_pb2 import ACK_STATUS_DEFERRED, ACK_STATUS_SHOWN, AckStatus, Mail
+from meshnode.wire.v1.log_pb2 import ACK_STATUS_DEFERRED, AckStatus, Mail
 
 DEFAULT_LIMIT = 50
-AGENT_READS = 4
-"""Inbox queries that one agent may run at once, since all agents share one database reader."""
 
 _FOREIGN_CURSOR = (
     "The cursor belongs to another node or agent, or to this store before a restore. The page"
@@ -51,29 +53,25 @@ class MailService(Service):
         self._queries = context.store.queries(InboxQueries)
         self._counts = context.store.cache(InboxCache)
         self._directory = directory
-        self.sender = MailSender(context, directory)
-        self.tracer = MessageTracer(context, directory)
+        self.shown = ShownMail(context, directory)
+        self.sender = MailSender(context, directory, self.shown)
+        self.tracer = MessageTracer(context, directory, self.shown)
         self.arrivals = ArrivalFeed(context.driver)
+        self.arrivals.watchers.append(self.shown.on_arrivals)
+        self._reader = InboxReader(context.store, self.arrivals, self.shown)
         self.catch_up = CatchUp(context.driver, context.store)
         self.read_watchers: list[Callable[[str], None]] = []
         """Called with an agent that has just been shown mail, or has acked some."""
-        self._new_mail: dict[str, asyncio.Event] = {}
-        """An event for each agent with a waiting read. It is set and removed when mail arrives."""
-        self._inbox_queries: dict[str, asyncio.Semaphore] = defaultdict(
-            lambda: asyncio.Semaphore(AGENT_READS)
-        )
         self._thread_queries: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._shown_writes: dict[str, asyncio.Future[list[Outcome | BaseException]]] = {}
-        """For each agent, the writes that record that its latest inbox page was shown to it."""
-
-        context.store.subscribe(MailChanges, self.arrivals.on_commit)
-        self.arrivals.watchers.append(self._end_waits)
         self.expiry = MailExpiry(context)
         if context.online:
             self.catch_up.start()
 
     async def alerts(self, caller: str) -> list[str]:
         return list(filter(None, [self.catch_up.alert()]))
+
+    async def finish_writes(self) -> None:
+        self.shown.submit_all()
 
     def counts_of(self, agent: str) -> InboxCounts:
         return self._counts.get(agent) or InboxCounts()
@@ -84,20 +82,17 @@ class MailService(Service):
     async def read_inbox(self, agent: str, call: pb.ReadInbox, slot: Slot) -> pb.InboxPage:
         """Returns a page, after waiting for new mail if asked to, and marks it as shown."""
         await self.catch_up.wait_if_brief(agent)
-        select, cursor = await self._selection(agent, call)
+        select, cursor = self._selection(agent, call)
         new_mail = None
         if call.wait_ms:
             wait_s = min(call.wait_ms / 1000, limits.WAIT_S)
-            new_mail = await wait_at_most(wait_s, self._wait_for_mail(select))
-        async with slot(), self._inbox_queries[agent]:
-            await self.flush_shown(agent)
-            read = self._queries.batch if call.batch else self._queries.page
-            listed, has_more = await read(new_mail or select)
-        unshown = [each.header.object_id for each in listed if each.stage == NEW]
+            new_mail = await wait_at_most(wait_s, self._reader.wait(select, slot))
+        read = self._reader.batch if call.batch else self._reader.page
+        listed, has_more = new_mail or await read(select, slot)
+        unshown = [(each.header.object_id, each.number) for each in listed if each.stage == NEW]
         if unshown and not call.peek:
-            # The reader does not wait for these writes, so reads go on even if the disk is full.
-            writes = self._write_acks(agent, unshown, ACK_STATUS_SHOWN)
-            self._shown_writes[agent] = asyncio.gather(*writes, return_exceptions=True)
+            self.shown.mark(agent, unshown)
+            call_each(self.read_watchers, agent)
 
         counts, tag = self.counts_of(agent), inbox_tag(self._store.opened.epoch, agent)
         if listed:
@@ -107,7 +102,7 @@ class MailService(Service):
             start = counts.high_watermark + 1 if call.newest else 0
             next_cursor = cursor or Cursor(tag, start, call.newest)
         warnings = (call.after and not cursor and _FOREIGN_CURSOR, self.catch_up.warning(agent))
-        found = listed if _counts_shown_as_new(select) else unshown
+        found = listed if select.counts_shown_as_new else unshown
         return pb.InboxPage(
             messages=map(self._message, listed),
             unread_count=counts.unread,
@@ -118,28 +113,16 @@ class MailService(Service):
             timed_out=bool(call.wait_ms and not new_mail and not found),
         )
 
-    async def flush_shown(self, agent: str) -> None:
-        """Waits until the last page that the agent read is recorded as shown."""
-        writes = self._shown_writes.get(agent)
-        if writes and not writes.done():
-            await asyncio.shield(writes)
-
-    def failed_to_mark_shown(self, agent: str) -> bool:
-        """Whether the last page that the agent read could not be recorded as shown."""
-        writes = self._shown_writes.get(agent)
-        outcomes = writes.result() if writes and writes.done() else []
-        return any(isinstance(each, BaseException) for each in outcomes)
-
     async def forget_shown(self, agent: str) -> None:
         """Makes unread mail new again, for a new session. A trace still says that it was shown."""
-        await self.flush_shown(agent)
+        await self.shown.flush(agent)
         counts = self.counts_of(agent)
         if counts.unread or counts.kept:
             await self._store.run(
                 lambda ledger: ledger.tables(MailNotes).unshow(agent), Need.CLEANUP
             )
 
-    async def _selection(self, agent: str, call: pb.ReadInbox) -> tuple[Selection, Cursor | None]:
+    def _selection(self, agent: str, call: pb.ReadInbox) -> tuple[Selection, Cursor | None]:
         """Returns the mail to read, and the call's cursor if it is valid in this store."""
         if call.limit > limits.PAGE_ROWS:
             raise InvalidError(
@@ -158,9 +141,7 @@ class MailService(Service):
         if not call.after:
             return select, None
         cursor = Cursor.parse(call.after)
-        async with self._inbox_queries[agent]:
-            is_valid = await self._is_valid(agent, cursor)
-        if not is_valid:
+        if not self._is_valid(agent, cursor):
             # Use after=0, not None: with None, a wait ignores mail that was shown but never acked.
             return (select if call.newest else replace(select, after=0)), None
         if cursor.newest_first == call.newest:
@@ -169,44 +150,15 @@ class MailService(Service):
             "This cursor comes from a page in the other order. Use --newest with both, or neither."
         )
 
-    async def _is_valid(self, agent: str, cursor: Cursor) -> bool:
+    def _is_valid(self, agent: str, cursor: Cursor) -> bool:
         """Whether the cursor's number still means the message that it was made for."""
         end = self.counts_of(agent).high_watermark + cursor.newest_first
         if cursor.inbox != inbox_tag(self._store.opened.epoch, agent) or cursor.number > end:
             return False
-        if not cursor.number:
+        if not (cursor.number and cursor.id_suffix):
             return True
-        at_cursor = Selection(agent, 1, cursor.number - 1, unread_only=False)
-        listed, _ = await self._queries.page(at_cursor)
-        if not listed or listed[0].number != cursor.number or not cursor.id_suffix:
-            return True  # the message has been erased since, or the cursor names no message
-        return id_suffix(listed[0].header.object_id) == cursor.id_suffix
-
-    async def _wait_for_mail(self, select: Selection) -> Selection:
-        """Waits until there is new mail, and returns the selection that starts with it."""
-        agent = select.agent
-        is_delayed = self.arrivals.is_delaying(agent)
-        while True:
-            arrived = self._new_mail.setdefault(agent, asyncio.Event())
-            async with self._inbox_queries[agent]:
-                if not is_delayed and (found := await self._find_new_mail(select)):
-                    return found
-            await arrived.wait()
-            is_delayed = False
-
-    async def _find_new_mail(self, select: Selection) -> Selection | None:
-        if _counts_shown_as_new(select):
-            listed, _ = await self._queries.page(replace(select, limit=1))
-            return select if listed else None
-        await self.flush_shown(select.agent)
-        number = await self._queries.first_unshown(select.agent, select.conversation)
-        if number is None:
-            return None
-        return select if select.newest_first else replace(select, after=number - 1)
-
-    def _end_waits(self, agent: str, _arrivals: Sequence[Arrival]) -> None:
-        if arrived := self._new_mail.pop(agent, None):
-            arrived.set()
+        id_ = self._queries.id_at(agent, cursor.number)  # None if it has been erased since
+        return id_ is None or id_suffix(id_) == cursor.id_suffix
 
     def _message(self, listed: Listed) -> pb.InboxMessage:
         header = listed.header
@@ -257,6 +209,7 @@ class MailService(Service):
                 " Take an id from `meshnode threads`."
             )
         keys = [key for _, key in places[:limit]]
+        shown = self.shown.unstored(agent)
         listed, taken = await self._queries.by_keys(keys)
         page = pb.InboxPage(
             unread_count=self.counts_of(agent).unread,
@@ -264,7 +217,7 @@ class MailService(Service):
             has_more=taken < len(places),
         )
         for each in listed:
-            message = self._message(each)
+            message = self._message(each.with_shown(shown))
             if (to := owner_of(each.header.namespace)) != agent:
                 # The agent sent this one, and only the recipient's host knows of its delivery.
                 message.to, message.wake_id, message.recipient_state = to or "", b"", ""
@@ -307,7 +260,7 @@ class MailService(Service):
                 )
         else:
             async with slot():
-                last = await self._last_to_ack(agent, call)
+                last = self._last_to_ack(agent, call)
                 count = await self._ack_through(agent, last, call.status)
         unread = self.counts_of(agent).unread
         return {"count": count, "status": ACK_NAMES[call.status], "unread_count": unread}
@@ -329,7 +282,7 @@ class MailService(Service):
         await asyncio.gather(*self._write_acks(agent, rising + again, status))
         return len(rising)
 
-    async def _last_to_ack(self, agent: str, call: pb.Ack) -> int:
+    def _last_to_ack(self, agent: str, call: pb.Ack) -> int:
         if call.all:
             return self.counts_of(agent).high_watermark
         cursor = Cursor.parse(call.through)
@@ -338,7 +291,7 @@ class MailService(Service):
                 "This cursor comes from a --newest page, and would ack older mail that the page"
                 " did not show. Ack by id instead."
             )
-        if not await self._is_valid(agent, cursor):
+        if not self._is_valid(agent, cursor):
             raise InvalidError(
                 "This cursor belongs to another node or agent, or to this store before a restore,"
                 " so nothing was acked. Read the inbox again and use its cursor."
@@ -351,6 +304,7 @@ class MailService(Service):
             count += await self.ack_ids(agent, [id_ for _, id_ in page], status)
             after = page[-1][0]
         if self.counts_of(agent).kept:
+            await self.shown.flush(agent)
             ids = await self._queries.kept_but_shown(agent, last)
             count += await self.ack_ids(agent, ids, status)
         return count
@@ -359,14 +313,12 @@ class MailService(Service):
         self, agent: str, ids: Sequence[bytes], status: AckStatus
     ) -> list[asyncio.Future[Outcome]]:
         call_each(self.read_watchers if ids else (), agent)
-        hosts = self._directory.hosts_of(agent)
-        chunks = (ids[at : at + limits.ACK_IDS] for at in range(0, len(ids), limits.ACK_IDS))
-        return [self._context.write(ack_header(agent, c, status), hosts=hosts) for c in chunks]
-
-
-def _counts_shown_as_new(select: Selection) -> bool:
-    """A wait with a cursor or an id ends at any matching message, even one that was shown."""
-    return select.after is not None or bool(select.id)
+        stored: list[asyncio.Future[Outcome]] = []
+        for chunk in in_ack_chunks(ids):
+            stored.append(asyncio.get_running_loop().create_future())
+            write = self.shown.ack_write(agent, chunk, status, resolving(stored[-1]))
+            self._context.outbox.submit(WriteGroup([write]))
+        return stored
 
 
 def _thread_limit(call: pb.ReadThreads) -> int:

@@ -11,6 +11,7 @@ from meshnode.api.operation import OPERATOR, serves
 from meshnode.features.agents.queries import Directory
 from meshnode.features.mail.backlog import highest
 from meshnode.features.mail.queries.trace import TraceQueries, WhyNoTurn
+from meshnode.features.mail.shown import ShownMail
 from meshnode.model import limits
 from meshnode.model.concurrency import until
 from meshnode.model.errors import NotFoundError
@@ -49,14 +50,14 @@ _STATES = ("acked", "expired", "shown", "delivered", "held")
 
 
 class MessageTracer(Service):
-    def __init__(self, context: NodeContext, directory: Directory) -> None:
+    def __init__(self, context: NodeContext, directory: Directory, shown: ShownMail) -> None:
         self._context = context
         self._directory = directory
         self._queries = queries = context.store.queries(TraceQueries)
         self.why_no_turn: WhyNoTurn = lambda agent, depth, number: None
         """Explains why a message starts no turn. The turns feature sets it."""
         context.store.trace = lambda query: queries.sighting(
-            query, self.why_no_turn, context.policy
+            query, self.why_no_turn, context.policy, shown.is_unstored(query.message_id)
         )
         self._last_contact = LastContact(context)
         self._answers: dict[bytes, dict[NodeKey, Sighting]] = {}
@@ -74,6 +75,8 @@ class MessageTracer(Service):
         hosts = self._directory.live_hosts_of(to) or self._directory.hosts_of(to)
         acks = await self._queries.acks_of(to, id_)
         status = max((ack.ack_status for _, ack in acks), default=0)
+        shown_on = {node for node, _ in acks}
+        shown_on.update(host for host in hosts if host in sightings and sightings[host].shown)
 
         def describe(key: NodeKey) -> NodeTrace:
             seen = sightings.get(key, Sighting())
@@ -84,7 +87,7 @@ class MessageTracer(Service):
                 "custody": _CUSTODY.get(seen.custody, "absent") if key in sightings else _SILENT,
                 "reason": seen.reason[:1000] or None,
                 "recipient_host": key in hosts,
-                "shown": any(node == key for node, _ in acks),
+                "shown": key in shown_on,
                 "recipient_state": at_host.recipient_state or None,
                 "no_turn": at_host.no_turn[:1000] or None,
                 "failure": failure[: limits.LABEL_CHARS] or None,
@@ -107,8 +110,8 @@ class MessageTracer(Service):
             "state": "unknown" if otherwise is None else "in_transit",
             "acked": is_acked or otherwise,
             "expired": 0 < header.expires_at_ms <= self._context.now_ms() and not is_acked,
-            "shown": bool(acks) or otherwise,
-            "delivered": bool(acks) or arrived or otherwise,
+            "shown": bool(shown_on) or otherwise,
+            "delivered": bool(shown_on) or arrived or otherwise,
             "held": any(node["custody"] == "held" for node in at_hosts or nodes),
             "wake_id": wake_id(id_).hex(),
             "recipient_state": next(filter(None, (n["recipient_state"] for n in at_hosts)), None),

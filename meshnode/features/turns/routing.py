@@ -117,7 +117,7 @@ class WakeRouter:
 
     async def _newest_unshown(self, agent: str) -> Arrival | None:
         """The newest unshown message among those that may start a turn."""
-        await self._mail.flush_shown(agent)
+        await self._mail.shown.flush(agent)
         through = self.counts_of(agent).high_watermark
         _, groups = await self._queries.unshown(agent, through, self._guard.max_depth(agent))
         numbers = [each.newest for each in groups if not (each.too_deep or each.policy in _QUIET)]

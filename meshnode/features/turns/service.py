@@ -192,7 +192,7 @@ class TurnService(Service):
         count, senders = 0, []
         groups: list[MailGroup] = []
         if rule.decisions and self._mail.counts_of(agent).unread:
-            await self._mail.flush_shown(agent)
+            await self._mail.shown.flush(agent)
             # A query can see a commit before `_on_arrivals` does. `through` leaves out that mail,
             # which would otherwise be announced twice.
             through = self._mail.counts_of(agent).high_watermark
@@ -281,7 +281,7 @@ class TurnService(Service):
 
         Such mail stays new, so it would otherwise start one turn after another.
         """
-        if (failure := self._context.store.failure) and self._mail.failed_to_mark_shown(agent):
+        if (failure := self._context.store.failure) and agent in self._mail.shown.failed:
             return f"No turn starts while this node cannot record what {agent} reads: {failure}"
         return None
 

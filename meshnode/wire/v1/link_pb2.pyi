@@ -265,7 +265,7 @@ class TraceReply(_message.Message):
     def __init__(self, query_id: _Optional[bytes] = ..., node: _Optional[bytes] = ..., sighting: _Optional[_Union[_trust_pb2.Signed, _Mapping]] = ...) -> None: ...
 
 class Sighting(_message.Message):
-    __slots__ = ("query_id", "custody", "reason", "entry", "recipient_state", "no_turn", "failure")
+    __slots__ = ("query_id", "custody", "reason", "entry", "recipient_state", "no_turn", "failure", "shown")
     QUERY_ID_FIELD_NUMBER: _ClassVar[int]
     CUSTODY_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
@@ -273,6 +273,7 @@ class Sighting(_message.Message):
     RECIPIENT_STATE_FIELD_NUMBER: _ClassVar[int]
     NO_TURN_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
+    SHOWN_FIELD_NUMBER: _ClassVar[int]
     query_id: bytes
     custody: Custody
     reason: str
@@ -280,7 +281,8 @@ class Sighting(_message.Message):
     recipient_state: str
     no_turn: str
     failure: str
-    def __init__(self, query_id: _Optional[bytes] = ..., custody: _Optional[_Union[Custody, str]] = ..., reason: _Optional[str] = ..., entry: _Optional[_Union[Cursor, _Mapping]] = ..., recipient_state: _Optional[str] = ..., no_turn: _Optional[str] = ..., failure: _Optional[str] = ...) -> None: ...
+    shown: bool
+    def __init__(self, query_id: _Optional[bytes] = ..., custody: _Optional[_Union[Custody, str]] = ..., reason: _Optional[str] = ..., entry: _Optional[_Union[Cursor, _Mapping]] = ..., recipient_state: _Optional[str] = ..., no_turn: _Optional[str] = ..., failure: _Optional[str] = ..., shown: _Optional[bool] = ...) -> None: ...
 
 class JoinRequest(_message.Message):
     __slots__ = ("card", "proof")

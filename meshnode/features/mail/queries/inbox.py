@@ -7,7 +7,7 @@ use the partial indexes that have it.
 
 import sqlite3
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
@@ -37,13 +37,21 @@ from meshnode.record.sqlite.database import (
     is_restored,
     read_failed,
 )
-from meshnode.wire.v1.log_pb2 import ACK_STATUS_DEFERRED, ACK_STATUS_READ, AckStatus, Header
+from meshnode.wire.v1.log_pb2 import (
+    ACK_STATUS_DEFERRED,
+    ACK_STATUS_READ,
+    ACK_STATUS_SHOWN,
+    AckStatus,
+    Header,
+)
 
 UNREAD = "messages INDEXED BY messages_unread WHERE stage < 2 AND key BETWEEN ?1 AND ?2"
 NOT_PLAIN = f"messages INDEXED BY messages_marked WHERE {MARKED} AND key BETWEEN ?1 AND ?2"
 """Unread mail that has a policy, a priority or a depth other than the default."""
 _SCAN_ROWS = 2000
 """The most rows that one query scans, since all agents share one database reader."""
+_FEW_IDS = 32
+"""Looking up this many ids takes less time than asking the reader's thread."""
 _CONVERSATION = "coalesce(conversation, lower(hex(id)))"
 _COUNTS = """SELECT count(*), total(stage < 2) FROM (
                  SELECT stage FROM messages INDEXED BY messages_by_conversation
@@ -68,6 +76,22 @@ class Selection:
     id: bytes = b""
     conversation: str = ""
 
+    @property
+    def counts_shown_as_new(self) -> bool:
+        """A wait with a cursor or an id ends at any matching message, even one that was shown."""
+        return self.after is not None or bool(self.id)
+
+    @property
+    def takes_arrivals(self) -> bool:
+        """Whether, once nothing matches, the next page holds only mail that arrives, in order."""
+        return self.unread_only and not self.newest_first
+
+    def is_in_conversation(self, id_: bytes, named: str) -> bool:
+        """Takes a message's id, and the conversation that it names, if any."""
+        if not self.conversation:
+            return True
+        return named == self.conversation if named else id_ == _as_id(self.conversation)
+
 
 class Listed(NamedTuple):
     """A message as an inbox lists it. `mail` is the encoded `Mail`."""
@@ -81,6 +105,20 @@ class Listed(NamedTuple):
     conflict: bool
     recipient_state: str | None
     deferrals: int
+
+    def with_shown(self, ids: Collection[bytes]) -> "Listed":
+        """Allows for the "shown" marks that the store does not have yet."""
+        if self.stage == NEW and self.header.object_id in ids:
+            return self._replace(stage=SHOWN, status=max(self.status, ACK_STATUS_SHOWN))
+        return self
+
+
+class Page(NamedTuple):
+    listed: list[Listed]
+    has_more: bool
+
+    def with_shown(self, ids: Collection[bytes]) -> "Page":
+        return Page([each.with_shown(ids) for each in self.listed], self.has_more) if ids else self
 
 
 class Parent(NamedTuple):
@@ -104,8 +142,8 @@ class Progress(NamedTuple):
 
 
 class InboxQueries(Queries):
-    async def page(self, select: Selection) -> tuple[list[Listed], bool]:
-        """Returns the messages, and whether more follow. A page is also limited in bytes."""
+    async def page(self, select: Selection) -> Page:
+        """A page is limited in bytes as well as in messages."""
         low, high = self._key_range(select.agent)
         if select.after is not None and select.newest_first:
             high = low + select.after - 1
@@ -118,9 +156,9 @@ class InboxQueries(Queries):
             f"{picked} ORDER BY key {order} LIMIT ?5", (low, high, *named, select.limit + 1)
         )
         page, taken = await self.by_keys([key for (key,) in rows[: select.limit]])
-        return page, taken < len(rows)
+        return Page(page, taken < len(rows))
 
-    async def batch(self, select: Selection) -> tuple[list[Listed], bool]:
+    async def batch(self, select: Selection) -> Page:
         """A page for a worker: unread mail by priority, without shown mail that was deferred."""
         bounds, wanted = self._key_range(select.agent), select.limit + 1
         stages = (f"stage = {NEW}", f"stage = {SHOWN} AND status < {ACK_STATUS_DEFERRED}")
@@ -136,7 +174,7 @@ class InboxQueries(Queries):
                 rows = await self._fetch(f"{ranges} ORDER BY 1 LIMIT ?3", (*bounds, room))
                 keys += (key for (key,) in rows)
         page, taken = await self.by_keys(keys[: select.limit])
-        return page, taken < len(keys)
+        return Page(page, taken < len(keys))
 
     async def by_keys(self, keys: list[int]) -> tuple[list[Listed], int]:
         """Reads as many keys as fit a page. Returns their undamaged messages, and how many fit."""
@@ -173,16 +211,24 @@ class InboxQueries(Queries):
                     found[key] = Listed(key & LOW_MASK, header, origin_of(log), mail, *rest)
         return [found[key] for key in keys if key in found], len(keys)
 
-    async def first_unshown(self, agent: str, conversation: str) -> int | None:
+    async def first_unshown(
+        self, agent: str, conversation: str, shown: Collection[bytes]
+    ) -> int | None:
+        """`shown` has the ids that were shown, though the store does not know it yet."""
         low, high = self._key_range(agent)
-        rows = await self._fetch(
-            """SELECT key FROM messages INDEXED BY messages_unread
-               WHERE stage = 0 AND stage < 2 AND key BETWEEN ?1 AND ?2
-               AND (?3 = '' OR conversation = ?3 OR (conversation IS NULL AND id = ?4))
-               ORDER BY key LIMIT 1""",
-            (low, high, conversation, _as_id(conversation)),
-        )
-        return rows[0][0] & LOW_MASK if rows else None
+        sql = """SELECT key, id FROM messages INDEXED BY messages_unread
+                 WHERE stage = 0 AND stage < 2 AND key BETWEEN ?1 AND ?2
+                 AND (?3 = '' OR conversation = ?3 OR (conversation IS NULL AND id = ?4))
+                 ORDER BY key LIMIT ?5"""
+        named = (conversation, _as_id(conversation))
+        while rows := await self._fetch(sql, (low, high, *named, len(shown) + 1)):
+            for key, id_ in rows:
+                if id_ not in shown:
+                    return int(key & LOW_MASK)
+            if len(rows) <= len(shown):
+                break
+            low = rows[-1][0] + 1  # conflicting messages share an id, so more rows may follow
+        return None
 
     async def unread_ids(self, agent: str, after: int, through: int) -> list[tuple[int, bytes]]:
         """Returns the next page of unread mail, as numbers and ids."""
@@ -206,7 +252,10 @@ class InboxQueries(Queries):
         for marks, chunk in in_lists(ids):
             sql = f"""SELECT id, status FROM messages INDEXED BY messages_by_id
                       WHERE key BETWEEN ? AND ? AND id IN ({marks})"""
-            found.update(await self._fetch(sql, (*keys, *chunk)))
+            asked = (sql, (*keys, *chunk))
+            found.update(
+                self._look_up(*asked) if len(ids) <= _FEW_IDS else await self._fetch(*asked)
+            )
         return found
 
     async def progress(self, agent: str, id_: bytes) -> Progress:
@@ -252,7 +301,11 @@ class InboxQueries(Queries):
                 found.append((header.clock, key))
         return sorted(place for place in found if place > after)[:limit]
 
-    # The send path cannot wait for another thread, so these index lookups are synchronous.
+    # These index lookups are synchronous, because they cost less than a thread switch.
+
+    def id_at(self, agent: str, number: int) -> bytes | None:
+        sql = f"SELECT id FROM messages WHERE key = ({INBOX_ID}) << {LOW_BITS} | ?"
+        return next((id_ for (id_,) in self._look_up(sql, (agent, number))), None)
 
     def contents(self, ids: Sequence[bytes]) -> dict[bytes, set[bytes | str]]:
         """For each id, one set with its contents' digests (bytes) and who has acked it (str)."""

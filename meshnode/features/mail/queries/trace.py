@@ -39,8 +39,13 @@ class TraceQueries(RecordQueries):
                  WHERE acks.id = ? AND agent = ?"""
         return [(origin_of(each.log), each.header) for each in await self._select(sql, id_, agent)]
 
-    async def sighting(self, query: TraceQuery, why_no_turn: WhyNoTurn, policy: Policy) -> Sighting:
-        """This node's answer to a trace query, from a peer or from itself."""
+    async def sighting(
+        self, query: TraceQuery, why_no_turn: WhyNoTurn, policy: Policy, is_shown: bool = False
+    ) -> Sighting:
+        """This node's answer to a trace query, from a peer or from itself.
+
+        `is_shown` says that the message was shown here, though the store does not know it yet.
+        """
         entry = await self.find_message(query.message_id, query.entry)
         if entry is None:
             return Sighting(query_id=query.query_id)
@@ -59,7 +64,8 @@ class TraceQueries(RecordQueries):
         )
         for state, stage, depth, key, failure in await self._fetch(sql, (query.message_id,)):
             sighting.recipient_state = state or OFFLINE
-            if stage == NEW:
+            sighting.shown = is_shown
+            if stage == NEW and not is_shown:
                 agent = owner_of(entry.header.namespace) or ""
                 sighting.no_turn = why_no_turn(agent, depth, key & LOW_MASK) or ""
             elif stage >= KEPT:

@@ -42,11 +42,17 @@ _UNREADABLE = Header(clock=LATEST_US + 1)
 """Replaces a damaged header in `_choose_entry`. It sorts last, and has no expiry."""
 
 
+Fresh = tuple[Admitted, str | None]
+"""A message's entry, and its recipient's state when it arrived."""
+
+
 @dataclass(slots=True)
 class MailChanges:
     """What one commit changed in the inboxes."""
 
     arrivals: list[Arrival] = field(default_factory=list)
+    fresh: dict[bytes, Fresh] = field(default_factory=dict)
+    """By id: messages for this node's agents of which the store knows nothing but this entry."""
     kept: list[Arrival] = field(default_factory=list)
     """Mail that a catch-up keeps back. If it stays unread, a later commit has it in `arrivals`."""
     withdrawn: list[tuple[str, bytes]] = field(default_factory=list)
@@ -153,14 +159,27 @@ class InboxTables(Tables):
         """By key: the messages that were unread before this commit, and are not any more."""
         self._unannounced: set[int] = set()
         """Keys of messages that woke nobody, because their entry turned out to be damaged."""
+        self._new_ids: list[bytes] | None = None
+        """The ids that `are_new` last found to be new, until a message or an ack is added."""
 
     def fill_caches(self) -> None:
         self._tx.cache(InboxCache).update({a: self._counts(i) for a, i in self._by_agent.items()})
 
-    def add_messages(self, log: Log, messages: Sequence[Admitted]) -> None:
+    def are_new(self, ids: list[bytes]) -> bool:
+        """True only if none of the ids is listed, erased or acked. Asking again costs nothing."""
+        if ids != self._new_ids and not maybe_known(self._db, ids):
+            self._new_ids = ids
+        return ids == self._new_ids
+
+    def add_messages(self, log: Log, messages: Sequence[Admitted], are_new: bool) -> None:
         now_ms, changes = self._tx.now_ms, self._tx.changes.of(MailChanges)
         ids = [each.header.object_id for each in messages]
-        listed, acked = self._listed_and_acked(ids)
+        self._new_ids = None
+        listed, acked = (set(), {}) if are_new else self._listed_and_acked(ids)
+        fresh = changes.fresh
+        if not (are_new and len(set(ids)) == len(ids)):
+            changes.fresh.clear()
+            fresh = {}
         # Binding a column costs more than storing it, so most rows leave out the default columns.
         plain: list[Row] = []
         rows: list[Row] = []
@@ -199,6 +218,7 @@ class InboxTables(Tables):
                 changes.expiry_ms = min(changes.expiry_ms or expires_at_ms, expires_at_ms)
             if inbox.agent in self._local_agents:
                 self._arrived[key] = _arrival(inbox.agent, key, header, mail, log, entry)
+                fresh[id_] = (each, state)
         insert(self._db, "messages (key, id, content, entry, recipient_state)", plain)
         insert(self._db, "messages", rows)
         insert(self._db, "repeats", repeats)
@@ -225,6 +245,7 @@ class InboxTables(Tables):
 
     def add_ack(self, entry: int, header: Header, own: bool) -> None:
         inbox, ids = self._inbox(header.sender), sorted(set(header.acked_ids))
+        self._new_ids = None
         insert(self._db, "acks", [(id_, entry, inbox.id, header.ack_status) for id_ in ids])
         shown_here = own and header.ack_status == ACK_STATUS_SHOWN
         # If the clock has gone back, this may find that an expired message is unread again.
@@ -297,7 +318,7 @@ class InboxTables(Tables):
         """The (id, content) pairs that are listed, and the highest ack for each (id, inbox)."""
         listed: set[Row] = set()
         acked: dict[Row, int] = {}
-        for marks, chunk in in_lists(maybe_known(self._db, ids)):
+        for marks, chunk in in_lists(ids):
             sql = f"SELECT id, content FROM messages WHERE id IN ({marks})"
             listed.update(self._db.execute(sql, chunk))
             sql = f"SELECT id, inbox, status FROM acks WHERE id IN ({marks})"
@@ -311,6 +332,7 @@ class InboxTables(Tables):
         The entry `without` no longer counts. If no other is left, the message is removed.
         """
         db, message = self._db, (id_, content)
+        self._tx.changes.of(MailChanges).fresh.pop(id_, None)
         sql = "SELECT key, entry, stage FROM messages WHERE id = ? AND content = ?"
         key, listed, stage = db.execute(sql, message).fetchone()
         inbox = self._inbox(self._by_id[key >> LOW_BITS].agent)
@@ -345,6 +367,7 @@ class InboxTables(Tables):
             if (new_stage, highest) != (stage, status):
                 updates[new_stage, highest].append(key)
                 changes.restaged.append(id_)
+                changes.fresh.pop(id_, None)
                 self._count(inbox, key, id_, stage, new_stage)
                 if new_stage < ACKED <= stage:
                     revived.append(key)

@@ -4,7 +4,7 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Sequence
 
-from meshnode.features.mail.tables.inboxes import ACKED, maybe_known
+from meshnode.features.mail.tables.inboxes import ACKED
 from meshnode.model import limits
 from meshnode.model.entries import content_digest, decode_header
 from meshnode.model.names import owner_of
@@ -65,8 +65,7 @@ class MailRetention(Tables):
     def erase_late_copies(self, entries: Sequence[Admitted]) -> Sequence[Admitted]:
         """Erase at once the retries of messages that retention has erased. Returns the others."""
         erased: dict[Row, list[int]] = defaultdict(list)
-        ids = maybe_known(self._db, [each.header.object_id for each in entries])
-        for marks, chunk in in_lists(ids):
+        for marks, chunk in in_lists([each.header.object_id for each in entries]):
             sql = f"""SELECT id, content, entry FROM erasures e WHERE id IN ({marks}) AND NOT EXISTS
                       (SELECT 1 FROM messages WHERE id = e.id AND content = e.content)"""
             for id_, content, entry in self._db.execute(sql, chunk):
