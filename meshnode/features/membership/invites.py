@@ -234,9 +234,9 @@ class Invites(Service):
         return response
 
     def _has_joined(self) -> bool:
-        context = self._context
-        granted = context.policy.members[context.me].generation > 0
-        return granted and context.driver.replica.caught_up and not context.driver.state.first_dials
+        context, state = self._context, self._context.driver.state
+        granted = context.policy.members[context.me].generation > 0 and not state.has_left
+        return granted and context.driver.replica.caught_up and not state.first_dials
 
 
 def _trust_after_joining(ledger: Ledger, invite: Invite, roots: Sequence[Enrolment]) -> LocalTrust:
