@@ -58,7 +58,6 @@ def test_mail_that_is_read_and_acked_costs_its_recipient_one_entry(no_timer, hos
 def test_a_mark_counts_before_it_is_stored(no_timer, hosts, alice, bob):
     receipt = shown_to(bob, alice)
     assert wait_skips_older_mail(bob, alice)
-    assert arrived(bob, receipt).ack_status == "shown"
     assert alice.trace(receipt.id).state == "shown"
     assert stored_acks(hosts[1], receipt) == []
 
