@@ -13,6 +13,7 @@ from meshnode.api.operation import OPERATOR, Door, Operation
 from meshnode.doors import schemas
 from meshnode.doors.calls import Caller, Calls
 from meshnode.doors.http import http_limits, json_body
+from meshnode.doors.http.gathering import Gatherer, Round
 from meshnode.doors.http.replies import (
     EVENTS,
     EncodingError,
@@ -89,6 +90,7 @@ class DoorState:
         self.hub = hub
         self.a2a = a2a
         self.budget = BodyBudget()
+        self.gatherer = Gatherer()
         self.slots: dict[tuple[str, str], asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(http_limits.CALLER_READS)
         )
@@ -134,6 +136,7 @@ class HttpRequest:
         self._reserved = 0
         """The bytes that its body has taken from the budget."""
         self._slot: asyncio.Semaphore | None = None
+        self._round: Round | None = None
         self._interrupt: Callable[[MeshnodeError], None] | None = None
         self._abandoned: MeshnodeError | None = None
         named = self.header(b"x-agent-id")
@@ -151,6 +154,8 @@ class HttpRequest:
         self.state.under_way[self.key.agent_id] -= 1
         self.release_body()
         self.release_slot()
+        if self._round:
+            self.state.gatherer.leave(self._round)
 
     def release_body(self) -> None:
         """Returns a large body's bytes to the budget. Call it once nothing refers to the body."""
@@ -279,6 +284,14 @@ class HttpRequest:
             async with self.while_wanted():
                 return await calls.answer(self.identity, request, self.slot)
         return await calls.answer(self.identity, request, self.slot)
+
+    async def join_other_writes(self) -> None:
+        """Call it once, just before a single write. Under load it waits for a few milliseconds."""
+        self._round = self.state.gatherer.join()
+        if not self._round.begun.is_set():
+            await self._round.begun.wait()
+            self.check_key()
+            self.check_caller()
 
     async def ask(self, row: Operation[Q, A], call: Q) -> A:
         return row.decode(await self.call(row.encode(call)))

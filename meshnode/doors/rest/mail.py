@@ -39,6 +39,7 @@ async def notify(http: HttpRequest, query: inputs.Waiting, body: inputs.Notify) 
     to = _either("target_agent_id", body.target_agent_id, "to", body.to)
     options = body.for_sdk("target_agent_id", "to", "content", "payload", "quorum", "timeout_secs")
     request = requests.notify(to, payload, quorum=quorum, timeout_s=timeout_s, **options)
+    await http.join_other_writes()
     try:
         response = await http.call(request)
     except OutcomeUnknownError as cause:
