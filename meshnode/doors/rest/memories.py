@@ -1,14 +1,18 @@
 """Routes for memories and interests."""
 
 import asyncio
+import math
 import time
 from typing import Annotated, Any
 
 from pydantic import Field
+from pydantic_core import to_json
 
 from meshnode.api import table
 from meshnode.client import memory_requests, memory_results, results
 from meshnode.client.memory_results import Memory, MemoryReceipt
+from meshnode.client.outcomes import outcome_unknown
+from meshnode.client.requests import set_quorum
 from meshnode.doors import schemas
 from meshnode.doors.http import replies
 from meshnode.doors.http.replies import STATUSES, Headers, Reply
@@ -25,9 +29,10 @@ from meshnode.model.errors import (
     TooLargeError,
     excerpt,
 )
-from meshnode.model.memories import is_hex_name
+from meshnode.model.mail import mint_dedupe_key
+from meshnode.model.memories import encode_metadata, is_hex_name, version_of
 from meshnode.runtime.context import Document
-from meshnode.wire.v1.memory_pb2 import NewMemory
+from meshnode.wire.v1.memory_pb2 import NewMemory, StoreMemories
 
 routes = Routes()
 
@@ -35,6 +40,7 @@ STEP_S = 0.002
 """A bulk request is checked in steps this long. Between steps, the event loop does other work."""
 
 _NOTHING_WRITTEN = dict(zip(outputs.QUORUM, (False, 0, 0, None, ()), strict=True))
+_PLAIN_FIELDS = {"title", "content", "tier", "priority", "confidence", "source"}
 _IF_MATCH = {"If-Match": "Refuse with 412 unless the memory has this version, its ETag."}
 _Bulk = Annotated[list[inputs.NewMemory], Field(max_length=limits.BULK_MEMORIES)]
 
@@ -42,9 +48,36 @@ _Bulk = Annotated[list[inputs.NewMemory], Field(max_length=limits.BULK_MEMORIES)
 @routes.of(table.STORE_MEMORIES, answer=MemoryReceipt, statuses=(201, 202))
 async def store_memory(http: HttpRequest, query: inputs.Waiting, body: inputs.NewMemory) -> Reply:
     """Store a memory."""
-    request = memory_requests.store([to_proto(body)], *inputs.waiting(query, body))
-    receipt = memory_results.receipt(request, await http.call(request))
-    return replies.of_write(receipt.to_dict(), 201, _etag(receipt.version))
+    call = StoreMemories()
+    set_quorum(call, *inputs.waiting(query, body))
+    key = mint_dedupe_key() if body.dedupe_key is None else body.dedupe_key
+    try:
+        _add_unchecked(call, body, key)
+        await http.join_other_writes()
+        header, receipt = await http.state.services.memory.store_one(
+            http.caller, call, may_be_retry=body.dedupe_key is not None
+        )
+    except OutcomeUnknownError as cause:
+        raise outcome_unknown(key, cause) from None
+    except (MeshnodeError, ValueError):
+        to_proto(body)  # A fault in the memory comes first, in the same words as on other doors.
+        raise
+    version = version_of(header).hex()
+    # This is the SDK's `MemoryReceipt.to_dict()`, which takes several times as long to build.
+    document = {
+        "id": header.object_id.hex(),
+        "namespace": header.namespace,
+        "title": body.title or "",
+        "agent_id": header.creator,
+        "version": version,
+        "quorum_met": receipt.quorum_met,
+        "acks": receipt.acks,
+        "needed": receipt.needed,
+        "duplicate": receipt.duplicate,
+        "reason": receipt.reason or None,
+        "refused_by": [{"node": each.node, "reason": each.reason} for each in receipt.refused_by],
+    }
+    return Reply(201 if receipt.quorum_met else 202, [to_json(document)], _etag(version))
 
 
 @routes.add(
@@ -198,6 +231,23 @@ def _etag(version: str | None) -> Headers:
 
 def to_proto(body: inputs.NewMemory) -> NewMemory:
     return memory_requests.new_memory(body.content, body.namespace, body.dedupe_key, _fields(body))
+
+
+def _add_unchecked(call: StoreMemories, body: inputs.NewMemory, key: str) -> None:
+    """Adds what `to_proto` would make, but leaves to the service the checks that it repeats."""
+    if body.namespace == "" or not key or len(body.tags or ()) > limits.TAGS:
+        to_proto(body)  # It refuses these. The service would fill in defaults or drop repeats.
+    fields = call.memories.add(namespace=body.namespace, dedupe_key=key).fields
+    for name in body.model_fields_set & _PLAIN_FIELDS:
+        if (value := getattr(body, name)) is not None:
+            setattr(fields, name, value)
+    if body.tags:
+        fields.tags.tags[:] = body.tags
+    if body.metadata:
+        _check_value_count(body.metadata)
+        fields.metadata = encode_metadata(body.metadata)
+    if body.ttl_secs:
+        fields.ttl_ms = math.ceil(body.ttl_secs * 1000)
 
 
 def _fields(body: inputs.MemoryEdit) -> dict[str, Any]:

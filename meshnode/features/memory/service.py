@@ -59,6 +59,10 @@ STEP_BYTES = limits.MIB
 """A bulk write is done in steps of this size, so that other work can run between them."""
 METADATA_WEIGHT = 128
 """A byte of metadata counts this many times towards a step, because it must be parsed as JSON."""
+_DEFAULTS = MemoryVersion(
+    tier=DEFAULT_TIER, priority=DEFAULT_PRIORITY, confidence=1.0
+).SerializeToString()
+"""Parsing these is faster than setting them."""
 
 
 @dataclass(slots=True)
@@ -108,6 +112,26 @@ class MemoryService(Service):
                 receipt = MemoryReceipt(failure=to_failure(receipt))
             receipts.receipts.append(receipt)
         return receipts
+
+    async def store_one(
+        self, agent: str, call: StoreMemories, *, may_be_retry: bool
+    ) -> tuple[Header, Receipt]:
+        """Like `store` for one memory, but it raises a refusal, and returns the version's header.
+
+        `may_be_retry` is false only if the node itself has just generated the dedupe key.
+        """
+        check_quorum(call.quorum, call.timeout_ms)
+        if may_be_retry:
+            [draft] = await self._store_step(agent, call.memories, call)
+        elif isinstance(draft := self._new_draft(agent, call.memories[0], False), _Draft):
+            self._submit(draft, call)
+        if isinstance(draft, MeshnodeError):
+            raise draft
+        assert draft.outcome
+        if isinstance(outcome := await draft.outcome, MeshnodeError):
+            raise outcome
+        header = draft.header
+        return header, receipt_of(self._context, header.object_id, draft.duplicate, outcome)
 
     @serves(table.EDIT_MEMORY)
     async def edit(self, agent: str, call: EditMemory) -> MemoryReceipts:
@@ -261,12 +285,8 @@ class MemoryService(Service):
                 creator=agent,
                 nonce=nonce,
             )
-            version = MemoryVersion(
-                tier=DEFAULT_TIER,
-                priority=DEFAULT_PRIORITY,
-                confidence=1.0,
-                created_at_us=(importing and asked.created_at_us) or self._next_created_us(),
-            )
+            version = MemoryVersion.FromString(_DEFAULTS)
+            version.created_at_us = (importing and asked.created_at_us) or self._next_created_us()
             body = self._apply_fields(asked.fields, header, version)
             return _Draft(header, body, version.title, agent, key)
         except MeshnodeError as refusal:

@@ -1,5 +1,6 @@
 """API keys, and who a request acts as."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -14,6 +15,7 @@ from tests.e2e.http.steps import (
     body_of,
     call,
     head,
+    patched_node,
     read,
     refusal,
     rest,
@@ -166,6 +168,32 @@ def test_a_revocation_ends_streams_polls_and_slow_writes_for_good(node, alice, b
         refusal(slow.answer(), 401, "unauthenticated")
     assert works(node, api_key(node, alice.agent_id))
     assert not works(node, alice.key)
+
+
+WRITES_IN_PAIRS = """
+from meshnode.doors.http import gathering, request
+gathering.WAIT_S = 600
+def expecting_two():
+    gatherer = gathering.Gatherer()
+    gatherer._expected, gatherer._expected_until = 2, float("inf")
+    return gatherer
+request.Gatherer = expecting_two
+"""
+
+
+@pytest.mark.parametrize("route", ["/memories", "/notify"])
+def test_a_revocation_ends_a_write_that_waits_for_others(rig, new_client, route):
+    node = patched_node(rig, "a", WRITES_IN_PAIRS, forked=True)
+    rig.start([node])
+    alice, bob = new_client(node), new_client(node)
+    body = json.dumps({"content": "late", "to": bob.agent_id}).encode()
+    with Raw(node, head(f"POST {route}", alice.key, f"Content-Length: {len(body)}") + body) as late:
+        assert works(node, alice.key)  # The node has now read the earlier request too.
+        revoke(node, alice.key)
+        kept = store(bob)
+        refusal(late.answer(), 401, "unauthenticated")
+    assert [each["id"] for each in read(bob, "/memories")["memories"]] == [kept["id"]]
+    assert read(bob, "/inbox")["messages"] == []
 
 
 def test_api_keys_outlast_a_replaced_agent_key(node, alice):

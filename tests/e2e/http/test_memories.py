@@ -1,8 +1,10 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from meshnode import Client
+from meshnode.doors.rest.inputs import NewMemory
 from meshnode.doors.rest.memories import _of_bulk
 from meshnode.lab.mesh import wait_for
 from meshnode.model import limits
@@ -23,6 +25,60 @@ def test_a_memory_has_the_json_of_the_sdk(node, alice):
     assert fields.items() <= memory.items()
     assert (memory["source"], memory["metadata"]["n"]) == ("s", 10**30) and memory["expires_at"]
     assert read(alice, "/memories", namespace=alice.namespace) == page
+
+
+@pytest.mark.parametrize("quorum", [1, 2])
+def test_a_receipt_has_the_json_of_the_sdk(node, alice, quorum):
+    asked = {"title": 'é\n"', "namespace": alice.namespace, "dedupe_key": "k", "quorum": quorum}
+    response = alice.post("/memories", json={"content": "x", **asked})
+    with Client(alice.agent_id, home=node.home.path) as client:
+        again = client.memory.store("x", **asked).to_dict()
+    assert again["duplicate"]
+    assert list(response.json().items()) == list({**again, "duplicate": False}.items())
+    assert response.headers["etag"] == f'"{again["version"]}"'
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        dict.fromkeys(NewMemory.model_fields.keys() - {"content"}),
+        {"content": "", "title": "", "tier": "", "tags": [], "metadata": {}, "ttl_secs": 0},
+        {"tags": ["a", "", "a", "b, c"], "confidence": 0, "metadata": {"agent_id": "x", "n": 1}},
+        {"tags": ["a"] * (limits.TAGS + 1)},
+        {"tags": ["a" * (limits.LABEL_CHARS + 1)]},
+        {"namespace": ""},
+        {"namespace": "_reserved", "title": "t" * (limits.TITLE_CHARS + 1)},
+        {"namespace": "\ud800"},
+        {"dedupe_key": ""},
+        {"dedupe_key": "k" * (limits.LABEL_CHARS + 1)},
+        {"dedupe_key": "\ud800"},
+        {"content": "\ud800"},
+        {"tags": ["\ud800"]},
+        {"metadata": {"a": "\ud800"}},
+        {"metadata": {"a": "a" * limits.METADATA_BYTES}},
+    ],
+)
+def test_one_memory_is_stored_or_refused_as_in_a_bulk(alice, fields):
+    def stored(id_):
+        memory = read(alice, f"/memories/{id_}")["memory"]
+        return {
+            name: memory[name] for name in memory.keys() & {*NewMemory.model_fields, "expires_at"}
+        }
+
+    item = {"content": "x", **fields}
+    single = alice.post("/memories", content=json.dumps(item)).json()
+    bulk = alice.post("/memories/bulk", content=json.dumps([item])).json()
+    if bulk["errors"]:
+        assert single.items() <= bulk["errors"][0].items()
+    else:
+        assert stored(single["id"]) == stored(bulk["ids"][0])
+
+
+def test_concurrent_retries_store_one_memory(alice):
+    with ThreadPoolExecutor(8) as threads:
+        receipts = list(threads.map(lambda _: store(alice, dedupe_key="k"), range(8)))
+    assert sorted(each["duplicate"] for each in receipts) == [False] + [True] * 7
+    assert len({each["version"] for each in receipts}) == 1
 
 
 def test_if_match_refuses_a_stale_edit_or_delete(alice):
