@@ -8,6 +8,7 @@ import pytest
 import uvloop
 
 from meshnode.doors.http.connection import Connection, ServerState
+from meshnode.doors.http.replies import Reply
 from meshnode.model.concurrency import until
 
 PATIENCE_S = 30
@@ -56,6 +57,22 @@ def responding(*parts, status=200, headers=(), complete=True):
 
 def length(number):
     return [(b"Content-Length", b"%d" % number)]
+
+
+@pytest.mark.parametrize("method", [b"GET", b"HEAD"])
+def test_a_reply_in_one_part_is_sent_as_one_in_two(method):
+    def sent(*parts):
+        reply = Reply(201, parts, [(b"etag", b'"1"')])
+        head, body = exchange(lambda _, __, send: reply.send(send), GET.replace(b"GET", method))
+        return [line[:5] if line.startswith("date:") else line for line in head], body
+
+    assert sent(b"{}") == sent(b"{", b"}")
+
+
+def test_a_reply_in_one_part_cannot_have_a_line_break_in_a_header():
+    reply = Reply(200, [b"{}"], [(b"etag", b"1\r\nx-added: 1")])
+    head, _ = exchange(lambda _, __, send: reply.send(send))
+    assert head[0].startswith("HTTP/1.1 500") and "x-added: 1" not in head
 
 
 def test_the_scope_describes_the_request():

@@ -11,6 +11,7 @@ import re
 import time
 from dataclasses import dataclass, field
 from email.utils import formatdate
+from functools import lru_cache
 from http import HTTPStatus
 from typing import cast
 from urllib.parse import unquote
@@ -31,7 +32,14 @@ _BUFFER_BYTES = 64 * KIB
 _PHRASES = {status.value: status.phrase.encode() for status in HTTPStatus}
 _HEADER_NAME = re.compile(rb"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
-_CLOSE = (b"connection", b"close")
+_ENDINGS = {
+    (cacheable, keep_alive): b"x-content-type-options: nosniff\r\n"
+    + (b"" if cacheable else b"cache-control: no-store\r\n")
+    + (b"\r\n" if keep_alive else b"connection: close\r\n\r\n")
+    for cacheable in (False, True)
+    for keep_alive in (False, True)
+}
+"""The last lines of a response's head, by whether it is cacheable and keeps the connection."""
 
 _MALFORMED = replies.of_error(
     InvalidError("That is not a well-formed HTTP/1.1 request. Use an HTTP client.")
@@ -379,6 +387,9 @@ class _Request:
             await self._connection.writable.wait()
         if self._disconnected:
             return
+        if message["type"] == replies.WHOLE and not self.started:
+            self._send_whole(message)
+            return
         expected = "http.response.body" if self.started else "http.response.start"
         if self.answered or message["type"] != expected:
             raise RuntimeError(f"The app sent {message['type']} out of order.")
@@ -387,26 +398,33 @@ class _Request:
         else:
             self._send_head(message["status"], message.get("headers", ()))
 
+    def _send_whole(self, message: Message) -> None:
+        status, body, connection = message["status"], message["body"], self._connection
+        head = b"%b%d\r\n%bdate: %b\r\n%b" % (
+            _encode_opening(status, message["media_type"]),
+            len(body),
+            _encode_headers(message["headers"]),
+            connection.server.date,
+            _ENDINGS[self.cacheable, self.keep_alive],
+        )
+        self.started, self._owes_continue = True, False
+        connection.write(head if self._is_head or status in (204, 304) else head + body)
+        self._finish()
+
     def _send_head(self, status: int, given: Headers) -> None:
         headers = [(name.lower(), value) for name, value in given]
         by_name = dict(headers)
-        headers += [
-            (b"date", self._connection.server.date),
-            (b"x-content-type-options", b"nosniff"),
-        ]
-        if not self.cacheable:
-            headers.append((b"cache-control", b"no-store"))
-        if b"close" in by_name.get(b"connection", b"").lower():
-            self.keep_alive = False
-        elif not self.keep_alive:
-            headers.append(_CLOSE)
+        closes = b"close" in by_name.get(b"connection", b"").lower()
+        ending = _ENDINGS[self.cacheable, self.keep_alive or closes]
+        self.keep_alive &= not closes
+        headers.append((b"date", self._connection.server.date))
         if self._is_head or status in (204, 304):
             self._bytes_left = 0
         elif b"content-length" in by_name:
             self._bytes_left = int(by_name[b"content-length"])
         elif b"transfer-encoding" not in by_name:
             headers.append((b"transfer-encoding", b"chunked"))
-        head = _encode_head(status, headers)
+        head = _encode_status(status) + _encode_headers(headers) + ending
         self.started, self._owes_continue = True, False
         if self._bytes_left:
             self._unsent_head = head  # so that head and body take one system call
@@ -426,23 +444,38 @@ class _Request:
         self._connection.write(self._unsent_head + part)
         self._unsent_head = b""
         if not more:
-            self.answered = True
-            self._changed.set()
-            self._connection.on_response_complete()
-            if not self.keep_alive:
-                self._connection.close_after_input()
+            self._finish()
+
+    def _finish(self) -> None:
+        self.answered = True
+        self._changed.set()
+        self._connection.on_response_complete()
+        if not self.keep_alive:
+            self._connection.close_after_input()
 
 
 def _encode_last(reply: Reply) -> bytes:
     """A whole response, after which the connection closes."""
-    return _encode_head(reply.status, [*reply.all_headers(), _CLOSE]) + b"".join(reply.parts)
+    headers = _encode_headers([*reply.all_headers(), (b"connection", b"close")])
+    return b"".join((_encode_status(reply.status), headers, b"\r\n", *reply.parts))
 
 
-def _encode_head(status: int, headers: Headers) -> bytes:
-    lines = [b"HTTP/1.1 %d %b\r\n" % (status, _PHRASES.get(status, b""))]
+def _encode_status(status: int) -> bytes:
+    return b"HTTP/1.1 %d %b\r\n" % (status, _PHRASES.get(status, b""))
+
+
+@lru_cache(maxsize=64)
+def _encode_opening(status: int, media_type: str) -> bytes:
+    """The start of a head, up to the value of its Content-Length."""
+    content_type = _encode_headers([(b"content-type", media_type.encode())])
+    return _encode_status(status) + content_type + b"content-length: "
+
+
+def _encode_headers(headers: Headers) -> bytes:
+    lines = b""
     for name, value in headers:
         # A line break here would let whoever chose the value add headers of their own.
         if not _HEADER_NAME.fullmatch(name) or _CONTROL_BYTE.search(value):
             raise RuntimeError(f"The response's header {name!r} is not valid.")
-        lines.append(b"%b: %b\r\n" % (name, value))
-    return b"".join((*lines, b"\r\n"))
+        lines += b"%b: %b\r\n" % (name, value)
+    return lines

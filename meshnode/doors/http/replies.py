@@ -17,6 +17,11 @@ Headers = Sequence[tuple[bytes, bytes]]
 
 JSON = "application/json"
 EVENTS = "text/event-stream"
+WHOLE = "meshnode.response"
+"""The type of an ASGI message of our own, which has a response's head and all its body.
+
+Its `headers` have lower-case names, and leave the length and the connection to the server.
+"""
 STEP_ROWS = 50
 STEP_BYTES = 256 * limits.KIB
 """A page is encoded in steps of about this size. Between steps, the event loop does other work."""
@@ -84,12 +89,15 @@ class Reply(NamedTuple):
         ]
 
     async def send(self, send: Send) -> None:
-        await send(
-            {"type": "http.response.start", "status": self.status, "headers": self.all_headers()}
-        )
-        for part in self.parts[:-1]:
+        status, parts, headers, media_type = self
+        if len(parts) == 1:
+            head = {"type": WHOLE, "status": status, "headers": headers, "media_type": media_type}
+            await send({**head, "body": parts[0]})
+            return
+        await send({"type": "http.response.start", "status": status, "headers": self.all_headers()})
+        for part in parts[:-1]:
             await send({"type": "http.response.body", "body": part, "more_body": True})
-        await send({"type": "http.response.body", "body": self.parts[-1]})
+        await send({"type": "http.response.body", "body": parts[-1]})
 
 
 def encoded(value: object) -> bytes:
