@@ -82,14 +82,11 @@ def memory_id(namespace: str, creator: str, nonce: bytes) -> bytes:
 
 def version_of(header: Header) -> bytes:
     """The version's id. It omits the timestamp, so a version appended again keeps its id."""
-    named = (
-        f"meshnode/v1/version\0{header.sender}\0".encode(),
-        header.object_id,
-        header.body_hash,
-        header.expires_at_ms.to_bytes(8),
-        *header.parents,
-    )
-    return hashlib.sha256(b"".join(named)).digest()[:VERSION_BYTES]
+    named = f"meshnode/v1/version\0{header.sender}\0".encode()
+    named += header.object_id + header.body_hash + header.expires_at_ms.to_bytes(8)
+    if parents := header.parents:  # Iterating over an empty field is slow.
+        named += b"".join(parents)
+    return hashlib.sha256(named).digest()[:VERSION_BYTES]
 
 
 def label(kind: str, text: str) -> str:
@@ -104,6 +101,8 @@ def tokens_of(version: MemoryVersion) -> int:
 
 def estimate_tokens(text: str) -> int:
     """Counts a token for every 4 ASCII characters, and for every 3 bytes of other UTF-8."""
+    if text.isascii():
+        return (len(text) + 3) // 4
     plain = len(text.encode("ascii", "ignore"))
     return -(-(3 * plain + 4 * (len(text.encode()) - plain)) // 12)
 
@@ -156,13 +155,14 @@ def check_plain_fields(version: MemoryVersion) -> None:
     check_length("title", version.title, limits.TITLE_CHARS)
     check_length("tier", version.tier, limits.LABEL_CHARS)
     check_length("source", version.source, limits.LABEL_CHARS)
-    if len(version.tags) > limits.TAGS:
-        raise TooLargeError(
-            f"A memory can have {limits.TAGS} tags, and this one has {len(version.tags)}."
-            " Move the rest into its content or metadata."
-        )
-    for tag in version.tags:
-        check_length("tag", tag, limits.LABEL_CHARS)
+    if tags := version.tags:
+        if len(tags) > limits.TAGS:
+            raise TooLargeError(
+                f"A memory can have {limits.TAGS} tags, and this one has {len(tags)}."
+                " Move the rest into its content or metadata."
+            )
+        for tag in tags:
+            check_length("tag", tag, limits.LABEL_CHARS)
     if version.priority not in PRIORITIES:
         raise InvalidError(f"The priority should be from 1 to 10, not {version.priority}.")
     if not 0 <= version.confidence <= 1:

@@ -61,7 +61,8 @@ _IGNORED = re.compile(
 )
 _UNSTROKED = {"ø": "o", "ł": "l", "đ": "d", "ħ": "h", "\u0131": "i", "æ": "ae", "œ": "oe"}
 _STROKED = re.compile(f"[{''.join(_UNSTROKED)}]")
-_ASCII_WORD = re.compile("[a-z0-9]+")
+_ASCII_TERMS = re.sub(rb"[^a-z0-9]", b" ", bytes(range(256)).lower())
+"""A table for `translate`: letters become lower case, and all but letters and digits, spaces."""
 _POSSESSIVES = ("'s", "\u2019s")
 _JOINER = re.compile(r"_+|::|[.'\u2019-]")
 _IS_HAN = re.compile(f"[{_HAN}]").match
@@ -80,7 +81,7 @@ class _Patterns(NamedTuple):
 def index_terms(text: str) -> str:
     """The text's terms, separated by spaces."""
     if text.isascii():
-        return " ".join(_ASCII_WORD.findall(text.lower()))
+        return b" ".join(text.encode().translate(_ASCII_TERMS).split()).decode()
     piece, character, _ = _patterns()
     return " ".join(
         word or " ".join([*character.findall(run), _GAP])

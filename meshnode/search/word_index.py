@@ -86,8 +86,9 @@ class WordIndex(IndexFile):
             before: dict[bytes, int] = {}
             for marks, chunk in in_lists(list(memories)):
                 selected = f"FROM memories WHERE id IN ({marks})"
-                before.update(db.execute(f"SELECT id, row {selected}", chunk))
-                db.execute(f"DELETE {selected}", chunk)
+                if found := db.execute(f"SELECT id, row {selected}", chunk).fetchall():
+                    before.update(found)
+                    db.execute(f"DELETE {selected}", chunk)
             db.executemany("DELETE FROM words WHERE rowid = ?", zip(sorted(before.values())))
             if any(memories[id_] is None for id_ in before):
                 self.set_meta("remains", True)

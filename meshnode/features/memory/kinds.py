@@ -45,7 +45,7 @@ class VersionKind(_MemoryKind):
             return fault
         if len(header.body_hash) != HASH_BYTES:
             return NO_BODY_HASH
-        if len(parents) > limits.PARENTS or not set(map(len, parents)) <= {VERSION_BYTES}:
+        if parents and (len(parents) > limits.PARENTS or set(map(len, parents)) != {VERSION_BYTES}):
             return f"malformed: a version replaces up to {limits.PARENTS} others"
         if not parents and header.sender != header.creator:
             return f"only its creator may begin a memory, and {header.sender} is not its creator"

@@ -108,11 +108,12 @@ class Versions(Tables):
             known.update(id_ for (id_,) in self._db.execute(sql, chunk))
         insert(self._db, "versions", versions)
         for each, version in zip(entries, versions, strict=True):
-            id_, parents = version.id, sorted(set(each.header.parents))
+            id_ = version.id
             if version.first and version.labels and id_ not in known and id_ not in self._touched:
                 self._new[id_] = version
             else:
                 self._touch(id_)
+                parents = sorted(set(each.header.parents))
                 insert(self._db, "parents", [(id_, parent, each.entry) for parent in parents])
                 self._mark_replaced(id_, [version.version, *parents])
             known.add(id_)
@@ -155,9 +156,11 @@ class Versions(Tables):
         new, touched, self._new, self._touched = self._new, self._touched, {}, {}
         rows: list[Row] = []
         changes = []
-        for version in new.values():
-            rows.append(_shown(version, version.sender, version.expires_at_ms, [version]))
-            changes.append(self._change(version, STORED, version.expires_at_ms))
+        for entry, id_, name, namespace, sender, _, expiry, _, created, labels, _ in new.values():
+            rows.append((id_, namespace, sender, created, expiry, labels, entry, name, b""))
+            changes.append(
+                MemoryChange(id_, namespace, STORED, sender, self._digests[entry], expiry)
+            )
         insert(self._db, "memories", rows)
         for id_, deleted_by in touched.items():
             if change := self._update_shown(id_, deleted_by):
@@ -174,9 +177,9 @@ class Versions(Tables):
         created_us = labels = None
         if isinstance(content, MemoryVersion):
             created_us = content.created_at_us
-            labels = " ".join(
-                [label("tier", content.tier), *(label("tag", t) for t in content.tags)]
-            )
+            labels = label("tier", content.tier)
+            if tags := content.tags:
+                labels = " ".join([labels, *(label("tag", tag) for tag in tags)])
             self._digests[admitted.entry] = hashlib.sha256(content.content.encode()).digest()
         return _Version(
             admitted.entry,
