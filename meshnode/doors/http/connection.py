@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from email.utils import formatdate
 from functools import lru_cache
 from http import HTTPStatus
+from itertools import chain
 from typing import cast
 from urllib.parse import unquote
 
@@ -90,6 +91,7 @@ class Connection(asyncio.Protocol):
         """Whether any of its requests had a valid API key. The app sets this."""
         self.opened_at = time.monotonic()
         self.server = server
+        self._loop = asyncio.get_running_loop()
         self.writable = asyncio.Event()
         """It is cleared while the transport's write buffer is full."""
         self._parser = httptools.HttpRequestParser(self)
@@ -98,6 +100,8 @@ class Connection(asyncio.Protocol):
         self._unparsed = 0
         """Bytes received since the last complete head or piece of a body."""
         self._request: _Request | None = None
+        self._unanswered: _Request | None = None
+        """The current request, unless its response is complete."""
         self._deadline = self.opened_at + http_limits.HEAD_S
         self._stalled: tuple[float, int] | None = None
         """Since when the client has read nothing, and how many bytes are waiting for it."""
@@ -157,6 +161,7 @@ class Connection(asyncio.Protocol):
         self.server.connections.add(self)
         self._scope = {
             "type": "http",
+            "asgi": {"version": "3.0", "spec_version": "2.3"},
             "scheme": "https" if transport.get_extra_info("sslcontext") else "http",
             "server": (transport.get_extra_info("sockname") or ())[:2] or None,
             "client": (transport.get_extra_info("peername") or ())[:2] or None,
@@ -169,7 +174,7 @@ class Connection(asyncio.Protocol):
         if self._request:
             self._request.disconnect()
         # These refer back to the connection, so they would keep it until a garbage collection.
-        self._request = None
+        self._request = self._unanswered = None
         del self._parser
 
     def pause_writing(self) -> None:
@@ -222,7 +227,7 @@ class Connection(asyncio.Protocol):
 
     def on_headers_complete(self) -> None:
         parser, headers = self._parser, self._headers
-        size = len(self._url) + sum(len(name) + len(value) + 4 for name, value in headers)
+        size = len(self._url) + sum(map(len, chain.from_iterable(headers))) + 4 * len(headers)
         if size > http_limits.HEAD_BYTES or len(headers) > http_limits.HEADERS:
             self._refuse(_LARGE_HEAD)
             raise _StopParsingError
@@ -233,7 +238,6 @@ class Connection(asyncio.Protocol):
         url, version = httptools.parse_url(self._url), parser.get_http_version()
         scope = {
             **self._scope,
-            "asgi": {"version": "3.0", "spec_version": "2.3"},
             "http_version": version,
             "method": method.decode("ascii"),
             "path": unquote(url.path.decode("ascii")),
@@ -242,12 +246,12 @@ class Connection(asyncio.Protocol):
             "headers": headers,
             "connection": self,
         }
-        self._request = _Request(self, scope, version != "1.0" and parser.should_keep_alive())
+        keep_alive = version != "1.0" and parser.should_keep_alive()
+        self._request = self._unanswered = request = _Request(self, scope, keep_alive)
         self._in_body, self._unparsed = True, 0
         self._deadline = time.monotonic() + http_limits.BODY_S
-        task = asyncio.create_task(self._request.run(scope))
-        self.server.tasks.add(task)
-        task.add_done_callback(self.server.tasks.discard)
+        request.task = self._loop.create_task(request.run(scope))
+        self.server.tasks.add(request.task)
 
     def on_body(self, part: bytes) -> None:
         self._unparsed = 0
@@ -274,6 +278,7 @@ class Connection(asyncio.Protocol):
             self.transport.pause_reading() if paused else self.transport.resume_reading()
 
     def on_response_complete(self) -> None:
+        self._unanswered = None
         if not self._receiving:
             self._deadline = time.monotonic() + http_limits.IDLE_S
         self.pause_reading(False)
@@ -292,11 +297,6 @@ class Connection(asyncio.Protocol):
                 self.transport.write_eof()
 
     # Internal
-
-    @property
-    def _unanswered(self) -> "_Request | None":
-        """The current request, unless its response is complete."""
-        return self._request if self._request and not self._request.answered else None
 
     def _refuse(self, reply: Reply) -> None:
         """Send this reply, unless the app has begun its own, and close."""
@@ -322,13 +322,15 @@ class Connection(asyncio.Protocol):
 class _Request:
     """The ASGI `receive` and `send` of one request."""
 
+    task: asyncio.Task[None]
+
     def __init__(self, connection: Connection, scope: Scope, keep_alive: bool) -> None:
         self._connection = connection
         self._is_head = scope["method"] == "HEAD"
-        self._owes_continue = any(
-            name == b"expect" and value.lower() == b"100-continue"
-            for name, value in scope["headers"]
-        )
+        self._owes_continue = False
+        for name, value in scope["headers"]:
+            if name == b"expect" and value.lower() == b"100-continue":
+                self._owes_continue = True
         # No keep-alive with Expect: after a refusal, the client may or may not send the body.
         self.keep_alive = keep_alive and not self._owes_continue
         self.waits = self.cacheable = False
@@ -364,6 +366,9 @@ class _Request:
         except Exception:
             log.exception("an HTTP request failed")
         finally:
+            # A done callback would cost one more call from the event loop.
+            self._connection.server.tasks.discard(self.task)
+            del self.task
             if not (self.answered or self._disconnected):
                 self.disconnect()
                 self._connection.write(b"" if self.started else _encode_last(_FAILED))

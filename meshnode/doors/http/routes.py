@@ -56,14 +56,16 @@ class Route:
             for named in query["agent_id"]:
                 http.check_named(named)
         if self.query:
-            query |= {name: [value] for name, value in in_path.items()}
+            for name, value in in_path.items():
+                query[name] = [value]
             arguments.append(schemas.from_query(self.query, query))
         if self.body:
             document = await (http.document() if self.is_handwritten else http.optional_fields())
             if self.checks_caller:
                 http.check_caller()  # Its key may have been revoked while the body arrived.
-                if isinstance(document, dict) and not _has_agent_id(self.body):
-                    http.check_named(document.get("agent_id"))
+                in_body = document.get("agent_id") if isinstance(document, dict) else None
+                if in_body is not None and not _has_agent_id(self.body):
+                    http.check_named(in_body)
             arguments.append(
                 schemas.from_body(self.body, document | in_path if in_path else document)
             )
@@ -132,9 +134,14 @@ class Router:
                 by_method[route.method] = route
                 if route.public:  # Other routes take no HEAD, since reading can mark mail as shown.
                     by_method["HEAD"] = route
+        self._public = {
+            path
+            for path, by_method in self._exact.items()
+            if all(each.public for each in by_method.values())
+        }
 
     def is_public(self, path: str) -> bool:
-        return path in self._exact and all(each.public for each in self._exact[path].values())
+        return path in self._public
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         by_method, scope["path_params"] = self._find(scope["path"])
