@@ -13,7 +13,7 @@ from typing import Protocol
 
 from google.protobuf.message import DecodeError
 
-from meshnode.federation.pacing import Pacer, Stream
+from meshnode.federation.pacing import Encoded, Pacer, Stream
 from meshnode.federation.write_meter import WriteMeter
 from meshnode.model.concurrency import report
 from meshnode.model.errors import MeshnodeError
@@ -165,16 +165,19 @@ class Driver:
             self.act(lambda _: self.replica.on_connect(link))
         return link.id
 
-    def receive(self, link: LinkId, envelope: bytes) -> None:
+    def decode(self, link: LinkId, envelope: bytes) -> Sequence[Frame]:
+        """The frames of an envelope. Other bytes end the link."""
         self.traffic["received"] += len(envelope)
         try:
-            frames = Envelope.FromString(envelope).frames
+            return Envelope.FromString(envelope).frames
         except DecodeError:
             self.disconnect(link, "protocol error: it sent bytes that are not an envelope")
-        else:
-            self.act(partial(self._on_frames, link, frames))
-            if any(frame.HasField("access") for frame in frames):
-                self._call_access_watchers()
+            return ()
+
+    def receive_frames(self, link: LinkId, frames: Sequence[Frame]) -> None:
+        self.act(partial(self._on_frames, link, frames))
+        if any(frame.HasField("access") for frame in frames):
+            self._call_access_watchers()
 
     def on_untrusted_callers(self, dialling: bool) -> None:
         if dialling != self.has_untrusted_callers:
@@ -229,11 +232,14 @@ class Driver:
             self._guarded(watcher)
 
     def _perform_all(self, todo: list[effects.Effect]) -> None:
-        outgoing: dict[LinkId, list[Frame]] = {}
+        outgoing: dict[LinkId, list[Encoded]] = {}
+        encoded: dict[int, Encoded] = {}  # by identity, since several links may get one frame
         rest = []
         for effect in todo:
             if isinstance(effect, effects.Send):
-                outgoing.setdefault(effect.link, []).append(effect.frame)
+                if (frame := encoded.get(id(effect.frame))) is None:
+                    frame = encoded[id(effect.frame)] = Encoded.of(effect.frame)
+                outgoing.setdefault(effect.link, []).append(frame)
             else:
                 rest.append(effect)
         for link, frames in outgoing.items():

@@ -7,7 +7,7 @@ limits the unconfirmed bytes, is kept at what the link delivers in about half a 
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from meshnode.model import limits
 from meshnode.replication.state import Link
@@ -38,6 +38,18 @@ _OVERTAKING = frozenset(
 """These frames may skip the queue, because their order among the others does not matter."""
 
 
+class Encoded(NamedTuple):
+    """A frame as bytes."""
+
+    data: bytes
+    may_overtake: bool
+
+    @classmethod
+    def of(cls, frame: Frame) -> "Encoded":
+        data = frame.SerializeToString()
+        return cls(data, len(data) <= SMALL_BYTES and frame.WhichOneof("type") in _OVERTAKING)
+
+
 class Stream(Protocol):
     def send(self, envelope: bytes) -> None: ...
 
@@ -63,7 +75,7 @@ class Pacer:
     def is_busy(self) -> bool:
         return bool(self._unconfirmed)
 
-    def send(self, frames: Sequence[Frame], now: float) -> int:
+    def send(self, frames: Sequence[Encoded], now: float) -> int:
         """Sends or queues the frames, and returns their size in bytes."""
         was_idle = not self._unconfirmed and now >= self._idle_at
         if was_idle:
@@ -74,18 +86,19 @@ class Pacer:
             room = 0
         # In protobuf, concatenated envelopes decode as one envelope with all their frames.
         envelope, size = b"", 0
-        for frame in frames:
-            part = _enveloped(frame)
-            size += len(part)
-            fits = not self._waiting and len(envelope) + len(part) <= room
-            if fits or not self.link.takes_pieces or _overtakes(frame, part):
-                if envelope and len(envelope) + len(part) > ENVELOPE_BYTES:
+        for data, may_overtake in frames:
+            prefix = _prefix(Envelope.FRAMES_FIELD_NUMBER, len(data))
+            added = len(prefix) + len(data)
+            size += added
+            fits = not self._waiting and len(envelope) + added <= room
+            if fits or may_overtake or not self.link.takes_pieces:
+                if envelope and len(envelope) + added > ENVELOPE_BYTES:
                     self._stream.send(envelope)
                     envelope = b""
-                envelope += part
+                envelope = b"".join((envelope, prefix, data))
             else:
-                self._waiting.append(memoryview(frame.SerializeToString()))
-                self._waiting_bytes += len(self._waiting[-1])
+                self._waiting.append(memoryview(data))
+                self._waiting_bytes += len(data)
         if envelope:
             self._stream.send(envelope)
         if self._waiting_bytes > QUEUED_BYTES:
@@ -130,19 +143,31 @@ class Pacer:
 
     def _send_piece(self, size: int, now: float) -> None:
         rest = self._waiting.popleft()
-        piece = Piece(content=bytes(rest[:size]), last=len(rest) <= size)
-        if not piece.last:
+        is_last = len(rest) <= size
+        if not is_last:
             self._waiting.appendleft(rest[size:])
         size = min(size, len(rest))
         self._waiting_bytes -= size
         self._unconfirmed.append((size, now))
         self._unconfirmed_bytes += size
-        self._stream.send(_enveloped(Frame(piece=piece)))
+        self._stream.send(enveloped_piece(rest[:size], is_last))
 
 
-def _enveloped(frame: Frame) -> bytes:
-    return Envelope(frames=[frame]).SerializeToString()
+def enveloped_piece(content: memoryview, is_last: bool) -> bytes:
+    """An encoded `Envelope` with one `Piece`. Protobuf would copy the content six times for it."""
+    start = _prefix(Piece.CONTENT_FIELD_NUMBER, len(content))
+    end = Piece(last=is_last).SerializeToString()
+    for field in (Frame.PIECE_FIELD_NUMBER, Envelope.FRAMES_FIELD_NUMBER):
+        start = _prefix(field, len(start) + len(content) + len(end)) + start
+    return b"".join((start, content, end))
 
 
-def _overtakes(frame: Frame, encoded: bytes) -> bool:
-    return len(encoded) <= SMALL_BYTES and frame.WhichOneof("type") in _OVERTAKING
+def _prefix(field: int, size: int) -> bytes:
+    """What protobuf writes before a field of this many bytes: its tag and its size, as varints."""
+    prefix = bytearray()
+    for number in (field << 3 | 2, size):
+        while number > 0x7F:
+            prefix.append(number & 0x7F | 0x80)
+            number >>= 7
+        prefix.append(number)
+    return bytes(prefix)

@@ -4,17 +4,14 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
-from itertools import takewhile
 
 import grpc
-from google.protobuf.message import DecodeError
 
 from meshnode.federation.channels import explain
 from meshnode.federation.driver import Driver
 from meshnode.federation.pacing import NOT_READING, QUEUED_BYTES, SMALL_BYTES
 from meshnode.model.names import NodeKey
 from meshnode.replication.streams import DUPLICATE
-from meshnode.wire.v1.link_pb2 import Envelope
 
 SLICE_FRAMES = 256
 """After this many frames, the event loop may serve other links and the local sockets."""
@@ -62,16 +59,18 @@ class GrpcStream:
         """Runs a link until it ends, and returns why. A dialler passes its first envelope."""
         link = driver.connect(self, peer, dialled=first is not None)
 
-        def receive(envelope: bytes) -> None:
-            driver.receive(link, envelope)
-            if not self._linked and peer in driver.state.sources:
-                self._linked = driver.state.sources[peer].id == link
+        def receive(envelope: bytes) -> Iterator[bool]:
+            """Each step hands one slice of frames to the driver, and says whether more follow."""
+            frames = driver.decode(link, envelope)
+            for start in range(0, len(frames), SLICE_FRAMES):
+                driver.receive_frames(link, frames[start : start + SLICE_FRAMES])
+                if not self._linked and peer in driver.state.sources:
+                    self._linked = driver.state.sources[peer].id == link
+                yield start + SLICE_FRAMES < len(frames)
 
-        parts: Iterator[bytes] = iter(())
-        if first is not None:
-            parts = _in_slices(first)
-            receive(next(parts))
-        reading = asyncio.create_task(self._read_all(receive, parts))
+        slices = receive(first or b"")
+        has_more = next(slices, False)
+        reading = asyncio.create_task(self._read_all(receive, slices, has_more))
         writing = asyncio.create_task(self._write_all())
         try:
             await asyncio.wait([self._ended])
@@ -87,17 +86,19 @@ class GrpcStream:
             writing.cancel()
         return self._ended.result()
 
-    async def _read_all(self, receive: Callable[[bytes], None], parts: Iterator[bytes]) -> None:
-        """`parts` is the rest of an envelope whose first slice has been handled."""
+    async def _read_all(
+        self, receive: Callable[[bytes], Iterator[bool]], slices: Iterator[bool], has_more: bool
+    ) -> None:
+        """`slices` belongs to an envelope whose first slice has been handled."""
         try:
             while True:
-                for part in takewhile(lambda _: not self._ended.done(), parts):
+                if has_more and not self._ended.done():
                     await asyncio.sleep(0)
-                    receive(part)
-                if not isinstance(data := await self._read(), bytes):
+                elif isinstance(data := await self._read(), bytes):
+                    slices = receive(data)
+                else:
                     return
-                parts = _in_slices(data)
-                receive(next(parts))
+                has_more = next(slices, False)
         except grpc.aio.AioRpcError as error:
             self.close(f"{_LOST}: {explain(error)}")
         except Exception as fault:
@@ -127,15 +128,3 @@ class GrpcStream:
             size += len(parts[-1])
         self._queued_bytes -= size
         return b"".join(parts)
-
-
-def _in_slices(envelope: bytes) -> Iterator[bytes]:
-    """Splits an envelope into ones of `SLICE_FRAMES` frames. Invalid bytes pass unchanged."""
-    with suppress(DecodeError):
-        if len(envelope) > 2 * SLICE_FRAMES:  # a frame takes two bytes or more
-            frames = Envelope.FromString(envelope).frames
-            if len(frames) > SLICE_FRAMES:
-                for start in range(0, len(frames), SLICE_FRAMES):
-                    yield Envelope(frames=frames[start : start + SLICE_FRAMES]).SerializeToString()
-                return
-    yield envelope

@@ -24,6 +24,9 @@ SOON_S = 0.015
 LAZY_S = 0.1
 """The same for writes that name the nodes that use them. The others only keep a spare copy."""
 
+_Frames = dict[tuple[int, int, tuple[bool, ...]], Frame]
+"""Frames of one log that links can share, by their first and last position and their bodies."""
+
 
 class Sender:
     def __init__(self, state: State, writing: LogName) -> None:
@@ -76,21 +79,24 @@ class Sender:
     ) -> None:
         """Sends this node's own batch, committed or not: to `eager` now, and to the rest later."""
         self._recent.append(batch)
+        frames: _Frames = {}
         for link in eager:
-            self._send_log(link, batch.log, now)
+            self._send_log(link, batch.log, now, frames)
         if now + delay_s < self._flush_at:
             self._flush_at = now + delay_s
             self._state.wake_by(self._flush_at)
 
     def flush(self, now: float) -> None:
+        frames: _Frames = {}
         for link in self._state.links.values():
-            self.flush_link(link, now)
+            self._send_log(link, self._writing, now, frames)
 
     def flush_link(self, link: Link, now: float) -> None:
         self._send_log(link, self._writing, now)
 
     def on_committed(self, batch: Batch, now: float) -> None:
         """Passes on new entries to the peers that fetch this log from this node."""
+        frames: _Frames = {}
         for link in self._state.links.values():
             cursor = link.cursors.get(batch.log)
             if cursor is None or cursor >= batch.last:
@@ -99,7 +105,7 @@ class Sender:
                 if batch.log in link.backlog:
                     self._read_next(link)
             elif cursor + 1 >= batch.first and self._has_room(link):
-                self._send(link, batch.after(cursor), now)
+                self._send(link, batch.after(cursor), now, frames)
             else:
                 self._send_log(link, batch.log, now)
 
@@ -109,7 +115,7 @@ class Sender:
             # An unreadable log is dropped here, and the peer turns to another source.
             link.backlog.pop(read.log, None)
             if batch:
-                self._send(link, batch, now)
+                self._send(link, batch, now, {})
                 self._send_log(link, read.log, now)
         self._read_next(link)
 
@@ -135,14 +141,17 @@ class Sender:
             link.in_flight_bytes += len(proof)
             self._state.send(link, Frame(fork=ForkProof.FromString(proof)))
 
-    def _send_log(self, link: Link, log: LogName, now: float) -> None:
+    def _send_log(
+        self, link: Link, log: LogName, now: float, frames: _Frames | None = None
+    ) -> None:
         if log not in link.cursors:
             return
+        frames = {} if frames is None else frames
         newest = self._state.head(log).position
         if log == self._writing and self._recent:
             newest = self._recent[-1].last
             while self._has_room(link) and (unsent := self._recent_after(link.cursors[log])):
-                self._send(link, merge(unsent).after(link.cursors[log]), now)
+                self._send(link, merge(unsent).after(link.cursors[log]), now, frames)
         if link.cursors[log] < newest:
             link.backlog[log] = None
             self._read_next(link)
@@ -171,7 +180,7 @@ class Sender:
     ) -> bool:
         return link.in_flight_bytes < size and len(link.in_flight) < batches
 
-    def _send(self, link: Link, batch: Batch, now: float) -> None:
+    def _send(self, link: Link, batch: Batch, now: float, frames: _Frames) -> None:
         batch = self.readable(link, batch)
         size = batch.size
         link.cursors[batch.log] = batch.last
@@ -179,6 +188,8 @@ class Sender:
         link.in_flight_bytes += size
         if batch.log == self._writing and len(link.unacked) < WINDOW_BATCHES:
             link.unacked.append((batch.last, now))
-        frame = Frame()
-        batch.to_wire(into=frame.batch)
+        content = (batch.first, batch.last, tuple(map(bool, batch.bodies)))
+        if (frame := frames.get(content)) is None:
+            frame = frames[content] = Frame()
+            batch.to_wire(into=frame.batch)
         self._state.send(link, frame)

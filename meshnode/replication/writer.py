@@ -27,7 +27,7 @@ HEDGE_S = 0.003
 """The least time that the chosen peers get to meet a quorum before the rest are sent a copy."""
 LARGE_BYTES = 4 * limits.KIB
 """A larger batch can fill a slow uplink, so one peer gets it ahead of the others."""
-LAZY_BYTES = 64 * limits.KIB
+LAZY_BYTES = 256 * limits.KIB
 """A larger batch gains nothing from waiting long for more to join it."""
 CLOCK_BYTES = 16
 """Room in a header for its timestamp, which is set after the size is checked."""

@@ -3,8 +3,10 @@
 import asyncio
 from unittest.mock import Mock, patch
 
+import pytest
+
 from meshnode.federation import pacing, server, streams
-from meshnode.wire.v1.link_pb2 import Envelope, Frame, JoinResponse
+from meshnode.wire.v1.link_pb2 import Envelope, Frame, JoinResponse, Piece
 
 
 def test_other_work_runs_between_the_turns_of_a_long_envelope():
@@ -14,16 +16,26 @@ def test_other_work_runs_between_the_turns_of_a_long_envelope():
     async def read():
         return incoming.pop()
 
-    def receive(_, data):
-        heard.extend(Envelope.FromString(data).frames)
+    def receive(_, part):
+        heard.extend(part)
         events.append("turn")
         asyncio.get_running_loop().call_soon(events.append, "other work")
 
     async def run():
-        await streams.GrpcStream(read, None).run(Mock(receive=receive, state=Mock(sources={})), b"")
+        driver = Mock(receive_frames=receive, state=Mock(sources={}))
+        driver.decode = lambda _, data: Envelope.FromString(data).frames
+        await streams.GrpcStream(read, None).run(driver, b"")
 
     asyncio.run(run())
     assert heard == frames and events == ["turn", "other work"] * 4
+
+
+@pytest.mark.parametrize("is_last", [False, True])
+@pytest.mark.parametrize("size", [1, 120, 127, 128, 16_376, 16_384, pacing.LARGEST_PIECE_BYTES])
+def test_a_piece_is_encoded_as_protobuf_would(size, is_last):
+    content = b"x" * size
+    expected = Envelope(frames=[Frame(piece=Piece(content=content, last=is_last))])
+    assert pacing.enveloped_piece(memoryview(content), is_last) == expected.SerializeToString()
 
 
 def test_a_peer_that_does_not_read_loses_its_link():
@@ -32,7 +44,7 @@ def test_a_peer_that_does_not_read_loses_its_link():
         envelope = bytes(pacing.ENVELOPE_BYTES)
         for _ in range(streams.QUEUED_BYTES // len(envelope) + 2):
             stream.send(envelope)
-        return await stream.run(Mock(), b"")
+        return await stream.run(Mock(decode=lambda *_: ()), b"")
 
     assert "does not read" in asyncio.run(run())
 

@@ -20,7 +20,7 @@ from meshnode.wire.v1 import api_pb2 as api
 from meshnode.wire.v1 import memory_pb2 as memory
 from meshnode.wire.v1.api_pb2 import ChangePeer, Report, Request, Response
 from meshnode.wire.v1.hub_pb2 import HubEvent, Listen
-from meshnode.wire.v1.link_pb2 import Envelope, Frame, Gossip, Hello, JoinResponse, Status
+from meshnode.wire.v1.link_pb2 import Frame, Gossip, Hello, JoinResponse, Status
 from meshnode.wire.v1.log_pb2 import Mail, Mark
 from meshnode.wire.v1.trust_pb2 import Delegation
 from tests.fuzz import samples
@@ -210,7 +210,7 @@ async def _hear(node, news):
     driver = node.context.driver
     link = driver.connect(Mock(), PEER.key, dialled=False)
     hello = Frame(hello=Hello(version=1, oldest_version=1, instance=b"i"))
-    driver.receive(link, Envelope(frames=[hello, news]).SerializeToString())
+    driver.receive_frames(link, [hello, news])
     driver.disconnect(link, "it has said all")
     node.services.membership.addresses.save(even_if_same=True)
     await node.context.store.run(lambda ledger: ledger.tables(Inboxes).expire())

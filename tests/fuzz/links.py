@@ -35,7 +35,8 @@ def _linked():
 
 def _deliver(mesh, sender, receiver, data):
     process = receiver.process
-    process.driver.receive(process.replica.state.links[sender.key].id, data)
+    link = process.replica.state.links[sender.key].id
+    process.driver.receive_frames(link, process.driver.decode(link, data))
     mesh.run(0.3)
     assert "from b" in receiver.unread("dave")
 

@@ -67,7 +67,8 @@ class End:
 
     def receive(self, envelope):
         if self.open and self.process.alive:
-            self.process.driver.receive(self.link, envelope)
+            driver = self.process.driver
+            driver.receive_frames(self.link, driver.decode(self.link, envelope))
 
     def end(self, reason):
         if self.open and self.process.alive:
