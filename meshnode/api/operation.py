@@ -137,9 +137,13 @@ class Operation(Generic[Q, A]):
         return Request(json_call=call)
 
     def respond(self, answer: A, id_: int = 0) -> Response:
+        response = Response()  # setting the fields is quicker than passing them as arguments
+        response.id = id_
         if isinstance(answer, Message):
-            return Response(id=id_, **{_RESULT_FIELDS[answer.DESCRIPTOR]: cast(Any, answer)})
-        return Response(id=id_, document=json.dumps(answer))
+            getattr(response, _RESULT_FIELDS[answer.DESCRIPTOR]).CopyFrom(answer)
+        else:
+            response.document = json.dumps(answer)
+        return response
 
     def decode(self, response: Response) -> A:
         if issubclass(self.answer, Message):

@@ -16,9 +16,17 @@ PUBLIC_NAMESPACES = (AGENTS_NAMESPACE, MESH_NAMESPACE)
 """Every peer may read the bodies in these, whatever its scope."""
 
 
+_salts: list[bytes] = []
+"""Unused salts. They are fetched in bulk, because each fetch lets another thread take the GIL."""
+os.register_at_fork(after_in_child=_salts.clear)
+
+
 def make_body(content: Message) -> bytes:
     """Salts the content, so that the hash in a header cannot confirm a guess at the body."""
-    return os.urandom(SALT_BYTES) + content.SerializeToString(deterministic=True)
+    if not _salts:
+        pool = os.urandom(64 * SALT_BYTES)
+        _salts.extend(pool[at : at + SALT_BYTES] for at in range(0, len(pool), SALT_BYTES))
+    return _salts.pop() + content.SerializeToString(deterministic=True)
 
 
 def hash_body(body: bytes) -> bytes:

@@ -75,7 +75,8 @@ def check_payload_size(size: int) -> None:
 
 def check_mail(mail: Mail) -> None:
     """The same limits apply to a client, its node, and every node that receives the message."""
-    check_payload_size(len(mail.payload.encode()))
+    if len(payload := mail.payload) > limits.PAYLOAD_BYTES // 4:  # UTF-8 takes at most 4 bytes
+        check_payload_size(len(payload.encode()))
     if not (key := mail.dedupe_key):
         raise InvalidError("The dedupe key is empty. Give some text, or leave the key out.")
     check_length("dedupe key", key, limits.LABEL_CHARS)

@@ -8,6 +8,7 @@ import asyncio
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Protocol, TypeVar
 
 from meshnode.model.errors import DeniedError, MeshnodeError
@@ -141,19 +142,25 @@ class Hub:
             return []
         return self._history(agent).since(after) if epoch == self._epoch else None
 
-    def hint_of(self, arrival: Arrival) -> Hint:
-        agent = arrival.recipient
-        return Hint(
-            reason="wake",
-            message_id=arrival.message_id,
-            sender=arrival.sender,
-            digest=arrival.digest,
-            high_watermark=arrival.number,
-            unread_count=self._routing.counts_of(agent).unread,
-            wake_id=wake_id(arrival.message_id),
-            recipient_state=self._routing.state_of(agent),
-            decision=self._routing.decision_for(agent, arrival.policy, arrival.depth),
-        )
+    def hints_of(self, agent: str, arrivals: Sequence[Arrival]) -> list[Hint]:
+        routing = self._routing
+        unread, state = routing.counts_of(agent).unread, routing.state_of(agent)
+        sorts = {(each.policy, each.depth) for each in arrivals}
+        decisions = {sort: routing.decision_for(agent, *sort) for sort in sorts}
+        return [
+            Hint(
+                reason="wake",
+                message_id=each.message_id,
+                sender=each.sender,
+                digest=each.digest,
+                high_watermark=each.number,
+                unread_count=unread,
+                wake_id=wake_id(each.message_id),
+                recipient_state=state,
+                decision=decisions[each.policy, each.depth],
+            )
+            for each in arrivals
+        ]
 
     def hints_of_changes(
         self, listener: "Listener", changes: Sequence[tuple[int, MemoryChange]]
@@ -257,10 +264,10 @@ class Listener:
         self.hub.remove(self)
 
     def wake(self, arrivals: Sequence[Arrival]) -> None:
-        self._send_all(arrivals, self.hub.hint_of)
+        self._send_all(arrivals, partial(self.hub.hints_of, self.agent))
 
     def announce(self, changes: Sequence[tuple[int, MemoryChange]]) -> None:
-        self._send_all(self.hub.hints_of_changes(self, changes), lambda hint: hint)
+        self._send_all(self.hub.hints_of_changes(self, changes), list)
 
     def on_drained(self) -> None:
         self.congested = False
@@ -273,7 +280,7 @@ class Listener:
         self._watermark = hint.high_watermark = max(self._watermark, hint.high_watermark)
         return hint
 
-    def _send_all(self, events: Sequence[T], to_hint: Callable[[T], Hint]) -> None:
+    def _send_all(self, events: Sequence[T], to_hints: Callable[[Sequence[T]], list[Hint]]) -> None:
         if not self.is_authorized():
             return
         for start in range(0, len(events), _STEP_HINTS):
@@ -281,7 +288,7 @@ class Listener:
                 self._lagged = True
                 self.hub.counters["dropped"] += len(events) - start
                 return
-            self._send(*map(to_hint, events[start : start + _STEP_HINTS]))
+            self._send(*to_hints(events[start : start + _STEP_HINTS]))
 
     def _send(self, *hints: Hint) -> None:
         self.hub.counters[hints[0].reason] += len(hints)
