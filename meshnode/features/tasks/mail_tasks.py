@@ -184,7 +184,9 @@ def _update_for_reply(task: Task, id_: bytes, mail: Mail) -> Update | None:
     grown = replace(task, items=(*task.items, item), size=task.size + len(mail.payload.encode()))
     if mail.requires_reply and not _is_full(grown):
         return Update([item], State.INPUT_REQUIRED)
-    return Update([replace(item, kind=Kind.ANSWER)], State.COMPLETED if is_last else None)
+    # A reply can come before the news that the last message was shown.
+    state = State.WORKING if task.state == State.SUBMITTED else None
+    return Update([replace(item, kind=Kind.ANSWER)], State.COMPLETED if is_last else state)
 
 
 def _update_for_progress(task: Task, progress: Progress) -> Update | None:
