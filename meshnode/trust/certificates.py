@@ -14,7 +14,7 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from meshnode.model.errors import InvalidError
@@ -33,7 +33,8 @@ class Leaf:
 
 def make_root(key: SigningKey) -> bytes:
     """The node's root certificate in DER. A key always gives the same bytes."""
-    root = _root_template(key.private.public_key()).sign(key.private, None)
+    private = private_of(key)
+    root = _root_template(private.public_key()).sign(private, None)
     return root.public_bytes(serialization.Encoding.DER)
 
 
@@ -48,7 +49,7 @@ def make_leaf(key: SigningKey) -> Leaf:
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
         .add_extension(x509.SubjectAlternativeName([x509.DNSName(TLS_NAME)]), critical=False)
         .add_extension(x509.ExtendedKeyUsage(usages), critical=False)
-        .sign(key.private, None)
+        .sign(private_of(key), None)
     )
     pem = serialization.Encoding.PEM
     return Leaf(
@@ -69,7 +70,7 @@ def key_of_root(root: bytes) -> NodeKey:
         public = certificate.public_key()
         if isinstance(public, Ed25519PublicKey):
             # What gets signed does not depend on the signer, so any key can build it.
-            expected = _root_template(public).sign(SigningKey(bytes(32)).private, None)
+            expected = _root_template(public).sign(private_of(SigningKey(bytes(32))), None)
             if certificate.tbs_certificate_bytes == expected.tbs_certificate_bytes:
                 certificate.verify_directly_issued_by(certificate)
                 return NodeKey(public.public_bytes_raw())
@@ -121,3 +122,7 @@ def _subject_of(key: bytes) -> x509.Name:
 
 def _name(common_name: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
+
+
+def private_of(key: SigningKey) -> Ed25519PrivateKey:
+    return Ed25519PrivateKey.from_private_bytes(key.secret)

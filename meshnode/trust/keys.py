@@ -1,12 +1,14 @@
-"""Ed25519 keys. Every signature names its purpose, so none can be used for another."""
+"""Ed25519 keys. Every signature names its purpose, so none can be used for another.
+
+They use libsodium, which signs and verifies in half of OpenSSL's time.
+"""
 
 import os
 from enum import Enum
-from functools import lru_cache
 from pathlib import Path
 
-from cryptography.exceptions import InvalidSignature
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from nacl import signing
+from nacl.exceptions import BadSignatureError
 
 from meshnode.model.errors import InvalidError
 from meshnode.model.home import write_private
@@ -30,8 +32,8 @@ class Purpose(bytes, Enum):
 class SigningKey:
     def __init__(self, secret: bytes) -> None:
         self.secret = secret
-        self.private = Ed25519PrivateKey.from_private_bytes(secret)
-        self.public = self.private.public_key().public_bytes_raw()
+        self._signer = signing.SigningKey(secret)
+        self.public = bytes(self._signer.verify_key)
 
     @classmethod
     def generate(cls) -> "SigningKey":
@@ -52,15 +54,27 @@ class SigningKey:
         write_private(path, self.secret.hex().encode() + b"\n", replace=replace)
 
     def sign(self, purpose: Purpose, content: bytes) -> bytes:
-        return self.private.sign(purpose + content)
-
-
-_public_key = lru_cache(maxsize=256)(Ed25519PublicKey.from_public_bytes)
+        return self._signer.sign(purpose + content).signature
 
 
 def is_signed(public: bytes, purpose: Purpose, content: bytes, signature: bytes) -> bool:
     try:
-        _public_key(public).verify(signature, purpose + content)
+        signing.VerifyKey(public).verify(purpose + content, signature)
+    except (BadSignatureError, ValueError):
+        return _openssl_accepts(public, purpose + content, signature)
+    return True
+
+
+def _openssl_accepts(public: bytes, text: bytes, signature: bytes) -> bool:
+    """All nodes must accept the same signatures, and those of version 0.1 ask OpenSSL.
+
+    It accepts a few that libsodium refuses, which a key's owner can make on purpose.
+    """
+    from cryptography.exceptions import InvalidSignature  # slow to import, and rarely needed
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+    try:
+        Ed25519PublicKey.from_public_bytes(public).verify(signature, text)
     except (InvalidSignature, ValueError):
         return False
     return True

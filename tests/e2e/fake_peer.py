@@ -14,7 +14,7 @@ from meshnode.model.mail import message_id
 from meshnode.model.names import inbox_of
 from meshnode.node.homes import card_of
 from meshnode.replication.chain import Batch, genesis
-from meshnode.trust.certificates import TLS_NAME, Leaf, make_leaf, make_root, to_pem
+from meshnode.trust.certificates import TLS_NAME, Leaf, make_leaf, make_root, private_of, to_pem
 from meshnode.wire.v1.link_pb2 import Envelope, Frame, Hello
 from meshnode.wire.v1.log_pb2 import KIND_MESSAGE, Header, Mail
 
@@ -92,5 +92,5 @@ def leaf_naming(victim, signer, field):
         not_valid_before=model.not_valid_before_utc,
         not_valid_after=model.not_valid_after_utc,
         extensions=list(model.extensions),
-    ).sign(signer.private, None)
+    ).sign(private_of(signer), None)
     return Leaf(honest.key_pem, forged.public_bytes(serialization.Encoding.PEM))

@@ -3,7 +3,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from meshnode.model.errors import InvalidError
-from meshnode.trust.certificates import key_of_root, make_leaf, make_root, signer_of
+from meshnode.trust.certificates import key_of_root, make_leaf, make_root, private_of, signer_of
 from meshnode.trust.keys import SigningKey
 
 ONE, OTHER = SigningKey(b"1" * 32), SigningKey(b"2" * 32)
@@ -20,7 +20,7 @@ def imitation(certificate, public_key):
         certificate.not_valid_after_utc,
         list(certificate.extensions),
     )
-    return builder.sign(OTHER.private, None)
+    return builder.sign(private_of(OTHER), None)
 
 
 def test_a_root_is_always_the_same_and_names_its_key():
@@ -32,7 +32,7 @@ def test_a_root_is_always_the_same_and_names_its_key():
 def test_a_root_cannot_take_anothers_subject(holder):
     root = x509.load_der_x509_certificate(make_root(ONE))
     with pytest.raises(InvalidError):
-        key_of_root(imitation(root, holder.private.public_key()).public_bytes(Encoding.DER))
+        key_of_root(imitation(root, private_of(holder).public_key()).public_bytes(Encoding.DER))
 
 
 @pytest.mark.filterwarnings("ignore:Parsed a serial number")
