@@ -104,7 +104,7 @@ class Ledger(Transaction):
         """The policy and the local trust as the last successful commit left them."""
         self.fault: Exception | None = None
         """The error of the last commit, or None if it succeeded."""
-        self._is_current = True
+        self.is_current = True
         """False after a failed commit, when the state in memory must be loaded again."""
         self._opened = False
         self._damage_reported = False
@@ -138,9 +138,9 @@ class Ledger(Transaction):
         """Each job's result, or its error. If the commit fails, all fail and nothing changed."""
         self.fault, is_saved = None, False
         try:
-            if not self._is_current:
+            if not self.is_current:
                 self._load(self._last_local)
-                self._is_current = True
+                self.is_current = True
             changes = self.changes = Changes()
             self.now_ms = self._wall_ms()
             written = self.db.total_changes
@@ -197,7 +197,7 @@ class Ledger(Transaction):
         try:
             (number,) = {header.kind for header in batch.fields}
             return (
-                self._is_current
+                self.is_current
                 and not self.trust.stale
                 and batch.size <= ROUTINE_BYTES
                 and self.logs.head(batch.log) == Head(batch.first - 1, batch.previous)
@@ -327,7 +327,7 @@ class Ledger(Transaction):
 
     def _abandon(self, fault: Exception, is_saved: bool) -> None:
         self.fault = fault
-        self._is_current = False
+        self.is_current = False
         with suppress(sqlite3.Error):
             self.db.rollback()
         if is_saved:

@@ -67,6 +67,8 @@ class Store:
         """The node was in a mesh, but neither trust.json nor the store's copy of it is left."""
         self.on_broken: Callable[[BaseException], None] = partial(report, "the store's writer")
         """Called if nothing can ever be committed again."""
+        self.confirms: Callable[[Callable[[Ledger], bool]], bool] = lambda question: False
+        """A shortcut past a query: asks an idle writer what it knows. False if it is busy."""
         self.read_note = partial(database.read_note, lookups)
         self.submit = submit
         self._spawn = spawn
@@ -251,6 +253,7 @@ async def open_store(
             lambda fault: store.on_broken(fault),
         )
         store = Store(snapshot, writer.submit, spawn, lookups, readers)
+        store.confirms = writer.confirms
         store.has_lost_trust = trust.is_lost
         reserve.take_back(db)
         store.on_committed(Changes(), (), (), reserve.is_full)

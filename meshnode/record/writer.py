@@ -79,6 +79,13 @@ class Writer:
             self._loop.call_soon(self._dispatch)
         self._gathered.append((job, done))
 
+    def confirms(self, question: Callable[[Ledger], bool]) -> bool:
+        """Asks the ledger on the event loop. False if it is in use, or cannot answer."""
+        try:
+            return not self._jobs_on_thread and self._ledger.is_current and question(self._ledger)
+        except sqlite3.Error:
+            return False
+
     async def __aenter__(self) -> None:
         self._thread.start()
 

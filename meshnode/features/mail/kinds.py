@@ -62,7 +62,7 @@ class MessageKind(Kind):
 
     def apply(self, tx: Transaction, log: Log, entries: Sequence[Admitted]) -> None:
         inboxes = tx.tables(Inboxes)
-        are_new = inboxes.are_new([each.header.object_id for each in entries])
+        are_new = inboxes.known_ids.are_new([each.header.object_id for each in entries])
         if not (are_new or tx.is_rebuilding):
             entries = tx.tables(MailRetention).erase_late_copies(entries)
         inboxes.add_messages(log, entries, are_new)
@@ -73,7 +73,7 @@ class MessageKind(Kind):
 
     def is_routine(self, tx: Transaction, headers: Sequence[Header]) -> bool:
         """Only new messages are quick. The cost of a retry grows with the history of its id."""
-        return tx.tables(Inboxes).are_new([header.object_id for header in headers])
+        return tx.tables(Inboxes).known_ids.are_new([header.object_id for header in headers])
 
     def is_gone_at_peer(self, tx: Transaction, entry: int, header: Header, erased: bool) -> bool:
         return erased or tx.tables(MailRetention).is_past_retention(entry, header)

@@ -1,12 +1,12 @@
 """Sends mail, and recognises a send whose dedupe key was used before: a retry, or a conflict."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
 
 from meshnode.api import table
 from meshnode.api.operation import Done, serves
 from meshnode.features.agents.queries import Directory
+from meshnode.features.mail.kinds import Inboxes
 from meshnode.features.mail.queries.inbox import InboxQueries
 from meshnode.features.mail.shown import ShownMail
 from meshnode.model import limits
@@ -49,7 +49,6 @@ class MailSender(Service):
         self._shown = shown
         self._directory = directory
         self._queries = context.store.queries(InboxQueries)
-        self._check_duplicates = partial(check_duplicates, self._queries)
 
     @serves(table.NOTIFY).with_callback
     def notify(self, sender: str, call: pb.Notify, done: Done[pb.Receipt]) -> None:
@@ -121,6 +120,16 @@ class MailSender(Service):
             writes.append(ack)
         group = WriteGroup(writes, self._check_duplicates)
         context.outbox.submit(group)
+
+    def _check_duplicates(
+        self, sends: Sequence[WriteGroup]
+    ) -> Iterable[tuple[WriteGroup, ConflictError]]:
+        """The writer's own lookup, if it can make one now, also serves the commit."""
+        ids = [send.writes[0].header.object_id for send in sends]
+        are_new = len(set(ids)) == len(ids) and self._context.store.confirms(
+            lambda ledger: ledger.tables(Inboxes).known_ids.are_new(ids)
+        )
+        return () if are_new else check_duplicates(self._queries, sends)
 
     async def _submit_once_known(
         self, sender: str, call: pb.Notify, depth: int, done: Done[pb.Receipt]

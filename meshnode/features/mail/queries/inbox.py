@@ -21,8 +21,8 @@ from meshnode.features.mail.tables.inboxes import (
     NEW,
     SHOWN,
     keys_in,
-    maybe_known,
 )
+from meshnode.features.mail.tables.known_ids import maybe_known
 from meshnode.features.mail.tables.notes import MARKED
 from meshnode.model import limits
 from meshnode.model.entries import SALT_BYTES

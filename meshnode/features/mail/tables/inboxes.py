@@ -4,13 +4,13 @@ A message with such a row is "listed". Other entries that carry the same message
 """
 
 import hashlib
-import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
 from meshnode.features.agents.kinds import AgentStates, AgentTables
+from meshnode.features.mail.tables.known_ids import KnownIds
 from meshnode.model.decoding import decode
 from meshnode.model.entries import SALT_BYTES, content_digest
 from meshnode.model.mail import POLICY_NAMES, PRIORITY_NAMES, Arrival, InboxCounts
@@ -29,14 +29,6 @@ NEW, SHOWN, ACKED, EXPIRED = range(4)
 KEPT = 4
 """Added to NEW or SHOWN while a catch-up keeps the message back (hides it). See `catch_up.py`."""
 INBOX_ID = "SELECT id FROM inboxes WHERE agent = ?"
-
-_MOST_NEIGHBOURS = 128
-"""How many known ids `maybe_known` reads between the lowest and the highest id of a batch."""
-_NEIGHBOURS = """SELECT id FROM messages WHERE id BETWEEN ?1 AND ?2
-                  UNION ALL SELECT id FROM erasures WHERE id BETWEEN ?1 AND ?2
-                  UNION ALL SELECT id FROM acks WHERE id BETWEEN ?1 AND ?2"""
-_MAY_BE_KNOWN = f"""SELECT 1 WHERE EXISTS ({_NEIGHBOURS} LIMIT 1 OFFSET {_MOST_NEIGHBOURS})
-                    OR EXISTS (SELECT 1 FROM ({_NEIGHBOURS}) WHERE instr(?3, id))"""
 
 _UNREADABLE = Header(clock=LATEST_US + 1)
 """Replaces a damaged header in `_choose_entry`. It sorts last, and has no expiry."""
@@ -86,17 +78,6 @@ class _Inbox:
 def keys_in(found: list[Row]) -> tuple[int, int]:
     """The lowest and highest key of an inbox's messages, given the result of `INBOX_ID`."""
     return key_range(found[0][0] if found else 0)
-
-
-def maybe_known(db: sqlite3.Connection, ids: Sequence[bytes]) -> Sequence[bytes]:
-    """Returns no ids if one query shows that none is listed, erased or acked, and otherwise all.
-
-    New ids begin with their time, so the range that they span usually holds few other ids. If it
-    holds many, all ids are returned, because looking up each costs less than reading the range.
-    """
-    if ids and db.execute(_MAY_BE_KNOWN, (min(ids), max(ids), b"".join(ids))).fetchall():
-        return ids
-    return ()
 
 
 def _stage(status: int, expires_at_ms: int | None, now_ms: int, shown: bool = False) -> int:
@@ -159,22 +140,15 @@ class InboxTables(Tables):
         """By key: the messages that were unread before this commit, and are not any more."""
         self._unannounced: set[int] = set()
         """Keys of messages that woke nobody, because their entry turned out to be damaged."""
-        self._new_ids: list[bytes] | None = None
-        """The ids that `are_new` last found to be new, until a message or an ack is added."""
+        self.known_ids = KnownIds(db)
 
     def fill_caches(self) -> None:
         self._tx.cache(InboxCache).update({a: self._counts(i) for a, i in self._by_agent.items()})
 
-    def are_new(self, ids: list[bytes]) -> bool:
-        """True only if none of the ids is listed, erased or acked. Asking again costs nothing."""
-        if ids != self._new_ids and not maybe_known(self._db, ids):
-            self._new_ids = ids
-        return ids == self._new_ids
-
     def add_messages(self, log: Log, messages: Sequence[Admitted], are_new: bool) -> None:
         now_ms, changes = self._tx.now_ms, self._tx.changes.of(MailChanges)
         ids = [each.header.object_id for each in messages]
-        self._new_ids = None
+        self.known_ids.add(ids)
         listed, acked = (set(), {}) if are_new else self._listed_and_acked(ids)
         fresh = changes.fresh
         if not (are_new and len(set(ids)) == len(ids)):
@@ -245,7 +219,7 @@ class InboxTables(Tables):
 
     def add_ack(self, entry: int, header: Header, own: bool) -> None:
         inbox, ids = self._inbox(header.sender), sorted(set(header.acked_ids))
-        self._new_ids = None
+        self.known_ids.add(ids)
         insert(self._db, "acks", [(id_, entry, inbox.id, header.ack_status) for id_ in ids])
         shown_here = own and header.ack_status == ACK_STATUS_SHOWN
         # If the clock has gone back, this may find that an expired message is unread again.
