@@ -60,17 +60,17 @@ class GrpcStream:
         link = driver.connect(self, peer, dialled=first is not None)
 
         def receive(envelope: bytes) -> Iterator[bool]:
-            """Each step hands one slice of frames to the driver, and says whether more follow."""
+            """Each step hands one slice of the frames to the driver."""
             frames = driver.decode(link, envelope)
             for start in range(0, len(frames), SLICE_FRAMES):
                 driver.receive_frames(link, frames[start : start + SLICE_FRAMES])
                 if not self._linked and peer in driver.state.sources:
                     self._linked = driver.state.sources[peer].id == link
-                yield start + SLICE_FRAMES < len(frames)
+                yield True
 
         slices = receive(first or b"")
-        has_more = next(slices, False)
-        reading = asyncio.create_task(self._read_all(receive, slices, has_more))
+        next(slices, None)
+        reading = asyncio.create_task(self._read_all(receive, slices))
         writing = asyncio.create_task(self._write_all())
         try:
             await asyncio.wait([self._ended])
@@ -87,18 +87,17 @@ class GrpcStream:
         return self._ended.result()
 
     async def _read_all(
-        self, receive: Callable[[bytes], Iterator[bool]], slices: Iterator[bool], has_more: bool
+        self, receive: Callable[[bytes], Iterator[bool]], slices: Iterator[bool]
     ) -> None:
-        """`slices` belongs to an envelope whose first slice has been handled."""
+        """`slices` is the rest of an envelope whose first slice has been handled."""
         try:
             while True:
-                if has_more and not self._ended.done():
-                    await asyncio.sleep(0)
-                elif isinstance(data := await self._read(), bytes):
-                    slices = receive(data)
-                else:
-                    return
-                has_more = next(slices, False)
+                if self._ended.done() or not next(slices, None):
+                    if not isinstance(data := await self._read(), bytes):
+                        return
+                    next(slices := receive(data), None)
+                # What the slice has started, such as a commit, goes ahead of the next read.
+                await asyncio.sleep(0)
         except grpc.aio.AioRpcError as error:
             self.close(f"{_LOST}: {explain(error)}")
         except Exception as fault:

@@ -187,7 +187,7 @@ class Node(Service):
         store.subscribe(MailChanges, lambda changes: hub.withdraw(changes.withdrawn), first=True)
         store.subscribe(AgentChanges, on_agents)
         store.subscribe(MemoryChanges, on_memories)
-        services.mail.arrivals.watchers.append(hub.wake)
+        services.mail.arrivals.watchers.insert(0, hub.wake)
         router.remind = hub.remind
         self._hub_server = HubServer(context.home.hub_socket, hub)
         await stack.enter_async_context(self._hub_server)

@@ -14,7 +14,7 @@ import pytest
 
 from meshnode.features.mail.expiry import MailExpiry
 from meshnode.features.mail.kinds import InboxCache, MailChanges
-from meshnode.features.mail.queries.inbox import InboxQueries
+from meshnode.features.mail.sender import MailSender
 from meshnode.lab.mesh import PATIENCE_S, LabMesh
 from meshnode.model import concurrency
 from meshnode.model.errors import MeshnodeError, StorageError
@@ -110,7 +110,7 @@ def test_a_failure_while_a_batch_is_made_fails_that_batch_only(node, monkeypatch
         async with inside(node) as a:
             await a.register("bob")
             with monkeypatch.context() as patch:
-                patch.setattr(InboxQueries, "contents", failing)
+                patch.setattr(MailSender, "_check_duplicates", failing)
                 with pytest.raises(MeshnodeError, match="Nothing was stored"):
                     await a.send("bob")
             assert (await a.send("bob")).quorum_met
