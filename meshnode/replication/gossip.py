@@ -70,8 +70,11 @@ class Gossip:
     ) -> None:
         described = (addresses, agent_states, agent_sessions)
         if described != (self._addresses, self._agent_states, self._agent_sessions):
+            has_moved = list(addresses) != list(self._addresses)
             self._addresses, self._agent_states, self._agent_sessions = described
             self.publish_soon(now)
+            if has_moved:  # a new link must not get a status with old addresses, or with none
+                self._publish(now)
 
     def publish_soon(self, now: float) -> None:
         self._publish_at = min(self._publish_at, now + COALESCE_S)
