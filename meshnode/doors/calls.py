@@ -6,7 +6,6 @@ Every door calls through here, so who may do what is decided in this one place.
 import asyncio
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar, cast
 
 from meshnode.api.operation import OPERATOR, Done, Door, Operation, Slot, Style, Who
@@ -92,9 +91,7 @@ class Calls:
         return result
 
 
-@lru_cache(maxsize=1024)
 def check_allowed(caller: Caller, row: Operation[Any, Any]) -> None:
-    """The answer depends on the arguments alone, so it can be cached."""
     door = caller.door
     if door not in row.doors:
         raise DeniedError(

@@ -11,7 +11,7 @@ from meshnode.features.mail.queries.inbox import InboxQueries
 from meshnode.lab.mesh import PATIENCE_S, wait_for
 from meshnode.record.sqlite.database import read_only_uri
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_DEFERRED, ACK_STATUS_READ, ACK_STATUS_SHOWN
-from tests.e2e.rig import arrived, payloads, send_many, stop
+from tests.e2e.rig import arrived, ask, payloads, send_many, stop
 
 HOUR_S = 3600
 
@@ -58,7 +58,7 @@ def test_mail_that_is_read_and_acked_costs_its_recipient_one_entry(no_timer, hos
 def test_a_mark_counts_before_it_is_stored(no_timer, hosts, alice, bob):
     receipt = shown_to(bob, alice)
     assert wait_skips_older_mail(bob, alice)
-    assert alice.trace(receipt.id).state == "shown"
+    assert ask(hosts[0], "trace", receipt.id)["state"] == "shown"
     assert stored_acks(hosts[1], receipt) == []
 
 
