@@ -25,7 +25,7 @@ AGENT_READS = 4
 class _NextMail(asyncio.Event):
     """Set when mail next arrives for an agent."""
 
-    mail: Sequence[tuple[Arrival, Fresh]] | None = None
+    mail: Sequence[tuple[Arrival, Fresh]] = ()
     """All of that mail, if its commit can stand in for a query."""
 
 
@@ -63,13 +63,12 @@ class InboxReader:
             if must_look and (page := await self._look(select, slot)):
                 return page
             # Mail that came during the query may have changed since, so only a query will do.
-            must_look = arrived.is_set() or not select.takes_arrivals
+            may_use_commit = select.takes_arrivals and not arrived.is_set()
             await arrived.wait()
-            if must_look or arrived.mail is None:
-                must_look = True
-            elif (page := _page_of(arrived.mail, select)).listed:
+            if may_use_commit and (page := _page_of(arrived.mail, select)).listed:
                 async with slot():
                     return page.with_shown(self._shown.unstored(agent))
+            must_look = True  # more mail may have come before this task resumed
 
     async def _look(self, select: Selection, slot: Slot) -> Page | None:
         """The page that starts with the new mail, if there is any."""

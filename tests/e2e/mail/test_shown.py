@@ -1,5 +1,6 @@
 """Reading mail costs no commit of its own, and a waiting read is answered from the commit."""
 
+import asyncio
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -9,6 +10,7 @@ import pytest
 from meshnode.features.mail import reader, shown
 from meshnode.features.mail.queries.inbox import InboxQueries
 from meshnode.lab.mesh import PATIENCE_S, wait_for
+from meshnode.model.concurrency import until
 from meshnode.record.sqlite.database import read_only_uri
 from meshnode.wire.v1.log_pb2 import ACK_STATUS_DEFERRED, ACK_STATUS_READ, ACK_STATUS_SHOWN
 from tests.e2e.rig import arrived, ask, payloads, send_many, stop
@@ -152,3 +154,21 @@ def test_a_waiting_read_keeps_to_its_conversation(hosts, alice, bob, waiting):
     arrived(bob, alice.notify(bob.agent_id, "other", conversation_id="other"))
     alice.notify(bob.agent_id, "this", conversation_id="wanted")
     assert payloads(read.result(PATIENCE_S)) == ["this"]
+
+
+def test_mail_that_comes_before_a_woken_read_resumes_ends_its_wait(hosts, alice, bob, monkeypatch):
+    steps = []
+
+    async def resume_late(event):
+        steps.append("waiting")
+        await asyncio.Event.wait(event)
+        await until(lambda: "both have come" in steps, PATIENCE_S)
+
+    monkeypatch.setattr(reader._NextMail, "wait", resume_late)
+    with ThreadPoolExecutor(1) as pool:
+        read = pool.submit(bob.inbox, conversation_id="wanted", wait_s=2 * PATIENCE_S)
+        wait_for("the read to wait", lambda: steps)
+        for conversation in ("other", "wanted"):
+            alice.notify(bob.agent_id, conversation, conversation_id=conversation)
+        steps.append("both have come")
+        assert payloads(read.result(PATIENCE_S)) == ["wanted"]
