@@ -15,8 +15,11 @@ from meshnode.wire.v1.log_pb2 import ForkProof
 
 WINDOW_BYTES = 4 * limits.MIB
 WINDOW_BATCHES = 256
-BACKLOG_BYTES = limits.MIB
-"""Old entries may fill only this much of the window, so that new writes do not queue long."""
+BACKLOG_BYTES = 512 * limits.KIB
+"""Old entries may fill only this much of the window, so that new writes do not queue long.
+
+It lets about two full batches through. The receiver needs some 8 MiB to decode and commit each.
+"""
 BACKLOG_BATCHES = 64
 
 SOON_S = 0.015

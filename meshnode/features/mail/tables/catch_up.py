@@ -11,14 +11,12 @@ from dataclasses import dataclass
 
 from meshnode.features.mail.backlog import Backlog
 from meshnode.features.mail.tables.inboxes import KEPT, NEW, SHOWN, InboxTables, MailChanges, _Inbox
-from meshnode.model.mail import Arrival, InboxCounts
+from meshnode.model.mail import InboxCounts
 from meshnode.record.kinds import Transaction
 from meshnode.record.sqlite.database import LOW_BITS, LOW_MASK, in_lists, key_range, trust_epoch
 
 RELEASE_ROWS = 2000
 """The most messages that one commit releases."""
-_REMEMBERED_ARRIVALS = 50_000
-"""How many kept messages' arrivals are cached. For the rest, a release reads the entry again."""
 
 
 @dataclass(slots=True)
@@ -40,9 +38,8 @@ class Inboxes(InboxTables):
         self._backlog = read_backlog(tx.db)
         """The entries that the catch-up has to fetch. Mail is kept back only while this is set."""
         self._kept: dict[_Inbox, _Kept] = {}
-        self._kept_arrivals: dict[int, Arrival] = {}
-        self._released: dict[int, Arrival | None] = {}
-        """By key: the messages that this commit releases."""
+        self._released: set[int] = set()
+        """The keys of the messages that this commit releases."""
         if self._backlog:
             sql = f"""SELECT count(*), min(key) FROM messages WHERE stage >= {KEPT}
                       GROUP BY key >> {LOW_BITS}"""
@@ -87,11 +84,9 @@ class Inboxes(InboxTables):
                 if arrival.position <= goals.get(arrival.log, 0) and key not in self._released:
                     rows[self._by_id[key >> LOW_BITS]].append((key, arrival.message_id))
                     self._tx.changes.of(MailChanges).kept.append(arrival)
-                    if len(self._kept_arrivals) < _REMEMBERED_ARRIVALS:
-                        self._kept_arrivals[key] = arrival
             for inbox, found in rows.items():
                 self._keep(inbox, found)
-            for key in self._arrived.keys() - self._released.keys():
+            for key in self._arrived.keys() - self._released:
                 if kept := self._kept.get(self._by_id[key >> LOW_BITS]):
                     kept.is_overtaken = True
         self._released.clear()
@@ -126,10 +121,7 @@ class Inboxes(InboxTables):
                 inbox.high_watermark += 1
                 new_key = low + inbox.high_watermark
             moves.append((new_key, key))
-            arrival = self._kept_arrivals.pop(key, None)
-            if arrival and new_key != key:
-                arrival = arrival._replace(number=new_key - low)
-            self._released[new_key] = arrival
+            self._released.add(new_key)
             self._count(inbox, new_key, id_, KEPT, NEW)
         update = f"UPDATE messages SET stage = stage - {KEPT}"
         if kept.is_overtaken:
@@ -142,18 +134,10 @@ class Inboxes(InboxTables):
         self._restage(inbox, [id_ for _, id_, expiry in rows if expiry])
         return len(rows)
 
-    def _arrive_late(self, agent: str, key: int, cause: int | None) -> None:
-        if arrival := self._released.get(key):
-            self._arrived[key], self._released[key] = arrival, None
-        else:
-            super()._arrive_late(agent, key, cause)
-
     def _count(self, inbox: _Inbox, key: int, id_: bytes, before: int, after: int) -> None:
         super()._count(inbox, key, id_, before, after)
         if change := (after >= KEPT) - (before >= KEPT):
             self._kept[inbox].count += change
-            if change < 0:
-                self._kept_arrivals.pop(key, None)
 
 
 def read_backlog(db: sqlite3.Connection) -> Backlog | None:
