@@ -4,6 +4,7 @@ import tomllib
 
 import pytest
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from tests.ops.programs import ROOT
 
@@ -21,5 +22,5 @@ def test_each_dependency_has_one_pin_within_its_range(system):
     extras = (line for lines in project["optional-dependencies"].values() for line in lines)
     pins = applying((ROOT / "requirements-dev.txt").read_text().splitlines(), platform)
     for wanted in applying([*project["dependencies"], *extras], platform):
-        [[pin]] = [each.specifier for each in pins if each.name.replace("_", "-") == wanted.name]
+        [[pin]] = [each.specifier for each in pins if canonicalize_name(each.name) == wanted.name]
         assert pin.version in wanted.specifier, wanted
