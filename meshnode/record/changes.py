@@ -32,6 +32,8 @@ class Changes:
     """This commit has erased some text."""
     text_to_erase: bool = False
     """Erased text may still be in the write-ahead log, until `Ledger.erase` has run."""
+    suspects: list[tuple[LogName, int]] = field(default_factory=list)
+    """Entries that this commit could not read, by log and position. A later job inspects them."""
     damage_changed: bool = False
     damaged_logs: dict[LogName, int] | None = None
     """If damage changed: each log that needs a peer's headers, and the position to replay from."""

@@ -127,6 +127,8 @@ class Store:
                 call_each((watcher,), part)
         for done, result in zip(dones, results, strict=True):
             call_each((done,), result)
+        for name, position in changes.suspects:
+            self.suspect(name, position, position)
         if was_full and not is_full:
             call_each(self.room_watchers)
 

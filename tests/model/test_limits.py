@@ -82,7 +82,7 @@ IN_THE_CODE = {
     "Hints that a listener has not read": [hub_server.QUEUED_BYTES],
     "Hints kept for a reconnect": [history.REMEMBERED],
     "A catch-up without progress": [catch_up.STALL_S, catch_up.ABSENCE_S],
-    "Kept-back mail released in one commit": [kept_mail.RELEASE_ROWS],
+    "Kept-back mail released in one commit": [kept_mail.RELEASE_ROWS, kept_mail.RELEASE_BYTES],
     "Connections": [limits.CONNECTIONS],
     "TLS handshake": [channels.HANDSHAKE_S],
     "Connection without a call": [channels.IDLE_S],

@@ -4,6 +4,7 @@ import pytest
 
 from meshnode.features.mail import catch_up
 from meshnode.features.mail.tables import catch_up as kept_mail
+from meshnode.features.mail.tables.inboxes import MailChanges
 from meshnode.model import limits
 from meshnode.record.sqlite.database import renew_epoch, trust_epoch
 from meshnode.trust.scope import EVERYTHING
@@ -227,3 +228,28 @@ def test_mail_that_expires_while_it_is_kept_back_never_arrives(mesh):
     mesh.run(15)
     mesh.heal()
     assert_only_unread_mail_comes(mesh, b)
+
+
+def test_mail_that_is_damaged_while_it_is_kept_back_is_repaired_and_wakes(mesh):
+    _, b = move_halfway(mesh)
+    last = "SELECT max(entry) FROM messages WHERE stage >= 4"
+    b.disk.db.execute(f"UPDATE entries SET body = zeroblob(length(body)) WHERE key = ({last})")
+    b.disk.db.commit()
+    mesh.until(lambda: len(b.wakes) == 2, 50 * STALL_S)
+    assert_only_unread_mail_comes(mesh, b)
+
+
+def test_large_mail_is_released_in_steps_of_a_bounded_size(mesh, monkeypatch):
+    monkeypatch.setattr(kept_mail, "RELEASE_ROWS", 100)
+    monkeypatch.setattr(kept_mail, "RELEASE_BYTES", 25_000)
+    a, b, _ = mesh
+    b.register("carol").wait()
+    mesh.run()
+    mesh.isolate(b)
+    for number in range(7):
+        a.send("alice", "carol", "." * 10_000, key=str(number)).wait()
+    steps = []
+    b.process.store.subscribe(MailChanges, lambda changes: steps.append(len(changes.arrivals)))
+    mesh.heal()
+    mesh.until(lambda: len(b.wakes) == 7, 50 * STALL_S)
+    assert list(filter(None, steps)) == [3, 3, 1]

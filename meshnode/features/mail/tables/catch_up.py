@@ -11,12 +11,21 @@ from dataclasses import dataclass
 
 from meshnode.features.mail.backlog import Backlog
 from meshnode.features.mail.tables.inboxes import KEPT, NEW, SHOWN, InboxTables, MailChanges, _Inbox
+from meshnode.model import limits
 from meshnode.model.mail import InboxCounts
 from meshnode.record.kinds import Transaction
-from meshnode.record.sqlite.database import LOW_BITS, LOW_MASK, in_lists, key_range, trust_epoch
+from meshnode.record.sqlite.database import (
+    LOW_BITS,
+    LOW_MASK,
+    Row,
+    in_lists,
+    key_range,
+    trust_epoch,
+)
 
 RELEASE_ROWS = 2000
-"""The most messages that one commit releases."""
+RELEASE_BYTES = 8 * limits.MIB
+"""A commit reads each message that it releases, so these limit how long other writes wait."""
 
 
 @dataclass(slots=True)
@@ -62,10 +71,21 @@ class Inboxes(InboxTables):
 
     def release(self) -> bool:
         """Make some kept mail readable. Returns True once none is left, which ends the backlog."""
-        room = RELEASE_ROWS
+        sql = f"""SELECT m.key, id, expires_at_ms, coalesce(length(body), 0) FROM messages m
+                  LEFT JOIN entries e ON e.key = entry
+                  WHERE m.key BETWEEN ? AND ? AND stage IN ({KEPT + NEW}, {KEPT + SHOWN})
+                  ORDER BY m.key LIMIT ?"""
+        rows_left, bytes_left = RELEASE_ROWS, RELEASE_BYTES
         for inbox, kept in list(self._kept.items()):
-            room -= self._release(inbox, kept, room)
-            if not room:
+            _, high = key_range(inbox.id)
+            rows = []
+            for row in self._db.execute(sql, (kept.first_key, high, rows_left)).fetchall():
+                if bytes_left <= 0:
+                    break
+                rows.append(row[:-1])
+                rows_left, bytes_left = rows_left - 1, bytes_left - row[-1]
+            self._release(inbox, kept, rows)
+            if rows_left <= 0 or bytes_left <= 0:
                 return False
             del self._kept[inbox]
         self._db.execute("DELETE FROM meta WHERE name = 'backlog'")
@@ -107,13 +127,9 @@ class Inboxes(InboxTables):
             self._count(inbox, key, id_, NEW, KEPT)
         return kept
 
-    def _release(self, inbox: _Inbox, kept: _Kept, most: int) -> int:
-        """Returns the number released. If `is_overtaken`, renumbers them so no cursor skips any."""
-        sql = f"""SELECT key, id, expires_at_ms FROM messages
-                  WHERE key BETWEEN ? AND ? AND stage IN ({KEPT + NEW}, {KEPT + SHOWN})
-                  ORDER BY key LIMIT ?"""
-        low, high = key_range(inbox.id)
-        rows = self._db.execute(sql, (kept.first_key, high, most)).fetchall()
+    def _release(self, inbox: _Inbox, kept: _Kept, rows: Sequence[Row]) -> None:
+        """A row is a key, an id and an expiry. Overtaken mail is renumbered, past every cursor."""
+        low, _ = key_range(inbox.id)
         moves = []
         for key, id_, _ in rows:
             kept.first_key = new_key = key
@@ -132,7 +148,6 @@ class Inboxes(InboxTables):
         for key, _ in moves:
             self._arrive_late(inbox.agent, key, None)
         self._restage(inbox, [id_ for _, id_, expiry in rows if expiry])
-        return len(rows)
 
     def _count(self, inbox: _Inbox, key: int, id_: bytes, before: int, after: int) -> None:
         super()._count(inbox, key, id_, before, after)

@@ -379,7 +379,11 @@ class InboxTables(Tables):
                   LEFT JOIN entries e ON e.key = entry WHERE m.key = ?"""
         stage, body, *stored = self._db.execute(sql, (key,)).fetchone()
         header, cause = intact_header(*stored), cause or stored[0]
-        if not (header and body and matches_hash(header, body)):
+        if not (header and matches_hash(header, body)):
+            self._unannounced.add(key)
+            entry = stored[0]
+            self._tx.changes.suspects.append((self._tx.logs.of_entry(entry).name, entry & LOW_MASK))
+        elif not body:
             self._unannounced.add(key)
         elif stage < ACKED:
             self._unannounced.discard(key)
