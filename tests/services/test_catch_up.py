@@ -3,6 +3,7 @@
 import pytest
 
 from meshnode.features.mail import catch_up
+from meshnode.features.mail.backlog import Backlog
 from meshnode.features.mail.tables import catch_up as kept_mail
 from meshnode.features.mail.tables.inboxes import MailChanges
 from meshnode.model import limits
@@ -253,3 +254,21 @@ def test_large_mail_is_released_in_steps_of_a_bounded_size(mesh, monkeypatch):
     mesh.heal()
     mesh.until(lambda: len(b.wakes) == 7, 50 * STALL_S)
     assert list(filter(None, steps)) == [3, 3, 1]
+
+
+def test_mail_that_one_commit_keeps_back_and_releases_wakes_nobody_again(mesh, monkeypatch):
+    monkeypatch.setattr(kept_mail, "RELEASE_ROWS", 100)
+    a, _, c = mesh
+    sent = a.send("alice", "bob", "x").wait()
+    mesh.run()
+
+    def keep_and_release(ledger):
+        inboxes = ledger.tables(kept_mail.Inboxes)
+        inboxes.note_backlog(Backlog())
+        inboxes.keep("bob")
+        return inboxes.release()
+
+    results = []
+    c.process.store.submit(keep_and_release, results.append)
+    mesh.run()
+    assert (results, c.wakes, c.unread("bob")) == ([True], [sent.id], ["x"])

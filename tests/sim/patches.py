@@ -68,8 +68,8 @@ PATCHES = (
     Patch(
         "no wake on catch-up",
         "meshnode/features/mail/tables/catch_up.py",
-        "            self._arrive_late(inbox.agent, key, None)\n",
-        "            pass\n",
+        "        self._announce_again(inbox, [key for key, _ in moves], None)\n",
+        "",
     ),
     Patch(
         "reuse a log after restart",

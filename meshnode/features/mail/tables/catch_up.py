@@ -145,8 +145,7 @@ class Inboxes(InboxTables):
         elif rows:
             sql = f"{update} WHERE key BETWEEN ? AND ? AND stage >= {KEPT}"
             self._db.execute(sql, (rows[0][0], rows[-1][0]))
-        for key, _ in moves:
-            self._arrive_late(inbox.agent, key, None)
+        self._announce_again(inbox, [key for key, _ in moves], None)
         self._restage(inbox, [id_ for _, id_, expiry in rows if expiry])
 
     def _count(self, inbox: _Inbox, key: int, id_: bytes, before: int, after: int) -> None:
