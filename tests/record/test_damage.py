@@ -289,12 +289,22 @@ def test_an_absent_body_that_damage_makes_a_number_does_not_stop_a_start(mesh):
     assert b.disk.rows("SELECT part FROM damaged") == [("body",)]
 
 
+def test_damage_that_an_agents_new_host_finds_in_its_mail_is_mended_and_wakes(mesh):
+    a, c = mesh["a"], mesh["c"]
+    sent = a.send("alice", "dana", "text", w=4).wait()
+    hurt(c, sent, "checksum")
+    c.register("dana")
+    mesh.run()
+    assert (c.wakes, c.unread("dana")) == ([sent.id], ["text"])
+
+
 def test_a_sound_copy_wakes_for_mail_whose_damage_hid_it_from_a_new_host(mesh):
     a, c = mesh["a"], mesh["c"]
-    hurt(c, a.send("alice", "dana", "text", key="k", w=4).wait(), "checksum")
+    hurt(c, a.send("alice", "dana", "text", key="k", w=4).wait(), "header")
+    mesh.isolate(c)
     c.register("dana")
     mesh.run()
     assert not c.wakes
-    a.send("alice", "dana", "text", key="k", w=4).wait()
+    c.send("alice", "dana", "text", key="k", w=1).wait()
     mesh.until(lambda: c.wakes)
     assert c.unread("dana") == ["text"]
