@@ -73,11 +73,7 @@ def notify(
             message.context_refs[:] = as_list(context_refs)
     except ValueError:
         raise not_text("message") from None
-    # The check copies the payload twice. A character takes four bytes at most, so a short payload
-    # with no other text cannot fail it.
-    has_more = dedupe_key is not None or title or conversation_id or correlation_id or context_refs
-    if has_more or len(payload) > limits.PAYLOAD_BYTES // 4:
-        mail.check_mail(message)
+    mail.check_mail(message)
     return request
 
 

@@ -32,8 +32,7 @@ class Directory:
         return [each for node, each in found.items() if node in policy.peers or node == policy.me]
 
     def hosts_of(self, agent: str) -> list[NodeKey]:
-        policy = self._context.policy
-        return [n for n in self._agents.get(agent, ()) if n in policy.peers or n == policy.me]
+        return [each.node for each in self.registrations(agent)]
 
     def live_hosts_of(self, agent: str) -> list[NodeKey]:
         """The nodes on which the agent has a key that is not revoked."""

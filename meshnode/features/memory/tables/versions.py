@@ -156,11 +156,9 @@ class Versions(Tables):
         new, touched, self._new, self._touched = self._new, self._touched, {}, {}
         rows: list[Row] = []
         changes = []
-        for entry, id_, name, namespace, sender, _, expiry, _, created, labels, _ in new.values():
-            rows.append((id_, namespace, sender, created, expiry, labels, entry, name, b""))
-            changes.append(
-                MemoryChange(id_, namespace, STORED, sender, self._digests[entry], expiry)
-            )
+        for version in new.values():
+            rows.append(_shown(version, version.sender, version.expires_at_ms, [version]))
+            changes.append(self._change(version, STORED, version.expires_at_ms))
         insert(self._db, "memories", rows)
         for id_, deleted_by in touched.items():
             if change := self._update_shown(id_, deleted_by):
