@@ -109,7 +109,11 @@ class Pipeline:
         self._timer: asyncio.TimerHandle | None = None
         self._lifetime = self._until_loop_ends()
         self._cause: MeshnodeError | None = None
-        self.is_usable = True
+        """Why the connection has ended."""
+
+    @property
+    def is_usable(self) -> bool:
+        return self._cause is None
 
     @classmethod
     async def open(cls, identity: Identity) -> "Pipeline":
@@ -209,7 +213,7 @@ class Pipeline:
     def _disconnect(self, cause: MeshnodeError) -> None:
         if not self.is_usable:
             return
-        self.is_usable, self._cause = False, cause
+        self._cause = cause
         self._stream.close()
         if self._timer:
             self._timer.cancel()

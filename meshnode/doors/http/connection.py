@@ -100,8 +100,6 @@ class Connection(asyncio.Protocol):
         self._unparsed = 0
         """Bytes received since the last complete head or piece of a body."""
         self._request: _Request | None = None
-        self._unanswered: _Request | None = None
-        """The current request, unless its response is complete."""
         self._deadline = self.opened_at + http_limits.HEAD_S
         self._stalled: tuple[float, int] | None = None
         """Since when the client has read nothing, and how many bytes are waiting for it."""
@@ -174,7 +172,7 @@ class Connection(asyncio.Protocol):
         if self._request:
             self._request.disconnect()
         # These refer back to the connection, so they would keep it until a garbage collection.
-        self._request = self._unanswered = None
+        self._request = None
         del self._parser
 
     def pause_writing(self) -> None:
@@ -247,7 +245,7 @@ class Connection(asyncio.Protocol):
             "connection": self,
         }
         keep_alive = version != "1.0" and parser.should_keep_alive()
-        self._request = self._unanswered = request = _Request(self, scope, keep_alive)
+        self._request = request = _Request(self, scope, keep_alive)
         self._in_body, self._unparsed = True, 0
         self._deadline = time.monotonic() + http_limits.BODY_S
         request.task = self._loop.create_task(request.run(scope))
@@ -278,7 +276,6 @@ class Connection(asyncio.Protocol):
             self.transport.pause_reading() if paused else self.transport.resume_reading()
 
     def on_response_complete(self) -> None:
-        self._unanswered = None
         if not self._receiving:
             self._deadline = time.monotonic() + http_limits.IDLE_S
         self.pause_reading(False)
@@ -297,6 +294,11 @@ class Connection(asyncio.Protocol):
                 self.transport.write_eof()
 
     # Internal
+
+    @property
+    def _unanswered(self) -> "_Request | None":
+        """The current request, unless its response is complete."""
+        return self._request if self._request and not self._request.answered else None
 
     def _refuse(self, reply: Reply) -> None:
         """Send this reply, unless the app has begun its own, and close."""
